@@ -1,0 +1,1 @@
+"""The pipeline from two files to a result: read, resolve, then search and measure until there is a verdict."""

@@ -1,0 +1,65 @@
+"""The two environments that are compared, and the packages in them that the user has singled out."""
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from envbisect.errors import BadInput
+from envbisect.inputs.environment_yml import read_environment_yml
+from envbisect.packages.catalog import ChannelCatalog
+from envbisect.packages.changes import ChangeGraph
+from envbisect.packages.lock import Key
+from envbisect.packages.resolve import Resolved, Resolver
+
+
+@dataclass(frozen=True)
+class Ends:
+    old: Resolved
+    new: Resolved
+    graph: ChangeGraph
+    catalog: ChannelCatalog
+    notes: tuple[str, ...]
+
+    @classmethod
+    def read(cls, old_file: Path, new_file: Path, resolver: Resolver) -> "Ends":
+        specs = [read_environment_yml(file) for file in (old_file, new_file)]
+        old, new = resolver.resolve(*specs)
+        notes = list(dict.fromkeys(old.notes + new.notes))
+        if old.lock == new.lock and old_file.resolve() != new_file.resolve():
+            notes.append(
+                "A loose pin resolves to today's packages on both sides. To compare what was really installed, "
+                "use the output of 'conda env export' from each environment."
+            )
+        catalog = ChannelCatalog(resolver.solver, new.channels + old.channels, resolver.cache)
+        return cls(old, new, ChangeGraph(old.lock, new.lock), catalog, tuple(notes))
+
+    def keys_named(self, names: Iterable[str], option: str, changed: bool) -> frozenset[Key]:
+        """A name is written as `diff` prints it; without a manager it means any."""
+        keys = self.graph.keys if changed else self.old.lock.packages.keys() | self.new.lock.packages.keys()
+        found: set[Key] = set()
+        for name in names:
+            wanted = canonicalize_name(name)
+            matches = {key for key in keys if wanted in (canonicalize_name(str(key)), canonicalize_name(key.name))}
+            if not matches:
+                close = difflib.get_close_matches(name, map(str, keys), n=1)
+                raise BadInput(
+                    f"{option} {name}: no such package {'differs between' if changed else 'is in'} the environments.",
+                    f"Did you mean {close[0]}?" if close else "'envbisect diff' lists the changes.",
+                )
+            found |= matches
+        return frozenset(found)
+
+    def holding(self, held: frozenset[Key]) -> "Ends":
+        """With the held packages, and whatever cannot change without them, as they are in old."""
+        undone = self.graph.with_dependants(held)
+        if not undone:
+            return self
+        names = ", ".join(map(str, sorted(held & undone)))
+        lock = self.graph.hybrid(self.graph.keys - undone)
+        new = replace(self.new, lock=lock, label=f"{self.new.label} (with {names} held)")
+        others = ", ".join(map(str, sorted(undone - held)))
+        notes = (f"Holding {names} also keeps these as in {self.old.label}: {others}.",) if others else ()
+        return replace(self, new=new, graph=ChangeGraph(self.old.lock, lock), notes=self.notes + notes)

@@ -1,0 +1,66 @@
+"""The command line. Each command imports the library only when it runs, so that --help is instant."""
+
+import signal
+import sys
+from typing import Any
+
+import click
+
+from envbisect import __version__
+from envbisect.cli.bisect import bisect
+from envbisect.cli.diff import diff
+from envbisect.errors import EnvbisectError, printable
+
+INTERRUPTED = 130
+
+
+class _BisectByDefault(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args and args[0] not in (*self.commands, "--help", "-h", "--version"):
+            args = ["bisect", *args]
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        # These end a run as Ctrl-C does, so that no stopped benchmark process stays behind.
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) is signal.SIG_DFL:
+                signal.signal(number, signal.default_int_handler)
+        try:
+            return super().invoke(ctx)
+        except EnvbisectError as error:
+            _fail(f"Error: {error}", error.exit_code)
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except OSError as error:
+            _fail(
+                f"Error: {error}\nCheck the free space and the permissions there, then run the same command again.", 1
+            )
+        except KeyboardInterrupt:
+            _fail("Interrupted. The same command goes on from here.", INTERRUPTED)
+
+
+def _fail(message: str, exit_code: int) -> None:
+    click.echo(printable(message), err=True)
+    sys.exit(exit_code)
+
+
+@click.group(cls=_BisectByDefault, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="envbisect")
+def main() -> None:
+    """Find the package that made a conda environment slower.
+
+    \b
+      envbisect old.yml new.yml --bench unet3d
+      envbisect old.yml new.yml --bench my_benchmark.py
+      envbisect old.yml new.yml --command "python train.py --steps 50"
+
+    'bisect' is the default command; 'envbisect bisect --help' lists its options.
+
+    \b
+    Exit codes: 0 culprit found, 1 could not build or run, 2 bad input,
+    3 no slowdown, 4 inconclusive.
+    """
+
+
+main.add_command(bisect)
+main.add_command(diff)

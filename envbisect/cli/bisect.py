@@ -1,0 +1,69 @@
+"""envbisect OLD NEW"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from envbisect.cli.measuring import assignments, conditions, measuring_options
+from envbisect.cli.output import answer, check_writable, json_option, write_json
+
+EXIT_CODES = {"culprit": 0, "no-slowdown": 3, "inconclusive": 4}
+
+
+@click.command()
+@click.argument("old", type=click.Path(path_type=Path))
+@click.argument("new", type=click.Path(path_type=Path))
+@measuring_options
+@click.option("--suspect", "suspects", metavar="PACKAGE", multiple=True, help="Test this change first.")
+@click.option("--hold", "held", metavar="PACKAGE", multiple=True, help="Keep this package as it is in OLD, everywhere.")
+@click.option("--skip", "skipped", metavar="PACKAGE=VERSION", multiple=True, help="Never test this release.")
+@click.option("--no-narrow", is_flag=True, help="Try no release or build beyond those in the two environments.")
+@click.option(
+    "--out", type=click.Path(path_type=Path), default="envbisect-out", show_default=True, help="The run folder."
+)
+@click.option("--fresh", is_flag=True, help="Do not resume an unfinished run.")
+@json_option
+def bisect(
+    old: Path,
+    new: Path,
+    threshold: float,
+    confidence: float,
+    budget: float | None,
+    suspects: tuple[str, ...],
+    held: tuple[str, ...],
+    skipped: tuple[str, ...],
+    no_narrow: bool,
+    out: Path,
+    fresh: bool,
+    json_file: str | None,
+    **measuring: Any,
+) -> None:
+    """Name the package and release that make NEW slower than OLD (the default command)."""
+    from envbisect.bisection import run
+    from envbisect.cli.live import live_progress
+    from envbisect.packages.cache import Cache
+    from envbisect.report.documents import bisection_json
+    from envbisect.report.terminal import bisection_text
+
+    check_writable(json_file, (old, new))
+    releases = [(name, version.lstrip("=")) for name, version in assignments(skipped, "--skip", "PACKAGE=VERSION")]
+    options = run.Options(
+        conditions(**measuring),
+        out=out,
+        threshold=threshold,
+        confidence=confidence,
+        budget=budget,
+        suspects=suspects,
+        held=held,
+        skipped=releases,
+        narrow=not no_narrow,
+        fresh=fresh,
+    )
+    with live_progress() as progress:
+        result = run.bisect(old, new, options, Cache.default(), progress)
+    document = bisection_json(result)
+    if result.journal or out.is_dir():
+        write_json(out / "result.json", document)
+    answer(bisection_text(result), document, json_file)
+    raise SystemExit(EXIT_CODES[result.verdict.kind])

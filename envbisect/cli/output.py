@@ -1,0 +1,42 @@
+"""Where a command's answer goes."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from envbisect.errors import BadInput, printable
+
+json_option = click.option(
+    "--json",
+    "json_file",
+    metavar="FILE",
+    help="Also write the answer as JSON; with '-', to stdout instead of the text.",
+)
+
+
+def check_writable(json_file: str | None, inputs: tuple[Path, ...]) -> None:
+    """Refuses now, not after an hour of measuring."""
+    if json_file in (None, "-"):
+        return
+    path = Path(str(json_file))
+    if path.resolve() in (file.resolve() for file in inputs):
+        raise BadInput(f"--json {path} would overwrite an input.", "Choose another file.")
+    existing = next(place for place in (path, *path.absolute().parents) if place.exists())
+    if existing.is_dir() == (existing == path) or not os.access(existing, os.W_OK):
+        raise BadInput(
+            f"--json {path} cannot be written.", "Give the path of a file in a folder that you may write to."
+        )
+
+
+def write_json(path: Path, document: dict[str, Any]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(document, indent=2) + "\n")
+
+
+def answer(text: str, document: dict[str, Any], json_file: str | None) -> None:
+    if json_file not in (None, "-"):
+        write_json(Path(str(json_file)), document)
+    click.echo(json.dumps(document, indent=2) if json_file == "-" else printable(text))

@@ -1,0 +1,1 @@
+"""Readers: a user's file -> the environment it asks for."""

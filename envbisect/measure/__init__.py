@@ -1,0 +1,1 @@
+"""Blocks of locks -> samples, and the journal that keeps them."""

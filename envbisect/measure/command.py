@@ -1,0 +1,59 @@
+"""Times a user's command as it stands, from its start to its end."""
+
+import math
+import re
+import time
+
+from envbisect.errors import excerpt
+from envbisect.measure import procfs
+from envbisect.measure.trial import Trial
+from envbisect.measure.workload import Command
+from envbisect.runtimes.process import Process, describe_exit
+
+_WATCH_INTERVAL = 0.02
+
+# The outer shell reports the status the moment the command ends. pipefail: a crash behind "| tee" is still a crash.
+_TIMED = 'bash -o pipefail -c "$1" 3<&- 4>&-; echo $? >&4'
+
+
+def run_command(trial: Trial, command: Command, watch: bool) -> None:
+    """`watch` also polls for loaded libraries and peak memory, which disturbs the timing a little."""
+    process = trial.start(["bash", "-c", _TIMED, "envbisect", command.text])
+    try:
+        process.receive(command.timeout)
+        started = time.perf_counter()
+        while watch and not process.has_reply() and time.perf_counter() - started < command.timeout:
+            _look(trial, process)
+            time.sleep(_WATCH_INTERVAL + 0.02 * (time.perf_counter() - started))
+        status = int(process.receive(command.timeout - (time.perf_counter() - started)))
+        trial.metrics["step"] = time.perf_counter() - started
+        if status:
+            ending = describe_exit(128 - status if 128 < status < 160 else status)
+            trial.fail(f"the command {ending}\n{excerpt(process.output(), 4)}".rstrip())
+        elif command.pattern:
+            _read_printed_number(trial, command.pattern, process.output())
+    except TimeoutError:
+        trial.fail(f"the command did not finish within {command.timeout:g} s", "timed-out")
+        trial.metrics["step"] = command.timeout
+    except EOFError:
+        trial.fail(f"the shell {describe_exit(process.exit_status(1.0))}\n{excerpt(process.output(), 4)}".rstrip())
+    finally:
+        process.close()
+
+
+def _look(trial: Trial, process: Process) -> None:
+    family = process.family()
+    trial.files |= procfs.mapped_files(family)
+    trial.metrics["memory"] = max(trial.metrics.get("memory", 0), procfs.peak_memory(family))
+
+
+def _read_printed_number(trial: Trial, pattern: str, output: str) -> None:
+    found = [match[1] for match in re.finditer(pattern, output, re.MULTILINE)]
+    try:
+        number = float(found[-1])
+    except (IndexError, TypeError, ValueError):
+        number = math.nan
+    if 0 < number < math.inf:
+        trial.metrics["printed"] = number
+    else:
+        trial.fail(f"the command printed no positive number for the pattern {pattern}\n{excerpt(output, 4)}".rstrip())

@@ -1,0 +1,150 @@
+"""Runs blocks on this machine, one at a time."""
+
+import platform
+import random
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from envbisect.errors import RunError, Unavailable
+from envbisect.measure import checks
+from envbisect.measure.command import run_command
+from envbisect.measure.device import Device
+from envbisect.measure.samples import Block, Metric, Sample
+from envbisect.measure.trial import Trial
+from envbisect.measure.turns import NoRoom, take_turns
+from envbisect.measure.workload import Benchmark, Command, Workload
+from envbisect.packages.cache import Cache
+from envbisect.packages.lock import Lock
+from envbisect.packages.prefix import Prefix, build_prefix, download_size, is_built
+from envbisect.progress import Progress
+from envbisect.runtimes.local import LocalRuntime
+
+MAX_PADDING = 4096
+# A command that takes longer than this hardly notices cold caches, so its first run counts.
+COLD_START_MATTERS_BELOW = 30.0
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """Everything about a measurement but the lock."""
+
+    workload: Workload
+    device: Device
+    metric: Metric = field(default_factory=Metric)
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+
+class Executor:
+    def __init__(self, conditions: Conditions, runtime: LocalRuntime, cache: Cache, progress: Progress) -> None:
+        self.conditions, self.runtime, self.cache, self.progress = conditions, runtime, cache, progress
+        self.side_by_side = True
+        self.priming_runs = 0
+        self._warm: set[str] = set()
+
+    def run(self, block: Block, number: int, names: Mapping[str, str]) -> list[Sample]:
+        """One sample for each lock. `names` says what to call the locks, by id."""
+        sample = partial(Sample, node=platform.node(), block=number)
+        samples, prefixes = [], {}
+        for lock in block.locks:
+            try:
+                prefixes[lock] = self._build(lock, names[lock.id])
+            except Unavailable:
+                raise
+            except RunError as error:
+                samples.append(sample(lock.id, outcome="broken", problem=error.cause, facts={"built": False}))
+        # Rotation gives each lock each place in turn, also when the same block is repeated only a few times.
+        order = list(prefixes)
+        order = order[number % len(order) :] + order[: number % len(order)] if order else []
+        waiting = partial(self.progress.doing, "Waiting for another envbisect to finish a measurement")
+        with self.cache.exclusive(f"device-{platform.node()}-{self.conditions.device.slot}", waiting):
+            self.progress.doing("Timing " + ", ".join(names[lock.id] for lock in prefixes))
+            started = time.perf_counter()
+            trials = self._measure([(lock, prefixes[lock]) for lock in order], number, block.inspect)
+        seconds = (time.perf_counter() - started) / max(1, len(trials))
+        for trial in trials:
+            self._check(trial, block.inspect)
+            loaded = {owner for owner in map(trial.prefix.owner, trial.files) if owner} if block.inspect else set()
+            samples.append(
+                sample(
+                    trial.lock.id,
+                    outcome=trial.outcome,
+                    metrics=trial.metrics,
+                    seconds=seconds,
+                    cold=trial.lock.id not in self._warm,
+                    problem=trial.problem.replace(f"{trial.prefix.path}/", ""),
+                    facts=trial.facts,
+                    loaded=tuple(sorted(loaded)),
+                    hot=trial.hot,
+                )
+            )
+            self._warm.add(trial.lock.id)
+        return samples
+
+    def _build(self, lock: Lock, name: str) -> Prefix:
+        if not is_built(lock, self.cache):
+            size = download_size(lock, self.cache)
+            self.progress.doing(f"Building {name}" + (f" ({size / 1e6:,.0f} MB to download)" if size >= 1e6 else ""))
+        return build_prefix(lock, self.cache)
+
+    def _trial(self, lock: Lock, prefix: Prefix, number: int) -> Trial:
+        extra = {
+            # The same within a block, so that both sides do the same work; different between blocks, so that no
+            # lucky hash order lasts. The padding moves the stack for the same reason.
+            "PYTHONHASHSEED": str(number),
+            "ENVBISECT_PADDING": "x" * random.Random(f"{lock.id}{number}").randrange(MAX_PADDING),
+            **self.conditions.variables,
+            **self.conditions.device.variables,
+        }
+        return Trial(lock, prefix, partial(self.runtime.start, lock, prefix, extra=extra))
+
+    def _measure(self, built: Sequence[tuple[Lock, Prefix]], number: int, inspect: bool) -> list[Trial]:
+        workload = self.conditions.workload
+        if isinstance(workload, Command):
+            return [self._time_command(workload, lock, prefix, number, inspect) for lock, prefix in built]
+        if self.conditions.metric.name in ("startup", "first-step"):
+            for lock, prefix in built:
+                if lock.id not in self._warm:
+                    self._step([self._trial(lock, prefix, number)], workload, inspect=False)
+                    self._primed(lock)
+        if self.side_by_side:
+            try:
+                return self._step([self._trial(*pair, number) for pair in built], workload, inspect)
+            except NoRoom:
+                self.side_by_side = False
+                self.progress.say("The processes do not fit in memory together, so they now run one after the other.")
+        return [self._step([self._trial(*pair, number)], workload, inspect)[0] for pair in built]
+
+    def _step(self, trials: list[Trial], benchmark: Benchmark, inspect: bool) -> list[Trial]:
+        take_turns(trials, benchmark, self.conditions.device.request, inspect)
+        return trials
+
+    def _time_command(self, command: Command, lock: Lock, prefix: Prefix, number: int, inspect: bool) -> Trial:
+        is_cold = lock.id not in self._warm
+        first = self._trial(lock, prefix, number)
+        wants_memory = self.conditions.metric.name == "memory"
+        run_command(first, command, watch=wants_memory or is_cold or inspect)
+        if not (is_cold or inspect) or first.outcome != "ok" or first.metrics["step"] > COLD_START_MATTERS_BELOW:
+            return first
+        self._primed(lock)
+        second = self._trial(lock, prefix, number)
+        run_command(second, command, watch=wants_memory)
+        second.files |= first.files
+        second.metrics["cold-step"] = first.metrics["step"]
+        return second
+
+    def _primed(self, lock: Lock) -> None:
+        self._warm.add(lock.id)
+        self.priming_runs += 1
+
+    def _check(self, trial: Trial, inspect: bool) -> None:
+        if trial.outcome != "ok":
+            return
+        trial.facts["device"] = checks.device_used(trial)
+        if problem := checks.mismatch(trial):
+            trial.fail(problem)
+        elif self.conditions.device.request == "cuda" and trial.facts["device"] == "cpu":
+            trial.fail("it was asked to run on the GPU, and ran on the CPU")
+        elif inspect:
+            trial.facts["shadowed"] = checks.shadowed(trial)

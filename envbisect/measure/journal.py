@@ -1,0 +1,80 @@
+"""A run's samples on disk, appended as they arrive, so that an interrupted run can go on."""
+
+import fcntl
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from envbisect.errors import BadInput, redact
+from envbisect.measure.samples import Sample
+from envbisect.packages.cache import write_atomically
+from envbisect.packages.lock import Lock
+
+JOURNAL_FORMAT = 1
+
+
+class Journal:
+    """`fingerprint` stands for everything that makes samples comparable. The latest journal with that fingerprint is
+    continued unless it is finished: whoever repeats a finished run wants it measured again."""
+
+    def __init__(self, folder: Path, fingerprint: str, fresh: bool = False) -> None:
+        self._locks = folder / "locks"
+        try:
+            for needed in (self._locks, folder / "journals"):
+                needed.mkdir(parents=True, exist_ok=True)
+            earlier = sorted((folder / "journals").glob(f"{fingerprint}-[0-9][0-9][0-9][0-9].jsonl"))
+            entries, length = _read(earlier[-1]) if earlier and not fresh else ([], 0)
+            if entries and not entries[-1].get("finished"):
+                self.path = earlier[-1]
+            else:
+                number = int(earlier[-1].stem[-4:]) + 1 if earlier else 1
+                self.path, entries, length = folder / "journals" / f"{fingerprint}-{number:04}.jsonl", [], 0
+            self._file = self.path.open("ab", buffering=0)
+        except OSError as error:
+            raise BadInput(
+                f"Cannot write to {folder}: {error.strerror}.", "Choose another folder with --out."
+            ) from None
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._file.close()
+            raise BadInput(
+                f"The same bisection is running in {folder}.", "Wait for it, or use another --out."
+            ) from None
+        self._file.truncate(length)
+        if not entries:
+            self._append({"format": JOURNAL_FORMAT, "fingerprint": fingerprint})
+        self.blocks = [[Sample.from_json(sample) for sample in entry["samples"]] for entry in entries[1:]]
+
+    def record(self, locks: Sequence[Lock], samples: list[Sample]) -> None:
+        for lock in locks:
+            if not (path := self._locks / f"{lock.id}.json").exists():
+                write_atomically(path, redact(json.dumps(lock.to_json(), indent=1)).encode())
+        self._append({"samples": [sample.to_json() for sample in samples]})
+        self.blocks.append(samples)
+
+    def finish(self) -> None:
+        self._append({"finished": True})
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _append(self, entry: dict[str, Any]) -> None:
+        self._file.write(json.dumps(entry).encode() + b"\n")
+        os.fsync(self._file.fileno())
+
+
+def _read(path: Path) -> tuple[list[dict[str, Any]], int]:
+    """The whole entries, and their length in bytes. A crash may have cut the last one short."""
+    entries, length = [], 0
+    for line in path.read_bytes().split(b"\n")[:-1]:
+        try:
+            entries.append(json.loads(line))
+        except ValueError:
+            break
+        length += len(line) + 1
+    if entries and entries[0].get("format") != JOURNAL_FORMAT:
+        raise BadInput(f"{path} was written by a newer envbisect.", "Upgrade envbisect, or start again with --fresh.")
+    return entries, length

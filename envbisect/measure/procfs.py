@@ -1,0 +1,65 @@
+"""Looks into running processes from outside, through /proc. A process may end at any moment, so nothing here fails."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from envbisect.runtimes.process import Process
+
+_SAMPLING_INTERVAL = 0.007
+_STOP_DELAY = 0.001
+
+
+def _read(path: Path | str) -> str:
+    try:
+        return Path(path).read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def _mappings(pid: int) -> list[tuple[range, str]]:
+    rows = (line.split(maxsplit=5) for line in _read(f"/proc/{pid}/maps").splitlines())
+    return [(range(*(int(end, 16) for end in row[0].split("-"))), row[5]) for row in rows if len(row) == 6]
+
+
+def mapped_files(pids: Iterable[int]) -> set[str]:
+    return {file for pid in pids for _, file in _mappings(pid) if file.startswith("/")}
+
+
+def _kilobytes(path: str, field: str) -> int:
+    lines = _read(path).splitlines()
+    return next((int(line.split()[1]) * 1024 for line in lines if line.startswith(field)), 0)
+
+
+def peak_memory(pids: Iterable[int]) -> int:
+    return sum(_kilobytes(f"/proc/{pid}/status", "VmHWM") for pid in pids)
+
+
+def available_memory() -> float:
+    """Bytes that more processes could use, within the limit of our control group if it has one."""
+    available: float = _kilobytes("/proc/meminfo", "MemAvailable") or float("inf")
+    group = Path("/sys/fs/cgroup" + _read("/proc/self/cgroup").rpartition("::")[2].strip())
+    for folder in (group, *group.parents):
+        if (limit := _read(folder / "memory.max").strip()).isdigit():
+            lines = _read(folder / "memory.stat").splitlines()
+            used = next((int(line.split()[1]) for line in lines if line.startswith("anon ")), 0)
+            available = min(available, int(limit) - used)
+    return available
+
+
+def sample_native_code(process: Process, until: Callable[[], bool]) -> Counter[str]:
+    """Counts the files whose code the process's threads are running. A stopped thread shows its program counter in
+    /proc, so this needs no profiler in the environment."""
+    addresses = []
+    while not until():
+        time.sleep(_SAMPLING_INTERVAL)
+        process.pause()
+        time.sleep(_STOP_DELAY)
+        for thread in Path(f"/proc/{process.pid}/task").glob("*/syscall"):
+            fields = _read(thread).split()
+            if len(fields) == 3 and fields[0] == "-1":  # not waiting in a system call
+                addresses.append(int(fields[2], 16))
+        process.resume()
+    mappings = _mappings(process.pid)
+    return Counter(next((file for span, file in mappings if address in span), "") for address in addresses)

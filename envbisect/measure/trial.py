@@ -1,0 +1,26 @@
+"""What one process has shown so far, on its way to becoming a sample."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from envbisect.measure.samples import Outcome
+from envbisect.packages.lock import Key, Lock
+from envbisect.packages.prefix import Prefix
+from envbisect.runtimes.process import Process
+
+
+@dataclass
+class Trial:
+    lock: Lock
+    prefix: Prefix
+    start: Callable[[Sequence[str]], Process]  # runs a command in the lock
+    outcome: Outcome = "ok"
+    problem: str = ""
+    metrics: dict[str, float] = field(default_factory=dict)
+    facts: dict[str, Any] = field(default_factory=dict)
+    files: set[str] = field(default_factory=set)  # modules imported and libraries mapped
+    hot: dict[Key, float] = field(default_factory=dict)
+
+    def fail(self, problem: str, outcome: Outcome = "broken") -> None:
+        self.outcome, self.problem = outcome, problem

@@ -1,0 +1,60 @@
+"""Times the processes of a block side by side.
+
+On a shared machine, speed drifts by tens of percent within seconds. Processes that step in short alternating bursts
+all meet the same drift, so it cancels in their ratio.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+
+from envbisect.measure import procfs
+from envbisect.measure.trial import Trial
+from envbisect.measure.worker import Worker, WorkerFailed
+from envbisect.measure.workload import Benchmark
+
+MAX_ROUNDS = 10
+MIN_ROUNDS = 2
+SECONDS_EACH = 1.5  # with long steps, the rounds end when the processes have been timed this long on average
+MEMORY_HEADROOM = 1.5
+
+
+class NoRoom(Exception):
+    """The processes do not fit in host or device memory together."""
+
+
+def take_turns(trials: Sequence[Trial], benchmark: Benchmark, device: str, inspect: bool) -> None:
+    live: list[Worker] = []
+
+    def attempt(worker: Worker, action: Callable[[], None]) -> None:
+        try:
+            action()
+        except WorkerFailed:
+            if len(live) > 1 and _lacked_memory(worker.trial):
+                raise NoRoom from None
+            live.remove(worker)
+            worker.process.close()
+
+    with ExitStack() as cleanup:
+        for trial in trials:
+            largest = max((worker.trial.metrics["memory"] for worker in live), default=0)
+            if live and largest * MEMORY_HEADROOM > procfs.available_memory():
+                raise NoRoom
+            worker = Worker(trial, benchmark, device)
+            cleanup.callback(worker.process.close)
+            live.append(worker)
+            attempt(worker, worker.load)
+            if worker in live:
+                attempt(worker, worker.warm_up)
+        for done in range(MAX_ROUNDS):
+            if done >= MIN_ROUNDS and sum(worker.seconds for worker in live) >= SECONDS_EACH * len(live):
+                break
+            for worker in live[:: -1 if done % 2 else 1]:
+                attempt(worker, worker.take_turn)
+        for worker in list(live):
+            attempt(worker, partial(worker.finish, inspect))
+
+
+def _lacked_memory(trial: Trial) -> bool:
+    signs = ("out of memory", "memoryerror", "lack of memory", "alloc_failed", "can't allocate memory")
+    return any(sign in trial.problem.lower() for sign in signs)

@@ -1,0 +1,140 @@
+"""The host's end of a probe process."""
+
+import json
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from envbisect import probe
+from envbisect.errors import BadInput, excerpt
+from envbisect.measure import procfs
+from envbisect.measure.samples import PHASE
+from envbisect.measure.trial import Trial
+from envbisect.measure.workload import Benchmark
+from envbisect.packages.lock import PYTHON, Key
+from envbisect.runtimes.process import Process, describe_exit
+
+BURST_SECONDS = 0.1
+WARM_UP_WINDOWS = 12
+WARM_UP_SECONDS = 10.0  # after the first step, which may take any time
+SETTLED_WITHIN = 1.12
+PROFILE_SECONDS = 0.6
+
+_PROBE = Path(probe.__file__).with_name("worker.py")
+
+
+class WorkerFailed(Exception):
+    """The reason is on the trial."""
+
+
+def has_settled(step_times: Sequence[float]) -> bool:
+    """Whether the mean step times of the windows after the first step have stopped falling."""
+    if len(step_times) < 2:
+        return False
+    still_falling = step_times[-1] * SETTLED_WITHIN < min(step_times[:-1])
+    # A compiler that starts on the second or third step makes a window slower, and the next one is the fast one.
+    just_rose = step_times[-1] > step_times[-2] * SETTLED_WITHIN and len(step_times) < 4
+    return not (still_falling or just_rose)
+
+
+class Worker:
+    """Between calls the process is stopped, because an idle thread pool spins."""
+
+    def __init__(self, trial: Trial, benchmark: Benchmark, device: str) -> None:
+        self.trial, self.benchmark, self.device = trial, benchmark, device
+        self.process: Process = trial.start([str(trial.prefix.python), str(_PROBE)])
+        self.cycle = 1
+        self.steps = 0
+        self.seconds = 0.0
+        self.phases: dict[str, float] = {}
+
+    def load(self) -> None:
+        self._receive("startup")
+        started = time.perf_counter()
+        request = {"file": str(self.benchmark.file), "params": dict(self.benchmark.params), "device": self.device}
+        self.cycle = self._ask("startup", do="load", **request)["cycle"]
+        self.trial.metrics["startup"] = time.perf_counter() - started
+
+    def warm_up(self) -> None:
+        first = self._ask("step", do="step", seconds=0)["seconds"]
+        step_times: list[float] = []
+        spent = 0.0
+        while len(step_times) < WARM_UP_WINDOWS and spent < WARM_UP_SECONDS and not has_settled(step_times):
+            burst = self._ask("step", do="step", seconds=BURST_SECONDS)
+            step_times.append(burst["seconds"] / burst["steps"])
+            spent += burst["seconds"]
+        self.trial.metrics |= {"first-step": first, "warm-up": first + spent}
+        self.trial.facts["settled"] = len(step_times) < 2 or has_settled(step_times)
+        self.trial.metrics["memory"] = procfs.peak_memory(self.process.family())
+
+    def take_turn(self) -> None:
+        burst = self._ask("step", do="step", seconds=BURST_SECONDS)
+        self.steps += burst["steps"]
+        self.seconds += burst["seconds"]
+        for name, seconds in burst["phases"].items():
+            self.phases[name] = self.phases.get(name, 0.0) + seconds
+
+    def finish(self, inspect: bool) -> None:
+        trial = self.trial
+        trial.metrics["step"] = self.seconds / self.steps
+        trial.metrics |= {PHASE + name: seconds / self.steps for name, seconds in self.phases.items()}
+        seen = self._ask("report", do="observe")
+        trial.metrics |= seen["metrics"]
+        trial.facts |= {**seen["facts"], "loss": seen["loss"], "steps": self.steps}
+        trial.files = set(seen["modules"]) | procfs.mapped_files(self.process.family())
+        if inspect and trial.metrics["step"] * self.cycle < WARM_UP_SECONDS:
+            self._find_hot_packages()
+
+    def _find_hot_packages(self) -> None:
+        """A hint for the search, so a failure here costs only the hint."""
+        self.process.resume()
+        self.process.send(json.dumps({"do": "profile", "seconds": PROFILE_SECONDS}).encode())
+        deadline = time.monotonic() + 3 * WARM_UP_SECONDS
+        native = procfs.sample_native_code(
+            self.process, lambda: self.process.has_reply() or time.monotonic() > deadline
+        )
+        try:
+            interpreted = json.loads(self.process.receive(0)).get("files", {})
+        except (EOFError, TimeoutError):
+            interpreted = {}
+        self.process.pause()
+        in_native, in_source = self._shares(native), self._shares(interpreted)
+        in_native.pop(PYTHON, None)  # the interpreter's time belongs to the package whose source it runs
+        for key in sorted(in_native.keys() | in_source.keys()):
+            self.trial.hot[key] = round(max(in_native.get(key, 0.0), in_source.get(key, 0.0)), 3)
+
+    def _shares(self, by_file: Mapping[str, float]) -> dict[Key, float]:
+        shares: dict[Key, float] = {}
+        for file, amount in by_file.items():
+            if owner := self.trial.prefix.owner(file):
+                shares[owner] = shares.get(owner, 0.0) + amount / sum(by_file.values())
+        return shares
+
+    def _ask(self, stage: str, **request: Any) -> Any:
+        self.process.resume()
+        self.process.send(json.dumps(request).encode())
+        reply = json.loads(self._receive(stage))
+        self.process.pause()
+        if "error" in reply:
+            if reply["kind"] == "input":
+                raise BadInput(
+                    f"The benchmark {self.benchmark.name} cannot be used: {reply['error']}.",
+                    "A benchmark defines step(state), and may define setup(), whose arguments --param sets.",
+                )
+            self.trial.fail(reply["error"])
+            raise WorkerFailed
+        return reply
+
+    def _receive(self, stage: str) -> bytes:
+        limit = self.benchmark.timeout
+        try:
+            return self.process.receive(limit * self.cycle)
+        except TimeoutError:
+            doing = {"startup": "starting", "step": "a step", "report": "reporting"}[stage]
+            self.trial.fail(f"{doing} did not finish within {limit:g} s", "timed-out")
+            self.trial.metrics[stage] = limit
+        except EOFError:
+            ending = describe_exit(self.process.exit_status(1.0))
+            self.trial.fail(f"the process {ending}\n{excerpt(self.process.output(), 4)}".rstrip())
+        raise WorkerFailed

@@ -1,0 +1,73 @@
+"""What is timed: a benchmark file or a command, and the conditions that it runs under."""
+
+import hashlib
+import shlex
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from envbisect import probe
+from envbisect.errors import BadInput
+from envbisect.packages.lock import digest
+
+_BUILT_IN = Path(probe.__file__).with_name("benchmarks")
+_HASHED_BYTES = 2**24
+
+
+def built_in_benchmarks() -> list[str]:
+    return sorted(file.stem for file in _BUILT_IN.glob("[!_]*.py"))
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    name: str
+    file: Path
+    params: Mapping[str, str] = field(default_factory=dict)
+    timeout: float = 300.0  # for starting, and for any one step
+
+    @classmethod
+    def named(cls, name: str, params: Mapping[str, str] | None = None) -> "Benchmark":
+        """A built-in benchmark, or the path of a file."""
+        if name in built_in_benchmarks():
+            return cls(name, _BUILT_IN / f"{name}.py", params or {})
+        file = Path(name)
+        if not file.is_file():
+            raise BadInput(
+                f"There is no benchmark '{name}'.",
+                f"Give the path of a Python file, or one of: {', '.join(built_in_benchmarks())}.",
+            )
+        return cls(name, file.resolve(), params or {})
+
+    def fingerprint(self) -> str:
+        helpers = sorted(self.file.parent.glob("*.py"))
+        return digest(
+            str(self.file), [_file_state(file) for file in (self.file, *helpers)], dict(self.params), self.timeout
+        )
+
+
+@dataclass(frozen=True)
+class Command:
+    """A shell command, timed from start to end."""
+
+    text: str
+    pattern: str = ""  # a regular expression whose group is a number in the output
+    timeout: float = 3600.0
+
+    def fingerprint(self) -> str:
+        words = self.text.split()
+        with suppress(ValueError):
+            words = shlex.split(self.text)
+        scripts = [_file_state(Path(word)) for word in words if word.endswith((".py", ".sh"))]
+        return digest(self.text, self.pattern, scripts, self.timeout)
+
+
+Workload = Benchmark | Command
+
+
+def _file_state(file: Path) -> str:
+    try:
+        with file.open("rb") as opened:
+            return hashlib.sha256(opened.read(_HASHED_BYTES)).hexdigest()
+    except OSError:
+        return ""

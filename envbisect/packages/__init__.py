@@ -1,0 +1,1 @@
+"""Locks, the changes between them, and how they are solved and installed."""

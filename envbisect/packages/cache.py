@@ -1,0 +1,67 @@
+"""The cache that all runs share: downloads, bytecode and built prefixes."""
+
+import fcntl
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from envbisect.errors import Unavailable
+
+_FINISHED = ".finished"
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """A reader sees the old content or the new, never a part."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    partial.write_bytes(content)
+    partial.replace(path)
+
+
+@dataclass(frozen=True)
+class Cache:
+    root: Path
+
+    @classmethod
+    def default(cls) -> "Cache":
+        chosen = os.environ.get("ENVBISECT_CACHE")
+        root = Path(chosen) if chosen else Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "envbisect")
+        return cls(root.expanduser().resolve())
+
+    def folder(self, *parts: str) -> Path:
+        path = self.root.joinpath(*parts)
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise Unavailable(
+                f"Cannot create {path}: {error.strerror}.", "Set ENVBISECT_CACHE to a writable folder with free space."
+            ) from None
+        return path
+
+    @contextmanager
+    def exclusive(self, name: str, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
+        """Keeps other runs that share this cache away from `name`."""
+        with (self.folder("mutexes") / name).open("w") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                on_wait()
+                fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+    def has(self, section: str, name: str) -> bool:
+        return (self.root / section / name / _FINISHED).exists()
+
+    def entry(self, section: str, name: str, fill: Callable[[Path], None]) -> Path:
+        """A folder that `fill` writes once. One that was left unfinished is never returned."""
+        path = self.folder(section) / name
+        if not self.has(section, name):
+            with self.exclusive(f"{section}-{name}"):
+                if not self.has(section, name):
+                    shutil.rmtree(path, ignore_errors=True)
+                    path.mkdir()
+                    fill(path)
+                    (path / _FINISHED).touch()
+        return path

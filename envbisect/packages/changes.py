@@ -1,0 +1,139 @@
+"""The changes between two locks, and the groups in which they can be made."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import networkx as nx
+
+from envbisect.packages.lock import Key, Lock, Package
+from envbisect.packages.needs import Implication, implications, moves_between_managers
+from envbisect.packages.records import spec_allows, spec_name
+
+Keys = frozenset[Key]
+
+# In a build string: the recipe's hash, the Python tag and the build number.
+_BUILD_NOISE = re.compile(r"h[0-9a-f]{7}|(?:py|cp|np)\d[\d.]*|pypy|py(?=h|_|$)|cpython|(?<![a-z\d.])\d+(?![a-z\d.])")
+
+
+def variant(package: Package) -> frozenset[str]:
+    """The words of a build string that name a choice, such as {cpu, mkl} or {openmp}."""
+    return frozenset(re.findall(r"[a-z][a-z\d.]*", _BUILD_NOISE.sub("_", package.build.lower())))
+
+
+@dataclass(frozen=True)
+class Change:
+    key: Key
+    old: Package | None
+    new: Package | None
+
+    @property
+    def sides(self) -> list[Package]:
+        return [package for package in (self.old, self.new) if package is not None]
+
+    @property
+    def same_version(self) -> bool:
+        return self.old is not None and self.new is not None and self.old.version == self.new.version
+
+    @property
+    def changes_variant(self) -> bool:
+        return self.old is not None and self.new is not None and variant(self.old) != variant(self.new)
+
+    @property
+    def is_rebuild(self) -> bool:
+        return self.same_version and not self.changes_variant
+
+    @cached_property
+    def mentions(self) -> frozenset[str]:
+        """The conda packages that either side depends on or constrains."""
+        if self.key.manager != "conda":
+            return frozenset()
+        return frozenset(spec_name(spec) for side in self.sides for spec in side.depends + side.constrains)
+
+
+def changes_between(old: Lock, new: Lock) -> dict[Key, Change]:
+    changes = {}
+    for key in sorted(old.packages.keys() | new.packages.keys()):
+        before, after = old.packages.get(key), new.packages.get(key)
+        if before is not after and (before is None or after is None or before.id != after.id):
+            changes[key] = Change(key, before, after)
+    return changes
+
+
+@lru_cache(maxsize=64)
+def _declared_implications(old: Lock, new: Lock) -> frozenset[Implication]:
+    return frozenset(implications(old, new, changes_between(old, new).keys()) | moves_between_managers(old, new))
+
+
+class ChangeGraph:
+    """Changes that imply each other form a group. Groups form an acyclic graph, in which every set that is closed
+    under "needs" is an installable hybrid. `learned` adds implications that the metadata lacks."""
+
+    def __init__(self, old: Lock, new: Lock, learned: Iterable[Implication] = ()) -> None:
+        self.old, self.new = old, new
+        self.changes = changes_between(old, new)
+        self.keys: Keys = frozenset(self.changes)
+        edges = _declared_implications(old, new).union(learned)
+        self._needs = nx.DiGraph()
+        self._needs.add_nodes_from(self.changes)
+        self._needs.add_edges_from(sorted(edge for edge in edges if self.keys.issuperset(edge)))
+        self.groups: list[Keys] = sorted(map(frozenset, nx.strongly_connected_components(self._needs)), key=min)
+
+    def hybrid(self, keys: Iterable[Key]) -> Lock:
+        return self.old.taking(keys, self.new)
+
+    def with_needs(self, keys: Iterable[Key]) -> Keys:
+        """`keys`, and every change that must be made before them."""
+        return self._reach(self._needs, keys)
+
+    def with_dependants(self, keys: Iterable[Key]) -> Keys:
+        """`keys`, and every change that cannot be made without them."""
+        return self._reach(self._needs.reverse(copy=False), keys)
+
+    def _reach(self, graph: nx.DiGraph, keys: Iterable[Key]) -> Keys:
+        return frozenset(key for layer in nx.bfs_layers(graph, list(self.keys.intersection(keys))) for key in layer)
+
+    def chain(self, weights: Mapping[Key, float]) -> list[Keys]:
+        """All groups, in an order in which every prefix is installable: the heaviest as early as its needs allow."""
+        groups = sorted(self.groups, key=lambda group: -math.fsum(weights[key] for key in group))
+        condensed = nx.condensation(self._needs, groups)
+        start = -1
+        condensed.add_edges_from((start, index) for index in range(len(groups)))
+        return [groups[index] for index in nx.dfs_postorder_nodes(condensed, start) if index != start] if groups else []
+
+
+def families(changes: Sequence[Change]) -> list[list[Change]]:
+    """Gathers packages that are one thing to a user, such as pytorch and libtorch: one names the other, and they share
+    their version. Families keep the order of `changes`; within one, the plainest name leads."""
+    links = nx.Graph()
+    links.add_nodes_from(change.key for change in changes)
+    links.add_edges_from(
+        (one.key, other.key)
+        for one in changes
+        for other in changes
+        if other.key.manager == "conda" and other.key.name in one.mentions and _in_lockstep(one, other)
+    )
+    by_key = {change.key: change for change in changes}
+    return [
+        [by_key[key] for key in sorted(family, key=lambda key: (len(key.name), key))]
+        for family in nx.connected_components(links)
+    ]
+
+
+def _in_lockstep(one: Change, other: Change) -> bool:
+    """Equal versions alone could be chance, so `one` must also name the other's version in a pin."""
+    pairs = [(a, b) for a, b in ((one.old, other.old), (one.new, other.new)) if a and b]
+    agree = all(_starts_with(a.version, b.version) or _starts_with(b.version, a.version) for a, b in pairs)
+    return agree and any(
+        spec_name(spec) == b.name
+        and min(a.version, b.version, key=len) in spec
+        and not spec_allows(spec, "99999", None)
+        for a, b in pairs
+        for spec in a.depends + a.constrains
+    )
+
+
+def _starts_with(version: str, start: str) -> bool:
+    return f"{version}.".startswith(f"{start}.")

@@ -1,0 +1,118 @@
+"""Solves conda requirements with rattler, set up to choose as conda does."""
+
+import asyncio
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from rattler import (
+    BuildString,
+    Channel,
+    ChannelConfig,
+    ChannelPriority,
+    Client,
+    Gateway,
+    GenericVirtualPackage,
+    MatchSpec,
+    PackageName,
+    Subdir,
+    Version,
+    VirtualPackage,
+    solve,
+)
+from rattler.exceptions import GatewayError, InvalidChannelError, SolverError
+
+from envbisect.errors import BadInput, Unavailable, excerpt
+from envbisect.packages.cache import Cache
+from envbisect.packages.lock import Package
+from envbisect.packages.records import from_record, spec_name, to_record
+
+_ALIASES = {"defaults": ("main", "r"), "nodefaults": ()}
+_FALLBACK_CHANNEL = "conda-forge"
+_ANY_CUDA = "99"
+
+
+class Unsolvable(Exception):
+    """Carries the solver's explanation."""
+
+
+def host_platform() -> str:
+    return str(Subdir.current())
+
+
+def channel_urls(names: Iterable[str], folder: Path) -> list[str]:
+    expanded = [alias for name in names for alias in _ALIASES.get(name, (name,))] or [_FALLBACK_CHANNEL]
+    config = ChannelConfig(root_dir=str(folder))
+    urls = []
+    for name in expanded:
+        try:
+            urls.append(Channel(name, config).base_url)
+        except InvalidChannelError as error:
+            raise BadInput(f"'{name}' is not a channel: {error}.", "Give a name, a URL or a file:// URL.") from None
+    return list(dict.fromkeys(urls))
+
+
+class CondaSolver:
+    def __init__(self, cache: Cache) -> None:
+        self._gateway = Gateway(cache_dir=cache.folder("repodata"), client=Client.default_client())
+        self._virtual = [package.into_generic() for package in VirtualPackage.detect()]
+        self.has_cuda = any(package.name.normalized == "__cuda" for package in self._virtual)
+
+    def solve(
+        self,
+        channels: Sequence[str],
+        specs: Sequence[str],
+        *,
+        preferred: Iterable[Package] = (),
+        constraints: Sequence[str] = (),
+        assume_cuda: bool = False,
+    ) -> list[Package]:
+        """`preferred` packages stay as they are unless the specs make them move."""
+        virtual = list(self._virtual)
+        if assume_cuda and not self.has_cuda:
+            virtual.append(GenericVirtualPackage(PackageName("__cuda"), Version(_ANY_CUDA), BuildString("0")))
+        matchers = [MatchSpec(spec, strict=False) for spec in specs]
+        sources = _with_named_channels(channels, matchers)
+        try:
+            records = asyncio.run(
+                solve(
+                    sources,
+                    matchers,
+                    gateway=self._gateway,
+                    virtual_packages=virtual,
+                    locked_packages=[to_record(package) for package in preferred],
+                    constraints=[MatchSpec(spec, strict=False) for spec in constraints],
+                    channel_priority=ChannelPriority.Flexible,
+                )
+            )
+        except SolverError as error:
+            raise Unsolvable(re.sub(r"^Cannot solve the request because of: ", "", str(error))) from None
+        except GatewayError as error:
+            raise _unreachable(error) from None
+        return [from_record(record) for record in records]
+
+    def builds(self, channels: Sequence[str], spec: str) -> list[Package]:
+        """Every build that the channels have of the package that `spec` names, oldest first."""
+        sources = _with_named_channels(channels, [MatchSpec(spec, strict=False)])
+        try:
+            found = asyncio.run(
+                self._gateway.query(sources, [Subdir.current(), "noarch"], [spec_name(spec)], recursive=False)
+            )
+        except GatewayError as error:
+            raise _unreachable(error) from None
+        records = [record for source in found for record in source]
+        records.sort(key=lambda record: (record.version, record.build_number, record.file_name))
+        return [from_record(record) for record in records]
+
+
+def _with_named_channels(channels: Sequence[str], specs: Iterable[MatchSpec]) -> list[str]:
+    """conda also searches a channel that is only named in channel::package."""
+    return list(dict.fromkeys([*channels, *(spec.channel.base_url for spec in specs if spec.channel)]))
+
+
+def _unreachable(error: GatewayError) -> BadInput | Unavailable:
+    if "could not find subdir" in str(error):
+        return BadInput(f"A channel does not exist:\n{excerpt(str(error), 3)}", "Check the names under channels:.")
+    return Unavailable(
+        f"A channel cannot be reached:\n{excerpt(str(error), 5)}", "Check the network, and HTTPS_PROXY if you need one."
+    )

@@ -1,0 +1,92 @@
+"""Which Python distributions a conda package provides (pytorch provides torch), read without installing it."""
+
+import asyncio
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from email.parser import BytesHeaderParser
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from packaging.utils import canonicalize_name
+from rattler import Client
+from rattler.exceptions import ExtractError, IoError
+from rattler.package_streaming import PackageArchive
+
+from envbisect.errors import Unavailable
+from envbisect.packages.cache import Cache
+from envbisect.packages.lock import Package
+from envbisect.packages.records import spec_name
+
+_METADATA_FOLDER = re.compile(
+    r"(?:.*/)?site-packages/([^/-]+)(?:-([^/-]+))?(?:-[^/]*)?\.(?:dist-info|egg-info|egg)(?=/|$)"
+)
+_CONCURRENT_READS = 16
+
+
+def distribution_at(path: str) -> tuple[str, str | None] | None:
+    """The name and version of the distribution whose metadata holds the file `path`."""
+    match = _METADATA_FOLDER.match(path)
+    return (canonicalize_name(match[1]), match[2]) if match else None
+
+
+def with_provides(packages: Sequence[Package], cache: Cache) -> list[Package]:
+    async def read_all() -> list[Package]:
+        client, limit = Client.default_client(), asyncio.Semaphore(_CONCURRENT_READS)
+
+        async def read(package: Package) -> Package:
+            if "python" not in map(spec_name, package.depends):
+                return package
+            async with limit:
+                paths = await _metadata_paths(package, client, cache)
+            found = {entry[0]: entry[1] or package.version for entry in map(distribution_at, paths) if entry}
+            return replace(package, provides=tuple(sorted(found.items())))
+
+        return list(await asyncio.gather(*map(read, packages)))
+
+    return asyncio.run(read_all())
+
+
+def requires_dist(package: Package, distribution: str, cache: Cache) -> list[str]:
+    """The Requires-Dist lines of a distribution inside a conda package. This downloads the package."""
+
+    async def read() -> bytes:
+        client = Client.default_client()
+        for path in await _metadata_paths(package, client, cache):
+            found = distribution_at(path)
+            if found and found[0] == distribution and path.endswith(("/METADATA", "/PKG-INFO")):
+                return await _read_file(package, path, client)
+        return b""
+
+    return [str(line) for line in BytesHeaderParser().parsebytes(asyncio.run(read())).get_all("Requires-Dist", [])]
+
+
+async def _metadata_paths(package: Package, client: Client, cache: Cache) -> list[str]:
+    saved = cache.folder("distributions") / f"{package.id}.json"
+    try:
+        return list(json.loads(saved.read_text()))
+    except (OSError, ValueError):
+        pass
+    if listing := await _read_file(package, "info/paths.json", client):
+        paths = [entry["_path"] for entry in json.loads(listing)["paths"]]
+    else:
+        paths = (await _read_file(package, "info/files", client)).decode().splitlines()
+    paths = [path for path in paths if distribution_at(path)]
+    saved.write_text(json.dumps(paths))
+    return paths
+
+
+async def _read_file(package: Package, path: str, client: Client) -> bytes:
+    url = urlsplit(package.url)
+    try:
+        if url.scheme == "file":
+            archive = await PackageArchive.from_path(Path(url2pathname(url.path)))
+        else:
+            archive = await PackageArchive.from_url(client, package.url)
+        return await archive.read_file(path) or b""
+    except (ExtractError, IoError, OSError, RuntimeError) as error:
+        raise Unavailable(
+            f"Cannot read {package.url}: {error}", "Check the network and run the command again."
+        ) from None

@@ -1,0 +1,192 @@
+"""Builds a lock into a prefix, hard-linked from the shared package cache."""
+
+import asyncio
+import json
+import os
+import shutil
+import subprocess
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from rattler import Client, install
+from rattler.exceptions import InstallerError
+
+from envbisect.errors import RunError, Unavailable, excerpt
+from envbisect.packages import wheels
+from envbisect.packages.bytecode import install_bytecode
+from envbisect.packages.cache import Cache
+from envbisect.packages.distributions import distribution_at
+from envbisect.packages.lock import PYTHON, Key, Lock, Package
+from envbisect.packages.records import spec_name, to_record
+
+_OWNERS_FILE = ".owners.json"
+_EDITABLE_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Prefix:
+    path: Path
+
+    @property
+    def python(self) -> Path:
+        return self.path / "bin" / "python"
+
+    @cached_property
+    def owners(self) -> dict[str, Key]:
+        """The package that each file came from, by its path inside the prefix."""
+        listed = json.loads((self.path / _OWNERS_FILE).read_text())
+        return {path: Key(manager, name) for manager, name, paths in listed for path in paths}
+
+    def owner(self, file: str) -> Key | None:
+        return self.owners.get(file.removeprefix(f"{self.path}/"))
+
+
+def _installed_part(lock: Lock) -> Lock:
+    return lock.without(package.key for package in lock.managed_by("variable"))
+
+
+def is_built(lock: Lock, cache: Cache) -> bool:
+    return cache.has("envs", _installed_part(lock).id)
+
+
+def download_size(lock: Lock, cache: Cache) -> int:
+    """Bytes of conda packages that are not in the cache yet."""
+    folder = cache.folder("pkgs")
+    return sum(p.size for p in lock.managed_by("conda") if not (folder / _stem(p)).exists())
+
+
+def build_prefix(lock: Lock, cache: Cache) -> Prefix:
+    """Locks that differ only in variables share a prefix."""
+    return Prefix(cache.entry("envs", _installed_part(lock).id, lambda path: _Builder(lock, path, cache).build()))
+
+
+def build_interpreter(lock: Lock, cache: Cache) -> Path:
+    """The lock's Python with only the libraries that it needs to run."""
+    needed: set[Key] = set()
+    todo = [PYTHON]
+    while todo:
+        key = todo.pop()
+        if key in lock.packages and key not in needed and key.name != "pip":
+            needed.add(key)
+            todo += (Key("conda", spec_name(spec)) for spec in lock.packages[key].depends)
+    return build_prefix(lock.without(lock.packages.keys() - needed), cache).python
+
+
+def _stem(package: Package) -> str:
+    return f"{package.name}-{package.version}-{package.build}"
+
+
+class _Builder:
+    def __init__(self, lock: Lock, path: Path, cache: Cache) -> None:
+        self.lock, self.path, self.cache = lock, path, cache
+        self.owners: dict[str, Package] = {}
+        self.private: set[str] = set()  # files whose content may differ between prefixes
+
+    def build(self) -> None:
+        self._link_conda()
+        for package in self.lock.managed_by("conda"):
+            self._run_post_link(package)
+        for package in self.lock.managed_by("pip"):
+            self._link_wheel(package)
+        files: dict[str, list[str]] = {package.id: [] for package in self.lock.packages.values()}
+        for path, package in self.owners.items():
+            files[package.id].append(path)
+        packages = self.lock.packages.values()
+        if python := self.lock.packages.get(PYTHON):
+            shared = {p: [path for path in files[p.id] if path not in self.private] for p in packages}
+            install_bytecode(self.path, python, shared, self.cache)
+        (self.path / _OWNERS_FILE).write_text(json.dumps([[*p.key, files[p.id]] for p in packages]))
+
+    def _link_conda(self) -> None:
+        packages = self.lock.managed_by("conda")
+        try:
+            asyncio.run(
+                install(
+                    [to_record(package) for package in packages],
+                    self.path,
+                    cache_dir=self.cache.folder("pkgs"),
+                    execute_link_scripts=False,
+                    show_progress=False,
+                    client=Client.default_client(),
+                )
+            )
+        except InstallerError as error:
+            raise Unavailable(
+                f"Packages could not be installed:\n{excerpt(str(error), 5)}",
+                f"Check the network and the free space in {self.cache.root}, then run the same command again.",
+            ) from None
+        for package in packages:
+            record = json.loads((self.path / "conda-meta" / f"{_stem(package)}.json").read_text())
+            self._note_files(package, record["paths_data"]["paths"])
+
+    def _note_files(self, package: Package, entries: Iterable[dict[str, Any]]) -> None:
+        for entry in entries:
+            self.owners[entry["_path"]] = package
+            if entry.get("prefix_placeholder"):
+                self.private.add(entry["_path"])
+
+    def _files_of(self, package: Package) -> list[str]:
+        return [path for path, owner in self.owners.items() if owner is package]
+
+    def _run_post_link(self, package: Package) -> None:
+        script = self.path / "bin" / f".{package.name}-post-link.sh"
+        if not script.exists():
+            return
+        # Scripts edit their package's configuration in place, which must not reach the cache.
+        for relative in self._files_of(package):
+            file = self.path / relative
+            if file.is_file() and not file.is_symlink() and file.stat().st_size < _EDITABLE_BYTES:
+                os.replace(shutil.copy2(file, f"{file}.private"), file)
+                self.private.add(relative)
+        environment = {
+            "PATH": f"{self.path}/bin:{os.defpath}",
+            "HOME": str(Path.home()),
+            "PREFIX": str(self.path),
+            "CONDA_PREFIX": str(self.path),
+            "PKG_NAME": package.name,
+            "PKG_VERSION": package.version,
+            "PKG_BUILDNUM": str(package.details["build_number"]),
+        }
+        done = subprocess.run(
+            ["bash", script], env=environment, input="", capture_output=True, text=True, errors="replace"
+        )
+        if done.returncode:
+            raise RunError(
+                f"The post-link script of {package.name} {package.version} failed:\n{excerpt(done.stderr)}",
+                "Check that the environment installs with conda, or pin another build of that package.",
+            )
+
+    def _link_wheel(self, wheel: Package) -> None:
+        for package in self.lock.managed_by("conda"):
+            if wheel.name in dict(package.provides):
+                self._uninstall(package, wheel.name)
+        python = self.lock.packages[PYTHON]
+        unpacked = wheels.unpack(wheel, self.path / "bin" / "python", python.version, self.cache)
+        self.owners.update(dict.fromkeys(wheels.link(unpacked, self.path), wheel))
+
+    def _uninstall(self, package: Package, distribution: str) -> None:
+        """Takes a conda package's Python files away, as pip does before it installs another version."""
+        paths = [path for path in self._files_of(package) if "/site-packages/" in path]
+        if len(package.provides) > 1:
+            paths = self._recorded_files(paths, distribution)
+        for path in paths:
+            wheels.remove(self.path / path)
+            del self.owners[path]
+        # An empty folder would still import, as a namespace package.
+        folders = {parent for path in paths for parent in Path(path).parents if "site-packages" in parent.parts[:-1]}
+        for folder in sorted(folders, reverse=True):
+            for empty in (self.path / folder / "__pycache__", self.path / folder):
+                with suppress(OSError):
+                    empty.rmdir()
+
+    def _recorded_files(self, paths: list[str], distribution: str) -> list[str]:
+        """Of a conda package that holds several distributions, the files of one."""
+        own = {path for path in paths if (found := distribution_at(path)) and found[0] == distribution}
+        for record in [path for path in own if path.endswith("/RECORD")]:
+            site = Path(record).parent.parent
+            own.update(str(site / line.split(",")[0]) for line in (self.path / record).read_text().splitlines())
+        return [path for path in paths if path in own]

@@ -1,0 +1,40 @@
+"""Runs uv, which resolves and unpacks the pip layer."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from envbisect.errors import Unavailable, excerpt
+from envbisect.packages.cache import Cache
+
+_OUTAGE_SIGNS = ("error sending request", "Request failed after", "dns error", "No space left on device")
+
+
+class UvFailed(Exception):
+    """Carries what uv printed."""
+
+
+def run_uv(cache: Cache, *arguments: str | Path, stdin: str = "", folder: Path | None = None) -> str:
+    outer = ("VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "PYTHONHOME")
+    environment = {name: value for name, value in os.environ.items() if name not in outer}
+    environment |= {"UV_PYTHON_DOWNLOADS": "never", "UV_CACHE_DIR": str(cache.folder("uv")), "NO_COLOR": "1"}
+    # Project settings are off: a pyproject.toml beside the user's file says nothing about their conda environment.
+    done = subprocess.run(
+        [find_uv_bin(), "--no-config", *arguments],
+        input=stdin,
+        cwd=folder,
+        env=environment,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    if done.returncode and any(sign in done.stderr for sign in _OUTAGE_SIGNS):
+        raise Unavailable(
+            f"pip packages could not be fetched:\n{excerpt(done.stderr, 5)}",
+            "Check the network, the index URL and the free disk space, then run the same command again.",
+        )
+    if done.returncode:
+        raise UvFailed(done.stderr)
+    return done.stdout

@@ -1,0 +1,267 @@
+"""Loads a benchmark and steps it when told to.
+
+Requests arrive on descriptor 3 and replies leave on 4, one JSON object a line, so the benchmark may print what it
+likes. Every module imported here counts as loaded by the benchmark, so the list is short.
+"""
+
+import json
+import os
+import sys
+import time
+from types import GeneratorType, ModuleType
+from typing import Any, Callable, Dict, List, Optional
+
+Message = Dict[str, Any]
+
+REQUESTS, REPLIES = 3, 4
+PROFILE_INTERVAL = 0.005
+TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+class Refusal(Exception):
+    """A failure that needs no traceback. `kind` is "input" or "device"."""
+
+    def __init__(self, kind: str, message: str) -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+def load(path: str) -> ModuleType:
+    """Imports the file under a name of its own, with its folder on the path, as a script has."""
+    from importlib.machinery import SourceFileLoader
+
+    module = ModuleType("__benchmark__")
+    module.__file__ = path
+    sys.modules[module.__name__] = module
+    sys.argv = [path]
+    loader = SourceFileLoader(module.__name__, path)
+    exec(loader.source_to_code(loader.get_data(path), path), module.__dict__)
+    if not callable(getattr(module, "step", None)):
+        raise Refusal("input", "it defines no step(state)")
+    return module
+
+
+def seed() -> None:
+    for name, function in (("random", "seed"), ("numpy.random", "seed"), ("torch", "manual_seed")):
+        if name == "numpy.random" and "numpy" in sys.modules:
+            __import__(name)  # numpy 2 loads it lazily
+        if name in sys.modules:
+            getattr(sys.modules[name], function)(0)
+
+
+def convert(name: str, text: str, default: Any) -> Any:
+    """A parameter takes the type of its default; without one, it is JSON if it can be, else text."""
+    if isinstance(default, str):
+        return text
+    try:
+        if isinstance(default, bool):
+            return TRUTH[text.lower()]
+        if isinstance(default, (int, float)):
+            return type(default)(text)
+    except (KeyError, ValueError):
+        raise Refusal("input", f"--param {name} takes a value like {default}, not '{text}'") from None
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+def setup_arguments(setup: Optional[Callable[..., Any]], params: Dict[str, str], device: str) -> Dict[str, Any]:
+    code = getattr(setup, "__code__", None)
+    if setup is None or (code and not (params or code.co_argcount or code.co_kwonlyargcount)):
+        accepted = {}  # spares the common case the import of inspect
+    else:
+        import inspect
+
+        accepted = dict(inspect.signature(setup).parameters)
+    takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in accepted.values())
+    arguments = {}
+    for name, text in params.items():
+        if name == "device" or not (name in accepted or takes_any):
+            known = ", ".join(other for other in accepted if other != "device") or "none"
+            raise Refusal("input", f"it has no parameter '{name}' (its parameters: {known})")
+        arguments[name] = convert(name, text, accepted[name].default if name in accepted else None)
+    if "device" in accepted:
+        arguments["device"] = choose_device(device)
+    return arguments
+
+
+def choose_device(wanted: str) -> str:
+    torch = sys.modules.get("torch")
+    if wanted == "cpu":
+        return "cpu"
+    if torch is None or torch.cuda.is_available():
+        return "cuda"
+    if wanted == "cuda":
+        reason = "it sees no GPU" if getattr(torch.version, "cuda", None) else "it is a CPU build"
+        raise Refusal("device", f"torch {torch.__version__} cannot use CUDA: {reason}")
+    return "cpu"
+
+
+def torch_on_gpu() -> Optional[ModuleType]:
+    torch = sys.modules.get("torch")
+    cuda = getattr(torch, "cuda", None)
+    # is_initialized() came with torch 1.4; before it there is only the flag.
+    started = (
+        cuda.is_initialized() if cuda and hasattr(cuda, "is_initialized") else getattr(cuda, "_initialized", False)
+    )
+    return torch if started else None
+
+
+class Runner:
+    def __init__(self, request: Message) -> None:
+        sys.path.insert(0, os.path.dirname(request["file"]))
+        module = load(request["file"])
+        seed()
+        setup = getattr(module, "setup", None)
+        arguments = setup_arguments(setup, request["params"], request["device"])
+        self.state = setup(**arguments) if setup else None
+        self.step = module.step
+        self.hook = getattr(module, "synchronize", None)
+        self.cycle = max(1, int(getattr(module, "CYCLE", 1)))
+        self.steps_taken = 0
+        self.first_loss: Optional[float] = None
+
+    def synchronize(self) -> None:
+        if self.hook:
+            self.hook(self.state)
+        torch = torch_on_gpu()
+        if torch:
+            torch.cuda.synchronize()
+
+    def timed_step(self, phases: Dict[str, float]) -> float:
+        """A step that is a generator yields the name of each phase as that phase ends."""
+        self.synchronize()
+        start = mark = time.perf_counter()
+        result = self.step(self.state)
+        if isinstance(result, GeneratorType):
+            generator = result
+            try:
+                while True:
+                    name = next(generator)
+                    self.synchronize()
+                    now = time.perf_counter()
+                    if isinstance(name, str):
+                        phases[name] = phases.get(name, 0.0) + now - mark
+                    mark = now
+            except StopIteration as stop:
+                result = stop.value
+        self.synchronize()
+        seconds = time.perf_counter() - start
+        if self.steps_taken == 0:
+            self.first_loss = as_number(result)
+        self.steps_taken += 1
+        return seconds
+
+    def burst(self, seconds: float) -> Message:
+        """Whole cycles, at least one, until `seconds` have passed."""
+        phases: Dict[str, float] = {}
+        total, steps = 0.0, 0
+        deadline = time.perf_counter() + seconds
+        while steps == 0 or steps % self.cycle or time.perf_counter() < deadline:
+            total += self.timed_step(phases)
+            steps += 1
+        return {"steps": steps, "seconds": total, "phases": phases}
+
+    def profile(self, seconds: float) -> Message:
+        """Steps, untimed, and notes how long each source file was the innermost running one."""
+        import signal
+
+        spent: Dict[str, float] = {}
+        last = time.perf_counter()
+
+        def tick(_signal: int, frame: Any) -> None:
+            # Signals wait for native code to return, so a tick counts for all the time since the last one.
+            nonlocal last
+            now = time.perf_counter()
+            file = frame.f_code.co_filename if frame else ""
+            spent[file], last = spent.get(file, 0.0) + now - last, now
+
+        signal.signal(signal.SIGPROF, tick)
+        signal.siginterrupt(signal.SIGPROF, False)
+        signal.setitimer(signal.ITIMER_PROF, PROFILE_INTERVAL, PROFILE_INTERVAL)
+        try:
+            self.burst(seconds)
+        finally:
+            signal.setitimer(signal.ITIMER_PROF, 0)
+        return {"files": spent}
+
+    def observe(self) -> Message:
+        torch = sys.modules.get("torch")
+        facts: Message = {"python": "{}.{}.{}".format(*sys.version_info), "cores": len(os.sched_getaffinity(0))}
+        metrics = {"memory": peak_memory()}
+        if torch:
+            facts.update(torch=str(torch.__version__), threads=torch.get_num_threads(), device="cpu")
+        if torch and torch_on_gpu():
+            facts.update(device="cuda", gpu=torch.cuda.get_device_name(0), cuda=torch.version.cuda)
+            metrics["device-memory"] = torch.cuda.max_memory_allocated()
+            try:
+                facts["cudnn"] = torch.backends.cudnn.version()
+            except RuntimeError as error:  # the cuDNN that loaded is older than the one torch was compiled for
+                facts["cudnn_error"] = str(error)
+        return {"facts": facts, "metrics": metrics, "loss": self.first_loss, "modules": module_files()}
+
+
+def as_number(value: Any) -> Optional[float]:
+    if value is None or isinstance(value, (str, bytes)):
+        return None
+    try:
+        number = float(value.item() if hasattr(value, "item") else value)
+    except Exception:  # a step may return anything
+        return None
+    return number if number - number == 0 else None
+
+
+def peak_memory() -> int:
+    with open("/proc/self/status") as status:
+        return next((int(line.split()[1]) * 1024 for line in status if line.startswith("VmHWM")), 0)
+
+
+def module_files() -> List[str]:
+    # Plain attribute access would make lazy modules import themselves.
+    modules = [module for module in list(sys.modules.values()) if issubclass(type(module), ModuleType)]
+    files = (object.__getattribute__(module, "__dict__").get("__file__") for module in modules)
+    return sorted({file for file in files if isinstance(file, str)})
+
+
+def describe(error: BaseException) -> Message:
+    if isinstance(error, Refusal):
+        return {"error": str(error), "kind": error.kind}
+    if getattr(error, "bad_input", False):
+        return {"error": str(error), "kind": "input"}
+    import traceback
+
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if os.path.isfile(frame.filename)]
+    frames = [frame for frame in frames if frame.filename != __file__]
+    where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+    traceback.print_exc()
+    return {"error": f"{type(error).__name__}: {str(error).strip()[:500]}{where}", "kind": "crash"}
+
+
+def main() -> None:
+    if sys.path and sys.path[0] == os.path.dirname(__file__):
+        del sys.path[0]  # our file names must not shadow the benchmark's imports
+    for descriptor in (REQUESTS, REPLIES):
+        os.set_inheritable(descriptor, False)
+    with open(REQUESTS, "rb") as requests, open(REPLIES, "wb") as replies:
+        for line in requests:
+            request = json.loads(line.decode())
+            try:
+                if request["do"] == "load":
+                    runner = Runner(request)
+                    runner.synchronize()
+                    reply: Message = {"cycle": runner.cycle}
+                elif request["do"] == "step":
+                    reply = runner.burst(request["seconds"])
+                elif request["do"] == "profile":
+                    reply = runner.profile(request["seconds"])
+                else:
+                    reply = runner.observe()
+            except BaseException as error:  # sys.exit() in a benchmark is a failure too
+                reply = describe(error)
+            replies.write(json.dumps(reply).encode() + b"\n")
+            replies.flush()
+
+
+if __name__ == "__main__":
+    main()

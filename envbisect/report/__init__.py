@@ -1,0 +1,1 @@
+"""A result -> text for people, or JSON for programs."""

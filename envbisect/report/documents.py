@@ -1,0 +1,103 @@
+"""A bisection's answer, for programs."""
+
+import math
+from dataclasses import asdict
+from typing import Any
+
+from envbisect.bisection.run import Result
+from envbisect.measure.samples import Sample
+from envbisect.packages.changes import Change
+from envbisect.packages.resolve import Resolved
+from envbisect.report import observations
+from envbisect.report.changes import SCHEMA, change_json
+from envbisect.search.statistics import Estimate
+from envbisect.search.verdict import Accused, Cause, Culprit
+
+
+def bisection_json(result: Result) -> dict[str, Any]:
+    verdict, options = result.verdict, result.options
+    old, new = observations.end_samples(result)
+    return {
+        "schema": SCHEMA,
+        "verdict": verdict.kind,
+        "slowdown": _estimate(verdict.slowdown),
+        "culprits": [_culprit(culprit) for culprit in verdict.culprits],
+        "suspects": [change_json(change) for change in verdict.suspects],
+        "unexplained": verdict.unexplained and _estimate(verdict.unexplained),
+        "pairs_to_settle": verdict.pairs_to_settle,
+        "out_of_time": verdict.out_of_time,
+        "broken": [{"lock": lock, "name": result.names[lock], "problem": why} for lock, why in verdict.broken.items()],
+        "learned": [{"change": str(change), "needs": str(needed)} for change, needed in verdict.learned],
+        "warnings": observations.warnings(result),
+        "metric": options.conditions.metric.name,
+        "threshold": options.threshold,
+        "confidence": options.confidence,
+        "device": observations.device_used(result),
+        "old": _end(result.ends.old, old),
+        "new": _end(result.ends.new, new),
+        "cost": {**asdict(result.cost), "seconds": round(result.cost.seconds, 1)},
+    }
+
+
+def _estimate(estimate: Estimate) -> dict[str, Any]:
+    def as_ratio(logarithm: float) -> float | None:
+        return round(math.exp(logarithm), 4) if math.isfinite(logarithm) else None
+
+    return {
+        "ratio": as_ratio(estimate.mean),
+        "low": as_ratio(estimate.low),
+        "high": as_ratio(estimate.high),
+        "pairs": estimate.pairs,
+        "at_least": estimate.at_least,
+    }
+
+
+def _culprit(culprit: Culprit) -> dict[str, Any]:
+    return {
+        "kind": culprit.kind,
+        **_estimate(culprit.estimate),
+        "added": culprit.added,
+        "gradual": any(cause.gradual for cause in culprit.causes),
+        "packages": [_accused(accused) for accused in culprit.packages],
+        "evidence": [_evidence(cause) for cause in culprit.causes],
+    }
+
+
+def _accused(accused: Accused) -> dict[str, Any]:
+    at = change_json(Change(accused.change.key, accused.last_fast, accused.first_slow))
+    return {
+        **change_json(accused.change),
+        "last_fast": at["old"],
+        "first_slow": at["new"],
+        "last_fast_build": at["old_build"],
+        "first_slow_build": at["new_build"],
+        "boundary": accused.boundary,
+        "untested": list(accused.untested),
+        "releases_searched": accused.releases_searched,
+    }
+
+
+def _evidence(cause: Cause) -> dict[str, Any]:
+    comparisons = {"near_old": cause.near_old, "near_new": cause.near_new, "boundary": cause.boundary}
+    return {
+        "package": str(cause.families[0][0].change.key),
+        **{
+            name: found and {**_estimate(found.estimate), "locks": [lock.id for lock in found.pair]}
+            for name, found in comparisons.items()
+        },
+        "cleared": list(map(str, cause.cleared)),
+        "also_moved": [change_json(change) for change in cause.also_moved],
+        "forced": cause.forced,
+        "further_steps": [{**_accused(step), **_estimate(found.estimate)} for step, found in cause.further_steps],
+        "remainder": cause.remainder and _estimate(cause.remainder),
+    }
+
+
+def _end(end: Resolved, samples: list[Sample]) -> dict[str, Any]:
+    return {
+        "input": end.label,
+        "lock": end.lock.id,
+        "metrics": observations.typical_metrics(samples),
+        "first_process": dict(samples[0].metrics) if samples else None,
+        "facts": dict(samples[0].facts) if samples else None,
+    }

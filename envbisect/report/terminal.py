@@ -1,0 +1,219 @@
+"""A bisection's answer, for people."""
+
+import math
+from collections.abc import Iterator
+
+from envbisect.bisection.run import Result
+from envbisect.measure.samples import PHASE
+from envbisect.measure.workload import Command
+from envbisect.packages.changes import Change
+from envbisect.report import observations
+from envbisect.report.words import count, describe, duration, factor, interval, listing, ratio, sides
+from envbisect.search.statistics import Estimate
+from envbisect.search.verdict import Accused, Cause, Culprit
+
+_SHOWN_CRASHES = 3
+_SHOWN_COMPANIONS = 8
+_MOST_OF_IT = 0.85
+
+
+def bisection_text(result: Result) -> str:
+    return "\n".join(_Text(result).lines())
+
+
+def _row(label: str, text: str) -> str:
+    return f"  {label:<20}{text}"
+
+
+class _Text:
+    def __init__(self, result: Result) -> None:
+        self.result, self.verdict = result, result.verdict
+        self.old, self.new = result.ends.old.label, result.ends.new.label
+        self.metric = result.options.conditions.metric
+        self.worse, self.better = {"seconds": ("slower", "faster"), "bytes": ("larger", "smaller")}.get(
+            self.metric.unit, ("worse", "better")
+        )
+        self.before, self.after = (
+            observations.typical_metrics(samples).get(self.metric.name) for samples in observations.end_samples(result)
+        )
+
+    def lines(self) -> Iterator[str]:
+        verdict, cost = self.verdict, self.result.cost
+        if not self.result.ends.graph.keys:
+            yield f"No slowdown: {self.old} and {self.new} resolve to the same packages, so nothing was timed."
+        else:
+            yield from self._headline()
+        for culprit in verdict.culprits:
+            yield ""
+            yield from self._culprit(culprit)
+        remarks = [*self._what_is_open(), *self._crashes(), *(f"Note: {n}" for n in observations.warnings(self.result))]
+        if remarks:
+            yield from ("", *remarks)
+        if self.result.journal:
+            yield ""
+            yield (
+                f"{count(cost.environments, 'environment')}, {count(cost.processes, 'process', 'processes')}, "
+                f"{duration(cost.seconds)} on {observations.device_used(self.result)}. "
+                f"Result: {self.result.options.out / 'result.json'}"
+            )
+
+    def _headline(self) -> Iterator[str]:
+        gap, options = self.verdict.slowdown, self.result.options
+        within = f"{options.confidence * 100:g}% interval {interval(gap)}"
+        if self.before is None or self.after is None:
+            yield "Inconclusive: nothing was timed."
+            return
+        figures = f"{self.metric.show(self.before)} -> {self.metric.show(self.after)}{self._of_what()}"
+        measured = f"{self.new} is {ratio(gap)} {self.old} ({within}), {figures}."
+        if self.verdict.slowdown_is_proven:
+            yield f"{self.new} is {ratio(gap)} {self.worse} than {self.old} ({within}): {figures}{self._where()}."
+        elif self.verdict.kind == "no-slowdown":
+            yield f"No slowdown of {options.threshold:g}x or more: {measured}"
+            if gap.high < 0 and gap.mean < -math.log(options.threshold):
+                yield f"It is {factor(-gap.mean)}x {self.better}. If the files are the wrong way round, swap them."
+        else:
+            yield f"Inconclusive: {measured}"
+        graph = self.result.ends.graph
+        loaded = {key for side in observations.end_samples(self.result) for key in side[0].loaded}
+        used = sum(not loaded.isdisjoint(group) for group in graph.groups)
+        seen = f"; the benchmark was seen to load {used} of them" if loaded else ""
+        yield f"{count(len(graph.keys), 'change')} in {count(len(graph.groups), 'group')}{seen}."
+
+    def _of_what(self) -> str:
+        if self.metric.name == "step":
+            return " a run" if isinstance(self.result.options.conditions.workload, Command) else " a step"
+        return "" if self.metric.name == "printed" else f" ({self.metric.name.removeprefix(PHASE)})"
+
+    def _where(self) -> str:
+        phases = observations.phase_growth(self.result)
+        total = sum(after - before for _, before, after in phases)
+        if self.metric.name != "step" or total <= 0:
+            return ""
+        name, before, after = phases[0]
+        share = (after - before) / total
+        return f", nearly all of it in {name}" if share > _MOST_OF_IT else f", {share:.0%} of the increase in {name}"
+
+    def _culprit(self, culprit: Culprit) -> Iterator[str]:
+        if culprit.kind == "interaction":
+            names = " and ".join(str(cause.families[0][0].change.key) for cause in culprit.causes)
+            yield f"Culprit: {names} together. Undoing {'either' if len(culprit.causes) == 2 else 'any one'} is enough."
+        for cause in culprit.causes:
+            leader = cause.families[0][0]
+            title = "With" if culprit.kind == "interaction" else "Culprit"
+            group = f"one of {len(cause.families)} packages that could not be separated, likeliest " * (
+                len(cause.families) > 1
+            )
+            yield f"{title}: {group}{describe(leader.change)}"
+            yield from self._cause(cause, together=culprit.kind == "interaction")
+        if self.before and self.after and not self.verdict.slowdown.at_least:
+            gap = self.before * (self.verdict.slowdown.ratio ** (-1 if self.metric.higher_is_better else 1) - 1)
+            shown = (f"{'+' if value > 0 else ''}{self.metric.show(value)}" for value in (culprit.added, gap))
+            yield _row("share", "{} (the whole gap is {})".format(*shown))
+
+    def _cause(self, cause: Cause, together: bool) -> Iterator[str]:
+        leader = cause.families[0][0]
+        yield from self._boundary(cause, leader)
+        given = ", given the rest" if together else ""
+        yield _row("made next to old", f"{self._effect(cause.near_old.estimate, self.worse)}{given}")
+        same = " (the same pair: every other change needs it or is needed by it)" * (
+            cause.near_old.pair == cause.near_new.pair
+        )
+        yield _row("undone next to new", self._effect(cause.near_new.estimate, self.better) + same)
+        if parts := [accused.change.key for accused in cause.families[0][1:]]:
+            yield _row("includes", listing(parts))
+        companions = [
+            Change(a.change.key, a.last_fast, a.first_slow) for family in cause.families[1:] for a in family[:1]
+        ]
+        for change in companions[:_SHOWN_COMPANIONS]:
+            yield _row("not cleared", describe(change) + (" (only rebuilt)" if change.is_rebuild else ""))
+        if len(companions) > _SHOWN_COMPANIONS:
+            yield _row("not cleared", f"{len(companions) - _SHOWN_COMPANIONS} more, listed in the JSON")
+        if companions:
+            tried = (
+                "no build that runs separates them"
+                if self.result.options.narrow and not self.verdict.out_of_time
+                else ""
+            )
+            yield _row("why", "their metadata ties them together" + (f", and {tried}" if tried else ""))
+        if cause.cleared:
+            how = "tested apart, some by force against their metadata" if cause.forced else "tested apart"
+            yield _row("cleared", f"{listing(cause.cleared)} (they move with it; {how})")
+        if cause.also_moved:
+            yield _row("also moved there", listing(map(describe, cause.also_moved), 4))
+        if (rest := cause.remainder) and self._matters(rest):
+            yield _row(
+                "not pinned down", f"{ratio(rest)} ({interval(rest)}) lies elsewhere in its group or its releases"
+            )
+
+    def _boundary(self, cause: Cause, leader: Accused) -> Iterator[str]:
+        at = Change(leader.change.key, leader.last_fast, leader.first_slow)
+        effect = f": {self._effect(cause.boundary.estimate, self.worse)}" if cause.boundary else ""
+        old, new = sides(at)
+        if at.key.manager == "variable" or len(at.sides) < 2:
+            if cause.boundary:
+                yield _row("on its own", effect.removeprefix(": "))
+        elif at.same_version:
+            what = "the build variant, not a release" if at.changes_variant else "a build, not a release"
+            yield _row("cause", f"{what}: {old} -> {new}{effect}")
+        elif leader.releases_searched:
+            yield _row("largest step" if cause.gradual else "boundary", f"last fast {old}, first slow {new}{effect}")
+        else:
+            reason = (
+                "no single release could be confirmed" if cause.gradual else "the releases between were not searched"
+            )
+            yield _row("boundary", f"between {old} and {new}{effect}; {reason}")
+        if leader.untested:
+            yield _row("untested", f"{listing(leader.untested)} (skipped, or no build could be installed and run)")
+        for accused, comparison in cause.further_steps:
+            step = " -> ".join(sides(Change(accused.change.key, accused.last_fast, accused.first_slow)))
+            yield _row("another step", f"{step}: {self._effect(comparison.estimate, self.worse)}")
+        if cause.gradual:
+            yield _row("gradual", "the slowdown builds up over several releases")
+
+    def _effect(self, estimate: Estimate, direction: str) -> str:
+        return f"{ratio(estimate)} {direction} ({interval(estimate)})"
+
+    def _matters(self, estimate: Estimate) -> bool:
+        return estimate.low > 0 and estimate.ratio >= self.result.options.threshold
+
+    def _what_is_open(self) -> Iterator[str]:
+        verdict = self.verdict
+        suspects = listing(change.key for change in verdict.suspects)
+        if verdict.kind == "culprit":
+            if rest := verdict.unexplained:
+                yield f"Everything else together: {ratio(rest)} ({interval(rest)})" + (
+                    ", which no confirmed change explains." if self._matters(rest) else "."
+                )
+            if suspects:
+                yield f"Suspected but not confirmed both ways: {suspects}."
+        elif verdict.kind == "inconclusive":
+            if verdict.slowdown_is_proven:
+                yield "Inconclusive: no change could be confirmed both ways."
+            yield f"Remaining suspects, likeliest first: {suspects}."
+        if verdict.out_of_time:
+            yield "The budget ran out. The same command goes on from here."
+        elif verdict.kind == "inconclusive":
+            yield self._what_would_settle()
+
+    def _what_would_settle(self) -> str:
+        verdict, gap = self.verdict, self.verdict.slowdown
+        ways = ["a quieter machine"]
+        if verdict.pairs_to_settle:
+            pair_seconds = sum(side[-1].seconds for side in observations.end_samples(self.result))
+            minutes = math.ceil(2 * pair_seconds * verdict.pairs_to_settle / 60)
+            ways.insert(0, f"about {verdict.pairs_to_settle} pairs of processes (add --budget {minutes}m to go on)")
+        elif verdict.slowdown_is_proven:
+            ways.insert(0, "more samples (add --budget 1h to go on)")
+        if not verdict.slowdown_is_proven and gap.high < math.inf:
+            ways.append(f"--threshold {math.ceil(math.exp(gap.high) * 100) / 100:g}, which this run already excludes")
+        return f"What would settle it: {'; or '.join(ways)}."
+
+    def _crashes(self) -> Iterator[str]:
+        broken = self.verdict.broken
+        if broken:
+            yield f"Stepped around {count(len(broken), 'hybrid')} that did not run:"
+            by_problem = {problem.splitlines()[0]: lock for lock, problem in broken.items() if problem}
+            for problem, lock in list(by_problem.items())[:_SHOWN_CRASHES]:
+                yield f"  {self.result.names[lock]}: {problem}"
+        for change, needed in self.verdict.learned:
+            yield f"  The change to {change} needs the change to {needed}, which the metadata does not say."

@@ -1,0 +1,67 @@
+"""How figures and packages are written."""
+
+import math
+from collections.abc import Iterable
+
+from envbisect.packages.changes import Change
+from envbisect.packages.lock import Package
+from envbisect.search.statistics import Estimate
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number} {noun if number == 1 else plural or noun + 's'}"
+
+
+def listing(names: Iterable[object], most: int = 8) -> str:
+    texts = list(map(str, names))
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if len(texts) > most else "")
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+def factor(logarithm: float) -> str:
+    ratio = math.exp(logarithm)
+    return f"{ratio:.{2 if ratio < 10 else 1 if ratio < 100 else 0}f}"
+
+
+def ratio(estimate: Estimate) -> str:
+    return f"{'at least ' if estimate.at_least else ''}{factor(estimate.mean)}x"
+
+
+def interval(estimate: Estimate) -> str:
+    if estimate.low == -math.inf:
+        return "unknown" if estimate.high == math.inf else f"up to {factor(estimate.high)}"
+    return (
+        f"{factor(estimate.low)} or more"
+        if estimate.high == math.inf
+        else f"{factor(estimate.low)}-{factor(estimate.high)}"
+    )
+
+
+def sides(change: Change) -> tuple[str, str]:
+    """Versions, with as much else as it takes to tell the two apart."""
+    old, new = change.old, change.new
+    same_build = bool(change.same_version and old and new and old.build == new.build)
+
+    def show(package: Package | None) -> str:
+        if package is None:
+            return "(unset)" if change.key.manager == "variable" else "(absent)"
+        if package.manager == "variable":
+            return repr(package.version)
+        parts = [package.version]
+        if change.same_version or change.changes_variant:
+            parts.append(package.build)
+        if same_build:
+            parts.append(f"({package.sha256[:8] or package.id[:8]})")
+        return " ".join(filter(None, parts))
+
+    return show(old), show(new)
+
+
+def describe(change: Change) -> str:
+    return "{} {} -> {}".format(change.key, *sides(change))

@@ -1,0 +1,1 @@
+"""Runs a command in a built lock. A runtime only wraps the command."""

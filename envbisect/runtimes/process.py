@@ -1,0 +1,102 @@
+"""A measured process and its descendants: talk to it, stop it, look into it, end it."""
+
+import os
+import select
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+_OUTPUT_KEPT = 2**20
+
+
+class Process:
+    def __init__(self, command: Sequence[str], variables: Mapping[str, str]) -> None:
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115  (closed in close())
+        # A group of its own within our session: should we be killed, the kernel hangs up on a group left stopped.
+        self._child = subprocess.Popen(
+            command,
+            env=variables,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._output,
+            bufsize=0,
+            process_group=0,
+        )
+        assert self._child.stdin and self._child.stdout
+        self._to, self._from = self._child.stdin, self._child.stdout
+        self._unread = b""
+        self.pid = self._child.pid
+
+    def send(self, line: bytes) -> None:
+        with suppress(BrokenPipeError):  # the next receive() finds it dead
+            self._to.write(line + b"\n")
+
+    def receive(self, timeout: float) -> bytes:
+        """The next line. Raises TimeoutError, or EOFError if the process has ended."""
+        deadline = time.monotonic() + timeout
+        while b"\n" not in self._unread:
+            left = deadline - time.monotonic()
+            # A forked child may keep the pipe open, so the end of the process is checked apart.
+            if select.select([self._from], [], [], max(0.0, min(left, 0.5)))[0]:
+                if not (data := os.read(self._from.fileno(), 2**16)):
+                    raise EOFError
+                self._unread += data
+            elif self._child.poll() is not None:
+                raise EOFError
+            elif left <= 0:
+                raise TimeoutError
+        line, _, self._unread = self._unread.partition(b"\n")
+        return line
+
+    def has_reply(self) -> bool:
+        return b"\n" in self._unread or bool(select.select([self._from], [], [], 0)[0])
+
+    def exit_status(self, timeout: float) -> int | None:
+        """Negative for a signal, None while it runs."""
+        with suppress(subprocess.TimeoutExpired):
+            self._child.wait(timeout)
+        return self._child.returncode
+
+    def pause(self) -> None:
+        self._signal(signal.SIGSTOP)
+
+    def resume(self) -> None:
+        self._signal(signal.SIGCONT)
+
+    def output(self) -> str:
+        """The end of what it printed."""
+        size = os.fstat(self._output.fileno()).st_size
+        return os.pread(self._output.fileno(), _OUTPUT_KEPT, max(0, size - _OUTPUT_KEPT)).decode(errors="replace")
+
+    def family(self) -> list[int]:
+        """The ids of the process and of its live descendants."""
+        members = []
+        for entry in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                if os.getpgid(int(entry.name)) == self.pid:
+                    members.append(int(entry.name))
+        return members
+
+    def close(self) -> None:
+        if not self._output.closed:
+            self._signal(signal.SIGKILL)
+            self._child.wait()
+            for file in (self._to, self._from, self._output):
+                file.close()
+
+    def _signal(self, number: int) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self.pid, number)
+
+
+def describe_exit(status: int | None) -> str:
+    if status is None:
+        return "closed its channel"
+    if status >= 0:
+        return f"exited with status {status}"
+    hint = ", perhaps for lack of memory" if -status == signal.SIGKILL else ""
+    return f"was killed by signal {-status} ({signal.strsignal(-status)}{hint})"

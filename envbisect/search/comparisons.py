@@ -1,0 +1,112 @@
+"""Sequential comparisons of two locks: lenient ones that steer the search, strict ones that it answers for."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from envbisect.packages.lock import Lock
+from envbisect.search.evidence import Pair
+from envbisect.search.lab import Lab, Steps
+from envbisect.search.statistics import Estimate, Noise, look_at, pairs_needed
+from envbisect.search.terms import Terms
+
+LENIENT_ERROR_RATE = 0.04
+SCREEN_PAIRS = 8
+SCREEN_RESOLUTION = math.log(1.15)  # a screen may stop once it has excluded this; the report states its interval
+FUTILITY_PAIRS = 12
+ABSENT_FRACTION = 1 / 3  # an effect is absent when it is surely below this much of what was expected
+
+Answer = Literal["slower", "absent", "undecided"]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    pair: Pair
+    estimate: Estimate
+    answer: Answer
+
+
+def is_slower(estimate: Estimate, terms: Terms) -> bool:
+    return estimate.low > terms.bar and estimate.mean >= terms.log_threshold
+
+
+def strict(lab: Lab, pair: Pair, pooled: Noise, since: int = 0, expected: float = 0.0) -> Comparison:
+    """The comparison as of the last look that its samples have reached."""
+    terms = lab.terms
+    pairs, share = look_at(len(lab.evidence.differences(pair, since)))
+    estimate = lab.evidence.compare(pair, (1 - terms.confidence) * share, pooled, since, pairs)
+    answer: Answer = "undecided"
+    if estimate.pairs == pairs:
+        if is_slower(estimate, terms):
+            answer = "slower"
+        elif estimate.high < max(terms.log_threshold, expected * ABSENT_FRACTION):
+            answer = "absent"
+    return Comparison(pair, estimate, answer)
+
+
+def lenient(lab: Lab, pair: Pair) -> Estimate:
+    return lab.evidence.compare(pair, LENIENT_ERROR_RATE, lab.evidence.noise() if lab.stage != "ends" else Noise())
+
+
+def pairs_to_settle(estimate: Estimate, terms: Terms, expected: float = 0.0, hope: float = 0.0) -> int | None:
+    """How many pairs would decide, if the truth is within `hope` of the estimate and on the easier side."""
+    to_absent = max(terms.log_threshold, expected * ABSENT_FRACTION) - (estimate.mean - hope)
+    to_slower = estimate.mean + hope - terms.bar if estimate.mean + hope >= terms.log_threshold else 0.0
+    return pairs_needed(estimate.deviation, max(to_absent, to_slower), terms.confidence)
+
+
+def is_worth_sampling(lab: Lab, comparison: Comparison, expected: float = 0.0) -> bool:
+    estimate, terms = comparison.estimate, lab.terms
+    if comparison.answer != "undecided" or lab.first_broken(comparison.pair) or estimate.pairs >= terms.max_pairs:
+        return False
+    if estimate.pairs >= 2 and estimate.low == -math.inf:
+        return False  # the fast side timed out, which no more samples will undo
+    if estimate.pairs < FUTILITY_PAIRS or terms.max_pairs == math.inf:
+        return True
+    needed = pairs_to_settle(estimate, terms, expected, hope=estimate.deviation / math.sqrt(estimate.pairs))
+    return needed is not None and needed <= terms.max_pairs
+
+
+def compare_ends(lab: Lab, ends: Pair, until_likely: bool) -> Steps[Comparison]:
+    """With `until_likely` it stops as soon as a search is worth starting, since the search adds samples of the ends."""
+    while is_worth_sampling(lab, comparison := strict(lab, ends, Noise())):
+        if until_likely and is_slower(lenient(lab, ends), lab.terms):
+            return Comparison(ends, lenient(lab, ends), "slower")
+        needed = pairs_to_settle(comparison.estimate, lab.terms) if comparison.estimate.pairs > 3 else None
+        yield from lab.run(ends, max(2, min(needed or 0, lab.terms.max_pairs) - comparison.estimate.pairs))
+    return comparison
+
+
+def confirm(lab: Lab, pairs: Sequence[Pair], expected: float, beside: Sequence[Lock] = ()) -> Steps[list[Comparison]]:
+    """Decides each pair on fresh samples: those that chose a suspect are biased in its favour. The locks `beside`
+    join the first blocks, which spares measuring them again for what the suspect leaves unexplained."""
+    since, pooled = lab.evidence.blocks, lab.evidence.noise()
+    decided: dict[Pair, Comparison] = {}
+    while True:
+        current = {pair: decided.get(pair) or strict(lab, pair, pooled, since, expected) for pair in pairs}
+        decided |= {pair: found for pair, found in current.items() if not is_worth_sampling(lab, found, expected)}
+        if len(decided) == len(current) or lab.first_broken(*pairs):
+            return [current[pair] for pair in pairs]
+        done = lab.evidence.blocks - since
+        locks = [lock for pair in pairs if pair not in decided for lock in pair]
+        yield from lab.run([*locks, *(beside if done < 3 else ())], max(1, 3 - done))
+
+
+def screen(lab: Lab, pair: Pair, at_least: float = 0.0) -> Steps[bool]:
+    """Whether a pair holds a slowdown that is worth a search. It uses every sample there is, and promises nothing."""
+    if pair.fast == pair.slow:
+        return False
+    while not lab.first_broken(pair):
+        estimate = lenient(lab, pair)
+        if is_slower(estimate, lab.terms) and (estimate.mean >= at_least or estimate.pairs >= 3):
+            return estimate.mean >= at_least
+        if estimate.high < max(lab.terms.log_threshold, SCREEN_RESOLUTION, at_least):
+            return False
+        if estimate.pairs >= 2 and estimate.low == -math.inf:
+            return False
+        promising = estimate.mean > max(SCREEN_RESOLUTION, at_least)
+        if estimate.pairs >= SCREEN_PAIRS * (2 if promising else 1):
+            return False
+        yield from lab.run(pair, 2)
+    return False

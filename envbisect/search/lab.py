@@ -1,0 +1,58 @@
+"""The search's only contact with the world: it asks for a block, and is sent the samples."""
+
+from collections.abc import Generator, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Literal, TypeVar
+
+from envbisect.measure.samples import Block, Sample
+from envbisect.packages.changes import ChangeGraph
+from envbisect.packages.lock import Lock
+from envbisect.packages.needs import Implication
+from envbisect.search.evidence import Evidence, Pair
+from envbisect.search.terms import Terms
+
+Stage = Literal["ends", "search", "mend", "confirm", "rest", "narrow"]
+
+
+@dataclass(frozen=True)
+class Request:
+    block: Block
+    stage: Stage
+    status: str  # what is being asked, for people
+    processes_left: int  # a guess at the rest of this stage
+    names: Mapping[str, str]  # of the locks that have one, by id
+
+
+T = TypeVar("T")
+Steps = Generator[Request, list[Sample], T]
+
+
+class Lab:
+    def __init__(self, terms: Terms) -> None:
+        self.terms = terms
+        self.evidence = Evidence(terms.metric)
+        self.locks: dict[str, Lock] = {}
+        self.names: dict[str, str] = {}
+        self.learned: list[Implication] = []  # needs that the metadata lacks
+        self.stage: Stage = "ends"
+        self.status = ""
+        self.focus: Pair | None = None  # the closest pair that is believed to hold the step that is being sought
+
+    def begin(self, stage: Stage, status: str) -> None:
+        self.stage, self.status = stage, status
+
+    def run(
+        self, locks: Iterable[Lock], blocks_left: float = 1, inspect: bool = False, detail: str = ""
+    ) -> Steps[None]:
+        block = Block(tuple(dict.fromkeys(locks)), inspect)
+        self.locks.update((lock.id, lock) for lock in block.locks)
+        left = round(blocks_left * len(block.locks))
+        samples = yield Request(block, self.stage, self.status + detail, left, self.names)
+        order = [lock.id for lock in block.locks]
+        self.evidence.add(sorted(samples, key=lambda sample: order.index(sample.lock)))
+
+    def graph(self, pair: Pair) -> ChangeGraph:
+        return ChangeGraph(pair.fast, pair.slow, self.learned)
+
+    def first_broken(self, *pairs: Pair) -> Lock | None:
+        return next((lock for pair in pairs for lock in pair if self.evidence.is_broken(lock)), None)

@@ -1,0 +1,123 @@
+"""Noisy bisection: finds the largest step up along a path of locks."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
+
+from envbisect.packages.lock import Lock
+from envbisect.search.belief import Belief, believe
+from envbisect.search.evidence import Pair
+from envbisect.search.lab import Lab, Steps
+
+SURE_TO_SPLIT = 0.8
+SURE_TO_STOP = 0.95
+MAX_REPEATS = 6  # of one lock; after that the confirmation is the cheaper judge
+PLAUSIBLE = 0.05
+ASSUMED_DEVIATION = 0.05  # counts as one sample, so that the first few cannot make the noise look tiny
+
+
+@dataclass
+class Path:
+    """Locks in a row, from a fast one to a slow one. Point 0 is `ends.fast`; each weight leads to the next point."""
+
+    ends: Pair
+    weights: Sequence[float]  # the prior chance that the step is here, in any scale
+    make: Callable[[int], Lock | None]  # an inner point; None if it cannot exist
+    unit: str
+    patience: int = 2  # how many broken locks to meet in a stretch before giving it up
+    made: dict[int, Lock | None] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.made |= {0: self.ends.fast, len(self.weights): self.ends.slow}
+
+    def at(self, point: int) -> Lock | None:
+        if point not in self.made:
+            self.made[point] = self.make(point)
+        return self.made[point]
+
+    def onward_from(self, start: int, lock: Lock) -> "Path":
+        ends = Pair(lock, self.ends.slow)
+        return Path(ends, self.weights[start:], lambda point: self.at(start + point), self.unit, self.patience)
+
+
+@dataclass(frozen=True)
+class Step:
+    """The closest pair of working locks round a step. Points remain between them only if those could not be run."""
+
+    pair: Pair
+    start: int
+    end: int
+    rise: float
+    broken: tuple[Lock, ...]
+
+
+def locate(lab: Lab, path: Path) -> Steps[Step | None]:
+    """Each midpoint is timed beside the path's fast end. None if one of the ends does not run."""
+    evidence, reference, last = lab.evidence, path.ends.fast, len(path.weights)
+    cumulative = [total / sum(path.weights) for total in accumulate(path.weights, initial=0.0)]
+    while not lab.first_broken(path.ends):
+        locks = {point: lock for point, lock in sorted(path.made.items()) if lock is not None}
+        broken = {point for point, lock in locks.items() if evidence.is_broken(lock)}
+        observed = {
+            point: values
+            for point, lock in locks.items()
+            if point not in broken
+            and (values := [found.value for found in evidence.differences(Pair(reference, lock))])
+        }
+        if last not in observed:
+            yield from lab.run(path.ends)
+            continue
+        points = [0, *observed]
+        shares = [cumulative[end] - cumulative[start] for start, end in pairwise(points)]
+        belief = believe(list(observed.values()), shares, _deviation(lab))
+        best = max(range(len(shares)), key=belief.rises.__getitem__)
+        start, end = points[best : best + 2]
+        plausible = [index for index, chance in enumerate(belief.chances) if chance > PLAUSIBLE or index == best]
+        lab.focus = Pair(locks[points[plausible[0]]], locks[points[plausible[-1] + 1]])
+
+        middle = _midpoint(path, cumulative, start, end, broken)
+        sure = belief.chances[best] >= (SURE_TO_STOP if middle is None else SURE_TO_SPLIT)
+        doubtful = None if sure else _doubtful_point(belief, best, [0, *map(len, observed.values())])
+        if doubtful is None and middle is None:
+            rise = belief.levels[best + 1] - belief.levels[best]
+            inside = tuple(locks[point] for point in sorted(broken) if start < point < end)
+            return Step(Pair(locks[start], locks[end]), start, end, rise, inside)
+        lock = locks[points[doubtful]] if doubtful is not None else middle
+        assert lock is not None
+        detail = f", {end - start} {path.unit} left" if end - start > 1 else ""
+        yield from lab.run((reference, lock), 1 + math.log2(end - start), detail=detail)
+    return None
+
+
+def _deviation(lab: Lab) -> float:
+    noise = lab.evidence.noise()
+    return math.sqrt((noise.degrees * noise.variance + ASSUMED_DEVIATION**2) / (noise.degrees + 1))
+
+
+def _doubtful_point(belief: Belief, segment: int, repeats: Sequence[int]) -> int | None:
+    """The point whose level is least sure, of those round the best segment and round its closest rival."""
+    rivals = sorted(range(len(belief.rises)), key=lambda index: -belief.rises[index])[:2]
+    near = {segment, segment + 1} | {point for rival in rivals for point in (rival, rival + 1)}
+    open_points = [point for point in sorted(near) if point and repeats[point] < MAX_REPEATS]
+    if not {segment, segment + 1}.intersection(open_points):
+        return None
+    return max(open_points, key=belief.doubts.__getitem__)
+
+
+def _midpoint(path: Path, cumulative: Sequence[float], start: int, end: int, broken: set[int]) -> Lock | None:
+    """The point that halves the prior weight. Breakage comes in stretches, so next to it, the farthest point."""
+    obstacles = [point for point in broken if start < point < end]
+    if len(obstacles) >= path.patience:
+        return None
+    half = (cumulative[start] + cumulative[end]) / 2
+
+    def awkwardness(point: int) -> float:
+        if obstacles:
+            return -min(abs(point - other) for other in (start, end, *obstacles))
+        return abs(cumulative[point] - half)
+
+    for point in sorted(set(range(start + 1, end)) - broken, key=lambda point: (awkwardness(point), point)):
+        if (lock := path.at(point)) is not None and lock not in path.ends:
+            return lock
+    return None

@@ -1,0 +1,154 @@
+"""Takes a guilty group down to a package, and the package down to a release or a build.
+
+Invariant: the current pair of locks holds the step. Each midpoint gives a closer pair, which is then split by the
+same means, so a companion that moved with a release cannot take cover behind it. Nothing is believed until the last
+pair has been confirmed on fresh samples, and only members of the confirmed group can be named.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+from envbisect.measure.samples import losses_agree
+from envbisect.packages.changes import Keys, changes_between
+from envbisect.packages.lock import Key
+from envbisect.search.comparisons import Comparison, confirm, lenient, screen
+from envbisect.search.evidence import Pair
+from envbisect.search.hunt import Guilty
+from envbisect.search.lab import Lab, Steps
+from envbisect.search.locate import Path, Step, locate
+from envbisect.search.midpoints import Catalog, Midpoints, Offer
+from envbisect.search.prior import Prior
+from envbisect.search.subsets import isolate
+
+MAX_SPLITS = 16
+MAX_BOUNDARIES = 3
+MINOR_SHARE = 0.25  # of a group's added time; less than this beside a boundary is stated, not searched
+OVERSHOOT = 1.3  # a release this much slower than the slow end suggests a slowdown that was fixed later
+RECOVERY_CHECKS = 2
+
+
+@dataclass(frozen=True)
+class Boundary:
+    """A confirmed pair of locks that is as close as they could be brought."""
+
+    comparison: Comparison
+    keys: Keys  # what differs across it, of the guilty group
+    untested: dict[Key, tuple[str, ...]] = field(default_factory=dict)
+    forced: bool = False  # one of the two locks breaks the metadata
+    searched: bool = True  # False if the releases between the two were left untried
+
+
+@dataclass
+class _Trail:
+    pair: Pair
+    untested: dict[Key, tuple[str, ...]] = field(default_factory=dict)
+    forced: bool = False
+    used_releases: bool = False
+
+
+class Narrowing:
+    def __init__(self, lab: Lab, guilty: Guilty, prior: Prior, catalog: Catalog | None) -> None:
+        self.lab, self.guilty, self.prior, self.catalog = lab, guilty, prior, catalog
+        self.boundaries: list[Boundary] = []
+        self.remainders: list[Pair] = []  # stretches beside the boundaries that were not searched
+        self.gradual = False
+
+    def run(self) -> Steps[None]:
+        whole = self.guilty.near_old
+        minor = math.log1p(MINOR_SHARE * math.expm1(whole.estimate.mean))
+        spans = [whole.pair]
+        while spans and len(self.boundaries) < MAX_BOUNDARIES:
+            span = spans.pop()
+            self.lab.begin("narrow", "Checking what is left unexplained")
+            # Beyond a boundary the base is slower, so the same share of the time is a smaller ratio.
+            worth = (
+                minor if span.fast == whole.pair.fast else math.log1p(MINOR_SHARE * -math.expm1(-whole.estimate.mean))
+            )
+            if span != whole.pair and not (yield from screen(self.lab, span, worth)):
+                self.remainders.append(span)
+            elif boundary := (yield from self._find_boundary(span)):
+                self.boundaries.append(boundary)
+                around = boundary.comparison.pair
+                spans += [s for s in (Pair(around.slow, span.slow), Pair(span.fast, around.fast)) if s.fast != s.slow]
+            elif span != whole.pair:
+                self.remainders.append(span)
+        self.remainders += spans
+
+    def _find_boundary(self, span: Pair) -> Steps[Boundary | None]:
+        """If no single release can be confirmed, it tries once more, then settles for naming the package."""
+        for releases in (True, True, False):
+            trail = yield from self._close_in(span, releases)
+            keys = self.guilty.keys.intersection(changes_between(*trail.pair))
+            if trail.pair == self.guilty.near_old.pair:
+                return Boundary(self.guilty.near_old, keys, trail.untested, searched=releases)
+            self.lab.begin("narrow", "Confirming the boundary")
+            (found,) = yield from confirm(self.lab, [trail.pair], lenient(self.lab, span).mean / 2, beside=span)
+            if found.answer == "slower":
+                return Boundary(found, keys, trail.untested, trail.forced, searched=releases)
+            self.gradual |= trail.used_releases and found.estimate.high < lenient(self.lab, span).mean
+        return None
+
+    def _close_in(self, span: Pair, releases: bool) -> Steps[_Trail]:
+        trail = _Trail(span)
+        for _ in range(MAX_SPLITS):
+            if not trail.forced and len(self.lab.graph(trail.pair).groups) > 1:
+                self.lab.begin("narrow", "Clearing what moved along")
+                suspect = yield from isolate(self.lab, trail.pair, self.prior)
+                if suspect is None or suspect.keys.isdisjoint(self.guilty.keys):
+                    return _Trail(span)  # the step comes from a package that only a midpoint brought in
+                trail.pair = suspect.pair
+            if not (yield from self._split(trail, releases)):
+                break
+        return trail if self.guilty.keys.intersection(changes_between(*trail.pair)) else _Trail(span)
+
+    def _split(self, trail: _Trail, releases: bool) -> Steps[bool]:
+        """Whether some midpoint brought the pair closer."""
+        for offer in Midpoints(self.lab, trail.pair, self.prior, self.catalog, self.guilty.keys).offers(releases):
+            self.lab.begin("narrow", _STATUS[offer.kind].format(offer.subject))
+            step = yield from (
+                self._locate_release(offer.path) if offer.kind == "release" else locate(self.lab, offer.path)
+            )
+            if step is None:
+                return False
+            if offer.kind == "release":
+                trail.untested[offer.subject] = offer.releases[step.start : step.end - 1]
+            if step.pair != trail.pair and self._counts(offer, step):
+                trail.pair = step.pair
+                trail.forced = offer.kind == "forced"
+                trail.used_releases |= offer.kind in ("release", "build")
+                return True
+        return False
+
+    def _counts(self, offer: Offer, step: Step) -> bool:
+        """A forced lock is evidence only if it still does the same work."""
+        if offer.kind != "forced":
+            return True
+        losses = [self.lab.evidence.samples[lock.id][0].facts.get("loss") for lock in (*offer.path.ends, *step.pair)]
+        return all(any(losses_agree(loss, end) for end in losses[:2]) for loss in losses[2:])
+
+    def _locate_release(self, path: Path) -> Steps[Step | None]:
+        """Speed may fall, recover and fall again. Only the last fall explains the slow end."""
+        step = yield from locate(self.lab, path)
+        last, gap = len(path.weights), lenient(self.lab, path.ends).mean
+        if step is None or step.rise < gap + math.log(OVERSHOOT):
+            return step
+        later = {step.end + (last - step.end) * (n + 1) // (RECOVERY_CHECKS + 1) for n in range(RECOVERY_CHECKS)}
+        for point in sorted(later - {step.end, last}, reverse=True):
+            if (lock := path.at(point)) is None:
+                continue
+            yield from self.lab.run([path.ends.fast, lock])
+            ahead = Pair(lock, path.ends.slow)
+            if lenient(self.lab, Pair(path.ends.fast, lock)).mean < gap / 2 and (
+                yield from screen(self.lab, ahead, gap / 2)
+            ):
+                found = yield from self._locate_release(path.onward_from(point, lock))
+                return found and Step(found.pair, point + found.start, point + found.end, found.rise, found.broken)
+        return step
+
+
+_STATUS = {
+    "bridge": "Varying {} apart from its group",
+    "release": "Bisecting the releases of {}",
+    "build": "Bisecting the builds of {}",
+    "forced": "Clearing what is tied to {}",
+}

@@ -1,0 +1,136 @@
+"""The whole search, from the two ends to a verdict."""
+
+from dataclasses import replace
+
+from envbisect.errors import BadInput, RunError
+from envbisect.measure.samples import PHASE, Sample
+from envbisect.packages.changes import Change, changes_between
+from envbisect.packages.lock import Lock
+from envbisect.search.comparisons import compare_ends, pairs_to_settle, strict
+from envbisect.search.evidence import Pair
+from envbisect.search.hunt import Hunt
+from envbisect.search.lab import Lab, Request, Steps
+from envbisect.search.midpoints import Catalog
+from envbisect.search.narrow import Narrowing
+from envbisect.search.prior import Prior
+from envbisect.search.statistics import Estimate, Noise
+from envbisect.search.terms import Terms
+from envbisect.search.verdict import Verdict, combined, culprits_of
+
+
+class Search:
+    """While `request` is set, run its block and pass the samples to `record`. `verdict` can be asked at any time."""
+
+    def __init__(
+        self,
+        old: Lock,
+        new: Lock,
+        terms: Terms,
+        catalog: Catalog | None = None,
+        labels: tuple[str, str] = ("old", "new"),
+    ) -> None:
+        self.ends, self.catalog = Pair(old, new), catalog
+        self.lab = Lab(terms)
+        self.lab.names |= {old.id: labels[0], new.id: labels[1]}
+        self.prior = Prior(suspects=terms.suspects)
+        self._hunt = Hunt(self.lab, self.ends, self.prior)
+        self._narrowings: list[list[Narrowing]] = []
+        self._steps = self._run()
+        self.request: Request | None = next(self._steps, None)
+
+    def record(self, samples: list[Sample]) -> None:
+        try:
+            self.request = self._steps.send(samples)
+        except StopIteration:
+            self.request = None
+
+    def _run(self) -> Steps[None]:
+        lab, ends = self.lab, self.ends
+        if ends.fast == ends.slow:
+            return
+        lab.begin("ends", "Measuring the slowdown")
+        yield from lab.run(ends, 3, inspect=True)
+        self._require_working_ends()
+        old, new = (lab.evidence.samples[lock.id][0] for lock in ends)
+        self.prior = self._hunt.prior = Prior.from_samples(old, new, lab.terms.suspects)
+        likely = yield from compare_ends(lab, ends, until_likely=True)
+        if likely.answer == "slower":
+            yield from self._hunt.run()
+            lab.begin("ends", "Measuring the slowdown")
+            if (yield from compare_ends(lab, ends, until_likely=False)).answer == "slower":
+                for narrowing in (narrowing for finding in self._findings() for narrowing in finding):
+                    yield from narrowing.run()
+        self._require_working_ends()
+
+    def _findings(self) -> list[list[Narrowing]]:
+        for finding in self._hunt.findings[len(self._narrowings) :]:
+            self._narrowings.append([Narrowing(self.lab, guilty, self.prior, self.catalog) for guilty in finding])
+        return self._narrowings
+
+    def _require_working_ends(self) -> None:
+        """The slow end may time out, which says that it is at least that slow. The fast end has to finish."""
+        evidence, metric = self.lab.evidence, self.lab.terms.metric
+        for lock in self.ends:
+            first = evidence.samples[lock.id][0]
+            hangs = lock == self.ends.fast and first.outcome == "timed-out"
+            if not (hangs or evidence.is_broken(lock)):
+                continue
+            failure, name = first if hangs else evidence.failures(lock)[-1], self.lab.names[lock.id]
+            if failure.outcome == "ok":
+                offered = ", ".join(found.removeprefix(PHASE) for found in failure.metrics)
+                raise BadInput(
+                    f"The benchmark gives no '{metric.name.removeprefix(PHASE)}' in {name}.",
+                    f"Choose one of these with --metric: {offered}.",
+                )
+            if failure.outcome == "timed-out":
+                raise RunError(
+                    f"The benchmark hangs in {name}: {failure.problem}.",
+                    "If it is only slow, raise --timeout or give it less work.",
+                )
+            if failure.facts.get("built") is False:
+                raise RunError(f"{name} cannot be built. {failure.problem}", "Both environments have to install.")
+            raise RunError(
+                f"The benchmark fails in {name}: {failure.problem}",
+                "It has to run in both environments. Fix it, or add what it needs to that file.",
+            )
+
+    def verdict(self) -> Verdict:
+        lab, ends = self.lab, self.ends
+        if ends.fast == ends.slow:
+            return Verdict("no-slowdown", Estimate(0.0, 0.0, 0.0, 0))
+        gap = strict(lab, ends, Noise())
+        broken = [lock for lock in lab.locks.values() if lab.evidence.is_broken(lock)]
+        verdict = Verdict(
+            "inconclusive",
+            gap.estimate,
+            slowdown_is_proven=gap.answer == "slower",
+            out_of_time=self.request is not None,
+            broken={lock.id: lab.evidence.failures(lock)[0].problem for lock in broken},
+            learned=tuple(lab.learned),
+        )
+        if gap.answer == "absent":
+            return replace(verdict, kind="no-slowdown")
+        if gap.answer == "slower" and self._hunt.findings:
+            culprits = [found for finding in self._findings() for found in culprits_of(lab, ends, self.prior, finding)]
+            return replace(
+                verdict,
+                kind="culprit",
+                culprits=tuple(sorted(culprits, key=lambda culprit: -abs(culprit.added))),
+                suspects=self._suspects(only_tried=True),
+                unexplained=combined(lab, self._hunt.unsearched),
+            )
+        needed = (
+            pairs_to_settle(gap.estimate, lab.terms) if gap.answer == "undecided" and gap.estimate.pairs > 2 else None
+        )
+        return replace(verdict, suspects=self._suspects(only_tried=False), pairs_to_settle=needed)
+
+    def _suspects(self, only_tried: bool) -> tuple[Change, ...]:
+        """Those that were tried and not cleared; without any, all that the search has not ruled out."""
+        changes = changes_between(*self.ends)
+        guilty = [group.keys for finding in self._hunt.findings for group in finding]
+        keys = frozenset().union(*self._hunt.unproven, *([] if only_tried else guilty))
+        if not keys and not only_tried:
+            interrupted = self.request is not None and self.lab.focus
+            keys = frozenset(changes_between(*(interrupted or self.ends)))
+        families = self.prior.ranked([change for key, change in changes.items() if key in keys])
+        return tuple(change for family in families for change in family)

@@ -1,0 +1,86 @@
+"""Midpoints that take some groups from the slow lock and the rest from the fast one, and what to do when they crash."""
+
+import math
+from collections.abc import Mapping, Set
+from dataclasses import dataclass
+from itertools import accumulate, chain
+
+from envbisect.packages.changes import Keys
+from envbisect.packages.lock import Key, Lock
+from envbisect.search.evidence import Pair
+from envbisect.search.lab import Lab, Steps
+from envbisect.search.locate import Path, locate
+from envbisect.search.prior import Prior
+
+MAX_LEARNED = 8
+REFUTED_ODDS = 0.01
+
+
+@dataclass(frozen=True)
+class Suspect:
+    keys: Keys
+    pair: Pair  # working locks that differ by `keys`
+    rise: float
+
+
+def chain_path(pair: Pair, groups: list[Keys], weights: Mapping[Key, float]) -> Path:
+    """Makes the groups' changes one after another."""
+    shares = [math.fsum(weights[key] for key in group) for group in groups]
+    return Path(pair, shares, lambda point: pair.fast.taking(chain(*groups[:point]), pair.slow), "groups")
+
+
+def isolate(lab: Lab, pair: Pair, prior: Prior, refuted: Set[Key] = frozenset()) -> Steps[Suspect | None]:
+    """The group that adds the most time between two locks; several, if what lies between them cannot be run.
+
+    The hybrids are nested, so there is always a step to find, even if the slowdown takes two changes at once.
+    """
+    while True:
+        graph = lab.graph(pair)
+        weights = prior.weights(graph.changes)
+        groups = graph.chain(weights)
+        doubted = {key: weight * (REFUTED_ODDS if key in refuted else 1) for key, weight in weights.items()}
+        step = yield from locate(lab, chain_path(pair, groups, doubted))
+        if step is None:
+            return None
+        if not (step.broken and (yield from mend(lab, step.pair, step.broken[0], prior))):
+            return Suspect(frozenset(chain(*groups[step.start : step.end])), step.pair, step.rise)
+        pair = step.pair
+
+
+def mend(lab: Lab, working: Pair, broken: Lock, prior: Prior) -> Steps[bool]:
+    """Learns the need that a broken hybrid lacks: which change breaks it, and which other one repairs it."""
+    if len(lab.learned) >= MAX_LEARNED or lab.first_broken(working):
+        return False
+    before = lab.stage, lab.status
+    lab.begin("mend", "Finding out why a hybrid crashes")
+    breaks, first_broken = yield from _turning_point(lab, Pair(working.fast, broken), prior)
+    repairs, _ = yield from _turning_point(lab, Pair(first_broken, working.slow), prior)
+    lab.begin(*before)
+    loaded_first = {key: key not in prior.loaded for key in sorted(breaks | repairs)}
+    need = tuple(min(sorted(keys), key=loaded_first.__getitem__) for keys in (breaks, repairs))
+    if need in lab.learned:
+        return False
+    lab.learned.append((need[0], need[1]))
+    return True
+
+
+def _turning_point(lab: Lab, pair: Pair, prior: Prior) -> Steps[tuple[Keys, Lock]]:
+    """The group at which hybrids turn from working to broken or back, and the hybrid just after it."""
+    graph = lab.graph(pair)
+    weights = prior.weights(graph.changes)
+    groups = graph.chain(weights)
+    path = chain_path(pair, groups, weights)
+    cumulative = list(accumulate(path.weights, initial=0.0))
+    start, end, turned = 0, len(groups), pair.slow
+    while end - start > 1:
+        half = (cumulative[start] + cumulative[end]) / 2
+        point = min((abs(cumulative[point] - half), point) for point in range(start + 1, end))[1]
+        lock = path.at(point)
+        assert lock is not None
+        if not lab.evidence.is_measured(lock):
+            yield from lab.run([lock], 1 + math.log2(end - start))
+        if lab.evidence.is_broken(lock) == lab.evidence.is_broken(pair.fast):
+            start = point
+        else:
+            end, turned = point, lock
+    return groups[start], turned

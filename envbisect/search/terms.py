@@ -1,0 +1,28 @@
+"""The terms that the user sets for a search."""
+
+import math
+from dataclasses import dataclass, field
+
+from envbisect.measure.samples import Metric
+from envbisect.packages.lock import Key
+
+
+@dataclass(frozen=True)
+class Terms:
+    threshold: float = 1.05  # the smallest ratio that counts as a slowdown
+    confidence: float = 0.95
+    metric: Metric = field(default_factory=Metric)
+    max_pairs: float = 48  # for one comparison; infinite when a time budget sets the limit instead
+    suspects: frozenset[Key] = frozenset()
+    held: frozenset[Key] = frozenset()
+    skipped: frozenset[tuple[str, str]] = frozenset()  # releases, as name and version
+
+    @property
+    def log_threshold(self) -> float:
+        return math.log(self.threshold)
+
+    @property
+    def bar(self) -> float:
+        """What an interval must exclude for a slowdown to count. Zero would not do: a prefix has a constant luck of
+        its own, and enough samples would find it."""
+        return self.log_threshold / 2
