@@ -28,7 +28,7 @@ from envbisect.search.terms import Terms
 from envbisect.search.verdict import Verdict
 
 # Processes that usually follow a stage, for the estimate of the time left.
-_PROCESSES_AFTER = {"ends": 40, "search": 32, "mend": 36, "confirm": 18, "rest": 16, "narrow": 8}
+_PROCESSES_AFTER = {"ends": 40, "search": 32, "mend": 36, "confirm": 18, "rest": 16, "narrow": 16}
 
 
 @dataclass(frozen=True)
@@ -162,7 +162,7 @@ class _Driver:
             return name
         made, undone = (changes_between(end.lock, lock) for end in (self.ends.old, self.ends.new))
         side, sign, changes = ("old", "+", made) if len(made) <= len(undone) else ("new", "-", undone)
-        return f"{side} {sign} {next(iter(changes)) if len(changes) == 1 else f'{len(changes)} changes'}"
+        return f"{side} {sign} " + (", ".join(map(str, changes)) if len(changes) < 3 else f"{len(changes)} changes")
 
     def _seconds_left(self, request: Request) -> float | None:
         seconds = [sample.seconds for samples in self.journal.blocks[-8:] for sample in samples]

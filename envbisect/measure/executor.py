@@ -1,5 +1,6 @@
 """Runs blocks on this machine, one at a time."""
 
+import os
 import platform
 import random
 import time
@@ -141,7 +142,7 @@ class Executor:
     def _check(self, trial: Trial, inspect: bool) -> None:
         if trial.outcome != "ok":
             return
-        trial.facts["device"] = checks.device_used(trial)
+        trial.facts |= {"device": checks.device_used(trial), "cores": len(os.sched_getaffinity(0))}
         if problem := checks.mismatch(trial):
             trial.fail(problem)
         elif self.conditions.device.request == "cuda" and trial.facts["device"] == "cpu":

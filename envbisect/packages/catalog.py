@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from envbisect.packages.cache import Cache
-from envbisect.packages.changes import Change
+from envbisect.packages.changes import Change, variant
 from envbisect.packages.conda_solver import CondaSolver, Unsolvable
 from envbisect.packages.distributions import with_provides
 from envbisect.packages.lock import PYTHON, Key, Lock, Package
@@ -55,8 +55,8 @@ class ChannelCatalog:
             if len(packages) > 1:
                 hold(packages[: len(packages) // 2])
                 hold(packages[len(packages) // 2 :])
-            elif not accept([f"{packages[0].name} =={packages[0].version}"]):
-                accept([packages[0].name])
+            else:
+                next(filter(accept, _loosened(packages[0])), None)
 
         if not accept([]):
             return None
@@ -76,6 +76,13 @@ class ChannelCatalog:
             fresh = with_provides(fresh, self.cache)
         kept = [known[package.id] for package in conda if package.id in known]
         return Lock({package.key: package for package in (*kept, *fresh, *others)}, near.platform, near.base)
+
+
+def _loosened(package: Package) -> list[list[str]]:
+    """Ever looser pins. The variant is given up last: another BLAS or interpreter differs more than another release."""
+    version = [f"{package.name} =={package.version}"]
+    same_variant = [f"{package.name} * *{word}*" for word in sorted(variant(package))]
+    return [version + same_variant, *([same_variant, version] if same_variant else []), [package.name]]
 
 
 def _meets(solution: dict[str, Package], spec: str) -> bool:

@@ -15,7 +15,7 @@ from envbisect.packages.records import spec_allows, spec_name
 Keys = frozenset[Key]
 
 # In a build string: the recipe's hash, the Python tag and the build number.
-_BUILD_NOISE = re.compile(r"h[0-9a-f]{7}|(?:py|cp|np)\d[\d.]*|pypy|py(?=h|_|$)|cpython|(?<![a-z\d.])\d+(?![a-z\d.])")
+_BUILD_NOISE = re.compile(r"h[0-9a-f]{7}|(?:py|cp|np)\d[\d.]*|pypy|py(?=h|_|$)|(?<![a-z\d.])\d+(?![a-z\d.])")
 
 
 def variant(package: Package) -> frozenset[str]:

@@ -188,7 +188,7 @@ class Runner:
 
     def observe(self) -> Message:
         torch = sys.modules.get("torch")
-        facts: Message = {"python": "{}.{}.{}".format(*sys.version_info), "cores": len(os.sched_getaffinity(0))}
+        facts: Message = {"python": "{}.{}.{}".format(*sys.version_info)}
         metrics = {"memory": peak_memory()}
         if torch:
             facts.update(torch=str(torch.__version__), threads=torch.get_num_threads(), device="cpu")

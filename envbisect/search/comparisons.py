@@ -12,8 +12,7 @@ from envbisect.search.statistics import Estimate, Noise, look_at, pairs_needed
 from envbisect.search.terms import Terms
 
 LENIENT_ERROR_RATE = 0.04
-SCREEN_PAIRS = 8
-SCREEN_RESOLUTION = math.log(1.15)  # a screen may stop once it has excluded this; the report states its interval
+SCREEN_PAIRS = 6
 FUTILITY_PAIRS = 12
 ABSENT_FRACTION = 1 / 3  # an effect is absent when it is surely below this much of what was expected
 
@@ -78,7 +77,9 @@ def compare_ends(lab: Lab, ends: Pair, until_likely: bool) -> Steps[Comparison]:
     return comparison
 
 
-def confirm(lab: Lab, pairs: Sequence[Pair], expected: float, beside: Sequence[Lock] = ()) -> Steps[list[Comparison]]:
+def confirm(
+    lab: Lab, pairs: Sequence[Pair], expected: float, beside: Sequence[Lock] = (), most: float = math.inf
+) -> Steps[list[Comparison]]:
     """Decides each pair on fresh samples: those that chose a suspect are biased in its favour. The locks `beside`
     join the first blocks, which spares measuring them again for what the suspect leaves unexplained."""
     since, pooled = lab.evidence.blocks, lab.evidence.noise()
@@ -86,9 +87,9 @@ def confirm(lab: Lab, pairs: Sequence[Pair], expected: float, beside: Sequence[L
     while True:
         current = {pair: decided.get(pair) or strict(lab, pair, pooled, since, expected) for pair in pairs}
         decided |= {pair: found for pair, found in current.items() if not is_worth_sampling(lab, found, expected)}
-        if len(decided) == len(current) or lab.first_broken(*pairs):
-            return [current[pair] for pair in pairs]
         done = lab.evidence.blocks - since
+        if len(decided) == len(current) or lab.first_broken(*pairs) or done >= most:
+            return [current[pair] for pair in pairs]
         locks = [lock for pair in pairs if pair not in decided for lock in pair]
         yield from lab.run([*locks, *(beside if done < 3 else ())], max(1, 3 - done))
 
@@ -99,14 +100,14 @@ def screen(lab: Lab, pair: Pair, at_least: float = 0.0) -> Steps[bool]:
         return False
     while not lab.first_broken(pair):
         estimate = lenient(lab, pair)
-        if is_slower(estimate, lab.terms) and (estimate.mean >= at_least or estimate.pairs >= 3):
-            return estimate.mean >= at_least
-        if estimate.high < max(lab.terms.log_threshold, SCREEN_RESOLUTION, at_least):
+        if is_slower(estimate, lab.terms) and estimate.mean >= at_least:
+            return True
+        if estimate.high < max(lab.terms.log_threshold, at_least):
             return False
         if estimate.pairs >= 2 and estimate.low == -math.inf:
             return False
-        promising = estimate.mean > max(SCREEN_RESOLUTION, at_least)
-        if estimate.pairs >= SCREEN_PAIRS * (2 if promising else 1):
+        promise = estimate.mean / max(lab.terms.log_threshold, at_least)
+        if estimate.pairs >= SCREEN_PAIRS * (3 if promise > 1 else 1.5 if promise > 0.5 else 0.5):
             return False
         yield from lab.run(pair, 2)
     return False

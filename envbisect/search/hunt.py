@@ -5,12 +5,13 @@ suspect cuts its span in three: the changes that do not need it, the suspect, an
 and the last become spans of their own.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from envbisect.packages.changes import Keys, changes_between
 from envbisect.packages.lock import Key
-from envbisect.search.comparisons import Comparison, confirm, screen
+from envbisect.search.comparisons import Comparison, confirm, lenient, screen
 from envbisect.search.evidence import Pair
 from envbisect.search.lab import Lab, Steps
 from envbisect.search.prior import Prior
@@ -19,6 +20,8 @@ from envbisect.search.subsets import Suspect, isolate, mend
 MAX_SUSPECTS = 16
 ATTEMPTS_A_SPAN = 3
 MAX_PARTNER_SEARCHES = 5
+MINOR_RATIO = 1.12
+MINOR_SHARE = 0.25  # of the whole gap, as logarithms
 
 
 @dataclass(frozen=True)
@@ -55,13 +58,17 @@ class Hunt:
             if span in searched or span.fast == span.slow:
                 continue
             self.lab.begin("rest", "Checking what is left unexplained")
-            if span == self.ends or (yield from screen(self.lab, span)):
+            if span == self.ends or (yield from screen(self.lab, span, self._minor())):
                 searched.add(span)
                 if (yield from self._search(span)):
                     continue
             self._remainders.append(span)
         for suspect, span in self._masked:
             yield from self._retry_unmasked(suspect, span)
+
+    def _minor(self) -> float:
+        """Beside a culprit, an effect smaller than this is stated with the rest, and not pursued."""
+        return min(math.log(MINOR_RATIO), MINOR_SHARE * lenient(self.lab, self.ends).mean) if self.findings else 0.0
 
     def _search(self, span: Pair) -> Steps[bool]:
         """Whether the span was cut."""
@@ -89,7 +96,9 @@ class Hunt:
         return False
 
     def _judge(self, tried: Guilty, suspect: Suspect, span: Pair) -> Steps[None]:
-        if tried.near_old.answer == tried.near_new.answer:
+        if max(tried.near_old.estimate.mean, tried.near_new.estimate.mean) < self._minor():
+            self._remainders.append(tried.near_new.pair)
+        elif tried.near_old.answer == tried.near_new.answer:
             self.findings.append((tried,))
         elif tried.near_old.answer == "slower":
             self._masked.append((suspect, span))

@@ -24,7 +24,7 @@ class Path:
     ends: Pair
     weights: Sequence[float]  # the prior chance that the step is here, in any scale
     make: Callable[[int], Lock | None]  # an inner point; None if it cannot exist
-    unit: str
+    unit: str  # what lies between the points, for progress lines
     patience: int = 2  # how many broken locks to meet in a stretch before giving it up
     made: dict[int, Lock | None] = field(default_factory=dict)
 
@@ -85,7 +85,7 @@ def locate(lab: Lab, path: Path) -> Steps[Step | None]:
             return Step(Pair(locks[start], locks[end]), start, end, rise, inside)
         lock = locks[points[doubtful]] if doubtful is not None else middle
         assert lock is not None
-        detail = f", {end - start} {path.unit} left" if end - start > 1 else ""
+        detail = f", {end - start} {path.unit} left" if end - start > 1 and path.unit else ""
         yield from lab.run((reference, lock), 1 + math.log2(end - start), detail=detail)
     return None
 

@@ -95,8 +95,8 @@ class Midpoints:
 
     def _bridge(self, subject: Key, lock: Lock) -> Offer:
         package = lock.packages[subject]
-        self.lab.names.setdefault(lock.id, f"a bridge with {package.name} {package.version} {package.build}")
-        return Offer("bridge", subject, Path(self.pair, [1.0, 1.0], lambda _: lock, "sides"))
+        self.lab.names.setdefault(lock.id, f"bridge ({package.name} {package.version})")
+        return Offer("bridge", subject, Path(self.pair, [1.0, 1.0], lambda _: lock, unit=""))
 
     def _releases(self, catalog: Catalog, change: Change) -> Iterator[Offer]:
         old, new = change.sides

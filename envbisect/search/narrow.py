@@ -77,15 +77,19 @@ class Narrowing:
     def _find_boundary(self, span: Pair) -> Steps[Boundary | None]:
         """If no single release can be confirmed, it tries once more, then settles for naming the package."""
         for releases in (True, True, False):
+            if releases and self.gradual:
+                continue
             trail = yield from self._close_in(span, releases)
             keys = self.guilty.keys.intersection(changes_between(*trail.pair))
             if trail.pair == self.guilty.near_old.pair:
                 return Boundary(self.guilty.near_old, keys, trail.untested, searched=releases)
             self.lab.begin("narrow", "Confirming the boundary")
-            (found,) = yield from confirm(self.lab, [trail.pair], lenient(self.lab, span).mean / 2, beside=span)
+            gap, most = lenient(self.lab, span).mean, self.lab.terms.max_pairs / 2
+            (found,) = yield from confirm(self.lab, [trail.pair], gap / 2, beside=span, most=most)
             if found.answer == "slower":
                 return Boundary(found, keys, trail.untested, trail.forced, searched=releases)
-            self.gradual |= trail.used_releases and found.estimate.high < lenient(self.lab, span).mean
+            # A step that is there, but surely less than the whole, is one of many. One that is not there was a wrong turn.
+            self.gradual |= trail.used_releases and 0 < found.estimate.low <= found.estimate.high < gap
         return None
 
     def _close_in(self, span: Pair, releases: bool) -> Steps[_Trail]:
