@@ -27,8 +27,8 @@ dependencies:
   - ld_impl_linux-64=2.46.1=default_hbd61a6d_103
   - lerc=4.2.0=hdb68285_0
   - libaec=1.1.5=h088129d_0
-  - libblas=3.9.0=20_linux64_openblas
-  - libcblas=3.9.0=20_linux64_openblas
+  - libblas=3.11.0=11_h4a7cf45_openblas
+  - libcblas=3.11.0=11_h0358290_openblas
   - libcurl=8.21.0=hcf29cc6_1
   - libdeflate=1.25=hd45a770_1
   - libedit=3.1.20260512=pl5321h373387f_0
@@ -44,12 +44,12 @@ dependencies:
   - libhwloc=2.13.0=default_he001693_1000
   - libiconv=1.18=h0cb94f2_3
   - libjpeg-turbo=2.1.5.1=hd590300_1
-  - liblapack=3.9.0=20_linux64_openblas
+  - liblapack=3.11.0=11_h47877c9_openblas
   - liblzma-devel=5.8.3=hb03c661_1
   - liblzma=5.8.3=hb03c661_1
   - libnghttp2=1.68.1=h74cf4be_1
   - libnsl=2.0.1=hb9d3cd8_1
-  - libopenblas=0.3.25=pthreads_h413a1c8_0
+  - libopenblas=0.3.34=pthreads_hf13c14d_2
   - libpng=1.6.59=h922cc85_0
   - libprotobuf=3.21.12=hfc55251_2
   - libsqlite=3.54.1=h0737f62_100
@@ -76,8 +76,6 @@ dependencies:
   - pandas=1.5.3=py310h9b08913_1
   - pillow=9.5.0=py310h582fbeb_1
   - pip=23.3.2=pyhd8ed1ab_0
-  - platformdirs=4.11.5=pyhcf101f3_0
-  - pooch=1.9.0=pyhd8ed1ab_0
   - psutil=5.9.8=py310h2372a71_0
   - pthread-stubs=0.4=h7cc23a3_1004
   - pygments=2.21.0=pyhcf101f3_0
@@ -92,7 +90,7 @@ dependencies:
   - readline=8.3=hd6e31c0_1
   - requests=2.31.0=pyhd8ed1ab_0
   - rich=13.9.4=pyhd8ed1ab_1
-  - scipy=1.10.1=py310ha4c1d20_3
+  - scipy=1.15.2=py310h1d65ade_0
   - setuptools=68.2.2=pyhd8ed1ab_0
   - six=1.17.0=pyhe01879c_1
   - sleef=3.9.0=ha0421bc_0

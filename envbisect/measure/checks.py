@@ -4,9 +4,9 @@ import re
 from pathlib import PurePath
 
 from envbisect.measure.trial import Trial
+from envbisect.measure.workload import INTERPRETER
 from envbisect.packages.lock import PYTHON
 
-_INTERPRETER = re.compile(r"python[\d.]*")
 _GPU_DEVICE_FILE = re.compile(r"/dev/nvidia\d+|/dev/nvidia-uvm")
 
 
@@ -23,10 +23,13 @@ def mismatch(trial: Trial) -> str | None:
     seen = trial.facts.get("python")
     if python and seen and python.version.split(".")[:2] != seen.split(".")[:2]:
         return f"it ran on Python {seen}, but the environment has {python.version}"
-    interpreters = {file for file in trial.files if _INTERPRETER.fullmatch(PurePath(file).name)}
-    if not seen and interpreters and not any(map(trial.prefix.owner, trial.files)):
-        return f"it ran {min(interpreters)} and nothing from the environment; write plain 'python' in the command"
     return None
+
+
+def foreign_interpreter(trial: Trial) -> str | None:
+    """A Python that a command ran while it loaded nothing from the environment."""
+    interpreters = sorted(file for file in trial.files if INTERPRETER.fullmatch(PurePath(file).name))
+    return interpreters[0] if interpreters and not any(map(trial.prefix.owner, trial.files)) else None
 
 
 def shadowed(trial: Trial) -> list[str]:

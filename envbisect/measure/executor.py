@@ -148,4 +148,4 @@ class Executor:
         elif self.conditions.device.request == "cuda" and trial.facts["device"] == "cpu":
             trial.fail("it was asked to run on the GPU, and ran on the CPU")
         elif inspect:
-            trial.facts["shadowed"] = checks.shadowed(trial)
+            trial.facts |= {"shadowed": checks.shadowed(trial), "foreign_python": checks.foreign_interpreter(trial)}

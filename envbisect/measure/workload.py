@@ -1,6 +1,7 @@
 """What is timed: a benchmark file or a command, and the conditions that it runs under."""
 
 import hashlib
+import re
 import shlex
 from collections.abc import Mapping
 from contextlib import suppress
@@ -10,6 +11,8 @@ from pathlib import Path
 from envbisect import probe
 from envbisect.errors import BadInput
 from envbisect.packages.lock import digest
+
+INTERPRETER = re.compile(r"python[\d.]*")
 
 _BUILT_IN = Path(probe.__file__).with_name("benchmarks")
 _HASHED_BYTES = 2**24
@@ -54,11 +57,21 @@ class Command:
     pattern: str = ""  # a regular expression whose group is a number in the output
     timeout: float = 3600.0
 
-    def fingerprint(self) -> str:
-        words = self.text.split()
+    def __post_init__(self) -> None:
+        for word in self._words():
+            if "/" in word and INTERPRETER.fullmatch(Path(word).name) and Path(word).expanduser().is_file():
+                raise BadInput(
+                    f"The command runs {word}, which would be the same Python on both sides.",
+                    "Write plain 'python', which is each environment's own.",
+                )
+
+    def _words(self) -> list[str]:
         with suppress(ValueError):
-            words = shlex.split(self.text)
-        scripts = [_file_state(Path(word)) for word in words if word.endswith((".py", ".sh"))]
+            return shlex.split(self.text)
+        return self.text.split()
+
+    def fingerprint(self) -> str:
+        scripts = [_file_state(Path(word)) for word in self._words() if word.endswith((".py", ".sh"))]
         return digest(self.text, self.pattern, scripts, self.timeout)
 
 

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import networkx as nx
 
@@ -62,11 +62,6 @@ def changes_between(old: Lock, new: Lock) -> dict[Key, Change]:
     return changes
 
 
-@lru_cache(maxsize=64)
-def _declared_implications(old: Lock, new: Lock) -> frozenset[Implication]:
-    return frozenset(implications(old, new, changes_between(old, new).keys()) | moves_between_managers(old, new))
-
-
 class ChangeGraph:
     """Changes that imply each other form a group. Groups form an acyclic graph, in which every set that is closed
     under "needs" is an installable hybrid. `learned` adds implications that the metadata lacks."""
@@ -75,7 +70,7 @@ class ChangeGraph:
         self.old, self.new = old, new
         self.changes = changes_between(old, new)
         self.keys: Keys = frozenset(self.changes)
-        edges = _declared_implications(old, new).union(learned)
+        edges = implications(old, new, self.keys) | moves_between_managers(old, new) | set(learned)
         self._needs = nx.DiGraph()
         self._needs.add_nodes_from(self.changes)
         self._needs.add_edges_from(sorted(edge for edge in edges if self.keys.issuperset(edge)))

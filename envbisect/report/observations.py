@@ -74,6 +74,8 @@ def _about_the_ends(result: Result) -> Iterator[str]:
             yield f"In {label}, {first.problem}. Its time is taken to be at least that; --timeout raises the limit."
         if shadowed := first.facts.get("shadowed"):
             yield f"{label} has its own copy of these, but they were loaded from elsewhere: {listing(shadowed, 3)}."
+        if python := first.facts.get("foreign_python"):
+            yield f"The command ran {python} and was not seen to load anything of {label}: it may not have used it."
         if error := first.facts.get("cudnn_error"):
             yield f"In {label} torch rejects the cuDNN that was loaded: {error}"
         if sum(sample.facts.get("settled") is False for sample in samples) > len(samples) / 2:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from envbisect.packages.changes import Keys, changes_between
 from envbisect.packages.lock import Key
-from envbisect.search.comparisons import Comparison, confirm, lenient, screen
+from envbisect.search.comparisons import ABSENT_FRACTION, Comparison, confirm, lenient, screen
 from envbisect.search.evidence import Pair
 from envbisect.search.lab import Lab, Steps
 from envbisect.search.prior import Prior
@@ -77,36 +77,45 @@ class Hunt:
             suspect = yield from isolate(self.lab, span, self.prior, self._refuted)
             if suspect is None or suspect.keys in self.unproven:
                 return False
-            tried = yield from self._try_both_ways(suspect, span)
-            answers = tried.near_old.answer, tried.near_new.answer
-            if "slower" in answers:
-                yield from self._judge(tried, suspect, span)
-                around = tried.near_new.pair
-                self._spans += [Pair(around.slow, span.slow), Pair(span.fast, around.fast)]
+            if (yield from self._try(suspect, span)):
                 return True
-            if "undecided" in answers:
-                self.unproven.append(tried.keys)
-            self._refuted |= tried.keys
-            # The samples that misled the search are still on file, so outweigh them.
+            self._refuted |= suspect.keys
             self.lab.begin("search", "Searching again")
-            for _ in range(2):
-                yield from self.lab.run([span.fast, *suspect.pair], 4)
+            yield from self._outweigh(span, suspect)
             if not (yield from screen(self.lab, span)):
                 return False
         return False
 
-    def _judge(self, tried: Guilty, suspect: Suspect, span: Pair) -> Steps[None]:
-        if max(tried.near_old.estimate.mean, tried.near_new.estimate.mean) < self._minor():
-            self._remainders.append(tried.near_new.pair)
-        elif tried.near_old.answer == tried.near_new.answer:
+    def _outweigh(self, span: Pair, suspect: Suspect) -> Steps[None]:
+        """The samples that misled the search are still on file, so it needs more of the same locks."""
+        for _ in range(2):
+            yield from self.lab.run([span.fast, *suspect.pair], 4)
+
+    def _try(self, suspect: Suspect, span: Pair, alone: bool = False) -> Steps[bool]:
+        """Whether the suspect has an effect, and so cuts the span. `alone` rules out a search for partners."""
+        tried = yield from self._try_both_ways(suspect, span)
+        near_old, near_new = tried.near_old, tried.near_new
+        if "slower" not in (near_old.answer, near_new.answer):
+            if "undecided" in (near_old.answer, near_new.answer):
+                self.unproven.append(tried.keys)
+            return False
+        if max(near_old.estimate.mean, near_new.estimate.mean) < self._minor():
+            self._remainders.append(near_new.pair)
+        elif near_old.answer == near_new.answer:
             self.findings.append((tried,))
-        elif tried.near_old.answer == "slower":
+        elif near_old.answer == "slower":
             self._masked.append((suspect, span))
             self.unproven.append(tried.keys)
-        elif tried.near_old.answer == "absent" and (finding := (yield from self._find_partners(tried, span))):
-            self.findings.append(finding)
         else:
-            self.unproven.append(tried.keys)
+            found = (yield from self._find_partners(tried, span)) if near_old.answer == "absent" and not alone else None
+            if isinstance(found, Suspect) and (yield from self._try(found, span, alone=True)):
+                return True
+            if isinstance(found, tuple):
+                self.findings.append(found)
+            else:
+                self.unproven.append(tried.keys)
+        self._spans += [Pair(near_new.pair.slow, span.slow), Pair(span.fast, near_new.pair.fast)]
+        return True
 
     def _try_both_ways(self, suspect: Suspect, span: Pair) -> Steps[Guilty]:
         while True:
@@ -132,24 +141,27 @@ class Hunt:
                 self.findings.append((tried,))
                 self.unproven = [keys for keys in self.unproven if keys.isdisjoint(tried.keys)]
 
-    def _find_partners(self, first: Guilty, span: Pair) -> Steps[Finding | None]:
-        """`first` is slow next to new and harmless next to old. Holds it on, and searches for what it takes."""
-        members, top = [first.keys], first.near_new.pair.slow
+    def _find_partners(self, first: Guilty, span: Pair) -> Steps[Finding | Suspect | None]:
+        """`first` is slow next to new and harmless next to old. Holds it on, and searches for what it takes.
+
+        A change that is slow by itself is returned as a suspect instead: undoing `first` would not be enough, and
+        whatever `first` does without that change remains in the spans.
+        """
+        members = [first.keys]
         for _ in range(MAX_PARTNER_SEARCHES):
             self.lab.begin("search", f"Searching for what makes {self._name(first.keys)} slow")
-            held = Pair(self._near_old(first.keys, members).slow, top)
+            held = Pair(self._near_old(first.keys, members).slow, first.near_new.pair.slow)
             partner = (yield from isolate(self.lab, held, self.prior)) if held.fast != held.slow else None
             if partner is None:
                 return None
+            if (yield from screen(self.lab, self._near_old(partner.keys), partner.rise * ABSENT_FRACTION)):
+                return partner
             if (yield from screen(self.lab, self._near_old(first.keys, [*members, partner.keys]))):
                 return (yield from self._confirm_together(first, [*members, partner.keys], span))
-            if (yield from screen(self.lab, self._near_old(partner.keys))):  # a culprit in its own right
-                top = self._near_new(partner.keys, held).fast
-            elif (yield from screen(self.lab, self._near_new(partner.keys, held))):  # one of three or more
+            if (yield from screen(self.lab, self._near_new(partner.keys, held))):  # one of three or more
                 members.append(partner.keys)
             else:
-                for _ in range(2):
-                    yield from self.lab.run([held.fast, *partner.pair], 4)
+                yield from self._outweigh(held, partner)
         return None
 
     def _confirm_together(self, first: Guilty, members: Sequence[Keys], span: Pair) -> Steps[Finding | None]:

@@ -36,6 +36,7 @@ class Lab:
         self.learned: list[Implication] = []  # needs that the metadata lacks
         self.stage: Stage = "ends"
         self.status = ""
+        self._graphs: dict[tuple[Pair, int], ChangeGraph] = {}
         self.focus: Pair | None = None  # the closest pair that is believed to hold the step that is being sought
 
     def begin(self, stage: Stage, status: str) -> None:
@@ -52,7 +53,10 @@ class Lab:
         self.evidence.add(sorted(samples, key=lambda sample: order.index(sample.lock)))
 
     def graph(self, pair: Pair) -> ChangeGraph:
-        return ChangeGraph(pair.fast, pair.slow, self.learned)
+        question = (pair, len(self.learned))
+        if question not in self._graphs:
+            self._graphs[question] = ChangeGraph(pair.fast, pair.slow, self.learned)
+        return self._graphs[question]
 
     def first_broken(self, *pairs: Pair) -> Lock | None:
         return next((lock for pair in pairs for lock in pair if self.evidence.is_broken(lock)), None)

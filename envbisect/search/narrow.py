@@ -88,7 +88,7 @@ class Narrowing:
             (found,) = yield from confirm(self.lab, [trail.pair], gap / 2, beside=span, most=most)
             if found.answer == "slower":
                 return Boundary(found, keys, trail.untested, trail.forced, searched=releases)
-            # A step that is there, but surely less than the whole, is one of many. One that is not there was a wrong turn.
+            # A real step that is surely less than the whole is one of many; no step at all was a wrong turn.
             self.gradual |= trail.used_releases and 0 < found.estimate.low <= found.estimate.high < gap
         return None
 

@@ -56,8 +56,8 @@ class Prior:
             others = {change.key.name for change in changes} - {change.key.name for change in family}
             return (
                 not all(change.is_rebuild for change in family),
-                round(math.fsum(weights[change.key] * _reach(change) for change in family), 9),
-                sum(len(change.mentions & others) for change in family),
+                round(max(weights[change.key] * _reach(change) for change in family), 9),
+                max(len(change.mentions & others) for change in family),
             )
 
         return sorted(families(changes), key=likelihood, reverse=True)

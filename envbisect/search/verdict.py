@@ -79,22 +79,18 @@ class Verdict:
 def culprits_of(lab: Lab, ends: Pair, prior: Prior, finding: Sequence[Narrowing]) -> list[Culprit]:
     """One culprit, unless a group turned out to hold several."""
     by_group = [_causes(lab, ends, prior, narrowing) for narrowing in finding]
-    if len(finding) > 1:
-        return [_culprit(lab, tuple(cause for causes in by_group for cause in causes), finding[0].guilty.near_old)]
-    (causes,) = by_group
-    return [
-        _culprit(lab, (cause,), cause.boundary if len(causes) > 1 and cause.boundary else cause.near_old)
-        for cause in causes
-    ]
+    causes = [cause for causes in by_group for cause in causes]
+    if len(finding) == 1 and len(causes) > 1:
+        return [Culprit((c,), c.boundary.estimate, _added(lab, c.boundary)) for c in causes if c.boundary]
+    # What undoing it gains, since those gains add up to the whole gap even where one change amplifies another.
+    return [Culprit(tuple(causes), causes[0].near_old.estimate, _added(lab, causes[0].near_new))]
 
 
-def _culprit(lab: Lab, causes: tuple[Cause, ...], proof: Comparison) -> Culprit:
-    return Culprit(causes, proof.estimate, added_by(lab, proof.pair, proof.estimate))
-
-
-def added_by(lab: Lab, pair: Pair, estimate: Estimate) -> float:
-    factor = 1 / estimate.ratio if lab.terms.metric.higher_is_better else estimate.ratio
-    return lab.evidence.typical(pair.fast) * (factor - 1)
+def _added(lab: Lab, comparison: Comparison) -> float:
+    ratio = comparison.estimate.ratio
+    return lab.evidence.typical(comparison.pair.fast) * (
+        1 / ratio - 1 if lab.terms.metric.higher_is_better else ratio - 1
+    )
 
 
 def combined(lab: Lab, spans: Sequence[Pair]) -> Estimate | None:

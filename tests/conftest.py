@@ -1,0 +1,161 @@
+import json
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import yaml
+from hypothesis import settings
+
+from envbisect.inputs.environment_yml import read_environment_yml
+from envbisect.packages.cache import Cache
+from envbisect.packages.resolve import Resolver
+from envbisect.progress import Progress
+from tests.channel import PLACEHOLDER, Channel, add_wheel
+
+settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None, database=None)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared"
+FILLERS = [f"filler{number}" for number in range(6)]
+
+# Benchmarks in the quick tests advance the probe's clock instead of working, so their timings are exact.
+FAKE_CLOCK = """
+import time
+_now = 0.0
+time.perf_counter = lambda: _now
+def spend(seconds):
+    global _now
+    _now += seconds
+"""
+
+
+def pytest_addoption(parser):
+    parser.addoption("--exhaustive", action="store_true", help="also run the tests that download many gigabytes")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--exhaustive"):
+        chosen = [item for item in items if "exhaustive" not in item.keywords]
+        config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
+        items[:] = chosen
+
+
+@pytest.fixture(scope="session")
+def channel(tmp_path_factory):
+    channel = Channel(tmp_path_factory.mktemp("channel"))
+    channel.add_python()
+    for version in ("1.0", "2.0"):
+        for name in (*FILLERS, "left", "right"):
+            channel.add_module(name, version)
+        channel.add_module("pyflame", version, module="flame", requires=["spark; extra == 'hot'"],
+                           extra_files={"site-packages/flame/conda_only.py": ""})  # fmt: skip
+        # Each version of the runner works with one version of its plug-in, but its metadata does not say so.
+        channel.add_module("runner", version, "import plugin\nassert plugin.VERSION == VERSION, 'wrong plugin'")
+        channel.add_module("plugin", version)
+    for version, cost in (("1.0", 0.01), ("1.1", 0.01), ("1.2", 0.01), ("1.3", 0.03), ("2.0", 0.03)):
+        channel.add_module("engine", version, f"COST = {cost}")
+    for version in ("1.0", "2.0", "3.0"):
+        for backend, cost in (("fastblas", 0.01), ("slowblas", 0.04)):
+            channel.add_module("tensor", version, f"COST = {cost}", build=f"{backend}_h0000000_0", depends=[backend])
+    channel.add("fastblas", "1.0", {"lib/fastblas.txt": ""})
+    channel.add("slowblas", "1.0", {"lib/slowblas.txt": ""}, constrains=["fastblas <0"])
+    for version, workers in (("1.0", 4), ("2.0", 1)):
+        channel.add("tuning", version, {"etc/conda/activate.d/tuning.sh": f"echo hello\nexport WORKERS={workers}\n"})
+    channel.add("defaults-file", "1.0", {"etc/conda/env_vars.d/a.json": '{"FROM_PACKAGE": "yes", "SHARED": "package"}'})
+    channel.add(
+        "editor", "1.0", {"etc/editor.conf": "a\n", "bin/.editor-post-link.sh": 'echo b >>"$PREFIX/etc/editor.conf"'}
+    )
+    channel.add("faulty", "1.0", {"bin/.faulty-post-link.sh": "echo no licence >&2; exit 1"})
+    channel.add_module("located", "1.0", f"HOME = {PLACEHOLDER!r}")
+    channel.add_module("needy", "1.0", depends=["engine <2"])
+    channel.add_module("gpuonly", "1.0", depends=["__cuda >=12"])
+    channel.index()
+    return channel
+
+
+@pytest.fixture(scope="session")
+def wheels(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheels")
+    for version in ("1.0", "2.0", "3.0"):
+        add_wheel(folder, "flame", version, "FROM_PIP = True")
+        add_wheel(folder, "models", version, requires=[f"flame>={version}", "spark; python_version < '3'"])
+    for version, cost in (("1.0", 0.01), ("2.0", 0.03)):
+        add_wheel(
+            folder, "spark", version, f"COST = {cost}\ndef main():\n    import sys; print(sys.prefix)", script=True
+        )
+    return folder
+
+
+@pytest.fixture(scope="session")
+def cache(tmp_path_factory):
+    return Cache(tmp_path_factory.mktemp("cache"))
+
+
+@dataclass
+class Run:
+    code: int
+    out: str
+    err: str
+    json: dict | None
+
+    @property
+    def named(self):
+        return [[package["name"] for package in culprit["packages"]] for culprit in self.json["culprits"]]
+
+
+class Desk:
+    """A folder in which a test writes files and runs envbisect, as a user would."""
+
+    def __init__(self, folder, channel, wheels, cache):
+        self.folder, self.channel, self.wheels, self.cache = folder, channel, wheels, cache
+
+    def env(self, name, *conda, pip=(), variables=None):
+        section = [{"pip": ["--no-index", f"--find-links {self.wheels}", *pip]}] if pip else []
+        document = {
+            "channels": [self.channel.url],
+            "dependencies": ["python", *conda, *section],
+            "variables": variables,
+        }
+        return self.write(name, yaml.safe_dump(document))
+
+    def lock(self, *conda, **more):
+        return self.locks(self.env("env.yml", *conda, **more))[0]
+
+    def locks(self, *files):
+        specs = [read_environment_yml(self.folder / file) for file in files]
+        return [resolved.lock for resolved in Resolver(self.cache, Progress()).resolve(*specs)]
+
+    def bench(self, source):
+        return self.write("bench.py", FAKE_CLOCK + textwrap.dedent(source))
+
+    def write(self, name, text):
+        (self.folder / name).write_text(text)
+        return name
+
+    def start(self, *arguments):
+        command = [sys.executable, "-m", "envbisect", *map(str, arguments)]
+        return subprocess.Popen(command, cwd=self.folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+    def run(self, *arguments):
+        answer = self.folder / "answer.json"
+        answer.unlink(missing_ok=True)
+        process = self.start(*arguments, *([] if "--json" in arguments else ["--json", answer]))
+        out, err = process.communicate()
+        assert "Traceback" not in out + err, err
+        return Run(process.returncode, out, err, json.loads(answer.read_text()) if answer.exists() else None)
+
+
+@pytest.fixture
+def desk(tmp_path, channel, wheels, cache, monkeypatch):
+    monkeypatch.setenv("ENVBISECT_CACHE", str(cache.root))
+    return Desk(tmp_path, channel, wheels, cache)
+
+
+@pytest.fixture
+def online(tmp_path):
+    """With the user's own cache, so that real packages are downloaded once."""
+    return Desk(tmp_path, None, None, Cache.default())

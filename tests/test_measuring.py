@@ -1,0 +1,280 @@
+"""Real probe processes in real prefixes."""
+
+import ast
+import subprocess
+import sys
+import textwrap
+from dataclasses import replace
+from itertools import groupby
+from pathlib import Path
+
+import pytest
+
+from envbisect import probe
+from envbisect.errors import BadInput
+from envbisect.measure import procfs
+from envbisect.measure.device import Device, choose_device
+from envbisect.measure.executor import Conditions, Executor
+from envbisect.measure.samples import Block
+from envbisect.measure.workload import Benchmark, Command
+from envbisect.packages.lock import Key
+from envbisect.progress import Progress
+from envbisect.runtimes.host import inherited_variables
+from envbisect.runtimes.local import LocalRuntime
+
+
+def measure(desk, workload, *locks, inspect=False, device=None, variables=None, timeout=60, **params):
+    if isinstance(workload, str):
+        workload = Benchmark.named(str(desk.folder / desk.bench(workload)), params)
+    conditions = Conditions(
+        replace(workload, timeout=timeout), device or choose_device("cpu"), variables=variables or {}
+    )
+    executor = Executor(conditions, LocalRuntime(desk.cache), desk.cache, Progress())
+    locks = locks or (desk.lock(),)
+    samples = executor.run(Block(locks, inspect), 0, {lock.id: "env" for lock in locks})
+    return samples if len(locks) > 1 else samples[0]
+
+
+def test_the_probe_is_python_36_and_imports_nothing_of_ours():
+    for file in Path(probe.__file__).parent.rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text(), feature_version=(3, 6))):
+            modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+            modules += [node.module] if isinstance(node, ast.ImportFrom) else []
+            allowed = sys.stdlib_module_names - {"__future__", "dataclasses"} | {"torch"}
+            assert {module.split(".")[0] for module in modules} <= allowed, file
+
+
+def test_times_phases_after_warm_up_whatever_the_benchmark_prints(desk):
+    sample = measure(
+        desk,
+        """
+        import os, sys
+        def setup():
+            return iter([9.0, 0.8, 0.4, 0.2])
+        def step(warming):
+            print('{"steps": 1}'); os.write(2, b"\\xff"); assert sys.stdin.read() == ""
+            spend(next(warming, 0.01))
+            yield "forward"
+            spend(0.03)
+            yield "backward"
+            return 0.25
+        """,
+    )
+    expected = {"step": 0.04, "phase:forward": 0.01, "phase:backward": 0.03, "first-step": 9.03}
+    assert {name: sample.metrics[name] for name in expected} == pytest.approx(expected)
+    assert sample.facts["loss"] == 0.25
+
+
+def test_a_periodic_stall_counts_in_full(desk):
+    source = """
+        import itertools
+        CYCLE = 10
+        def setup():
+            return itertools.cycle([0.01] * 9 + [0.91])
+        def step(times):
+            spend(next(times))
+        """
+    assert measure(desk, source).metrics["step"] == pytest.approx(0.1)
+
+
+def test_params_take_the_type_of_their_default(desk):
+    source = """
+        def setup(size=1, rate=0.5, fused=False, name="x", shape=None):
+            assert (size, rate, fused, name, shape) == (3, 2.0, True, "007", [1, 2])
+        def step(state):
+            spend(0.05)
+        """
+    assert measure(desk, source, size="3", rate="2", fused="true", name="007", shape="[1,2]").outcome == "ok"
+
+
+TURNS = """
+    import os
+    def state(pid):
+        for _ in range(500):  # a signal takes a moment to land
+            if (found := open(f"/proc/{pid}/stat").read().split()[2]) == "T":
+                break
+            time.sleep(0.01)
+        return found
+    def step(_):
+        spend(0.1)
+        with open(os.environ["LOG"], "a+") as log:
+            log.seek(0)
+            others = {line.split()[0] for line in log} - {str(os.getpid())}
+            states = [state(pid) for pid in others if os.path.exists(f"/proc/{pid}")]
+            log.write(f"{os.getpid()} {''.join(states) or '-'}\\n")
+    """
+
+
+def turns_taken(desk):
+    log = desk.folder / "log"
+    samples = measure(desk, TURNS, desk.lock("left"), desk.lock("right"), variables={"LOG": str(log)})
+    assert [sample.outcome for sample in samples] == ["ok", "ok"]
+    rows = [line.split() for line in log.read_text().splitlines()]
+    assert not any(Path("/proc", pid).exists() for pid, _ in rows)
+    return len(list(groupby(pid for pid, _ in rows))), [states for _, states in rows if states != "-"]
+
+
+def test_processes_take_turns_and_the_waiting_one_is_stopped(desk):
+    switches, states = turns_taken(desk)
+    assert switches >= 10 and set(states) == {"T"}
+
+
+def test_processes_that_do_not_fit_together_run_one_after_the_other(desk, monkeypatch):
+    monkeypatch.setattr(procfs, "available_memory", lambda: 0)
+    switches, states = turns_taken(desk)
+    assert switches == 3 and not states  # the first attempt, then each alone
+
+
+def test_running_out_of_device_memory_beside_another_process_is_no_crash(desk):
+    source = """
+        import fcntl, os
+        def setup():
+            memory = open(os.environ["GPU"], "w")
+            try:
+                fcntl.flock(memory, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError:
+                raise RuntimeError("CUDA out of memory")
+            return memory
+        def step(_):
+            spend(0.1)
+        """
+    samples = measure(desk, source, desk.lock("left"), desk.lock("right"), variables={"GPU": str(desk.folder / "gpu")})
+    assert [sample.outcome for sample in samples] == ["ok", "ok"]
+
+
+def test_the_environment_is_activated_and_the_hosts_is_kept_out(desk, monkeypatch):
+    for name in ("PYTHONPATH", "OMP_NUM_THREADS", "CONDA_PREFIX", "SLURM_JOB_ID"):
+        monkeypatch.setenv(name, "host")
+    hostile = "$(touch pwned) `touch pwned` '\"; x"
+    lock = desk.lock("tuning=1.0", "defaults-file", variables={"SHARED": "file", "TEXT": hostile})
+    source = """
+        import os, sys
+        def step(_):
+            spend(0.1)
+            assert os.environ["CONDA_PREFIX"] == sys.prefix and os.environ["PATH"].startswith(sys.prefix + "/bin:")
+            open(os.environ["LOG"], "w").write(repr(dict(os.environ)))
+        """
+    assert measure(desk, source, lock, variables={"LOG": str(desk.folder / "log"), "SHARED": "option"}).outcome == "ok"
+    seen = ast.literal_eval((desk.folder / "log").read_text())
+    expected = {"WORKERS": "4", "FROM_PACKAGE": "yes", "SHARED": "file", "TEXT": hostile, "SLURM_JOB_ID": "host"}
+    assert {name: seen[name] for name in expected} == expected
+    assert not {"PYTHONPATH", "OMP_NUM_THREADS"} & seen.keys()
+    assert lock.id in seen["TRITON_CACHE_DIR"]
+
+
+def test_only_the_driver_comes_from_the_hosts_library_path(cache, tmp_path):
+    for name in ("libcuda.so.1", "libnvidia-ml.so.1", "libcudnn.so.9", "libcudart.so.12"):
+        (tmp_path / name).touch()
+    folder = Path(inherited_variables(cache, {"LD_LIBRARY_PATH": f"/absent:{tmp_path}"})["LD_LIBRARY_PATH"])
+    assert sorted(path.name for path in folder.glob("lib*")) == ["libcuda.so.1", "libnvidia-ml.so.1"]
+
+
+def test_reports_what_was_loaded_and_what_was_shadowed(desk):
+    (desk.folder / "right").mkdir()
+    (desk.folder / "right" / "__init__.py").touch()
+    sample = measure(
+        desk, "import left, right\ndef step(_): spend(0.1)", desk.lock("left", "right", "engine"), inspect=True
+    )
+    assert [key for key in sample.loaded if key.name != "python"] == [Key("conda", "left")]
+    assert str(desk.folder / "right" / "__init__.py") in sample.facts["shadowed"]
+
+
+@pytest.mark.parametrize(
+    ("body", "outcome", "problem"),
+    [
+        ("1 / 0", "broken", "ZeroDivisionError: division by zero"),
+        ("raise SystemExit(0)", "broken", "SystemExit"),
+        ("import os; os.kill(os.getpid(), 11)", "broken", "killed by signal 11"),
+        ("time.sleep(600)", "timed-out", "a step did not finish within 3 s"),
+    ],
+)
+def test_a_failure_is_a_sample(desk, body, outcome, problem):
+    sample = measure(desk, f"def step(_): {body}", timeout=3)
+    assert sample.outcome == outcome and problem in sample.problem
+
+
+def test_a_command_runs_in_the_environment_and_its_last_number_counts(desk):
+    command = Command("echo rate 1; python -c 'import engine; print(\"rate\", engine.COST)'", r"rate (\S+)")
+    assert measure(desk, command, desk.lock("engine=1.0")).metrics["printed"] == 0.01
+
+
+@pytest.mark.parametrize(
+    ("command", "problem"),
+    [
+        (Command("(echo oops; exit 3) | cat"), "exited with status 3\n    oops"),
+        (Command("echo nothing", r"rate (\S+)"), "printed no positive number"),
+    ],
+)
+def test_a_command_that_did_not_do_its_job_is_no_timing(desk, command, problem):
+    sample = measure(desk, command)
+    assert sample.outcome == "broken" and problem in sample.problem
+
+
+def test_a_command_must_use_the_environments_python(desk):
+    with pytest.raises(BadInput, match="same Python on both sides"):
+        Command(f"cd /tmp && {sys.executable} train.py")
+    desk.write("train.sh", f"{sys.executable} -c 'import time; time.sleep(1)'")
+    assert measure(desk, Command(f"bash {desk.folder}/train.sh"), inspect=True).facts["foreign_python"]
+
+
+# There is no GPU here: torch and the driver are stand-ins, whose work takes no time until it is waited for.
+FAKE_TORCH = """
+    import sys, types
+    from types import SimpleNamespace as Space
+    torch = sys.modules["torch"] = types.ModuleType("torch")
+    queued = []
+    def refuse():
+        raise RuntimeError("cuDNN version incompatibility")
+    torch.__dict__.update(
+        __version__="2.0", version=Space(cuda=CUDA), manual_seed=id, get_num_threads=lambda: 1,
+        backends=Space(cudnn=Space(version=refuse)),
+        cuda=Space(
+            is_available=lambda: bool(CUDA), is_initialized=lambda: bool(CUDA), get_device_name=lambda _: "Card",
+            synchronize=lambda: [spend(queued.pop()) for _ in list(queued)], max_memory_allocated=lambda: 7,
+        ),
+    )
+    def setup(device):
+        assert device == ("cuda" if CUDA else "cpu")
+    def step(_):
+        queued.append(0.06) if CUDA else spend(0.06)
+        yield "forward"
+        yield "loss"
+        queued.append(0.1)
+    """
+
+
+def on_fake_gpu(desk, request, cuda):
+    return measure(desk, f"CUDA = {cuda!r}" + textwrap.dedent(FAKE_TORCH), device=Device(request, "cuda:0"))
+
+
+def test_queued_gpu_work_is_charged_to_the_phase_that_queued_it(desk):
+    sample = on_fake_gpu(desk, "auto", "12.6")
+    expected = {"phase:forward": 0.06, "phase:loss": 0, "step": 0.16, "device-memory": 7}
+    assert {name: sample.metrics[name] for name in expected} == pytest.approx(expected)
+    assert sample.facts["device"] == "cuda" and "incompatibility" in sample.facts["cudnn_error"]
+
+
+def test_a_cpu_build_is_refused_on_the_gpu_but_taken_by_auto(desk):
+    assert "cannot use CUDA: it is a CPU build" in on_fake_gpu(desk, "cuda", None).problem
+    assert on_fake_gpu(desk, "auto", None).facts["device"] == "cpu"
+
+
+def test_the_device_comes_from_the_driver(tmp_path):
+    (tmp_path / "driver.c").write_text(
+        "#include <stdio.h>\n"
+        "int cuInit(int flags) { return 0; }\n"
+        "int cuDeviceGetCount(int *count) { *count = 2; return 0; }\n"
+        "int cuDeviceGet(int *device, int index) { *device = index; return 0; }\n"
+        'int cuDeviceGetName(char *name, int size, int device) { snprintf(name, size, "Card %d", device); return 0; }\n'
+    )
+    try:
+        subprocess.run(["cc", "-shared", "-fPIC", "-o", "libcuda.so.1", "driver.c"], cwd=tmp_path, check=True)
+    except FileNotFoundError:
+        pytest.skip("needs a C compiler")
+    code = (
+        "from envbisect.measure.device import choose_device\n"
+        "for device in map(choose_device, ('auto', 'cuda:1')): print(device.description, device.variables)"
+    )
+    variables = {"LD_LIBRARY_PATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": "4,6"}
+    lines = subprocess.check_output([sys.executable, "-c", code], env=variables, text=True).splitlines()
+    assert lines == ["cuda:0 (Card 0) {}", "cuda:1 (Card 1) {'CUDA_VISIBLE_DEVICES': '6'}"]

@@ -1,0 +1,58 @@
+import math
+import random
+from itertools import islice
+
+import pytest
+
+from envbisect.measure.worker import has_settled
+from envbisect.search.belief import believe
+from envbisect.search.statistics import Noise, estimate, look_at, looks, pairs_needed
+
+
+def test_the_looks_share_out_the_whole_error_rate_and_no_more():
+    schedule = list(islice(looks(), 50))
+    assert [pairs for pairs, _ in schedule[:9]] == [3, 4, 6, 8, 12, 16, 24, 32, 48]
+    assert sum(share for _, share in schedule) == pytest.approx(1)
+    assert [look_at(pairs)[0] for pairs in (0, 3, 5, 47)] == [3, 3, 4, 32]
+
+
+def test_an_interval_is_students():
+    found = estimate([0.1, 0.2, 0.3], 0.05, Noise())
+    assert (found.mean, found.high - found.mean) == pytest.approx((0.2, 4.3027 * 0.1 / math.sqrt(3)), rel=1e-4)
+
+
+def test_a_quiet_run_does_not_excuse_a_noisy_comparison():
+    assert estimate([0.1, 0.5, 0.9], 0.05, Noise(0.0001, 100)).deviation == pytest.approx(0.4)
+
+
+def test_intervals_hold_at_every_look_together():
+    rng, missed = random.Random(0), 0
+    for _ in range(1000):
+        values = [rng.gauss(0, 0.1) for _ in range(48)]
+        found = [estimate(values[:pairs], 0.05 * share, Noise()) for pairs, share in islice(looks(), 9)]
+        missed += any(not one.low < 0 < one.high for one in found)
+    assert 10 < missed <= 50
+
+
+def test_more_noise_needs_more_pairs():
+    assert [pairs_needed(deviation, 0.05, 0.95) for deviation in (0.02, 0.1, 50)] == [6, 48, None]
+
+
+def test_belief_finds_two_steps_and_ignores_a_fall():
+    belief = believe([[0.0], [0.5], [0.5], [0.1], [0.9, 0.9]], [0.2] * 5, 0.02)
+    assert [chance > 0.9 for chance in belief.chances] == [False, True, False, False, True]
+    assert belief.rises[4] == pytest.approx(0.8, abs=0.05)
+
+
+def test_later_samples_overturn_an_outlier():
+    misled = believe([[0.2], [0.2] * 3], [0.5, 0.5], 0.05)
+    corrected = believe([[0.2, 0.0, 0.0, 0.0], [0.2] * 3], [0.5, 0.5], 0.05)
+    assert misled.chances[0] > 0.9 and corrected.chances[1] > 0.9
+
+
+@pytest.mark.parametrize(
+    ("times", "settled"),
+    [([1.0], False), ([1.0, 1.02], True), ([2.0, 1.0], False), ([1.0, 5.0], False), ([1.0, 5.0, 0.5, 0.5], True)],
+)
+def test_warm_up_ends_when_steps_stop_getting_faster(times, settled):
+    assert has_settled(times) is settled
