@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from envbisect.packages.changes import ChangeGraph, changes_between, families, variant
-from envbisect.packages.lock import Base, Key, Lock, Package
+from envbisect.packages.lock import Base, Key, Lock, Package, digest
 from envbisect.packages.records import spec_allows, spec_name
 from tests.world import conda, lock, pip
 
@@ -79,7 +79,8 @@ def consistent_locks(draw):
         chosen = draw(st.lists(st.sampled_from(sorted(names)), max_size=2))
         return [f"{name} {draw(operators)}{versions.get(name, '2')}" for name in chosen]
 
-    return lock(*(conda(name, version, specs(versions), specs("abcdefg")) for name, version in versions.items()))
+    metadata = {name: (specs(versions), specs("abcdefg")) for name in versions}
+    return lock(*(conda(name, versions[name], *needs, build=digest(needs)) for name, needs in metadata.items()))
 
 
 @given(consistent_locks(), consistent_locks(), st.randoms())

@@ -139,6 +139,14 @@ def test_a_slower_warm_up_is_pointed_out_and_can_be_bisected(desk):
     assert desk.run(*engines(desk, source), "--metric", "first-step").named == [["engine"]]
 
 
+def test_a_new_environment_that_hangs_is_at_least_that_slow(desk):
+    files = [desk.env(f"{version}.yml", f"engine={version}") for version in ("1.0", "2.0")]
+    bench = desk.bench("import engine\ndef step(_): spend(0.01) if engine.COST < 0.02 else time.sleep(600)")
+    run = desk.run(*files, "--bench", bench, "--timeout", "2", "--no-narrow")
+    assert run.named == [["engine"]] and "is at least 200x slower" in run.out
+    assert run.json["slowdown"]["at_least"] and run.json["slowdown"]["high"] is None
+
+
 def test_skip_and_hold(desk):
     (package,) = desk.run(*engines(desk), "--skip", "engine=1.3").json["culprits"][0]["packages"]
     assert (package["last_fast"], package["first_slow"], package["untested"]) == ("1.2", "2.0", ["1.3"])

@@ -61,8 +61,9 @@ def test_reads_every_section_as_text(read):
         FULL.replace("\n", "\t\n"),
         FULL.replace("\n      ", "\n\t\t\t").replace("\n  ", "\n\t"),
         FULL.replace(" ", "\xa0"),
+        f"```yaml\n{FULL}```\n",
     ],
-    ids=["bom", "utf-16", "cp1252", "crlf", "trailing tabs", "tab indents", "no-break spaces"],
+    ids=["bom", "utf-16", "cp1252", "crlf", "trailing tabs", "tab indents", "no-break spaces", "fenced"],
 )
 def test_reads_the_same_however_it_was_saved(read, saved):
     assert read(saved) == read(FULL)

@@ -193,6 +193,17 @@ def test_a_failure_is_a_sample(desk, body, outcome, problem):
     assert sample.outcome == outcome and problem in sample.problem
 
 
+def test_after_one_timeout_the_wait_is_shorter(desk, monkeypatch):
+    monkeypatch.setattr("envbisect.measure.executor.SHORTEST_WAIT", 1)
+    source = "import engine\ndef step(_): spend(0.01) if engine.COST < 0.02 else time.sleep(600)"
+    benchmark = replace(Benchmark.named(str(desk.folder / desk.bench(source))), timeout=3)
+    executor = Executor(Conditions(benchmark, choose_device("cpu")), LocalRuntime(desk.cache), desk.cache, Progress())
+    block = Block((desk.lock("engine=1.0"), desk.lock("engine=2.0")))
+    samples = [sample for n in range(2) for sample in executor.run(block, n, dict.fromkeys(block.signature, ""))]
+    cut_short = [(sample.problem[-3:], sample.metrics["step"]) for sample in samples if sample.outcome == "timed-out"]
+    assert cut_short == [("3 s", 1), ("1 s", 1)]
+
+
 def test_a_command_runs_in_the_environment_and_its_last_number_counts(desk):
     command = Command("echo rate 1; python -c 'import engine; print(\"rate\", engine.COST)'", r"rate (\S+)")
     assert measure(desk, command, desk.lock("engine=1.0")).metrics["printed"] == 0.01

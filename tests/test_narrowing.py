@@ -110,7 +110,7 @@ def test_clears_a_companion(bisect):
 
 def test_two_culprits_in_one_group(bisect):
     search = bisect(
-        *TORCH, lambda env: 1 + 2 * (env["torch"].version >= "1.7") + (env["mkl"].version == "2024"), **BOTH
+        *TORCH, lambda env: 1 + 1.4 * (env["torch"].version >= "1.7") + (env["mkl"].version == "2024"), **BOTH
     )
     assert [names[0] for names in named(search)] == ["torch", "mkl"]
 

@@ -141,7 +141,11 @@ class _Driver:
         if self.journal.blocks:
             self.progress.say(f"Resuming with {sum(map(len, self.journal.blocks))} samples; --fresh starts again.")
         while request := self.search.request:
-            self.names |= {lock.id: self._name(lock, request) for lock in request.block.locks}
+            for lock in request.block.locks:
+                if lock.id not in self.names:
+                    name = self._name(lock, request)
+                    namesakes = sum(taken.partition(" #")[0] == name for taken in self.names.values())
+                    self.names[lock.id] = f"{name} #{namesakes + 1}" if namesakes else name
             if recorded := self._recorded[request.block.signature]:
                 samples = recorded.popleft()
                 self.replayed_seconds += sum(sample.seconds for sample in samples)

@@ -56,7 +56,6 @@ class _Reader:
         )
 
     def _parse(self) -> yaml.Node | None:
-        # YAML allows no tab before or after a value, but editors leave them there.
         lines = [_tidy(line) for line in read_text(self.path).split("\n")]
         try:
             root: yaml.Node | None = yaml.compose("\n".join(lines), Loader=yaml.SafeLoader)
@@ -126,8 +125,11 @@ class _Reader:
 
 
 def _tidy(line: str) -> str:
+    """Removes what editors and forums add and YAML forbids: tabs round a value, and the fence of a code block."""
+    if line.startswith("```"):
+        return ""
     content = line.lstrip(" \t")
-    return (line[: len(line) - len(content)].expandtabs(4) + content).rstrip(" \t")
+    return (line[: len(line) - len(content)].expandtabs(2) + content).rstrip(" \t")
 
 
 def _is_blank(node: yaml.Node) -> bool:

@@ -18,14 +18,15 @@ _TIMED = 'bash -o pipefail -c "$1" 3<&- 4>&-; echo $? >&4'
 
 def run_command(trial: Trial, command: Command, watch: bool) -> None:
     """`watch` also polls for loaded libraries and peak memory, which disturbs the timing a little."""
+    limit = min(command.timeout, command.step_limit)
     process = trial.start(["bash", "-c", _TIMED, "envbisect", command.text])
     try:
-        process.receive(command.timeout)
+        process.receive(limit)
         started = time.perf_counter()
-        while watch and not process.has_reply() and time.perf_counter() - started < command.timeout:
+        while watch and not process.has_reply() and time.perf_counter() - started < limit:
             _look(trial, process)
             time.sleep(_WATCH_INTERVAL + 0.02 * (time.perf_counter() - started))
-        status = int(process.receive(command.timeout - (time.perf_counter() - started)))
+        status = int(process.receive(limit - (time.perf_counter() - started)))
         trial.metrics["step"] = time.perf_counter() - started
         if status:
             ending = describe_exit(128 - status if 128 < status < 160 else status)
@@ -33,8 +34,8 @@ def run_command(trial: Trial, command: Command, watch: bool) -> None:
         elif command.pattern:
             _read_printed_number(trial, command.pattern, process.output())
     except TimeoutError:
-        trial.fail(f"the command did not finish within {command.timeout:g} s", "timed-out")
-        trial.metrics["step"] = command.timeout
+        trial.fail(f"the command did not finish within {limit:g} s", "timed-out")
+        trial.metrics["step"] = limit
     except EOFError:
         trial.fail(f"the shell {describe_exit(process.exit_status(1.0))}\n{excerpt(process.output(), 4)}".rstrip())
     finally:

@@ -1,11 +1,12 @@
 """Runs blocks on this machine, one at a time."""
 
+import math
 import os
 import platform
 import random
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from envbisect.errors import RunError, Unavailable
@@ -25,6 +26,8 @@ from envbisect.runtimes.local import LocalRuntime
 MAX_PADDING = 4096
 # A command that takes longer than this hardly notices cold caches, so its first run counts.
 COLD_START_MATTERS_BELOW = 30.0
+SHORTEST_WAIT = 10.0
+WAIT_FACTOR = 20  # times the first step of a process that finished
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,7 @@ class Executor:
             started = time.perf_counter()
             trials = self._measure([(lock, prefixes[lock]) for lock in order], number, block.inspect)
         seconds = (time.perf_counter() - started) / max(1, len(trials))
+        self._shorten_the_wait(trials)
         for trial in trials:
             self._check(trial, block.inspect)
             loaded = {owner for owner in map(trial.prefix.owner, trial.files) if owner} if block.inspect else set()
@@ -134,6 +138,19 @@ class Executor:
         second.files |= first.files
         second.metrics["cold-step"] = first.metrics["step"]
         return second
+
+    def _shorten_the_wait(self, trials: Sequence[Trial]) -> None:
+        """Once a step has timed out, many more will. Far less patience tells them from the ones that finish."""
+        workload = self.conditions.workload
+        cut_short = [trial for trial in trials if trial.outcome == "timed-out" and "step" in trial.metrics]
+        finished = [
+            trial.metrics.get("first-step") or trial.metrics["step"] for trial in trials if trial.outcome == "ok"
+        ]
+        if cut_short and finished and workload.step_limit == math.inf:
+            limit = min(workload.timeout, math.ceil(max(SHORTEST_WAIT, WAIT_FACTOR * max(finished))))
+            self.conditions = replace(self.conditions, workload=replace(workload, step_limit=limit))
+            for trial in cut_short:
+                trial.metrics["step"] = limit  # equal bounds, or the search would see a step between two timeouts
 
     def _primed(self, lock: Lock) -> None:
         self._warm.add(lock.id)

@@ -1,6 +1,7 @@
 """The host's end of a probe process."""
 
 import json
+import math
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -127,7 +128,7 @@ class Worker:
         return reply
 
     def _receive(self, stage: str) -> bytes:
-        limit = self.benchmark.timeout
+        limit = min(self.benchmark.timeout, self.benchmark.step_limit if stage == "step" else math.inf)
         try:
             return self.process.receive(limit * self.cycle)
         except TimeoutError:

@@ -1,6 +1,7 @@
 """What is timed: a benchmark file or a command, and the conditions that it runs under."""
 
 import hashlib
+import math
 import re
 import shlex
 from collections.abc import Mapping
@@ -28,6 +29,7 @@ class Benchmark:
     file: Path
     params: Mapping[str, str] = field(default_factory=dict)
     timeout: float = 300.0  # for starting, and for any one step
+    step_limit: float = math.inf  # a shorter limit for a step
 
     @classmethod
     def named(cls, name: str, params: Mapping[str, str] | None = None) -> "Benchmark":
@@ -56,6 +58,7 @@ class Command:
     text: str
     pattern: str = ""  # a regular expression whose group is a number in the output
     timeout: float = 3600.0
+    step_limit: float = math.inf  # the whole command is one step
 
     def __post_init__(self) -> None:
         for word in self._words():

@@ -71,7 +71,7 @@ def _about_the_ends(result: Result) -> Iterator[str]:
     for label, samples in zip(labels, (old, new), strict=True):
         first = samples[0]
         if first.outcome == "timed-out":
-            yield f"In {label}, {first.problem}. Its time is taken to be at least that; --timeout raises the limit."
+            yield f"In {label}, {first.problem}. Its times are lower bounds; --timeout raises the limit."
         if shadowed := first.facts.get("shadowed"):
             yield f"{label} has its own copy of these, but they were loaded from elsewhere: {listing(shadowed, 3)}."
         if python := first.facts.get("foreign_python"):

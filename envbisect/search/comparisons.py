@@ -12,7 +12,7 @@ from envbisect.search.statistics import Estimate, Noise, look_at, pairs_needed
 from envbisect.search.terms import Terms
 
 LENIENT_ERROR_RATE = 0.04
-SCREEN_PAIRS = 6
+SCREEN_PAIRS = 18
 FUTILITY_PAIRS = 12
 ABSENT_FRACTION = 1 / 3  # an effect is absent when it is surely below this much of what was expected
 
@@ -106,8 +106,9 @@ def screen(lab: Lab, pair: Pair, at_least: float = 0.0) -> Steps[bool]:
             return False
         if estimate.pairs >= 2 and estimate.low == -math.inf:
             return False
-        promise = estimate.mean / max(lab.terms.log_threshold, at_least)
-        if estimate.pairs >= SCREEN_PAIRS * (3 if promise > 1 else 1.5 if promise > 0.5 else 0.5):
+        # The nearer the estimate is to one that would pass with all the pairs allowed, the more of them it gets.
+        passing = max(lab.terms.log_threshold, at_least, lab.terms.bar + 2 * estimate.deviation / SCREEN_PAIRS**0.5)
+        if estimate.pairs >= max(3, SCREEN_PAIRS * min(1, max(0, estimate.mean / passing)) ** 1.5):
             return False
         yield from lab.run(pair, 2)
     return False

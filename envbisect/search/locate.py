@@ -66,7 +66,7 @@ def locate(lab: Lab, path: Path) -> Steps[Step | None]:
             and (values := [found.value for found in evidence.differences(Pair(reference, lock))])
         }
         if last not in observed:
-            yield from lab.run(path.ends)
+            yield from lab.run([reference, *_opening(path, cumulative, broken), path.ends.slow], 1 + math.log2(last))
             continue
         points = [0, *observed]
         shares = [cumulative[end] - cumulative[start] for start, end in pairwise(points)]
@@ -88,6 +88,16 @@ def locate(lab: Lab, path: Path) -> Steps[Step | None]:
         detail = f", {end - start} {path.unit} left" if end - start > 1 and path.unit else ""
         yield from lab.run((reference, lock), 1 + math.log2(end - start), detail=detail)
     return None
+
+
+def _opening(path: Path, cumulative: Sequence[float], broken: set[int]) -> list[Lock]:
+    """The midpoints that are likely to be wanted anyway. Timing them with the ends spares a reference process each."""
+    last = len(path.weights)
+    for point, (before, after) in enumerate(pairwise(cumulative)):
+        if after - before > 0.5:
+            return [lock for side in (point, point + 1) if side not in broken and (lock := path.at(side))]
+    middle = _midpoint(path, cumulative, 0, last, broken)
+    return [middle] if middle else []
 
 
 def _deviation(lab: Lab) -> float:

@@ -22,7 +22,8 @@ from envbisect.search.subsets import isolate
 
 MAX_SPLITS = 16
 MAX_BOUNDARIES = 3
-MINOR_SHARE = 0.25  # of a group's added time; less than this beside a boundary is stated, not searched
+BOUNDARY_PAIRS = 24  # a boundary that takes more is given up for a wider one
+MINOR_SHARE = 0.3  # of a group's added time; less than this beside a boundary is stated, not searched
 OVERSHOOT = 1.3  # a release this much slower than the slow end suggests a slowdown that was fixed later
 RECOVERY_CHECKS = 2
 
@@ -84,8 +85,8 @@ class Narrowing:
             if trail.pair == self.guilty.near_old.pair:
                 return Boundary(self.guilty.near_old, keys, trail.untested, searched=releases)
             self.lab.begin("narrow", "Confirming the boundary")
-            gap, most = lenient(self.lab, span).mean, self.lab.terms.max_pairs / 2
-            (found,) = yield from confirm(self.lab, [trail.pair], gap / 2, beside=span, most=most)
+            gap = lenient(self.lab, span).mean
+            (found,) = yield from confirm(self.lab, [trail.pair], gap / 2, beside=span, most=BOUNDARY_PAIRS)
             if found.answer == "slower":
                 return Boundary(found, keys, trail.untested, trail.forced, searched=releases)
             # A real step that is surely less than the whole is one of many; no step at all was a wrong turn.

@@ -1,0 +1,64 @@
+"""Records what the simulator replays, into simulation/data.
+
+scripts/run python scripts/record.py loaded PAIR                 what the pair's benchmark loads on either side
+scripts/run python scripts/record.py noise NAME PAIR [--load]    step times of equal processes that take turns
+"""
+
+import argparse
+import json
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+from bursts import load_in_bursts
+from simulation.pairs import DATA, locks_of
+
+from envbisect.measure.device import choose_device
+from envbisect.measure.executor import Conditions, Executor
+from envbisect.measure.samples import Block, Sample
+from envbisect.measure.workload import Benchmark
+from envbisect.packages.cache import Cache
+from envbisect.packages.lock import Key, Lock, Package
+from envbisect.progress import Progress
+from envbisect.runtimes.local import LocalRuntime
+
+PROCESSES_A_BLOCK = 4
+COPY = Key("variable", "COPY")
+
+
+def measure(benchmark: str, locks: list[Lock], blocks: int, inspect: bool) -> list[list[Sample]]:
+    file = Path(__file__).parent / "simulation" / benchmark
+    conditions = Conditions(Benchmark.named(str(file) if file.exists() else benchmark), choose_device("cpu"))
+    executor = Executor(conditions, LocalRuntime(Cache.default()), Cache.default(), Progress())
+    names = {lock.id: "" for lock in locks}
+    rows = [executor.run(Block(tuple(locks), inspect), number, names) for number in range(blocks)]
+    if problems := [sample.problem for row in rows for sample in row if sample.outcome != "ok"]:
+        raise SystemExit(problems[0])
+    return rows
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("what", choices=["loaded", "noise"])
+    parser.add_argument("names", nargs="+")
+    parser.add_argument("--load", action="store_true", help="load every core in random bursts meanwhile")
+    parser.add_argument("--blocks", type=int, default=24)
+    options = parser.parse_args()
+    pair_file = DATA / f"pair-{options.names[-1]}.json"
+    pair = json.loads(pair_file.read_text())
+    old, new = locks_of(pair)
+    if options.what == "loaded":
+        (samples,) = measure(pair["benchmark"], [old, new], 1, inspect=True)
+        pair["loaded"] = " ".join(sorted({key.name for sample in samples for key in sample.loaded}))
+        pair_file.write_text(json.dumps(pair, indent=1) + "\n")
+        return
+    copies = [replace(old, packages={**old.packages, COPY: Package(*COPY, str(n))}) for n in range(PROCESSES_A_BLOCK)]
+    with load_in_bursts() if options.load else nullcontext():
+        rows = measure(pair["benchmark"], copies, options.blocks, inspect=False)
+    blocks = [[float(f"{sample.metrics['step']:.4g}") for sample in row] for row in rows]
+    recording = {"benchmark": pair["benchmark"], "load": options.load, "blocks": blocks}
+    (DATA / f"noise-{options.names[0]}.json").write_text(json.dumps(recording) + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,81 @@
+"""Marks an answer against the planted truth.
+
+right         every culprit is named, between the right releases, and no innocent that could be separated is listed
+wrong         a culprit holds no guilty package or has the wrong releases, or "no slowdown" was said of a slowdown
+inconclusive  anything else, which includes an answer that is true but incomplete or too wide
+"""
+
+from functools import cache
+from typing import Literal
+
+from envbisect.packages.changes import Keys
+from envbisect.packages.conda_solver import Unsolvable
+from envbisect.packages.lock import Package
+from envbisect.packages.records import exact_spec
+from envbisect.search.verdict import Accused, Cause, Verdict
+from simulation.pairs import CHANNELS, catalog
+from simulation.scenarios import Fault, Scenario, version
+
+Mark = Literal["right", "wrong", "inconclusive"]
+
+
+def mark_groups(scenario: Scenario, blamed: list[Keys] | None) -> Mark:
+    guilty = {fault.key for fault in scenario.faults}
+    if blamed is None:
+        return "inconclusive"
+    if any(group.isdisjoint(guilty) for group in blamed) or (guilty and not blamed):
+        return "wrong"
+    return "right" if guilty <= frozenset().union(*blamed) else "inconclusive"
+
+
+def groups_of(verdict: Verdict) -> list[Keys] | None:
+    if verdict.kind == "inconclusive":
+        return None
+    causes = [cause for culprit in verdict.culprits for cause in culprit.causes]
+    return [frozenset(accused.change.key for family in cause.families for accused in family) for cause in causes]
+
+
+def mark(scenario: Scenario, verdict: Verdict) -> Mark:
+    marks = {mark_groups(scenario, groups_of(verdict))}
+    faults = {fault.key: fault for fault in scenario.faults}
+    for cause in (cause for culprit in verdict.culprits for cause in culprit.causes):
+        for family in cause.families:
+            for accused in family:
+                if fault := faults.get(accused.change.key):
+                    marks |= {_mark_releases(fault, accused, cause), _mark_companions(scenario, accused, family, cause)}
+    return "wrong" if "wrong" in marks else "inconclusive" if "inconclusive" in marks else "right"
+
+
+def _mark_releases(fault: Fault, accused: Accused, cause: Cause) -> Mark:
+    fast, slow = accused.last_fast, accused.first_slow
+    if fault.word:
+        return "right" if accused.boundary == "build" else "wrong"
+    if not fault.releases or fast is None or slow is None:
+        return "right"
+    if not any(version(fast.version) < version(release) <= version(slow.version) for release in fault.releases):
+        return "wrong"
+    if len(fault.releases) > 1:
+        return "right" if cause.gradual else "inconclusive"
+    offered = {build.version for build in catalog().builds(accused.change)}
+    between = {v for v in offered if version(fast.version) < version(v) < version(slow.version)}
+    return "right" if between <= set(accused.untested) else "inconclusive"
+
+
+def _mark_companions(scenario: Scenario, guilty: Accused, own: tuple[Accused, ...], cause: Cause) -> Mark:
+    """An innocent could be separated if the solver can pair either side of the culprit with its other side."""
+    tied = {key for need in scenario.hidden_needs for key in need} | {fault.key for fault in scenario.faults}
+    for innocent, *_ in (family for family in cause.families if family is not own):
+        if innocent.change.key not in tied and (
+            _go_together(guilty.first_slow, innocent.last_fast) or _go_together(guilty.last_fast, innocent.first_slow)
+        ):
+            return "inconclusive"
+    return "right"
+
+
+@cache
+def _go_together(one: Package | None, other: Package | None) -> bool:
+    try:
+        catalog().solver.solve(CHANNELS, [exact_spec(package) for package in (one, other) if package])
+    except Unsolvable:
+        return False
+    return True
