@@ -65,6 +65,13 @@ def test_pip_installs_what_conda_lacks_or_has_too_old(desk):
     assert wheels_of(desk.lock("pyflame=1.0", pip=["models==2.0"])) == {"models": "2.0", "flame": "3.0"}
 
 
+def test_a_wheel_file_or_a_constraint_overrides_conda(desk):
+    wheel = desk.wheels / "flame-2.0-py3-none-any.whl"
+    desk.write("limits.txt", "flame==2.0\nspark==1.0\n")
+    for lines in ([str(wheel)], [wheel.as_uri()], [f"flame @ {wheel.as_uri()}"], ["flame", "-c limits.txt"]):
+        assert wheels_of(desk.lock("pyflame=1.0", pip=lines)) == {"flame": "2.0"}, lines
+
+
 def test_an_extra_of_a_conda_package_is_installed(desk):
     assert wheels_of(desk.lock("pyflame=1.0", pip=["flame[hot]"])) == {"spark": "2.0"}
 

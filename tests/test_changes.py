@@ -114,6 +114,17 @@ def test_variant_is_the_words_of_a_build_string(build, words):
     assert variant(conda("a", "1", build=build)) == words
 
 
+def test_libraries_pinned_to_one_toolkit_are_not_a_family():
+    old, new = (
+        lock(
+            conda("cuda-version", v),
+            *(conda(name, f"{v}.1", [f"cuda-version >={v},<{v}.9"]) for name in ("cuda-nvtx", "libcublas")),
+        )
+        for v in ("12.6", "12.9")
+    )
+    assert len(families(list(changes_between(old, new).values()))) == 3
+
+
 def test_packages_pinned_to_one_version_are_a_family_but_equal_versions_alone_are_not():
     old, new = (
         lock(conda("libtorch", v), conda("pytorch", v, [f"libtorch {v}.*", f"mkl >={v}"]), conda("mkl", v))

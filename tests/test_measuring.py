@@ -4,6 +4,7 @@ import ast
 import subprocess
 import sys
 import textwrap
+import time
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
@@ -185,7 +186,7 @@ def test_reports_what_was_loaded_and_what_was_shadowed(desk):
         ("1 / 0", "broken", "ZeroDivisionError: division by zero"),
         ("raise SystemExit(0)", "broken", "SystemExit"),
         ("import os; os.kill(os.getpid(), 11)", "broken", "killed by signal 11"),
-        ("time.sleep(600)", "timed-out", "a step did not finish within 3 s"),
+        ("time.sleep(600)", "timed-out", "one-off work, did not finish within 3 s"),
     ],
 )
 def test_a_failure_is_a_sample(desk, body, outcome, problem):
@@ -198,10 +199,40 @@ def test_after_one_timeout_the_wait_is_shorter(desk, monkeypatch):
     source = "import engine\ndef step(_): spend(0.01) if engine.COST < 0.02 else time.sleep(600)"
     benchmark = replace(Benchmark.named(str(desk.folder / desk.bench(source))), timeout=3)
     executor = Executor(Conditions(benchmark, choose_device("cpu")), LocalRuntime(desk.cache), desk.cache, Progress())
-    block = Block((desk.lock("engine=1.0"), desk.lock("engine=2.0")))
+    block = Block((desk.lock("engine=1.0"), desk.lock("engine=2.0")), inspect=True)
     samples = [sample for n in range(2) for sample in executor.run(block, n, dict.fromkeys(block.signature, ""))]
     cut_short = [(sample.problem[-3:], sample.metrics["step"]) for sample in samples if sample.outcome == "timed-out"]
     assert cut_short == [("3 s", 1), ("1 s", 1)]
+
+
+def test_a_benchmark_can_spawn_workers_and_their_memory_counts(desk):
+    source = """
+        import multiprocessing
+        def work(_):
+            return len(b"x" * 200_000_000)
+        def setup():
+            pool = multiprocessing.get_context("spawn").Pool(1)
+            assert pool.map(work, [0]) == [200_000_000]
+            return pool
+        def step(pool):
+            spend(0.1)
+        """
+    assert measure(desk, source, timeout=20).metrics["memory"] > 200e6
+
+
+def test_a_child_in_a_process_group_of_its_own_is_seen_and_ended(desk):
+    desk.write(
+        "big.py",
+        "import os, time\nb = b'x' * 200_000_000\nprint(os.getpid(), flush=True)\ntime.sleep(600)",
+    )
+    sample = measure(desk, Command(f"timeout 600 python {desk.folder}/big.py >{desk.folder}/pid; true"), timeout=4)
+    assert sample.metrics["memory"] > 200e6
+    pid = int((desk.folder / "pid").read_text())
+    for _ in range(500):  # a signal takes a moment to land
+        if not procfs.peak_memory([pid]):
+            break
+        time.sleep(0.01)
+    assert not procfs.peak_memory([pid])
 
 
 def test_a_command_runs_in_the_environment_and_its_last_number_counts(desk):

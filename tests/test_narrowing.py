@@ -23,6 +23,8 @@ def bisect(tmp_path_factory, cache):
         for mkl in {"2020"} if index < 4 else {"2020", "2024"} if index == 4 else {"2024"}:
             channel.add("torch", release, {}, f"mkl_h000{mkl}_0", depends=[f"mkl {mkl}.*"])
         channel.add("torch", release, {}, "generic_h0000000_0", depends=["nomkl"])
+        channel.add("app", release, {}, depends=["helper"] if 0 < index < 9 else [])
+    channel.add("helper", "1", {})
     for mkl in ("2020", "2024"):
         channel.add("mkl", mkl, {})
     channel.add("nomkl", "1", {}, constrains=["mkl <0"])
@@ -112,7 +114,34 @@ def test_two_culprits_in_one_group(bisect):
     search = bisect(
         *TORCH, lambda env: 1 + 1.4 * (env["torch"].version >= "1.7") + (env["mkl"].version == "2024"), **BOTH
     )
-    assert [names[0] for names in named(search)] == ["torch", "mkl"]
+    assert named(search) == [["torch"], ["mkl"]]
+
+
+def test_a_smaller_cause_in_the_group_is_not_cleared(bisect):
+    search = bisect(
+        *TORCH, lambda env: 1 + 9 * (env["torch"].version >= "1.7") + (env["mkl"].version == "2024"), **BOTH
+    )
+    (culprit,) = search.verdict().culprits
+    assert Key("conda", "mkl") in culprit.causes[0].remainder_among and not culprit.causes[0].cleared
+    assert (culprit.estimate.ratio, culprit.causes[0].remainder.ratio) == pytest.approx((5.5, 2), rel=0.1)
+
+
+@pytest.mark.parametrize(("first_slow", "helper"), [("1.1", 0.5), ("1.7", 0.5), ("1.7", 1.2)])
+def test_a_slow_package_that_only_midpoints_have_is_never_blamed_on_a_release(bisect, first_slow, helper):
+    search = bisect(
+        ["app 1.0"], ["app 1.9"], lambda env: 1 + (env["app"].version >= first_slow) + helper * ("helper" in env)
+    )
+    assert named(search) == [["app"]] and not search.verdict().culprits[0].causes[0].further_steps
+    assert not leader(search).releases_searched or boundary(search)[1] == first_slow
+
+
+def test_a_skipped_release_is_not_run_as_a_companion_either(bisect):
+    def seconds(env):
+        assert "helper" not in env
+        return 1 + (env["app"].version >= "1.5")
+
+    search = bisect(["app 1.0"], ["app 1.9"], seconds, terms=Terms(skipped=frozenset({("helper", "1")})))
+    assert leader(search).untested == tuple(RELEASES[1:9])
 
 
 def test_blames_the_variant_and_not_a_release(bisect):

@@ -100,6 +100,14 @@ def test_a_change_that_only_amplifies_a_culprit_is_not_offered_as_the_way_out(fi
 def test_finds_both_of_two_changes_that_cause_the_same_slowdown():
     search = play(OLD, NEW, lambda candidate: 2 if {"p5", "p22"} & upgraded(candidate) else 1)
     assert sorted(named(search)) == [["p22"], ["p5"]]
+    causes = [culprit.causes[0] for culprit in search.verdict().culprits]
+    assert all(cause.also_undone for cause in causes) and any(cause.masked for cause in causes)
+
+
+def test_stopped_between_two_culprits_it_states_what_is_left():
+    verdicts = [play(OLD, NEW, adding(p1=1, p14=2), blocks=blocks).verdict() for blocks in range(30)]
+    halfway = [verdict for verdict in verdicts if len(verdict.culprits) == 1]
+    assert halfway and all(verdict.unexplained.ratio > 1.5 for verdict in halfway)
 
 
 @pytest.mark.parametrize("culprit", ["p0", "p12", "p19", "p9"])

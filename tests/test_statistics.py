@@ -21,6 +21,10 @@ def test_an_interval_is_students():
     assert (found.mean, found.high - found.mean) == pytest.approx((0.2, 4.3027 * 0.1 / math.sqrt(3)), rel=1e-4)
 
 
+def test_an_interval_too_wide_to_mean_anything_is_unbounded():
+    assert estimate([0.0, 0.5], 0.0001, Noise()).high == math.inf
+
+
 def test_a_quiet_run_does_not_excuse_a_noisy_comparison():
     assert estimate([0.1, 0.5, 0.9], 0.05, Noise(0.0001, 100)).deviation == pytest.approx(0.4)
 

@@ -46,6 +46,7 @@ class _Reader:
             channels=tuple(self._text(item, "a channel") for item in channels if not _is_blank(item)),
             conda=tuple(conda),
             pip=tuple(pip.requirements),
+            pip_constraints=tuple(pip.constraints),
             pip_options=tuple(pip.options),
             variables=self._variables(sections.get("variables")),
             notes=tuple(

@@ -18,6 +18,7 @@ _MAX_INCLUDE_DEPTH = 16
 @dataclass
 class PipLines:
     requirements: list[str] = field(default_factory=list)
+    constraints: list[str] = field(default_factory=list)
     options: list[str] = field(default_factory=list)
 
     def add(self, lines: Iterable[str], source: Path, depth: int = 0) -> None:
@@ -29,11 +30,13 @@ class PipLines:
                 self.requirements.append(_checked(line, source))
 
     def _add_option(self, name: str, value: str, source: Path, depth: int) -> None:
-        if name in ("-r", "--requirement"):
+        if name in ("-r", "--requirement", "-c", "--constraint"):
             if depth >= _MAX_INCLUDE_DEPTH:
                 raise BadInput(f"{source}: '{name} {value}' includes itself.", "Remove the loop of -r lines.")
             included = source.parent / value
-            self.add(read_text(included).replace("\\\n", " ").splitlines(), included, depth + 1)
+            is_constraint = name in ("-c", "--constraint")
+            into = PipLines(self.constraints, self.constraints, self.options) if is_constraint else self
+            into.add(read_text(included).replace("\\\n", " ").splitlines(), included, depth + 1)
         elif name in ("-e", "--editable"):
             raise BadInput(
                 f"{source}: '{name} {value}' is an editable install, which has no fixed content to compare.",

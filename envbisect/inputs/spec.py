@@ -14,6 +14,7 @@ class EnvironmentSpec:
     channels: tuple[str, ...] = ()
     conda: tuple[str, ...] = ()  # match specs
     pip: tuple[str, ...] = ()  # requirements
+    pip_constraints: tuple[str, ...] = ()  # these limit a package without asking for it
     pip_options: tuple[str, ...] = ()  # whole lines, such as "--index-url URL"
     variables: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()  # what was assumed or left out

@@ -67,7 +67,8 @@ class Executor:
             started = time.perf_counter()
             trials = self._measure([(lock, prefixes[lock]) for lock in order], number, block.inspect)
         seconds = (time.perf_counter() - started) / max(1, len(trials))
-        self._shorten_the_wait(trials)
+        if block.inspect:
+            self._shorten_the_wait(trials)
         for trial in trials:
             self._check(trial, block.inspect)
             loaded = {owner for owner in map(trial.prefix.owner, trial.files) if owner} if block.inspect else set()
@@ -140,7 +141,7 @@ class Executor:
         return second
 
     def _shorten_the_wait(self, trials: Sequence[Trial]) -> None:
-        """Once a step has timed out, many more will. Far less patience tells them from the ones that finish."""
+        """If an end times out, many hybrids will. Far less patience tells them from the ones that finish."""
         workload = self.conditions.workload
         cut_short = [trial for trial in trials if trial.outcome == "timed-out" and "step" in trial.metrics]
         finished = [
@@ -150,7 +151,8 @@ class Executor:
             limit = min(workload.timeout, math.ceil(max(SHORTEST_WAIT, WAIT_FACTOR * max(finished))))
             self.conditions = replace(self.conditions, workload=replace(workload, step_limit=limit))
             for trial in cut_short:
-                trial.metrics["step"] = limit  # equal bounds, or the search would see a step between two timeouts
+                # Equal bounds, or the search would see a step between two timeouts.
+                trial.metrics |= {name: limit for name in ("step", "first-step") if trial.metrics.get(name, 0) > limit}
 
     def _primed(self, lock: Lock) -> None:
         self._warm.add(lock.id)

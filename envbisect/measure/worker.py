@@ -58,14 +58,14 @@ class Worker:
         self.trial.metrics["startup"] = time.perf_counter() - started
 
     def warm_up(self) -> None:
-        first = self._ask("step", do="step", seconds=0)["seconds"]
+        first = self.trial.metrics["first-step"] = self._ask("step", do="step", seconds=0)["seconds"]
         step_times: list[float] = []
         spent = 0.0
         while len(step_times) < WARM_UP_WINDOWS and spent < WARM_UP_SECONDS and not has_settled(step_times):
             burst = self._ask("step", do="step", seconds=BURST_SECONDS)
             step_times.append(burst["seconds"] / burst["steps"])
             spent += burst["seconds"]
-        self.trial.metrics |= {"first-step": first, "warm-up": first + spent}
+        self.trial.metrics["warm-up"] = first + spent
         self.trial.facts["settled"] = len(step_times) < 2 or has_settled(step_times)
         self.trial.metrics["memory"] = procfs.peak_memory(self.process.family())
 
@@ -81,9 +81,11 @@ class Worker:
         trial.metrics["step"] = self.seconds / self.steps
         trial.metrics |= {PHASE + name: seconds / self.steps for name, seconds in self.phases.items()}
         seen = self._ask("report", do="observe")
-        trial.metrics |= seen["metrics"]
+        family = self.process.family()
+        memory = max(trial.metrics["memory"], seen["metrics"]["memory"], procfs.peak_memory(family))
+        trial.metrics |= {**seen["metrics"], "memory": memory}
         trial.facts |= {**seen["facts"], "loss": seen["loss"], "steps": self.steps}
-        trial.files = set(seen["modules"]) | procfs.mapped_files(self.process.family())
+        trial.files = set(seen["modules"]) | procfs.mapped_files(family)
         if inspect and trial.metrics["step"] * self.cycle < WARM_UP_SECONDS:
             self._find_hot_packages()
 
@@ -132,9 +134,13 @@ class Worker:
         try:
             return self.process.receive(limit * self.cycle)
         except TimeoutError:
-            doing = {"startup": "starting", "step": "a step", "report": "reporting"}[stage]
+            is_first = "first-step" not in self.trial.metrics
+            which_step = "the first step, which may include one-off work," if is_first else "a step"
+            doing = {"startup": "starting", "step": which_step, "report": "reporting"}[stage]
             self.trial.fail(f"{doing} did not finish within {limit:g} s", "timed-out")
             self.trial.metrics[stage] = limit
+            if stage == "step" and is_first:
+                self.trial.metrics["first-step"] = limit
         except EOFError:
             ending = describe_exit(self.process.exit_status(1.0))
             self.trial.fail(f"the process {ending}\n{excerpt(self.process.output(), 4)}".rstrip())

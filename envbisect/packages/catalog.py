@@ -60,8 +60,12 @@ class ChannelCatalog:
 
         if not accept([]):
             return None
-        fixed = {spec_name(spec) for spec in specs if not _meets({p.name: p for p in preferred}, spec)}
-        hold([near.packages[key] for key in keep if key.name not in fixed])
+        before = {package.name: package for package in preferred}
+        fixed = {spec_name(spec) for spec in specs if not _meets(before, spec)}
+        wanted = [near.packages[key] for key in keep if key.name not in fixed]
+        moved = [package for package in wanted if not _meets(solution, exact_spec(package))]
+        specs += [exact_spec(package) for package in wanted if package not in moved]
+        hold(moved)
         return self._with_other_layers(list(solution.values()), near)
 
     def _with_other_layers(self, conda: list[Package], near: Lock) -> Lock | None:

@@ -118,7 +118,11 @@ def families(changes: Sequence[Change]) -> list[list[Change]]:
 
 
 def _in_lockstep(one: Change, other: Change) -> bool:
-    """Equal versions alone could be chance, so `one` must also name the other's version in a pin."""
+    """Equal versions alone could be chance, so `one` must also name the other's version in a pin. The names must be
+    alike too: cuBLAS and NVTX are both pinned to cuda-version, and are not one thing."""
+    shorter, longer = sorted((re.sub(r"^(lib|py)", "", change.key.name) for change in (one, other)), key=len)
+    if shorter not in longer:
+        return False
     pairs = [(a, b) for a, b in ((one.old, other.old), (one.new, other.new)) if a and b]
     agree = all(_starts_with(a.version, b.version) or _starts_with(b.version, a.version) for a, b in pairs)
     return agree and any(

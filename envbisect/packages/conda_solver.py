@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 from rattler import (
@@ -15,6 +16,7 @@ from rattler import (
     GenericVirtualPackage,
     MatchSpec,
     PackageName,
+    RepoDataRecord,
     Subdir,
     Version,
     VirtualPackage,
@@ -55,6 +57,9 @@ def channel_urls(names: Iterable[str], folder: Path) -> list[str]:
 class CondaSolver:
     def __init__(self, cache: Cache) -> None:
         self._gateway = Gateway(cache_dir=cache.folder("repodata"), client=Client.default_client())
+        # Converting records takes longer than solving, and a search solves many times over the same ones.
+        self._packages: dict[str, Package] = {}
+        self._records: dict[str, RepoDataRecord] = {}
         self._virtual = [package.into_generic() for package in VirtualPackage.detect()]
         self.has_cuda = any(package.name.normalized == "__cuda" for package in self._virtual)
 
@@ -64,14 +69,13 @@ class CondaSolver:
         specs: Sequence[str],
         *,
         preferred: Iterable[Package] = (),
-        constraints: Sequence[str] = (),
         assume_cuda: bool = False,
     ) -> list[Package]:
         """`preferred` packages stay as they are unless the specs make them move."""
         virtual = list(self._virtual)
         if assume_cuda and not self.has_cuda:
             virtual.append(GenericVirtualPackage(PackageName("__cuda"), Version(_ANY_CUDA), BuildString("0")))
-        matchers = [MatchSpec(spec, strict=False) for spec in specs]
+        matchers = [_matcher(spec) for spec in specs]
         sources = _with_named_channels(channels, matchers)
         try:
             records = asyncio.run(
@@ -80,8 +84,7 @@ class CondaSolver:
                     matchers,
                     gateway=self._gateway,
                     virtual_packages=virtual,
-                    locked_packages=[to_record(package) for package in preferred],
-                    constraints=[MatchSpec(spec, strict=False) for spec in constraints],
+                    locked_packages=[self._records.get(package.url) or to_record(package) for package in preferred],
                     channel_priority=ChannelPriority.Flexible,
                 )
             )
@@ -89,11 +92,11 @@ class CondaSolver:
             raise Unsolvable(re.sub(r"^Cannot solve the request because of: ", "", str(error))) from None
         except GatewayError as error:
             raise _unreachable(error) from None
-        return [from_record(record) for record in records]
+        return [self._package(record) for record in records]
 
     def builds(self, channels: Sequence[str], spec: str) -> list[Package]:
         """Every build that the channels have of the package that `spec` names, oldest first."""
-        sources = _with_named_channels(channels, [MatchSpec(spec, strict=False)])
+        sources = _with_named_channels(channels, [_matcher(spec)])
         try:
             found = asyncio.run(
                 self._gateway.query(sources, [Subdir.current(), "noarch"], [spec_name(spec)], recursive=False)
@@ -102,7 +105,17 @@ class CondaSolver:
             raise _unreachable(error) from None
         records = [record for source in found for record in source]
         records.sort(key=lambda record: (record.version, record.build_number, record.file_name))
-        return [from_record(record) for record in records]
+        return [self._package(record) for record in records]
+
+    def _package(self, record: RepoDataRecord) -> Package:
+        if (url := record.url) not in self._packages:
+            self._packages[url], self._records[url] = from_record(record), record
+        return self._packages[url]
+
+
+@lru_cache(maxsize=2**14)
+def _matcher(spec: str) -> MatchSpec:
+    return MatchSpec(spec, strict=False)
 
 
 def _with_named_channels(channels: Sequence[str], specs: Iterable[MatchSpec]) -> list[str]:

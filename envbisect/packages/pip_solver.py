@@ -6,8 +6,9 @@ out. uv cannot see conda's packages, so they are excluded from its resolution, a
 
 import tempfile
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -45,6 +46,10 @@ class _PipSolver:
 
     def resolve(self) -> list[Package]:
         lines = list(self.spec.pip)
+        if locations := [line for line in lines if not _is_named(line)]:
+            # A file or a URL always replaces what conda provides, and only uv can tell which distribution it is.
+            for package in self._compile(locations, alone=True):
+                self.provided.pop(package.name, None)
         while True:
             packages = {package.name: package for package in self._compile(lines)}
             depends, asked_of_conda = self._walk(lines, packages)
@@ -57,7 +62,8 @@ class _PipSolver:
                 del self.provided[name]
 
     def _conda_meets(self, name: str, wanted: Requirement) -> bool:
-        return not wanted.url and requirement_allows(wanted, self.provided[name][0])
+        limits = [r for r in self._active(self.spec.pip_constraints, set()) if canonicalize_name(r.name) == name]
+        return all(not r.url and requirement_allows(r, self.provided[name][0]) for r in (wanted, *limits))
 
     def _extra_requirements(self, name: str, wanted: Requirement) -> list[str]:
         """What `name[extra]` adds to a distribution that conda provides."""
@@ -87,28 +93,30 @@ class _PipSolver:
                     todo.append(needed)
         return depends, asked_of_conda
 
-    def _active(self, lines: list[str], extras: set[str]) -> Iterator[Requirement]:
-        """The requirements whose markers hold, without the markers."""
-        for line in lines:
-            try:
-                requirement = Requirement(line)
-            except InvalidRequirement:
-                continue  # a bare URL or path: uv finds its name
+    def _active(self, lines: Iterable[str], extras: set[str]) -> Iterator[Requirement]:
+        """The named requirements whose markers hold, without the markers."""
+        for requirement in map(Requirement, filter(_is_named, lines)):
             marker, requirement.marker = requirement.marker, None
             if marker is None or any(marker.evaluate({**self.markers, "extra": extra}) for extra in ("", *extras)):
                 yield requirement
 
-    def _compile(self, lines: list[str]) -> list[Package]:
-        with tempfile.NamedTemporaryFile("w", suffix=".txt") as excluded:
-            excluded.write("\n".join(self.provided))
-            excluded.flush()
-            arguments = ["-", "--format", "pylock.toml", "--python", str(self.python), "--excludes", excluded.name]
-            arguments += ["--index-strategy", "unsafe-best-match"]  # pip's way: the best version on any index
-            if "--pre" in self.spec.pip_options:
-                arguments += ["--prerelease", "allow"]
-            if "--no-deps" in self.spec.pip_options:
-                arguments.append("--no-deps")
-            text = "\n".join([*(line for line in self.spec.pip_options if line not in ("--pre", "--no-deps")), *lines])
+    def _compile(self, lines: list[str], alone: bool = False) -> list[Package]:
+        """`alone` resolves just these lines, whatever they need and whatever conda provides."""
+        options = self.spec.pip_options
+        arguments = ["-", "--format", "pylock.toml", "--python", str(self.python)]
+        arguments += ["--index-strategy", "unsafe-best-match"]  # pip's way: the best version on any index
+        if "--pre" in options:
+            arguments += ["--prerelease", "allow"]
+        if alone or "--no-deps" in options:
+            arguments.append("--no-deps")
+        text = "\n".join([*(line for line in options if line not in ("--pre", "--no-deps")), *lines])
+        with tempfile.TemporaryDirectory() as scratch:
+            for name, listed in (
+                ("excludes", () if alone else self.provided),
+                ("constraints", self.spec.pip_constraints),
+            ):
+                (file := Path(scratch, f"{name}.txt")).write_text("\n".join(listed))
+                arguments += [f"--{name}", str(file)] if listed else []
             try:
                 output = run_uv(self.cache, "pip", "compile", *arguments, stdin=text, folder=self.spec.folder)
             except UvFailed as error:
@@ -117,3 +125,11 @@ class _PipSolver:
                     "Correct the name, or loosen the pin.",
                 ) from None
         return [self.files.package(entry) for entry in tomllib.loads(output).get("packages", [])]
+
+
+def _is_named(line: str) -> bool:
+    """False for a bare path or URL. The name of a wheel's file would pass for that of a package."""
+    try:
+        return not Requirement(line).name.endswith((".whl", ".tar.gz", ".zip"))
+    except InvalidRequirement:
+        return False

@@ -27,10 +27,11 @@ class Refusal(Exception):
 
 
 def load(path: str) -> ModuleType:
-    """Imports the file under a name of its own, with its folder on the path, as a script has."""
+    """Imports the file under its own name where it can, which is how spawned child processes will look for it."""
     from importlib.machinery import SourceFileLoader
 
-    module = ModuleType("__benchmark__")
+    name = os.path.splitext(os.path.basename(path))[0]
+    module = ModuleType("__benchmark__" if name in sys.modules or "." in name else name)
     module.__file__ = path
     sys.modules[module.__name__] = module
     sys.argv = [path]
@@ -213,8 +214,12 @@ def as_number(value: Any) -> Optional[float]:
 
 
 def peak_memory() -> int:
+    """Of this process, and of the largest child that has ended. The host adds up the ones that still run."""
+    import resource
+
     with open("/proc/self/status") as status:
-        return next((int(line.split()[1]) * 1024 for line in status if line.startswith("VmHWM")), 0)
+        own = next((int(line.split()[1]) for line in status if line.startswith("VmHWM")), 0)
+    return (own + resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss) * 1024
 
 
 def module_files() -> List[str]:

@@ -44,7 +44,7 @@ def _estimate(estimate: Estimate) -> dict[str, Any]:
         return round(math.exp(logarithm), 4) if math.isfinite(logarithm) else None
 
     return {
-        "ratio": as_ratio(estimate.mean),
+        "ratio": as_ratio(estimate.mean) if estimate.pairs or estimate.low == 0 else None,
         "low": as_ratio(estimate.low),
         "high": as_ratio(estimate.high),
         "pairs": estimate.pairs,
@@ -89,6 +89,9 @@ def _evidence(cause: Cause) -> dict[str, Any]:
         "also_moved": [change_json(change) for change in cause.also_moved],
         "forced": cause.forced,
         "further_steps": [{**_accused(step), **_estimate(found.estimate)} for step, found in cause.further_steps],
+        "also_undone": list(map(str, cause.also_undone)),
+        "masked": cause.masked,
+        "remainder_among": list(map(str, cause.remainder_among)),
         "remainder": cause.remainder and _estimate(cause.remainder),
     }
 

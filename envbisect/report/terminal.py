@@ -63,7 +63,8 @@ class _Text:
         if self.before is None or self.after is None:
             yield "Inconclusive: nothing was timed."
             return
-        figures = f"{self.metric.show(self.before)} -> {self.metric.show(self.after)}{self._of_what()}"
+        after = "over " * gap.at_least + self.metric.show(self.after)
+        figures = f"{self.metric.show(self.before)} -> {after}{self._of_what()}"
         measured = f"{self.new} is {ratio(gap)} {self.old} ({within}), {figures}."
         if self.verdict.slowdown_is_proven:
             yield f"{self.new} is {ratio(gap)} {self.worse} than {self.old} ({within}): {figures}{self._where()}."
@@ -113,12 +114,14 @@ class _Text:
     def _cause(self, cause: Cause, together: bool) -> Iterator[str]:
         leader = cause.families[0][0]
         yield from self._boundary(cause, leader)
-        given = ", given the rest" if together else ""
+        whole = ", with its whole group" if cause.boundary and (cause.cleared or cause.remainder_among) else ""
+        given = whole + (", given the rest" if together else "")
+        others = f", with {listing(cause.also_undone)} already undone" if cause.also_undone else ""
         yield _row("made next to old", f"{self._effect(cause.near_old.estimate, self.worse)}{given}")
         same = " (the same pair: every other change needs it or is needed by it)" * (
             cause.near_old.pair == cause.near_new.pair
         )
-        yield _row("undone next to new", self._effect(cause.near_new.estimate, self.better) + same)
+        yield _row("undone next to new", self._effect(cause.near_new.estimate, self.better) + whole + others + same)
         if parts := [accused.change.key for accused in cause.families[0][1:]]:
             yield _row("includes", listing(parts))
         companions = [
@@ -136,14 +139,15 @@ class _Text:
             )
             yield _row("why", "their metadata ties them together" + (f", and {tried}" if tried else ""))
         if cause.cleared:
-            how = "tested apart, some by force against their metadata" if cause.forced else "tested apart"
-            yield _row("cleared", f"{listing(cause.cleared)} (they move with it; {how})")
+            how = "tested apart, by force against the metadata" if cause.forced else "tested apart"
+            yield _row("cleared", f"{listing(cause.cleared)} (tied to it, but {how})")
         if cause.also_moved:
             yield _row("also moved there", listing(map(describe, cause.also_moved), 4))
-        if (rest := cause.remainder) and self._matters(rest):
-            yield _row(
-                "not pinned down", f"{ratio(rest)} ({interval(rest)}) lies elsewhere in its group or its releases"
-            )
+        if cause.remainder_among:
+            size = f"{ratio(rest)} ({interval(rest)})" if (rest := cause.remainder) else "an unmeasured part"
+            yield _row("not pinned down", f"{size} more, among other changes of {listing(cause.remainder_among)}")
+        if cause.masked:
+            yield _row("masked", "another culprit causes the same slowdown, so undoing only one of them gains nothing")
 
     def _boundary(self, cause: Cause, leader: Accused) -> Iterator[str]:
         at = Change(leader.change.key, leader.last_fast, leader.first_slow)
@@ -197,7 +201,7 @@ class _Text:
 
     def _what_would_settle(self) -> str:
         verdict, gap = self.verdict, self.verdict.slowdown
-        ways = ["a quieter machine"]
+        ways = ["a quieter machine, with --fresh"]
         if verdict.pairs_to_settle:
             pair_seconds = sum(side[-1].seconds for side in observations.end_samples(self.result))
             minutes = math.ceil(2 * pair_seconds * verdict.pairs_to_settle / 60)

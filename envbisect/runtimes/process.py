@@ -6,6 +6,7 @@ import signal
 import subprocess
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -30,6 +31,7 @@ class Process:
         self._to, self._from = self._child.stdin, self._child.stdout
         self._unread = b""
         self.pid = self._child.pid
+        self._groups = {self.pid}
 
     def send(self, line: bytes) -> None:
         with suppress(BrokenPipeError):  # the next receive() finds it dead
@@ -73,24 +75,32 @@ class Process:
         return os.pread(self._output.fileno(), _OUTPUT_KEPT, max(0, size - _OUTPUT_KEPT)).decode(errors="replace")
 
     def family(self) -> list[int]:
-        """The ids of the process and of its live descendants."""
-        members = []
+        """The ids of the process and of its live descendants. Signals then also reach the process groups that they
+        have started, as timeout and torchrun do."""
+        children, group_of = defaultdict(list), {}
         for entry in Path("/proc").glob("[0-9]*"):
-            with suppress(OSError):
-                if os.getpgid(int(entry.name)) == self.pid:
-                    members.append(int(entry.name))
+            with suppress(OSError, ValueError):
+                _, parent, group, *_ = (entry / "stat").read_bytes().rpartition(b")")[2].split()
+                children[int(parent)].append(int(entry.name))
+                group_of[int(entry.name)] = int(group)
+        members = [pid for pid, group in group_of.items() if group in self._groups]
+        for pid in members:  # grows as it is walked
+            members += [child for child in children[pid] if child not in members]
+        self._groups = {self.pid, *(group_of[pid] for pid in members)} - {os.getpgrp()}
         return members
 
     def close(self) -> None:
         if not self._output.closed:
+            self.family()
             self._signal(signal.SIGKILL)
             self._child.wait()
             for file in (self._to, self._from, self._output):
                 file.close()
 
     def _signal(self, number: int) -> None:
-        with suppress(ProcessLookupError):
-            os.killpg(self.pid, number)
+        for group in self._groups:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(group, number)
 
 
 def describe_exit(status: int | None) -> str:

@@ -59,7 +59,7 @@ def is_worth_sampling(lab: Lab, comparison: Comparison, expected: float = 0.0) -
     estimate, terms = comparison.estimate, lab.terms
     if comparison.answer != "undecided" or lab.first_broken(comparison.pair) or estimate.pairs >= terms.max_pairs:
         return False
-    if estimate.pairs >= 2 and estimate.low == -math.inf:
+    if estimate.at_most:
         return False  # the fast side timed out, which no more samples will undo
     if estimate.pairs < FUTILITY_PAIRS or terms.max_pairs == math.inf:
         return True
@@ -104,7 +104,7 @@ def screen(lab: Lab, pair: Pair, at_least: float = 0.0) -> Steps[bool]:
             return True
         if estimate.high < max(lab.terms.log_threshold, at_least):
             return False
-        if estimate.pairs >= 2 and estimate.low == -math.inf:
+        if estimate.at_most:
             return False
         # The nearer the estimate is to one that would pass with all the pairs allowed, the more of them it gets.
         passing = max(lab.terms.log_threshold, at_least, lab.terms.bar + 2 * estimate.deviation / SCREEN_PAIRS**0.5)

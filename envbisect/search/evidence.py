@@ -79,7 +79,7 @@ class Evidence:
         if any(difference.slow_timed_out for difference in differences):
             found = replace(found, high=math.inf, at_least=True)
         if any(difference.fast_timed_out for difference in differences):
-            found = replace(found, low=-math.inf)
+            found = replace(found, low=-math.inf, at_most=True)
         return found
 
     def noise(self) -> Noise:

@@ -7,7 +7,7 @@ and the last become spans of their own.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from envbisect.packages.changes import Keys, changes_between
 from envbisect.packages.lock import Key
@@ -31,6 +31,7 @@ class Guilty:
     keys: Keys
     near_old: Comparison
     near_new: Comparison
+    masked: bool = False  # it showed next to new only once other culprits were undone
 
 
 Finding = tuple[Guilty, ...]  # several groups only if they are slow together and not apart
@@ -54,15 +55,16 @@ class Hunt:
     def run(self) -> Steps[None]:
         searched: set[Pair] = set()
         while self._spans and len(searched) < MAX_SUSPECTS:
-            span = self._spans.pop()
-            if span in searched or span.fast == span.slow:
-                continue
-            self.lab.begin("rest", "Checking what is left unexplained")
-            if span == self.ends or (yield from screen(self.lab, span, self._minor())):
-                searched.add(span)
-                if (yield from self._search(span)):
-                    continue
-            self._remainders.append(span)
+            # A span stays on the list while it is searched, for a verdict that is asked for meanwhile.
+            span = self._spans[-1]
+            if span not in searched and span.fast != span.slow:
+                self.lab.begin("rest", "Checking what is left unexplained")
+                worth_it = span == self.ends or (yield from screen(self.lab, span, self._minor()))
+                if worth_it:
+                    searched.add(span)
+                if not (worth_it and (yield from self._search(span))):
+                    self._remainders.append(span)
+            self._spans.remove(span)
         for suspect, span in self._masked:
             yield from self._retry_unmasked(suspect, span)
 
@@ -127,8 +129,7 @@ class Hunt:
             if broken is None:
                 return Guilty(keys, near_old, near_new)
             if not (yield from mend(self.lab, span if broken in pairs[1] else self.ends, broken, self.prior)):
-                unproven = [Comparison(found.pair, found.estimate, "undecided") for found in (near_old, near_new)]
-                return Guilty(keys, *unproven)
+                return Guilty(keys, replace(near_old, answer="undecided"), replace(near_new, answer="undecided"))
 
     def _retry_unmasked(self, suspect: Suspect, span: Pair) -> Steps[None]:
         """A change may make no difference next to new because another culprit causes the same slowdown."""
@@ -138,7 +139,7 @@ class Hunt:
         if undone:
             tried = yield from self._try_both_ways(suspect, Pair(span.fast, span.slow.taking(undone, span.fast)))
             if tried.near_old.answer == tried.near_new.answer == "slower":
-                self.findings.append((tried,))
+                self.findings.append((replace(tried, masked=True),))
                 self.unproven = [keys for keys in self.unproven if keys.isdisjoint(tried.keys)]
 
     def _find_partners(self, first: Guilty, span: Pair) -> Steps[Finding | Suspect | None]:

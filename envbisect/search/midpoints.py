@@ -129,10 +129,9 @@ class Midpoints:
 
     def _path_through(self, catalog: Catalog, stops: list[list[Package]], weights: list[float], unit: str) -> Path:
         def make(point: int) -> Lock | None:
-            allowed = [build for build in stops[point - 1] if (build.name, build.version) not in self.lab.terms.skipped]
-            lock = self._with_one_of(catalog, allowed, self.pair)
+            lock = self._with_one_of(catalog, stops[point - 1], self.pair)
             if lock is not None:
-                package = lock.packages[allowed[0].key]
+                package = lock.packages[stops[0][0].key]
                 build = f" {package.build}" if unit == "builds" else ""
                 self.lab.names.setdefault(lock.id, f"{package.name} {package.version}{build}")
             return lock
@@ -155,8 +154,12 @@ class Midpoints:
         if PYTHON in near.packages and PYTHON.name not in map(spec_name, pins):
             pins.append(f"python {'.'.join(near.packages[PYTHON].version.split('.')[:2])}.*")
         common = [key for key in near.packages if all(_is_conda(key, side) for side in self.pair)]
+        skipped = self.lab.terms.skipped
+        pins += [f"{name} !={version}" for name, version in sorted(skipped) if Key("conda", name) in common]
         lock = catalog.nearest(pins, near, sorted(common, key=lambda key: (key not in self.prior.loaded, key)))
-        return None if lock in self.pair else lock
+        if lock is None or lock in self.pair or any((p.name, p.version) in skipped for p in lock.packages.values()):
+            return None
+        return lock
 
     def _holds_variant(self, change: Change, build: Package) -> bool:
         """Variants get renamed (cpu became cpu_mkl), so a build may use any of the two sides' words, but no other."""

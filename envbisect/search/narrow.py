@@ -51,29 +51,28 @@ class Narrowing:
     def __init__(self, lab: Lab, guilty: Guilty, prior: Prior, catalog: Catalog | None) -> None:
         self.lab, self.guilty, self.prior, self.catalog = lab, guilty, prior, catalog
         self.boundaries: list[Boundary] = []
-        self.remainders: list[Pair] = []  # stretches beside the boundaries that were not searched
+        self.unsearched = [guilty.near_old.pair]  # the stretches that no boundary covers
         self.gradual = False
 
     def run(self) -> Steps[None]:
-        whole = self.guilty.near_old
-        minor = math.log1p(MINOR_SHARE * math.expm1(whole.estimate.mean))
-        spans = [whole.pair]
-        while spans and len(self.boundaries) < MAX_BOUNDARIES:
-            span = spans.pop()
+        tried: set[Pair] = set()
+        while len(self.boundaries) < MAX_BOUNDARIES and (spans := [s for s in self.unsearched if s not in tried]):
+            tried.add(span := spans[-1])
             self.lab.begin("narrow", "Checking what is left unexplained")
-            # Beyond a boundary the base is slower, so the same share of the time is a smaller ratio.
-            worth = (
-                minor if span.fast == whole.pair.fast else math.log1p(MINOR_SHARE * -math.expm1(-whole.estimate.mean))
-            )
-            if span != whole.pair and not (yield from screen(self.lab, span, worth)):
-                self.remainders.append(span)
-            elif boundary := (yield from self._find_boundary(span)):
+            if self.boundaries and not (yield from screen(self.lab, span, self._minor(span))):
+                continue
+            if boundary := (yield from self._find_boundary(span)):
                 self.boundaries.append(boundary)
                 around = boundary.comparison.pair
-                spans += [s for s in (Pair(around.slow, span.slow), Pair(span.fast, around.fast)) if s.fast != s.slow]
-            elif span != whole.pair:
-                self.remainders.append(span)
-        self.remainders += spans
+                self.unsearched.remove(span)
+                beside = (Pair(around.slow, span.slow), Pair(span.fast, around.fast))
+                self.unsearched += [pair for pair in beside if pair.fast != pair.slow]
+
+    def _minor(self, span: Pair) -> float:
+        """Beyond a boundary the base is slower, so the same share of the time is a smaller ratio."""
+        whole = self.guilty.near_old
+        added = math.expm1(whole.estimate.mean)
+        return math.log1p(MINOR_SHARE * (added if span.fast == whole.pair.fast else added / whole.estimate.ratio))
 
     def _find_boundary(self, span: Pair) -> Steps[Boundary | None]:
         """If no single release can be confirmed, it tries once more, then settles for naming the package."""
@@ -81,6 +80,8 @@ class Narrowing:
             if releases and self.gradual:
                 continue
             trail = yield from self._close_in(span, releases)
+            if trail is None:
+                continue
             keys = self.guilty.keys.intersection(changes_between(*trail.pair))
             if trail.pair == self.guilty.near_old.pair:
                 return Boundary(self.guilty.near_old, keys, trail.untested, searched=releases)
@@ -93,18 +94,21 @@ class Narrowing:
             self.gradual |= trail.used_releases and 0 < found.estimate.low <= found.estimate.high < gap
         return None
 
-    def _close_in(self, span: Pair, releases: bool) -> Steps[_Trail]:
+    def _close_in(self, span: Pair, releases: bool) -> Steps[_Trail | None]:
+        """None if the step comes from a package that only a midpoint brought in."""
         trail = _Trail(span)
         for _ in range(MAX_SPLITS):
+            if self.guilty.keys.isdisjoint(changes_between(*trail.pair)):
+                return None
             if not trail.forced and len(self.lab.graph(trail.pair).groups) > 1:
                 self.lab.begin("narrow", "Clearing what moved along")
                 suspect = yield from isolate(self.lab, trail.pair, self.prior)
                 if suspect is None or suspect.keys.isdisjoint(self.guilty.keys):
-                    return _Trail(span)  # the step comes from a package that only a midpoint brought in
+                    return None
                 trail.pair = suspect.pair
             if not (yield from self._split(trail, releases)):
                 break
-        return trail if self.guilty.keys.intersection(changes_between(*trail.pair)) else _Trail(span)
+        return trail if self.guilty.keys.intersection(changes_between(*trail.pair)) else None
 
     def _split(self, trail: _Trail, releases: bool) -> Steps[bool]:
         """Whether some midpoint brought the pair closer."""

@@ -7,6 +7,7 @@ from envbisect.measure.samples import PHASE, Sample
 from envbisect.packages.changes import Change, changes_between
 from envbisect.packages.lock import Lock
 from envbisect.search.comparisons import compare_ends, pairs_to_settle, strict
+from envbisect.search.culprits import Culprits, combined
 from envbisect.search.evidence import Pair
 from envbisect.search.hunt import Hunt
 from envbisect.search.lab import Lab, Request, Steps
@@ -15,7 +16,7 @@ from envbisect.search.narrow import Narrowing
 from envbisect.search.prior import Prior
 from envbisect.search.statistics import Estimate, Noise
 from envbisect.search.terms import Terms
-from envbisect.search.verdict import Verdict, combined, culprits_of
+from envbisect.search.verdict import Verdict
 
 
 class Search:
@@ -111,11 +112,10 @@ class Search:
         if gap.answer == "absent":
             return replace(verdict, kind="no-slowdown")
         if gap.answer == "slower" and self._hunt.findings:
-            culprits = [found for finding in self._findings() for found in culprits_of(lab, ends, self.prior, finding)]
             return replace(
                 verdict,
                 kind="culprit",
-                culprits=tuple(sorted(culprits, key=lambda culprit: -abs(culprit.added))),
+                culprits=Culprits(lab, ends, self.prior, self._findings()).largest_first(),
                 suspects=self._suspects(only_tried=True),
                 unexplained=combined(lab, self._hunt.unsearched),
             )

@@ -14,6 +14,7 @@ from scipy.special import stdtrit
 
 NOISE_FLOOR = 0.01  # a few samples can agree by chance more closely than any machine repeats itself
 BORROWED_DEGREES = 4  # the run's pooled noise counts for at most this many samples of a comparison's own
+WIDEST_MARGIN = math.log(1000)  # a wider interval says nothing
 _EVEN_LOOKS = 9  # the looks at 3 to 48 pairs get a tenth of the error rate each; later ones halve the last tenth
 
 
@@ -33,6 +34,7 @@ class Estimate:
     pairs: int
     deviation: float = 0.0
     at_least: bool = False  # the slow side timed out
+    at_most: bool = False  # the fast side did
 
     @property
     def ratio(self) -> float:
@@ -71,6 +73,8 @@ def estimate(differences: Sequence[float], error_rate: float, pooled: Noise) -> 
     degrees = borrowed + pairs - 1
     deviation = math.sqrt(max(own, (borrowed * pooled.variance + (pairs - 1) * own) / degrees, NOISE_FLOOR**2))
     margin = t_quantile(degrees, error_rate) * deviation / math.sqrt(pairs)
+    if margin > WIDEST_MARGIN:
+        margin = math.inf
     return Estimate(mean, mean - margin, mean + margin, pairs, deviation)
 
 

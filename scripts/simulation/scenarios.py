@@ -160,7 +160,7 @@ KINDS: dict[str, Callable[[int], Scenario]] = {
     "speed-up beside": lambda seed: Planter(seed).masked(),
     "hybrids crash": lambda seed: Planter(seed).crashing(),
     "times out": lambda seed: Planter(seed).single(low=2 * TIMEOUT, high=10 * TIMEOUT),
-    "gradual": lambda seed: Planter(seed).gradual(),
+    "gradual": lambda seed: Planter(seed, "100").gradual(),
     "new Python": lambda seed: Planter(seed, "python").python_or_package(),
     "new variant": lambda seed: Planter(seed, "variant").variant_or_release(),
     "wrong way round": lambda seed: replace(Planter(seed).single(), swapped=True),
