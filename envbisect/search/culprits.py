@@ -14,8 +14,6 @@ from envbisect.search.prior import Prior
 from envbisect.search.statistics import Estimate
 from envbisect.search.verdict import Accused, Cause, Culprit
 
-GRADUAL_BELOW = 0.5  # a slowdown is gradual if its largest step is less than this much of it, as logarithms
-
 
 def combined(lab: Lab, spans: Sequence[Pair]) -> Estimate | None:
     """The ratios of several stretches, multiplied."""
@@ -53,7 +51,7 @@ class Culprits:
 
     def _causes(self, narrowing: Narrowing) -> list[Cause]:
         guilty = narrowing.guilty
-        boundaries = narrowing.boundaries or [Boundary(guilty.near_old, guilty.keys, searched=False)]
+        boundaries = narrowing.boundaries or [Boundary(guilty.near_old, guilty.keys)]
         by_leader: dict[Key, list[Boundary]] = {}
         for boundary in sorted(boundaries, key=lambda found: -found.comparison.estimate.mean):
             by_leader.setdefault(self._families(boundary)[0][0].key, []).append(boundary)
@@ -67,21 +65,18 @@ class Culprits:
             leading, *rest = self._families(main)
             families = [leading, *(f for f in rest if not (f[0].key in by_leader and f[0].is_rebuild))]
             listed = {change.key for family in families for change in family}
-            is_small = main.comparison.estimate.mean < GRADUAL_BELOW * guilty.near_old.estimate.mean
             causes.append(
                 Cause(
-                    tuple(self._accuse(family, main, narrowing, family is leading) for family in families),
+                    tuple(self._accuse(family, main) for family in families),
                     guilty.near_old,
                     guilty.near_new,
                     boundary=None if main.comparison is guilty.near_old else main.comparison,
                     cleared=tuple(sorted(cleared)),
                     also_moved=tuple(c for c in changes_between(*main.comparison.pair).values() if c.key not in listed),
                     forced=main.forced,
-                    gradual=(narrowing.gradual and not main.searched)
-                    or (is_small and bool(others or len(by_leader) == 1)),
+                    gradual=narrowing.gradual or bool(others),
                     further_steps=tuple(
-                        (self._accuse(self._families(other)[0], other, narrowing, True)[0], other.comparison)
-                        for other in others
+                        (self._accuse(self._families(other)[0], other)[0], other.comparison) for other in others
                     ),
                     remainder=combined(self.lab, still_open),
                     remainder_among=tuple(sorted(among)),
@@ -99,13 +94,9 @@ class Culprits:
         across = changes_between(*boundary.comparison.pair)
         return self.prior.ranked([across[key] for key in sorted(boundary.keys)])
 
-    def _accuse(
-        self, family: list[Change], boundary: Boundary, narrowing: Narrowing, leads: bool
-    ) -> tuple[Accused, ...]:
-        head = family[0].key
-        searched = leads and boundary.searched and narrowing.catalog is not None and head.manager == "conda"
-        untested = boundary.untested.get(head, ())
-        return tuple(Accused(self.changes[change.key], change.old, change.new, untested, searched) for change in family)
+    def _accuse(self, family: list[Change], boundary: Boundary) -> tuple[Accused, ...]:
+        untested = boundary.untested.get(family[0].key)
+        return tuple(Accused(self.changes[c.key], c.old, c.new, untested or (), untested is not None) for c in family)
 
     def _others_undone(self, narrowing: Narrowing) -> tuple[Key, ...]:
         undone = changes_between(narrowing.guilty.near_new.pair.slow, self.ends.slow)

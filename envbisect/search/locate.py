@@ -13,6 +13,7 @@ from envbisect.search.lab import Lab, Steps
 SURE_TO_SPLIT = 0.8
 SURE_TO_STOP = 0.95
 MAX_REPEATS = 6  # of one lock; after that the confirmation is the cheaper judge
+SPARE_BLOCKS = 10  # repeats along a whole path, beside two for each halving: a slope never looks like a sure step
 PLAUSIBLE = 0.05
 ASSUMED_DEVIATION = 0.05  # counts as one sample, so that the first few cannot make the noise look tiny
 
@@ -56,6 +57,7 @@ def locate(lab: Lab, path: Path) -> Steps[Step | None]:
     """Each midpoint is timed beside the path's fast end. None if one of the ends does not run."""
     evidence, reference, last = lab.evidence, path.ends.fast, len(path.weights)
     cumulative = [total / sum(path.weights) for total in accumulate(path.weights, initial=0.0)]
+    began = evidence.blocks
     while not lab.first_broken(path.ends):
         locks = {point: lock for point, lock in sorted(path.made.items()) if lock is not None}
         broken = {point for point, lock in locks.items() if evidence.is_broken(lock)}
@@ -78,7 +80,8 @@ def locate(lab: Lab, path: Path) -> Steps[Step | None]:
 
         middle = _midpoint(path, cumulative, start, end, broken)
         sure = belief.chances[best] >= (SURE_TO_STOP if middle is None else SURE_TO_SPLIT)
-        doubtful = None if sure else _doubtful_point(belief, best, [0, *map(len, observed.values())])
+        out_of_repeats = evidence.blocks - began - len(observed) >= SPARE_BLOCKS + 2 * math.log2(last)
+        doubtful = None if sure or out_of_repeats else _doubtful_point(belief, best, [0, *map(len, observed.values())])
         if doubtful is None and middle is None:
             rise = belief.levels[best + 1] - belief.levels[best]
             inside = tuple(locks[point] for point in sorted(broken) if start < point < end)

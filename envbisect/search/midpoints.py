@@ -16,6 +16,7 @@ from envbisect.search.subsets import chain_path
 
 BUILDS_TRIED = 3  # for one midpoint, before it counts as impossible
 BRIDGED_FAMILIES = 6
+SEARCHED_FAMILIES = 3
 RELEASE_PATIENCE = 8
 # Between two neighbouring releases, the step is far likelier at the change of version than at a rebuild.
 VERSION_ODDS = 4.0
@@ -48,16 +49,16 @@ class Midpoints:
         heads = [family for family in self.families if family[0].key.manager == "conda" and len(family[0].sides) == 2]
         acting = [family for family in heads if self._is_loaded(family)] or heads
         self.axes = [family[0] for family in acting if not family[0].is_rebuild]
-        self.leader = next((f[0] for f in heads if f[0].key in accused and f[0] in self.axes), None)
-        if self.leader is None and len(self.families) == 1 and heads:
-            self.leader = heads[0][0]
+        # Whose releases and builds are searched. A lone rebuild is no axis, but has builds to bisect.
+        searchable = [change for change in self.axes if change.key in accused][:SEARCHED_FAMILIES]
+        self.leaders = searchable or [family[0] for family in heads if len(self.families) == 1]
 
     def offers(self, releases: bool) -> Iterator[Offer]:
         if self.catalog is not None:
             yield from self._variant_bridges(self.catalog)
             yield from self._version_bridges(self.catalog)
-            if releases and self.leader is not None:
-                yield from self._releases(self.catalog, self.leader)
+            for leader in self.leaders if releases else ():
+                yield from self._releases(self.catalog, leader)
         yield from self._forced()
 
     def _variant_bridges(self, catalog: Catalog) -> Iterator[Offer]:
@@ -70,7 +71,7 @@ class Midpoints:
                     closest = variant(min([own, *builds], key=lambda build: _unlikeness(build, model)))
                     if closest != variant(own):
                         fitting = [build for build in builds if variant(build) == closest]
-                        if lock := self._with_one_of(catalog, fitting, [near]):
+                        if lock := self._with_one_of(catalog, fitting, [near], any_variant=True):
                             yield self._bridge(change.key, lock)
 
     def _version_bridges(self, catalog: Catalog) -> Iterator[Offer]:
@@ -89,8 +90,7 @@ class Midpoints:
                 python_moves = any(change.key == PYTHON for change in moved)
                 pins = [f"{package.name} =={package.version}" for package in wanted]
                 lock = self._solve(catalog, pins, self.pair.slow if python_moves else self.pair.fast)
-                # The solver may have got round a conflict through another variant, which is another question.
-                if lock and all(self._holds_variant(change, lock.packages[change.key]) for change in moved + kept):
+                if lock:
                     yield self._bridge(min(moved, kept, key=len)[0].key, lock)
 
     def _bridge(self, subject: Key, lock: Lock) -> Offer:
@@ -109,7 +109,7 @@ class Midpoints:
         )
         versions = versions[::direction]
         between = versions[versions.index(old.version) + 1 : versions.index(new.version)]
-        held = [build for build in builds if self._holds_variant(change, build)]
+        held = [build for build in builds if _holds_variant(change, build)]
         if between:
             stops = [[build for build in held if build.version == version] for version in between]
             path = self._path_through(catalog, stops, [1.0] * (len(stops) + 1), "releases")
@@ -138,18 +138,20 @@ class Midpoints:
 
         return Path(self.pair, weights, make, unit, RELEASE_PATIENCE)
 
-    def _with_one_of(self, catalog: Catalog, builds: Sequence[Package], sides: Sequence[Lock]) -> Lock | None:
+    def _with_one_of(
+        self, catalog: Catalog, builds: Sequence[Package], sides: Sequence[Lock], any_variant: bool = False
+    ) -> Lock | None:
         """Tries first the builds that would disturb a side least, and among those the latest."""
         options = sorted(
             ((build, near) for near in sides for build in reversed(builds)),
             key=lambda option: (_disturbance(*option), -_number(option[0])),
         )
         for build, near in options[:BUILDS_TRIED]:
-            if lock := self._solve(catalog, [exact_spec(build)], near):
+            if lock := self._solve(catalog, [exact_spec(build)], near, any_variant):
                 return lock
         return None
 
-    def _solve(self, catalog: Catalog, pins: list[str], near: Lock) -> Lock | None:
+    def _solve(self, catalog: Catalog, pins: list[str], near: Lock, any_variant: bool = False) -> Lock | None:
         pins = pins + [exact_spec(near.packages[key]) for key in sorted(self.lab.terms.held) if _is_conda(key, near)]
         if PYTHON in near.packages and PYTHON.name not in map(spec_name, pins):
             pins.append(f"python {'.'.join(near.packages[PYTHON].version.split('.')[:2])}.*")
@@ -159,12 +161,12 @@ class Midpoints:
         lock = catalog.nearest(pins, near, sorted(common, key=lambda key: (key not in self.prior.loaded, key)))
         if lock is None or lock in self.pair or any((p.name, p.version) in skipped for p in lock.packages.values()):
             return None
+        # The solver may have got round a conflict by dropping what the benchmark needs, or through another variant.
+        for key in self.prior.loaded.intersection(common):
+            sides = Change(key, *(side.packages[key] for side in self.pair))
+            if key not in lock.packages or not (any_variant or _holds_variant(sides, lock.packages[key])):
+                return None
         return lock
-
-    def _holds_variant(self, change: Change, build: Package) -> bool:
-        """Variants get renamed (cpu became cpu_mkl), so a build may use any of the two sides' words, but no other."""
-        old, new = map(variant, change.sides)
-        return old & new <= variant(build) <= old | new
 
     def _forced(self) -> Iterator[Offer]:
         """The metadata ties these together, but a package that the benchmark never loads, or that only one side has,
@@ -188,6 +190,12 @@ class Midpoints:
 
     def _is_loaded(self, family: Sequence[Change]) -> bool:
         return any(change.key in self.prior.loaded for change in family)
+
+
+def _holds_variant(change: Change, build: Package) -> bool:
+    """Variants get renamed (cpu became cpu_mkl), so a build may use any of the two sides' words, but no other."""
+    old, new = map(variant, change.sides)
+    return old & new <= variant(build) <= old | new
 
 
 def _is_conda(key: Key, lock: Lock) -> bool:

@@ -24,6 +24,7 @@ MAX_SPLITS = 16
 MAX_BOUNDARIES = 3
 BOUNDARY_PAIRS = 24  # a boundary that takes more is given up for a wider one
 MINOR_SHARE = 0.3  # of a group's added time; less than this beside a boundary is stated, not searched
+GRADUAL_BELOW = 0.6  # a step that is less than this much of the gap, as logarithms, may be one of many
 OVERSHOOT = 1.3  # a release this much slower than the slow end suggests a slowdown that was fixed later
 RECOVERY_CHECKS = 2
 
@@ -34,9 +35,9 @@ class Boundary:
 
     comparison: Comparison
     keys: Keys  # what differs across it, of the guilty group
+    # For each package whose releases were searched, those within the boundary, none of which could be run.
     untested: dict[Key, tuple[str, ...]] = field(default_factory=dict)
     forced: bool = False  # one of the two locks breaks the metadata
-    searched: bool = True  # False if the releases between the two were left untried
 
 
 @dataclass
@@ -44,7 +45,8 @@ class _Trail:
     pair: Pair
     untested: dict[Key, tuple[str, ...]] = field(default_factory=dict)
     forced: bool = False
-    used_releases: bool = False
+    earlier: list[Pair] = field(default_factory=list)
+    halves: tuple[Pair, Pair] | None = None  # of a stretch of releases, cut at one that seemed half slow
 
 
 class Narrowing:
@@ -56,7 +58,9 @@ class Narrowing:
 
     def run(self) -> Steps[None]:
         tried: set[Pair] = set()
-        while len(self.boundaries) < MAX_BOUNDARIES and (spans := [s for s in self.unsearched if s not in tried]):
+        while spans := [span for span in self.unsearched if span not in tried]:
+            if self.gradual or len(self.boundaries) >= MAX_BOUNDARIES:
+                return
             tried.add(span := spans[-1])
             self.lab.begin("narrow", "Checking what is left unexplained")
             if self.boundaries and not (yield from screen(self.lab, span, self._minor(span))):
@@ -77,22 +81,33 @@ class Narrowing:
     def _find_boundary(self, span: Pair) -> Steps[Boundary | None]:
         """If no single release can be confirmed, it tries once more, then settles for naming the package."""
         for releases in (True, True, False):
-            if releases and self.gradual:
-                continue
-            trail = yield from self._close_in(span, releases)
+            trail = None if releases and self.gradual else (yield from self._close_in(span, releases))
             if trail is None:
                 continue
             keys = self.guilty.keys.intersection(changes_between(*trail.pair))
             if trail.pair == self.guilty.near_old.pair:
-                return Boundary(self.guilty.near_old, keys, trail.untested, searched=releases)
+                return Boundary(self.guilty.near_old, keys, trail.untested)
             self.lab.begin("narrow", "Confirming the boundary")
             gap = lenient(self.lab, span).mean
             (found,) = yield from confirm(self.lab, [trail.pair], gap / 2, beside=span, most=BOUNDARY_PAIRS)
+            if trail.halves and found.estimate.mean < GRADUAL_BELOW * gap:
+                self.lab.begin("narrow", "Checking whether the slowdown is gradual")
+                halves = yield from confirm(self.lab, trail.halves, gap / 2, most=BOUNDARY_PAIRS)
+                self.gradual = all(half.answer == "slower" for half in halves)
             if found.answer == "slower":
-                return Boundary(found, keys, trail.untested, trail.forced, searched=releases)
-            # A real step that is surely less than the whole is one of many; no step at all was a wrong turn.
-            self.gradual |= trail.used_releases and 0 < found.estimate.low <= found.estimate.high < gap
+                keys = yield from self._common_to_all(keys, trail.earlier, gap)
+                return Boundary(found, keys, trail.untested, trail.forced)
         return None
+
+    def _common_to_all(self, keys: Keys, earlier: list[Pair], gap: float) -> Steps[Keys]:
+        """A midpoint can bring back a companion that stood still in an earlier pair. If that pair holds the whole
+        step too, the companion stays cleared."""
+        for pair in reversed(earlier):
+            common = keys.intersection(changes_between(*pair))
+            if common and common != keys:
+                (found,) = yield from confirm(self.lab, [pair], gap / 2, most=BOUNDARY_PAIRS)
+                return common if found.answer == "slower" and found.estimate.high > gap * GRADUAL_BELOW else keys
+        return keys
 
     def _close_in(self, span: Pair, releases: bool) -> Steps[_Trail | None]:
         """None if the step comes from a package that only a midpoint brought in."""
@@ -112,7 +127,9 @@ class Narrowing:
 
     def _split(self, trail: _Trail, releases: bool) -> Steps[bool]:
         """Whether some midpoint brought the pair closer."""
-        for offer in Midpoints(self.lab, trail.pair, self.prior, self.catalog, self.guilty.keys).offers(releases):
+        midpoints = Midpoints(self.lab, trail.pair, self.prior, self.catalog, self.guilty.keys)
+        untested: dict[Key, tuple[str, ...]] = {c.key: () for c in midpoints.leaders if releases and self.catalog}
+        for offer in midpoints.offers(releases):
             self.lab.begin("narrow", _STATUS[offer.kind].format(offer.subject))
             step = yield from (
                 self._locate_release(offer.path) if offer.kind == "release" else locate(self.lab, offer.path)
@@ -120,13 +137,36 @@ class Narrowing:
             if step is None:
                 return False
             if offer.kind == "release":
-                trail.untested[offer.subject] = offer.releases[step.start : step.end - 1]
-            if step.pair != trail.pair and self._counts(offer, step):
+                untested[offer.subject] = offer.releases
+                if len(midpoints.axes) == 1:  # else one half may be a companion's doing
+                    trail.halves = trail.halves or self._halves(offer.path)
+            # A midpoint may move a companion back to where an earlier one took it from, and so on for ever.
+            circles = self._versions(step.pair) in set(map(self._versions, trail.earlier)) - {
+                self._versions(trail.pair)
+            }
+            if step.pair != trail.pair and not circles and self._counts(offer, step):
+                trail.earlier.append(trail.pair)
                 trail.pair = step.pair
                 trail.forced = offer.kind == "forced"
-                trail.used_releases |= offer.kind in ("release", "build")
                 return True
+        trail.untested = untested
         return False
+
+    def _versions(self, pair: Pair) -> object:
+        changes = (
+            change for key, change in changes_between(*pair).items() if key in self.guilty.keys & self.prior.loaded
+        )
+        return frozenset((c.key, *(side.version for side in c.sides)) for c in changes if not c.is_rebuild)
+
+    def _halves(self, path: Path) -> tuple[Pair, Pair] | None:
+        fast, slow = path.ends
+        gap = lenient(self.lab, path.ends).mean
+        levels = {
+            lock: lenient(self.lab, Pair(fast, lock)) for lock in path.made.values() if lock and lock not in path.ends
+        }
+        misses = {lock: abs(level.mean - gap / 2) for lock, level in levels.items() if level.pairs}
+        middle = min(misses, key=misses.__getitem__, default=None)
+        return (Pair(fast, middle), Pair(middle, slow)) if middle and misses[middle] < gap / 3 else None
 
     def _counts(self, offer: Offer, step: Step) -> bool:
         """A forced lock is evidence only if it still does the same work."""

@@ -1,6 +1,7 @@
 """Marks an answer against the planted truth.
 
-right         every culprit is named, between the right releases, and no innocent that could be separated is listed
+right         every culprit is named, between the right releases, and no innocent that could be separated is listed;
+              a gradual slowdown is called so, unless the boundary holds half of it
 wrong         a culprit holds no guilty package or has the wrong releases, or "no slowdown" was said of a slowdown
 inconclusive  anything else, which includes an answer that is true but incomplete or too wide
 """
@@ -52,9 +53,10 @@ def _mark_releases(fault: Fault, accused: Accused, cause: Cause) -> Mark:
         return "right" if accused.boundary == "build" else "wrong"
     if not fault.releases or fast is None or slow is None:
         return "right"
-    if not any(version(fast.version) < version(release) <= version(slow.version) for release in fault.releases):
+    within = sum(version(fast.version) < version(release) <= version(slow.version) for release in fault.releases)
+    if not within:
         return "wrong"
-    if len(fault.releases) > 1:
+    if len(fault.releases) > 1 and (cause.gradual or within < len(fault.releases) / 2):
         return "right" if cause.gradual else "inconclusive"
     offered = {build.version for build in catalog().builds(accused.change)}
     between = {v for v in offered if version(fast.version) < version(v) < version(slow.version)}

@@ -1,23 +1,43 @@
 """Real pairs of conda-forge environments, with what a real probe saw them load."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
-from envbisect.packages.cache import Cache
+from envbisect.packages.cache import Cache, write_atomically
 from envbisect.packages.catalog import ChannelCatalog
 from envbisect.packages.changes import ChangeGraph, Keys
 from envbisect.packages.conda_solver import CondaSolver, channel_urls, host_platform
-from envbisect.packages.lock import Key, Lock
+from envbisect.packages.lock import Key, Lock, Package, digest
 
 DATA = Path(__file__).with_name("data")
 CHANNELS = channel_urls(["conda-forge"], DATA)
 
 
+class RememberingCatalog(ChannelCatalog):
+    """Keeps its answers in the cache's `simulation` folder, for the other workers and the next run. Delete that folder
+    when the channel or the catalog has changed."""
+
+    def _nearest(self, specs: list[str], near: Lock, keep: Sequence[Key]) -> Lock | None:
+        file = self.cache.folder("simulation") / digest(specs, near.id, keep)
+        if not file.exists():
+            lock = super()._nearest(specs, near, keep)
+            write_atomically(file, json.dumps(lock and lock.to_json()).encode())
+            return lock
+        saved = json.loads(file.read_text())
+        return Lock.of(map(_one_of_each, map(Package.from_json, saved["packages"])), near.platform) if saved else None
+
+
+@cache
+def _one_of_each(package: Package) -> Package:
+    return package
+
+
 @cache
 def catalog() -> ChannelCatalog:
-    return ChannelCatalog(CondaSolver(Cache.default()), CHANNELS, Cache.default())
+    return RememberingCatalog(CondaSolver(Cache.default()), CHANNELS, Cache.default())
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,9 @@ from envbisect.packages.lock import PYTHON, Key, Lock, Package
 from simulation.pairs import RealPair, catalog, real_pair
 
 TIMEOUT = 300.0  # in steps of the fast side
-UNLOADED_POOL = 10  # bounds the number of different solves, which take most of a simulation's time
+# These bound the number of different solves, which take most of a simulation's time.
+UNLOADED_POOL = 10
+SET_POOL = 16
 
 version = cache(Version)
 
@@ -44,6 +46,7 @@ class Scenario:
     hidden_needs: list[tuple[Key, Key]] = field(default_factory=list)  # new first crashes with old second
     erratic: bool = False  # the slow side is twice as noisy
     swapped: bool = False
+    budget: float | None = None  # as --budget, in modelled seconds
     deviation: float | None = None  # of a process; None keeps the recording's
 
     @property
@@ -61,6 +64,8 @@ class Scenario:
             present.get(one) == new.get(one) and present.get(other) == old.get(other)
             for one, other in self.hidden_needs
         ):
+            return None
+        if any(key in old and key in new and key not in present for key in self.pair.loaded):
             return None
         added = sum(ratio ** math.prod(fault.extent(lock) for fault in faults) - 1 for faults, ratio in self.culprits)
         return (1 + added) * (self.speed_up[1] ** self.speed_up[0].extent(lock) if self.speed_up else 1)
@@ -92,7 +97,10 @@ def pools(name: str) -> tuple[list[Key], list[Key]]:
 def unrelated(name: str, count: int) -> list[tuple[Key, ...]]:
     """Sets of loaded packages of which none needs another."""
     needs = {key: real_pair(name).graph.with_needs([key]) for key in pools(name)[0]}
-    return [keys for keys in combinations(needs, count) if all(a not in needs[b] for a in keys for b in keys if a != b)]
+    found = [
+        keys for keys in combinations(needs, count) if all(a not in needs[b] for a in keys for b in keys if a != b)
+    ]
+    return random.Random(0).sample(found, min(SET_POOL, len(found)))
 
 
 class Planter:
@@ -165,6 +173,7 @@ KINDS: dict[str, Callable[[int], Scenario]] = {
     "new variant": lambda seed: Planter(seed, "variant").variant_or_release(),
     "wrong way round": lambda seed: replace(Planter(seed).single(), swapped=True),
     "equal": lambda seed: Planter(seed).plant(),
+    "equal, `--budget 1h`": lambda seed: replace(Planter(seed).plant(), budget=3600),
 }
 
 
