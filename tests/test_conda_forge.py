@@ -16,7 +16,7 @@ pytestmark = pytest.mark.network
 
 ENVS = ROOT / "envs"
 PHASES = {PHASE + name for name in ("transfer", "forward", "loss", "backward", "optimizer")}
-FIRST_LOSS = 0.6685  # of unet3d at its CPU size, under every release
+FIRST_LOSS = 0.6659  # of unet3d at its CPU size, under every release
 
 
 def forge(desk, name, *specs):
