@@ -1,3 +1,4 @@
+# An image segmentation environment for a CPU, fully pinned: pytorch 2.5.1 on OpenBLAS.
 name: segmentation
 channels:
   - conda-forge

@@ -1,3 +1,4 @@
+# An image segmentation environment for a CPU, fully pinned: pytorch 1.13.1 on MKL.
 name: segmentation
 channels:
   - conda-forge

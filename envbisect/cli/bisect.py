@@ -63,7 +63,6 @@ def bisect(
     with live_progress() as progress:
         result = run.bisect(old, new, options, Cache.default(), progress)
     document = bisection_json(result)
-    if result.journal or out.is_dir():
-        write_json(out / "result.json", document)
+    write_json(out / "result.json", document)
     answer(bisection_text(result), document, json_file)
     raise SystemExit(EXIT_CODES[result.verdict.kind])
