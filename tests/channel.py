@@ -93,10 +93,10 @@ def _metadata(name, version, requires):
     return "\n".join(lines) + "\n"
 
 
-def add_wheel(folder, name, version, source="", requires=(), script=False):
+def add_wheel(folder, name, version, source="", requires=(), script=False, contents=None):
     info = f"{name}-{version}.dist-info"
     files = {
-        f"{name}/__init__.py": f"VERSION = {version!r}\n{source}\n",
+        **(contents or {f"{name}/__init__.py": f"VERSION = {version!r}\n{source}\n"}),
         f"{info}/METADATA": _metadata(name, version, requires),
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         **({f"{info}/entry_points.txt": f"[console_scripts]\n{name} = {name}:main\n"} if script else {}),

@@ -9,11 +9,11 @@ import pytest
 import yaml
 from hypothesis import settings
 
-from envbisect.inputs.environment_yml import read_environment_yml
 from envbisect.packages.cache import Cache
 from envbisect.packages.resolve import Resolver
 from envbisect.progress import Progress
 from tests.channel import PLACEHOLDER, Channel, add_wheel
+from tests.cuda_channel import BENCH, like_conda_forge, like_pypi
 
 settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -95,6 +95,11 @@ def cache(tmp_path_factory):
     return Cache(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(autouse=True)
+def no_docker_of_the_users(monkeypatch, tmp_path):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none.sock")
+
+
 @dataclass
 class Run:
     code: int
@@ -122,12 +127,14 @@ class Desk:
         }
         return self.write(name, yaml.safe_dump(document))
 
+    def forge(self, name, *specs, channels=()):
+        return self.write(name, json.dumps({"channels": [*channels, "conda-forge"], "dependencies": specs}))
+
     def lock(self, *conda, **more):
         return self.locks(self.env("env.yml", *conda, **more))[0]
 
     def locks(self, *files):
-        specs = [read_environment_yml(self.folder / file) for file in files]
-        return [resolved.lock for resolved in Resolver(self.cache, Progress()).resolve(*specs)]
+        return [end.lock for end in Resolver(self.cache, Progress()).read(*(self.folder / file for file in files))]
 
     def bench(self, source):
         return self.write("bench.py", FAKE_CLOCK + textwrap.dedent(source))
@@ -143,7 +150,9 @@ class Desk:
     def run(self, *arguments):
         answer = self.folder / "answer.json"
         answer.unlink(missing_ok=True)
-        process = self.start(*arguments, *([] if "--json" in arguments else ["--json", answer]))
+        process = self.start(
+            *arguments, *([] if "--json" in arguments or "export" in arguments else ["--json", answer])
+        )
         out, err = process.communicate()
         assert "Traceback" not in out + err, err
         return Run(process.returncode, out, err, json.loads(answer.read_text()) if answer.exists() else None)
@@ -159,3 +168,15 @@ def desk(tmp_path, channel, wheels, cache, monkeypatch):
 def online(tmp_path):
     """With the user's own cache, so that real packages are downloaded once."""
     return Desk(tmp_path, None, None, Cache.default())
+
+
+@pytest.fixture(scope="session")
+def cuda_sources(tmp_path_factory):
+    return like_conda_forge(tmp_path_factory.mktemp("cuda")), like_pypi(tmp_path_factory.mktemp("cuda-wheels"))
+
+
+@pytest.fixture
+def cuda_desk(desk, cuda_sources):
+    desk.channel, desk.wheels = cuda_sources
+    desk.bench(BENCH)
+    return desk

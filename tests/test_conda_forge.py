@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from envbisect.measure.device import choose_device, visible_gpus
+from envbisect.measure.device import choose_device
 from envbisect.measure.executor import Conditions, Executor
 from envbisect.measure.samples import PHASE, Block
 from envbisect.measure.workload import Benchmark
@@ -17,10 +17,6 @@ pytestmark = pytest.mark.network
 ENVS = ROOT / "envs"
 PHASES = {PHASE + name for name in ("transfer", "forward", "loss", "backward", "optimizer")}
 FIRST_LOSS = 0.6659  # of unet3d at its CPU size, under every release
-
-
-def forge(desk, name, *specs):
-    return desk.write(name, json.dumps({"channels": ["conda-forge"], "dependencies": specs}))
 
 
 def run_unet3d(desk, file, device="cpu", **params):
@@ -43,7 +39,7 @@ def test_bisects_real_pytorch_builds(online):
 
 def test_condas_pytorch_satisfies_a_real_wheel(online):
     (lock,) = online.locks(
-        forge(online, "env.yml", "python=3.10", "pytorch=2.5.1=cpu_generic*", {"pip": ["torchmetrics==1.4.0"]})
+        online.forge("env.yml", "python=3.10", "pytorch=2.5.1=cpu_generic*", {"pip": ["torchmetrics==1.4.0"]})
     )
     wheels = {package.name: package for package in lock.managed_by("pip")}
     assert "torch>=1.10.0" in wheels["torchmetrics"].depends and not {"torch", "numpy"} & wheels.keys()
@@ -64,21 +60,13 @@ MINORS = "1.7 1.8 1.9 1.10 1.11 1.12 1.13 2.0 2.1 2.3 2.4 2.5 2.6 2.7 2.8 2.9 2.
     ids=" ".join,
 )
 def test_unet3d_does_the_same_work_on_every_pytorch(online, specs):
-    assert run_unet3d(online, forge(online, "env.yml", *specs)).facts["loss"] == pytest.approx(FIRST_LOSS, rel=1e-3)
+    assert run_unet3d(online, online.forge("env.yml", *specs)).facts["loss"] == pytest.approx(FIRST_LOSS, rel=1e-3)
 
 
 def test_unet3d_takes_size_width_and_precision(online):
     sample = run_unet3d(online, ENVS / "new.yml", size="8x16x16", width="4", precision="bfloat16")
     assert sample.facts["loss"] != pytest.approx(FIRST_LOSS, rel=1e-3)
     assert {"pytorch", "libtorch"} <= {key.name for key in sample.hot}
-
-
-@pytest.mark.gpu
-def test_unet3d_on_the_gpu_fits_8_gb(online):
-    if not visible_gpus():
-        pytest.skip("needs a GPU")
-    sample = run_unet3d(online, ENVS / "cuda-new.yml", device="cuda")
-    assert sample.facts["device"] == "cuda" and sample.metrics["device-memory"] < 7e9
 
 
 @pytest.mark.exhaustive

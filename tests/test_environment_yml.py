@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from envbisect.errors import BadInput
-from envbisect.inputs.environment_yml import read_environment_yml
+from envbisect.inputs.read import read_input
 from envbisect.packages.conda_solver import channel_urls
 from tests.conftest import SHARED
 
@@ -36,7 +36,7 @@ prefix: /somewhere
 def read(tmp_path):
     def read(content):
         (tmp_path / "env.yml").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_environment_yml(tmp_path / "env.yml")
+        return read_input(tmp_path / "env.yml", "linux-64")
 
     return read
 
@@ -110,7 +110,7 @@ def test_a_damaged_file_is_read_or_refused(tmp_path_factory, start, length, junk
     path = tmp_path_factory.getbasetemp() / "damaged.yml"
     path.write_bytes(FULL.encode()[:start] + junk + FULL.encode()[start + length :])
     with contextlib.suppress(BadInput):
-        spec = read_environment_yml(path)
+        spec = read_input(path, "linux-64")
         assert spec.conda or spec.pip
 
 
@@ -127,4 +127,4 @@ def test_counts_the_packages_of_real_exports():
     files = sorted((SHARED / "corpus").glob("export-*.yml"))
     assert files
     for file in files:
-        assert len(read_environment_yml(file).conda) == expected[file.name]["conda"], file.name
+        assert len(read_input(file, "linux-64").conda) == expected[file.name]["conda"], file.name

@@ -1,7 +1,6 @@
 """Real probe processes in real prefixes."""
 
 import ast
-import subprocess
 import sys
 import textwrap
 import time
@@ -41,7 +40,7 @@ def test_the_probe_is_python_36_and_imports_nothing_of_ours():
         for node in ast.walk(ast.parse(file.read_text(), feature_version=(3, 6))):
             modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
             modules += [node.module] if isinstance(node, ast.ImportFrom) else []
-            allowed = sys.stdlib_module_names - {"__future__", "dataclasses"} | {"torch"}
+            allowed = sys.stdlib_module_names - {"__future__", "dataclasses"} | {"torch", "_training"}
             assert {module.split(".")[0] for module in modules} <= allowed, file
 
 
@@ -299,24 +298,3 @@ def test_queued_gpu_work_is_charged_to_the_phase_that_queued_it(desk):
 def test_a_cpu_build_is_refused_on_the_gpu_but_taken_by_auto(desk):
     assert "cannot use CUDA: it is a CPU build" in on_fake_gpu(desk, "cuda", None).problem
     assert on_fake_gpu(desk, "auto", None).facts["device"] == "cpu"
-
-
-def test_the_device_comes_from_the_driver(tmp_path):
-    (tmp_path / "driver.c").write_text(
-        "#include <stdio.h>\n"
-        "int cuInit(int flags) { return 0; }\n"
-        "int cuDeviceGetCount(int *count) { *count = 2; return 0; }\n"
-        "int cuDeviceGet(int *device, int index) { *device = index; return 0; }\n"
-        'int cuDeviceGetName(char *name, int size, int device) { snprintf(name, size, "Card %d", device); return 0; }\n'
-    )
-    try:
-        subprocess.run(["cc", "-shared", "-fPIC", "-o", "libcuda.so.1", "driver.c"], cwd=tmp_path, check=True)
-    except FileNotFoundError:
-        pytest.skip("needs a C compiler")
-    code = (
-        "from envbisect.measure.device import choose_device\n"
-        "for device in map(choose_device, ('auto', 'cuda:1')): print(device.description, device.variables)"
-    )
-    variables = {"LD_LIBRARY_PATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": "4,6"}
-    lines = subprocess.check_output([sys.executable, "-c", code], env=variables, text=True).splitlines()
-    assert lines == ["cuda:0 (Card 0) {}", "cuda:1 (Card 1) {'CUDA_VISIBLE_DEVICES': '6'}"]

@@ -8,7 +8,6 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from envbisect.errors import BadInput
-from envbisect.inputs.environment_yml import read_environment_yml
 from envbisect.packages.catalog import ChannelCatalog
 from envbisect.packages.changes import ChangeGraph
 from envbisect.packages.lock import Key
@@ -25,10 +24,14 @@ class Ends:
 
     @classmethod
     def read(cls, old_file: Path, new_file: Path, resolver: Resolver) -> "Ends":
-        specs = [read_environment_yml(file) for file in (old_file, new_file)]
-        old, new = resolver.resolve(*specs)
+        old, new = resolver.read(old_file, new_file)
+        if old.lock.base != new.lock.base:
+            raise BadInput(
+                f"{old.label} and {new.label} do not sit on the same interpreter, so nothing lies between them.",
+                "Give both files the same interpreter:, or neither.",
+            )
         notes = list(dict.fromkeys(old.notes + new.notes))
-        if old.lock == new.lock and old_file.resolve() != new_file.resolve():
+        if old.lock == new.lock and old.channels and old_file.resolve() != new_file.resolve():
             notes.append(
                 "A loose pin resolves to today's packages on both sides. To compare what was really installed, "
                 "use the output of 'conda env export' from each environment."

@@ -1,27 +1,23 @@
 """Drives the search: replays the journal, then measures what is missing."""
 
 import math
-import os
-import platform
 import time
-from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
-from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from envbisect import __version__
 from envbisect.bisection.ends import Ends
-from envbisect.errors import BadInput, EnvbisectError, Unavailable
-from envbisect.measure.executor import Conditions, Executor
-from envbisect.measure.journal import Journal
+from envbisect.bisection.plan import Plan, plan
+from envbisect.errors import BadInput
+from envbisect.measure.executor import Conditions
 from envbisect.measure.samples import Sample
+from envbisect.measure.session import Session, check_device, open_session
 from envbisect.packages.cache import Cache
 from envbisect.packages.changes import changes_between
-from envbisect.packages.lock import Lock, digest
+from envbisect.packages.lock import Lock
 from envbisect.packages.resolve import Resolver
 from envbisect.progress import Progress
-from envbisect.runtimes.local import LocalRuntime
+from envbisect.search.evidence import Pair
 from envbisect.search.lab import Request
 from envbisect.search.search import Search
 from envbisect.search.terms import Terms
@@ -43,6 +39,7 @@ class Options:
     skipped: Sequence[tuple[str, str]] = ()
     narrow: bool = True  # False stops at the group, and downloads nothing beyond the two environments
     fresh: bool = False
+    solver: str = "rattler"
 
 
 @dataclass(frozen=True)
@@ -61,40 +58,48 @@ class Result:
     samples: Mapping[str, Sequence[Sample]] = field(default_factory=dict)  # by lock id
     names: Mapping[str, str] = field(default_factory=dict)  # by lock id
     journal: Path | None = None
+    runtime: str | None = None
 
     def samples_of(self, lock: Lock) -> list[Sample]:
         return [sample for sample in self.samples.get(lock.id, ()) if sample.outcome != "broken"]
 
 
+def dry_run(old: Path, new: Path, options: Options, cache: Cache, progress: Progress) -> Plan:
+    ends, terms = _read(old, new, options, cache, progress)
+    progress.doing("Planning")
+    return plan(ends, terms, options.narrow, options.conditions.device, cache)
+
+
 def bisect(old: Path, new: Path, options: Options, cache: Cache, progress: Progress) -> Result:
     started = time.monotonic()
-    ends = Ends.read(old, new, Resolver(cache, progress))
-    terms = _terms(ends, options)
-    ends = ends.holding(terms.held)
+    ends, terms = _read(old, new, options, cache, progress)
     catalog = ends.catalog if options.narrow else None
     search = Search(ends.old.lock, ends.new.lock, terms, catalog, (ends.old.label, ends.new.label))
     if search.request is None:
         return Result(ends, options, search.verdict(), Cost(seconds=time.monotonic() - started))
 
-    runtime = LocalRuntime(cache)
-    progress.say(f"Changes: {len(ends.graph.keys)}, in groups: {len(ends.graph.groups)}.")
-    progress.say(f"Device: {options.conditions.device.description}. Runtime: {runtime.name}.")
-    executor = Executor(options.conditions, runtime, cache, progress)
-    with closing(Journal(options.out, _fingerprint(ends, options, runtime), options.fresh)) as journal:
-        driver = _Driver(search, ends, executor, journal, progress)
-        try:
-            driver.run(deadline=started + (options.budget or math.inf))
-        except EnvbisectError as error:
-            if not isinstance(error, Unavailable):
-                journal.finish()  # whatever the user mends, the failed samples must not come back
-            raise
+    doubts = check_device({end.label: end.lock for end in (ends.old, ends.new)}, options.conditions)
+    ends = replace(ends, notes=(*ends.notes, *doubts))
+    for line in (*doubts, f"Changes: {len(ends.graph.keys)}, in groups: {len(ends.graph.groups)}."):
+        progress.say(line)
+    with open_session(list(search.ends), options.conditions, options.out, options.fresh, cache, progress) as session:
+        _drive(search, session, deadline=started + (options.budget or math.inf))
         verdict = search.verdict()
         if verdict.kind != "inconclusive" and not verdict.out_of_time:
-            journal.finish()
-    samples = search.lab.evidence.samples
-    seconds = time.monotonic() - started + driver.replayed_seconds
-    cost = Cost(len(samples), sum(map(len, samples.values())) + executor.priming_runs, seconds)
-    return Result(ends, options, verdict, cost, samples, driver.names, journal.path)
+            session.journal.finish()
+        if verdict.culprits:
+            closest = verdict.culprits[0].causes[0].closest.pair
+            session.aliases = {"last-fast": closest.fast.id, "first-slow": closest.slow.id}
+    samples, executor = search.lab.evidence.samples, session.executor
+    seconds = time.monotonic() - started + session.replayed_seconds
+    cost = Cost(len(samples), sum(map(len, samples.values())) + executor.unrecorded, seconds)
+    return Result(ends, options, verdict, cost, samples, session.names, session.journal.path, executor.runtime.name)
+
+
+def _read(old: Path, new: Path, options: Options, cache: Cache, progress: Progress) -> tuple[Ends, Terms]:
+    ends = Ends.read(old, new, Resolver(cache, progress, options.solver))
+    terms = _terms(ends, options)
+    return ends.holding(terms.held), terms
 
 
 def _terms(ends: Ends, options: Options) -> Terms:
@@ -117,71 +122,28 @@ def _terms(ends: Ends, options: Options) -> Terms:
     )
 
 
-def _fingerprint(ends: Ends, options: Options, runtime: LocalRuntime) -> str:
-    """The threshold, confidence and budget are left out: samples stay good when the terms change."""
-    conditions = options.conditions
-    inherited = {name: value for name, value in runtime.inherited.items() if not name.startswith("SLURM_")}
-    return digest(
-        [__version__, ends.old.lock.id, ends.new.lock.id, conditions.workload.fingerprint(), conditions.metric.name],
-        [conditions.device.request, conditions.device.description, dict(conditions.variables), inherited, runtime.name],
-        [platform.node(), platform.release(), len(os.sched_getaffinity(0)), os.getcwd()],
-    )
-
-
-class _Driver:
-    def __init__(self, search: Search, ends: Ends, executor: Executor, journal: Journal, progress: Progress) -> None:
-        self.search, self.ends, self.executor, self.journal, self.progress = search, ends, executor, journal, progress
-        self.names: dict[str, str] = {}
-        self.replayed_seconds = 0.0
-        self._recorded: defaultdict[tuple[str, ...], deque[list[Sample]]] = defaultdict(deque)
-        for samples in journal.blocks:
-            self._recorded[tuple(sorted(sample.lock for sample in samples))].append(samples)
-
-    def run(self, deadline: float) -> None:
-        if self.journal.blocks:
-            self.progress.say(f"Resuming with {sum(map(len, self.journal.blocks))} samples; --fresh starts again.")
-        while request := self.search.request:
-            for lock in request.block.locks:
-                if lock.id not in self.names:
-                    name = self._name(lock, request)
-                    namesakes = sum(taken.partition(" #")[0] == name for taken in self.names.values())
-                    self.names[lock.id] = f"{name} #{namesakes + 1}" if namesakes else name
-            if recorded := self._recorded[request.block.signature]:
-                samples = recorded.popleft()
-                self.replayed_seconds += sum(sample.seconds for sample in samples)
-            elif time.monotonic() >= deadline:
-                return
-            else:
-                self.progress.outlook(request.status, self._seconds_left(request))
-                samples = self.executor.run(request.block, len(self.journal.blocks), self.names)
-                self.journal.record(request.block.locks, samples)
-                self.progress.say(self._summary(request, samples))
-            self.progress.doing("Choosing the next environment")
-            self.search.record(samples)
-
-    def _name(self, lock: Lock, request: Request) -> str:
-        if lock in self.search.ends:
-            return "old" if lock == self.ends.old.lock else "new"
-        if name := request.names.get(lock.id):
-            return name
-        made, undone = (changes_between(end.lock, lock) for end in (self.ends.old, self.ends.new))
-        side, sign, changes = ("old", "+", made) if len(made) <= len(undone) else ("new", "-", undone)
-        return f"{side} {sign} " + (", ".join(map(str, changes)) if len(changes) < 3 else f"{len(changes)} changes")
-
-    def _seconds_left(self, request: Request) -> float | None:
-        seconds = [sample.seconds for samples in self.journal.blocks[-8:] for sample in samples]
-        if not seconds:
-            return None
-        return (request.processes_left + _PROCESSES_AFTER[request.stage]) * sum(seconds) / len(seconds)
-
-    def _summary(self, request: Request, samples: list[Sample]) -> str:
-        metric, by_lock = self.executor.conditions.metric, {sample.lock: sample for sample in samples}
-        parts = []
+def _drive(search: Search, session: Session, deadline: float) -> None:
+    while request := search.request:
         for lock in request.block.locks:
-            sample = by_lock[lock.id]
-            value = metric.value(sample)
-            shown = (
-                "fails" if value is None else ("over " if sample.outcome == "timed-out" else "") + metric.show(value)
-            )
-            parts.append(f"{self.names[lock.id]}: {shown}")
-        return "  " + " | ".join(parts)
+            if lock.id not in session.names:
+                name = _name(lock, request, search.ends)
+                namesakes = sum(taken.partition(" #")[0] == name for taken in session.names.values())
+                session.names[lock.id] = f"{name} #{namesakes + 1}" if namesakes else name
+        if (samples := session.replay(request.block)) is None:
+            if time.monotonic() >= deadline:
+                return
+            processes = request.processes_left + _PROCESSES_AFTER[request.stage]
+            session.progress.outlook(request.status, session.seconds_for(processes))
+            samples = session.measure(request.block)
+        session.progress.doing("Choosing the next environment")
+        search.record(samples)
+
+
+def _name(lock: Lock, request: Request, ends: Pair) -> str:
+    if lock in ends:
+        return "old" if lock == ends.fast else "new"
+    if name := request.names.get(lock.id):
+        return name
+    made, undone = (changes_between(end, lock) for end in ends)
+    side, sign, changes = ("old", "+", made) if len(made) <= len(undone) else ("new", "-", undone)
+    return f"{side} {sign} " + (", ".join(map(str, changes)) if len(changes) < 3 else f"{len(changes)} changes")

@@ -9,6 +9,8 @@ import click
 from envbisect import __version__
 from envbisect.cli.bisect import bisect
 from envbisect.cli.diff import diff
+from envbisect.cli.export import export
+from envbisect.cli.matrix import matrix
 from envbisect.errors import EnvbisectError, printable
 
 INTERRUPTED = 130
@@ -53,6 +55,7 @@ def main() -> None:
       envbisect old.yml new.yml --bench unet3d
       envbisect old.yml new.yml --bench my_benchmark.py
       envbisect old.yml new.yml --command "python train.py --steps 50"
+      envbisect matrix base.yml --vary pytorch=2.3,2.5 --vary cuda=11.8,12.6 --bench unet3d
 
     'bisect' is the default command; 'envbisect bisect --help' lists its options.
 
@@ -64,3 +67,5 @@ def main() -> None:
 
 main.add_command(bisect)
 main.add_command(diff)
+main.add_command(export)
+main.add_command(matrix)

@@ -19,10 +19,6 @@ EXIT_CODES = {"culprit": 0, "no-slowdown": 3, "inconclusive": 4}
 @click.option("--hold", "held", metavar="PACKAGE", multiple=True, help="Keep this package as it is in OLD, everywhere.")
 @click.option("--skip", "skipped", metavar="PACKAGE=VERSION", multiple=True, help="Never test this release.")
 @click.option("--no-narrow", is_flag=True, help="Try no release or build beyond those in the two environments.")
-@click.option(
-    "--out", type=click.Path(path_type=Path), default="envbisect-out", show_default=True, help="The run folder."
-)
-@click.option("--fresh", is_flag=True, help="Do not resume an unfinished run.")
 @json_option
 def bisect(
     old: Path,
@@ -36,6 +32,8 @@ def bisect(
     no_narrow: bool,
     out: Path,
     fresh: bool,
+    solver: str,
+    dry_run: bool,
     json_file: str | None,
     **measuring: Any,
 ) -> None:
@@ -44,12 +42,13 @@ def bisect(
     from envbisect.cli.live import live_progress
     from envbisect.packages.cache import Cache
     from envbisect.report.documents import bisection_json
+    from envbisect.report.plan import plan_json, plan_text
     from envbisect.report.terminal import bisection_text
 
     check_writable(json_file, (old, new))
     releases = [(name, version.lstrip("=")) for name, version in assignments(skipped, "--skip", "PACKAGE=VERSION")]
     options = run.Options(
-        conditions(**measuring),
+        conditions(dry_run=dry_run, **measuring),
         out=out,
         threshold=threshold,
         confidence=confidence,
@@ -59,7 +58,13 @@ def bisect(
         skipped=releases,
         narrow=not no_narrow,
         fresh=fresh,
+        solver=solver,
     )
+    if dry_run:
+        with live_progress() as progress:
+            plan = run.dry_run(old, new, options, Cache.default(), progress)
+        answer(plan_text(plan), plan_json(plan), json_file)
+        return
     with live_progress() as progress:
         result = run.bisect(old, new, options, Cache.default(), progress)
     document = bisection_json(result)

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -46,10 +47,30 @@ class Between(click.ParamType[float]):
         return number
 
 
+def _image_name(_context: click.Context, _parameter: click.Parameter, name: str | None) -> str:
+    from envbisect.runtimes.recipe import check_image_name
+
+    return check_image_name(name, "--base-image") if name else ""
+
+
+base_image_option = click.option(
+    "--base-image", metavar="IMAGE", callback=_image_name, help="Needs glibc and bash.  [default: debian:12-slim]"
+)
+solver_option = click.option(
+    "--solver",
+    type=click.Choice(["rattler", "conda-lock"]),
+    default="rattler",
+    show_default=True,
+    help="What solves the conda packages of an environment.yml.",
+)
+
+
 def measuring_options(command: F) -> F:
     options = [
         click.option(
-            "--bench", metavar="NAME|FILE.py", help="A built-in benchmark (unet3d), or a file with step(state)."
+            "--bench",
+            metavar="NAME|FILE.py",
+            help="A built-in benchmark (unet3d, transformer), or a file with step(state).",
         ),
         click.option(
             "--param", "params", metavar="KEY=VALUE", multiple=True, help="An argument of the benchmark's setup()."
@@ -62,7 +83,15 @@ def measuring_options(command: F) -> F:
             "--runtime",
             type=click.Choice(["auto", "local", "docker", "apptainer"]),
             default="auto",
-            help="Only local is available.",
+            help="auto takes Docker when a daemon answers and can reach the device. apptainer is not available.",
+        ),
+        base_image_option,
+        click.option(
+            "--mount", "mounts", metavar="PATH[:TARGET][:rw]", multiple=True, help="Data for the containers to see."
+        ),
+        click.option("--bake", is_flag=True, help="Build an image of each environment, instead of mounting it."),
+        click.option(
+            "--no-gpu-checks", is_flag=True, help="Go on although the GPU is busy, throttled or seems not to fit."
         ),
         click.option(
             "--env",
@@ -98,6 +127,12 @@ def measuring_options(command: F) -> F:
         click.option(
             "--budget", type=Duration(), help="Wall time to spend at most, such as 20m. Lifts the cap on samples."
         ),
+        solver_option,
+        click.option("--dry-run", is_flag=True, help="Show the plan and the download size. Needs no GPU."),
+        click.option(
+            "--out", type=click.Path(path_type=Path), default="envbisect-out", show_default=True, help="The run folder."
+        ),
+        click.option("--fresh", is_flag=True, help="Do not resume an unfinished run."),
     ]
     for option in reversed(options):
         command = option(command)
@@ -123,17 +158,28 @@ def conditions(
     variables: Sequence[str],
     timeout: float | None,
     metric: str,
+    base_image: str,
+    mounts: Sequence[str],
+    bake: bool,
+    no_gpu_checks: bool,
+    dry_run: bool,
 ) -> "Conditions":
     from envbisect.measure.device import choose_device
     from envbisect.measure.executor import Conditions
     from envbisect.measure.workload import Benchmark, Command, Workload
+    from envbisect.runtimes.base import Mount, RuntimeChoice
 
+    if dry_run and not (bench or command):
+        command = "true"  # a plan does not depend on what is timed
     if bool(bench) == bool(command and command.strip()):
         raise BadInput("Give exactly one of --bench and --command.", "For example: --bench unet3d")
     if command and params:
         raise BadInput("--param only applies to --bench.", "Put the arguments into the command itself.")
-    if runtime not in ("auto", "local"):
-        raise BadInput(f"This version has no {runtime} runtime.", "Use --runtime local, which needs nothing installed.")
+    if runtime == "apptainer":
+        raise BadInput("This version has no apptainer runtime.", "Use --runtime local, which needs nothing installed.")
+    choice = RuntimeChoice(runtime, base_image, tuple(map(Mount.parse, mounts)), bake)
+    if runtime == "local" and choice.needs_containers:
+        raise BadInput("--bake, --base-image and a --mount with a target need containers.", "Use --runtime docker.")
     chosen, pattern = _metric(metric, bool(command))
     workload: Workload = (
         Benchmark.named(bench, dict(assignments(params, "--param", "KEY=VALUE")))
@@ -143,9 +189,11 @@ def conditions(
     given = [f"{text}={os.environ[text]}" if text in os.environ else text for text in variables]
     return Conditions(
         replace(workload, timeout=timeout) if timeout else workload,
-        choose_device(device),
+        choose_device(device, must_exist=not dry_run),
         chosen,
         dict(assignments(given, "--env", "NAME=VALUE, or as the name of a variable that is set")),
+        choice,
+        gpu_checks=not no_gpu_checks,
     )
 
 

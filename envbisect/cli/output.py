@@ -17,23 +17,27 @@ json_option = click.option(
 )
 
 
-def check_writable(json_file: str | None, inputs: tuple[Path, ...]) -> None:
+def check_writable(target: str | None, inputs: tuple[Path, ...], option: str = "--json") -> None:
     """Refuses now, not after an hour of measuring."""
-    if json_file in (None, "-"):
+    if target in (None, "-"):
         return
-    path = Path(str(json_file))
+    path = Path(str(target))
     if path.resolve() in (file.resolve() for file in inputs):
-        raise BadInput(f"--json {path} would overwrite an input.", "Choose another file.")
+        raise BadInput(f"{option} {path} would overwrite an input.", "Choose another file.")
     existing = next(place for place in (path, *path.absolute().parents) if place.exists())
     if existing.is_dir() == (existing == path) or not os.access(existing, os.W_OK):
         raise BadInput(
-            f"--json {path} cannot be written.", "Give the path of a file in a folder that you may write to."
+            f"{option} {path} cannot be written.", "Give the path of a file in a folder that you may write to."
         )
 
 
-def write_json(path: Path, document: dict[str, Any]) -> None:
+def write_text(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(document, indent=2) + "\n")
+    path.write_text(text, newline="")
+
+
+def write_json(path: Path, document: dict[str, Any]) -> None:
+    write_text(path, json.dumps(document, indent=2) + "\n")
 
 
 def answer(text: str, document: dict[str, Any], json_file: str | None) -> None:

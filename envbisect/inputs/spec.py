@@ -6,6 +6,28 @@ from pathlib import Path
 
 
 @dataclass(frozen=True)
+class LockedFile:
+    manager: str
+    name: str
+    version: str
+    url: str
+    sha256: str = ""
+    md5: str = ""
+    depends: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class WrappedFiles:
+    """Files of this machine that count as one package."""
+
+    name: str
+    version: str
+    folder: Path
+    pattern: str
+    into: str  # a folder within site-packages
+
+
+@dataclass(frozen=True)
 class EnvironmentSpec:
     """An environment as it was asked for: constraints, not yet packages."""
 
@@ -18,3 +40,10 @@ class EnvironmentSpec:
     pip_options: tuple[str, ...] = ()  # whole lines, such as "--index-url URL"
     variables: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()  # what was assumed or left out
+    locked: tuple[LockedFile, ...] = ()  # from a lock file, instead of requirements
+    interpreter: Path | None = None  # an existing one, instead of packages
+    wrapped: tuple[WrappedFiles, ...] = ()
+
+    @property
+    def has_pip(self) -> bool:
+        return bool(self.pip) or any(file.manager == "pip" for file in self.locked)

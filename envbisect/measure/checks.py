@@ -5,7 +5,7 @@ from pathlib import PurePath
 
 from envbisect.measure.trial import Trial
 from envbisect.measure.workload import INTERPRETER
-from envbisect.packages.lock import PYTHON
+from envbisect.packages.lock import PYTHON, Key
 
 _GPU_DEVICE_FILE = re.compile(r"/dev/nvidia\d+|/dev/nvidia-uvm")
 
@@ -29,22 +29,21 @@ def mismatch(trial: Trial) -> str | None:
 def foreign_interpreter(trial: Trial) -> str | None:
     """A Python that a command ran while it loaded nothing from the environment."""
     interpreters = sorted(file for file in trial.files if INTERPRETER.fullmatch(PurePath(file).name))
-    return interpreters[0] if interpreters and not any(map(trial.prefix.owner, trial.files)) else None
+    is_own = trial.lock.base.kind == "interpreter" or any(map(trial.prefix.owner, trial.files))
+    return interpreters[0] if interpreters and not is_own else None
 
 
-def shadowed(trial: Trial) -> list[str]:
-    """Libraries and modules that were loaded from outside, although the environment has its own."""
-    inside = f"{trial.prefix.path}/"
-    packaged = {path.rpartition("site-packages/")[2] for path in trial.prefix.owners if path.endswith("/__init__.py")}
-    libraries = {_soname(path) for path in trial.prefix.owners if path.count("/") == 1 or "site-packages/" in path}
-    found = []
-    for file in sorted(trial.files):
-        path = PurePath(file)
-        if not file.startswith(inside) and (
-            f"{path.parent.name}/{path.name}" in packaged or _soname(file) in libraries - {None}
-        ):
-            found.append(file)
-    return found
+def shadowed(trial: Trial) -> dict[str, Key]:
+    """Libraries and modules that were loaded from outside, each with the package that has its own."""
+    own: dict[str | None, Key] = {}
+    for path, owner in trial.prefix.owners.items():
+        if path.endswith("/__init__.py"):
+            own[path.rpartition("site-packages/")[2]] = owner
+        elif (path.count("/") == 1 or "site-packages/" in path) and (name := _soname(path)):
+            own[name] = owner
+    outside = (f for f in sorted(trial.files) if not (f.startswith(f"{trial.prefix.path}/") or trial.prefix.owner(f)))
+    found = {file: own.get("/".join(PurePath(file).parts[-2:])) or own.get(_soname(file)) for file in outside}
+    return {file: owner for file, owner in found.items() if owner}
 
 
 def _soname(path: str) -> str | None:

@@ -8,7 +8,7 @@ from envbisect.errors import excerpt
 from envbisect.measure import procfs
 from envbisect.measure.trial import Trial
 from envbisect.measure.workload import Command
-from envbisect.runtimes.process import Process, describe_exit
+from envbisect.runtimes.process import Process, describe_exit, from_shell
 
 _WATCH_INTERVAL = 0.02
 
@@ -29,7 +29,7 @@ def run_command(trial: Trial, command: Command, watch: bool) -> None:
         status = int(process.receive(limit - (time.perf_counter() - started)))
         trial.metrics["step"] = time.perf_counter() - started
         if status:
-            ending = describe_exit(128 - status if 128 < status < 160 else status)
+            ending = describe_exit(from_shell(status))
             trial.fail(f"the command {ending}\n{excerpt(process.output(), 4)}".rstrip())
         elif command.pattern:
             _read_printed_number(trial, command.pattern, process.output())

@@ -3,11 +3,22 @@
 import ctypes
 import os
 import re
+import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 from envbisect.errors import BadInput, RunError
+
+_CAPABILITY_ATTRIBUTES = (75, 76)  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    uuid: str  # CUDA, NVML and Docker number the cards differently, and agree on this
+    capability: tuple[int, ...]
+    driver_cuda: tuple[int, ...]  # the newest CUDA that the driver knows
 
 
 @dataclass(frozen=True)
@@ -16,11 +27,16 @@ class Device:
     request: Literal["auto", "cpu", "cuda"]
     description: str
     variables: Mapping[str, str] = field(default_factory=dict)
-    slot: str = "cpu"  # two measurements never share a slot
+    gpus: tuple[Gpu, ...] = ()  # on offer; the first is the one that is checked and watched
+
+    @property
+    def slot(self) -> str:
+        """Two measurements never share a slot."""
+        return self.gpus[0].uuid if self.gpus else "cpu"
 
 
-def visible_gpus() -> list[str]:
-    """Their names, in CUDA's order and within CUDA_VISIBLE_DEVICES."""
+def visible_gpus() -> list[Gpu]:
+    """In CUDA's order and within CUDA_VISIBLE_DEVICES."""
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -28,16 +44,33 @@ def visible_gpus() -> list[str]:
     count = ctypes.c_int()
     if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
         return []
-    names = []
-    for index in range(count.value):
-        handle, name = ctypes.c_int(), ctypes.create_string_buffer(256)
-        driver.cuDeviceGet(ctypes.byref(handle), index)
-        driver.cuDeviceGetName(name, len(name), handle)
-        names.append(name.value.decode(errors="replace"))
-    return names
+    return [_describe(driver, index) for index in range(count.value)]
 
 
-def choose_device(option: str) -> Device:
+def _describe(driver: ctypes.CDLL, index: int) -> Gpu:
+    def number(function: str, *arguments: object) -> int:
+        result = ctypes.c_int()
+        getattr(driver, function)(ctypes.byref(result), *arguments)
+        return result.value
+
+    def identifier(function: str) -> str:
+        raw = ctypes.create_string_buffer(16)
+        getattr(driver, function if hasattr(driver, function) else "cuDeviceGetUuid")(raw, handle)
+        return str(uuid.UUID(bytes=raw.raw))
+
+    handle, name, version = number("cuDeviceGet", index), ctypes.create_string_buffer(256), number("cuDriverGetVersion")
+    driver.cuDeviceGetName(name, len(name), handle)
+    # The two differ on a slice of a card.
+    card, own = identifier("cuDeviceGetUuid"), identifier("cuDeviceGetUuid_v2")
+    return Gpu(
+        name.value.decode(errors="replace"),
+        f"GPU-{card}" if own == card else f"MIG-{own}",
+        tuple(number("cuDeviceGetAttribute", attribute, handle) for attribute in _CAPABILITY_ATTRIBUTES),
+        (version // 1000, version % 1000 // 10),
+    )
+
+
+def choose_device(option: str, must_exist: bool = True) -> Device:
     match = re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", option)
     if not match:
         raise BadInput(f"'{option}' is not a device.", "Use --device auto, cpu, cuda or cuda:N.")
@@ -47,13 +80,14 @@ def choose_device(option: str) -> Device:
     if not gpus and option == "auto":
         return Device("cpu", "cpu (no CUDA device was found)")
     if index >= len(gpus):
+        if not must_exist:
+            return Device("cuda", f"{option} (this machine has no such GPU)")
         raise RunError(
             f"--device {option} was asked for, but the NVIDIA driver offers {len(gpus) or 'no'} GPU(s).",
             "Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use --device cpu.",
         )
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    identifier = listed.split(",")[index].strip() if listed else str(index)
     # A bare "cuda" leaves the other GPUs visible, for a script that uses several.
-    variables = {"CUDA_VISIBLE_DEVICES": identifier} if match[1] else {}
-    slot = "cuda-" + re.sub(r"\W", "-", identifier)
-    return Device("auto" if option == "auto" else "cuda", f"cuda:{index} ({gpus[index]})", variables, slot)
+    variables = {"CUDA_VISIBLE_DEVICES": listed.split(",")[index].strip() if listed else str(index)} if match[1] else {}
+    offered = [gpus[index]] if match[1] else gpus
+    return Device("auto" if option == "auto" else "cuda", f"cuda:{index} ({gpus[index].name})", variables, (*offered,))

@@ -6,27 +6,32 @@ import platform
 import random
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 from envbisect.errors import RunError, Unavailable
-from envbisect.measure import checks
+from envbisect.measure import checks, preflight
 from envbisect.measure.command import run_command
 from envbisect.measure.device import Device
+from envbisect.measure.loaded_stack import loaded_stack
 from envbisect.measure.samples import Block, Metric, Sample
+from envbisect.measure.telemetry import Telemetry
 from envbisect.measure.trial import Trial
 from envbisect.measure.turns import NoRoom, take_turns
 from envbisect.measure.workload import Benchmark, Command, Workload
 from envbisect.packages.cache import Cache
 from envbisect.packages.lock import Lock
-from envbisect.packages.prefix import Prefix, build_prefix, download_size, is_built
+from envbisect.packages.prefix import Prefix, build_prefix, downloads, is_built
 from envbisect.progress import Progress
-from envbisect.runtimes.local import LocalRuntime
+from envbisect.runtimes.base import Runtime, RuntimeChoice
 
 MAX_PADDING = 4096
 # A command that takes longer than this hardly notices cold caches, so its first run counts.
 COLD_START_MATTERS_BELOW = 30.0
 SHORTEST_WAIT = 10.0
+RETAKES = 3  # in a row. A GPU that is still disturbed then, such as a laptop's, always is.
 WAIT_FACTOR = 20  # times the first step of a process that finished
 
 
@@ -38,14 +43,26 @@ class Conditions:
     device: Device
     metric: Metric = field(default_factory=Metric)
     variables: Mapping[str, str] = field(default_factory=dict)
+    runtime: RuntimeChoice = field(default_factory=RuntimeChoice)
+    gpu_checks: bool = True
 
 
 class Executor:
-    def __init__(self, conditions: Conditions, runtime: LocalRuntime, cache: Cache, progress: Progress) -> None:
+    def __init__(self, conditions: Conditions, runtime: Runtime, cache: Cache, progress: Progress) -> None:
         self.conditions, self.runtime, self.cache, self.progress = conditions, runtime, cache, progress
         self.side_by_side = True
-        self.priming_runs = 0
+        self.unrecorded = 0  # processes that warmed a cache, or were disturbed
         self._warm: set[str] = set()
+        self._telemetry = Telemetry.of(conditions.device.gpus[0]) if conditions.device.gpus else None
+        self._retakes_left = RETAKES
+
+    def require_idle_gpu(self) -> None:
+        with self._device_to_ourselves():
+            if self._telemetry and (occupation := self._telemetry.occupation()):
+                raise Unavailable(
+                    f"{self.conditions.device.description} is busy with another job ({occupation}).",
+                    f"Wait for it, or choose another GPU with --device cuda:N. {preflight.OVERRIDE}",
+                )
 
     def run(self, block: Block, number: int, names: Mapping[str, str]) -> list[Sample]:
         """One sample for each lock. `names` says what to call the locks, by id."""
@@ -61,11 +78,10 @@ class Executor:
         # Rotation gives each lock each place in turn, also when the same block is repeated only a few times.
         order = list(prefixes)
         order = order[number % len(order) :] + order[: number % len(order)] if order else []
-        waiting = partial(self.progress.doing, "Waiting for another envbisect to finish a measurement")
-        with self.cache.exclusive(f"device-{platform.node()}-{self.conditions.device.slot}", waiting):
+        with self._device_to_ourselves():
             self.progress.doing("Timing " + ", ".join(names[lock.id] for lock in prefixes))
             started = time.perf_counter()
-            trials = self._measure([(lock, prefixes[lock]) for lock in order], number, block.inspect)
+            trials = self._measure_undisturbed([(lock, prefixes[lock]) for lock in order], number, block.inspect)
         seconds = (time.perf_counter() - started) / max(1, len(trials))
         if block.inspect:
             self._shorten_the_wait(trials)
@@ -88,11 +104,20 @@ class Executor:
             self._warm.add(trial.lock.id)
         return samples
 
+    def _device_to_ourselves(self) -> AbstractContextManager[None]:
+        waiting = partial(self.progress.doing, "Waiting for another envbisect to finish a measurement")
+        return self.cache.exclusive(f"device-{platform.node()}-{self.conditions.device.slot}", waiting)
+
     def _build(self, lock: Lock, name: str) -> Prefix:
+        for finding in preflight.findings({"it": lock}, self.conditions.device) if self.conditions.gpu_checks else ():
+            if finding.is_fatal:
+                raise RunError(finding.problem, finding.next_step)
         if not is_built(lock, self.cache):
-            size = download_size(lock, self.cache)
+            size = sum(downloads(lock, self.cache).values())
             self.progress.doing(f"Building {name}" + (f" ({size / 1e6:,.0f} MB to download)" if size >= 1e6 else ""))
-        return build_prefix(lock, self.cache)
+        prefix = build_prefix(lock, self.cache)
+        self.runtime.prepare(lock, prefix)
+        return prefix
 
     def _trial(self, lock: Lock, prefix: Prefix, number: int) -> Trial:
         extra = {
@@ -104,6 +129,28 @@ class Executor:
             **self.conditions.device.variables,
         }
         return Trial(lock, prefix, partial(self.runtime.start, lock, prefix, extra=extra))
+
+    def _measure_undisturbed(self, built: Sequence[tuple[Lock, Prefix]], number: int, inspect: bool) -> list[Trial]:
+        """A block is retaken whole, because its samples are only compared with each other."""
+        while True:
+            state: dict[str, Any] = {}
+            with self._telemetry.watching(state.update) if self._telemetry else nullcontext():
+                trials = self._measure(built, number, inspect)
+            on_gpu = [trial for trial in trials if state and self._may_have_used_gpu(trial)]
+            for trial in on_gpu:
+                trial.facts["gpu_state"] = state
+            if not (on_gpu and state["disturbed"]):
+                self._retakes_left = RETAKES
+                return trials
+            if not (self._retakes_left and self.conditions.gpu_checks):
+                return trials
+            self._retakes_left -= 1
+            self.unrecorded += len(trials)
+            self.progress.say(f"  Disturbed by {' and '.join(state['disturbed'])}; timing these again.")
+
+    def _may_have_used_gpu(self, trial: Trial) -> bool:
+        used = checks.device_used(trial)
+        return used == "cuda" if used else preflight.expects_gpu(trial.lock, self.conditions.device)
 
     def _measure(self, built: Sequence[tuple[Lock, Prefix]], number: int, inspect: bool) -> list[Trial]:
         workload = self.conditions.workload
@@ -156,15 +203,19 @@ class Executor:
 
     def _primed(self, lock: Lock) -> None:
         self._warm.add(lock.id)
-        self.priming_runs += 1
+        self.unrecorded += 1
 
     def _check(self, trial: Trial, inspect: bool) -> None:
         if trial.outcome != "ok":
             return
         trial.facts |= {"device": checks.device_used(trial), "cores": len(os.sched_getaffinity(0))}
+        if stack := loaded_stack(trial):
+            trial.facts["stack"] = stack
         if problem := checks.mismatch(trial):
             trial.fail(problem)
         elif self.conditions.device.request == "cuda" and trial.facts["device"] == "cpu":
             trial.fail("it was asked to run on the GPU, and ran on the CPU")
         elif inspect:
-            trial.facts |= {"shadowed": checks.shadowed(trial), "foreign_python": checks.foreign_interpreter(trial)}
+            shadowed = checks.shadowed(trial)
+            trial.facts |= {"shadowed": list(shadowed), "bypassed": sorted(set(map(str, shadowed.values())))}
+            trial.facts["foreign_python"] = checks.foreign_interpreter(trial)

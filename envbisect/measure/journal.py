@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from envbisect.errors import BadInput, redact
+from envbisect.errors import BadInput
+from envbisect.measure.run_folder import save_lock
 from envbisect.measure.samples import Sample
-from envbisect.packages.cache import write_atomically
 from envbisect.packages.lock import Lock
 
 JOURNAL_FORMAT = 1
@@ -20,9 +20,9 @@ class Journal:
     continued unless it is finished: whoever repeats a finished run wants it measured again."""
 
     def __init__(self, folder: Path, fingerprint: str, fresh: bool = False) -> None:
-        self._locks = folder / "locks"
+        self._folder = folder
         try:
-            for needed in (self._locks, folder / "journals"):
+            for needed in (folder / "locks", folder / "journals"):
                 needed.mkdir(parents=True, exist_ok=True)
             earlier = sorted((folder / "journals").glob(f"{fingerprint}-[0-9][0-9][0-9][0-9].jsonl"))
             entries, length = _read(earlier[-1]) if earlier and not fresh else ([], 0)
@@ -50,8 +50,7 @@ class Journal:
 
     def record(self, locks: Sequence[Lock], samples: list[Sample]) -> None:
         for lock in locks:
-            if not (path := self._locks / f"{lock.id}.json").exists():
-                write_atomically(path, redact(json.dumps(lock.to_json(), indent=1)).encode())
+            save_lock(self._folder, lock)
         self._append({"samples": [sample.to_json() for sample in samples]})
         self.blocks.append(samples)
 

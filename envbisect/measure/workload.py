@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import os
 import re
 import shlex
 from collections.abc import Mapping
@@ -44,6 +45,11 @@ class Benchmark:
             )
         return cls(name, file.resolve(), params or {})
 
+    @property
+    def folders(self) -> list[Path]:
+        """What a container must see, beside the current folder."""
+        return [] if self.file.parent == _BUILT_IN else [self.file.parent]
+
     def fingerprint(self) -> str:
         helpers = sorted(self.file.parent.glob("*.py"))
         return digest(
@@ -73,9 +79,16 @@ class Command:
             return shlex.split(self.text)
         return self.text.split()
 
+    @property
+    def _scripts(self) -> list[Path]:
+        return [Path(word).absolute() for word in self._words() if word.endswith((".py", ".sh"))]
+
+    @property
+    def folders(self) -> list[Path]:
+        return [Path(os.path.normpath(script.parent)) for script in self._scripts if os.path.isfile(script)]
+
     def fingerprint(self) -> str:
-        scripts = [_file_state(Path(word)) for word in self._words() if word.endswith((".py", ".sh"))]
-        return digest(self.text, self.pattern, scripts, self.timeout)
+        return digest(self.text, self.pattern, list(map(_file_state, self._scripts)), self.timeout)
 
 
 Workload = Benchmark | Command

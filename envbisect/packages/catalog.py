@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from envbisect.packages.cache import Cache
 from envbisect.packages.changes import Change, variant
 from envbisect.packages.conda_solver import CondaSolver, Unsolvable
+from envbisect.packages.cuda_stack import stack_of
 from envbisect.packages.distributions import with_provides
 from envbisect.packages.lock import PYTHON, Key, Lock, Package
 from envbisect.packages.records import exact_spec, spec_allows, spec_name
@@ -33,7 +34,8 @@ class ChannelCatalog:
         """The solver treats preferences as hints, so each package is pinned for as long as a solution remains."""
         preferred = near.managed_by("conda")
         origins = sorted({package.details["channel"] for package in preferred}.difference(self.channels))
-        uses_cuda = any(spec_name(spec) == "__cuda" for package in preferred for spec in package.depends)
+        needs_driver = any(spec_name(spec) == "__cuda" for package in preferred for spec in package.depends)
+        uses_cuda = not self.solver.has_cuda and (needs_driver or "cuda" in stack_of(near).parts)
         solution: dict[str, Package] = {}
 
         def accept(more: Sequence[str]) -> bool:

@@ -8,6 +8,7 @@ from functools import cached_property
 
 import networkx as nx
 
+from envbisect.packages.cuda_stack import axis_of, carrier_rank, linked_cudnn
 from envbisect.packages.lock import Key, Lock, Package
 from envbisect.packages.needs import Implication, implications, moves_between_managers
 from envbisect.packages.records import spec_allows, spec_name
@@ -18,9 +19,14 @@ Keys = frozenset[Key]
 _BUILD_NOISE = re.compile(r"h[0-9a-f]{7}|(?:py|cp|np)\d[\d.]*|pypy|py(?=h|_|$)|(?<![a-z\d.])\d+(?![a-z\d.])")
 
 
+# cuda118 and cuda126 are one variant, built for two toolkits, as py310 and py311 are for two Pythons.
+_STACK_VERSION = re.compile(r"(cuda|cudnn)\d[\d.]*")
+
+
 def variant(package: Package) -> frozenset[str]:
     """The words of a build string that name a choice, such as {cpu, mkl} or {openmp}."""
-    return frozenset(re.findall(r"[a-z][a-z\d.]*", _BUILD_NOISE.sub("_", package.build.lower())))
+    words = _STACK_VERSION.sub(r"\1_", _BUILD_NOISE.sub("_", package.build.lower()))
+    return frozenset(re.findall(r"[a-z][a-z\d.]*", words))
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,7 @@ class Change:
 
     @property
     def is_rebuild(self) -> bool:
-        return self.same_version and not self.changes_variant
+        return self.same_version and not self.changes_variant and len(set(map(linked_cudnn, self.sides))) == 1
 
     @cached_property
     def mentions(self) -> frozenset[str]:
@@ -71,6 +77,7 @@ class ChangeGraph:
         self.changes = changes_between(old, new)
         self.keys: Keys = frozenset(self.changes)
         edges = implications(old, new, self.keys) | moves_between_managers(old, new) | set(learned)
+        edges |= _splits(self.changes)
         self._needs = nx.DiGraph()
         self._needs.add_nodes_from(self.changes)
         self._needs.add_edges_from(sorted(edge for edge in edges if self.keys.issuperset(edge)))
@@ -99,9 +106,21 @@ class ChangeGraph:
         return [groups[index] for index in nx.dfs_postorder_nodes(condensed, start) if index != start] if groups else []
 
 
+def _splits(changes: Mapping[Key, Change]) -> set[Implication]:
+    """When cudnn's files moved into a new libcudnn, that could be installed beside the old cudnn as far as the
+    metadata goes, and would overwrite it. A package and the part that was split off it move as one."""
+    found = set()
+    for whole in (change for change in changes.values() if len(change.sides) == 2):
+        for part in (changes.get(Key("conda", name)) for name in whole.mentions):
+            if part and len(part.sides) == 1 and _in_lockstep(whole, part):
+                found |= {(whole.key, part.key), (part.key, whole.key)}
+    return found
+
+
 def families(changes: Sequence[Change]) -> list[list[Change]]:
     """Gathers packages that are one thing to a user, such as pytorch and libtorch: one names the other, and they share
-    their version. Families keep the order of `changes`; within one, the plainest name leads."""
+    their version. So are the parts of the CUDA toolkit, and of cuDNN. Families keep the order of `changes`; within one,
+    the package that carries the version leads, else the plainest name."""
     links = nx.Graph()
     links.add_nodes_from(change.key for change in changes)
     links.add_edges_from(
@@ -110,16 +129,26 @@ def families(changes: Sequence[Change]) -> list[list[Change]]:
         for other in changes
         if other.key.manager == "conda" and other.key.name in one.mentions and _in_lockstep(one, other)
     )
+    links.add_edges_from(
+        (carrier.key, other.key)
+        for carrier in changes
+        if axis_of(carrier.key) and carrier_rank(carrier.key) is not None
+        for other in changes
+        if (other.key.manager, axis_of(other.key)) == (carrier.key.manager, axis_of(carrier.key))
+    )
     by_key = {change.key: change for change in changes}
-    return [
-        [by_key[key] for key in sorted(family, key=lambda key: (len(key.name), key))]
-        for family in nx.connected_components(links)
-    ]
+    return [sorted(map(by_key.__getitem__, family), key=_precedence) for family in nx.connected_components(links)]
+
+
+def _precedence(change: Change) -> tuple[object, ...]:
+    rank = carrier_rank(change.key)
+    as_carrier = (0, change.new is None, change.old is None, rank) if rank is not None else (1,)
+    return as_carrier, len(change.key.name), change.key
 
 
 def _in_lockstep(one: Change, other: Change) -> bool:
     """Equal versions alone could be chance, so `one` must also name the other's version in a pin. The names must be
-    alike too: cuBLAS and NVTX are both pinned to cuda-version, and are not one thing."""
+    alike too: a compiler and its runtime library are pinned to each other, and are not one thing."""
     shorter, longer = sorted((re.sub(r"^(lib|py)", "", change.key.name) for change in (one, other)), key=len)
     if shorter not in longer:
         return False

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from rattler import (
     BuildString,
@@ -61,7 +62,14 @@ class CondaSolver:
         self._packages: dict[str, Package] = {}
         self._records: dict[str, RepoDataRecord] = {}
         self._virtual = [package.into_generic() for package in VirtualPackage.detect()]
-        self.has_cuda = any(package.name.normalized == "__cuda" for package in self._virtual)
+        self.has_cuda = any(map(_is_driver, self._virtual))
+
+    def virtual_packages(self, assume_cuda: bool) -> list[GenericVirtualPackage]:
+        """`assume_cuda` stands for a driver that runs every toolkit."""
+        if not assume_cuda:
+            return self._virtual
+        driver = GenericVirtualPackage(PackageName("__cuda"), Version(_ANY_CUDA), BuildString("0"))
+        return [*(package for package in self._virtual if not _is_driver(package)), driver]
 
     def solve(
         self,
@@ -72,9 +80,6 @@ class CondaSolver:
         assume_cuda: bool = False,
     ) -> list[Package]:
         """`preferred` packages stay as they are unless the specs make them move."""
-        virtual = list(self._virtual)
-        if assume_cuda and not self.has_cuda:
-            virtual.append(GenericVirtualPackage(PackageName("__cuda"), Version(_ANY_CUDA), BuildString("0")))
         matchers = [_matcher(spec) for spec in specs]
         sources = _with_named_channels(channels, matchers)
         try:
@@ -83,7 +88,7 @@ class CondaSolver:
                     sources,
                     matchers,
                     gateway=self._gateway,
-                    virtual_packages=virtual,
+                    virtual_packages=self.virtual_packages(assume_cuda),
                     locked_packages=[self._records.get(package.url) or to_record(package) for package in preferred],
                     channel_priority=ChannelPriority.Flexible,
                 )
@@ -96,11 +101,12 @@ class CondaSolver:
 
     def builds(self, channels: Sequence[str], spec: str) -> list[Package]:
         """Every build that the channels have of the package that `spec` names, oldest first."""
-        sources = _with_named_channels(channels, [_matcher(spec)])
+        return self.matching(_with_named_channels(channels, [_matcher(spec)]), [spec_name(spec)])
+
+    def matching(self, channels: Sequence[str], specs: Sequence[str]) -> list[Package]:
+        subdirs: list[Any] = [Subdir.current(), "noarch"]
         try:
-            found = asyncio.run(
-                self._gateway.query(sources, [Subdir.current(), "noarch"], [spec_name(spec)], recursive=False)
-            )
+            found = asyncio.run(self._gateway.query(list(channels), subdirs, map(_matcher, specs), recursive=False))
         except GatewayError as error:
             raise _unreachable(error) from None
         records = [record for source in found for record in source]
@@ -111,6 +117,10 @@ class CondaSolver:
         if (url := record.url) not in self._packages:
             self._packages[url], self._records[url] = from_record(record), record
         return self._packages[url]
+
+
+def _is_driver(package: GenericVirtualPackage) -> bool:
+    return package.name.normalized == "__cuda"
 
 
 @lru_cache(maxsize=2**14)

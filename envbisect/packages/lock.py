@@ -68,6 +68,7 @@ class Base:
 
     kind: Literal["host", "image", "interpreter"] = "host"
     reference: str = ""
+    state: str = ""  # changes when its content does
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,13 +78,13 @@ class Lock:
     base: Base = Base()
 
     @classmethod
-    def of(cls, packages: Iterable[Package], platform: str) -> "Lock":
-        return cls({package.key: package for package in packages}, platform)
+    def of(cls, packages: Iterable[Package], platform: str, base: Base | None = None) -> "Lock":
+        return cls({package.key: package for package in packages}, platform, base or Base())
 
     @cached_property
     def id(self) -> str:
         contents = "".join(sorted(package.id for package in self.packages.values()))
-        return digest(self.platform, self.base.kind, self.base.reference, contents)
+        return digest(self.platform, self.base.kind, self.base.reference, self.base.state, contents)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Lock) and self.id == other.id
@@ -97,6 +98,10 @@ class Lock:
     @property
     def variables(self) -> dict[str, str]:
         return {package.name: package.version for package in self.managed_by("variable")}
+
+    @property
+    def uses_host_files(self) -> bool:
+        return self.base.kind == "interpreter" or any(key.manager == "system" for key in self.packages)
 
     def taking(self, keys: Iterable[Key], source: "Lock | None") -> "Lock":
         """This lock with `keys` as `source` has them, which includes not having them."""
@@ -121,5 +126,4 @@ class Lock:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Lock":
-        lock = cls.of(map(Package.from_json, data["packages"]), data["platform"])
-        return replace(lock, base=Base(**data["base"]))
+        return cls.of(map(Package.from_json, data["packages"]), data["platform"], Base(**data["base"]))

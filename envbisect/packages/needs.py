@@ -140,3 +140,14 @@ def moves_between_managers(old: Lock, new: Lock) -> set[Implication]:
                 if package.key not in other.packages and wheel in other.packages and wheel not in side.packages:
                     found |= {(package.key, wheel), (wheel, package.key)}
     return found
+
+
+def unmet_needs(lock: Lock) -> list[str]:
+    """What a lock's packages ask for and do not get. Virtual packages are the machine's affair."""
+    needs = _Needs(lock, lock)
+    return [
+        f"{package.key} needs {text}"
+        for package in lock.packages.values()
+        for text, need in needs.of(package)
+        if not text.startswith("__") and not need.is_met([lock.packages.get(key) for key in need.keys])
+    ]

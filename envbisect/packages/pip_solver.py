@@ -32,6 +32,8 @@ def resolve_pip(spec: EnvironmentSpec, conda: Lock, cache: Cache) -> list[Packag
 class _PipSolver:
     def __init__(self, spec: EnvironmentSpec, conda: Lock, cache: Cache) -> None:
         self.spec, self.cache = spec, cache
+        if PYTHON not in conda.packages:
+            raise BadInput(f"{spec.label} has pip packages and no python.", "Add python to it.")
         self.python = build_interpreter(conda, cache)
         version = conda.packages[PYTHON].version
         self.files = PipFiles(spec, self.python, version, cache)
@@ -45,6 +47,25 @@ class _PipSolver:
         }
 
     def resolve(self) -> list[Package]:
+        return self._as_locked() if self.spec.locked else self._solve()
+
+    def _as_locked(self) -> list[Package]:
+        entries = (
+            {
+                "name": canonicalize_name(f.name),
+                "version": f.version,
+                "archive": {"url": f.url, "hashes": {"sha256": f.sha256}},
+            }
+            for f in self.spec.locked
+            if f.manager == "pip"
+        )
+        packages = {package.name: package for package in map(self.files.package, entries)}
+        for name in packages:
+            self.provided.pop(name, None)
+        depends, _ = self._walk([], packages)
+        return [replace(package, depends=tuple(sorted(depends[name]))) for name, package in packages.items()]
+
+    def _solve(self) -> list[Package]:
         lines = list(self.spec.pip)
         if locations := [line for line in lines if not _is_named(line)]:
             # A file or a URL always replaces what conda provides, and only uv can tell which distribution it is.

@@ -16,7 +16,7 @@ from rattler import Client, install
 from rattler.exceptions import InstallerError
 
 from envbisect.errors import RunError, Unavailable, excerpt
-from envbisect.packages import wheels
+from envbisect.packages import overlay, wheels
 from envbisect.packages.bytecode import install_bytecode
 from envbisect.packages.cache import Cache
 from envbisect.packages.distributions import distribution_at
@@ -53,10 +53,11 @@ def is_built(lock: Lock, cache: Cache) -> bool:
     return cache.has("envs", _installed_part(lock).id)
 
 
-def download_size(lock: Lock, cache: Cache) -> int:
-    """Bytes of conda packages that are not in the cache yet."""
-    folder = cache.folder("pkgs")
-    return sum(p.size for p in lock.managed_by("conda") if not (folder / _stem(p)).exists())
+def downloads(lock: Lock, cache: Cache) -> dict[str, int]:
+    """The bytes of each package that is not in the cache yet, by package id. Some indexes tell no size."""
+    missing = [p for p in lock.managed_by("conda") if not (cache.root / "pkgs" / _stem(p)).exists()]
+    missing += [p for p in lock.managed_by("pip") if not wheels.is_unpacked(p, lock.packages[PYTHON].version, cache)]
+    return {package.id: package.size for package in missing}
 
 
 def build_prefix(lock: Lock, cache: Cache) -> Prefix:
@@ -87,11 +88,18 @@ class _Builder:
         self.private: set[str] = set()  # files whose content may differ between prefixes
 
     def build(self) -> None:
-        self._link_conda()
+        if self.lock.base.kind == "interpreter":
+            overlay.link_interpreter(self.lock.base, self.path)
+        else:
+            self._link_conda()
         for package in self.lock.managed_by("conda"):
             self._run_post_link(package)
         for package in self.lock.managed_by("pip"):
             self._link_wheel(package)
+        for package in self.lock.managed_by("system"):
+            linked = overlay.link_wrapped(package, self.path)
+            self.owners.update(dict.fromkeys(linked, package))
+            self.private.update(linked)
         files: dict[str, list[str]] = {package.id: [] for package in self.lock.packages.values()}
         for path, package in self.owners.items():
             files[package.id].append(path)

@@ -4,8 +4,6 @@ import os
 import subprocess
 from pathlib import Path
 
-from uv import find_uv_bin
-
 from envbisect.errors import Unavailable, excerpt
 from envbisect.packages.cache import Cache
 
@@ -17,6 +15,8 @@ class UvFailed(Exception):
 
 
 def run_uv(cache: Cache, *arguments: str | Path, stdin: str = "", folder: Path | None = None) -> str:
+    from uv import find_uv_bin  # only here: a machine without an index need not have it
+
     outer = ("VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "PYTHONHOME")
     environment = {name: value for name, value in os.environ.items() if name not in outer}
     environment |= {"UV_PYTHON_DOWNLOADS": "never", "UV_CACHE_DIR": str(cache.folder("uv")), "NO_COLOR": "1"}

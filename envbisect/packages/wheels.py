@@ -28,7 +28,15 @@ def unpack(package: Package, python: Path, python_version: str, cache: Cache) ->
             ) from None
         (folder / "python").write_text(str(python))
 
-    return cache.entry("wheels", digest(package.id, python_version.split(".")[:2]), fill)
+    return cache.entry("wheels", _entry_name(package, python_version), fill)
+
+
+def is_unpacked(package: Package, python_version: str, cache: Cache) -> bool:
+    return cache.has("wheels", _entry_name(package, python_version))
+
+
+def _entry_name(package: Package, python_version: str) -> str:
+    return digest(package.id, python_version.split(".")[:2])
 
 
 def distribution(unpacked: Path) -> PathDistribution:

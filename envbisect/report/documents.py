@@ -8,7 +8,7 @@ from envbisect.bisection.run import Result
 from envbisect.measure.samples import Sample
 from envbisect.packages.changes import Change
 from envbisect.packages.resolve import Resolved
-from envbisect.report import observations
+from envbisect.report import observations, stack
 from envbisect.report.changes import SCHEMA, change_json
 from envbisect.search.statistics import Estimate
 from envbisect.search.verdict import Accused, Cause, Culprit
@@ -20,10 +20,10 @@ def bisection_json(result: Result) -> dict[str, Any]:
     return {
         "schema": SCHEMA,
         "verdict": verdict.kind,
-        "slowdown": _estimate(verdict.slowdown),
-        "culprits": [_culprit(culprit) for culprit in verdict.culprits],
+        "slowdown": estimate_json(verdict.slowdown),
+        "culprits": [_culprit(result, culprit) for culprit in verdict.culprits],
         "suspects": [change_json(change) for change in verdict.suspects],
-        "unexplained": verdict.unexplained and _estimate(verdict.unexplained),
+        "unexplained": verdict.unexplained and estimate_json(verdict.unexplained),
         "pairs_to_settle": verdict.pairs_to_settle,
         "out_of_time": verdict.out_of_time,
         "broken": [{"lock": lock, "name": result.names[lock], "problem": why} for lock, why in verdict.broken.items()],
@@ -33,13 +33,14 @@ def bisection_json(result: Result) -> dict[str, Any]:
         "threshold": options.threshold,
         "confidence": options.confidence,
         "device": observations.device_used(result),
+        "runtime": result.runtime,
         "old": _end(result.ends.old, old),
         "new": _end(result.ends.new, new),
         "cost": {**asdict(result.cost), "seconds": round(result.cost.seconds, 1)},
     }
 
 
-def _estimate(estimate: Estimate) -> dict[str, Any]:
+def estimate_json(estimate: Estimate) -> dict[str, Any]:
     def as_ratio(logarithm: float) -> float | None:
         return round(math.exp(logarithm), 4) if math.isfinite(logarithm) else None
 
@@ -52,14 +53,14 @@ def _estimate(estimate: Estimate) -> dict[str, Any]:
     }
 
 
-def _culprit(culprit: Culprit) -> dict[str, Any]:
+def _culprit(result: Result, culprit: Culprit) -> dict[str, Any]:
     return {
         "kind": culprit.kind,
-        **_estimate(culprit.estimate),
+        **estimate_json(culprit.estimate),
         "added": culprit.added,
         "gradual": any(cause.gradual for cause in culprit.causes),
         "packages": [_accused(accused) for accused in culprit.packages],
-        "evidence": [_evidence(cause) for cause in culprit.causes],
+        "evidence": [_evidence(result, cause) for cause in culprit.causes],
     }
 
 
@@ -77,22 +78,24 @@ def _accused(accused: Accused) -> dict[str, Any]:
     }
 
 
-def _evidence(cause: Cause) -> dict[str, Any]:
+def _evidence(result: Result, cause: Cause) -> dict[str, Any]:
     comparisons = {"near_old": cause.near_old, "near_new": cause.near_new, "boundary": cause.boundary}
     return {
         "package": str(cause.families[0][0].change.key),
         **{
-            name: found and {**_estimate(found.estimate), "locks": [lock.id for lock in found.pair]}
+            name: found and {**estimate_json(found.estimate), "locks": [lock.id for lock in found.pair]}
             for name, found in comparisons.items()
         },
         "cleared": list(map(str, cause.cleared)),
         "also_moved": [change_json(change) for change in cause.also_moved],
         "forced": cause.forced,
-        "further_steps": [{**_accused(step), **_estimate(found.estimate)} for step, found in cause.further_steps],
+        "swaps": [{"package": str(swap.subject), "unsupported": swap.is_older} for swap in cause.swaps],
+        "axes": stack.moved(*observations.stacks_across(result, cause)),
+        "further_steps": [{**_accused(step), **estimate_json(found.estimate)} for step, found in cause.further_steps],
         "also_undone": list(map(str, cause.also_undone)),
         "masked": cause.masked,
         "remainder_among": list(map(str, cause.remainder_among)),
-        "remainder": cause.remainder and _estimate(cause.remainder),
+        "remainder": cause.remainder and estimate_json(cause.remainder),
     }
 
 
@@ -101,6 +104,7 @@ def _end(end: Resolved, samples: list[Sample]) -> dict[str, Any]:
         "input": end.label,
         "lock": end.lock.id,
         "metrics": observations.typical_metrics(samples),
+        "stack": stack.loaded(samples),
         "first_process": dict(samples[0].metrics) if samples else None,
         "facts": dict(samples[0].facts) if samples else None,
     }

@@ -6,7 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from envbisect.bisection.run import Result
 from envbisect.measure.samples import PHASE, Metric, Sample, losses_agree
+from envbisect.report import stack
 from envbisect.report.words import listing
+from envbisect.search.verdict import Cause
 
 # Start-up and warm-up are mentioned when every process of new took this much longer than every process of old.
 NOTABLE_RATIO = 2.0
@@ -48,8 +50,21 @@ def device_used(result: Result) -> str:
     return device.description
 
 
+def stacks_across(result: Result, cause: Cause) -> list[stack.Loaded]:
+    return [stack.loaded(result.samples_of(lock)) for lock in cause.closest.pair]
+
+
 def warnings(result: Result) -> list[str]:
-    return [*result.ends.notes, *_about_the_ends(result)]
+    return [*result.ends.notes, *_about_the_ends(result), *_about_the_gpu(result)]
+
+
+def _about_the_gpu(result: Result) -> Iterator[str]:
+    for end in (result.ends.old, result.ends.new):
+        yield from stack.cudnn_warnings(end.label, end.lock, result.samples_of(end.lock))
+    states = [sample.facts.get("gpu_state", {}) for samples in result.samples.values() for sample in samples]
+    if disturbed := [state["disturbed"] for state in states if state.get("disturbed")]:
+        causes = listing(sorted({cause for causes in disturbed for cause in causes}))
+        yield f"{len(disturbed)} of {len(states)} samples were kept although the GPU was disturbed ({causes})."
 
 
 def _about_the_ends(result: Result) -> Iterator[str]:
@@ -76,8 +91,6 @@ def _about_the_ends(result: Result) -> Iterator[str]:
             yield f"{label} has its own copy of these, but they were loaded from elsewhere: {listing(shadowed, 3)}."
         if python := first.facts.get("foreign_python"):
             yield f"The command ran {python} and was not seen to load anything of {label}: it may not have used it."
-        if error := first.facts.get("cudnn_error"):
-            yield f"In {label} torch rejects the cuDNN that was loaded: {error}"
         if sum(sample.facts.get("settled") is False for sample in samples) > len(samples) / 2:
             yield f"In {label} the step time was still changing when warm-up ended."
     if result.options.conditions.metric.name == "step":

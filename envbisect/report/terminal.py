@@ -7,8 +7,9 @@ from envbisect.bisection.run import Result
 from envbisect.measure.samples import PHASE
 from envbisect.measure.workload import Command
 from envbisect.packages.changes import Change
-from envbisect.report import observations
-from envbisect.report.words import count, describe, duration, factor, interval, listing, ratio, sides
+from envbisect.packages.cuda_stack import AXES
+from envbisect.report import observations, stack
+from envbisect.report.words import count, describe, directions, duration, factor, interval, listing, ratio, sides
 from envbisect.search.statistics import Estimate
 from envbisect.search.verdict import Accused, Cause, Culprit
 
@@ -30,9 +31,7 @@ class _Text:
         self.result, self.verdict = result, result.verdict
         self.old, self.new = result.ends.old.label, result.ends.new.label
         self.metric = result.options.conditions.metric
-        self.worse, self.better = {"seconds": ("slower", "faster"), "bytes": ("larger", "smaller")}.get(
-            self.metric.unit, ("worse", "better")
-        )
+        self.worse, self.better = directions(self.metric)
         self.before, self.after = (
             observations.typical_metrics(samples).get(self.metric.name) for samples in observations.end_samples(result)
         )
@@ -53,7 +52,8 @@ class _Text:
             yield ""
             yield (
                 f"{count(cost.environments, 'environment')}, {count(cost.processes, 'process', 'processes')}, "
-                f"{duration(cost.seconds)} on {observations.device_used(self.result)}. "
+                f"{duration(cost.seconds)} on {observations.device_used(self.result)}"
+                f"{', in Docker' if self.result.runtime == 'docker' else ''}. "
                 f"Result: {self.result.options.out / 'result.json'}"
             )
 
@@ -79,6 +79,8 @@ class _Text:
         used = sum(not loaded.isdisjoint(group) for group in graph.groups)
         seen = f"; the benchmark was seen to load {used} of them" if loaded else ""
         yield f"{count(len(graph.keys), 'change')} in {count(len(graph.groups), 'group')}{seen}."
+        if any(stacks := list(map(stack.loaded, observations.end_samples(self.result)))):
+            yield f"As loaded: {stack.comparison(*stacks)}."
 
     def _of_what(self) -> str:
         if self.metric.name == "step":
@@ -114,6 +116,7 @@ class _Text:
     def _cause(self, cause: Cause, together: bool) -> Iterator[str]:
         leader = cause.families[0][0]
         yield from self._boundary(cause, leader)
+        yield from self._axes(cause)
         whole = ", with its whole group" if cause.boundary and (cause.cleared or cause.remainder_among) else ""
         given = whole + (", given the rest" if together else "")
         others = f", with {listing(cause.also_undone)} already undone" if cause.also_undone else ""
@@ -141,6 +144,9 @@ class _Text:
         if cause.cleared:
             how = "tested apart, by force against the metadata" if cause.forced else "tested apart"
             yield _row("cleared", f"{listing(cause.cleared)} (tied to it, but {how})")
+        for swap in cause.swaps:
+            support = "an older one than its users were built with, which its makers do not support"
+            yield _row("forced swap", f"of {swap.subject}, against the metadata" + f"; {support}" * swap.is_older)
         if cause.also_moved:
             yield _row("also moved there", listing(map(describe, cause.also_moved), 4))
         if cause.remainder_among:
@@ -173,6 +179,16 @@ class _Text:
             yield _row("another step", f"{step}: {self._effect(comparison.estimate, self.worse)}")
         if cause.gradual:
             yield _row("gradual", "the slowdown builds up over several releases")
+
+    def _axes(self, cause: Cause) -> Iterator[str]:
+        stacks = observations.stacks_across(self.result, cause)
+        moved = stack.moved(*stacks)
+        if moved and any(loaded.get("cuda") or loaded.get("cudnn") for loaded in stacks):
+            yield _row("axes there", stack.comparison(*stacks))
+            if len(moved) > 1:
+                searched = self.result.options.narrow and not self.verdict.out_of_time
+                reason = "no build that runs separates them" if searched else "they were not tried apart"
+                yield _row("", f"{' and '.join(AXES[axis] for axis in moved)} move together: {reason}")
 
     def _effect(self, estimate: Estimate, direction: str) -> str:
         return f"{ratio(estimate)} {direction} ({interval(estimate)})"

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 
+from envbisect.measure.samples import Metric
 from envbisect.packages.changes import Change
 from envbisect.packages.lock import Package
 from envbisect.search.statistics import Estimate
@@ -65,3 +66,12 @@ def sides(change: Change) -> tuple[str, str]:
 
 def describe(change: Change) -> str:
     return "{} {} -> {}".format(change.key, *sides(change))
+
+
+def size(number_of_bytes: int) -> str:
+    return f"{number_of_bytes / 1e9:.1f} GB" if number_of_bytes >= 1e9 else f"{math.ceil(number_of_bytes / 1e6)} MB"
+
+
+def directions(metric: Metric) -> tuple[str, str]:
+    """The words for worse and for better."""
+    return {"seconds": ("slower", "faster"), "bytes": ("larger", "smaller")}.get(metric.unit, ("worse", "better"))

@@ -43,3 +43,8 @@ def _driver_folder(library_path: str, cache: Cache) -> Path | None:
             (folder / name).symlink_to(library)
 
     return cache.entry("driver", digest(found), fill) if found else None
+
+
+def lasting(variables: Mapping[str, str]) -> dict[str, str]:
+    """Without those that differ from job to job, so that the next job can resume a run."""
+    return {name: value for name, value in variables.items() if not name.startswith("SLURM_")}

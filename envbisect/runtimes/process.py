@@ -6,32 +6,44 @@ import signal
 import subprocess
 import tempfile
 import time
+from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import IO, NamedTuple
 
 _OUTPUT_KEPT = 2**20
 
 
-class Process:
-    def __init__(self, command: Sequence[str], variables: Mapping[str, str]) -> None:
-        self._output = tempfile.TemporaryFile()  # noqa: SIM115  (closed in close())
-        # A group of its own within our session: should we be killed, the kernel hangs up on a group left stopped.
-        self._child = subprocess.Popen(
-            command,
-            env=variables,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._output,
-            bufsize=0,
-            process_group=0,
-        )
-        assert self._child.stdin and self._child.stdout
-        self._to, self._from = self._child.stdin, self._child.stdout
+class Listed(NamedTuple):
+    pid: int
+    parent: int
+    group: int
+
+
+def process_table() -> Iterator[Listed]:
+    for entry in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError, ValueError):
+            _, parent, group, *_ = (entry / "stat").read_bytes().rpartition(b")")[2].split()
+            yield Listed(int(entry.name), int(parent), int(group))
+
+
+class Process(ABC):
+    """It leads a process group. In a container too, it is one of this machine's processes, and the user's own."""
+
+    def __init__(self, pid: int, requests: IO[bytes], replies: IO[bytes], output: IO[bytes]) -> None:
+        self.pid, self._to, self._from, self._output = pid, requests, replies, output
         self._unread = b""
-        self.pid = self._child.pid
-        self._groups = {self.pid}
+        self._groups = {pid}
+
+    @abstractmethod
+    def exit_status(self, timeout: float) -> int | None:
+        """Negative for a signal, None while it runs."""
+
+    @abstractmethod
+    def _reap(self) -> None:
+        """Waits for the killed process to be gone, and removes what it ran in."""
 
     def send(self, line: bytes) -> None:
         with suppress(BrokenPipeError):  # the next receive() finds it dead
@@ -47,7 +59,7 @@ class Process:
                 if not (data := os.read(self._from.fileno(), 2**16)):
                     raise EOFError
                 self._unread += data
-            elif self._child.poll() is not None:
+            elif self.exit_status(0) is not None:
                 raise EOFError
             elif left <= 0:
                 raise TimeoutError
@@ -56,12 +68,6 @@ class Process:
 
     def has_reply(self) -> bool:
         return b"\n" in self._unread or bool(select.select([self._from], [], [], 0)[0])
-
-    def exit_status(self, timeout: float) -> int | None:
-        """Negative for a signal, None while it runs."""
-        with suppress(subprocess.TimeoutExpired):
-            self._child.wait(timeout)
-        return self._child.returncode
 
     def pause(self) -> None:
         self._signal(signal.SIGSTOP)
@@ -78,11 +84,9 @@ class Process:
         """The ids of the process and of its live descendants. Signals then also reach the process groups that they
         have started, as timeout and torchrun do."""
         children, group_of = defaultdict(list), {}
-        for entry in Path("/proc").glob("[0-9]*"):
-            with suppress(OSError, ValueError):
-                _, parent, group, *_ = (entry / "stat").read_bytes().rpartition(b")")[2].split()
-                children[int(parent)].append(int(entry.name))
-                group_of[int(entry.name)] = int(group)
+        for pid, parent, group in process_table():
+            children[parent].append(pid)
+            group_of[pid] = group
         members = [pid for pid, group in group_of.items() if group in self._groups]
         for pid in members:  # grows as it is walked
             members += [child for child in children[pid] if child not in members]
@@ -93,7 +97,7 @@ class Process:
         if not self._output.closed:
             self.family()
             self._signal(signal.SIGKILL)
-            self._child.wait()
+            self._reap()
             for file in (self._to, self._from, self._output):
                 file.close()
 
@@ -101,6 +105,36 @@ class Process:
         for group in self._groups:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(group, number)
+
+
+class Child(Process):
+    def __init__(self, command: Sequence[str], variables: Mapping[str, str]) -> None:
+        output = tempfile.TemporaryFile()  # noqa: SIM115  (closed in close())
+        # A group of its own within our session: should we be killed, the kernel hangs up on a group left stopped.
+        self._child = subprocess.Popen(
+            command,
+            env=variables,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=output,
+            bufsize=0,
+            process_group=0,
+        )
+        assert self._child.stdin and self._child.stdout
+        super().__init__(self._child.pid, self._child.stdin, self._child.stdout, output)
+
+    def exit_status(self, timeout: float) -> int | None:
+        with suppress(subprocess.TimeoutExpired):
+            self._child.wait(timeout)
+        return self._child.returncode
+
+    def _reap(self) -> None:
+        self._child.wait()
+
+
+def from_shell(status: int) -> int:
+    """A shell reports a signal as 128 plus its number."""
+    return 128 - status if 128 < status < 160 else status
 
 
 def describe_exit(status: int | None) -> str:

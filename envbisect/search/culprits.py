@@ -74,6 +74,7 @@ class Culprits:
                     cleared=tuple(sorted(cleared)),
                     also_moved=tuple(c for c in changes_between(*main.comparison.pair).values() if c.key not in listed),
                     forced=main.forced,
+                    swaps=main.swaps,
                     gradual=narrowing.gradual or bool(others),
                     further_steps=tuple(
                         (self._accuse(self._families(other)[0], other)[0], other.comparison) for other in others

@@ -2,21 +2,25 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby, pairwise, permutations
+from itertools import groupby, islice, pairwise, permutations
 from typing import Literal, Protocol
 
 from envbisect.packages.changes import Change, changes_between, variant
+from envbisect.packages.cuda_stack import axis_of, stack_of
 from envbisect.packages.lock import PYTHON, Key, Lock, Package
 from envbisect.packages.records import exact_spec, spec_allows, spec_name
+from envbisect.search.corners import Corner, corners
 from envbisect.search.evidence import Pair
 from envbisect.search.lab import Lab
 from envbisect.search.locate import Path
 from envbisect.search.prior import Prior
 from envbisect.search.subsets import chain_path
+from envbisect.search.swaps import Swap, swaps
 
 BUILDS_TRIED = 3  # for one midpoint, before it counts as impossible
 BRIDGED_FAMILIES = 6
 SEARCHED_FAMILIES = 3
+SWAPPED_FAMILIES = 4
 RELEASE_PATIENCE = 8
 # Between two neighbouring releases, the step is far likelier at the change of version than at a rebuild.
 VERSION_ODDS = 4.0
@@ -38,6 +42,7 @@ class Offer:
     subject: Key  # the package that is varied
     path: Path
     releases: tuple[str, ...] = ()  # what stands at the path's inner points
+    swap: Swap | None = None
 
 
 class Midpoints:
@@ -56,10 +61,45 @@ class Midpoints:
     def offers(self, releases: bool) -> Iterator[Offer]:
         if self.catalog is not None:
             yield from self._variant_bridges(self.catalog)
+            yield from self._stack_bridges()
             yield from self._version_bridges(self.catalog)
             for leader in self.leaders if releases else ():
                 yield from self._releases(self.catalog, leader)
         yield from self._forced()
+        for swap in self.swaps():
+            self.lab.names.setdefault(swap.lock.id, f"forced swap of {swap.subject}")
+            yield Offer("forced", swap.subject, self._path_over(swap.lock), swap=swap)
+
+    def at_corner(self, corner: Corner) -> Lock | None:
+        """A lock with a mix of the two CUDA stacks, if some build of torch allows it."""
+        torches = [stack_of(lock).torch for lock in self.pair]
+        if self.catalog is None or not all(torch and torch.manager == "conda" for torch in torches):
+            return None
+        change = Change(next(filter(None, torches)).key, *torches)
+        builds = [b for b in self.catalog.builds(change) if corner.may_use(b) and _holds_variant(change, b)]
+        for pins in corner.pins():
+            lock = self._with_one_of(self.catalog, builds, self.pair, pins=pins)
+            if lock and corner.is_met_by(lock):
+                return lock
+        return None
+
+    def swaps(self) -> Iterator[Swap]:
+        loaded = sorted(filter(self._is_loaded, self.families), key=lambda family: axis_of(family[0].key) is None)
+        possible = (
+            list(swaps(self.pair, family, [change for other in loaded if other is not family for change in other]))
+            for family in loaded
+        )
+        for ways in islice(filter(None, possible), SWAPPED_FAMILIES):
+            yield from ways
+
+    def _stack_bridges(self) -> Iterator[Offer]:
+        for corner in corners(self.pair):
+            if lock := self.at_corner(corner):
+                stack = stack_of(lock)
+                versions = ", ".join(f"{axis} {part.version}" for axis, part in stack.parts.items())
+                self.lab.names.setdefault(lock.id, f"bridge ({versions})")
+                assert stack.torch
+                yield self._bridge(stack.torch.key, lock)
 
     def _variant_bridges(self, catalog: Catalog) -> Iterator[Offer]:
         """One side's version in the other side's variant. It comes first, or a release is blamed for a variant."""
@@ -96,7 +136,10 @@ class Midpoints:
     def _bridge(self, subject: Key, lock: Lock) -> Offer:
         package = lock.packages[subject]
         self.lab.names.setdefault(lock.id, f"bridge ({package.name} {package.version})")
-        return Offer("bridge", subject, Path(self.pair, [1.0, 1.0], lambda _: lock, unit=""))
+        return Offer("bridge", subject, self._path_over(lock))
+
+    def _path_over(self, lock: Lock) -> Path:
+        return Path(self.pair, [1.0, 1.0], lambda _: lock, unit="")
 
     def _releases(self, catalog: Catalog, change: Change) -> Iterator[Offer]:
         old, new = change.sides
@@ -139,7 +182,12 @@ class Midpoints:
         return Path(self.pair, weights, make, unit, RELEASE_PATIENCE)
 
     def _with_one_of(
-        self, catalog: Catalog, builds: Sequence[Package], sides: Sequence[Lock], any_variant: bool = False
+        self,
+        catalog: Catalog,
+        builds: Sequence[Package],
+        sides: Sequence[Lock],
+        any_variant: bool = False,
+        pins: Sequence[str] = (),
     ) -> Lock | None:
         """Tries first the builds that would disturb a side least, and among those the latest."""
         options = sorted(
@@ -147,7 +195,7 @@ class Midpoints:
             key=lambda option: (_disturbance(*option), -_number(option[0])),
         )
         for build, near in options[:BUILDS_TRIED]:
-            if lock := self._solve(catalog, [exact_spec(build)], near, any_variant):
+            if lock := self._solve(catalog, [exact_spec(build), *pins], near, any_variant):
                 return lock
         return None
 

@@ -19,6 +19,7 @@ from envbisect.search.locate import Path, Step, locate
 from envbisect.search.midpoints import Catalog, Midpoints, Offer
 from envbisect.search.prior import Prior
 from envbisect.search.subsets import isolate
+from envbisect.search.swaps import Swap
 
 MAX_SPLITS = 16
 MAX_BOUNDARIES = 3
@@ -37,14 +38,17 @@ class Boundary:
     keys: Keys  # what differs across it, of the guilty group
     # For each package whose releases were searched, those within the boundary, none of which could be run.
     untested: dict[Key, tuple[str, ...]] = field(default_factory=dict)
-    forced: bool = False  # one of the two locks breaks the metadata
+    forced: bool = False  # a lock on the way to it breaks the metadata
+    swaps: tuple[Swap, ...] = ()
 
 
 @dataclass
 class _Trail:
     pair: Pair
     untested: dict[Key, tuple[str, ...]] = field(default_factory=dict)
-    forced: bool = False
+    forced: bool = False  # its latest step was
+    ever_forced: bool = False
+    swaps: list[Swap] = field(default_factory=list)
     earlier: list[Pair] = field(default_factory=list)
     halves: tuple[Pair, Pair] | None = None  # of a stretch of releases, cut at one that seemed half slow
 
@@ -96,7 +100,7 @@ class Narrowing:
                 self.gradual = all(half.answer == "slower" for half in halves)
             if found.answer == "slower":
                 keys = yield from self._common_to_all(keys, trail.earlier, gap)
-                return Boundary(found, keys, trail.untested, trail.forced)
+                return Boundary(found, keys, trail.untested, trail.ever_forced, tuple(trail.swaps))
         return None
 
     def _common_to_all(self, keys: Keys, earlier: list[Pair], gap: float) -> Steps[Keys]:
@@ -130,7 +134,9 @@ class Narrowing:
         midpoints = Midpoints(self.lab, trail.pair, self.prior, self.catalog, self.guilty.keys)
         untested: dict[Key, tuple[str, ...]] = {c.key: () for c in midpoints.leaders if releases and self.catalog}
         for offer in midpoints.offers(releases):
-            self.lab.begin("narrow", _STATUS[offer.kind].format(offer.subject))
+            self.lab.begin("narrow", _STATUS["swap" if offer.swap else offer.kind].format(offer.subject))
+            if offer.swap and not (yield from self._takes_effect(offer.swap, trail.pair)):
+                continue
             step = yield from (
                 self._locate_release(offer.path) if offer.kind == "release" else locate(self.lab, offer.path)
             )
@@ -148,9 +154,17 @@ class Narrowing:
                 trail.earlier.append(trail.pair)
                 trail.pair = step.pair
                 trail.forced = offer.kind == "forced"
+                trail.ever_forced |= trail.forced
+                trail.swaps += [offer.swap] if offer.swap else []
                 return True
         trail.untested = untested
         return False
+
+    def _takes_effect(self, swap: Swap, pair: Pair) -> Steps[bool]:
+        samples = self.lab.evidence.samples
+        if not any(sample.loaded or sample.outcome != "ok" for sample in samples.get(swap.lock.id, ())):
+            yield from self.lab.run([pair.fast, swap.lock], 2, inspect=True)
+        return any(map(swap.is_in_effect, samples[swap.lock.id]))
 
     def _versions(self, pair: Pair) -> object:
         changes = (
@@ -199,5 +213,6 @@ _STATUS = {
     "bridge": "Varying {} apart from its group",
     "release": "Bisecting the releases of {}",
     "build": "Bisecting the builds of {}",
+    "swap": "Swapping {} by force",
     "forced": "Clearing what is tied to {}",
 }

@@ -7,6 +7,7 @@ from envbisect.packages.changes import Change
 from envbisect.packages.lock import Key, Package
 from envbisect.search.comparisons import Comparison
 from envbisect.search.statistics import Estimate
+from envbisect.search.swaps import Swap
 
 
 @dataclass(frozen=True)
@@ -35,12 +36,17 @@ class Cause:
     cleared: tuple[Key, ...] = ()  # members of the group that were tested apart
     also_moved: tuple[Change, ...] = ()  # across the boundary, though equal in the user's environments
     forced: bool = False
+    swaps: tuple[Swap, ...] = ()
     gradual: bool = False
     further_steps: tuple[tuple[Accused, Comparison], ...] = ()  # smaller ones, in the same package
     remainder: Estimate | None = None  # a slowdown within the group that lies beside its boundaries
     remainder_among: tuple[Key, ...] = ()
     also_undone: tuple[Key, ...] = ()  # other culprits that were undone on both sides of `near_new`
     masked: bool = False  # in new itself, another culprit causes the same slowdown
+
+    @property
+    def closest(self) -> Comparison:
+        return self.boundary or self.near_old
 
 
 @dataclass(frozen=True)

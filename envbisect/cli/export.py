@@ -1,0 +1,55 @@
+"""envbisect export"""
+
+from pathlib import Path
+
+import click
+
+from envbisect.cli.measuring import base_image_option, solver_option
+from envbisect.errors import BadInput, printable
+
+
+@click.command()
+@click.argument("environment", required=False)
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["dockerfile", "image", "environment", "conda-lock"]),
+    default="dockerfile",
+    show_default=True,
+    help="dockerfile writes a folder to build from.",
+)
+@click.option("--to", metavar="PATH|TAG", help="Where to write it, or the image's tag.")
+@click.option(
+    "--run", type=click.Path(path_type=Path), default="envbisect-out", show_default=True, help="The run folder."
+)
+@click.option("--list", "lists", is_flag=True, help="List the run's environments.")
+@base_image_option
+@solver_option
+def export(
+    environment: str | None, form: str, to: str | None, run: Path, lists: bool, base_image: str, solver: str
+) -> None:
+    """Write one environment as a Dockerfile, an image, an environment.yml or a conda-lock.yml.
+
+    ENVIRONMENT is an input file, or one of a run's: old, new, last-fast, first-slow, or a name or id from --list.
+    """
+    from envbisect import export as library
+    from envbisect.cli.live import live_progress
+    from envbisect.measure.run_folder import load_lock, load_names
+    from envbisect.packages.cache import Cache
+    from envbisect.packages.resolve import Resolver
+
+    if lists:
+        click.echo(printable("\n".join(f"{lock}  {name}" for name, lock in load_names(run).items())))
+        return
+    if not environment:
+        raise BadInput(
+            "Name the environment to export.", "Give a file, or a name that 'envbisect export --list' shows."
+        )
+    cache = Cache.default()
+    with live_progress() as progress:
+        if Path(environment).is_file() or environment.endswith((".yml", ".yaml")):
+            lock = Resolver(cache, progress, solver).read(Path(environment))[0].lock
+        else:
+            lock = load_lock(run, environment)
+        lines = library.export(lock, form, to, base_image, cache, progress)
+    click.echo(printable("\n".join(lines)))

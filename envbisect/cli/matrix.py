@@ -1,0 +1,61 @@
+"""envbisect matrix"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from envbisect.cli.measuring import conditions, measuring_options
+from envbisect.cli.output import answer, check_writable, json_option, write_json, write_text
+
+
+@click.command()
+@click.argument("base", type=click.Path(path_type=Path))
+@click.option(
+    "--vary",
+    "varied",
+    metavar="NAME=A,B,...",
+    multiple=True,
+    required=True,
+    help="An axis: pytorch, cuda, cudnn, any package, pip:NAME or variable:NAME.",
+)
+@measuring_options
+@click.option("--rounds", type=click.IntRange(min=2), default=5, show_default=True, help="Processes for each cell.")
+@click.option("--csv", "csv_file", metavar="FILE", help="Also write the table as CSV.")
+@json_option
+def matrix(
+    base: Path,
+    varied: tuple[str, ...],
+    rounds: int,
+    threshold: float,
+    confidence: float,
+    budget: float | None,
+    solver: str,
+    out: Path,
+    fresh: bool,
+    dry_run: bool,
+    csv_file: str | None,
+    json_file: str | None,
+    **measuring: Any,
+) -> None:
+    """Time every combination of some packages' versions on BASE."""
+    from envbisect.cli.live import live_progress
+    from envbisect.matrix import run
+    from envbisect.packages.cache import Cache
+    from envbisect.packages.resolve import Resolver
+    from envbisect.report.matrix import matrix_csv, matrix_json, matrix_text
+
+    check_writable(json_file, (base,))
+    check_writable(csv_file, (base,), "--csv")
+    options = run.Options(conditions(dry_run=dry_run, **measuring), out, rounds, threshold, confidence, budget, fresh)
+    cache = Cache.default()
+    with live_progress() as progress:
+        result = run.plan(base, varied, options, Resolver(cache, progress, solver))
+        if not dry_run:
+            result = run.measure(result, cache, progress)
+            write_json(out / "matrix.json", matrix_json(result))
+            write_text(out / "matrix.csv", matrix_csv(result))
+    if csv_file not in (None, "-"):
+        write_text(Path(str(csv_file)), matrix_csv(result))
+    text = matrix_csv(result).replace("\r\n", "\n").rstrip() if csv_file == "-" else matrix_text(result)
+    answer(text, matrix_json(result), json_file)

@@ -1,0 +1,1 @@
+"""Times every combination of some packages' versions on one base environment."""

@@ -1,0 +1,200 @@
+"""Plans a matrix, and times its cells in rounds beside one reference."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from envbisect.errors import RunError
+from envbisect.inputs.read import read_input
+from envbisect.matrix.axes import Axis, read_axes
+from envbisect.matrix.cells import Cell, Cells
+from envbisect.matrix.effects import Effect, effects
+from envbisect.measure import preflight
+from envbisect.measure.executor import Conditions
+from envbisect.measure.samples import Block, Metric, Sample, losses_agree
+from envbisect.measure.session import Session, open_session
+from envbisect.packages.cache import Cache
+from envbisect.packages.conda_solver import host_platform
+from envbisect.packages.cuda_stack import axis_of
+from envbisect.packages.lock import Lock
+from envbisect.packages.prefix import downloads
+from envbisect.packages.resolve import Resolver
+from envbisect.progress import Progress
+from envbisect.search.evidence import Evidence, Pair
+from envbisect.search.statistics import Estimate, Noise
+
+CELLS_A_BLOCK = 3  # beside the reference; more would rarely fit on a GPU
+
+
+@dataclass(frozen=True)
+class Options:
+    conditions: Conditions
+    out: Path = Path("envbisect-out")
+    rounds: int = 5
+    threshold: float = 1.05
+    confidence: float = 0.95
+    budget: float | None = None
+    fresh: bool = False
+
+
+@dataclass(frozen=True)
+class Row:
+    cell: Cell
+    download: int = 0  # bytes, beyond the cache and the rows before it
+    value: float | None = None
+    ratio: Estimate | None = None  # to the reference
+    samples: Sequence[Sample] = ()
+
+
+@dataclass(frozen=True)
+class Matrix:
+    base: str
+    axes: Sequence[Axis]
+    rows: Sequence[Row]
+    options: Options
+    notes: Sequence[str] = ()
+    reference: Cell | None = None  # None until it is timed
+    effects: Sequence[Effect] = field(default_factory=tuple)
+    runtime: str = ""
+    seconds: float = 0.0
+
+    @property
+    def metric(self) -> Metric:
+        return self.options.conditions.metric
+
+
+def plan(base: Path, varied: Sequence[str], options: Options, resolver: Resolver) -> Matrix:
+    spec = read_input(base, host_platform())
+    (resolved,) = resolver.resolve(spec)
+    axes = read_axes(varied, resolved.lock)
+    notes, rows = list(resolved.notes), []
+    counted: dict[str, int] = {}
+    for cell in Cells(spec, resolved, axes, resolver):
+        for finding in preflight.findings({"it": cell.lock}, options.conditions.device) if cell.lock else ():
+            if finding.is_fatal and options.conditions.gpu_checks:
+                cell = replace(cell, lock=None, reason=finding.problem.removesuffix("."))
+            else:
+                notes.append(f"{cell.name}: {finding.problem}")
+        before = sum(counted.values())
+        counted |= downloads(cell.lock, resolver.cache) if cell.lock else {}
+        rows.append(Row(cell, sum(counted.values()) - before))
+    return Matrix(spec.label, axes, rows, options, notes)
+
+
+def measure(matrix: Matrix, cache: Cache, progress: Progress) -> Matrix:
+    started, options = time.monotonic(), matrix.options
+    names = {row.cell.lock: row.cell.name for row in reversed(matrix.rows) if row.cell.lock}
+    locks = list(dict.fromkeys(row.cell.lock for row in matrix.rows if row.cell.lock))
+    if not locks:
+        raise _nothing_ran("can be built", [row.cell for row in matrix.rows])
+    evidence = Evidence(matrix.metric)
+    with open_session(locks, options.conditions, options.out, options.fresh, cache, progress) as session:
+        session.names = {lock.id: names[lock] for lock in locks}
+        is_complete = _take_rounds(session, evidence, locks, options.rounds, started + (options.budget or math.inf))
+        timed = _Table(matrix, evidence, locks).filled()
+        if is_complete and timed.reference is None:
+            raise _nothing_ran("ran", [row.cell for row in timed.rows])
+        if is_complete:
+            session.journal.finish()
+    notes = [*timed.notes, *([] if is_complete else ["The budget ran out. The same command goes on from here."])]
+    seconds = time.monotonic() - started + session.replayed_seconds
+    return replace(timed, notes=notes, runtime=session.executor.runtime.description, seconds=seconds)
+
+
+def _nothing_ran(what: str, cells: Sequence[Cell]) -> RunError:
+    reasons = "\n".join(f"    {cell.name}: {cell.reason}" for cell in cells[:8])
+    return RunError(f"No combination {what}:\n{reasons}", "Choose other values, or mend the base or the benchmark.")
+
+
+def _usable(evidence: Evidence, locks: Sequence[Lock]) -> list[Lock]:
+    """A cell that timed out is not tried again, and cannot be the reference."""
+    return [
+        lock
+        for lock in locks
+        if not evidence.is_broken(lock) and all(s.outcome != "timed-out" for s in evidence.samples.get(lock.id, ()))
+    ]
+
+
+def _take_rounds(session: Session, evidence: Evidence, locks: Sequence[Lock], rounds: int, deadline: float) -> bool:
+    """Until each cell has met the reference, the first one that runs, `rounds` times. False if time ran out."""
+    while usable := _usable(evidence, locks):
+        reference, *others = usable
+        met = {lock: len(evidence.differences(Pair(reference, lock))) for lock in others}
+        done = min(met.values(), default=len(evidence.samples.get(reference.id, ())))
+        if done >= rounds:
+            break
+        chosen = [reference, *[lock for lock in others if met[lock] == done][:CELLS_A_BLOCK]]
+        block = Block(tuple(chosen), inspect=not all(map(evidence.is_measured, chosen)))
+        if (samples := session.replay(block)) is None:
+            if time.monotonic() >= deadline:
+                return False
+            left = sum(max(0, rounds - count) for count in met.values()) * (CELLS_A_BLOCK + 1) // CELLS_A_BLOCK
+            session.progress.outlook(f"Round {done + 1} of {rounds}", session.seconds_for(left))
+            samples = session.measure(block)
+        evidence.add(sorted(samples, key=lambda sample: [lock.id for lock in chosen].index(sample.lock)))
+    return True
+
+
+class _Table:
+    def __init__(self, matrix: Matrix, evidence: Evidence, locks: Sequence[Lock]) -> None:
+        self.matrix, self.evidence = matrix, evidence
+        self.reference = next(filter(evidence.is_measured, _usable(evidence, locks)), None)
+        self.error_rate = 1 - matrix.options.confidence
+
+    def filled(self) -> Matrix:
+        rows = [self._row(row) for row in self.matrix.rows]
+        if self.reference is None:
+            return replace(self.matrix, rows=rows)
+        levels = {
+            row.cell.lock: [found.value for found in self.evidence.differences(Pair(self.reference, row.cell.lock))]
+            for row in rows
+            if row.cell.lock and row.ratio and not row.ratio.at_least
+        }
+        levels[self.reference] = [0.0] * max(map(len, levels.values()), default=0)
+        loaded = frozenset(key for row in rows for sample in row.samples for key in sample.loaded)
+        return replace(
+            self.matrix,
+            rows=rows,
+            notes=[*self.matrix.notes, *self._doubts(rows, self.reference)],
+            reference=next(row.cell for row in rows if row.cell.lock == self.reference),
+            effects=effects(self.matrix.axes, [row.cell for row in rows], levels, loaded, self.error_rate),
+        )
+
+    def _row(self, row: Row) -> Row:
+        lock, evidence = row.cell.lock, self.evidence
+        if lock is None:
+            return row
+        row = replace(row, samples=tuple(evidence.samples.get(lock.id, ())))
+        if problem := self._problem(row, lock):
+            return replace(row, cell=replace(row.cell, reason=problem))
+        if self.reference is None:
+            return replace(row, cell=replace(row.cell, reason=row.samples[0].problem))
+        if lock == self.reference:
+            return replace(row, value=evidence.typical(lock))
+        ratio = evidence.compare(Pair(self.reference, lock), self.error_rate, Noise())
+        # From the ratio, so that the column of times does not show the machine's drift between blocks.
+        direction = -1 if self.matrix.metric.higher_is_better else 1
+        value = evidence.typical(self.reference) * ratio.ratio**direction if ratio.pairs else evidence.typical(lock)
+        return replace(row, value=value, ratio=ratio if ratio.pairs else None)
+
+    def _problem(self, row: Row, lock: Lock) -> str:
+        if not row.samples:
+            return "not timed"
+        if self.evidence.is_broken(lock):
+            return (self.evidence.failures(lock)[0].problem or "it does not give this metric").splitlines()[0]
+        if row.cell.forced and not any(axis_of(key) == "cudnn" for key in row.samples[0].loaded):
+            return "the swapped cuDNN was not loaded"
+        return ""
+
+    def _doubts(self, rows: Sequence[Row], reference: Lock) -> Iterator[str]:
+        loss = self.evidence.samples[reference.id][0].facts.get("loss")
+        for row in (row for row in rows if row.value):
+            facts = row.samples[0].facts
+            if row.samples[0].outcome == "ok" and not losses_agree(facts.get("loss"), loss):
+                yield f"{row.cell.name} returns another loss than the reference: it may not be doing the same work."
+            if facts.get("shadowed"):
+                yield f"{row.cell.name} has its own copy of {facts['shadowed'][0]}, and did not use it."
+            if any(sample.facts.get("gpu_state", {}).get("disturbed") for sample in row.samples):
+                yield f"{row.cell.name} has samples that were taken while the GPU was throttled or shared."

@@ -1,0 +1,86 @@
+"""PyTorch, CUDA and cuDNN as a process really loaded them.
+
+Every mapped cuDNN file counts. With a system cuDNN first in LD_LIBRARY_PATH, libcudnn.so still comes from the
+environment, while the engines that do the work do not.
+"""
+
+import re
+from pathlib import PurePath
+from typing import TypedDict
+
+from envbisect.measure.trial import Trial
+from envbisect.packages.cuda_stack import Axis, axis_of, series, stack_of
+
+INSIDE_TORCH = "inside torch"
+
+_FILES: dict[Axis, re.Pattern[str]] = {
+    "cuda": re.compile(r"libcudart[-.].*"),
+    "cudnn": re.compile(r"libcudnn.*\.so.*"),
+}
+_FULL_VERSION = re.compile(r"\.so\.(\d+\.\d+(?:\.\d+)?)")
+
+
+class Copy(TypedDict):
+    version: str  # empty if it cannot be told
+    source: str  # a package, a folder that belongs to none, or INSIDE_TORCH
+    files: list[str]
+
+
+def decode_cudnn(number: int) -> str:
+    """8902 is 8.9.2, and 91002 is 9.10.2."""
+    major, rest = divmod(number, 10_000 if number >= 90_000 else 1000)
+    return f"{major}.{rest // 100}.{rest % 100}"
+
+
+def loaded_stack(trial: Trial) -> dict[str, list[Copy]]:
+    """For each axis, the copies in use. Empty for a process that used none of the three."""
+    found: dict[str, list[Copy]] = {"pytorch": _torch(trial)}
+    for axis in _FILES:
+        found[axis] = _mapped(trial, axis) or (_linked_in(trial, axis) if found["pytorch"] else [])
+    return found if any(found.values()) else {}
+
+
+def _torch(trial: Trial) -> list[Copy]:
+    # A command has no probe in it, and shows only what it maps.
+    files = (file for file in sorted(trial.files) if re.search(r"/torch/(__init__\.py|_C\.[^/]*so)$", file))
+    file = next(files, None)
+    owner = trial.prefix.owner(file) if file else None
+    version = trial.facts.get("torch") or (trial.lock.packages[owner].version if owner else "")
+    source = str(owner or (PurePath(file).parent if file else ""))
+    return [Copy(version=version, source=source, files=[])] if version or file else []
+
+
+def _mapped(trial: Trial, axis: Axis) -> list[Copy]:
+    copies: dict[tuple[str, str], list[str]] = {}
+    for file in sorted(trial.files):
+        if _FILES[axis].fullmatch(name := PurePath(file).name):
+            copies.setdefault(_origin(trial, axis, file), []).append(name)
+    if len(copies) == 1:  # else torch's word could be about either
+        copies = {(version or _reported(trial, axis), source): files for (version, source), files in copies.items()}
+    return [Copy(version=version, source=source, files=files) for (version, source), files in copies.items()]
+
+
+def _origin(trial: Trial, axis: Axis, file: str) -> tuple[str, str]:
+    owner, named = trial.prefix.owner(file), _FULL_VERSION.search(PurePath(file).name)
+    version = named[1] if named else ""
+    if owner and axis_of(owner) == axis:
+        version = ".".join(trial.lock.packages[owner].version.split(".")[:3])
+    is_torchs = owner and axis_of(owner) == "pytorch"
+    source = INSIDE_TORCH if is_torchs else str(owner or PurePath(file).parent)
+    return series(version) if axis == "cuda" else version, source
+
+
+def _linked_in(trial: Trial, axis: Axis) -> list[Copy]:
+    """A static library maps no file of its own."""
+    stack = stack_of(trial.lock)
+    part = stack.parts.get(axis)
+    is_static = part.carrier is None or axis == "cuda" if part else stack.gpu_build is None
+    version = _reported(trial, axis) or (stack.built_for if axis == "cuda" else part.version if part else "")
+    return [Copy(version=version, source=INSIDE_TORCH, files=[])] if is_static and (part or version) else []
+
+
+def _reported(trial: Trial, axis: Axis) -> str:
+    """torch tells the cuDNN that it loaded, but only the CUDA that it was built with."""
+    if axis == "cuda":
+        return series(trial.facts.get("cuda") or "")
+    return decode_cudnn(trial.facts["cudnn"]) if trial.facts.get("cudnn") else ""

@@ -1,0 +1,107 @@
+"""What can be told about an environment and a GPU from metadata alone, before gigabytes are downloaded."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from envbisect.measure.device import Device, Gpu
+from envbisect.packages.cuda_stack import Stack, numbers, stack_of
+from envbisect.packages.lock import Lock
+
+OVERRIDE = "--no-gpu-checks tries it regardless."
+
+Version = tuple[int, ...]
+
+# From a toolkit on: the oldest and the newest compute capability that it compiles for.
+_CAPABILITIES: dict[Version, tuple[Version, Version]] = {
+    (0,): ((2, 0), (6, 2)),
+    (9, 0): ((3, 0), (7, 0)),
+    (10, 0): ((3, 0), (7, 5)),
+    (11, 0): ((3, 5), (8, 0)),
+    (11, 1): ((3, 5), (8, 6)),
+    (11, 8): ((3, 5), (9, 0)),
+    (12, 0): ((5, 0), (9, 0)),
+    (12, 8): ((5, 0), (12, 0)),
+    (13, 0): ((7, 5), (99, 0)),
+}
+_DRIVERS: dict[Version, str] = {(9, 0): "384", (9, 1): "390", (9, 2): "396", (10, 0): "410", (10, 1): "418"}
+_DRIVERS |= {(10, 2): "440", (11,): "450", (12,): "525", (13,): "580"}
+_ANY_MINOR_FROM = 11  # a driver runs every minor version of this toolkit and later ones
+_CUDNN_NEEDS_TURING = (9, 11)
+
+
+@dataclass(frozen=True)
+class Finding:
+    problem: str
+    next_step: str
+    is_fatal: bool = True
+
+
+def findings(locks: Mapping[str, Lock], device: Device) -> list[Finding]:
+    """About environments, by label, that are to be compared on a device."""
+    if device.request == "cpu":
+        return []
+    stacks = {label: stack_of(lock) for label, lock in locks.items()}
+    found = list(_cpu_builds(stacks, device))
+    for label, stack in stacks.items() if device.gpus else ():
+        found += _against_gpu(label, stack, device.gpus[0])
+    return found
+
+
+def expects_gpu(lock: Lock, device: Device) -> bool:
+    stack = stack_of(lock)
+    return device.request == "cuda" or (device.request == "auto" and (bool(stack.gpu_build) or "cuda" in stack.parts))
+
+
+def _cpu_builds(stacks: Mapping[str, Stack], device: Device) -> Iterator[Finding]:
+    on_gpu = [label for label, stack in stacks.items() if stack.gpu_build]
+    for label, stack in stacks.items():
+        if stack.gpu_build is False and stack.torch and (on_gpu or device.request == "cuda"):
+            build = f"{stack.torch.key} {stack.torch.version} {stack.torch.build}".strip()
+            other = f", while {on_gpu[0]} has a CUDA build. That alone makes training far slower" if on_gpu else ""
+            yield Finding(
+                f"{label} has a CPU build of PyTorch ({build}){other}.",
+                "Pin a CUDA build there, such as pytorch=*=cuda*, or compare on the CPU with --device cpu.",
+            )
+
+
+def _against_gpu(label: str, stack: Stack, gpu: Gpu) -> Iterator[Finding]:
+    toolkit = numbers(stack.version("cuda") or "")
+    if not toolkit:
+        return
+    needed = toolkit[:1] if toolkit[0] >= _ANY_MINOR_FROM else toolkit
+    if needed > gpu.driver_cuda:
+        driver = f"NVIDIA driver {_DRIVERS[needed]} or later" if needed in _DRIVERS else "a newer NVIDIA driver"
+        yield Finding(
+            f"{label} has CUDA {_shown(toolkit)}, which needs {driver}. This one goes up to CUDA "
+            f"{_shown(gpu.driver_cuda)}.",
+            "Upgrade the driver, or use a build for an older CUDA.",
+        )
+    card = f"the {gpu.name} (compute capability {_shown(gpu.capability)})"
+    other_gpu = "Use a GPU of that toolkit's time, or a build for another CUDA."
+    oldest, newest = _range(toolkit)
+    cudnn = numbers(stack.version("cudnn") or "")
+    # Kernels serve the later minor versions of their capability, and no other major one.
+    if gpu.capability < oldest or gpu.capability[0] > newest[0]:
+        # From CUDA 12 on, the libraries carry code that the driver can compile for later GPUs; cuDNN does from 9.
+        compiles = gpu.capability > newest and toolkit >= (12,) and (not cudnn or cudnn >= (9,))
+        outcome = " The driver may compile some, which can take minutes." if compiles else ""
+        yield Finding(
+            f"{label} has CUDA {_shown(toolkit)}, which has no kernels for {card}.{outcome}", other_gpu, not compiles
+        )
+    elif cudnn >= _CUDNN_NEEDS_TURING and gpu.capability < (7, 5):
+        yield Finding(f"{label} has cuDNN {_shown(cudnn)}, which has no kernels for {card}.", "Pin cudnn<9.11 there.")
+    elif stack.built_for and gpu.capability[0] > _range(numbers(stack.built_for))[1][0]:
+        yield Finding(
+            f"The PyTorch of {label} was built with CUDA {stack.built_for}, and so has no kernels of its own for "
+            f"{card}. The driver may compile some, which can take minutes.",
+            other_gpu,
+            is_fatal=False,
+        )
+
+
+def _range(toolkit: Version) -> tuple[Version, Version]:
+    return _CAPABILITIES[max(first for first in _CAPABILITIES if first <= (*toolkit, 0))]
+
+
+def _shown(version: Version) -> str:
+    return ".".join(map(str, version))

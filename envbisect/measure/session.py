@@ -1,0 +1,106 @@
+"""Everything that a command needs in order to measure: checks, a runtime, an executor, and a journal to resume from."""
+
+import os
+import platform
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from envbisect import __version__
+from envbisect.errors import EnvbisectError, RunError, Unavailable
+from envbisect.measure import preflight
+from envbisect.measure.executor import Conditions, Executor
+from envbisect.measure.journal import Journal
+from envbisect.measure.run_folder import save_names
+from envbisect.measure.samples import Block, Sample
+from envbisect.packages.cache import Cache
+from envbisect.packages.lock import Lock, digest
+from envbisect.progress import Progress
+from envbisect.runtimes.base import Runtime
+from envbisect.runtimes.choose import open_runtime
+
+
+class Session:
+    def __init__(self, executor: Executor, journal: Journal, progress: Progress) -> None:
+        self.executor, self.journal, self.progress = executor, journal, progress
+        self.names: dict[str, str] = {}  # by lock id
+        self.aliases: dict[str, str] = {}  # further names, to lock ids
+        self.replayed_seconds = 0.0
+        self._recorded: defaultdict[tuple[str, ...], deque[list[Sample]]] = defaultdict(deque)
+        for samples in journal.blocks:
+            self._recorded[tuple(sorted(sample.lock for sample in samples))].append(samples)
+
+    def replay(self, block: Block) -> list[Sample] | None:
+        """The samples that an interrupted run took for this block."""
+        if not (recorded := self._recorded[block.signature]):
+            return None
+        self.replayed_seconds += sum(sample.seconds for sample in recorded[0])
+        return recorded.popleft()
+
+    def measure(self, block: Block) -> list[Sample]:
+        samples = self.executor.run(block, len(self.journal.blocks), self.names)
+        self.journal.record(block.locks, samples)
+        by_lock = {sample.lock: sample for sample in samples}
+        self.progress.say("  " + " | ".join(self._shown(by_lock[lock.id]) for lock in block.locks))
+        return samples
+
+    def seconds_for(self, processes: int) -> float | None:
+        seconds = [sample.seconds for samples in self.journal.blocks[-8:] for sample in samples]
+        return processes * sum(seconds) / len(seconds) if seconds else None
+
+    def _shown(self, sample: Sample) -> str:
+        metric = self.executor.conditions.metric
+        value = metric.value(sample)
+        shown = "fails" if value is None else ("over " if sample.outcome == "timed-out" else "") + metric.show(value)
+        return f"{self.names[sample.lock]}: {shown}"
+
+
+@contextmanager
+def open_session(
+    locks: list[Lock], conditions: Conditions, out: Path, fresh: bool, cache: Cache, progress: Progress
+) -> Iterator[Session]:
+    """`locks` are the environments that the user asked for. With the conditions, they identify the run."""
+    device = conditions.device
+    gpus = [gpu.uuid for gpu in device.gpus]
+    with closing(
+        open_runtime(conditions.runtime, locks, gpus, conditions.workload.folders, cache, progress)
+    ) as runtime:
+        progress.say(f"Device: {device.description}. Runtime: {runtime.description}.")
+        executor = Executor(conditions, runtime, cache, progress)
+        if conditions.gpu_checks and any(preflight.expects_gpu(lock, device) for lock in locks):
+            executor.require_idle_gpu()
+        with closing(Journal(out, _fingerprint(locks, conditions, runtime), fresh)) as journal:
+            if journal.blocks:
+                progress.say(f"Resuming with {sum(map(len, journal.blocks))} samples; --fresh starts again.")
+            session = Session(executor, journal, progress)
+            try:
+                yield session
+            except Unavailable:
+                raise
+            except EnvbisectError as error:
+                journal.finish()  # whatever the user mends, the failed samples must not come back
+                if isinstance(error, RunError) and runtime.advice:
+                    raise RunError(error.cause, f"{error.next_step} {runtime.advice}") from None
+                raise
+            finally:
+                save_names(out, {name: lock for lock, name in session.names.items()} | session.aliases)
+
+
+def check_device(locks: Mapping[str, Lock], conditions: Conditions) -> list[str]:
+    """Raises for what makes timing these environments, by label, pointless. Returns the lesser doubts."""
+    found = preflight.findings(locks, conditions.device)
+    if conditions.gpu_checks and (fatal := [finding for finding in found if finding.is_fatal]):
+        raise RunError("\n".join(finding.problem for finding in fatal), f"{fatal[0].next_step} {preflight.OVERRIDE}")
+    return [finding.problem for finding in found]
+
+
+def _fingerprint(locks: list[Lock], conditions: Conditions, runtime: Runtime) -> str:
+    """The threshold, confidence and budget are left out: samples stay good when the terms change."""
+    device = conditions.device
+    return digest(
+        [__version__, *(lock.id for lock in locks), conditions.workload.fingerprint(), conditions.metric.name],
+        [device.request, device.description, [gpu.driver_cuda for gpu in device.gpus], conditions.gpu_checks],
+        [dict(conditions.variables), runtime.identity],
+        [platform.node(), platform.release(), len(os.sched_getaffinity(0)), os.getcwd()],
+    )

@@ -1,0 +1,107 @@
+"""A prefix on top of an existing interpreter, and folders of files wrapped as packages. Both are trees of symbolic
+links, so the originals are never written to."""
+
+import json
+import os
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from envbisect.errors import BadInput, excerpt
+from envbisect.inputs.spec import WrappedFiles
+from envbisect.packages import wheels
+from envbisect.packages.lock import Base, Package, digest
+
+_QUESTION = """
+import json, os, site, sys
+print(json.dumps({
+    "executable": os.path.realpath(sys.executable),
+    "prefix": sys.prefix,
+    "minor": "%d.%d" % sys.version_info[:2],
+    "sites": [path for path in site.getsitepackages() if os.path.isdir(path)],
+}))
+"""
+
+
+def interpreter_base(python: Path, label: str) -> Base:
+    """What is installed there is part of its identity, so a changed interpreter gets new prefixes and samples."""
+    installed = [
+        (entry.name, entry.lstat().st_mtime_ns)
+        for site in _ask(python, label)["sites"]
+        for entry in sorted(Path(site).iterdir())
+        if entry.name != "__pycache__"
+    ]
+    return Base("interpreter", str(python), digest(installed))
+
+
+def wrap(files: WrappedFiles, label: str) -> Package:
+    found = sorted(files.folder.glob(files.pattern))
+    if not found:
+        raise BadInput(f"{label}: no file matches {files.folder / files.pattern}.", f"Check files: of {files.name}.")
+    state = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in found if file.exists()]
+    details = {"folder": str(files.folder), "pattern": files.pattern, "into": files.into}
+    return Package("system", files.name, files.version, sha256=digest(state, details), details=details)
+
+
+def link_interpreter(base: Base, prefix: Path) -> None:
+    """Real folders all the way down: libraries find their neighbours by paths like ../../nvidia, which must stay
+    inside the prefix for a replaced library to be the one that loads."""
+    about = _ask(Path(base.reference), "The base")
+    executable, library = Path(about["executable"]), f"python{about['minor']}"
+    (prefix / "bin").mkdir(exist_ok=True)
+    for name in ("python", "python3"):
+        (prefix / "bin" / name).symlink_to(executable)
+    (prefix / "pyvenv.cfg").write_text(f"home = {executable.parent}\ninclude-system-site-packages = false\n")
+    site = prefix / "lib" / library / "site-packages"
+    site.mkdir(parents=True)
+    for source in about["sites"]:
+        for file, link in _pairs(Path(source), site):
+            if not os.path.lexists(link):
+                os.symlink(file, link)
+    if Path(about["prefix"], "conda-meta").is_dir():  # whose packages keep their libraries there
+        for shared in Path(about["prefix"], "lib").iterdir():
+            if shared.name != library:
+                (prefix / "lib" / shared.name).symlink_to(shared)
+
+
+def link_wrapped(package: Package, prefix: Path) -> list[str]:
+    """Replaces the files that match its pattern. Returns the links, relative to the prefix, and their targets, which
+    is how a process's memory map names them."""
+    folder, pattern = Path(package.details["folder"]), package.details["pattern"]
+    site = next(prefix.glob("lib/python*/site-packages"), prefix / "lib")
+    target = site / package.details["into"]
+    target.mkdir(parents=True, exist_ok=True)
+    for replaced in target.glob(pattern):
+        for file in [file for file in (replaced, *replaced.rglob("*")) if file.is_symlink() or file.is_file()]:
+            wheels.remove(file)
+    owned = []
+    for source in sorted(folder.glob(pattern)):
+        for file, link in _pairs(source, target / source.name):
+            os.symlink(file, link)
+            owned += [os.path.relpath(link, prefix), os.path.realpath(file)]
+    return owned
+
+
+def _pairs(source: Path, target: Path) -> Iterator[tuple[str, str]]:
+    """Each file at or under `source`, and its place under `target`, whose folders are made on the way."""
+    if not source.is_dir():
+        yield str(source), str(target)
+    for folder, folders, names in os.walk(source):
+        there = f"{target}{folder.removeprefix(str(source))}"
+        os.makedirs(there, exist_ok=True)
+        for name in (*names, *(name for name in folders if os.path.islink(f"{folder}/{name}"))):
+            yield f"{folder}/{name}", f"{there}/{name}"
+
+
+def _ask(python: Path, label: str) -> Any:
+    try:
+        done = subprocess.run([python, "-I", "-c", _QUESTION], input="", capture_output=True, text=True, timeout=60)
+        return json.loads(done.stdout.splitlines()[-1])
+    except (OSError, subprocess.TimeoutExpired) as error:
+        problem = str(error)
+    except (IndexError, ValueError):
+        problem = done.stderr
+    raise BadInput(
+        f"{label}: {python} does not run as a Python:\n{excerpt(problem, 3)}", "Check the interpreter's path."
+    )

@@ -1,0 +1,41 @@
+"""Times one benchmark in the current environment. An exported image has it as the command `bench`."""
+
+import argparse
+import importlib
+import json
+import os
+import sys
+
+HERE = os.path.dirname(os.path.abspath(__file__))
+WARM_UP_SECONDS = 1.0
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="bench", description="Times a benchmark, and prints the result as JSON.")
+    parser.add_argument("benchmark", help="a built-in one, such as unet3d, or a file with step(state)")
+    parser.add_argument("params", nargs="*", metavar="KEY=VALUE")
+    parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
+    parser.add_argument("--seconds", type=float, default=5.0, help="how long to time it (default: 5)")
+    options = parser.parse_args()
+    built_in = os.path.join(HERE, "benchmarks", options.benchmark + ".py")
+    file = built_in if os.path.isfile(built_in) else os.path.abspath(options.benchmark)
+    if not os.path.isfile(file):
+        parser.error(f"there is no benchmark '{options.benchmark}'")
+
+    worker = importlib.import_module("worker")
+    sys.path.remove(HERE)
+    try:
+        params = dict(text.partition("=")[::2] for text in options.params)
+        runner = worker.Runner({"file": file, "params": params, "device": options.device})
+    except Exception as error:
+        sys.exit(worker.describe(error)["error"])
+    first = runner.burst(0)
+    runner.burst(WARM_UP_SECONDS)
+    timed, seen = runner.burst(options.seconds), runner.observe()
+    result = {"step": timed["seconds"] / timed["steps"], "first-step": first["seconds"], "steps": timed["steps"]}
+    result["phases"] = {name: seconds / timed["steps"] for name, seconds in timed["phases"].items()}
+    print(json.dumps({**result, "loss": seen["loss"], **seen["facts"]}, indent=2))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,156 @@
+"""A matrix as text, JSON and CSV."""
+
+import csv
+import io
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from tabulate import tabulate
+
+from envbisect.matrix.effects import Effect
+from envbisect.matrix.run import Matrix, Row
+from envbisect.packages.cuda_stack import AXES, stack_of
+from envbisect.report import stack
+from envbisect.report.changes import SCHEMA
+from envbisect.report.documents import estimate_json
+from envbisect.report.words import count, directions, duration, factor, interval, listing, ratio, size
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def matrix_text(matrix: Matrix) -> str:
+    is_plan = not matrix.runtime
+    axes = [axis for axis in AXES if any(_stack(row)[axis] not in ("", "none") for row in matrix.rows)]
+    figures = ["download"] if is_plan else [matrix.metric.name.removeprefix("phase:"), "ratio (interval)"]
+    header = [*(axis.title for axis in matrix.axes), *figures, *(AXES[axis] for axis in axes), ""]
+    rows = [
+        [
+            *(value or "(unset)" for value in row.cell.values),
+            *([size(row.download) if row.cell.lock else ""] if is_plan else _figures(matrix, row)),
+            *(_stack(row)[axis] for axis in axes),
+            row.cell.reason or ("forced swap" if row.cell.forced else ""),
+        ]
+        for row in matrix.rows
+    ]
+    lines = [tabulate(rows, header, disable_numparse=True), ""]
+    lines += [line for effect in matrix.effects for line in _effect(matrix, effect)]
+    lines += [f"Note: {note}" for note in _notes(matrix)]
+    possible = f"{sum(row.cell.lock is not None for row in matrix.rows)} of {count(len(matrix.rows), 'combination')}"
+    if is_plan:
+        total = size(sum(row.download for row in matrix.rows))
+        lines.append(f"{possible} can be built, with {total} to download. Nothing was built or timed.")
+    else:
+        where = f"{matrix.options.conditions.device.description}, runtime {matrix.runtime}"
+        lines.append(f"{possible}, {duration(matrix.seconds)} on {where}. Result: {matrix.options.out / 'matrix.csv'}")
+    return "\n".join(lines)
+
+
+def matrix_json(matrix: Matrix) -> dict[str, Any]:
+    titles = [axis.title for axis in matrix.axes]
+    return {
+        "schema": SCHEMA,
+        "dry_run": not matrix.runtime,
+        "base": matrix.base,
+        "metric": matrix.metric.name,
+        "confidence": matrix.options.confidence,
+        "axes": {axis.title: list(axis.values) for axis in matrix.axes},
+        "reference": matrix.reference and dict(zip(titles, matrix.reference.values, strict=True)),
+        "cells": [
+            {
+                "values": dict(zip(titles, row.cell.values, strict=True)),
+                "status": _status(row),
+                "reason": row.cell.reason or None,
+                "forced": row.cell.forced,
+                "lock": row.cell.lock and row.cell.lock.id,
+                "value": row.value,
+                "ratio": row.ratio and estimate_json(row.ratio),
+                "stack": _stack(row) if row.cell.lock else None,
+                "download_bytes": row.download,
+            }
+            for row in matrix.rows
+        ],
+        "effects": [
+            {
+                "axis": effect.axis.title,
+                "from": effect.before,
+                "to": effect.after,
+                "ratio": effect.estimate and estimate_json(effect.estimate),
+                "each": [round(value, 4) for value in effect.each],
+                "also_moved": list(map(str, effect.companions)),
+            }
+            for effect in matrix.effects
+        ],
+        "download_bytes": sum(row.download for row in matrix.rows),
+        "warnings": _notes(matrix),
+    }
+
+
+def matrix_csv(matrix: Matrix) -> str:
+    output = io.StringIO()
+    bounds = ("ratio", "low", "high")
+    rows: list[list[Any]] = [
+        [*(axis.title for axis in matrix.axes), "status", matrix.metric.name, *bounds, "reason", "lock"]
+    ]
+    for cell in matrix_json(matrix)["cells"]:
+        figures = cell["ratio"] or {"ratio": 1 if cell["value"] else None}
+        rows.append([*cell["values"].values(), cell["status"], cell["value"], *map(figures.get, bounds)])
+        rows[-1] += [cell["reason"], cell["lock"]]
+    csv.writer(output).writerows([_inert(value) for value in row] for row in rows)
+    return output.getvalue()
+
+
+def _inert(value: object) -> object:
+    """A spreadsheet would run text that starts like a formula."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
+
+
+def _status(row: Row) -> str:
+    if row.cell.lock is None:
+        return "impossible"
+    if row.value:
+        return "timed-out" if row.samples[0].outcome == "timed-out" else "ok"
+    return "failed" if row.samples else "planned"
+
+
+def _stack(row: Row) -> dict[str, str]:
+    """As loaded, or before a run, as the metadata has it."""
+    lock, seen = row.cell.lock, stack.loaded(row.samples)
+    if lock is None:
+        return dict.fromkeys(AXES, "")
+    shown: dict[str, str] = {a: stack.as_loaded(seen, a) if row.value else stack.as_declared(lock, a) for a in AXES}
+    if (torch := stack_of(lock).torch) and shown["pytorch"] != "none":
+        shown["pytorch"] = f"{torch.version} {torch.build}".strip()
+    return shown
+
+
+def _figures(matrix: Matrix, row: Row) -> list[str]:
+    if row.value is None:
+        return ["", ""]
+    shown = ("over " if row.samples[0].outcome == "timed-out" else "") + matrix.metric.show(row.value)
+    is_reference = matrix.reference and row.cell.lock == matrix.reference.lock
+    return [shown, f"{ratio(row.ratio)} ({interval(row.ratio)})" if row.ratio else "reference" if is_reference else ""]
+
+
+def _effect(matrix: Matrix, effect: Effect) -> Iterator[str]:
+    found, bar = effect.estimate, math.log(matrix.options.threshold)
+    title = f"{effect.axis.title} {effect.before or '(unset)'} -> {effect.after or '(unset)'}"
+    if found is None:
+        yield f"{title}: unknown, because no two cells that ran differ in this alone"
+        return
+    worse, better = directions(matrix.metric)
+    if abs(found.mean) >= bar and (found.low > bar / 2 or found.high < -bar / 2):
+        judged = worse if found.mean > 0 else better
+    else:
+        judged = "no difference" if -bar < found.low and found.high < bar else "not settled"
+    spread = ""
+    if max(effect.each) > min(effect.each) * matrix.options.threshold:
+        spread = f" on average; {factor(math.log(min(effect.each)))}x to {factor(math.log(max(effect.each)))}x by row"
+    yield f"{title}: {ratio(found)} ({interval(found)}), {judged}{spread}"
+    if effect.companions:
+        yield f"  also moved with it: {listing(effect.companions)}"
+
+
+def _notes(matrix: Matrix) -> list[str]:
+    rows = [(row.cell.name, row.cell.lock, row.samples) for row in matrix.rows if row.cell.lock]
+    return [*matrix.notes, *(note for row in rows for note in stack.cudnn_warnings(*row))]

@@ -1,0 +1,66 @@
+"""The answer of a bisection's --dry-run."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from tabulate import tabulate
+
+from envbisect.bisection.plan import Plan
+from envbisect.packages.cuda_stack import AXES, stack_of
+from envbisect.report.changes import SCHEMA
+from envbisect.report.stack import as_declared
+from envbisect.report.words import count, size
+
+
+def plan_json(plan: Plan) -> dict[str, Any]:
+    return {
+        "schema": SCHEMA,
+        "dry_run": True,
+        "changes": len(plan.ends.graph.keys),
+        "groups": len(plan.ends.graph.groups),
+        "environments": [
+            {
+                "name": planned.name,
+                "kind": planned.kind,
+                "lock": planned.lock.id,
+                "stack": {axis: stack_of(planned.lock).version(axis) for axis in AXES},
+                "download_bytes": planned.download,
+            }
+            for planned in plan.environments
+        ],
+        "alone": plan.alone,
+        "download_bytes": sum(planned.download for planned in plan.environments),
+        "problems": [finding.problem for finding in plan.findings if finding.is_fatal],
+        "warnings": [*plan.ends.notes, *(finding.problem for finding in plan.findings if not finding.is_fatal)],
+    }
+
+
+def plan_text(plan: Plan) -> str:
+    return "\n".join(_lines(plan))
+
+
+def _lines(plan: Plan) -> Iterator[str]:
+    graph = plan.ends.graph
+    if not graph.keys:
+        yield f"{plan.ends.old.label} and {plan.ends.new.label} resolve to the same packages: nothing would be timed."
+        return
+    yield f"{count(len(graph.keys), 'change')} in {count(len(graph.groups), 'group')}. Nothing was built or timed."
+    axes = [axis for axis in AXES if any(axis in stack_of(planned.lock).parts for planned in plan.environments)]
+    rows = [
+        [planned.name, planned.kind, *(as_declared(planned.lock, axis) for axis in axes), size(planned.download)]
+        for planned in plan.environments
+    ]
+    header = ["environment", "kind", *(AXES[axis] for axis in axes), "download"]
+    yield from ("", tabulate(rows, header, disable_numparse=True), "")
+    for axis, names in plan.alone.items():
+        how = "'{}' against '{}'".format(*names) if names else "no build has it, and no swap is possible"
+        yield f"{AXES[axis]} alone: {how}."
+    yield (
+        f"To download: {size(sum(planned.download for planned in plan.environments))}. The search builds about "
+        f"{plan.likely_environments} environments. Subsets of the changes need no download; each release that it "
+        "tries between two versions does."
+    )
+    yield f"Device: {plan.device.description}." + ("" if plan.device.gpus else " No driver or GPU was checked.")
+    for finding in plan.findings:
+        yield f"{'Would stop' if finding.is_fatal else 'Note'}: {finding.problem} {finding.next_step}"
+    yield from (f"Note: {note}" for note in plan.ends.notes)

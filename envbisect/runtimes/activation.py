@@ -1,0 +1,62 @@
+"""Activates a prefix as conda would, the same way in every runtime."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from envbisect.packages.cache import Cache
+from envbisect.packages.lock import Lock
+from envbisect.packages.prefix import Prefix
+from envbisect.runtimes.host import SYSTEM_PATH
+
+# Moves our channel to descriptors 3 and 4 before anything can print into it, and sends one empty line when the
+# environment is active. The command comes as arguments, so no text of the user's is parsed here.
+_ACTIVATE = """
+exec 3<&0 4>&1 </dev/null 1>&2
+activate() { for script in "$CONDA_PREFIX"/etc/conda/activate.d/*.sh; do [ ! -f "$script" ] || . "$script"; done; }
+activate 3<&- 4>&-
+echo >&4
+exec "$@"
+"""
+
+_JIT_CACHES = (
+    "CUDA_CACHE_PATH",
+    "CUPY_CACHE_DIR",
+    "NUMBA_CACHE_DIR",
+    "PYTORCH_KERNEL_CACHE_PATH",
+    "TORCH_EXTENSIONS_DIR",
+    "TORCHINDUCTOR_CACHE_DIR",
+    "TRITON_CACHE_DIR",
+)
+
+
+def activated(command: Sequence[str]) -> list[str]:
+    return ["bash", "--noprofile", "--norc", "-c", _ACTIVATE, "envbisect", *command]
+
+
+def jit_folder(lock: Lock, cache: Cache) -> Path:
+    return cache.folder("jit", lock.id)
+
+
+def variables_for(lock: Lock, prefix: Prefix, cache: Cache, given: Mapping[str, str]) -> dict[str, str]:
+    """The lock's variables win over the given ones, as a conda environment's do over the shell's."""
+    variables = {
+        "PATH": SYSTEM_PATH,
+        "PYTHONNOUSERSITE": "1",
+        **{name: str(cache.folder("jit", lock.id, name.lower())) for name in _JIT_CACHES},
+        **given,
+        **_package_variables(prefix),
+        **lock.variables,
+        "CONDA_PREFIX": str(prefix.path),
+        "CONDA_DEFAULT_ENV": str(prefix.path),
+        "CONDA_SHLVL": "1",
+    }
+    variables["PATH"] = f"{prefix.path}/bin:{variables['PATH']}:{SYSTEM_PATH}"
+    if "CUDA_VISIBLE_DEVICES" in given:  # the choice of device is the same for every lock
+        variables["CUDA_VISIBLE_DEVICES"] = given["CUDA_VISIBLE_DEVICES"]
+    return variables
+
+
+def _package_variables(prefix: Prefix) -> dict[str, str]:
+    files = sorted((prefix.path / "etc" / "conda" / "env_vars.d").glob("*.json"))
+    return {name: str(value) for file in files for name, value in json.loads(file.read_text()).items()}

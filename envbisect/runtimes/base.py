@@ -1,0 +1,65 @@
+"""What every runtime does, and how the user chooses one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from envbisect.errors import BadInput
+from envbisect.packages.lock import Lock
+from envbisect.packages.prefix import Prefix
+from envbisect.runtimes.process import Process
+
+
+@dataclass(frozen=True)
+class Mount:
+    source: Path
+    target: PurePosixPath
+    writable: bool = False
+
+    @classmethod
+    def in_place(cls, path: Path, writable: bool = False) -> "Mount":
+        return cls(path, PurePosixPath(path), writable)
+
+    @classmethod
+    def parse(cls, text: str) -> "Mount":
+        """PATH[:TARGET][:ro|rw]"""
+        parts = text.split(":")
+        mode = parts.pop() if len(parts) > 1 and parts[-1] in ("ro", "rw") else "ro"
+        source = Path(parts[0]).expanduser().absolute()
+        target = PurePosixPath(parts[-1] if len(parts) > 1 else source)
+        if not parts[0] or len(parts) > 2 or not target.is_absolute() or target.parent == target:
+            raise BadInput(f"--mount {text} is not a mount.", "Write it as PATH, or as PATH:/TARGET; add :rw to write.")
+        if not source.exists():
+            raise BadInput(f"--mount {text}: {source} does not exist.", "Check the path.")
+        return cls(source, target, mode == "rw")
+
+
+@dataclass(frozen=True)
+class RuntimeChoice:
+    name: str = "local"  # or auto, or docker
+    base_image: str = ""
+    mounts: tuple[Mount, ...] = ()
+    bake: bool = False
+
+    @property
+    def needs_containers(self) -> bool:
+        is_moved = any(str(mount.source) != str(mount.target) for mount in self.mounts)
+        return self.name == "docker" or self.bake or bool(self.base_image) or is_moved
+
+
+class Runtime(ABC):
+    name: str
+    description: str  # for the user, with the reason if it was not the first choice
+    identity: object  # whatever about it could change a timing
+    advice = ""  # what to try when a benchmark does not run in it
+
+    def prepare(self, lock: Lock, prefix: Prefix) -> None:  # noqa: B027
+        """Slow work that must not overlap with timing."""
+
+    @abstractmethod
+    def start(self, lock: Lock, prefix: Prefix, command: Sequence[str], extra: Mapping[str, str]) -> Process:
+        """The first line that the process sends says that activation is over."""
+
+    def close(self) -> None:  # noqa: B027
+        """Removes whatever it has made."""

@@ -1,0 +1,49 @@
+"""--runtime auto takes Docker when a daemon answers and can reach the device, else this machine."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from envbisect.errors import BadInput, Unavailable
+from envbisect.packages.cache import Cache
+from envbisect.packages.lock import Lock
+from envbisect.progress import Progress
+from envbisect.runtimes.base import Runtime, RuntimeChoice
+from envbisect.runtimes.local import LocalRuntime
+
+_DEFAULT_SOCKET = Path("/var/run/docker.sock")
+
+
+def open_runtime(
+    choice: RuntimeChoice,
+    locks: Sequence[Lock],
+    gpus: Sequence[str],
+    folders: Sequence[Path],
+    cache: Cache,
+    progress: Progress,
+) -> Runtime:
+    """`gpus` are the UUIDs of those to use, and `folders` are what the workload has to read."""
+    if choice.name == "local":
+        return LocalRuntime(cache)
+    is_required = choice.needs_containers
+    if any(lock.uses_host_files for lock in locks):
+        if is_required:
+            raise BadInput(
+                "An existing interpreter or a wrapped folder belongs to this machine, so it cannot run in a container.",
+                "Use --runtime local.",
+            )
+        return LocalRuntime(cache, "the environments use this machine's files")
+    if not (is_required or "DOCKER_HOST" in os.environ or _DEFAULT_SOCKET.exists()):
+        return LocalRuntime(cache, "no Docker daemon was found")
+
+    from envbisect.runtimes.docker.daemon import NoDocker
+    from envbisect.runtimes.docker.runtime import DockerRuntime
+
+    try:
+        return DockerRuntime(choice, gpus, folders, cache, progress)
+    except NoDocker as error:
+        if is_required:
+            raise Unavailable(
+                f"Docker cannot be used: {error.cause}", f"{error.next_step} Or use --runtime local."
+            ) from None
+        return LocalRuntime(cache, f"not Docker: {error.cause.splitlines()[0]}")

@@ -1,0 +1,101 @@
+"""The docker runtime: a prefix mounted read-only into a base image, or baked into an image of its own."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from docker.types import DeviceRequest
+
+from envbisect import probe
+from envbisect.errors import BadInput
+from envbisect.packages.cache import Cache
+from envbisect.packages.lock import Lock
+from envbisect.packages.prefix import Prefix
+from envbisect.progress import Progress
+from envbisect.runtimes.activation import activated, jit_folder, variables_for
+from envbisect.runtimes.base import Mount, Runtime, RuntimeChoice
+from envbisect.runtimes.docker.container import Contained
+from envbisect.runtimes.docker.daemon import FAILURES, Daemon, NoDocker, explanation
+from envbisect.runtimes.host import inherited_variables, lasting
+from envbisect.runtimes.process import Process
+from envbisect.runtimes.recipe import DEFAULT_BASE_IMAGE, copying_context
+
+# These name places and devices of the host.
+_NOT_INHERITED = ("HOME", "TMPDIR", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
+_SYSTEM_FOLDERS = {"/", "/bin", "/dev", "/etc", "/lib", "/proc", "/run", "/sys", "/usr", "/usr/bin", "/usr/lib"}
+
+
+class DockerRuntime(Runtime):
+    name = "docker"
+    advice = (
+        "A container has no network and sees only the current folder: add data with --mount, or use --runtime local."
+    )
+
+    def __init__(
+        self, choice: RuntimeChoice, gpus: Sequence[str], folders: Sequence[Path], cache: Cache, progress: Progress
+    ) -> None:
+        """`gpus` are UUIDs. `folders` are those of the workload. Raises NoDocker unless a container runs."""
+        self.choice, self.gpus, self.cache, self.progress = choice, list(gpus), cache, progress
+        self.daemon = Daemon()
+        reference = choice.base_image or DEFAULT_BASE_IMAGE
+        self.base = self.daemon.image_id(reference, progress)
+        self.description = f"docker ({'images baked from' if choice.bake else 'on'} {reference})"
+        inherited = {name: value for name, value in inherited_variables(cache).items() if name not in _NOT_INHERITED}
+        # The image's /etc/passwd does not know the user, so libraries that want a name must find it here.
+        self.inherited = {"HOME": "/tmp", "USER": str(os.getuid()), **inherited}
+        self.identity = [self.name, self.base, choice.bake, list(map(str, choice.mounts)), lasting(self.inherited)]
+        own = [Mount.in_place(Path(probe.__file__).parent), *(Mount.in_place(f, True) for f in (*folders, Path.cwd()))]
+        self.mounts = [*(mount for mount in own if str(mount.target) not in _SYSTEM_FOLDERS), *choice.mounts]
+        if choice.bake and (cover := [m.target for m in self.mounts if cache.root.is_relative_to(m.target)]):
+            raise BadInput(
+                f"{cover[0]} is mounted into the containers, and would hide what is baked in under {cache.root}.",
+                "Run from another folder, or set ENVBISECT_CACHE to a place outside it.",
+            )
+        self._baked: dict[Path, str] = {}
+        try:
+            self._try_a_container()
+        except BaseException:
+            self.close()
+            raise
+
+    def _try_a_container(self) -> None:
+        try:
+            Contained(self.daemon, self.base, ["true"], self.mounts, self._options()).close()
+        except FAILURES as error:
+            problem = explanation(error)
+            if self.gpus and any(sign in problem.lower() for sign in ("device driver", "nvidia", "gpu")):
+                raise NoDocker(
+                    f"it cannot give a container the GPU: {problem}",
+                    "Install the NVIDIA Container Toolkit and restart the daemon.",
+                ) from None
+            raise NoDocker(f"a container does not start: {problem}", "The base image needs glibc and bash.") from None
+
+    def prepare(self, lock: Lock, prefix: Prefix) -> None:
+        if self.choice.bake and prefix.path not in self._baked:
+            self.progress.doing("Baking its image")
+            with copying_context(prefix, self.base, self.daemon.labels) as context:
+                self._baked[prefix.path] = self.daemon.build(context)
+
+    def start(self, lock: Lock, prefix: Prefix, command: Sequence[str], extra: Mapping[str, str]) -> Process:
+        given = {**self.inherited, **extra, "CUDA_VISIBLE_DEVICES": ",".join(self.gpus)}
+        options = {**self._options(), "environment": variables_for(lock, prefix, self.cache, given)}
+        mounts = [*self.mounts, Mount.in_place(jit_folder(lock, self.cache), writable=True)]
+        if not self.choice.bake:
+            mounts.append(Mount.in_place(prefix.path))
+        with self.daemon.explaining("start a container"):
+            return Contained(self.daemon, self._baked.get(prefix.path, self.base), activated(command), mounts, options)
+
+    def _options(self) -> dict[str, Any]:
+        cores = os.sched_getaffinity(0)
+        return {
+            "working_dir": str(Path.cwd()),
+            # As on a host. Docker's 64 MB is too little for a data loader.
+            "shm_size": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2,
+            "cpuset_cpus": ",".join(map(str, sorted(cores))) if len(cores) < (os.cpu_count() or 0) else None,
+            "group_add": list(map(str, os.getgroups())) if self.daemon.user != "0:0" else None,
+            "device_requests": [DeviceRequest(device_ids=self.gpus, capabilities=[["gpu"]])] if self.gpus else None,
+        }
+
+    def close(self) -> None:
+        self.daemon.remove_own()

@@ -1,0 +1,165 @@
+"""Real containers, on a daemon that these tests start."""
+
+import json
+import os
+import signal
+import sys
+import time
+
+import docker
+import pytest
+
+from envbisect.progress import Progress
+from envbisect.runtimes.base import RuntimeChoice
+from envbisect.runtimes.choose import open_runtime
+from envbisect.runtimes.recipe import DEFAULT_BASE_IMAGE
+from tests.conftest import ROOT
+from tests.docker_daemon import BASE_IMAGE, private_daemon
+from tests.test_cli import ENGINE, engines
+
+pytestmark = [pytest.mark.network, pytest.mark.docker]
+
+# The generated channel's python is a wrapper round the one that runs the tests.
+HOST_PYTHON = ["--mount", sys.base_prefix]
+IN_DOCKER = ["--runtime", "docker", "--base-image", BASE_IMAGE]
+
+
+@pytest.fixture(scope="module")
+def daemon():
+    with private_daemon() as host:
+        yield host
+
+
+@pytest.fixture
+def client(daemon, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", daemon)
+    client = docker.from_env(timeout=600)
+    images = {image["Id"] for image in client.api.images(all=True)}
+    yield client
+    assert client.containers.list(all=True) == []
+    assert {image["Id"] for image in client.api.images(all=True)} == images
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+def answer(run):
+    assert run.code == 0, run.out + run.err
+    return [culprit["packages"] for culprit in run.json["culprits"]]
+
+
+def test_bisects_to_the_same_answer_as_local(desk, client):
+    contained, local = (desk.run(*engines(desk), *how) for how in ([*IN_DOCKER, *HOST_PYTHON], ["--runtime", "local"]))
+    assert answer(contained) == answer(local) and contained.named == [["engine"]]
+    assert (contained.json["runtime"], local.json["runtime"]) == ("docker", "local")
+    assert "the benchmark was seen to load 1 of them" in contained.out
+
+
+def test_bisects_on_baked_images(desk, client):
+    source = f"{ENGINE}\nimport sys\nassert sys.prefix not in open('/proc/mounts').read()"
+    run = desk.run(*engines(desk, source), *IN_DOCKER, *HOST_PYTHON, "--bake", "--no-narrow")
+    assert answer(run) and run.named == [["engine"]] and "images baked from" in run.err
+
+
+def test_what_a_container_gets(desk, client, tmp_path_factory):
+    (data := tmp_path_factory.mktemp("data") / "a b,c").mkdir()
+    (data / "file").write_text("content")
+    script = """
+import json, os, shutil, socket, sys
+json.dump({
+    "uid": os.getuid(), "network": [name for _, name in socket.if_nameindex()], "data": open("/data/file").read(),
+    "writable": [os.access(path, os.W_OK) for path in (sys.prefix, "/data", os.environ["TRITON_CACHE_DIR"])],
+    "shm": shutil.disk_usage("/dev/shm").total > 2**29, "odd": os.environ["ODD"], "secret": os.environ.get("SECRET"),
+}, open("seen.json", "w"))
+"""
+    base = desk.env("base.yml", variables={"ODD": "$(id) 'a'\n\"b\""})
+    options = ["--command", f"python {desk.write('look.py', script)}", "--rounds", 2, "--mount", f"{data}:/data"]
+    run = desk.run("matrix", base, "--vary", "variable:A=1", *options, *IN_DOCKER, *HOST_PYTHON)
+    assert run.code == 0, run.err
+    assert json.loads((desk.folder / "seen.json").read_text()) == {
+        "uid": os.getuid(),
+        "network": ["lo"],
+        "data": "content",
+        "writable": [False, False, True],
+        "shm": True,
+        "odd": "$(id) 'a'\n\"b\"",
+        "secret": None,
+    }
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("open('/data/set')", "add data with --mount"),
+        (
+            "import os; print('last words', flush=True); os.kill(os.getpid(), 11)",
+            "signal 11 (Segmentation fault)\n    last words",
+        ),
+        ("def step(_): time.sleep(99)", "did not finish within 3 s"),
+    ],
+)
+def test_a_failure_in_a_container_is_explained(desk, client, source, message):
+    run = desk.run(*engines(desk, source), *IN_DOCKER, *HOST_PYTHON, "--timeout", 3)
+    assert run.code == 1 and message in run.err
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_nothing_is_left_behind(desk, client, ending, monkeypatch):
+    """One process is stopped at the time, and the other is in the middle of a step."""
+    monkeypatch.setenv("TMPDIR", str(scratch := desk.folder / "scratch"))
+    scratch.mkdir()
+    source = f"{ENGINE}\nif engine.VERSION == '2.0': open('stuck', 'w'); time.sleep(600)"
+    process = desk.start(*engines(desk, source), *IN_DOCKER, *HOST_PYTHON, *["--bake"] * (ending == signal.SIGINT))
+    wait_until((desk.folder / "stuck").exists)
+    assert len(client.containers.list()) == 2
+    process.send_signal(ending)
+    process.communicate()
+    if ending == signal.SIGKILL:
+        wait_until(lambda: not client.api.containers(all=True))
+    else:
+        assert process.returncode == 130 and not list(scratch.iterdir())
+
+
+def test_auto_takes_docker_unless_it_cannot_reach_the_gpu(desk, client):
+    def auto(gpus):
+        runtime = open_runtime(RuntimeChoice("auto"), [], gpus, [], desk.cache, Progress())
+        runtime.close()
+        return runtime.description
+
+    client.api.tag(BASE_IMAGE, *DEFAULT_BASE_IMAGE.split(":"))
+    try:
+        assert auto([]) == f"docker (on {DEFAULT_BASE_IMAGE})"
+        assert auto(["GPU-none"]).startswith("local (not Docker: it cannot give a container the GPU")
+    finally:
+        client.api.remove_image(DEFAULT_BASE_IMAGE)
+
+
+def test_an_exported_dockerfile_builds_and_runs_unet3d(online, client):
+    assert online.run("export", ROOT / "envs" / "new.yml", "--base-image", BASE_IMAGE, "--to", "context").code == 0
+    image, _ = client.images.build(path=str(online.folder / "context"), network_mode="host", rm=True, forcerm=True)
+    try:
+        command = ["bench", "unet3d", "--seconds", "1"]
+        result = json.loads(client.containers.run(image.id, command, remove=True, network_mode="none", user="1234"))
+    finally:
+        client.images.remove(image.id)
+        client.images.prune()
+    assert result["torch"].startswith("2.5.1") and result["loss"] == pytest.approx(0.6659, rel=1e-3)
+
+
+def test_an_exported_image_has_local_packages_wheels_and_variables(online, client, channel, wheels):
+    odd = "$(touch /x) 'a'\nRUN \"b\" \\"
+    pip = {"pip": ["--no-index", f"--find-links {wheels}", "spark==1.0"]}
+    specs = ["conda-forge::python=3.10", "engine=1.3", "tuning=1.0", "defaults-file", pip]
+    document = {"channels": ["conda-forge", channel.url], "dependencies": specs, "variables": {"ODD": odd}}
+    online.write("env.yml", json.dumps(document))
+    run = online.run("export", "env.yml", "--format", "image", "--base-image", BASE_IMAGE, "--to", "exported:1")
+    assert run.code == 0, run.err
+    names = ("WORKERS", "FROM_PACKAGE", "ODD")
+    code = f"import os, engine, spark; print([engine.COST, spark.COST, *map(os.getenv, {names})])"
+    printed = client.containers.run("exported:1", ["python", "-c", code], remove=True, network_mode="none")
+    client.images.remove("exported:1")
+    assert printed.decode().splitlines()[-1] == repr([0.03, 0.01, "4", "yes", odd])
