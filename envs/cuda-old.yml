@@ -1,10 +1,9 @@
-# A CUDA pair in which PyTorch, the CUDA toolkit and cuDNN all change. It resolves, but it has not been timed on a GPU.
+# A CUDA pair in which PyTorch, the CUDA toolkit and cuDNN all change. It has not been timed on a GPU.
 name: segmentation-cuda
 channels:
   - conda-forge
 dependencies:
-  - python=3.11
-  - numpy=1.26
-  - pytorch=2.3.1=cuda118*
+  - python=3.10
+  - pytorch=2.5.1=cuda118*
   - cuda-version=11.8
-  - cudnn=8.9
+  - cudnn=9.7

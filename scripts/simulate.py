@@ -5,7 +5,6 @@ scripts/run python scripts/simulate.py scaling   the environments needed at 20, 
 """
 
 import argparse
-import math
 import statistics
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
@@ -28,12 +27,11 @@ Outcome = tuple[Mark, int, int, float]
 def run_envbisect(scenario: Scenario, seed: int, narrow: bool = True) -> tuple[Outcome, Outcome, int]:
     """The outcome at the end, the outcome when the groups are confirmed, and the hybrids that the search took."""
     machine = Machine(scenario, seed)
-    terms = Terms(max_pairs=math.inf) if scenario.budget else Terms()
-    search = Search(*scenario.ends, terms, catalog() if narrow else None)
+    search = Search(*scenario.ends, Terms(), catalog() if narrow else None)
     at_groups: Outcome | None = None
     hybrids: set[Lock] = set()
     while True:
-        request = search.request if machine.bill[2] < (scenario.budget or math.inf) else None
+        request = search.request
         if at_groups is None and (request is None or request.stage == "narrow"):
             at_groups = (mark_groups(scenario, groups_of(search.verdict())), *machine.bill)
         if at_groups and (request is None or not narrow):

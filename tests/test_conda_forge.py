@@ -4,10 +4,13 @@ import json
 
 import pytest
 
+from envbisect.bisection import run as bisection
 from envbisect.measure.device import choose_device
 from envbisect.measure.executor import Conditions, Executor
+from envbisect.measure.loaded_stack import decode_cudnn
 from envbisect.measure.samples import PHASE, Block
 from envbisect.measure.workload import Benchmark
+from envbisect.packages.cuda_stack import AXES, series, stack_of
 from envbisect.progress import Progress
 from envbisect.runtimes.local import LocalRuntime
 from tests.conftest import ROOT, SHARED
@@ -19,9 +22,9 @@ PHASES = {PHASE + name for name in ("transfer", "forward", "loss", "backward", "
 FIRST_LOSS = 0.6659  # of unet3d at its CPU size, under every release
 
 
-def run_unet3d(desk, file, device="cpu", **params):
+def run_benchmark(desk, file, name="unet3d", device="cpu", **params):
     (lock,) = desk.locks(file)
-    conditions = Conditions(Benchmark.named("unet3d", params), choose_device(device))
+    conditions = Conditions(Benchmark.named(name, params), choose_device(device))
     executor = Executor(conditions, LocalRuntime(desk.cache), desk.cache, Progress())
     (sample,) = executor.run(Block((lock,), inspect=True), 0, {lock.id: "env"})
     assert sample.outcome == "ok", sample.problem
@@ -45,9 +48,49 @@ def test_condas_pytorch_satisfies_a_real_wheel(online):
     assert "torch>=1.10.0" in wheels["torchmetrics"].depends and not {"torch", "numpy"} & wheels.keys()
 
 
-def test_the_cuda_pair_resolves_without_a_gpu(online):
-    run = online.run("diff", ENVS / "cuda-old.yml", ENVS / "cuda-new.yml")
-    assert {"pytorch", "cudnn", "cuda-version"} <= {change["name"] for change in run.json["changes"]}
+def cuda_plan(desk, old=ENVS / "cuda-old.yml", new=ENVS / "cuda-new.yml"):
+    options = bisection.Options(Conditions(Benchmark.named("unet3d"), choose_device("cpu")))
+    return bisection.dry_run(old, new, options, desk.cache, Progress())
+
+
+@pytest.mark.parametrize(
+    "sides", [(), (("1.10.2", "11.2", "8.2"), ("1.11.0", "11.8", "8.9"))], ids=["example", "older"]
+)
+def test_plans_real_cuda_builds_that_move_each_axis_alone(online, sides):
+    files = (online.forge(f"{t}.yml", f"pytorch={t}=cuda*py39*", f"cudatoolkit={c}", f"cudnn={d}") for t, c, d in sides)
+    plan = cuda_plan(online, *(online.folder / file for file in files))
+    stacks = {planned.name: stack_of(planned.lock) for planned in plan.environments}
+    assert plan.alone.keys() == AXES.keys() and all(stack.gpu_build for stack in stacks.values())
+    for axis, names in plan.alone.items():
+        assert [a for a in AXES if len({series(stacks[name].version(a)) for name in names}) > 1] == [axis]
+
+
+LOAD_CUDNN = """
+import ctypes, torch
+torch.backends.cudnn.version()
+for part in ("graph", "ops", "cnn", "adv", "heuristic", "engines_precompiled"):
+    ctypes.CDLL(f"libcudnn_{part}.so.9")  # by bare name, as cuDNN does when a GPU needs them
+def step(_):
+    return torch.backends.cudnn.version()
+"""
+
+
+@pytest.mark.exhaustive
+def test_a_real_hybrid_maps_only_the_swapped_cudnn(online):
+    plan = cuda_plan(online)
+    (lock,) = (planned.lock for planned in plan.environments if planned.name == "old + cuDNN")
+    old, new = (stack_of(end.lock) for end in (plan.ends.old, plan.ends.new))
+    benchmark = Benchmark.named(str(online.folder / online.write("bench.py", LOAD_CUDNN)))
+    executor = Executor(
+        Conditions(benchmark, choose_device("cpu")), LocalRuntime(online.cache), online.cache, Progress()
+    )
+    (sample,) = executor.run(Block((lock,), inspect=True), 0, {lock.id: "hybrid"})
+    assert sample.outcome == "ok", sample.problem
+    print(sample.facts["stack"])
+    (copy,) = sample.facts["stack"]["cudnn"]
+    assert stack_of(lock).torch == old.torch and len(copy["files"]) >= 7
+    assert series(copy["version"]) == series(new.version("cudnn")) != series(old.version("cudnn"))
+    assert decode_cudnn(int(sample.facts["loss"])) == copy["version"]
 
 
 OLDEST = [("pytorch-cpu=1.1",), ("python=3.6", "pytorch=1.6=cpu*")]
@@ -60,11 +103,17 @@ MINORS = "1.7 1.8 1.9 1.10 1.11 1.12 1.13 2.0 2.1 2.3 2.4 2.5 2.6 2.7 2.8 2.9 2.
     ids=" ".join,
 )
 def test_unet3d_does_the_same_work_on_every_pytorch(online, specs):
-    assert run_unet3d(online, online.forge("env.yml", *specs)).facts["loss"] == pytest.approx(FIRST_LOSS, rel=1e-3)
+    assert run_benchmark(online, online.forge("env.yml", *specs)).facts["loss"] == pytest.approx(FIRST_LOSS, rel=1e-3)
+
+
+@pytest.mark.parametrize("specs", [*OLDEST, ("python=3.10", "pytorch=2.5.1=cpu_mkl*")], ids=" ".join)
+def test_transformer_does_the_same_work_on_old_and_new_pytorch(online, specs):
+    sample = run_benchmark(online, online.forge("env.yml", *specs), "transformer")
+    assert sample.facts["loss"] == pytest.approx(1.0, rel=1e-3)
 
 
 def test_unet3d_takes_size_width_and_precision(online):
-    sample = run_unet3d(online, ENVS / "new.yml", size="8x16x16", width="4", precision="bfloat16")
+    sample = run_benchmark(online, ENVS / "new.yml", size="8x16x16", width="4", precision="bfloat16")
     assert sample.facts["loss"] != pytest.approx(FIRST_LOSS, rel=1e-3)
     assert {"pytorch", "libtorch"} <= {key.name for key in sample.hot}
 

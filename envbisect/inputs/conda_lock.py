@@ -12,7 +12,9 @@ from envbisect.inputs.yaml_nodes import YamlFile
 VARIABLE_PREFIX = "envbisect.variables."
 
 _INSTALLED_CATEGORIES = ("main", "dev")  # as by `conda-lock install`
-_CONDA_FILE = re.compile(r"\w+://.+/[^/]+/[^/]+-[^/-]+-[^/-]+\.(conda|tar\.bz2)")
+_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
+_VERSION = re.compile(r"[^\W_]+([._+!][^\W_]+)*_?", re.ASCII)
+_CONDA_FILE = re.compile(r"\w+://.+/[^/]+/[^/]+-[^/-]+-[\w.+%]+\.(conda|tar\.bz2)")
 
 
 def read_conda_lock(file: YamlFile, platform: str) -> EnvironmentSpec:
@@ -65,6 +67,9 @@ def _locked(file: YamlFile, entry: yaml.Node) -> LockedFile:
             if manager == "conda" and hashes[kind] not in ("", "null"):
                 raise file.error(entry, f"the {kind} of {name} is damaged", "Write the lock again.")
             hashes[kind] = ""
+    version = file.field(entry, "version", name)
+    if manager == "conda" and not (_VERSION.fullmatch(version) and _NAME.fullmatch(name)):
+        raise file.error(entry, f"'{name} {version}' is not a version of a package", "Write the lock again.")
     needs = file.mapping(fields.get("dependencies"), "dependencies")
     depends = tuple(f"{needed} {file.text(limit, needed)}".strip() for needed, limit in needs.items())
-    return LockedFile(manager, name, file.field(entry, "version", name), url, hashes["sha256"], hashes["md5"], depends)
+    return LockedFile(manager, name, version, url, hashes["sha256"], hashes["md5"], depends)

@@ -6,10 +6,13 @@ from typing import Any
 from tabulate import tabulate
 
 from envbisect.bisection.plan import Plan
-from envbisect.packages.cuda_stack import AXES, stack_of
+from envbisect.packages.cuda_stack import AXES, Axis, series, stack_of
+from envbisect.packages.lock import PYTHON
 from envbisect.report.changes import SCHEMA
 from envbisect.report.stack import as_declared
 from envbisect.report.words import count, size
+from envbisect.search.corners import moved_axes
+from envbisect.search.evidence import Pair
 
 
 def plan_json(plan: Plan) -> dict[str, Any]:
@@ -39,6 +42,18 @@ def plan_text(plan: Plan) -> str:
     return "\n".join(_lines(plan))
 
 
+def _beside(plan: Plan, axis: Axis, names: tuple[str, str]) -> str:
+    """What the channels force to move as well."""
+    pair = Pair(*(next(planned.lock for planned in plan.environments if planned.name == name) for name in names))
+    moved = [f"a patch of {AXES[other]}" for other in moved_axes(pair) if other != axis]
+    moved += (
+        ["Python"]
+        if len({series(lock.packages[PYTHON].version) for lock in pair if PYTHON in lock.packages}) > 1
+        else []
+    )
+    return f" (with {' and '.join(moved)})" if moved else ""
+
+
 def _lines(plan: Plan) -> Iterator[str]:
     graph = plan.ends.graph
     if not graph.keys:
@@ -54,7 +69,7 @@ def _lines(plan: Plan) -> Iterator[str]:
     yield from ("", tabulate(rows, header, disable_numparse=True), "")
     for axis, names in plan.alone.items():
         how = "'{}' against '{}'".format(*names) if names else "no build has it, and no swap is possible"
-        yield f"{AXES[axis]} alone: {how}."
+        yield f"{AXES[axis]} alone: {how}{_beside(plan, axis, names) if names else ''}."
     yield (
         f"To download: {size(sum(planned.download for planned in plan.environments))}. The search builds about "
         f"{plan.likely_environments} environments. Subsets of the changes need no download; each release that it "

@@ -43,9 +43,11 @@ RUN ["bash", "/install/install.sh"]
 _INSTALL = f"""set -euo pipefail
 cd /install
 if [ -f certificates.pem ]; then
-    export CONDA_SSL_VERIFY=$PWD/certificates.pem PIP_CERT=$PWD/certificates.pem
+    mkdir -p /etc/ssl/certs
+    cat certificates.pem >>/etc/ssl/certs/ca-certificates.crt
+    export PIP_CERT=/etc/ssl/certs/ca-certificates.crt
 fi
-./micromamba create --yes --quiet --no-rc --root-prefix /install/root --prefix {INSTALLED_AT} --file conda.txt
+./micromamba create --yes --no-rc --root-prefix /install/root --prefix {INSTALLED_AT} --file conda.txt
 if [ -s requirements.txt ]; then
     {INSTALLED_AT}/bin/python -m pip install --no-deps --no-cache-dir --force-reinstall -r requirements.txt
 fi

@@ -1,6 +1,7 @@
 """Sequential comparisons of two locks: lenient ones that steer the search, strict ones that it answers for."""
 
 import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -14,6 +15,9 @@ from envbisect.search.terms import Terms
 LENIENT_ERROR_RATE = 0.04
 SCREEN_PAIRS = 18
 FUTILITY_PAIRS = 12
+# "No slowdown" is the dearest verdict, so the ends get more pairs than other comparisons if their processes are quick.
+ENDS_PAIRS = (256, 192, 128, 96, 64)
+ENDS_SECONDS = 1200
 ABSENT_FRACTION = 1 / 3  # an effect is absent when it is surely below this much of what was expected
 
 Answer = Literal["slower", "absent", "undecided"]
@@ -55,16 +59,26 @@ def pairs_to_settle(estimate: Estimate, terms: Terms, expected: float = 0.0, hop
     return pairs_needed(estimate.deviation, max(to_absent, to_slower), terms.confidence)
 
 
+def most_pairs(lab: Lab, pair: Pair) -> float:
+    if lab.stage != "ends":
+        return lab.terms.max_pairs
+    seconds = sum(statistics.median(sample.seconds for sample in lab.evidence.samples[lock.id]) for lock in pair)
+    return max([lab.terms.max_pairs, *(pairs for pairs in ENDS_PAIRS if 0 < pairs * seconds <= ENDS_SECONDS)])
+
+
 def is_worth_sampling(lab: Lab, comparison: Comparison, expected: float = 0.0) -> bool:
-    estimate, terms = comparison.estimate, lab.terms
-    if comparison.answer != "undecided" or lab.first_broken(comparison.pair) or estimate.pairs >= terms.max_pairs:
+    estimate, terms, most = comparison.estimate, lab.terms, most_pairs(lab, comparison.pair)
+    if comparison.answer != "undecided" or lab.first_broken(comparison.pair) or estimate.pairs >= most:
         return False
     if estimate.at_most:
         return False  # the fast side timed out, which no more samples will undo
-    if estimate.pairs < FUTILITY_PAIRS or terms.max_pairs == math.inf:
+    if estimate.pairs < FUTILITY_PAIRS or most == math.inf:
         return True
-    needed = pairs_to_settle(estimate, terms, expected, hope=estimate.deviation / math.sqrt(estimate.pairs))
-    return needed is not None and needed <= terms.max_pairs
+    standard_errors = 2 if lab.stage == "ends" else 1  # giving up on the ends leaves no answer at all
+    needed = pairs_to_settle(
+        estimate, terms, expected, standard_errors * estimate.deviation / math.sqrt(estimate.pairs)
+    )
+    return needed is not None and needed <= most
 
 
 def compare_ends(lab: Lab, ends: Pair, until_likely: bool) -> Steps[Comparison]:
@@ -73,7 +87,7 @@ def compare_ends(lab: Lab, ends: Pair, until_likely: bool) -> Steps[Comparison]:
         if until_likely and is_slower(lenient(lab, ends), lab.terms):
             return Comparison(ends, lenient(lab, ends), "slower")
         needed = pairs_to_settle(comparison.estimate, lab.terms) if comparison.estimate.pairs > 3 else None
-        yield from lab.run(ends, max(2, min(needed or 0, lab.terms.max_pairs) - comparison.estimate.pairs))
+        yield from lab.run(ends, max(2, min(needed or 0, most_pairs(lab, ends)) - comparison.estimate.pairs))
     return comparison
 
 

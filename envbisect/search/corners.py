@@ -37,9 +37,10 @@ class Corner:
         """For the toolkit and cuDNN: exact, then any patch, since not each was built for each toolkit."""
         parts = [part for axis, part in self.parts.items() if axis != "pytorch"]
         carriers = [part.carrier for part in parts if part.carrier and part.carrier.manager == "conda"]
-        yield [f"{carrier.name} =={carrier.version}" for carrier in carriers]
-        if carriers:
-            yield [f"{carrier.name} {series(carrier.version)}.*" for carrier in carriers]
+        # An older torch asks for cudnn, which brings the libcudnn that a newer one asks for.
+        for names in dict.fromkeys(tuple(c.name.removeprefix(start) for c in carriers) for start in ("lib", "")):
+            yield [f"{name} =={carrier.version}" for name, carrier in zip(names, carriers, strict=True)]
+            yield [f"{name} {series(carrier.version)}.*" for name, carrier in zip(names, carriers, strict=True)]
 
     def is_met_by(self, lock: Lock) -> bool:
         stack = stack_of(lock)

@@ -78,7 +78,13 @@ class Midpoints:
         change = Change(next(filter(None, torches)).key, *torches)
         builds = [b for b in self.catalog.builds(change) if corner.may_use(b) and _holds_variant(change, b)]
         for pins in corner.pins():
-            lock = self._with_one_of(self.catalog, builds, self.pair, pins=pins)
+            # A channel has few CUDA builds, so Python may move if it has to. Later steps clear it again.
+            lock = self._with_one_of(
+                self.catalog,
+                builds,
+                self.pair,
+                pins=[*pins, PYTHON.name] if PYTHON in self.pair.fast.packages else pins,
+            )
             if lock and corner.is_met_by(lock):
                 return lock
         return None

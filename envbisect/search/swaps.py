@@ -39,12 +39,17 @@ def swaps(pair: Pair, family: Sequence[Change], others: Sequence[Change]) -> Ite
 
 
 def _versions(pair: Pair, head: Change) -> list[tuple[int, ...]] | None:
-    """None if there is nothing to swap. Another major version of CUDA or cuDNN has other file names."""
+    """None if there is nothing to swap. Another major version of CUDA or cuDNN has other file names, and each cuDNN
+    is built for one major version of CUDA."""
     axis = axis_of(head.key)
     if axis in ("cuda", "cudnn"):
         parts = [stack_of(lock).parts.get(axis) for lock in pair]
         found = [numbers(part.version) for part in parts if part and part.carrier]
-        return found if len(found) == 2 and found[0][0] == found[1][0] and not head.is_rebuild else None
+        majors = {
+            (numbers(stack.version("cuda") or "")[:1], numbers(stack.version(axis) or "")[:1])
+            for stack in map(stack_of, pair)
+        }
+        return found if len(found) == 2 and len(majors) == 1 and not head.is_rebuild else None
     if axis or len(head.sides) < 2 or head.is_rebuild:
         return None
     return [numbers(side.version) for side in head.sides]

@@ -9,7 +9,7 @@ from simulation.noise import Noise
 from simulation.scenarios import TIMEOUT, Scenario
 
 # With a warm cache, as measured on the example pair.
-BUILD_SECONDS = 1.5
+BUILD_SECONDS = 1.0
 PROCESS_SECONDS = 4.0
 
 
@@ -34,7 +34,13 @@ class Machine:
             outcome: Outcome = "timed-out" if step > TIMEOUT else "ok"
             samples.append(
                 Sample(
-                    lock.id, "", self.blocks, outcome, {"step": min(step, TIMEOUT)}, loaded=self.scenario.pair.loaded
+                    lock.id,
+                    "",
+                    self.blocks,
+                    outcome,
+                    {"step": min(step, TIMEOUT)},
+                    PROCESS_SECONDS,
+                    loaded=self.scenario.pair.loaded,
                 )
             )
         return samples

@@ -46,7 +46,6 @@ class Scenario:
     hidden_needs: list[tuple[Key, Key]] = field(default_factory=list)  # new first crashes with old second
     erratic: bool = False  # the slow side is twice as noisy
     swapped: bool = False
-    budget: float | None = None  # as --budget, in modelled seconds
     deviation: float | None = None  # of a process; None keeps the recording's
 
     @property
@@ -173,7 +172,6 @@ KINDS: dict[str, Callable[[int], Scenario]] = {
     "new variant": lambda seed: Planter(seed, "variant").variant_or_release(),
     "wrong way round": lambda seed: replace(Planter(seed).single(), swapped=True),
     "equal": lambda seed: Planter(seed).plant(),
-    "equal, `--budget 1h`": lambda seed: replace(Planter(seed).plant(), budget=3600),
 }
 
 

@@ -18,6 +18,7 @@ LABEL = "envbisect.run"
 FAILURES = (DockerException, RequestException)
 _GREETING_TIMEOUT = 5
 _TIMEOUT = 600
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
 class NoDocker(Unavailable):
@@ -77,7 +78,7 @@ class Daemon:
             for event in self.client.api.build(
                 fileobj=context, custom_context=True, tag=tag, rm=True, forcerm=True, network_mode="host", decode=True
             ):
-                log += event.get("stream", "")
+                log += _COLOUR.sub("", event.get("stream", ""))
                 image = event.get("aux", {}).get("ID", image)
                 if "error" in event:
                     raise RunError(

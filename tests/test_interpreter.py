@@ -1,0 +1,74 @@
+"""An existing interpreter as the base, with folders wrapped as packages."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.conftest import FAKE_CLOCK
+from tests.cuda_channel import BENCH, cudnn_files, torch_source
+from tests.test_axes import planted
+
+
+def write_tree(root, files):
+    for path, text in files.items():
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        (root / path).write_text(text)
+    return root
+
+
+@pytest.fixture
+def venv(tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
+    files = {
+        "torch/__init__.py": torch_source("2.11.0", "13.0", shared=["cudnn"]),
+        **cudnn_files("9.19", "nvidia/cudnn/lib"),
+    }
+    return write_tree(next(tmp_path.glob("venv/lib/*/site-packages")), files)
+
+
+def side(desk, name, cudnn, version, **section):
+    folders = {"cudnn": {"version": version, "files": f"{cudnn}/libcudnn*", "into": "nvidia/cudnn/lib"}}
+    document = {
+        "envbisect": {"interpreter": "venv/bin/python", "folders": folders, **section},
+        "variables": {"SIDE": name},
+    }
+    return desk.write(name, json.dumps(document))
+
+
+def test_names_a_wrapped_cudnn_and_leaves_the_originals_alone(desk, venv):
+    system = write_tree(desk.folder / "system", {f"libcudnn{part}.so.9.14.0": "9.14" for part in ("", "_graph")})
+    before = {file: file.read_bytes() for file in venv.rglob("*") if file.is_file()}
+    files = [side(desk, "old.yml", system, "9.14.0"), side(desk, "new.yml", venv / "nvidia/cudnn/lib", "9.19.0")]
+    desk.write("bench.py", FAKE_CLOCK + BENCH)
+    run = desk.run(*files, *planted("cudnn", "9.19"), "--runtime", "auto")
+    assert "Culprit: system:cudnn 9.14.0 -> 9.19.0" in run.out and "cuDNN 9.14.0 -> 9.19.0" in run.out
+    assert not run.json["warnings"]
+    assert {file: file.read_bytes() for file in venv.rglob("*") if file.is_file()} == before
+    assert "cannot run in a container" in desk.run(*files, "--bench", "bench.py", "--runtime", "docker").err
+    assert "no lock can describe" in desk.run("export", "old").err
+
+
+def test_a_changed_interpreter_is_another_base(desk, venv):
+    file = side(desk, "env.yml", venv / "nvidia/cudnn/lib", "9.19.0")
+    (before,) = desk.locks(file)
+    write_tree(venv, {"installed_since.py": ""})
+    assert desk.locks(file) != [before]
+
+
+@pytest.mark.parametrize(
+    ("section", "message"),
+    [
+        ({"interpreter": "/bin/false"}, "does not run as a Python"),
+        ({"interpreter": "nowhere"}, "does not run as a Python"),
+        ({"folders": {"cudnn": {"version": "1", "files": "none*"}}}, "no file matches"),
+        ({"folders": {"cudnn": {"version": "1", "files": "*", "into": "../.."}}}, "leaves site-packages"),
+        ({"folders": {"cudnn": {"files": "*"}}}, "cudnn has no version:"),
+        ({"python": "x"}, "envbisect: has no 'python'"),
+        ({}, "do not sit on the same interpreter"),
+    ],
+)
+def test_a_bad_section_is_explained(desk, venv, section, message):
+    run = desk.run("diff", side(desk, "a.yml", venv / "nvidia/cudnn/lib", "9", **section), desk.env("b.yml"))
+    assert run.code == 2 and message in run.err
