@@ -17,7 +17,7 @@ SCREEN_PAIRS = 18
 FUTILITY_PAIRS = 12
 # "No slowdown" is the dearest verdict, so the ends get more pairs than other comparisons if their processes are quick.
 ENDS_PAIRS = (256, 192, 128, 96, 64)
-ENDS_SECONDS = 1200
+ENDS_SECONDS = 1800
 ABSENT_FRACTION = 1 / 3  # an effect is absent when it is surely below this much of what was expected
 
 Answer = Literal["slower", "absent", "undecided"]
