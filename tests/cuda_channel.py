@@ -36,7 +36,7 @@ def step(cost):
 
 
 def torch_source(version, cuda, cudnn="", shared=("cuda", "cudnn")):
-    major = cuda.split(".")[0]
+    major = cuda[:2] if cuda[:2] in ("11", "12", "13") else ".".join(cuda.split(".")[:2])
     libraries = [("cuda", f"libcudart.so.{major}*"), ("cuda", f"libcublas.so.{major}*")]
     libraries += [("cudnn", "libcudnn.so.9*"), ("cudnn", "libcudnn_graph.so.9*")]
     return TORCH.format(version=version, cuda=cuda, cudnn=cudnn, libraries=[x for x in libraries if x[0] in shared])

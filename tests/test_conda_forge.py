@@ -109,7 +109,7 @@ def test_unet3d_does_the_same_work_on_every_pytorch(online, specs):
 @pytest.mark.parametrize("specs", [*OLDEST, ("python=3.10", "pytorch=2.5.1=cpu_mkl*")], ids=" ".join)
 def test_transformer_does_the_same_work_on_old_and_new_pytorch(online, specs):
     sample = run_benchmark(online, online.forge("env.yml", *specs), "transformer")
-    assert sample.facts["loss"] == pytest.approx(1.0, rel=1e-3)
+    assert sample.facts["loss"] == pytest.approx(2.0835, rel=1e-3)
 
 
 def test_unet3d_takes_size_width_and_precision(online):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from envbisect.measure.device import Device, Gpu
-from envbisect.packages.cuda_stack import Stack, numbers, stack_of
+from envbisect.packages.cuda_stack import Stack, generation, numbers, stack_of
 from envbisect.packages.lock import Lock
 
 OVERRIDE = "--no-gpu-checks tries it regardless."
@@ -25,7 +25,6 @@ _CAPABILITIES: dict[Version, tuple[Version, Version]] = {
 }
 _DRIVERS: dict[Version, str] = {(9, 0): "384", (9, 1): "390", (9, 2): "396", (10, 0): "410", (10, 1): "418"}
 _DRIVERS |= {(10, 2): "440", (11,): "450", (12,): "525", (13,): "580"}
-_ANY_MINOR_FROM = 11  # a driver runs every minor version of this toolkit and later ones
 _CUDNN_NEEDS_TURING = (9, 11)
 
 
@@ -68,7 +67,7 @@ def _against_gpu(label: str, stack: Stack, gpu: Gpu) -> Iterator[Finding]:
     toolkit = numbers(stack.version("cuda") or "")
     if not toolkit:
         return
-    needed = toolkit[:1] if toolkit[0] >= _ANY_MINOR_FROM else toolkit
+    needed = generation(_shown(toolkit))
     if needed > gpu.driver_cuda:
         driver = f"NVIDIA driver {_DRIVERS[needed]} or later" if needed in _DRIVERS else "a newer NVIDIA driver"
         yield Finding(

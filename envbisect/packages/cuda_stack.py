@@ -86,6 +86,12 @@ def series(version: str) -> str:
     return ".".join(version.split(".")[:2])
 
 
+def generation(toolkit: str) -> tuple[int, ...]:
+    """Toolkits of one generation share their libraries' file names and their driver. From 11 on, that is the major."""
+    found = numbers(toolkit)
+    return found[:1] if found >= (11,) else found[:2]
+
+
 def built_for(torch: Package) -> str:
     """From cuda10.1.243, cuda118 or +cu118."""
     match = _BUILT_FOR.search(f"{torch.build} {torch.version.partition('+')[2]}")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from envbisect.measure.samples import Sample
 from envbisect.packages.changes import Change, Keys
-from envbisect.packages.cuda_stack import axis_of, dependency_names, numbers, stack_of
+from envbisect.packages.cuda_stack import axis_of, dependency_names, generation, numbers, stack_of
 from envbisect.packages.lock import PYTHON, Key, Lock
 from envbisect.search.evidence import Pair
 
@@ -39,14 +39,14 @@ def swaps(pair: Pair, family: Sequence[Change], others: Sequence[Change]) -> Ite
 
 
 def _versions(pair: Pair, head: Change) -> list[tuple[int, ...]] | None:
-    """None if there is nothing to swap. Another major version of CUDA or cuDNN has other file names, and each cuDNN
-    is built for one major version of CUDA."""
+    """None if there is nothing to swap. Another generation of CUDA or major version of cuDNN has other file names,
+    and each cuDNN is built for one generation of CUDA."""
     axis = axis_of(head.key)
     if axis in ("cuda", "cudnn"):
         parts = [stack_of(lock).parts.get(axis) for lock in pair]
         found = [numbers(part.version) for part in parts if part and part.carrier]
         majors = {
-            (numbers(stack.version("cuda") or "")[:1], numbers(stack.version(axis) or "")[:1])
+            (generation(stack.version("cuda") or ""), numbers(stack.version(axis) or "")[:1])
             for stack in map(stack_of, pair)
         }
         return found if len(found) == 2 and len(majors) == 1 and not head.is_rebuild else None
