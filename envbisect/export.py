@@ -21,6 +21,10 @@ def export(lock: Lock, form: str, to: str | None, base_image: str, cache: Cache,
             "Export one that is made of packages.",
         )
     name = f"envbisect-{lock.id[:8]}"
+    if form == "image" and _has_credentials(lock):
+        raise BadInput(
+            "Its URLs need credentials, which never go into a build.", "Use --format dockerfile, and fill them in."
+        )
     if form == "image":
         tag = check_image_name(to or f"envbisect:{lock.id[:8]}", "--to")
         _build_image(lock, tag, base_image or DEFAULT_BASE_IMAGE, cache, progress)
@@ -59,9 +63,13 @@ def _build_image(lock: Lock, tag: str, base_image: str, cache: Cache, progress: 
             daemon.remove_own()
 
 
+def _has_credentials(lock: Lock) -> bool:
+    return any("***" in redact(package.url) for package in lock.packages.values())
+
+
 def _notes(lock: Lock, form: str) -> list[str]:
     notes = []
-    if any("***" in redact(package.url) for package in lock.packages.values()):
+    if _has_credentials(lock):
         notes.append("Credentials in URLs are masked with ***. Fill them in before you install.")
     if form == "conda-lock" and lock.variables:
         notes.append(f"conda-lock sets no variables. Set these yourself: {', '.join(lock.variables)}.")

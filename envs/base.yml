@@ -4,4 +4,4 @@ channels:
 dependencies:
   - python=3.10
   - numpy=1.26
-  - pytorch=2.5.1=cpu_mkl*
+  - pytorch=2.5.1=cpu_generic*

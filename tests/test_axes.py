@@ -57,12 +57,20 @@ def test_swaps_the_libraries_that_a_wheel_pins(cuda_desk, axis, since, expected)
     assert evidence["swaps"] and "forced swap" in run.out and "do not support" not in run.out
 
 
+def test_one_release_for_two_toolkits_blames_the_toolkit_first(cuda_desk):
+    files = [cuda_desk.env(f"{cuda}.yml", pip=[f"torch==2.6.0+{cuda}"]) for cuda in ("cu118", "cu124")]
+    run = cuda_desk.run(*files, *planted("cuda", "12"))
+    leader, evidence = the_culprit(run)
+    assert (leader[0], evidence["axes"]) == ("nvidia-cuda-runtime-cu12", ["cuda"]), run.out
+    assert run.json["culprits"][0]["kind"] == "group" and "(only rebuilt)" in run.out
+
+
 def test_a_swap_that_changes_the_loss_is_no_evidence(cuda_desk):
     pinned = [["2.4.", "12.1", "9.1."], ["2.7.", "12.6", "9.5."]]
     cuda_desk.bench(BENCH.replace("0.5", f"float([text[:4] for text in torch.IN_USE.values()] in {pinned})"))
     run = cuda_desk.run(*wheel_pair(cuda_desk), *planted("cudnn", "9.5"))
     assert (run.json["culprits"][0]["kind"], the_culprit(run)[1]["swaps"]) == ("group", [])
-    assert "PyTorch and CUDA and cuDNN move together: no build that runs separates them" in run.out
+    assert "PyTorch, CUDA, cuDNN move together: no swap separates them" in run.out
 
 
 def test_a_swap_of_a_library_that_is_shadowed_is_no_evidence(cuda_desk):

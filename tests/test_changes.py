@@ -106,19 +106,20 @@ def test_every_hybrid_along_a_chain_is_installable(old, new, rng):
         ("py311h71ddf71_1", set()),
         ("pyhd8ed1ab_0", set()),
         ("py_0", set()),
-        ("py3.8_cuda10.1.243_cudnn7.6.3_0", {"cuda10.1.243", "cudnn7.6.3"}),
-        ("cuda118py310h1234567_0", {"cuda118"}),
+        ("py3.8_cuda10.1.243_cudnn7.6.3_0", {"cuda", "cudnn"}),
+        ("cuda118py310h1234567_0", {"cuda"}),
+        ("py36_py35_py27__9.0.176_7.1.2_2", {"cuda", "cudnn"}),
     ],
 )
 def test_variant_is_the_words_of_a_build_string(build, words):
     assert variant(conda("a", "1", build=build)) == words
 
 
-def test_libraries_pinned_to_one_toolkit_are_not_a_family():
+def test_libraries_pinned_to_one_release_are_not_a_family():
     old, new = (
         lock(
-            conda("cuda-version", v),
-            *(conda(name, f"{v}.1", [f"cuda-version >={v},<{v}.9"]) for name in ("cuda-nvtx", "libcublas")),
+            conda("suite", v),
+            *(conda(name, f"{v}.1", [f"suite >={v},<{v}.9"]) for name in ("editor", "viewer")),
         )
         for v in ("12.6", "12.9")
     )

@@ -56,6 +56,10 @@ PACKAGINGS = {
         ],
         ["0.4.0", "9.0 (inside torch)", "7.1.2 (inside torch)"],
     ),
+    "the official 0.4.1": (
+        [torch("0.4.1", "py36_py35_py27__9.0.176_7.1.2_2")],
+        ["0.4.1", "9.0 (inside torch)", "7.1.2 (inside torch)"],
+    ),
     "defaults": (
         [
             torch("0.4.0", "py36hdf912b8_0", "cudatoolkit 9.0.*", "cudnn >=7.1"),
@@ -131,6 +135,18 @@ def test_the_newer_cudnn_is_swapped_in_first_and_never_across_majors(before, aft
 
 def test_decodes_both_of_cudnns_numberings():
     assert list(map(decode_cudnn, (7605, 8902, 91002))) == ["7.6.5", "8.9.2", "9.10.2"]
+
+
+def test_a_bundled_runtime_is_the_one_that_torch_was_built_with():
+    owners = {
+        "/s/torch/lib/libcudart-d0da41ae.so.11.0": "torch",
+        "/s/torchvision.libs/libcudart.60cf.so.11.0": "torchvision",
+    }
+    prefix = SimpleNamespace(owner=lambda file: Key("pip", owners[file]))
+    trial = SimpleNamespace(
+        lock=lock(pip("torch", "2.0.1+cu118")), prefix=prefix, files=owners, facts={"torch": "2.0.1+cu118"}
+    )
+    assert [as_loaded(loaded_stack(trial), axis) for axis in ("pytorch", "cuda")] == ["2.0.1", "11.8 (inside torch)"]
 
 
 SYSTEM = "9.14.0 (/usr/lib/x86_64-linux-gnu)"

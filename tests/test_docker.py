@@ -125,14 +125,15 @@ def test_nothing_is_left_behind(desk, client, ending, monkeypatch):
 
 
 def test_auto_takes_docker_unless_it_cannot_reach_the_gpu(desk, client):
-    def auto(gpus):
-        runtime = open_runtime(RuntimeChoice("auto"), [], gpus, [], desk.cache, Progress())
+    def auto(gpus, **variables):
+        runtime = open_runtime(RuntimeChoice("auto"), [], gpus, [], variables, desk.cache, Progress())
         runtime.close()
         return runtime.description
 
     client.api.tag(BASE_IMAGE, *DEFAULT_BASE_IMAGE.split(":"))
     try:
         assert auto([]) == f"docker (on {DEFAULT_BASE_IMAGE})"
+        assert auto([], LD_LIBRARY_PATH="/none:/usr/lib").endswith("names /usr/lib, which is not mounted)")
         assert auto(["GPU-none"]).startswith("local (not Docker: it cannot give a container the GPU")
     finally:
         client.api.remove_image(DEFAULT_BASE_IMAGE)

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from envbisect.packages.prefix import build_prefix
 from tests.conftest import FAKE_CLOCK
 from tests.cuda_channel import BENCH, cudnn_files, torch_source
 from tests.test_axes import planted
@@ -48,6 +49,23 @@ def test_names_a_wrapped_cudnn_and_leaves_the_originals_alone(desk, venv):
     assert {file: file.read_bytes() for file in venv.rglob("*") if file.is_file()} == before
     assert "cannot run in a container" in desk.run(*files, "--bench", "bench.py", "--runtime", "docker").err
     assert "no lock can describe" in desk.run("export", "old").err
+
+
+def test_a_linked_folder_is_not_written_through(desk, venv):
+    real = (venv / "nvidia/cudnn").rename(desk.folder / "elsewhere")
+    (venv / "nvidia/cudnn").symlink_to(real)
+    (real / "loop").symlink_to(real)
+    system = write_tree(desk.folder / "system", {"libcudnn.so.9.14.0": "9.14"})
+    prefix = build_prefix(desk.locks(side(desk, "env.yml", system, "9.14.0"))[0], desk.cache)
+    assert [file.name for file in prefix.path.rglob("libcudnn*")] == ["libcudnn.so.9.14.0"]
+    assert sorted(file.name for file in (real / "lib").iterdir()) == ["libcudnn.so.9", "libcudnn_graph.so.9"]
+
+
+def test_the_interpreters_scripts_run_in_the_environment(desk, venv):
+    write_tree(desk.folder, {"venv/bin/train": f"#!{desk.folder}/venv/bin/python\nimport sys; print(sys.prefix)"})
+    lock = desk.locks(side(desk, "env.yml", venv / "nvidia/cudnn/lib", "9.19.0"))[0]
+    path = build_prefix(lock, desk.cache).path
+    assert subprocess.check_output(["train"], env={"PATH": f"{path}/bin"}, text=True) == f"{path}\n"
 
 
 def test_a_changed_interpreter_is_another_base(desk, venv):

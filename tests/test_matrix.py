@@ -51,6 +51,33 @@ def test_times_each_combination_and_finds_the_axis(cuda_desk):
     assert cuda_desk.run("export", "pytorch=2.3.1, cuda=12.6, cudnn=9.7", "--format", "environment").code == 0
 
 
+def test_a_base_with_libcudnn_does_not_keep_it_over_an_older_cudnn(cuda_desk):
+    run = matrix(cuda_desk, "--vary", "cudnn=9.1,9.7", *planted("cudnn", "9.3"), base=["pytorch=2.3.1=cuda118*"])
+    assert effects(run) == {"cudnn": 3}
+
+
+def test_a_cell_that_loads_another_cudnn_is_no_timing(cuda_desk):
+    (system := cuda_desk.folder / "system").mkdir()
+    (system / "libcudnn_graph.so.9.1.0").write_text("9.1.0")
+    run = matrix(cuda_desk, "--vary", "cudnn=9.1,9.7", *planted("cudnn", "9.3"), "--env", f"LD_LIBRARY_PATH={system}")
+    assert by_values(run, "reason") == {"9.1": None, "9.7": f"it loaded cudnn 9.1.0 from {system}"}
+
+
+def test_a_cell_whose_package_pip_would_replace_is_impossible(desk):
+    run = matrix(desk, "--vary", "pyflame=1.0,2.0", "--dry-run", base=["pyflame"], pip=["models==2.0"])
+    assert by_values(run, "reason") == {"1.0": "with pyflame 1.0, pip installs flame 3.0 over it", "2.0": None}
+
+
+def test_an_effect_that_leaves_out_a_timeout_is_not_called_absent(desk):
+    bench = desk.bench(
+        "import left, right\ndef step(_): spend(0.01); time.sleep(9 * (left.VERSION == right.VERSION == '2.0'))"
+    )
+    run = matrix(
+        desk, "--vary", "left=1,2", "--vary", "right=1,2", "--bench", bench, "--timeout", 3, base=["left", "right"]
+    )
+    assert "no difference" not in run.out and run.out.count("leaves out 1 cell that timed out") == 2
+
+
 def test_a_dry_run_needs_no_gpu_and_no_benchmark(cuda_desk, tmp_path, monkeypatch):
     monkeypatch.setenv("ENVBISECT_CACHE", str(tmp_path / "empty"))
     run = matrix(cuda_desk, *AXES, "--dry-run", "--device", "cuda")
@@ -66,7 +93,7 @@ def test_varies_a_wheel_and_swaps_its_cudnn(cuda_desk):
     assert effects(run) == {"pytorch": 1, "cudnn": 3}, run.out + run.err
     assert [name for name, forced in by_values(run, "forced").items() if forced] == ["2.4 9.5", "2.7 9.1"]
     assert "built for cuDNN 9" in by_values(run, "reason")["2.4 8.9"]
-    assert "also moved with it: pip:nvidia-cuda-runtime-cu12" in run.out
+    assert "(which also moves pip:nvidia-cuda-runtime-cu12" in run.out
 
 
 def test_varies_a_variant_and_a_variable_whose_value_stays_text(desk):
@@ -99,6 +126,7 @@ def test_resumes_when_the_budget_ran_out(cuda_desk):
         ("pytorch=2.3,", 2, "cannot be read"),
         ("pytorch=2.3;ls", 2, "cannot be read"),
         ("pytorch=2..3", 2, "cannot be read"),
+        ("pytorch=2.3=a**b", 2, "cannot be read"),
         ("pytroch=2.3", 2, "have no such package"),
         ("cuda=new", 2, "can only be versions"),
         ("pytorch=7,8", 1, "pytorch=7: the channels have no pytorch 7"),

@@ -71,6 +71,8 @@ def plan(ends: Ends, terms: Terms, narrow: bool, device: Device, cache: Cache) -
 def _best_edge(found: dict[frozenset[Axis], Planned], axis: Axis) -> tuple[Planned, Planned] | None:
     edges = [(found[moved], found[moved | {axis}]) for moved in found if axis not in moved and moved | {axis} in found]
 
+    edges = [edge for edge in edges if axis in moved_axes(Pair(edge[0].lock, edge[1].lock))]
+
     def flaws(edge: tuple[Planned, Planned]) -> tuple[int, list[int]]:
         ranks = sorted((_BEST_FIRST.index(planned.kind) for planned in edge), reverse=True)
         return len(moved_axes(Pair(edge[0].lock, edge[1].lock))), ranks

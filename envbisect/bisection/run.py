@@ -91,6 +91,7 @@ def bisect(old: Path, new: Path, options: Options, cache: Cache, progress: Progr
             closest = verdict.culprits[0].causes[0].closest.pair
             session.aliases = {"last-fast": closest.fast.id, "first-slow": closest.slow.id}
     samples, executor = search.lab.evidence.samples, session.executor
+    ends = replace(ends, notes=(*ends.notes, *executor.runtime.notes))
     seconds = time.monotonic() - started + session.replayed_seconds
     cost = Cost(len(samples), sum(map(len, samples.values())) + executor.unrecorded, seconds)
     return Result(ends, options, verdict, cost, samples, session.names, session.journal.path, executor.runtime.name)

@@ -11,7 +11,7 @@ from envbisect.errors import BadInput
 from envbisect.inputs.spec import EnvironmentSpec
 from envbisect.matrix.axes import Axis
 from envbisect.packages.catalog import ChannelCatalog
-from envbisect.packages.changes import variant
+from envbisect.packages.changes import Change, families, variant
 from envbisect.packages.cuda_stack import axis_of, numbers, series, stack_of
 from envbisect.packages.lock import PYTHON, Key, Lock
 from envbisect.packages.needs import parse_requirement
@@ -41,7 +41,14 @@ class Cells:
         self.catalog = ChannelCatalog(resolver.solver, base.channels, resolver.cache)
         self.conda = base.lock.without(key for key in base.lock.packages if key.manager != "conda")
         self.stack = stack_of(base.lock)
+        asked = [Key("conda", spec_name(text)) for text in spec.conda]
+        # A part follows its whole. Kept for itself, libcudnn would stay and overwrite the files of an older cudnn.
+        wholes = (family[0].key for family in families([Change(p.key, p, p) for p in self.conda.packages.values()]))
+        self.keep = sorted(wholes, key=lambda key: (key != PYTHON, axis_of(key) is None, key not in asked, key))
         for axis in axes:
+            for value in axis.values if axis.kind in ("conda", "cuda", "cudnn") else ():
+                if not spec_name(_conda_pin(axis.name, value)):
+                    raise BadInput(f"--vary {axis.title}={value} cannot be read.", "Write VERSION or VERSION=BUILD.")
             if spec.interpreter and axis.kind != "variable":
                 raise BadInput(
                     f"--vary {axis.title}: {spec.label} is an interpreter.", "Only variable:NAME can vary on it."
@@ -73,7 +80,13 @@ class Cells:
         variables = {**self.spec.variables, **{axis.name: value for axis, value in choices if axis.kind == "variable"}}
         unset = {axis.name for axis, value in choices if axis.kind == "variable" and not value}
         spec = replace(self.spec, variables={name: value for name, value in variables.items() if name not in unset})
-        return self._complete(self._with_wheels(spec, [c for c in choices if c[0].kind == "pip"]), conda)
+        lock = self._complete(self._with_wheels(spec, [c for c in choices if c[0].kind == "pip"]), conda)
+        for axis, value in in_conda:
+            varied = lock.packages.get(Key("conda", axis.name)) if axis.kind == "conda" else stack_of(conda).torch
+            for name, _ in lock.packages[varied.key].provides if varied else ():
+                if wheel := lock.packages.get(Key("pip", name)):
+                    raise _Impossible(f"with {axis.title} {value}, pip installs {name} {wheel.version} over it")
+        return lock
 
     def _complete(self, spec: EnvironmentSpec, conda: Lock) -> Lock:
         try:
@@ -84,11 +97,9 @@ class Cells:
     def _solve(self, choices: Sequence[Choice]) -> Lock | None:
         if not choices:
             return self.conda
-        asked = [Key("conda", spec_name(spec)) for spec in self.spec.conda]
-        keep = sorted(self.conda.packages, key=lambda key: (key != PYTHON, axis_of(key) is None, key not in asked, key))
         for held in self._holds(choices):
             for pins in product(*(self._pins(*choice) for choice in choices)):
-                lock = self.catalog.nearest([*pins, *held], self.conda, keep)
+                lock = self.catalog.nearest([*pins, *held], self.conda, self.keep)
                 if lock and self._is_faithful(lock, choices):
                     return lock
         return None
@@ -122,11 +133,10 @@ class Cells:
         """A package that is installed and not used by torch would vary nothing."""
         stack = stack_of(lock)
         for axis, value in choices:
-            if axis.kind != "conda":
-                found, wanted = numbers(stack.version("cuda" if axis.kind == "cuda" else "cudnn") or ""), numbers(value)
-                if not found or found[: len(wanted)] != wanted[: len(found)]:
-                    return False
-        return True
+            found = stack.version("cuda" if axis.kind == "cuda" else "cudnn") or ""
+            if axis.kind != "conda" and not is_version_of(found, value):
+                return False
+        return len({p.version for p in lock.managed_by("conda") if axis_of(p.key) == "cudnn"}) < 2
 
     def _why_not(self, choices: Sequence[Choice]) -> str:
         for axis, value in choices:
@@ -162,6 +172,11 @@ class Cells:
         options = (*self.spec.pip_options, "--no-deps")
         alone = replace(self.spec, locked=(), pip=(_pip_pin(part.carrier.name, value),), pip_options=options)
         return lock.taking([part.carrier.key], self._complete(replace(alone, pip_constraints=()), lock))
+
+
+def is_version_of(found: str, wanted: str) -> bool:
+    """As far as both go."""
+    return bool(found) and all(a == b for a, b in zip(numbers(found), numbers(wanted), strict=False))
 
 
 def _is_version(value: str) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -23,12 +23,14 @@ class Effect:
     estimate: Estimate | None
     each: tuple[float, ...] = ()  # the ratio in each such pair of cells. If they differ, the axes interact.
     companions: tuple[Key, ...] = ()  # loaded packages that had to move too
+    timeouts: int = 0  # cells at either value that timed out, and so are not in the estimate
 
 
 def effects(
     axes: Sequence[Axis],
     cells: Sequence[Cell],
     levels: Mapping[Lock, Sequence[float]],
+    timed_out: Set[tuple[str, ...]],
     loaded: frozenset[Key],
     error_rate: float,
 ) -> list[Effect]:
@@ -36,7 +38,7 @@ def effects(
     locks = {cell.values: cell.lock for cell in cells if cell.lock and levels.get(cell.lock)}
     found = []
     for index, axis in enumerate(axes):
-        tried = [value for value in axis.values if any(values[index] == value for values in locks)]
+        tried = [value for value in axis.values if any(values[index] == value for values in (*locks, *timed_out))]
         for before, after in pairwise(tried):
             pairs = [
                 (lock, other)
@@ -49,7 +51,8 @@ def effects(
             companions = {key for pair in pairs for key in _companions(axis, *pair, loaded)}
             each = tuple(math.exp(statistics.fmean(rises)) for rises in by_pair)
             overall = estimate(by_round, error_rate, Noise()) if by_round else None
-            found.append(Effect(axis, before, after, overall, each, tuple(sorted(companions))))
+            timeouts = sum(values[index] in (before, after) for values in timed_out)
+            found.append(Effect(axis, before, after, overall, each, tuple(sorted(companions)), timeouts))
     return found
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from envbisect.errors import RunError
 from envbisect.inputs.read import read_input
 from envbisect.matrix.axes import Axis, read_axes
-from envbisect.matrix.cells import Cell, Cells
+from envbisect.matrix.cells import Cell, Cells, is_version_of
 from envbisect.matrix.effects import Effect, effects
 from envbisect.measure import preflight
 from envbisect.measure.executor import Conditions
@@ -98,7 +98,8 @@ def measure(matrix: Matrix, cache: Cache, progress: Progress) -> Matrix:
             raise _nothing_ran("ran", [row.cell for row in timed.rows])
         if is_complete:
             session.journal.finish()
-    notes = [*timed.notes, *([] if is_complete else ["The budget ran out. The same command goes on from here."])]
+    notes = [*timed.notes, *session.executor.runtime.notes]
+    notes += [] if is_complete else ["The budget ran out. The same command goes on from here."]
     seconds = time.monotonic() - started + session.replayed_seconds
     return replace(timed, notes=notes, runtime=session.executor.runtime.description, seconds=seconds)
 
@@ -153,13 +154,14 @@ class _Table:
             if row.cell.lock and row.ratio and not row.ratio.at_least
         }
         levels[self.reference] = [0.0] * max(map(len, levels.values()), default=0)
+        timed_out = {row.cell.values for row in rows if any(sample.outcome == "timed-out" for sample in row.samples)}
         loaded = frozenset(key for row in rows for sample in row.samples for key in sample.loaded)
         return replace(
             self.matrix,
             rows=rows,
             notes=[*self.matrix.notes, *self._doubts(rows, self.reference)],
             reference=next(row.cell for row in rows if row.cell.lock == self.reference),
-            effects=effects(self.matrix.axes, [row.cell for row in rows], levels, loaded, self.error_rate),
+            effects=effects(self.matrix.axes, [row.cell for row in rows], levels, timed_out, loaded, self.error_rate),
         )
 
     def _row(self, row: Row) -> Row:
@@ -186,6 +188,10 @@ class _Table:
             return (self.evidence.failures(lock)[0].problem or "it does not give this metric").splitlines()[0]
         if row.cell.forced and not any(axis_of(key) == "cudnn" for key in row.samples[0].loaded):
             return "the swapped cuDNN was not loaded"
+        for axis, value in zip(self.matrix.axes, row.cell.values, strict=True):
+            for copy in row.samples[0].facts.get("stack", {}).get(axis.kind.removesuffix(" wheel"), ()):
+                if copy["version"] and not is_version_of(copy["version"], value):
+                    return f"it loaded {axis.title} {copy['version']} from {copy['source']}"
         return ""
 
     def _doubts(self, rows: Sequence[Row], reference: Lock) -> Iterator[str]:

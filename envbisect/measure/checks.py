@@ -29,7 +29,7 @@ def mismatch(trial: Trial) -> str | None:
 def foreign_interpreter(trial: Trial) -> str | None:
     """A Python that a command ran while it loaded nothing from the environment."""
     interpreters = sorted(file for file in trial.files if INTERPRETER.fullmatch(PurePath(file).name))
-    is_own = trial.lock.base.kind == "interpreter" or any(map(trial.prefix.owner, trial.files))
+    is_own = not trial.prefix.owners or any(map(trial.prefix.owner, trial.files))
     return interpreters[0] if interpreters and not is_own else None
 
 

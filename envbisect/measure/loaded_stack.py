@@ -46,6 +46,7 @@ def _torch(trial: Trial) -> list[Copy]:
     file = next(files, None)
     owner = trial.prefix.owner(file) if file else None
     version = trial.facts.get("torch") or (trial.lock.packages[owner].version if owner else "")
+    version = re.sub(r"(\.post\d+)?(\+.*)?$", "", version)  # these name a build, not a release
     source = str(owner or (PurePath(file).parent if file else ""))
     return [Copy(version=version, source=source, files=[])] if version or file else []
 
@@ -53,7 +54,8 @@ def _torch(trial: Trial) -> list[Copy]:
 def _mapped(trial: Trial, axis: Axis) -> list[Copy]:
     copies: dict[tuple[str, str], list[str]] = {}
     for file in sorted(trial.files):
-        if _FILES[axis].fullmatch(name := PurePath(file).name):
+        # A folder like torchvision.libs holds a wheel's private copy, under a name that torch never asks for.
+        if _FILES[axis].fullmatch(name := PurePath(file).name) and not PurePath(file).parent.name.endswith(".libs"):
             copies.setdefault(_origin(trial, axis, file), []).append(name)
     if len(copies) == 1:  # else torch's word could be about either
         copies = {(version or _reported(trial, axis), source): files for (version, source), files in copies.items()}
@@ -62,7 +64,7 @@ def _mapped(trial: Trial, axis: Axis) -> list[Copy]:
 
 def _origin(trial: Trial, axis: Axis, file: str) -> tuple[str, str]:
     owner, named = trial.prefix.owner(file), _FULL_VERSION.search(PurePath(file).name)
-    version = named[1] if named else ""
+    version = named[1] if named and named[1] != "11.0" else ""  # every CUDA 11 calls its runtime .so.11.0
     if owner and axis_of(owner) == axis:
         version = ".".join(trial.lock.packages[owner].version.split(".")[:3])
     is_torchs = owner and axis_of(owner) == "pytorch"
@@ -75,12 +77,12 @@ def _linked_in(trial: Trial, axis: Axis) -> list[Copy]:
     stack = stack_of(trial.lock)
     part = stack.parts.get(axis)
     is_static = part.carrier is None or axis == "cuda" if part else stack.gpu_build is None
-    version = _reported(trial, axis) or (stack.built_for if axis == "cuda" else part.version if part else "")
+    version = _reported(trial, axis) or (part.version if part else "")
     return [Copy(version=version, source=INSIDE_TORCH, files=[])] if is_static and (part or version) else []
 
 
 def _reported(trial: Trial, axis: Axis) -> str:
     """torch tells the cuDNN that it loaded, but only the CUDA that it was built with."""
     if axis == "cuda":
-        return series(trial.facts.get("cuda") or "")
+        return series(trial.facts.get("cuda") or stack_of(trial.lock).built_for)
     return decode_cudnn(trial.facts["cudnn"]) if trial.facts.get("cudnn") else ""

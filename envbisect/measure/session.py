@@ -63,9 +63,10 @@ def open_session(
     """`locks` are the environments that the user asked for. With the conditions, they identify the run."""
     device = conditions.device
     gpus = [gpu.uuid for gpu in device.gpus]
-    with closing(
-        open_runtime(conditions.runtime, locks, gpus, conditions.workload.folders, cache, progress)
-    ) as runtime:
+    runtime = open_runtime(
+        conditions.runtime, locks, gpus, conditions.workload.folders, conditions.variables, cache, progress
+    )
+    with closing(runtime):
         progress.say(f"Device: {device.description}. Runtime: {runtime.description}.")
         executor = Executor(conditions, runtime, cache, progress)
         if conditions.gpu_checks and any(preflight.expects_gpu(lock, device) for lock in locks):

@@ -50,6 +50,7 @@ def summary(readings: Sequence[Reading]) -> dict[str, Any]:
 class Telemetry:
     def __init__(self, nvml: Any, handle: Any) -> None:
         self._nvml, self._handle = nvml, handle
+        self._lists_processes = False  # within some containers it lists none, not even ours
 
     @classmethod
     def of(cls, gpu: Gpu) -> "Telemetry | None":
@@ -95,11 +96,12 @@ class Telemetry:
     def watching(self, record: Callable[[dict[str, Any]], None]) -> Iterator[None]:
         """Passes on a summary of the time within, by whose end all of our own processes must have ended."""
         readings, over, before = [self.read()], threading.Event(), self.users()
-        was_busy = bool(before) and self.occupation()
+        was_busy = (before or not self._lists_processes) and self.occupation()
 
         def poll() -> None:
             while not over.wait(INTERVAL):
                 readings.append(self.read())
+                self._lists_processes = self._lists_processes or bool(self.users())
 
         thread = threading.Thread(target=poll, daemon=True)
         thread.start()

@@ -56,5 +56,7 @@ def take_turns(trials: Sequence[Trial], benchmark: Benchmark, device: str, inspe
 
 
 def _lacked_memory(trial: Trial) -> bool:
-    signs = ("out of memory", "memoryerror", "lack of memory", "alloc_failed", "can't allocate memory")
+    """Or a GPU in exclusive mode, which takes one process at a time."""
+    signs = ["out of memory", "memoryerror", "lack of memory", "alloc_failed", "can't allocate memory"]
+    signs += ["status_not_initialized", "unable to find a valid cudnn algorithm", "busy or unavailable"]
     return any(sign in trial.problem.lower() for sign in signs)

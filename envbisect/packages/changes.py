@@ -8,7 +8,7 @@ from functools import cached_property
 
 import networkx as nx
 
-from envbisect.packages.cuda_stack import axis_of, carrier_rank, linked_cudnn
+from envbisect.packages.cuda_stack import Part, axis_of, carrier_rank, linked_cudnn, spelled_out, stack_of
 from envbisect.packages.lock import Key, Lock, Package
 from envbisect.packages.needs import Implication, implications, moves_between_managers
 from envbisect.packages.records import spec_allows, spec_name
@@ -25,7 +25,7 @@ _STACK_VERSION = re.compile(r"(cuda|cudnn)\d[\d.]*")
 
 def variant(package: Package) -> frozenset[str]:
     """The words of a build string that name a choice, such as {cpu, mkl} or {openmp}."""
-    words = _STACK_VERSION.sub(r"\1_", _BUILD_NOISE.sub("_", package.build.lower()))
+    words = _STACK_VERSION.sub(r"\1_", _BUILD_NOISE.sub("_", spelled_out(package).lower()))
     return frozenset(re.findall(r"[a-z][a-z\d.]*", words))
 
 
@@ -41,11 +41,13 @@ class Change:
 
     @property
     def same_version(self) -> bool:
-        return self.old is not None and self.new is not None and self.old.version == self.new.version
+        """A wheel's +cu118 names a build."""
+        versions = {side.version.partition("+")[0] if side.manager == "pip" else side.version for side in self.sides}
+        return len(self.sides) == 2 and len(versions) == 1
 
     @property
     def changes_variant(self) -> bool:
-        return self.old is not None and self.new is not None and variant(self.old) != variant(self.new)
+        return len(set(map(variant, self.sides))) > 1
 
     @property
     def is_rebuild(self) -> bool:
@@ -77,7 +79,7 @@ class ChangeGraph:
         self.changes = changes_between(old, new)
         self.keys: Keys = frozenset(self.changes)
         edges = implications(old, new, self.keys) | moves_between_managers(old, new) | set(learned)
-        edges |= _splits(self.changes)
+        edges |= _splits(self.changes) | _renamed_libraries(old, new, self.changes)
         self._needs = nx.DiGraph()
         self._needs.add_nodes_from(self.changes)
         self._needs.add_edges_from(sorted(edge for edge in edges if self.keys.issuperset(edge)))
@@ -115,6 +117,30 @@ def _splits(changes: Mapping[Key, Change]) -> set[Implication]:
             if part and len(part.sides) == 1 and _in_lockstep(whole, part):
                 found |= {(whole.key, part.key), (part.key, whole.key)}
     return found
+
+
+def _renamed_libraries(old: Lock, new: Lock, changes: Mapping[Key, Change]) -> set[Implication]:
+    """The nvidia-*-cu12 wheels install beside the cu11 ones, and do nothing until torch changes too. Added first,
+    they would be cleared untested, and torch blamed for them."""
+    before, after = stack_of(old), stack_of(new)
+    if after.torch is None or after.torch.key not in changes:
+        return set()
+    renamed = {
+        axis
+        for axis, part in after.parts.items()
+        if axis != "pytorch" and axis in before.parts and _carrier_key(part) != _carrier_key(before.parts[axis])
+    }
+    torch = after.torch.key
+    tied = [
+        key
+        for key, c in changes.items()
+        if len(c.sides) == 1 and key.manager == torch.manager and axis_of(key) in renamed
+    ]
+    return {edge for key in tied for edge in ((torch, key), (key, torch))}
+
+
+def _carrier_key(part: Part) -> Key | None:
+    return part.carrier.key if part.carrier else None
 
 
 def families(changes: Sequence[Change]) -> list[list[Change]]:

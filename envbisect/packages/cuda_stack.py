@@ -92,15 +92,22 @@ def generation(toolkit: str) -> tuple[int, ...]:
     return found[:1] if found >= (11,) else found[:2]
 
 
+def spelled_out(package: Package) -> str:
+    """The build string, with a wheel's local version. The official 0.4.1 has py27__9.0.176_7.1.2_2, without names."""
+    local = package.version.partition("+")[2] if package.manager == "pip" else ""
+    build = re.sub(r"__(\d+\.[\d.]+)_(\d+\.[\d.]+)_", r"_cuda\1_cudnn\2_", package.build)
+    return f"{build}_{re.sub(r'^cu(?=[0-9])', 'cuda', local)}" if local else build
+
+
 def built_for(torch: Package) -> str:
     """From cuda10.1.243, cuda118 or +cu118."""
-    match = _BUILT_FOR.search(f"{torch.build} {torch.version.partition('+')[2]}")
+    match = _BUILT_FOR.search(spelled_out(torch))
     return _dotted(match[1]) if match else ""
 
 
 def linked_cudnn(package: Package) -> str:
     """The cuDNN that a build string names, as those of the pytorch channel do."""
-    match = _LINKED_CUDNN.search(package.build)
+    match = _LINKED_CUDNN.search(spelled_out(package))
     return match[1] if match else ""
 
 

@@ -3,8 +3,11 @@ links, so the originals are never written to."""
 
 import json
 import os
+import re
+import shutil
 import subprocess
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +16,7 @@ from envbisect.inputs.spec import WrappedFiles
 from envbisect.packages import wheels
 from envbisect.packages.lock import Base, Package, digest
 
+_PYTHON_SCRIPT = re.compile(rb"#!/\S*/python[\d.]*\s")
 _QUESTION = """
 import json, os, site, sys
 print(json.dumps({
@@ -52,6 +56,7 @@ def link_interpreter(base: Base, prefix: Path) -> None:
     (prefix / "bin").mkdir(exist_ok=True)
     for name in ("python", "python3"):
         (prefix / "bin" / name).symlink_to(executable)
+    _copy_scripts(Path(about["prefix"], "bin"), prefix)
     (prefix / "pyvenv.cfg").write_text(f"home = {executable.parent}\ninclude-system-site-packages = false\n")
     site = prefix / "lib" / library / "site-packages"
     site.mkdir(parents=True)
@@ -71,10 +76,14 @@ def link_wrapped(package: Package, prefix: Path) -> list[str]:
     folder, pattern = Path(package.details["folder"]), package.details["pattern"]
     site = next(prefix.glob("lib/python*/site-packages"), prefix / "lib")
     target = site / package.details["into"]
+    if not target.resolve().is_relative_to(prefix.resolve()):
+        raise BadInput(f"into: of {package.name} is a link that leaves the environment.", "Name a real folder.")
     target.mkdir(parents=True, exist_ok=True)
-    for replaced in target.glob(pattern):
-        for file in [file for file in (replaced, *replaced.rglob("*")) if file.is_symlink() or file.is_file()]:
-            wheels.remove(file)
+    for replaced in list(target.glob(pattern)):
+        if replaced.is_dir() and not replaced.is_symlink():
+            shutil.rmtree(replaced)
+        else:
+            wheels.remove(replaced)
     owned = []
     for source in sorted(folder.glob(pattern)):
         for file, link in _pairs(source, target / source.name):
@@ -83,15 +92,27 @@ def link_wrapped(package: Package, prefix: Path) -> list[str]:
     return owned
 
 
-def _pairs(source: Path, target: Path) -> Iterator[tuple[str, str]]:
-    """Each file at or under `source`, and its place under `target`, whose folders are made on the way."""
+def _pairs(source: Path, target: Path, above: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
+    """Each file at or under `source`, and its place under `target`, whose folders are made on the way. A link to a
+    folder becomes a folder too, or a change under it would reach the original."""
     if not source.is_dir():
         yield str(source), str(target)
-    for folder, folders, names in os.walk(source):
-        there = f"{target}{folder.removeprefix(str(source))}"
-        os.makedirs(there, exist_ok=True)
-        for name in (*names, *(name for name in folders if os.path.islink(f"{folder}/{name}"))):
-            yield f"{folder}/{name}", f"{there}/{name}"
+    elif (real := os.path.realpath(source)) not in above:
+        target.mkdir(exist_ok=True)
+        for entry in list(os.scandir(source)):
+            if entry.is_dir():
+                yield from _pairs(source / entry.name, target / entry.name, (*above, real))
+            else:
+                yield entry.path, f"{target}/{entry.name}"
+
+
+def _copy_scripts(folder: Path, prefix: Path) -> None:
+    """Such as torchrun, which would otherwise start the original interpreter."""
+    for script in folder.iterdir():
+        with suppress(OSError), script.open("rb") as file:
+            if _PYTHON_SCRIPT.match(file.readline(4096)) and not os.path.lexists(copy := prefix / "bin" / script.name):
+                copy.write_bytes(b"#!/usr/bin/env python\n" + file.read())
+                copy.chmod(0o755)
 
 
 def _ask(python: Path, label: str) -> Any:

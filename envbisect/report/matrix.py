@@ -3,7 +3,6 @@
 import csv
 import io
 import math
-from collections.abc import Iterator
 from typing import Any
 
 from tabulate import tabulate
@@ -33,15 +32,16 @@ def matrix_text(matrix: Matrix) -> str:
         ]
         for row in matrix.rows
     ]
-    lines = [tabulate(rows, header, disable_numparse=True), ""]
-    lines += [line for effect in matrix.effects for line in _effect(matrix, effect)]
+    width = len(header) if any(row[-1] for row in rows) else -1
+    lines = [tabulate([row[:width] for row in rows], header[:width], disable_numparse=True), ""]
+    lines += [_effect(matrix, effect) for effect in matrix.effects]
     lines += [f"Note: {note}" for note in _notes(matrix)]
     possible = f"{sum(row.cell.lock is not None for row in matrix.rows)} of {count(len(matrix.rows), 'combination')}"
     if is_plan:
         total = size(sum(row.download for row in matrix.rows))
         lines.append(f"{possible} can be built, with {total} to download. Nothing was built or timed.")
     else:
-        where = f"{matrix.options.conditions.device.description}, runtime {matrix.runtime}"
+        where = f"{_device(matrix)}, runtime {matrix.runtime}"
         lines.append(f"{possible}, {duration(matrix.seconds)} on {where}. Result: {matrix.options.out / 'matrix.csv'}")
     return "\n".join(lines)
 
@@ -53,6 +53,7 @@ def matrix_json(matrix: Matrix) -> dict[str, Any]:
         "dry_run": not matrix.runtime,
         "base": matrix.base,
         "metric": matrix.metric.name,
+        "device": _device(matrix),
         "confidence": matrix.options.confidence,
         "axes": {axis.title: list(axis.values) for axis in matrix.axes},
         "reference": matrix.reference and dict(zip(titles, matrix.reference.values, strict=True)),
@@ -78,6 +79,7 @@ def matrix_json(matrix: Matrix) -> dict[str, Any]:
                 "ratio": effect.estimate and estimate_json(effect.estimate),
                 "each": [round(value, 4) for value in effect.each],
                 "also_moved": list(map(str, effect.companions)),
+                "timeouts": effect.timeouts,
             }
             for effect in matrix.effects
         ],
@@ -90,12 +92,20 @@ def matrix_csv(matrix: Matrix) -> str:
     output = io.StringIO()
     bounds = ("ratio", "low", "high")
     rows: list[list[Any]] = [
-        [*(axis.title for axis in matrix.axes), "status", matrix.metric.name, *bounds, "reason", "lock"]
+        [
+            *(axis.title for axis in matrix.axes),
+            "status",
+            matrix.metric.name,
+            *bounds,
+            "reason",
+            "lock",
+            *(f"{title} in use" for title in AXES.values()),
+        ]
     ]
     for cell in matrix_json(matrix)["cells"]:
         figures = cell["ratio"] or {"ratio": 1 if cell["value"] else None}
         rows.append([*cell["values"].values(), cell["status"], cell["value"], *map(figures.get, bounds)])
-        rows[-1] += [cell["reason"], cell["lock"]]
+        rows[-1] += [cell["reason"], cell["lock"], *map((cell["stack"] or {}).get, AXES)]
     csv.writer(output).writerows([_inert(value) for value in row] for row in rows)
     return output.getvalue()
 
@@ -132,23 +142,33 @@ def _figures(matrix: Matrix, row: Row) -> list[str]:
     return [shown, f"{ratio(row.ratio)} ({interval(row.ratio)})" if row.ratio else "reference" if is_reference else ""]
 
 
-def _effect(matrix: Matrix, effect: Effect) -> Iterator[str]:
+def _effect(matrix: Matrix, effect: Effect) -> str:
     found, bar = effect.estimate, math.log(matrix.options.threshold)
     title = f"{effect.axis.title} {effect.before or '(unset)'} -> {effect.after or '(unset)'}"
+    if effect.companions:
+        title += f" (which also moves {listing(effect.companions)})"
+    left_out = f"; leaves out {count(effect.timeouts, 'cell')} that timed out" if effect.timeouts else ""
     if found is None:
-        yield f"{title}: unknown, because no two cells that ran differ in this alone"
-        return
+        return f"{title}: unknown, because no two cells that finished differ in this alone{left_out}"
     worse, better = directions(matrix.metric)
+    least, most = math.log(min(effect.each)), math.log(max(effect.each))
     if abs(found.mean) >= bar and (found.low > bar / 2 or found.high < -bar / 2):
         judged = worse if found.mean > 0 else better
     else:
-        judged = "no difference" if -bar < found.low and found.high < bar else "not settled"
-    spread = ""
-    if max(effect.each) > min(effect.each) * matrix.options.threshold:
-        spread = f" on average; {factor(math.log(min(effect.each)))}x to {factor(math.log(max(effect.each)))}x by row"
-    yield f"{title}: {ratio(found)} ({interval(found)}), {judged}{spread}"
-    if effect.companions:
-        yield f"  also moved with it: {listing(effect.companions)}"
+        is_flat = -bar < min(found.low, least) and max(found.high, most) < bar and not effect.timeouts
+        judged = "no difference" if is_flat else "not settled"
+    spread = f"; {factor(least)}x to {factor(most)}x by row" if most - least > bar else ""
+    return f"{title}: {ratio(found)} ({interval(found)}), {judged}{spread}{left_out}"
+
+
+def _device(matrix: Matrix) -> str:
+    device = matrix.options.conditions.device
+    used = {sample.facts.get("device") for row in matrix.rows if row.value for sample in row.samples}
+    return (
+        f"cpu (the benchmark did not use {device.description})"
+        if device.gpus and used == {"cpu"}
+        else device.description
+    )
 
 
 def _notes(matrix: Matrix) -> list[str]:

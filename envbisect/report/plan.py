@@ -68,7 +68,7 @@ def _lines(plan: Plan) -> Iterator[str]:
     header = ["environment", "kind", *(AXES[axis] for axis in axes), "download"]
     yield from ("", tabulate(rows, header, disable_numparse=True), "")
     for axis, names in plan.alone.items():
-        how = "'{}' against '{}'".format(*names) if names else "no build has it, and no swap is possible"
+        how = "'{}' against '{}'".format(*names) if names else "neither a conda build nor a swap allows it"
         yield f"{AXES[axis]} alone: {how}{_beside(plan, axis, names) if names else ''}."
     yield (
         f"To download: {size(sum(planned.download for planned in plan.environments))}. The search builds about "

@@ -135,12 +135,7 @@ class _Text:
         if len(companions) > _SHOWN_COMPANIONS:
             yield _row("not cleared", f"{len(companions) - _SHOWN_COMPANIONS} more, listed in the JSON")
         if companions:
-            tried = (
-                "no build that runs separates them"
-                if self.result.options.narrow and not self.verdict.out_of_time
-                else ""
-            )
-            yield _row("why", "their metadata ties them together" + (f", and {tried}" if tried else ""))
+            yield _row("why", f"their metadata ties them together, and {self._why_not_apart(cause)}")
         if cause.cleared:
             how = "tested apart, by force against the metadata" if cause.forced else "tested apart"
             yield _row("cleared", f"{listing(cause.cleared)} (tied to it, but {how})")
@@ -186,9 +181,15 @@ class _Text:
         if moved and any(loaded.get("cuda") or loaded.get("cudnn") for loaded in stacks):
             yield _row("axes there", stack.comparison(*stacks))
             if len(moved) > 1:
-                searched = self.result.options.narrow and not self.verdict.out_of_time
-                reason = "no build that runs separates them" if searched else "they were not tried apart"
-                yield _row("", f"{' and '.join(AXES[axis] for axis in moved)} move together: {reason}")
+                names = listing(AXES[axis] for axis in moved)
+                yield _row("", f"{names} move together: {self._why_not_apart(cause)}")
+
+    def _why_not_apart(self, cause: Cause) -> str:
+        if not self.result.options.narrow or self.verdict.out_of_time:
+            return "other builds were not tried"
+        if cause.families[0][0].change.key.manager == "pip":
+            return "no swap separates them (other builds of a wheel are not searched)"
+        return "no build that runs separates them"
 
     def _effect(self, estimate: Estimate, direction: str) -> str:
         return f"{ratio(estimate)} {direction} ({interval(estimate)})"

@@ -47,7 +47,7 @@ def interval(estimate: Estimate) -> str:
 def sides(change: Change) -> tuple[str, str]:
     """Versions, with as much else as it takes to tell the two apart."""
     old, new = change.old, change.new
-    same_build = bool(change.same_version and old and new and old.build == new.build)
+    same_build = bool(change.same_version and old and new and (old.version, old.build) == (new.version, new.build))
 
     def show(package: Package | None) -> str:
         if package is None:

@@ -53,6 +53,7 @@ class Runtime(ABC):
     description: str  # for the user, with the reason if it was not the first choice
     identity: object  # whatever about it could change a timing
     advice = ""  # what to try when a benchmark does not run in it
+    notes: Sequence[str] = ()  # doubts that belong in the answer
 
     def prepare(self, lock: Lock, prefix: Prefix) -> None:  # noqa: B027
         """Slow work that must not overlap with timing."""

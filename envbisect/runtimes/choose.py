@@ -1,7 +1,8 @@
 """--runtime auto takes Docker when a daemon answers and can reach the device, else this machine."""
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from envbisect.errors import BadInput, Unavailable
@@ -19,6 +20,7 @@ def open_runtime(
     locks: Sequence[Lock],
     gpus: Sequence[str],
     folders: Sequence[Path],
+    variables: Mapping[str, str],
     cache: Cache,
     progress: Progress,
 ) -> Runtime:
@@ -36,14 +38,33 @@ def open_runtime(
     if not (is_required or "DOCKER_HOST" in os.environ or _DEFAULT_SOCKET.exists()):
         return LocalRuntime(cache, "no Docker daemon was found")
 
+    visible = [Path.cwd(), *folders, *(Path(mount.target) for mount in choice.mounts)]
+    unseen = sorted(
+        {found for named in (variables, *(lock.variables for lock in locks)) for found in _host_paths(named, visible)}
+    )
+    if unseen and not is_required:
+        return LocalRuntime(cache, "not Docker: {} names {}, which is not mounted".format(*unseen[0]))
+
     from envbisect.runtimes.docker.daemon import NoDocker
     from envbisect.runtimes.docker.runtime import DockerRuntime
 
     try:
-        return DockerRuntime(choice, gpus, folders, cache, progress)
+        runtime = DockerRuntime(choice, gpus, folders, cache, progress)
     except NoDocker as error:
         if is_required:
             raise Unavailable(
                 f"Docker cannot be used: {error.cause}", f"{error.next_step} Or use --runtime local."
             ) from None
         return LocalRuntime(cache, f"not Docker: {error.cause.splitlines()[0]}")
+    runtime.notes = [
+        f"{name} names {path}, and the containers did not see this machine's. --mount adds it." for name, path in unseen
+    ]
+    return runtime
+
+
+def _host_paths(variables: Mapping[str, str], visible: Sequence[Path]) -> Iterator[tuple[str, str]]:
+    """The loader passes over a folder that is missing, so a variable that names one would silently do nothing."""
+    for name, value in variables.items():
+        for path in re.split(r"[:,\s]", value):
+            if path.startswith("/") and os.path.exists(path) and not any(map(Path(path).is_relative_to, visible)):
+                yield name, path

@@ -116,11 +116,17 @@ def archived(folder: Path, prefix: Path | None = None) -> Iterator[IO[bytes]]:
     """With a prefix, the archive is made beside it: it may be larger than a /tmp that lives in memory."""
     with tempfile.TemporaryFile(dir=prefix.parent if prefix else None) as file:
         with tarfile.open(fileobj=file, mode="w") as archive:
-            archive.add(folder, ".")
+            archive.add(folder, ".", filter=_readable_by_all)
             if prefix:
-                archive.add(prefix, "env")
+                archive.add(prefix, "env", filter=_readable_by_all)
         file.seek(0)
         yield file
+
+
+def _readable_by_all(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    """Docker gives copied files to root, and keeps modes that a strict umask made."""
+    member.mode |= 0o555 if member.isdir() or member.mode & 0o100 else 0o444
+    return member
 
 
 def _write_common(
@@ -132,7 +138,9 @@ def _write_common(
     stages: str,
     environment: str,
 ) -> None:
-    template = _Template(Path(__file__).with_name("Dockerfile.template").read_text())
+    # A wheel has it beside this file, and a checkout at its top.
+    places = (Path(__file__).parents[depth] / "Dockerfile.template" for depth in (0, 2))
+    template = _Template(next(filter(Path.exists, places)).read_text())
     written = _written(labels)
     dockerfile = template.substitute(stages=stages, base_image=base_image, labels=written, environment=environment)
     (folder / "Dockerfile").write_text(dockerfile)
@@ -144,7 +152,8 @@ def _write_common(
     )
     (own / "bin").mkdir()
     (own / "bin" / "bench").write_text(_BENCH)
-    (own / "bin" / "bench").chmod(0o755)
+    for path in (own, *own.rglob("*")):
+        path.chmod(0o755 if path.is_dir() or path.name == "bench" else 0o644)
 
 
 def _written(labels: Mapping[str, str]) -> str:

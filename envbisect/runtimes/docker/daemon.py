@@ -18,6 +18,7 @@ LABEL = "envbisect.run"
 FAILURES = (DockerException, RequestException)
 _GREETING_TIMEOUT = 5
 _TIMEOUT = 600
+_PROXIES = ("http_proxy", "https_proxy", "no_proxy")  # Docker keeps these out of the image's history
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
@@ -74,9 +75,17 @@ class Daemon:
     def build(self, context: IO[bytes], tag: str | None = None) -> str:
         """Builds from a tar archive, on the host's network, so that the host's proxy and mirrors are in reach."""
         log, image = "", None
+        proxies = {name: value for name, value in os.environ.items() if name.lower() in _PROXIES}
         with self.explaining("build an image"):
             for event in self.client.api.build(
-                fileobj=context, custom_context=True, tag=tag, rm=True, forcerm=True, network_mode="host", decode=True
+                fileobj=context,
+                custom_context=True,
+                tag=tag,
+                rm=True,
+                forcerm=True,
+                network_mode="host",
+                buildargs=proxies,
+                decode=True,
             ):
                 log += _COLOUR.sub("", event.get("stream", ""))
                 image = event.get("aux", {}).get("ID", image)
