@@ -2,7 +2,7 @@
 
 import re
 
-_URL_SECRET = re.compile(r"(?<=://)[^/@\s]+@|(?<=/t/)[\w-]{16,}(?=/)")
+_URL_SECRET = re.compile(r"(?<=://)[^/@\s]+@|(?<=/t/)[\w-]{16,}(?=/)|(?<=[?&]token=)[^&\s]+")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 

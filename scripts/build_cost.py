@@ -10,8 +10,8 @@ from pathlib import Path
 from envbisect.bisection.ends import Ends
 from envbisect.packages.cache import Cache
 from envbisect.packages.prefix import build_prefix
-from envbisect.packages.resolve import Resolver
 from envbisect.progress import Progress
+from envbisect.resolve.resolver import Resolver
 
 HYBRIDS = 10
 

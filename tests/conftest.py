@@ -10,8 +10,8 @@ import yaml
 from hypothesis import settings
 
 from envbisect.packages.cache import Cache
-from envbisect.packages.resolve import Resolver
 from envbisect.progress import Progress
+from envbisect.resolve.resolver import Resolver
 from tests.channel import PLACEHOLDER, Channel, add_wheel
 from tests.cuda_channel import BENCH, like_conda_forge, like_pypi
 
@@ -93,6 +93,13 @@ def wheels(tmp_path_factory):
 @pytest.fixture(scope="session")
 def cache(tmp_path_factory):
     return Cache(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_local_wheels_of_the_users():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PIP_FIND_LINKS", " ")
+        yield
 
 
 @pytest.fixture(autouse=True)

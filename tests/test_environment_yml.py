@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from envbisect.errors import BadInput
 from envbisect.inputs.read import read_input
-from envbisect.packages.conda_solver import channel_urls
+from envbisect.packages.channels import channel_urls
 from tests.conftest import SHARED
 
 FULL = """\

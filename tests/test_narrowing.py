@@ -2,9 +2,9 @@
 
 import pytest
 
-from envbisect.packages.catalog import ChannelCatalog
 from envbisect.packages.conda_solver import CondaSolver, host_platform
 from envbisect.packages.lock import Key, Lock
+from envbisect.resolve.catalog import ChannelCatalog
 from envbisect.search.terms import Terms
 from tests.channel import Channel
 from tests.world import named, play

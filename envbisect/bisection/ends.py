@@ -8,10 +8,12 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from envbisect.errors import BadInput
-from envbisect.packages.catalog import ChannelCatalog
-from envbisect.packages.changes import ChangeGraph
-from envbisect.packages.lock import Key
-from envbisect.packages.resolve import Resolved, Resolver
+from envbisect.packages.changes import Change, ChangeGraph
+from envbisect.packages.lock import Key, Package
+from envbisect.resolve.catalog import ChannelCatalog
+from envbisect.resolve.relaxations import erased
+from envbisect.resolve.resolver import Resolved, Resolver
+from envbisect.resolve.wheel_catalog import WheelCatalog
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Ends:
     graph: ChangeGraph
     catalog: ChannelCatalog
     notes: tuple[str, ...]
+    erased: tuple[Key, ...]  # the inputs differ in these, and a relaxation has made the locks equal
 
     @classmethod
     def read(cls, old_file: Path, new_file: Path, resolver: Resolver) -> "Ends":
@@ -31,13 +34,22 @@ class Ends:
                 "Give both files the same interpreter:, or neither.",
             )
         notes = list(dict.fromkeys(old.notes + new.notes))
-        if old.lock == new.lock and old.channels and old_file.resolve() != new_file.resolve():
+        lost = tuple(erased([(end.pins, end.relaxations, end.lock) for end in (old, new)]))
+        if old.lock == new.lock and old.pins != new.pins and not lost:
             notes.append(
                 "A loose pin resolves to today's packages on both sides. To compare what was really installed, "
-                "use the output of 'conda env export' from each environment."
+                "use the output of 'conda env export' from each environment, or --old-date."
             )
-        catalog = ChannelCatalog(resolver.solver, new.channels + old.channels, resolver.cache)
-        return cls(old, new, ChangeGraph(old.lock, new.lock), catalog, tuple(notes))
+        wheels = WheelCatalog([new.side.spec, old.side.spec], resolver.cache)
+        catalog = ChannelCatalog(resolver.solver, new.channels + old.channels, resolver.cache, wheels)
+        return cls(old, new, ChangeGraph(old.lock, new.lock), catalog, tuple(notes), lost)
+
+    def as_asked(self, key: Key) -> Change:
+        def asked(end: Resolved) -> Package | None:
+            pins = (pin for pin in end.pins if (pin.manager, pin.name) == key)
+            return next((Package(key.manager, key.name, pin.version or "*", pin.build or "") for pin in pins), None)
+
+        return Change(key, asked(self.old), asked(self.new))
 
     def keys_named(self, names: Iterable[str], option: str, changed: bool) -> frozenset[Key]:
         """A name is written as `diff` prints it; without a manager it means any."""

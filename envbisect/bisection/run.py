@@ -15,8 +15,9 @@ from envbisect.measure.session import Session, check_device, open_session
 from envbisect.packages.cache import Cache
 from envbisect.packages.changes import changes_between
 from envbisect.packages.lock import Lock
-from envbisect.packages.resolve import Resolver
 from envbisect.progress import Progress
+from envbisect.resolve.options import Resolving
+from envbisect.resolve.resolver import Resolver
 from envbisect.search.evidence import Pair
 from envbisect.search.lab import Request
 from envbisect.search.search import Search
@@ -39,7 +40,7 @@ class Options:
     skipped: Sequence[tuple[str, str]] = ()
     narrow: bool = True  # False stops at the group, and downloads nothing beyond the two environments
     fresh: bool = False
-    solver: str = "rattler"
+    resolving: Resolving = field(default_factory=Resolving)
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def bisect(old: Path, new: Path, options: Options, cache: Cache, progress: Progr
     catalog = ends.catalog if options.narrow else None
     search = Search(ends.old.lock, ends.new.lock, terms, catalog, (ends.old.label, ends.new.label))
     if search.request is None:
-        return Result(ends, options, search.verdict(), Cost(seconds=time.monotonic() - started))
+        return Result(ends, options, _for_the_inputs(search.verdict(), ends), Cost(seconds=time.monotonic() - started))
 
     doubts = check_device({end.label: end.lock for end in (ends.old, ends.new)}, options.conditions)
     ends = replace(ends, notes=(*ends.notes, *doubts))
@@ -94,11 +95,19 @@ def bisect(old: Path, new: Path, options: Options, cache: Cache, progress: Progr
     ends = replace(ends, notes=(*ends.notes, *executor.runtime.notes))
     seconds = time.monotonic() - started + session.replayed_seconds
     cost = Cost(len(samples), sum(map(len, samples.values())) + executor.unrecorded, seconds)
+    verdict = _for_the_inputs(verdict, ends)
     return Result(ends, options, verdict, cost, samples, session.names, session.journal.path, executor.runtime.name)
 
 
+def _for_the_inputs(verdict: Verdict, ends: Ends) -> Verdict:
+    """The search speaks of the locks. If those lack a difference that the inputs have, the slowdown may lie there."""
+    if verdict.kind != "no-slowdown" or not ends.erased:
+        return verdict
+    return replace(verdict, kind="inconclusive", suspects=tuple(map(ends.as_asked, ends.erased)), untried=True)
+
+
 def _read(old: Path, new: Path, options: Options, cache: Cache, progress: Progress) -> tuple[Ends, Terms]:
-    ends = Ends.read(old, new, Resolver(cache, progress, options.solver))
+    ends = Ends.read(old, new, Resolver(cache, progress, options.resolving))
     terms = _terms(ends, options)
     return ends.holding(terms.held), terms
 

@@ -10,6 +10,7 @@ from envbisect import __version__
 from envbisect.cli.bisect import bisect
 from envbisect.cli.diff import diff
 from envbisect.cli.export import export
+from envbisect.cli.inspect import inspect
 from envbisect.cli.matrix import matrix
 from envbisect.errors import EnvbisectError, printable
 
@@ -69,3 +70,4 @@ main.add_command(bisect)
 main.add_command(diff)
 main.add_command(export)
 main.add_command(matrix)
+main.add_command(inspect)

@@ -7,6 +7,8 @@ import click
 
 from envbisect.cli.measuring import assignments, conditions, measuring_options
 from envbisect.cli.output import answer, check_writable, json_option, write_json
+from envbisect.cli.resolving import resolving_options
+from envbisect.resolve.options import Resolving
 
 EXIT_CODES = {"culprit": 0, "no-slowdown": 3, "inconclusive": 4}
 
@@ -20,6 +22,7 @@ EXIT_CODES = {"culprit": 0, "no-slowdown": 3, "inconclusive": 4}
 @click.option("--skip", "skipped", metavar="PACKAGE=VERSION", multiple=True, help="Never test this release.")
 @click.option("--no-narrow", is_flag=True, help="Try no release or build beyond those in the two environments.")
 @json_option
+@resolving_options("old-date", "new-date")
 def bisect(
     old: Path,
     new: Path,
@@ -32,7 +35,7 @@ def bisect(
     no_narrow: bool,
     out: Path,
     fresh: bool,
-    solver: str,
+    resolving: Resolving,
     dry_run: bool,
     json_file: str | None,
     **measuring: Any,
@@ -58,7 +61,7 @@ def bisect(
         skipped=releases,
         narrow=not no_narrow,
         fresh=fresh,
-        solver=solver,
+        resolving=resolving,
     )
     if dry_run:
         with live_progress() as progress:

@@ -4,24 +4,25 @@ from pathlib import Path
 
 import click
 
-from envbisect.cli.measuring import solver_option
 from envbisect.cli.output import answer, check_writable, json_option
+from envbisect.cli.resolving import resolving_options
+from envbisect.resolve.options import Resolving
 
 
 @click.command()
 @click.argument("old", type=click.Path(path_type=Path))
 @click.argument("new", type=click.Path(path_type=Path))
-@solver_option
 @json_option
-def diff(old: Path, new: Path, solver: str, json_file: str | None) -> None:
+@resolving_options("old-date", "new-date")
+def diff(old: Path, new: Path, resolving: Resolving, json_file: str | None) -> None:
     """List the changes between two environments, and their groups."""
     from envbisect.bisection.ends import Ends
     from envbisect.cli.live import live_progress
     from envbisect.packages.cache import Cache
-    from envbisect.packages.resolve import Resolver
     from envbisect.report.changes import diff_json, diff_text
+    from envbisect.resolve.resolver import Resolver
 
     check_writable(json_file, (old, new))
     with live_progress() as progress:
-        ends = Ends.read(old, new, Resolver(Cache.default(), progress, solver))
+        ends = Ends.read(old, new, Resolver(Cache.default(), progress, resolving))
     answer(diff_text(ends), diff_json(ends), json_file)

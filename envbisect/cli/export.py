@@ -4,8 +4,10 @@ from pathlib import Path
 
 import click
 
-from envbisect.cli.measuring import base_image_option, solver_option
+from envbisect.cli.measuring import base_image_option
+from envbisect.cli.resolving import resolving_options
 from envbisect.errors import BadInput, printable
+from envbisect.resolve.options import Resolving
 
 
 @click.command()
@@ -24,19 +26,21 @@ from envbisect.errors import BadInput, printable
 )
 @click.option("--list", "lists", is_flag=True, help="List the run's environments.")
 @base_image_option
-@solver_option
+@resolving_options("date")
 def export(
-    environment: str | None, form: str, to: str | None, run: Path, lists: bool, base_image: str, solver: str
+    environment: str | None, form: str, to: str | None, run: Path, lists: bool, base_image: str, resolving: Resolving
 ) -> None:
     """Write one environment as a Dockerfile, an image, an environment.yml or a conda-lock.yml.
 
-    ENVIRONMENT is an input file, or one of a run's: old, new, last-fast, first-slow, or a name or id from --list.
+    ENVIRONMENT is any input, or one of a run's: old, new, last-fast, first-slow, or a name or id from --list.
     """
     from envbisect import export as library
     from envbisect.cli.live import live_progress
-    from envbisect.measure.run_folder import load_lock, load_names
+    from envbisect.inputs.read import is_input
+    from envbisect.measure.run_folder import is_in_run, load_lock, load_names
     from envbisect.packages.cache import Cache
-    from envbisect.packages.resolve import Resolver
+    from envbisect.report.inputs import relaxation_lines
+    from envbisect.resolve.resolver import Resolver
 
     if lists:
         click.echo(printable("\n".join(f"{lock}  {name}" for name, lock in load_names(run).items())))
@@ -47,9 +51,10 @@ def export(
         )
     cache = Cache.default()
     with live_progress() as progress:
-        if Path(environment).is_file() or environment.endswith((".yml", ".yaml")):
-            lock = Resolver(cache, progress, solver).read(Path(environment))[0].lock
+        if is_in_run(run, environment) or not (is_input(Path(environment)) or Path(environment).suffix):
+            lock, relaxed = load_lock(run, environment), []
         else:
-            lock = load_lock(run, environment)
-        lines = library.export(lock, form, to, base_image, cache, progress)
+            (resolved,) = Resolver(cache, progress, resolving).read(Path(environment))
+            lock, relaxed = resolved.lock, list(relaxation_lines([resolved]))
+        lines = library.export(lock, form, to, base_image, cache, progress) + relaxed
     click.echo(printable("\n".join(lines)))

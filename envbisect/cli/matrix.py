@@ -7,6 +7,8 @@ import click
 
 from envbisect.cli.measuring import conditions, measuring_options
 from envbisect.cli.output import answer, check_writable, json_option, write_json, write_text
+from envbisect.cli.resolving import resolving_options
+from envbisect.resolve.options import Resolving
 
 
 @click.command()
@@ -23,6 +25,7 @@ from envbisect.cli.output import answer, check_writable, json_option, write_json
 @click.option("--rounds", type=click.IntRange(min=2), default=5, show_default=True, help="Processes for each cell.")
 @click.option("--csv", "csv_file", metavar="FILE", help="Also write the table as CSV.")
 @json_option
+@resolving_options("date")
 def matrix(
     base: Path,
     varied: tuple[str, ...],
@@ -30,7 +33,7 @@ def matrix(
     threshold: float,
     confidence: float,
     budget: float | None,
-    solver: str,
+    resolving: Resolving,
     out: Path,
     fresh: bool,
     dry_run: bool,
@@ -42,15 +45,15 @@ def matrix(
     from envbisect.cli.live import live_progress
     from envbisect.matrix import run
     from envbisect.packages.cache import Cache
-    from envbisect.packages.resolve import Resolver
     from envbisect.report.matrix import matrix_csv, matrix_json, matrix_text
+    from envbisect.resolve.resolver import Resolver
 
     check_writable(json_file, (base,))
     check_writable(csv_file, (base,), "--csv")
     options = run.Options(conditions(dry_run=dry_run, **measuring), out, rounds, threshold, confidence, budget, fresh)
     cache = Cache.default()
     with live_progress() as progress:
-        result = run.plan(base, varied, options, Resolver(cache, progress, solver))
+        result = run.plan(base, varied, options, Resolver(cache, progress, resolving))
         if not dry_run:
             result = run.measure(result, cache, progress)
             write_json(out / "matrix.json", matrix_json(result))

@@ -56,13 +56,6 @@ def _image_name(_context: click.Context, _parameter: click.Parameter, name: str 
 base_image_option = click.option(
     "--base-image", metavar="IMAGE", callback=_image_name, help="Needs glibc and bash.  [default: debian:12-slim]"
 )
-solver_option = click.option(
-    "--solver",
-    type=click.Choice(["rattler", "conda-lock"]),
-    default="rattler",
-    show_default=True,
-    help="What solves the conda packages of an environment.yml.",
-)
 
 
 def measuring_options(command: F) -> F:
@@ -127,7 +120,6 @@ def measuring_options(command: F) -> F:
         click.option(
             "--budget", type=Duration(), help="Wall time to spend at most, such as 20m. Lifts the cap on samples."
         ),
-        solver_option,
         click.option("--dry-run", is_flag=True, help="Show the plan and the download size. Needs no GPU."),
         click.option(
             "--out", type=click.Path(path_type=Path), default="envbisect-out", show_default=True, help="The run folder."

@@ -1,19 +1,20 @@
 """Reads conda's environment.yml."""
 
 import os
+import re
 from pathlib import Path
 
 import yaml
-from rattler import MatchSpec
-from rattler.exceptions import InvalidMatchSpecError
 
 from envbisect.errors import BadInput
+from envbisect.inputs.listings import is_record
+from envbisect.inputs.pins import conda_pin
 from envbisect.inputs.pip_lines import PipLines
 from envbisect.inputs.spec import EnvironmentSpec, WrappedFiles
 from envbisect.inputs.yaml_nodes import YamlFile, is_blank
 
 _KNOWN_SECTIONS = {"name", "prefix", "channels", "dependencies", "variables", "platforms", "category", "envbisect"}
-_EXPORT_HINT = "Give a file with a dependencies: list, such as the output of 'conda env export'."
+_SELECTOR = re.compile(r"#\s*\[(not )?(linux|linux64|unix|win|win64|osx)\]$")
 
 
 def read_environment_yml(file: YamlFile) -> EnvironmentSpec:
@@ -22,64 +23,73 @@ def read_environment_yml(file: YamlFile) -> EnvironmentSpec:
 
 class _Reader:
     def __init__(self, file: YamlFile) -> None:
-        self.file, self.path = file, file.path
+        self.file = file
+        self.conda: list[str] = []
+        self.pip = PipLines()
+        self.notes = [
+            f"{file.label}: ignored the section '{name}', as conda does."
+            for name in file.sections
+            if name not in _KNOWN_SECTIONS
+        ]
 
     def read(self) -> EnvironmentSpec:
-        sections = self.file.sections
-        own = self.file.mapping(sections.get("envbisect"), "envbisect")
+        file, sections = self.file, self.file.sections
+        own = file.mapping(sections.get("envbisect"), "envbisect")
         if unknown := sorted(own.keys() - {"interpreter", "folders"}):
-            raise self.file.error(own[unknown[0]], f"envbisect: has no '{unknown[0]}'", "Use interpreter or folders.")
-        conda: list[str] = []
-        pip = PipLines()
-        for item in self.file.sequence(sections.get("dependencies"), "dependencies"):
-            if isinstance(item, yaml.MappingNode):
-                pip.add(self._pip_section(item), self.path)
-            elif not is_blank(item):
-                conda.append(self._match_spec(item))
-        interpreter = self._path(self.file.text(own["interpreter"], "interpreter")) if "interpreter" in own else None
-        if interpreter and (conda or pip.requirements):
-            raise BadInput(f"{self.path} has both an interpreter and dependencies.", "Remove one of the two.")
-        if not (conda or pip.requirements or interpreter):
-            raise BadInput(f"{self.path} lists no dependencies.", _EXPORT_HINT)
-        channels = self.file.sequence(sections.get("channels"), "channels")
+            raise file.error(own[unknown[0]], f"envbisect: has no '{unknown[0]}'", "Use interpreter or folders.")
+        for item in file.sequence(sections.get("dependencies"), "dependencies"):
+            self._add(item)
+        interpreter = self._path(file.text(own["interpreter"], "interpreter")) if "interpreter" in own else None
+        if interpreter and (self.conda or self.pip.requirements):
+            raise BadInput(f"{file.label} has both an interpreter and dependencies.", "Remove one of the two.")
+        channels = file.sequence(sections.get("channels"), "channels")
+        variables = file.mapping(sections.get("variables"), "variables")
         return EnvironmentSpec(
-            label=str(self.path),
-            folder=self.path.absolute().parent,
-            channels=tuple(self.file.text(item, "a channel") for item in channels if not is_blank(item)),
-            conda=tuple(conda),
-            pip=tuple(pip.requirements),
-            pip_constraints=tuple(pip.constraints),
-            pip_options=tuple(pip.options),
-            variables={
-                name: self.file.variable(name, value)
-                for name, value in self.file.mapping(sections.get("variables"), "variables").items()
-            },
+            file.label,
+            file.folder,
+            "environment.yml",
+            channels=tuple(file.text(item, "a channel") for item in channels if not is_blank(item)),
+            conda=tuple(dict.fromkeys(self.conda)),
+            variables={name: file.variable(name, value) for name, value in variables.items()},
             interpreter=interpreter,
-            wrapped=tuple(self._wrapped(*entry) for entry in self.file.mapping(own.get("folders"), "folders").items()),
-            notes=tuple(
-                f"{self.path}: ignored the section '{name}', as conda does."
-                for name in sections
-                if name not in _KNOWN_SECTIONS
-            ),
+            wrapped=tuple(self._wrapped(*entry) for entry in file.mapping(own.get("folders"), "folders").items()),
+            notes=(*self.notes, *self.pip.notes),
+            is_record=is_record(self.conda),
+            **self.pip.as_fields(),
         )
 
-    def _pip_section(self, item: yaml.MappingNode) -> list[str]:
-        section = self.file.mapping(item, "a dependency")
-        if list(section) != ["pip"]:
-            raise self.file.error(item, "only pip: may have a colon here", "Write a conda package as '- name=version'.")
-        return [self.file.text(line, "a pip requirement") for line in self.file.sequence(section["pip"], "pip")]
+    def _add(self, item: yaml.Node) -> None:
+        if not isinstance(item, yaml.MappingNode):
+            self._add_conda(item)
+            return
+        for key, value in self.file.mapping(item, "a dependency").items():
+            if key == "pip":
+                for line in filter(self._is_for_linux, self.file.sequence(value, "pip")):
+                    self.pip.add(self.file.text(line, "a pip requirement"), self.file.source, line.start_mark.line + 1)
+            elif key in ("sel(linux)", "sel(unix)"):
+                self._add_conda(value)
+            elif key not in ("sel(win)", "sel(osx)"):
+                raise self.file.error(
+                    item, "only pip: may have a colon here", "Write a conda package as '- name=version'."
+                )
 
-    def _match_spec(self, node: yaml.Node) -> str:
+    def _add_conda(self, node: yaml.Node) -> None:
+        if is_blank(node) or not self._is_for_linux(node):
+            return
         text = self.file.text(node, "a dependency")
-        try:
-            MatchSpec(text, strict=False)
-        except InvalidMatchSpecError as error:
-            raise self.file.error(
-                node,
-                f"'{text}' is not a conda package ({error})",
-                "Write it as name, name=version or name=version=build.",
-            ) from None
-        return text
+        if conda_pin(text) is None:
+            problem = f"'{text[:80]}' is not a conda package"
+            raise self.file.error(node, problem, "Write it as name, name=version or name=version=build.")
+        self.conda.append(text)
+
+    def _is_for_linux(self, node: yaml.Node) -> bool:
+        """By a selector such as '# [win]', as conda-lock reads them."""
+        line = "".join(self.file.source.lines[node.start_mark.line : node.start_mark.line + 1])
+        selector = _SELECTOR.search(line[-40:])
+        if selector and selector[2].startswith(("linux", "unix")) == bool(selector[1]):
+            self.notes.append(f"{self.file.label}: left out line {node.start_mark.line + 1}, which is for another OS.")
+            return False
+        return True
 
     def _wrapped(self, name: str, node: yaml.Node) -> WrappedFiles:
         files, into = self._path(self.file.field(node, "files", name)), Path(self.file.field(node, "into", name, "."))
@@ -91,4 +101,4 @@ class _Reader:
 
     def _path(self, text: str) -> Path:
         """Links are not resolved: a virtualenv's python is one."""
-        return self.path.absolute().parent / os.path.expanduser(text)
+        return self.file.folder / os.path.expanduser(text)

@@ -1,18 +1,32 @@
-"""The lines of a pip: section, which have the syntax of requirements.txt."""
+"""Lines with the syntax of requirements.txt, in such a file or in a pip: section."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from packaging.requirements import InvalidRequirement, Requirement
+from envbisect.inputs.pins import pip_pin, requirement
+from envbisect.inputs.spec import EnvironmentSpec
+from envbisect.inputs.text import Text
 
-from envbisect.errors import BadInput
-from envbisect.inputs.text import read_text
+MAX_INCLUDES = 100
+RECORD_PINS = 10  # with this many exact pins and hardly another line, a file was written by a tool
 
-_OPTION = re.compile(r"(--[\w-]+|-\w)[\s=]*(.*)")
-_LOCATION = re.compile(r"[\w+]+://|[./~]|\S+\.(whl|tar\.gz|zip)$")
-_MAX_INCLUDE_DEPTH = 16
+_OPTION = re.compile(r"(--[a-z][\w-]*|-[rcefiU])[\s=]*(.*)")
+_LOCATION = re.compile(r"[\w+]+://\S+|(\.{1,2}|~)?/\S*|\.(\[.*\])?|[A-Z]:[\\/]\S+|\S+\.(whl|tar\.gz|zip)")
+_ARCHIVE = re.compile(r".*\.(whl|tar\.gz|zip)(#.*)?")
+_EGG = re.compile(r"[#&]egg=([\w.-]+?)(?:-\d[\w.]*)?(\[[\w,-]*\])?(?=&|$)")
+_KEPT = {"-i", "--index-url", "--extra-index-url", "-f", "--find-links", "--no-index", "--pre", "--no-deps"}
+_KEPT |= {"--trusted-host", "--only-binary", "--no-binary"}
+
+
+def cleaned(line: str) -> str:
+    return re.sub(r"(^|\s)#.*|\s--(hash|config-settings|global-option|install-option)[= ]\S+", "", line).strip()
+
+
+def is_pip_line(line: str) -> bool:
+    line = cleaned(line)
+    return bool(requirement(line) or _OPTION.fullmatch(line) or _LOCATION.fullmatch(line[:2000]))
 
 
 @dataclass
@@ -20,38 +34,79 @@ class PipLines:
     requirements: list[str] = field(default_factory=list)
     constraints: list[str] = field(default_factory=list)
     options: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    included: list[Path] = field(default_factory=list)
 
-    def add(self, lines: Iterable[str], source: Path, depth: int = 0) -> None:
-        for raw in lines:
-            line = re.sub(r"(^|\s)#.*|\s--hash[= ]\S+", "", raw).strip()
-            if option := _OPTION.fullmatch(line):
-                self._add_option(option[1], option[2], source, depth)
-            elif line:
-                self.requirements.append(_checked(line, source))
+    def as_fields(self) -> dict[str, Any]:
+        lists = {"pip": self.requirements, "pip_constraints": self.constraints, "pip_options": self.options}
+        return {name: tuple(dict.fromkeys(lines)) for name, lines in lists.items()}
 
-    def _add_option(self, name: str, value: str, source: Path, depth: int) -> None:
-        if name in ("-r", "--requirement", "-c", "--constraint"):
-            if depth >= _MAX_INCLUDE_DEPTH:
-                raise BadInput(f"{source}: '{name} {value}' includes itself.", "Remove the loop of -r lines.")
-            included = source.parent / value
-            is_constraint = name in ("-c", "--constraint")
-            into = PipLines(self.constraints, self.constraints, self.options) if is_constraint else self
-            into.add(read_text(included).replace("\\\n", " ").splitlines(), included, depth + 1)
-        elif name in ("-e", "--editable"):
-            raise BadInput(
-                f"{source}: '{name} {value}' is an editable install, which has no fixed content to compare.",
-                "For a URL, drop the -e. For your own code, remove the line and pass --env PYTHONPATH=FOLDER.",
-            )
+    def add_file(self, text: Text) -> None:
+        rows, notes = _joined(text).rows(lambda line: line if is_pip_line(line) else None, "a pip requirement")
+        self.notes += notes
+        for number, line in rows:
+            self.add(line, text, number)
+
+    def add(self, raw: str, text: Text, number: int) -> None:
+        line = cleaned(raw)
+        if line and not is_pip_line(line):
+            problem = f"'{line[:80]}' is not a pip requirement"
+            raise text.error(number, problem, "Write it as name or name==version (two = signs).")
+        if option := _OPTION.fullmatch(line):
+            self._add_option(option[1], option[2].strip("'\""), text, number)
+        elif line:
+            self._add_requirement(line, text)
+
+    def _add_requirement(self, line: str, text: Text) -> None:
+        if (egg := _EGG.search(line)) and requirement(line) is None and "://" in line:
+            url = _EGG.sub("", line).replace("&subdirectory=", "#subdirectory=")
+            line = f"{egg[1]}{egg[2] or ''} @ {url}"
+        if pip_pin(line) or _ARCHIVE.fullmatch(line) or re.match(r"(git|hg|svn|bzr)\+|https?:", line):
+            self.requirements.append(line)
         else:
+            self.notes.append(
+                f"{text.label}: left out '{line}', a folder with no fixed content. If the benchmark imports it, "
+                "pass --env PYTHONPATH=FOLDER."
+            )
+
+    def _add_option(self, name: str, value: str, text: Text, number: int) -> None:
+        if name in ("-r", "--requirement", "-c", "--constraint"):
+            self.included.append(path := text.path.parent / value.removeprefix("file:"))
+            if len(self.included) > MAX_INCLUDES:
+                raise text.error(number, f"more than {MAX_INCLUDES} files are included", "Remove the loop of -r lines.")
+            into = self.constraints if name in ("-c", "--constraint") else self.requirements
+            PipLines(into, self.constraints, self.options, self.notes, self.included).add_file(
+                Text.read(path, text.fetch)
+            )
+        elif name in ("-e", "--editable"):
+            self._add_requirement(value if "://" in value or value.startswith((".", "/")) else f"./{value}", text)
+        elif name in _KEPT:
             self.options.append(f"{name} {value}".strip())
+        else:
+            self.notes.append(f"{text.label}: ignored the pip option {name}.")
 
 
-def _checked(line: str, source: Path) -> str:
-    if not _LOCATION.match(line):
-        try:
-            Requirement(line)
-        except InvalidRequirement:
-            raise BadInput(
-                f"{source}: '{line}' is not a pip requirement.", "Write it as name or name==version (two = signs)."
-            ) from None
-    return line
+def read_requirements(text: Text) -> EnvironmentSpec:
+    lines = PipLines()
+    lines.add_file(text)
+    pins = [pip_pin(line) for line in lines.requirements]
+    is_frozen = sum(bool(pin and (pin.is_exact or " @ " in pin.text)) for pin in pins) >= max(
+        RECORD_PINS, 0.9 * len(pins)
+    )
+    form = "pip freeze" if is_frozen else "requirements.txt"
+    return EnvironmentSpec(
+        text.label, text.folder, form, notes=tuple(lines.notes), is_record=is_frozen, **lines.as_fields()
+    )
+
+
+def _joined(text: Text) -> Text:
+    """A line that ends in a backslash takes in the next."""
+    lines, start = list(text.lines), 0
+    pieces: list[str] = []
+    for index, line in enumerate(text.lines):
+        start = start if pieces else index
+        pieces.append(line.removesuffix("\\"))
+        lines[index] = ""
+        if not line.endswith("\\") or line.lstrip().startswith("#") or index == len(lines) - 1:
+            lines[start], pieces = " ".join(pieces), []
+    return Text(text.label, text.path, tuple(lines), text.fetch)

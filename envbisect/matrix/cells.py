@@ -10,13 +10,13 @@ from packaging.utils import canonicalize_name
 from envbisect.errors import BadInput
 from envbisect.inputs.spec import EnvironmentSpec
 from envbisect.matrix.axes import Axis
-from envbisect.packages.catalog import ChannelCatalog
 from envbisect.packages.changes import Change, families, variant
 from envbisect.packages.cuda_stack import axis_of, numbers, series, stack_of
 from envbisect.packages.lock import PYTHON, Key, Lock
 from envbisect.packages.needs import parse_requirement
 from envbisect.packages.records import spec_allows, spec_name
-from envbisect.packages.resolve import Resolved, Resolver
+from envbisect.resolve.catalog import ChannelCatalog
+from envbisect.resolve.resolver import Resolved, Resolver
 
 Choice = tuple[Axis, str]
 
@@ -35,7 +35,8 @@ class _Impossible(Exception):
 
 
 class Cells:
-    def __init__(self, spec: EnvironmentSpec, base: Resolved, axes: Sequence[Axis], resolver: Resolver) -> None:
+    def __init__(self, base: Resolved, axes: Sequence[Axis], resolver: Resolver) -> None:
+        self.side, spec = base.side, base.side.spec
         self.spec, self.base, self.axes, self.resolver = spec, base.lock, axes, resolver
         self.channels = base.channels
         self.catalog = ChannelCatalog(resolver.solver, base.channels, resolver.cache)
@@ -90,7 +91,7 @@ class Cells:
 
     def _complete(self, spec: EnvironmentSpec, conda: Lock) -> Lock:
         try:
-            return self.resolver.complete(spec, conda.managed_by("conda"), spec.has_pip)
+            return self.side.complete(conda.managed_by("conda"), spec.has_pip, spec)
         except BadInput as error:
             raise _Impossible(" ".join(error.cause.split())[:300]) from None
 
@@ -153,7 +154,9 @@ class Cells:
         free = {axis.name for axis, _ in choices}
         for wheel in (wheel for wheel in self.base.managed_by("pip") if wheel.name in set(free)):
             free |= {parse_requirement(text).name for text in wheel.depends if "==" in text}
-        lines = [f"{wheel.name}=={wheel.version}" for wheel in self.base.managed_by("pip")] if spec.locked else spec.pip
+        lines = (
+            [f"{wheel.name}=={wheel.version}" for wheel in self.base.managed_by("pip")] if spec.is_record else spec.pip
+        )
         kept = [line for line in lines if canonicalize_name(re.split(r"[^\w.-]", line)[0]) not in free]
         return replace(spec, locked=(), pip=(*kept, *(_pip_pin(axis.name, value) for axis, value in choices)))
 

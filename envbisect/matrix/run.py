@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from envbisect.errors import RunError
-from envbisect.inputs.read import read_input
 from envbisect.matrix.axes import Axis, read_axes
 from envbisect.matrix.cells import Cell, Cells, is_version_of
 from envbisect.matrix.effects import Effect, effects
@@ -16,12 +15,11 @@ from envbisect.measure.executor import Conditions
 from envbisect.measure.samples import Block, Metric, Sample, losses_agree
 from envbisect.measure.session import Session, open_session
 from envbisect.packages.cache import Cache
-from envbisect.packages.conda_solver import host_platform
 from envbisect.packages.cuda_stack import axis_of
 from envbisect.packages.lock import Lock
 from envbisect.packages.prefix import downloads
-from envbisect.packages.resolve import Resolver
 from envbisect.progress import Progress
+from envbisect.resolve.resolver import Resolved, Resolver
 from envbisect.search.evidence import Evidence, Pair
 from envbisect.search.statistics import Estimate, Noise
 
@@ -50,7 +48,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Matrix:
-    base: str
+    base: Resolved
     axes: Sequence[Axis]
     rows: Sequence[Row]
     options: Options
@@ -66,12 +64,11 @@ class Matrix:
 
 
 def plan(base: Path, varied: Sequence[str], options: Options, resolver: Resolver) -> Matrix:
-    spec = read_input(base, host_platform())
-    (resolved,) = resolver.resolve(spec)
+    (resolved,) = resolver.read(base)
     axes = read_axes(varied, resolved.lock)
     notes, rows = list(resolved.notes), []
     counted: dict[str, int] = {}
-    for cell in Cells(spec, resolved, axes, resolver):
+    for cell in Cells(resolved, axes, resolver):
         for finding in preflight.findings({"it": cell.lock}, options.conditions.device) if cell.lock else ():
             if finding.is_fatal and options.conditions.gpu_checks:
                 cell = replace(cell, lock=None, reason=finding.problem.removesuffix("."))
@@ -80,7 +77,7 @@ def plan(base: Path, varied: Sequence[str], options: Options, resolver: Resolver
         before = sum(counted.values())
         counted |= downloads(cell.lock, resolver.cache) if cell.lock else {}
         rows.append(Row(cell, sum(counted.values()) - before))
-    return Matrix(spec.label, axes, rows, options, notes)
+    return Matrix(resolved, axes, rows, options, notes)
 
 
 def measure(matrix: Matrix, cache: Cache, progress: Progress) -> Matrix:

@@ -30,6 +30,10 @@ def load_names(folder: Path) -> dict[str, str]:
     return dict(_load(folder / "environments.json", NAMES_FORMAT)["names"])
 
 
+def is_in_run(folder: Path, name: str) -> bool:
+    return (folder / "environments.json").exists() and name in load_names(folder)
+
+
 def load_lock(folder: Path, name: str) -> Lock:
     """By name, or by the start of its id."""
     names = load_names(folder)

@@ -3,16 +3,13 @@
 import asyncio
 import re
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 from rattler import (
     BuildString,
-    Channel,
-    ChannelConfig,
     ChannelPriority,
-    Client,
     Gateway,
     GenericVirtualPackage,
     MatchSpec,
@@ -23,16 +20,20 @@ from rattler import (
     VirtualPackage,
     solve,
 )
-from rattler.exceptions import GatewayError, InvalidChannelError, SolverError
+from rattler.exceptions import GatewayError, SolverError
 
-from envbisect.errors import BadInput, Unavailable, excerpt
+from envbisect.errors import BadInput, EnvbisectError, Unavailable, excerpt
 from envbisect.packages.cache import Cache
 from envbisect.packages.lock import Package
 from envbisect.packages.records import from_record, spec_name, to_record
+from envbisect.packages.settings import apply_network_settings, conda_client, condarc
 
-_ALIASES = {"defaults": ("main", "r"), "nodefaults": ()}
-_FALLBACK_CHANNEL = "conda-forge"
 _ANY_CUDA = "99"
+_PRIORITIES = {
+    "strict": ChannelPriority.Strict,
+    "disabled": ChannelPriority.Disabled,
+    "false": ChannelPriority.Disabled,
+}
 
 
 class Unsolvable(Exception):
@@ -43,21 +44,12 @@ def host_platform() -> str:
     return str(Subdir.current())
 
 
-def channel_urls(names: Iterable[str], folder: Path) -> list[str]:
-    expanded = [alias for name in names for alias in _ALIASES.get(name, (name,))] or [_FALLBACK_CHANNEL]
-    config = ChannelConfig(root_dir=str(folder))
-    urls = []
-    for name in expanded:
-        try:
-            urls.append(Channel(name, config).base_url)
-        except InvalidChannelError as error:
-            raise BadInput(f"'{name}' is not a channel: {error}.", "Give a name, a URL or a file:// URL.") from None
-    return list(dict.fromkeys(urls))
-
-
 class CondaSolver:
     def __init__(self, cache: Cache) -> None:
-        self._gateway = Gateway(cache_dir=cache.folder("repodata"), client=Client.default_client())
+        apply_network_settings(cache)
+        self._gateway = Gateway(cache_dir=cache.folder("repodata"), client=conda_client())
+        self._priority = _PRIORITIES.get(str(condarc().get("channel_priority")).lower(), ChannelPriority.Flexible)
+        self._failures: dict[str, EnvbisectError | None] = {}
         # Converting records takes longer than solving, and a search solves many times over the same ones.
         self._packages: dict[str, Package] = {}
         self._records: dict[str, RepoDataRecord] = {}
@@ -78,6 +70,7 @@ class CondaSolver:
         *,
         preferred: Iterable[Package] = (),
         assume_cuda: bool = False,
+        date: datetime | None = None,
     ) -> list[Package]:
         """`preferred` packages stay as they are unless the specs make them move."""
         matchers = [_matcher(spec) for spec in specs]
@@ -90,7 +83,9 @@ class CondaSolver:
                     gateway=self._gateway,
                     virtual_packages=self.virtual_packages(assume_cuda),
                     locked_packages=[self._records.get(package.url) or to_record(package) for package in preferred],
-                    channel_priority=ChannelPriority.Flexible,
+                    channel_priority=self._priority,
+                    exclude_newer=date,
+                    timestamp_policy="allow-missing",  # a record without a date is older than those with one
                 )
             )
         except SolverError as error:
@@ -99,9 +94,24 @@ class CondaSolver:
             raise _unreachable(error) from None
         return [self._package(record) for record in records]
 
-    def builds(self, channels: Sequence[str], spec: str) -> list[Package]:
+    def failure_of(self, channel: str) -> EnvbisectError | None:
+        """Why a channel cannot be read."""
+        if channel not in self._failures:
+            try:
+                self.matching([channel], ["python"])
+                self._failures[channel] = None
+            except EnvbisectError as error:
+                self._failures[channel] = error
+        return self._failures[channel]
+
+    def builds(self, channels: Sequence[str], spec: str, date: datetime | None = None) -> list[Package]:
         """Every build that the channels have of the package that `spec` names, oldest first."""
-        return self.matching(_with_named_channels(channels, [_matcher(spec)]), [spec_name(spec)])
+        found = self.matching(_with_named_channels(channels, [_matcher(spec)]), [spec_name(spec)])
+        return [
+            p
+            for p in found
+            if not (date and (made := self._records[p.url].timestamp) and made.timestamp() > date.timestamp())
+        ]
 
     def matching(self, channels: Sequence[str], specs: Sequence[str]) -> list[Package]:
         subdirs: list[Any] = [Subdir.current(), "noarch"]

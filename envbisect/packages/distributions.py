@@ -19,6 +19,7 @@ from envbisect.errors import Unavailable
 from envbisect.packages.cache import Cache
 from envbisect.packages.lock import Package
 from envbisect.packages.records import spec_name
+from envbisect.packages.settings import conda_client
 
 _METADATA_FOLDER = re.compile(
     r"(?:.*/)?site-packages/([^/-]+)(?:-([^/-]+))?(?:-[^/]*)?\.(?:dist-info|egg-info|egg)(?=/|$)"
@@ -34,7 +35,7 @@ def distribution_at(path: str) -> tuple[str, str | None] | None:
 
 def with_provides(packages: Sequence[Package], cache: Cache) -> list[Package]:
     async def read_all() -> list[Package]:
-        client, limit = Client.default_client(), asyncio.Semaphore(_CONCURRENT_READS)
+        client, limit = conda_client(), asyncio.Semaphore(_CONCURRENT_READS)
 
         async def read(package: Package) -> Package:
             if "python" not in map(spec_name, package.depends):
@@ -53,7 +54,7 @@ def requires_dist(package: Package, distribution: str, cache: Cache) -> list[str
     """The Requires-Dist lines of a distribution inside a conda package. This downloads the package."""
 
     async def read() -> bytes:
-        client = Client.default_client()
+        client = conda_client()
         for path in await _metadata_paths(package, client, cache):
             found = distribution_at(path)
             if found and found[0] == distribution and path.endswith(("/METADATA", "/PKG-INFO")):

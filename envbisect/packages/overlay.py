@@ -1,38 +1,27 @@
 """A prefix on top of an existing interpreter, and folders of files wrapped as packages. Both are trees of symbolic
 links, so the originals are never written to."""
 
-import json
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from envbisect.errors import BadInput, excerpt
+from envbisect.errors import BadInput
+from envbisect.inputs.installed import ask_interpreter
 from envbisect.inputs.spec import WrappedFiles
 from envbisect.packages import wheels
 from envbisect.packages.lock import Base, Package, digest
 
 _PYTHON_SCRIPT = re.compile(rb"#!/\S*/python[\d.]*\s")
-_QUESTION = """
-import json, os, site, sys
-print(json.dumps({
-    "executable": os.path.realpath(sys.executable),
-    "prefix": sys.prefix,
-    "minor": "%d.%d" % sys.version_info[:2],
-    "sites": [path for path in site.getsitepackages() if os.path.isdir(path)],
-}))
-"""
 
 
 def interpreter_base(python: Path, label: str) -> Base:
     """What is installed there is part of its identity, so a changed interpreter gets new prefixes and samples."""
     installed = [
         (entry.name, entry.lstat().st_mtime_ns)
-        for site in _ask(python, label)["sites"]
+        for site in ask_interpreter(python, label)["sites"]
         for entry in sorted(Path(site).iterdir())
         if entry.name != "__pycache__"
     ]
@@ -51,8 +40,8 @@ def wrap(files: WrappedFiles, label: str) -> Package:
 def link_interpreter(base: Base, prefix: Path) -> None:
     """Real folders all the way down: libraries find their neighbours by paths like ../../nvidia, which must stay
     inside the prefix for a replaced library to be the one that loads."""
-    about = _ask(Path(base.reference), "The base")
-    executable, library = Path(about["executable"]), f"python{about['minor']}"
+    about = ask_interpreter(Path(base.reference), "The base")
+    executable, library = Path(about["executable"]), f"python{about['version'].rpartition('.')[0]}"
     (prefix / "bin").mkdir(exist_ok=True)
     for name in ("python", "python3"):
         (prefix / "bin" / name).symlink_to(executable)
@@ -113,16 +102,3 @@ def _copy_scripts(folder: Path, prefix: Path) -> None:
             if _PYTHON_SCRIPT.match(file.readline(4096)) and not os.path.lexists(copy := prefix / "bin" / script.name):
                 copy.write_bytes(b"#!/usr/bin/env python\n" + file.read())
                 copy.chmod(0o755)
-
-
-def _ask(python: Path, label: str) -> Any:
-    try:
-        done = subprocess.run([python, "-I", "-c", _QUESTION], input="", capture_output=True, text=True, timeout=60)
-        return json.loads(done.stdout.splitlines()[-1])
-    except (OSError, subprocess.TimeoutExpired) as error:
-        problem = str(error)
-    except (IndexError, ValueError):
-        problem = done.stderr
-    raise BadInput(
-        f"{label}: {python} does not run as a Python:\n{excerpt(problem, 3)}", "Check the interpreter's path."
-    )

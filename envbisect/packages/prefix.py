@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from rattler import Client, install
+from rattler import install
 from rattler.exceptions import InstallerError
 
 from envbisect.errors import RunError, Unavailable, excerpt
@@ -22,6 +22,7 @@ from envbisect.packages.cache import Cache
 from envbisect.packages.distributions import distribution_at
 from envbisect.packages.lock import PYTHON, Key, Lock, Package
 from envbisect.packages.records import spec_name, to_record
+from envbisect.packages.settings import conda_client
 
 _OWNERS_FILE = ".owners.json"
 _EDITABLE_BYTES = 2**20
@@ -119,7 +120,7 @@ class _Builder:
                     cache_dir=self.cache.folder("pkgs"),
                     execute_link_scripts=False,
                     show_progress=False,
-                    client=Client.default_client(),
+                    client=conda_client(),
                 )
             )
         except InstallerError as error:

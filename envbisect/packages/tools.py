@@ -4,7 +4,8 @@ from pathlib import Path
 
 from envbisect.errors import Unavailable, excerpt
 from envbisect.packages.cache import Cache
-from envbisect.packages.conda_solver import CondaSolver, Unsolvable, channel_urls, host_platform
+from envbisect.packages.channels import channel_urls
+from envbisect.packages.conda_solver import CondaSolver, Unsolvable, host_platform
 from envbisect.packages.lock import Lock, digest
 from envbisect.packages.prefix import build_prefix
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from envbisect.errors import RunError, excerpt
 from envbisect.packages.cache import Cache
 from envbisect.packages.lock import Package, digest
+from envbisect.packages.settings import with_login
 from envbisect.packages.uv import UvFailed, run_uv
 
 
@@ -17,7 +18,9 @@ def unpack(package: Package, python: Path, python_version: str, cache: Cache) ->
     """The package's files, laid out as in a prefix. A source archive is built into a wheel first."""
 
     def fill(folder: Path) -> None:
-        pinned = f"{package.name} @ {package.url}" + (f" --hash=sha256:{package.sha256}" if package.sha256 else "")
+        pinned = f"{package.name} @ {with_login(package.url)}" + (
+            f" --hash=sha256:{package.sha256}" if package.sha256 else ""
+        )
         arguments = ["--no-deps", "--python", str(python), "--prefix", str(folder / "files"), "-r", "-"]
         try:
             run_uv(cache, "pip", "install", *arguments, stdin=pinned)

@@ -8,7 +8,7 @@ import yaml
 from packaging.requirements import Requirement
 
 from envbisect.errors import redact
-from envbisect.inputs.conda_lock import VARIABLE_PREFIX
+from envbisect.inputs.lock_files import VARIABLE_PREFIX
 from envbisect.packages.lock import Lock, Package
 from envbisect.packages.records import spec_name
 

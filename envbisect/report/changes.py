@@ -5,11 +5,11 @@ from typing import Any
 from tabulate import tabulate
 
 from envbisect.bisection.ends import Ends
+from envbisect.errors import redact
 from envbisect.packages.changes import Change
-from envbisect.report.words import count, sides
+from envbisect.report.inputs import relaxation_lines, relaxations_json
+from envbisect.report.words import SCHEMA, count, listing, sides
 from envbisect.search.prior import Prior
-
-SCHEMA = 1
 
 
 def change_json(change: Change) -> dict[str, Any]:
@@ -36,12 +36,15 @@ def diff_json(ends: Ends) -> dict[str, Any]:
         "schema": SCHEMA,
         "changes": [change_json(change) for change in ends.graph.changes.values()],
         "groups": [[str(change.key) for change in group] for group in _groups(ends)],
-        "notes": list(ends.notes),
+        "notes": list(map(redact, ends.notes)),
+        "relaxations": relaxations_json([ends.old, ends.new]),
+        "erased": list(map(str, ends.erased)),
     }
 
 
 def diff_text(ends: Ends) -> str:
-    notes = [f"Note: {note}" for note in ends.notes]
+    notes = [*(f"Note: {redact(note)}" for note in ends.notes), *relaxation_lines([ends.old, ends.new])]
+    notes += [f"Relaxing has erased the differences in: {listing(ends.erased, 1000)}."] if ends.erased else []
     groups = _groups(ends)
     if not groups:
         return "\n".join([f"{ends.old.label} and {ends.new.label} resolve to the same packages.", *notes])

@@ -7,9 +7,11 @@ from typing import Any
 from envbisect.bisection.run import Result
 from envbisect.measure.samples import Sample
 from envbisect.packages.changes import Change
-from envbisect.packages.resolve import Resolved
 from envbisect.report import observations, stack
-from envbisect.report.changes import SCHEMA, change_json
+from envbisect.report.changes import change_json
+from envbisect.report.inputs import relaxations_json
+from envbisect.report.words import SCHEMA
+from envbisect.resolve.resolver import Resolved
 from envbisect.search.statistics import Estimate
 from envbisect.search.verdict import Accused, Cause, Culprit
 
@@ -29,6 +31,8 @@ def bisection_json(result: Result) -> dict[str, Any]:
         "broken": [{"lock": lock, "name": result.names[lock], "problem": why} for lock, why in verdict.broken.items()],
         "learned": [{"change": str(change), "needs": str(needed)} for change, needed in verdict.learned],
         "warnings": observations.warnings(result),
+        "relaxations": relaxations_json([result.ends.old, result.ends.new]),
+        "erased": list(map(str, result.ends.erased)),
         "metric": options.conditions.metric.name,
         "threshold": options.threshold,
         "confidence": options.confidence,

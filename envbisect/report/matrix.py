@@ -11,9 +11,9 @@ from envbisect.matrix.effects import Effect
 from envbisect.matrix.run import Matrix, Row
 from envbisect.packages.cuda_stack import AXES, stack_of
 from envbisect.report import stack
-from envbisect.report.changes import SCHEMA
 from envbisect.report.documents import estimate_json
-from envbisect.report.words import count, directions, duration, factor, interval, listing, ratio, size
+from envbisect.report.inputs import relaxation_lines, relaxations_json
+from envbisect.report.words import SCHEMA, count, directions, duration, factor, interval, listing, ratio, size
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -36,6 +36,7 @@ def matrix_text(matrix: Matrix) -> str:
     lines = [tabulate([row[:width] for row in rows], header[:width], disable_numparse=True), ""]
     lines += [_effect(matrix, effect) for effect in matrix.effects]
     lines += [f"Note: {note}" for note in _notes(matrix)]
+    lines += relaxation_lines([matrix.base])
     possible = f"{sum(row.cell.lock is not None for row in matrix.rows)} of {count(len(matrix.rows), 'combination')}"
     if is_plan:
         total = size(sum(row.download for row in matrix.rows))
@@ -51,7 +52,8 @@ def matrix_json(matrix: Matrix) -> dict[str, Any]:
     return {
         "schema": SCHEMA,
         "dry_run": not matrix.runtime,
-        "base": matrix.base,
+        "base": matrix.base.label,
+        "relaxations": relaxations_json([matrix.base]),
         "metric": matrix.metric.name,
         "device": _device(matrix),
         "confidence": matrix.options.confidence,

@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 
 from envbisect.bisection.run import Result
+from envbisect.errors import redact
 from envbisect.measure.samples import PHASE, Metric, Sample, losses_agree
 from envbisect.report import stack
 from envbisect.report.words import listing
@@ -55,7 +56,28 @@ def stacks_across(result: Result, cause: Cause) -> list[stack.Loaded]:
 
 
 def warnings(result: Result) -> list[str]:
-    return [*result.ends.notes, *_about_the_ends(result), *_about_the_gpu(result)]
+    return [
+        *map(redact, result.ends.notes),
+        *_about_relaxations(result),
+        *_about_the_ends(result),
+        *_about_the_gpu(result),
+    ]
+
+
+def _about_relaxations(result: Result) -> Iterator[str]:
+    ends = result.ends
+    accused = {accused.change.key for culprit in result.verdict.culprits for accused in culprit.packages}
+    for end in (ends.old, ends.new):
+        for found in (
+            found for found in end.relaxations if not accused.isdisjoint([found.key, found.got and found.got.key])
+        ):
+            got = f"{found.got.key} {found.got.version} {found.got.build}".strip() if found.got else "nothing"
+            yield (
+                f"A relaxation touches the culprit: {end.label} asks for {redact(found.pin.text)}, and {got} was timed "
+                "in its place. The original may behave otherwise."
+            )
+    if ends.erased and not result.verdict.untried:
+        yield f"The inputs also differ in these, which could not be built as they are: {listing(ends.erased)}."
 
 
 def _about_the_gpu(result: Result) -> Iterator[str]:

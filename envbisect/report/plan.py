@@ -8,9 +8,9 @@ from tabulate import tabulate
 from envbisect.bisection.plan import Plan
 from envbisect.packages.cuda_stack import AXES, Axis, series, stack_of
 from envbisect.packages.lock import PYTHON
-from envbisect.report.changes import SCHEMA
+from envbisect.report.inputs import relaxation_lines, relaxations_json
 from envbisect.report.stack import as_declared
-from envbisect.report.words import count, size
+from envbisect.report.words import SCHEMA, count, size
 from envbisect.search.corners import moved_axes
 from envbisect.search.evidence import Pair
 
@@ -32,6 +32,7 @@ def plan_json(plan: Plan) -> dict[str, Any]:
             for planned in plan.environments
         ],
         "alone": plan.alone,
+        "relaxations": relaxations_json([plan.ends.old, plan.ends.new]),
         "download_bytes": sum(planned.download for planned in plan.environments),
         "problems": [finding.problem for finding in plan.findings if finding.is_fatal],
         "warnings": [*plan.ends.notes, *(finding.problem for finding in plan.findings if not finding.is_fatal)],
@@ -39,7 +40,7 @@ def plan_json(plan: Plan) -> dict[str, Any]:
 
 
 def plan_text(plan: Plan) -> str:
-    return "\n".join(_lines(plan))
+    return "\n".join([*_lines(plan), *relaxation_lines([plan.ends.old, plan.ends.new])])
 
 
 def _beside(plan: Plan, axis: Axis, names: tuple[str, str]) -> str:

@@ -9,6 +9,7 @@ from envbisect.measure.workload import Command
 from envbisect.packages.changes import Change
 from envbisect.packages.cuda_stack import AXES
 from envbisect.report import observations, stack
+from envbisect.report.inputs import relaxation_lines
 from envbisect.report.words import count, describe, directions, duration, factor, interval, listing, ratio, sides
 from envbisect.search.statistics import Estimate
 from envbisect.search.verdict import Accused, Cause, Culprit
@@ -39,13 +40,15 @@ class _Text:
     def lines(self) -> Iterator[str]:
         verdict, cost = self.verdict, self.result.cost
         if not self.result.ends.graph.keys:
-            yield f"No slowdown: {self.old} and {self.new} resolve to the same packages, so nothing was timed."
+            title = "Inconclusive" if verdict.untried else "No slowdown"
+            yield f"{title}: {self.old} and {self.new} resolve to the same packages, so nothing was timed."
         else:
             yield from self._headline()
         for culprit in verdict.culprits:
             yield ""
             yield from self._culprit(culprit)
         remarks = [*self._what_is_open(), *self._crashes(), *(f"Note: {n}" for n in observations.warnings(self.result))]
+        remarks += relaxation_lines([self.result.ends.old, self.result.ends.new])
         if remarks:
             yield from ("", *remarks)
         if self.result.journal:
@@ -117,6 +120,7 @@ class _Text:
         leader = cause.families[0][0]
         yield from self._boundary(cause, leader)
         yield from self._axes(cause)
+        yield from self._other_manager(leader.change)
         whole = ", with its whole group" if cause.boundary and (cause.cleared or cause.remainder_among) else ""
         given = whole + (", given the rest" if together else "")
         others = f", with {listing(cause.also_undone)} already undone" if cause.also_undone else ""
@@ -175,6 +179,13 @@ class _Text:
         if cause.gradual:
             yield _row("gradual", "the slowdown builds up over several releases")
 
+    def _other_manager(self, change: Change) -> Iterator[str]:
+        """A wheel that came or went may stand for a move between conda and pip."""
+        other = self.result.ends.old if change.old is None else self.result.ends.new
+        for package in other.lock.managed_by("conda") if change.key.manager == "pip" and len(change.sides) == 1 else ():
+            if change.key.name in dict(package.provides):
+                yield _row("moved", f"in {other.label} it is conda's {package.name} {package.version} {package.build}")
+
     def _axes(self, cause: Cause) -> Iterator[str]:
         stacks = observations.stacks_across(self.result, cause)
         moved = stack.moved(*stacks)
@@ -200,6 +211,10 @@ class _Text:
     def _what_is_open(self) -> Iterator[str]:
         verdict = self.verdict
         suspects = listing(change.key for change in verdict.suspects)
+        if verdict.untried:
+            yield f"As built, the two are not apart by the threshold. But these changes could not be built: {suspects}."
+            yield "What would settle it: a channel or an index that has them (--channel, --channel-map)."
+            return
         if verdict.kind == "culprit":
             if rest := verdict.unexplained:
                 yield f"Everything else together: {ratio(rest)} ({interval(rest)})" + (

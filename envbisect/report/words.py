@@ -8,6 +8,8 @@ from envbisect.packages.changes import Change
 from envbisect.packages.lock import Package
 from envbisect.search.statistics import Estimate
 
+SCHEMA = 1  # of every JSON answer
+
 
 def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number} {noun if number == 1 else plural or noun + 's'}"

@@ -35,6 +35,9 @@ class Catalog(Protocol):
     def nearest(self, pins: Sequence[str], near: Lock, keep: Sequence[Key]) -> Lock | None:
         """A lock that meets `pins`, with as many of `keep` as possible, and as `near` has them."""
 
+    def with_wheel(self, name: str, version: str, near: Lock) -> Lock | None:
+        """`near` with that release of a pip package, and whatever else has to move for it."""
+
 
 @dataclass(frozen=True)
 class Offer:
@@ -50,8 +53,12 @@ class Midpoints:
         self.lab, self.pair, self.prior, self.catalog = lab, pair, prior, catalog
         self.changes = changes_between(*pair)
         self.families = prior.ranked(list(self.changes.values()))
-        # What the solver can vary: the heads of conda families that are on both sides and more than rebuilt.
-        heads = [family for family in self.families if family[0].key.manager == "conda" and len(family[0].sides) == 2]
+        # What the solver can vary: the heads of families that are on both sides and more than rebuilt.
+        heads = [
+            family
+            for family in self.families
+            if family[0].key.manager in ("conda", "pip") and len(family[0].sides) == 2
+        ]
         acting = [family for family in heads if self._is_loaded(family)] or heads
         self.axes = [family[0] for family in acting if not family[0].is_rebuild]
         # Whose releases and builds are searched. A lone rebuild is no axis, but has builds to bisect.
@@ -63,9 +70,15 @@ class Midpoints:
             yield from self._variant_bridges(self.catalog)
             yield from self._stack_bridges()
             yield from self._version_bridges(self.catalog)
+            # Wheels cannot be bridged. Swaps need no download, and show whose releases are worth a search.
+            if any(leader.key.manager == "pip" for leader in self.leaders):
+                yield from self._swap_offers()
             for leader in self.leaders if releases else ():
                 yield from self._releases(self.catalog, leader)
         yield from self._forced()
+        yield from self._swap_offers()
+
+    def _swap_offers(self) -> Iterator[Offer]:
         for swap in self.swaps():
             self.lab.names.setdefault(swap.lock.id, f"forced swap of {swap.subject}")
             yield Offer("forced", swap.subject, self._path_over(swap.lock), swap=swap)
@@ -110,7 +123,7 @@ class Midpoints:
     def _variant_bridges(self, catalog: Catalog) -> Iterator[Offer]:
         """One side's version in the other side's variant. It comes first, or a release is blamed for a variant."""
         for change in self.axes:
-            if change.changes_variant and not change.same_version:
+            if change.key.manager == "conda" and change.changes_variant and not change.same_version:
                 for stays, wanted, near in ((1, 0, self.pair.slow), (0, 1, self.pair.fast)):
                     own, model = change.sides[stays], change.sides[wanted]
                     builds = [build for build in catalog.builds(change) if build.version == own.version]
@@ -122,7 +135,9 @@ class Midpoints:
 
     def _version_bridges(self, catalog: Catalog) -> Iterator[Offer]:
         """Other builds of the same versions, with some packages as on one side and some as on the other."""
-        axes = [change for change in self.axes if not change.same_version][:BRIDGED_FAMILIES]
+        axes = [change for change in self.axes if change.key.manager == "conda" and not change.same_version][
+            :BRIDGED_FAMILIES
+        ]
         if len(axes) < 2:
             return
         splits: list[tuple[list[Change], list[Change]]] = []
@@ -201,7 +216,11 @@ class Midpoints:
             key=lambda option: (_disturbance(*option), -_number(option[0])),
         )
         for build, near in options[:BUILDS_TRIED]:
-            if lock := self._solve(catalog, [exact_spec(build), *pins], near, any_variant):
+            if build.manager == "pip":
+                lock = self._vetted(catalog.with_wheel(build.name, build.version, near), near, any_variant=True)
+            else:
+                lock = self._solve(catalog, [exact_spec(build), *pins], near, any_variant)
+            if lock:
                 return lock
         return None
 
@@ -212,11 +231,21 @@ class Midpoints:
         common = [key for key in near.packages if all(_is_conda(key, side) for side in self.pair)]
         skipped = self.lab.terms.skipped
         pins += [f"{name} !={version}" for name, version in sorted(skipped) if Key("conda", name) in common]
-        lock = catalog.nearest(pins, near, sorted(common, key=lambda key: (key not in self.prior.loaded, key)))
-        if lock is None or lock in self.pair or any((p.name, p.version) in skipped for p in lock.packages.values()):
+        keep = sorted(common, key=lambda key: (key not in self.prior.loaded, key))
+        return self._vetted(catalog.nearest(pins, near, keep), near, any_variant)
+
+    def _vetted(self, lock: Lock | None, near: Lock, any_variant: bool) -> Lock | None:
+        terms = self.lab.terms
+        if (
+            lock is None
+            or lock in self.pair
+            or any((p.name, p.version) in terms.skipped for p in lock.packages.values())
+        ):
+            return None
+        if not terms.held.isdisjoint(changes_between(near, lock)):
             return None
         # The solver may have got round a conflict by dropping what the benchmark needs, or through another variant.
-        for key in self.prior.loaded.intersection(common):
+        for key in (key for key in self.prior.loaded if all(_is_conda(key, side) for side in self.pair)):
             sides = Change(key, *(side.packages[key] for side in self.pair))
             if key not in lock.packages or not (any_variant or _holds_variant(sides, lock.packages[key])):
                 return None

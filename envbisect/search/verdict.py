@@ -74,5 +74,6 @@ class Verdict:
     unexplained: Estimate | None = None
     pairs_to_settle: int | None = None
     out_of_time: bool = False
+    untried: bool = False  # the locks are equally fast, and lack the suspects
     broken: dict[str, str] = field(default_factory=dict)  # why, by lock id
     learned: tuple[tuple[Key, Key], ...] = ()

@@ -7,10 +7,11 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from envbisect.packages.cache import Cache, write_atomically
-from envbisect.packages.catalog import ChannelCatalog
 from envbisect.packages.changes import ChangeGraph, Keys
-from envbisect.packages.conda_solver import CondaSolver, channel_urls, host_platform
+from envbisect.packages.channels import channel_urls
+from envbisect.packages.conda_solver import CondaSolver, host_platform
 from envbisect.packages.lock import Key, Lock, Package, digest
+from envbisect.resolve.catalog import ChannelCatalog
 
 DATA = Path(__file__).with_name("data")
 CHANNELS = channel_urls(["conda-forge"], DATA)

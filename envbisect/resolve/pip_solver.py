@@ -6,81 +6,97 @@ out. uv cannot see conda's packages, so they are excluded from its resolution, a
 
 import tempfile
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from envbisect.errors import BadInput, excerpt
-from envbisect.inputs.spec import EnvironmentSpec
+from envbisect.errors import BadInput, EnvbisectError, excerpt
+from envbisect.inputs.pins import requirement
+from envbisect.inputs.spec import EnvironmentSpec, LockedFile
 from envbisect.packages.cache import Cache
+from envbisect.packages.cuda_stack import numbers, series
 from envbisect.packages.distributions import requires_dist
 from envbisect.packages.lock import PYTHON, Lock, Package
 from envbisect.packages.needs import requirement_allows
-from envbisect.packages.pip_files import PipFiles
 from envbisect.packages.prefix import build_interpreter
 from envbisect.packages.uv import UvFailed, run_uv
+from envbisect.resolve.index import Index
+from envbisect.resolve.pip_files import PipFiles
+
+OLDEST_PYTHON = (3, 6)  # that uv and the probe run on
 
 
-def resolve_pip(spec: EnvironmentSpec, conda: Lock, cache: Cache) -> list[Package]:
-    """`conda` must know what its packages provide."""
-    return _PipSolver(spec, conda, cache).resolve()
+def markers_of(python: str) -> dict[str, str]:
+    return {"python_version": series(python), "python_full_version": python, "implementation_version": python}
 
 
-class _PipSolver:
-    def __init__(self, spec: EnvironmentSpec, conda: Lock, cache: Cache) -> None:
-        self.spec, self.cache = spec, cache
-        if PYTHON not in conda.packages:
-            raise BadInput(f"{spec.label} has pip packages and no python.", "Add python to it.")
-        self.python = build_interpreter(conda, cache)
+class PipSolver:
+    def __init__(self, spec: EnvironmentSpec, conda: Lock, index: Index, cache: Cache) -> None:
+        """`conda` must know what its packages provide."""
+        self.spec, self.index, self.cache = spec, index, cache
         version = conda.packages[PYTHON].version
-        self.files = PipFiles(spec, self.python, version, cache)
-        self.markers = {
-            "python_version": self.files.minor,
-            "python_full_version": version,
-            "implementation_version": version,
-        }
-        self.provided = {
-            name: (version, package) for package in conda.managed_by("conda") for name, version in package.provides
-        }
+        if numbers(version) < OLDEST_PYTHON:
+            raise BadInput(
+                f"{spec.label}: python={version} stands in the way: pip packages and benchmarks need 3.6 or later.",
+                "Edit that pin.",
+            )
+        self.python = build_interpreter(conda, cache)
+        self.files, self.markers = PipFiles(spec, self.python, version, cache), markers_of(version)
+        self._of_conda = {name: (version, p) for p in conda.managed_by("conda") for name, version in p.provides}
+        self.provided = dict(self._of_conda)
 
-    def resolve(self) -> list[Package]:
-        return self._as_locked() if self.spec.locked else self._solve()
-
-    def _as_locked(self) -> list[Package]:
+    def as_locked(self, files: Sequence[LockedFile]) -> list[Package]:
         entries = (
             {
                 "name": canonicalize_name(f.name),
                 "version": f.version,
                 "archive": {"url": f.url, "hashes": {"sha256": f.sha256}},
             }
-            for f in self.spec.locked
-            if f.manager == "pip"
+            for f in files
         )
         packages = {package.name: package for package in map(self.files.package, entries)}
-        for name in packages:
-            self.provided.pop(name, None)
+        self.provided = {name: found for name, found in self._of_conda.items() if name not in packages}
         depends, _ = self._walk([], packages)
         return [replace(package, depends=tuple(sorted(depends[name]))) for name, package in packages.items()]
 
-    def _solve(self) -> list[Package]:
-        lines = list(self.spec.pip)
-        if locations := [line for line in lines if not _is_named(line)]:
+    def can_fetch(self, location: str) -> bool:
+        try:
+            return bool(self._compile([location], alone=True))
+        except EnvbisectError:
+            return False
+
+    def requirements_of(self, pin: str) -> list[str]:
+        (package,) = self._compile([pin], alone=True)
+        return [
+            f"{canonicalize_name(r.name)}{r.specifier}" for r in self._active(self.files.requires[package.id], set())
+        ]
+
+    def solve(self, asked: Sequence[str], overrides: Sequence[str] = (), excluded: Sequence[str] = ()) -> list[Package]:
+        """`overrides` hold whatever other packages require. `excluded` ones are not installed even if they do."""
+        lines, self.provided = list(asked), dict(self._of_conda)
+        fixed = {canonicalize_name(Requirement(line).name): Requirement(line) for line in overrides}
+        if locations := [line for line in lines if not requirement(line)]:
             # A file or a URL always replaces what conda provides, and only uv can tell which distribution it is.
             for package in self._compile(locations, alone=True):
                 self.provided.pop(package.name, None)
-        while True:
-            packages = {package.name: package for package in self._compile(lines)}
+        while lines:
+            packages = {package.name: package for package in self._compile(lines, False, overrides, excluded)}
             depends, asked_of_conda = self._walk(lines, packages)
-            unfit = {name for name, wanted in asked_of_conda if not self._conda_meets(name, wanted)}
+            unfit = {
+                name
+                for name, wanted in asked_of_conda
+                if not self._conda_meets(name, fixed.get(canonicalize_name(name), wanted))
+            }
             extras = [line for name, wanted in asked_of_conda for line in self._extra_requirements(name, wanted)]
             if not unfit and set(extras) <= set(lines):
                 return [replace(package, depends=tuple(sorted(depends[name]))) for name, package in packages.items()]
             lines = list(dict.fromkeys(lines + extras))
             for name in unfit:
                 del self.provided[name]
+        return []
 
     def _conda_meets(self, name: str, wanted: Requirement) -> bool:
         limits = [r for r in self._active(self.spec.pip_constraints, set()) if canonicalize_name(r.name) == name]
@@ -116,41 +132,44 @@ class _PipSolver:
 
     def _active(self, lines: Iterable[str], extras: set[str]) -> Iterator[Requirement]:
         """The named requirements whose markers hold, without the markers."""
-        for requirement in map(Requirement, filter(_is_named, lines)):
-            marker, requirement.marker = requirement.marker, None
+        for parsed in filter(None, map(requirement, lines)):
+            marker, parsed.marker = parsed.marker, None
             if marker is None or any(marker.evaluate({**self.markers, "extra": extra}) for extra in ("", *extras)):
-                yield requirement
+                yield parsed
 
-    def _compile(self, lines: list[str], alone: bool = False) -> list[Package]:
+    def _compile(
+        self, lines: list[str], alone: bool = False, overrides: Sequence[str] = (), excluded: Sequence[str] = ()
+    ) -> list[Package]:
         """`alone` resolves just these lines, whatever they need and whatever conda provides."""
-        options = self.spec.pip_options
+        options = self.index.options
         arguments = ["-", "--format", "pylock.toml", "--python", str(self.python)]
         arguments += ["--index-strategy", "unsafe-best-match"]  # pip's way: the best version on any index
-        if "--pre" in options:
-            arguments += ["--prerelease", "allow"]
-        if alone or "--no-deps" in options:
-            arguments.append("--no-deps")
-        text = "\n".join([*(line for line in options if line not in ("--pre", "--no-deps")), *lines])
+        arguments += ["--exclude-newer", self.spec.date.isoformat()] if self.spec.date else []
+        arguments += ["--prerelease", "allow"] if ("--pre", "") in options else []
+        arguments += ["--no-deps"] if alone or ("--no-deps", "") in options else []
+        arguments += [f"--allow-insecure-host={value}" for kind, value in options if kind == "--trusted-host"]
+        # On standard input, where other users of the machine cannot see an index's password.
+        in_file = [f"{kind} {value}" for kind, value in options if kind not in ("--pre", "--no-deps", "--trusted-host")]
+        text = "\n".join([*in_file, *lines])
         with tempfile.TemporaryDirectory() as scratch:
-            for name, listed in (
-                ("excludes", () if alone else self.provided),
-                ("constraints", self.spec.pip_constraints),
-            ):
+            lists = {
+                "excludes": [*(() if alone else self.provided), *excluded],
+                "constraints": self.spec.pip_constraints,
+                "overrides": overrides,
+            }
+            for name, listed in lists.items():
                 (file := Path(scratch, f"{name}.txt")).write_text("\n".join(listed))
                 arguments += [f"--{name}", str(file)] if listed else []
             try:
                 output = run_uv(self.cache, "pip", "compile", *arguments, stdin=text, folder=self.spec.folder)
             except UvFailed as error:
                 raise BadInput(
-                    f"The pip section of {self.spec.label} cannot be resolved:\n{excerpt(str(error))}",
+                    f"The pip section of {self.spec.label} cannot be resolved:\n{excerpt(_problem(str(error)))}",
                     "Correct the name, or loosen the pin.",
                 ) from None
         return [self.files.package(entry) for entry in tomllib.loads(output).get("packages", [])]
 
 
-def _is_named(line: str) -> bool:
-    """False for a bare path or URL. The name of a wheel's file would pass for that of a package."""
-    try:
-        return not Requirement(line).name.endswith((".whl", ".tar.gz", ".zip"))
-    except InvalidRequirement:
-        return False
+def _problem(printed: str) -> str:
+    """uv says what failed first, and then prints a build's whole log."""
+    return "\n".join(line for line in printed.splitlines() if not line.startswith("warning"))[:900]

@@ -1,6 +1,7 @@
 """Turns an entry of uv's resolution into a package: picks its file and reads its metadata."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from email.parser import BytesHeaderParser
@@ -11,14 +12,17 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 from urllib.request import url2pathname, urlopen
 
-from packaging.tags import Tag, compatible_tags, cpython_tags, parse_tag
+from packaging.tags import Tag, parse_tag
 from packaging.utils import parse_wheel_filename
 
 from envbisect.errors import BadInput
 from envbisect.inputs.spec import EnvironmentSpec
 from envbisect.packages import wheels
 from envbisect.packages.cache import Cache, write_atomically
+from envbisect.packages.cuda_stack import series
 from envbisect.packages.lock import Package
+from envbisect.packages.settings import remember_login
+from envbisect.resolve.index import tag_ranks
 
 _METADATA_TIMEOUT = 30
 
@@ -26,17 +30,14 @@ _METADATA_TIMEOUT = 30
 class PipFiles:
     def __init__(self, spec: EnvironmentSpec, python: Path, python_version: str, cache: Cache) -> None:
         self.spec, self.python, self.python_version, self.cache = spec, python, python_version, cache
-        major, minor = map(int, python_version.split(".")[:2])
-        self.minor = f"{major}.{minor}"
-        interpreter = f"cp{major}{minor}"
-        abi = interpreter + ("m" if (major, minor) < (3, 8) else "")
-        supported = [*cpython_tags((major, minor), [abi]), *compatible_tags((major, minor), interpreter)]
-        self.tag_rank = {tag: rank for rank, tag in enumerate(supported)}
+        self.minor, self.tag_rank = series(python_version), tag_ranks(python_version)
         self.requires: dict[str, list[str]] = {}  # Requires-Dist lines by package id
 
     def package(self, entry: Mapping[str, Any]) -> Package:
         source = self._source(entry)
         url = source.get("url") or (self.spec.folder / source["path"]).resolve().as_uri()
+        remember_login(url)
+        url = re.sub(r"^(https?://)[^/@]*@", r"\1", url)
         sha256 = source.get("hashes", {}).get("sha256", "")
         if not sha256 and url.startswith("file:"):
             sha256 = _file_sha256(url)  # a local wheel may be rebuilt under the same name

@@ -1,0 +1,63 @@
+"""The options of every command that resolves an input."""
+
+import functools
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+import click
+
+from envbisect.cli.measuring import assignments
+from envbisect.errors import BadInput
+from envbisect.resolve.options import Resolving
+
+Command = Callable[..., Any]
+
+
+def resolving_options(*dates: str) -> Callable[[Command], Command]:
+    """Passes them on as one argument, `resolving`. `dates` are the names of the date options, one for each input."""
+    options = [
+        *(
+            click.option(
+                f"--{name}",
+                type=click.DateTime(["%Y-%m-%d"]),
+                metavar="YYYY-MM-DD",
+                help="Solve as of the end of that day (UTC).",
+            )
+            for name in dates
+        ),
+        click.option("--strict", is_flag=True, help="Refuse a pin that cannot be met, instead of relaxing it."),
+        click.option("--channel", "channels", metavar="CHANNEL", multiple=True, help="Search this channel first."),
+        click.option(
+            "--channel-map", metavar="FROM=TO", multiple=True, help="Use another channel in place of one, or of '*'."
+        ),
+        click.option("--python", metavar="VERSION", default="", help="For an input that has only pip packages."),
+        click.option(
+            "--solver",
+            type=click.Choice(["rattler", "conda-lock"]),
+            default="rattler",
+            show_default=True,
+            help="What solves the conda packages.",
+        ),
+    ]
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def gathered(
+            solver: str, strict: bool, channels: list[str], channel_map: list[str], python: str, **others: Any
+        ) -> Any:
+            if not re.fullmatch(r"([0-9]+\.[0-9]+(\.[0-9]+)?)?", python):
+                raise BadInput(f"--python {python} is not a version.", "Write it like --python 3.11.")
+            targets = {name.rstrip("/"): to for name, to in assignments(channel_map, "--channel-map", "FROM=TO")}
+            if not all(targets.values()):
+                raise BadInput("A --channel-map has no target.", "Write it like --channel-map pytorch=conda-forge.")
+            days: list[datetime | None] = [others.pop(name.replace("-", "_")) for name in dates]
+            ends = [day and day.replace(hour=23, minute=59, second=59, tzinfo=UTC) for day in days]
+            return command(resolving=Resolving(solver, strict, channels, targets, python, ends), **others)
+
+        for option in reversed(options):
+            gathered = option(gathered)
+        return gathered
+
+    return decorate

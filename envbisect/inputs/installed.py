@@ -1,0 +1,174 @@
+"""Environments on this machine: a conda prefix or an earlier revision of it, a virtualenv, an interpreter."""
+
+import json
+import os
+import re
+import subprocess
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from importlib.metadata import Distribution, distributions
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from envbisect.errors import BadInput, excerpt
+from envbisect.inputs.listings import Row, from_rows
+from envbisect.inputs.pins import conda_file, requirement
+from envbisect.inputs.spec import EnvironmentSpec
+from envbisect.inputs.text import Text
+
+_QUESTION = """
+import json, os, site, sys
+print(json.dumps({
+    "executable": os.path.realpath(sys.executable),
+    "prefix": sys.prefix,
+    "version": "%d.%d.%d" % sys.version_info[:3],
+    "sites": [path for path in site.getsitepackages() if os.path.isdir(path)],
+}))
+"""
+_HISTORY_LINE = re.compile(r"([+-]?)(?:(.*?)(?:/(?:noarch|(?:linux|osx|win)-\w+))?::)?([\w.-]+)-([^-]+)-([^-]+)")
+
+
+def is_conda_prefix(path: Path) -> bool:
+    return os.path.isdir(path / "conda-meta")
+
+
+def is_interpreter(path: Path) -> bool:
+    return bool(re.fullmatch(r"python[\d.]*", path.name)) and os.path.isfile(path) and os.access(path, os.X_OK)
+
+
+def named_environment(name: str) -> Path | None:
+    """Where conda and mamba would look for it."""
+    given = os.environ
+    roots = [Path(given[v]) for v in ("MAMBA_ROOT_PREFIX", "CONDA_ROOT") if given.get(v)]
+    roots += [Path(given["CONDA_EXE"]).parent.parent] if given.get("CONDA_EXE") else []
+    folders = [Path(p) for v in ("CONDA_ENVS_PATH", "CONDA_ENVS_DIRS") for p in given.get(v, "").split(":") if p]
+    home = Path(os.path.expanduser("~/.conda"))
+    known = (
+        [Path(line) for _, line in Text.read(home / "environments.txt").numbered()]
+        if os.path.isfile(home / "environments.txt")
+        else []
+    )
+    places = [folder / name for folder in (*folders, *(root / "envs" for root in roots), home / "envs")]
+    found = roots if name == "base" else [*places, *(path for path in known if path.name == name)]
+    return next(filter(is_conda_prefix, found), None) if "/" not in name else None
+
+
+def ask_interpreter(python: Path, label: str) -> Any:
+    try:
+        command = [os.path.abspath(python), "-E", "-s", "-c", _QUESTION]
+        done = subprocess.run(command, cwd="/", input="", capture_output=True, text=True, errors="replace", timeout=60)
+        return json.loads(done.stdout.splitlines()[-1])
+    except (OSError, subprocess.TimeoutExpired) as error:
+        problem = str(error)
+    except (IndexError, ValueError):
+        problem = done.stderr
+    raise BadInput(
+        f"{label}: {python} does not run as a Python:\n{excerpt(problem, 3)}", "Check the interpreter's path."
+    )
+
+
+def read_installed(path: Path, label: str) -> EnvironmentSpec:
+    if is_interpreter(path) and is_conda_prefix(path.absolute().parent.parent):
+        path = path.absolute().parent.parent
+    if is_conda_prefix(path):
+        return _read_prefix(path, label)
+    python = path if is_interpreter(path) else path / "bin" / "python"
+    if not os.path.lexists(python):
+        raise BadInput(
+            f"{label} is a folder, and neither a conda environment nor a virtualenv.", "Name one of those, or a file."
+        )
+    about = ask_interpreter(python, label)
+    note = (
+        f"{label} is rebuilt on conda-forge's Python {about['version']}, which may be built differently from its own."
+    )
+    spec = EnvironmentSpec(label, Path.cwd(), "virtualenv", python=about["version"], notes=(note,), is_record=True)
+    return _with_distributions(spec, distributions(path=about["sites"]))
+
+
+def read_revision(prefix: Path, number: int, label: str) -> EnvironmentSpec:
+    """Revisions count from 0, as in 'conda list --revisions'. -1 is the one before the latest."""
+    history = Text.read(prefix / "conda-meta" / "history")
+    revisions: list[dict[str, tuple[int, Row]]] = []
+    for at, line in history.numbered():
+        if line.startswith("==>"):
+            revisions.append(dict(revisions[-1]) if revisions else {})
+        elif revisions and (match := _HISTORY_LINE.fullmatch(line)):
+            row = Row(match[3], match[4], match[5], match[2] or "")
+            if match[1] != "-":
+                revisions[-1][row.name] = (at, row)
+            elif row.name in revisions[-1] and revisions[-1][row.name][1][:3] == row[:3]:
+                del revisions[-1][row.name]
+    index = number if number >= 0 else len(revisions) - 1 + number
+    if not 0 <= index < len(revisions):
+        raise BadInput(
+            f"{label}: that environment has the revisions 0 to {len(revisions) - 1}.", "See 'conda list --revisions'."
+        )
+    now = _read_prefix(prefix, label)
+    notes = (f"{label}: conda keeps no history of pip packages, so they are as they are today.",) if now.pip else ()
+    then = from_rows(
+        replace(history, label=label), "conda revision", sorted(revisions[index].values()), notes + now.notes
+    )
+    return replace(then, pip=now.pip, variables=now.variables)
+
+
+def _read_prefix(prefix: Path, label: str) -> EnvironmentSpec:
+    files, owned, variables = [], set(), {}
+    for path in sorted(prefix.glob("conda-meta/*.json")):
+        record = _json(path)
+        url = record.get("url") or f"{record.get('channel')}/{record.get('fn')}"
+        file = conda_file(url, record.get("sha256") or "", record.get("md5") or "", tuple(record.get("depends", ())))
+        if file is None:
+            raise BadInput(
+                f"{path} does not say where its package came from.", "Give the output of 'conda list' instead."
+            )
+        files.append(file)
+        owned |= {part for name in record.get("files", ()) for part in name.split("/") if part.endswith("-info")}
+    if (state := prefix / "conda-meta" / "state").exists():
+        variables = {
+            str(name): str(value) for name, value in _json(state).get("env_vars", {}).items() if value != "***unset***"
+        }
+    spec = EnvironmentSpec(label, Path.cwd(), "conda prefix", locked=tuple(files), variables=variables, is_record=True)
+    folders = sorted(
+        {path.resolve() for path in prefix.glob("lib/python*/site-packages/*-info") if path.name not in owned}
+    )
+    return _with_distributions(spec, map(Distribution.at, folders))
+
+
+def _with_distributions(spec: EnvironmentSpec, found: Iterable[Distribution]) -> EnvironmentSpec:
+    lines: dict[str, str] = {}
+    notes = list(spec.notes)
+    for name, line in _pip_lines(found):
+        if line:
+            lines.setdefault(name, line)
+        else:
+            notes.append(
+                f"{spec.label}: left out {name}, an editable install. If needed, pass --env PYTHONPATH=FOLDER."
+            )
+    return replace(spec, pip=tuple(lines[name] for name in sorted(lines)), notes=tuple(notes))
+
+
+def _pip_lines(found: Iterable[Distribution]) -> Iterator[tuple[str, str]]:
+    """As pip freeze has them. An editable install has none."""
+    for distribution in found:
+        if not (name := next(iter(distribution.metadata.get_all("Name") or ()), "")):
+            continue
+        try:
+            origin = json.loads(distribution.read_text("direct_url.json") or "{}")
+        except ValueError:
+            origin = {}
+        line = f"{name}=={distribution.version}"
+        if vcs := origin.get("vcs_info"):
+            line = f"{name} @ {vcs.get('vcs')}+{origin.get('url')}@{vcs.get('commit_id')}"
+        elif "archive_info" in origin:
+            line = f"{name} @ {origin.get('url')}"
+        is_editable = origin.get("dir_info", {}).get("editable")
+        yield canonicalize_name(name), "" if is_editable else line if requirement(line) else name
+
+
+def _json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (TypeError, ValueError, RecursionError):
+        raise BadInput(f"{path} is damaged.", "Give the output of 'conda list' instead.") from None

@@ -1,0 +1,225 @@
+"""Solves conda pins that no longer solve as they stand, giving up as little as possible.
+
+A pin gives up its build, then its patch version. If the input records a real environment, or was written for other
+channels, it may go on to the nearest version, and at last be left out. PyTorch never leaves its minor version, and
+never turns from a CUDA build into a CPU build.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+from envbisect.errors import BadInput, excerpt
+from envbisect.inputs.pins import Pin
+from envbisect.packages.changes import variant
+from envbisect.packages.conda_solver import Unsolvable, host_platform
+from envbisect.packages.cuda_stack import axis_of, carrier_rank, dependency_names, numbers, series, stack_of
+from envbisect.packages.lock import PYTHON, Key, Lock, Package
+from envbisect.packages.records import spec_allows
+from envbisect.resolve.incremental import Incremental, Rung
+
+NEAREST_TRIED = 3
+TORCH = "pytorch"
+
+# What conda-forge calls the packages of other channels.
+_RENAMED = {
+    "pytorch-cuda": "cuda-version",
+    "cudatoolkit": "cuda-version",
+    "pyg": "pytorch_geometric",
+    "numpy-base": "numpy",
+}
+# These only select a build of pytorch, or belong to another OS.
+_DISPENSABLE = re.compile(
+    r"cpuonly|pytorch-mutex|_pytorch_select|cuda\d+|vc|vc14_runtime|vs20\d\d_runtime|vcomp14|ucrt|icc_rt|m2w64-.*|msys2-.*"
+    r"|pywin32.*|pywinpty|winpty|wincertstore|win_inet_pton|pyreadline3?|(console|powershell)_shortcut"
+    r"|appnope|libcxx(abi)?|pyobjc-.*|python\.app"
+)
+_NUMERICAL = re.compile(r"numpy|blas|libblas|mkl|libopenblas")
+_SHOWN_BUILDS = 6
+
+
+class NoSuchTorch(BadInput):
+    pass
+
+
+def renamed(name: str) -> list[str]:
+    others = (_RENAMED.get(name, name), name.replace("-", "_"), name.replace("_", "-"), f"lib{name}" * (name == "blas"))
+    return [other for other in dict.fromkeys(others) if other and other != name]
+
+
+def wants_gpu(pins: Sequence[Pin]) -> bool | None:
+    """What an input's packages say of the build of its pytorch."""
+    by_name = {pin.name: pin for pin in pins}
+    builds = [by_name[name].build or "" for name in (TORCH, "pytorch-mutex", "_pytorch_select") if name in by_name]
+    as_package = Package("conda", TORCH, "0", "_".join(builds))
+    if variant(as_package) & {"cuda", "gpu"} or {"pytorch-cuda", "pytorch-gpu"} & by_name.keys():
+        return True
+    if "cpu" in variant(as_package) or {"cpuonly", "pytorch-cpu"} & by_name.keys():
+        return False
+    return True if any(axis_of(Key("conda", name)) == "cuda" for name in by_name) else None
+
+
+@dataclass(frozen=True)
+class Problem:
+    label: str
+    pins: Sequence[Pin]
+    solve: Callable[[Sequence[str]], list[Package]]
+    builds: Callable[[str], Sequence[Package]]  # oldest first
+    may_go_far: bool
+    gpu: bool | None
+    torch_is_unused: bool  # pip installs another over it
+    agreed: Mapping[str, Rung | None]  # how the other side has relaxed a pin, by its text; None if it left it out
+
+
+def solve_relaxed(problem: Problem) -> list[Package]:
+    return _Relaxer(problem).solve()
+
+
+def explain(problem: Problem, pins: Sequence[Pin]) -> BadInput:
+    """Why these pins, as they stand, have no solution."""
+    label = problem.label
+    for pin in pins:
+        if not (builds := problem.builds(pin.name)):
+            return BadInput(
+                f"{label}: there is no package '{pin.name}' for {host_platform()} in its channels.",
+                "Check the spelling, add the channel that has it, or move it under pip:.",
+            )
+        if not any(spec_allows(pin.text, build.version, build.build) for build in builds):
+            near = [f"{b.version}={b.build}" for b in builds if spec_allows(pin.text, b.version, None)]
+            offered = list(dict.fromkeys(near or [build.version for build in builds]))[-_SHOWN_BUILDS:]
+            return BadInput(
+                f"{label}: nothing in its channels matches '{pin.text}'. The newest are {', '.join(offered)}.",
+                "Pin one that exists, or " + ("drop the build string." if near else "loosen the version."),
+            )
+    try:
+        problem.solve([pin.text for pin in problem.pins])
+        explanation = ", ".join(pin.text for pin in pins)
+    except Unsolvable as error:
+        explanation = "\n".join(str(error).splitlines()[:12])
+    return BadInput(
+        f"{label}: the pins cannot be met together.\n{excerpt(explanation)}",
+        "Loosen or remove one of the pins named above.",
+    )
+
+
+class _Relaxer:
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.builds = problem, cache(problem.builds)
+        self.state = Incremental(problem.solve)
+
+    def solve(self) -> list[Package]:
+        pins = [pin for pin in self.problem.pins if self.problem.agreed.get(pin.text, ()) is not None]
+        torch = [pin for pin in pins if pin.name == TORCH and not self.problem.torch_is_unused]
+        for pin in torch:
+            self._require_torch(pin)
+        for pin in (pin for pin in pins if pin.name == PYTHON.name and pin.is_exact):
+            minors = [series(version) for version in self._nearest(pin.name, str(pin.version))]
+            allowed = [series(str(pin.version)), *(minors if self.problem.may_go_far else ())]
+            self._climb([pin], [[[f"python {minor}.*"] for minor in dict.fromkeys(allowed)]])
+        self._climb(torch, [self._ladder(pin, may_go_far=False) for pin in torch])
+        # What a benchmark may import comes before the exact version of some library, which could rule it out.
+        importable = [
+            pin for pin in pins if any(PYTHON.name in dependency_names(b) for b in self.builds(pin.name)[-1:])
+        ]
+        self.state.climb([[[pin.name]] for pin in importable])
+
+        def urgency(pin: Pin) -> tuple[bool, ...]:
+            is_stack = carrier_rank(Key("conda", pin.name)) is not None
+            return not is_stack, not _NUMERICAL.fullmatch(pin.name), pin.name != PYTHON.name, pin not in importable
+
+        rest = sorted((pin for pin in pins if pin not in torch), key=urgency)
+        self._climb(rest, [self._ladder(pin, self._may_go_far(pin)) for pin in rest])
+        return list(self.state.solution.values())
+
+    def _may_go_far(self, pin: Pin) -> bool:
+        return self.problem.may_go_far or (pin.name == TORCH and self.problem.torch_is_unused)
+
+    def _climb(self, pins: Sequence[Pin], ladders: Sequence[Sequence[Rung]]) -> None:
+        failed = (pins[index] for index in self.state.climb(ladders))
+        if stuck := [pin for pin in failed if not (self._may_go_far(pin) or _DISPENSABLE.fullmatch(pin.name))]:
+            raise explain(self.problem, stuck)
+
+    def _require_torch(self, pin: Pin) -> None:
+        gpu, wanted = self.problem.gpu, f"{TORCH} {series(str(pin.version))}.*" if pin.is_exact else pin.text
+        fitting = [b for b in self.builds(TORCH) if gpu is None or stack_of(Lock.of([b], "")).gpu_build == gpu]
+        own = [build for build in fitting if spec_allows(wanted, build.version, None)]
+        words = [[f"{TORCH} * *{word}*"] for word in ({True: "cuda", False: "cpu", None: ""}[gpu],) if word]
+        exact = [[f"{TORCH} =={build.version} {build.build}"] for build in reversed(own[-NEAREST_TRIED:])]
+        if own and any(self.state.accept([wanted, *rung]) for rung in [*words, *exact] if gpu is not None or rung):
+            return
+        kind = {True: "CUDA build", False: "CPU build", None: "build"}[gpu]
+        minors = ", ".join(dict.fromkeys(series(build.version) for build in fitting)) or "none"
+        raise NoSuchTorch(
+            f"{self.problem.label}: '{pin.text}' stands in the way: its channels have no {kind} of that minor version"
+            f"{' that can be installed' if own else ''}, and another would not be the same experiment. "
+            f"They have: {minors}.",
+            "Add or map a channel that has it (--channel, --channel-map), or edit the pin.",
+        )
+
+    def _ladder(self, pin: Pin, may_go_far: bool) -> list[Rung]:
+        agreed = self.problem.agreed.get(pin.text)
+        names = [pin.name, *renamed(pin.name)]
+        near = [rung for name in names for rung in self._near(self._as(pin, name))]
+        far = [rung for name in names for rung in self._far(self._as(pin, name))] if may_go_far else []
+        rungs = dict.fromkeys(map(tuple, [*([agreed] if agreed else []), *near, *far]))
+        return [rung for rung in rungs if self._exists(rung)]
+
+    def _as(self, pin: Pin, name: str) -> Pin:
+        """The BLAS metapackage has a version of its own, and only its build says something."""
+        if name == pin.name:
+            return pin
+        version = None if pin.name == "blas" else pin.version
+        limit = f"{version}.*" if version and pin.is_exact else version or "*"
+        words = [f"{name} {limit} *{word}*" for word in self._words(replace(pin, name=name))]
+        return replace(pin, name=name, version=version, text=next(iter(words), f"{name} {limit}"))
+
+    def _near(self, pin: Pin) -> Iterator[Rung]:
+        yield [pin.text]
+        version = str(pin.version)
+        limits = [f"=={version}", f"{version}.*"] if pin.is_exact else [pin.version or "*"]
+        if pin.is_exact and len(numbers(version)) > 2:
+            patches = [
+                other for other in self._nearest(pin.name, version) if numbers(other)[:2] == numbers(version)[:2]
+            ]
+            limits += [*(f"=={patch}" for patch in patches[:NEAREST_TRIED]), f"{series(version)}.*"]
+        yield from self._with_and_without_variant(pin, limits)
+
+    def _far(self, pin: Pin) -> Iterator[Rung]:
+        nearest = self._nearest(pin.name, str(pin.version))[:NEAREST_TRIED] if pin.is_exact else []
+        return self._with_and_without_variant(pin, [*(f"=={version}" for version in nearest), "*"])
+
+    def _with_and_without_variant(self, pin: Pin, limits: Sequence[str]) -> Iterator[Rung]:
+        """Another BLAS or threading model differs more than another patch, so the variant is given up last."""
+        words = [f"{pin.name} * *{word}*" for word in self._words(pin)]
+        for held in dict.fromkeys((tuple(words), ())):
+            yield from ([f"{pin.name} {limit}", *held] for limit in limits)
+
+    def _words(self, pin: Pin) -> list[str]:
+        """Those of its build string that mean something in these channels."""
+        asked = variant(Package("conda", pin.name, "0", pin.build or ""))
+        return sorted(word for word in asked if any(word in variant(build) for build in self.builds(pin.name)))
+
+    def _nearest(self, name: str, version: str) -> list[str]:
+        """Of those that fit the Python chosen so far."""
+        python = self.state.solution.get(PYTHON.name) if name != PYTHON.name else None
+        fitting = (b for b in self.builds(name) if python is None or _fits(b, python))
+        return sorted(dict.fromkeys(build.version for build in fitting), key=lambda other: distance(other, version))
+
+    def _exists(self, rung: Rung) -> bool:
+        builds = self.builds(re.split(r"[^\w.-]", rung[0].rpartition("::")[2])[0].lower())
+        return any(all(spec_allows(spec, build.version, build.build) for spec in rung) for build in builds)
+
+
+def distance(version: str, wanted: str) -> tuple[int, ...]:
+    """The first number in which they differ counts most. Beyond it, the nearer end of that series is the closer."""
+    ours, theirs = (*numbers(version), 0, 0, 0)[:4], (*numbers(wanted), 0, 0, 0)[:4]
+    for place, (a, b) in enumerate(zip(ours, theirs, strict=False)):
+        if a != b:
+            return -place, abs(a - b), a < b, *(part if a > b else -part for part in ours[place + 1 :])
+    return (-len(ours),)
+
+
+def _fits(build: Package, python: Package) -> bool:
+    needs = (spec for spec in build.depends if spec.startswith("python "))
+    return all(spec_allows(spec, python.version, python.build) for spec in needs)

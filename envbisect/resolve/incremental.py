@@ -1,0 +1,46 @@
+"""Adds pins for as long as a solution remains. The solver treats preferences as hints, so this is how they are made
+to count, in order."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from envbisect.packages.conda_solver import Unsolvable
+from envbisect.packages.lock import Package
+from envbisect.packages.records import spec_allows, spec_name
+
+Rung = Sequence[str]  # match specs that are taken together
+
+
+def meets(solution: Mapping[str, Package], spec: str) -> bool:
+    package = solution.get(spec_name(spec))
+    return package is not None and spec_allows(spec, package.version, package.build)
+
+
+class Incremental:
+    def __init__(self, solve: Callable[[Sequence[str]], list[Package]]) -> None:
+        self._solve = solve
+        self.specs: list[str] = []
+        self.solution: dict[str, Package] = {}
+
+    def accept(self, more: Rung) -> bool:
+        if not (self.solution and all(meets(self.solution, spec) for spec in more)):
+            try:
+                self.solution = {package.name: package for package in self._solve([*self.specs, *more])}
+            except Unsolvable:
+                return False
+        self.specs += more
+        return True
+
+    def climb(self, ladders: Sequence[Sequence[Rung]]) -> list[int]:
+        """Takes the first rung of each ladder that fits, earlier ladders first. Returns those of which none does."""
+        return list(self._climb(ladders, range(len(ladders))))
+
+    def _climb(self, ladders: Sequence[Sequence[Rung]], some: range) -> Iterable[int]:
+        if len(some) == 1:
+            return [] if any(map(self.accept, ladders[some[0]])) else some
+        if all(ladders[index] for index in some) and self.accept([s for index in some for s in ladders[index][0]]):
+            return []
+        return (
+            [*self._climb(ladders, some[: len(some) // 2]), *self._climb(ladders, some[len(some) // 2 :])]
+            if some
+            else []
+        )

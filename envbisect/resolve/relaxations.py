@@ -1,0 +1,82 @@
+"""Where a lock differs from what its input asked for. It is found by comparing the two, so none can go unlisted."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from envbisect.inputs.pins import Pin, file_name, requirement
+from envbisect.packages.lock import PYTHON, Key, Lock, Package
+from envbisect.packages.needs import requirement_allows
+from envbisect.packages.records import spec_allows
+from envbisect.resolve.conda_pins import renamed
+from envbisect.resolve.pip_solver import markers_of
+
+
+@dataclass(frozen=True)
+class Relaxation:
+    pin: Pin
+    got: Package | None
+
+    @property
+    def key(self) -> Key:
+        return Key("pip" if self.pin.manager == "pip" else "conda", self.pin.name)
+
+    @property
+    def kind(self) -> Literal["build", "version", "renamed", "left out"]:
+        if self.got is None:
+            return "left out"
+        if self.got.manager == self.pin.manager and self.got.name != self.pin.name:
+            return "renamed"
+        return (
+            "build" if self.got.version.partition("+")[0] == (self.pin.version or "").partition("+")[0] else "version"
+        )
+
+
+def relaxations(pins: Sequence[Pin], lock: Lock) -> tuple[Relaxation, ...]:
+    return tuple(Relaxation(pin, provider(pin, lock)) for pin in pins if not _is_met(pin, lock))
+
+
+def provider(pin: Pin, lock: Lock) -> Package | None:
+    if pin.manager == "conda":
+        return next(
+            (
+                lock.packages[key]
+                for name in (pin.name, *renamed(pin.name))
+                if (key := Key("conda", name)) in lock.packages
+            ),
+            None,
+        )
+    providers = (package for package in lock.managed_by("conda") if pin.name in dict(package.provides))
+    return lock.packages.get(Key("pip", pin.name)) or next(providers, None)
+
+
+def erased(sides: Sequence[tuple[Sequence[Pin], Sequence[Relaxation], Lock]]) -> Iterator[Key]:
+    """The packages in which the inputs differ, and the locks do not, because of a relaxation."""
+    for key, relaxed in {found.key: found for _, own, _ in sides for found in own}.items():
+        asked = {frozenset(_meaning(pin) for pin in pins if (pin.manager, pin.name) == key) for pins, _, _ in sides}
+        got = {package and package.id for package in (provider(relaxed.pin, lock) for _, _, lock in sides)}
+        if len(asked) > 1 and len(got) == 1:
+            yield key
+
+
+def _meaning(pin: Pin) -> object:
+    return (pin.version, pin.build) if pin.version or pin.build else pin.text
+
+
+def _is_met(pin: Pin, lock: Lock) -> bool:
+    got = provider(pin, lock)
+    if pin.manager == "conda":
+        return got is not None and got.name == pin.name and spec_allows(pin.text, got.version, got.build)
+    parsed = requirement(pin.text)
+    if (
+        parsed
+        and parsed.marker
+        and not parsed.marker.evaluate({**markers_of(lock.packages[PYTHON].version), "extra": ""})
+    ):
+        return True
+    if got is None:
+        return False
+    if parsed is None or parsed.url:
+        location = parsed.url if parsed and parsed.url else pin.text
+        return got.manager == "pip" and (got.url.startswith("git+") or file_name(got.url) == file_name(location))
+    return requirement_allows(parsed, dict(got.provides)[pin.name])

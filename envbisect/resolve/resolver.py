@@ -1,0 +1,110 @@
+"""Resolves the inputs that will be compared, together, so that they are relaxed alike."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from envbisect.errors import BadInput
+from envbisect.inputs.pins import Pin
+from envbisect.inputs.read import read_input
+from envbisect.inputs.spec import EnvironmentSpec
+from envbisect.packages.cache import Cache
+from envbisect.packages.conda_solver import CondaSolver, host_platform
+from envbisect.packages.cuda_stack import numbers, series
+from envbisect.packages.lock import PYTHON, Lock, Package
+from envbisect.packages.records import exact_spec
+from envbisect.progress import Progress
+from envbisect.resolve.incremental import Rung
+from envbisect.resolve.options import Resolving
+from envbisect.resolve.pip_solver import OLDEST_PYTHON
+from envbisect.resolve.pythons import choose_pythons
+from envbisect.resolve.relaxations import Relaxation, relaxations
+from envbisect.resolve.side import Side
+
+_NEWEST_BY_CHOICE = (3, 13)  # a later one is taken only if it has more wheels
+
+
+@dataclass(frozen=True)
+class Resolved:
+    label: str
+    lock: Lock
+    channels: tuple[str, ...]
+    notes: tuple[str, ...]
+    pins: Sequence[Pin]
+    relaxations: Sequence[Relaxation]
+    side: Side = field(compare=False)
+
+
+class Resolver:
+    def __init__(self, cache: Cache, progress: Progress, options: Resolving | None = None) -> None:
+        self.cache, self.progress, self.options = cache, progress, options or Resolving()
+        self.solver = CondaSolver(cache)
+
+    def read(self, *arguments: Path) -> list[Resolved]:
+        specs = [read_input(argument, host_platform()) for argument in arguments]
+        for index, date in enumerate(self.options.dates):
+            if date:
+                specs[index] = replace(specs[index], date=date, label=f"{specs[index].label} as of {date:%Y-%m-%d}")
+        return self.resolve(*specs)
+
+    def resolve(self, *specs: EnvironmentSpec) -> list[Resolved]:
+        sides = []
+        for spec in specs:
+            self.progress.doing(f"Resolving {spec.label}")
+            sides.append(Side(spec, self.options, self.solver, self.cache))
+        self._solve_alike([side for side in sides if not side.needs_python])
+        if bare := [side for side in sides if side.needs_python]:
+            others = [package for side in sides for package in side.conda]
+            for side, python in zip(bare, self._pythons(bare, others), strict=True):
+                side.python = python
+                side.solve_conda({}, others)
+        # If one has wheels, all learn which distributions conda provides.
+        return [self._finish(side, any(other.spec.has_pip for other in sides)) for side in sides]
+
+    def _solve_alike(self, sides: Sequence[Side]) -> None:
+        """A pin that all sides have is relaxed on all of them if it is on one, or the relaxation would be a change."""
+        agreed: dict[str, Rung | None] = {}
+        solved: list[Package] = []
+        for side in (*sides, *sides[:-1]):
+            packages = {exact_spec(package) for package in side.conda}
+            if side.conda and all(rung is None or packages.issuperset(rung) for rung in agreed.values()):
+                continue
+            side.solve_conda(agreed, solved)
+            solved = side.conda
+            shared = [pin for pin in side.pins if pin.manager == "conda" and all(pin in other.pins for other in sides)]
+            for found in relaxations(shared, Lock.of(side.conda, "")):
+                agreed[found.pin.text] = [exact_spec(found.got)] if found.got else None
+
+    def _pythons(self, sides: Sequence[Side], others: Sequence[Package]) -> list[str]:
+        if self.options.python:
+            return [self.options.python] * len(sides)
+        offered = {
+            numbers(b.version)[:2]
+            for b in self.solver.builds(sides[0].channels, PYTHON.name)
+            if b.version.replace(".", "").isdigit()
+        }
+        newest_first = sorted(
+            (v for v in offered if v >= OLDEST_PYTHON), key=lambda v: (v <= _NEWEST_BY_CHOICE, v), reverse=True
+        )
+        beside = [series(package.version) for package in others if package.key == PYTHON]
+        if not (minors := [*beside, *(f"{major}.{minor}" for major, minor in newest_first)]):
+            raise BadInput(f"The channels of {sides[0].spec.label} have no Python.", "Add one that has with --channel.")
+        return choose_pythons([side.index for side in sides], minors)
+
+    def _finish(self, side: Side, beside_pip: bool) -> Resolved:
+        label = side.spec.label
+        if side.spec.has_pip:
+            self.progress.doing(f"Resolving the pip packages of {label}")
+        lock = side.complete(side.conda, beside_pip)
+        relaxed = relaxations(side.pins, lock)
+        if self.options.strict and (
+            pins := [found.pin.text for found in relaxed if found.pin.text not in side.spec.editable]
+        ):
+            raise BadInput(
+                f"{label}: these pins cannot be met: {', '.join(pins[:8])}.", "Edit them, or leave out --strict."
+            )
+        if relaxed:
+            missing = [found.pin.name for found in relaxed if found.got is None]
+            left_out = f", and left out {', '.join(missing)}" if missing else ""
+            self.progress.say(f"{label}: relaxed {len(relaxed)} of {len(side.pins)} pins{left_out}.")
+        return Resolved(label, lock, tuple(side.channels), side.all_notes(), side.pins, relaxed, side)

@@ -1,0 +1,66 @@
+"""Which channels an input is really solved with."""
+
+import re
+from dataclasses import dataclass, field
+
+from envbisect.errors import BadInput, EnvbisectError, redact
+from envbisect.inputs.spec import EnvironmentSpec
+from envbisect.packages.channels import FALLBACK, channel_urls, mapped, short_name
+from envbisect.packages.conda_solver import CondaSolver
+from envbisect.packages.settings import condarc
+from envbisect.resolve.options import Resolving
+
+
+@dataclass
+class Sources:
+    spec: EnvironmentSpec
+    options: Resolving
+    solver: CondaSolver
+    notes: list[str] = field(default_factory=list)
+    are_replaced: bool = False  # so its pins were written for other channels than these
+    _failures: list[EnvbisectError] = field(default_factory=list)
+
+    def urls_for(self, channel: str) -> list[str]:
+        """Empty if it cannot be reached."""
+        target = mapped(channel, self.options.channel_map)
+        if short_name(target).rpartition("/")[2] != short_name(channel).rpartition("/")[2]:
+            self.are_replaced = True
+            self._note(f"the channel {short_name(channel)} was mapped to {target}")
+        urls = channel_urls([target], self.spec.folder)
+        failures = [failure for url in urls if (failure := self.solver.failure_of(url))]
+        if failures and self.options.strict:
+            raise failures[0]
+        if failures:
+            self.are_replaced = True
+            self._failures += failures
+            self._note(f"the channel {target} cannot be reached, and was left out (--channel-map names a mirror)")
+        return [url for url in urls if not self.solver.failure_of(url)]
+
+    def all_urls(self, more: list[str]) -> list[str]:
+        """As conda does, it adds those of .condarc unless the file says nodefaults."""
+        own = [*self.options.channels, *self.spec.channels, *more]
+        configured = [] if "nodefaults" in own else list(map(str, condarc().get("channels", [])))
+        names = [name for name in dict.fromkeys([*own, *configured]) if name != "nodefaults"]
+        if urls := list(dict.fromkeys(url for name in names for url in self.urls_for(name))):
+            return urls
+        if any(isinstance(failure, BadInput) and "file:" in failure.cause for failure in self._failures):
+            raise self._failures[0]
+        if not (urls := self.urls_for(FALLBACK)):
+            raise self._failures[-1]
+        if names or self.spec.conda:
+            self._note(f"{FALLBACK} was used, for want of another channel")
+        self.are_replaced |= self.spec.is_record
+        return urls
+
+    def in_channel(self, text: str) -> str:
+        """A match spec, with its channel:: as it is now."""
+        channel, separator, rest = text.rpartition("::")
+        if not separator:
+            return text
+        channel = re.sub(r"/(linux-\w+|noarch)$", "", channel)
+        urls = self.urls_for(channel)
+        return f"{urls[0].rstrip('/')}::{rest}" if len(urls) == 1 else rest
+
+    def _note(self, text: str) -> None:
+        if (note := redact(f"{self.spec.label}: {text}.")) not in self.notes:
+            self.notes.append(note)

@@ -1,0 +1,84 @@
+"""The releases of a pip package, and locks that hold one of them and otherwise stay close to a given one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from packaging.version import Version
+
+from envbisect.errors import EnvbisectError, Unavailable
+from envbisect.inputs.spec import EnvironmentSpec
+from envbisect.packages.cache import Cache
+from envbisect.packages.changes import Change
+from envbisect.packages.cuda_stack import axis_of, dependency_names
+from envbisect.packages.lock import PYTHON, Key, Lock, Package
+from envbisect.packages.needs import parse_requirement, requirement_allows
+from envbisect.resolve.index import Index
+from envbisect.resolve.pip_solver import PipSolver
+
+
+class WheelCatalog:
+    def __init__(self, specs: Sequence[EnvironmentSpec], cache: Cache) -> None:
+        """Searches the indexes of all `specs`."""
+        lines = dict.fromkeys(line for spec in specs for line in spec.pip_options if line != "--no-deps")
+        self.spec = EnvironmentSpec("a midpoint", specs[0].folder, pip_options=tuple(lines))
+        self.index, self.cache = Index(self.spec), cache
+
+    def releases(self, change: Change) -> list[Package]:
+        """Without pre-releases and yanked ones. Of builds such as +cu118, only those that a side has."""
+        own = {Version(side.version): side.version for side in change.sides}
+        files = self.index.files(change.key.name)
+        offered = {f.version for f in files if not (f.is_yanked or f.version.is_prerelease)}
+        builds = {version.local for version in own}
+        latest = {v.public: v for v in sorted(offered) if v.local in builds} | {
+            version.public: version for version in own
+        }
+        model = change.sides[0]
+        return [Package("pip", model.name, own.get(v, str(v)), model.build) for v in sorted({*latest.values(), *own})]
+
+    def nearest(self, name: str, version: str, near: Lock) -> Lock | None:
+        """Other wheels move only if this one's metadata or theirs makes them. Nothing is compiled from source."""
+        python = near.packages[PYTHON].version
+        files = self.index.files(name)
+        is_pure = all(tag.platform == "any" for file in files for tag in file.tags)
+        if not any(
+            f.version == Version(version) and (f.is_wheel_for(python) or (is_pure and not f.tags)) for f in files
+        ):
+            return None
+        conda = near.without(key for key in near.packages if key.manager != "conda")
+        solver, pin = PipSolver(self.spec, conda, self.index, self.cache), f"{name}=={version}"
+        wheels = {wheel.name: wheel for wheel in near.managed_by("pip")}
+        try:
+            wanted = solver.requirements_of(pin)
+            objectors = [other for other, wheel in wheels.items() if not _allows(wheel.depends, name, version)]
+            held = [
+                f"{other}=={wheel.version}"
+                for other, wheel in wheels.items()
+                if other not in (name, *objectors) and _allows(wanted, other, wheel.version)
+            ]
+            found = self._solve(conda, [pin, *objectors], held)
+        except Unavailable:
+            raise
+        except EnvbisectError:
+            return None
+        # The CUDA wheels of another torch may hold the same files under other names.
+        needed = {needed for wheel in found for needed in dependency_names(wheel)}
+        stale = [
+            Key("pip", n) for n in dependency_names(wheels[name]) - needed if name in wheels and axis_of(Key("pip", n))
+        ]
+        same = {(wheel.name, wheel.version): wheel for wheel in wheels.values()}
+        moved = {wheel.key: same.get((wheel.name, wheel.version), wheel) for wheel in found}
+        return replace(near, packages={**near.without(stale).packages, **moved})
+
+    def _solve(self, conda: Lock, lines: list[str], held: list[str]) -> list[Package]:
+        try:
+            return PipSolver(replace(self.spec, pip_constraints=tuple(held)), conda, self.index, self.cache).solve(
+                lines
+            )
+        except Unavailable:
+            raise
+        except EnvbisectError:  # something further down has to move too
+            return PipSolver(self.spec, conda, self.index, self.cache).solve(lines)
+
+
+def _allows(requirements: Sequence[str], name: str, version: str) -> bool:
+    return all(requirement_allows(r, version) for r in map(parse_requirement, requirements) if r.name == name)
