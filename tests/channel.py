@@ -8,6 +8,7 @@ import os
 import sys
 import tarfile
 import zipfile
+from datetime import datetime
 from pathlib import Path
 
 from rattler import Subdir
@@ -26,7 +27,7 @@ class Channel:
         for subdir in ("noarch", str(Subdir.current())):
             (self.root / subdir).mkdir(parents=True)
 
-    def add(self, name, version, files, build="h0000000_0", depends=(), constrains=(), noarch=False):
+    def add(self, name, version, files, build="h0000000_0", depends=(), constrains=(), noarch=False, day=None):
         subdir = "noarch" if noarch else str(Subdir.current())
         index = {
             "name": name,
@@ -36,6 +37,7 @@ class Channel:
             "depends": list(depends),
             "constrains": list(constrains),
             "subdir": subdir,
+            **({"timestamp": int(datetime.fromisoformat(f"{day}T12:00Z").timestamp() * 1000)} if day else {}),
             **({"noarch": "python"} if noarch else {}),
         }
         paths = [

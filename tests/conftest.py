@@ -57,7 +57,9 @@ def channel(tmp_path_factory):
         channel.add_module("runner", version, "import plugin\nassert plugin.VERSION == VERSION, 'wrong plugin'")
         channel.add_module("plugin", version)
     for version, cost in (("1.0", 0.01), ("1.1", 0.01), ("1.2", 0.01), ("1.3", 0.03), ("2.0", 0.03)):
-        channel.add_module("engine", version, f"COST = {cost}")
+        channel.add_module("engine", version, f"COST = {cost}", day=f"202{version[0]}-0{int(version[2]) + 1}-01")
+    for version, cost in (("1.0.1", 0.01), ("1.0.4", 0.01), ("1.1.0", 0.03)):
+        channel.add_module("patched", version, f"COST = {cost}")
     for version in ("1.0", "2.0", "3.0"):
         for backend, cost in (("fastblas", 0.01), ("slowblas", 0.04)):
             channel.add_module("tensor", version, f"COST = {cost}", build=f"{backend}_h0000000_0", depends=[backend])
@@ -83,6 +85,16 @@ def wheels(tmp_path_factory):
     for version in ("1.0", "2.0", "3.0"):
         add_wheel(folder, "flame", version, "FROM_PIP = True")
         add_wheel(folder, "models", version, requires=[f"flame>={version}", "spark; python_version < '3'"])
+    for version, cost in (
+        ("1.0", 0.01),
+        ("1.1", 0.01),
+        ("1.2", 0.01),
+        ("1.3", 0.01),
+        ("1.4rc1", 0.03),
+        ("1.4", 0.03),
+        ("2.0", 0.03),
+    ):
+        add_wheel(folder, "motor", version, f"COST = {cost}", requires=["spark>=2"] if version >= "1.3" else [])
     for version, cost in (("1.0", 0.01), ("2.0", 0.03)):
         add_wheel(
             folder, "spark", version, f"COST = {cost}\ndef main():\n    import sys; print(sys.prefix)", script=True

@@ -124,10 +124,11 @@ def like_pypi(folder):
         add_wheel(folder, "nvidia_cuda_runtime_cu12", cuda, contents={"nvidia/runtime/lib/libcudart.so.12": cuda})
         add_wheel(folder, "nvidia_cublas_cu12", cuda, contents={"nvidia/cublas/lib/libcublas.so.12": cuda})
         add_wheel(folder, "nvidia_cudnn_cu12", cudnn, contents=cudnn_files(cudnn, "nvidia/cudnn/lib"))
+    (local := folder / "local").mkdir()
     for suffix, cuda in (("cu11", "11.8.89"), ("cu12", "12.4.127")):
         names = {f"nvidia_cuda_runtime_{suffix}": "cudart", f"nvidia_cublas_{suffix}": "cublas"}
         version, source = f"2.6.0+cu{cuda[:4].replace('.', '')}", torch_source("2.6.0", cuda[:4], shared=["cuda"])
-        add_wheel(folder, "torch", version, source, [f"{name}=={cuda}" for name in names])
+        add_wheel(local, "torch", version, source, [f"{name}=={cuda}" for name in names])
         for name, library in names.items():
-            add_wheel(folder, name, cuda, contents={f"nvidia/{library}/lib/lib{library}.so.{cuda[:2]}": cuda})
+            add_wheel(local, name, cuda, contents={f"nvidia/{library}/lib/lib{library}.so.{cuda[:2]}": cuda})
     return folder

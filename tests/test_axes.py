@@ -58,6 +58,7 @@ def test_swaps_the_libraries_that_a_wheel_pins(cuda_desk, axis, since, expected)
 
 
 def test_one_release_for_two_toolkits_blames_the_toolkit_first(cuda_desk):
+    cuda_desk.wheels /= "local"
     files = [cuda_desk.env(f"{cuda}.yml", pip=[f"torch==2.6.0+{cuda}"]) for cuda in ("cu118", "cu124")]
     run = cuda_desk.run(*files, *planted("cuda", "12"))
     leader, evidence = the_culprit(run)

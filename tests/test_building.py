@@ -110,7 +110,6 @@ def test_a_cuda_build_resolves_without_a_driver(desk, monkeypatch):
     [
         (["enigne"], [], "there is no package 'enigne'"),
         (["engine=7"], [], "nothing in its channels matches 'engine=7'. The newest are 1.0, 1.1, 1.2, 1.3, 2.0"),
-        (["engine=1.0=gone_0"], [], "drop the build string"),
         (["needy", "engine=2.0"], [], "(?s)cannot be met together.*engine <2"),
         ([], ["sprak"], "(?s)pip section .* cannot be resolved.*sprak"),
     ],

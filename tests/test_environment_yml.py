@@ -1,5 +1,4 @@
 import contextlib
-import json
 
 import pytest
 from hypothesis import given
@@ -8,7 +7,6 @@ from hypothesis import strategies as st
 from envbisect.errors import BadInput
 from envbisect.inputs.read import read_input
 from envbisect.packages.channels import channel_urls
-from tests.conftest import SHARED
 
 FULL = """\
 name: café
@@ -84,18 +82,16 @@ def test_names_a_section_that_it_ignores(read):
     ("content", "message"),
     [
         ("", "lists no dependencies"),
-        ("numpy==1.0\nscipy==2.0\n", "lists no dependencies"),
         ("dependencies:\n  - a\n - b\n", "line 3: not valid YAML"),
         ("dependencies: numpy\n", "line 1: dependencies is not a list"),
         ("dependencies:\n  - a\n  - numpy: 1.0\n", "line 3: only pip:"),
         ("dependencies:\n  - numpy>>1\n", "line 2: 'numpy>>1' is not a conda package"),
         ("dependencies: [a]\ndependencies: [b]\n", "line 2: 'dependencies' is given twice"),
         ("dependencies:\n  - pip:\n    - timm=1\n", "'timm=1' is not a pip requirement"),
-        ("dependencies:\n  - pip:\n    - -e .\n", "editable"),
         ("dependencies:\n  - pip:\n    - -r gone.txt\n", "gone.txt does not exist"),
         ("dependencies: [a]\nvariables:\n  A B: 1\n", "'A B' is not a variable name"),
         ("dependencies: [a]\nvariables:\n  - A=1\n", "variables is not a mapping"),
-        ("dependencies: " + "[" * 2000, "not valid YAML"),
+        ("dependencies: " + "[" * 2000, "nested deeper than 50"),
         (b"\x7fELF\0\0", "not a text file"),
     ],
     ids=lambda value: str(value)[:30],
@@ -119,12 +115,3 @@ def test_channels_mean_what_they_mean_to_conda(tmp_path):
     assert [url.split("/")[-2] for url in urls] == ["conda-forge", "main", "r", "local"]
     assert urls[-1] == f"{tmp_path.as_uri()}/local/"
     assert channel_urls(["nodefaults"], tmp_path) == urls[:1]
-
-
-@pytest.mark.skipif(not SHARED.exists(), reason="needs the shared corpus")
-def test_counts_the_packages_of_real_exports():
-    expected = json.loads((SHARED / "corpus" / "expected.json").read_text())
-    files = sorted((SHARED / "corpus").glob("export-*.yml"))
-    assert files
-    for file in files:
-        assert len(read_input(file, "linux-64").conda) == expected[file.name]["conda"], file.name

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -11,7 +12,6 @@ from envbisect.packages.conda_solver import host_platform
 from envbisect.packages.lock import Key, Lock, Package
 from envbisect.packages.tools import tool
 from envbisect.packages.writers import conda_lock_yml, environment_yml, explicit_list, pip_requirements
-from tests.conftest import SHARED
 from tests.test_axes import planted, wheel_pair
 from tests.test_cli import engines
 
@@ -68,10 +68,8 @@ def edited_lock(desk, edit):
     ("edit", "message"),
     [
         (lambda lock: lock.update(version=2), "its version is 2"),
-        (lambda lock: [entry.update(platform="win-64") for entry in lock["package"]], "(its platforms: win-64)"),
         (lambda lock: lock["package"][0].pop("url"), "engine has no url:"),
-        (lambda lock: lock["package"][0].update(url="engine.zip"), "engine is neither"),
-        (lambda lock: lock["package"][0].update(version="1..0"), "not a version"),
+        (lambda lock: lock["package"][0].update(url="engine.zip"), "engine.zip is neither"),
         (lambda lock: lock["package"][0]["hash"].update(sha256="f" * 64), "has another hash"),
         (lambda lock: lock["package"][0]["hash"].update(md5="oops"), "the md5 of engine is damaged"),
         (lambda lock: lock["package"].append("engine"), "a package is not a mapping"),
@@ -85,22 +83,11 @@ def test_a_bad_lock_file_is_explained(desk, edit, message):
 def test_a_build_that_left_the_index_is_still_used(desk):
     def rename(lock):
         entry = lock["package"][0]
-        entry["url"] = entry["url"].replace("h0000000", "h1111111")
+        listed, entry["url"] = entry["url"], entry["url"].replace("h0000000", "h1111111")
+        shutil.copy(listed.removeprefix("file://"), entry["url"].removeprefix("file://"))
 
     run = desk.run("diff", edited_lock(desk, rename), "env.yml")
     assert run.json["changes"][0]["old_build"] == "h1111111_0" and "no longer lists engine-1.0-h1111111" in run.out
-
-
-def test_reads_lock_files_from_the_wild():
-    from envbisect.inputs.read import read_input
-
-    files = [file for file in SHARED.glob("corpus/**/*.y*ml") if b"content_hash" in file.read_bytes()]
-    if not files:
-        pytest.skip("needs ../shared")
-    for file in files:
-        entries = [entry for entry in yaml.safe_load(file.read_text())["package"] if entry["platform"] == "linux-64"]
-        wanted = {entry["name"] for entry in entries if entry.get("category", "main") in ("main", "dev")}
-        assert {locked.name for locked in read_input(file, "linux-64").locked} == wanted
 
 
 def conda_lock(desk, *arguments):

@@ -35,7 +35,7 @@ class Ends:
             )
         notes = list(dict.fromkeys(old.notes + new.notes))
         lost = tuple(erased([(end.pins, end.relaxations, end.lock) for end in (old, new)]))
-        if old.lock == new.lock and old.pins != new.pins and not lost:
+        if old.lock == new.lock and old.label != new.label and not (lost or all(pin.build for pin in old.pins)):
             notes.append(
                 "A loose pin resolves to today's packages on both sides. To compare what was really installed, "
                 "use the output of 'conda env export' from each environment, or --old-date."

@@ -78,14 +78,12 @@ class CondaSolver:
         try:
             records = asyncio.run(
                 solve(
-                    sources,
+                    [_AsOf(self._gateway, channel, date) for channel in sources] if date else sources,
                     matchers,
                     gateway=self._gateway,
                     virtual_packages=self.virtual_packages(assume_cuda),
                     locked_packages=[self._records.get(package.url) or to_record(package) for package in preferred],
                     channel_priority=self._priority,
-                    exclude_newer=date,
-                    timestamp_policy="allow-missing",  # a record without a date is older than those with one
                 )
             )
         except SolverError as error:
@@ -107,11 +105,7 @@ class CondaSolver:
     def builds(self, channels: Sequence[str], spec: str, date: datetime | None = None) -> list[Package]:
         """Every build that the channels have of the package that `spec` names, oldest first."""
         found = self.matching(_with_named_channels(channels, [_matcher(spec)]), [spec_name(spec)])
-        return [
-            p
-            for p in found
-            if not (date and (made := self._records[p.url].timestamp) and made.timestamp() > date.timestamp())
-        ]
+        return [package for package in found if not date or _existed(self._records[package.url], date)]
 
     def matching(self, channels: Sequence[str], specs: Sequence[str]) -> list[Package]:
         subdirs: list[Any] = [Subdir.current(), "noarch"]
@@ -127,6 +121,26 @@ class CondaSolver:
         if (url := record.url) not in self._packages:
             self._packages[url], self._records[url] = from_record(record), record
         return self._packages[url]
+
+
+class _AsOf:
+    """A channel less what was built after a date. rattler's own cutoff goes by when a record was indexed, which on a
+    mirror says nothing."""
+
+    def __init__(self, gateway: Gateway, channel: str, date: datetime) -> None:
+        self.gateway, self.channel, self.date = gateway, channel, date
+
+    async def fetch_package_records(self, platform: Subdir, name: PackageName) -> list[RepoDataRecord]:
+        found = await self.gateway.query([self.channel], [platform], [name], recursive=False)
+        return [record for source in found for record in source if _existed(record, self.date)]
+
+    def package_names(self, platform: Subdir) -> list[str]:
+        return []  # only asked for by patterns of names
+
+
+def _existed(record: RepoDataRecord, date: datetime) -> bool:
+    """A record without a date is from before there were any."""
+    return record.timestamp is None or record.timestamp.timestamp() <= date.timestamp()
 
 
 def _is_driver(package: GenericVirtualPackage) -> bool:

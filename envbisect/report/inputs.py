@@ -13,7 +13,13 @@ from envbisect.report.words import SCHEMA, count
 from envbisect.resolve.relaxations import Relaxation
 from envbisect.resolve.resolver import Resolved
 
-_TITLES = {"left out": "left out", "version": "another version", "renamed": "renamed", "build": "another build"}
+_TITLES = {
+    "left out": "left out",
+    "from pip": "from pip",
+    "version": "another version",
+    "renamed": "renamed",
+    "build": "another build",
+}
 
 
 def inspection_json(spec: EnvironmentSpec) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.tags import Tag, compatible_tags, cpython_tags
@@ -20,7 +21,7 @@ from envbisect.errors import Unavailable
 from envbisect.inputs.spec import EnvironmentSpec
 from envbisect.packages.settings import is_true, pip_settings, remember_login
 
-_CONCURRENT_READS = 8
+CONCURRENT_READS = 8
 _KINDS = {"-i": "--index-url", "-f": "--find-links"}
 _LOCATIONS = ("--index-url", "--extra-index-url", "--find-links")
 
@@ -35,6 +36,13 @@ def tag_ranks(python: str) -> dict[Tag, int]:
     return {tag: rank for rank, tag in enumerate(supported)}
 
 
+@cache
+def _allows(requires_python: str, python: str) -> bool:
+    with suppress(InvalidSpecifier):
+        return SpecifierSet(requires_python).contains(python, prereleases=True)
+    return True
+
+
 @dataclass(frozen=True)
 class File:
     version: Version
@@ -45,9 +53,7 @@ class File:
     is_yanked: bool
 
     def allows(self, python: str) -> bool:
-        with suppress(InvalidSpecifier):
-            return SpecifierSet(self.requires_python).contains(python, prereleases=True)
-        return True
+        return _allows(self.requires_python, python)
 
     def is_wheel_for(self, python: str) -> bool:
         return not self.tags.isdisjoint(tag_ranks(python)) and self.allows(python)
@@ -91,7 +97,7 @@ class Index:
         names = list(names)
         for name in names[:1]:  # finds out which locations answer
             self.files(name)
-        with ThreadPoolExecutor(_CONCURRENT_READS) as pool:
+        with ThreadPoolExecutor(CONCURRENT_READS) as pool:
             list(pool.map(self.files, names))
 
     def files(self, name: str) -> list[File]:
@@ -179,8 +185,6 @@ class Index:
 
 def local_path(location: str, folder: Path) -> Path | None:
     """None for a remote one."""
-    from urllib.request import url2pathname
-
     if location.startswith("file:"):
         return Path(url2pathname(urlsplit(location).path))
     return None if "://" in location else folder / os.path.expanduser(location)

@@ -7,6 +7,7 @@ out. uv cannot see conda's packages, so they are excluded from its resolution, a
 import tempfile
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,7 +24,7 @@ from envbisect.packages.lock import PYTHON, Lock, Package
 from envbisect.packages.needs import requirement_allows
 from envbisect.packages.prefix import build_interpreter
 from envbisect.packages.uv import UvFailed, run_uv
-from envbisect.resolve.index import Index
+from envbisect.resolve.index import CONCURRENT_READS, Index
 from envbisect.resolve.pip_files import PipFiles
 
 OLDEST_PYTHON = (3, 6)  # that uv and the probe run on
@@ -167,7 +168,8 @@ class PipSolver:
                     f"The pip section of {self.spec.label} cannot be resolved:\n{excerpt(_problem(str(error)))}",
                     "Correct the name, or loosen the pin.",
                 ) from None
-        return [self.files.package(entry) for entry in tomllib.loads(output).get("packages", [])]
+        with ThreadPoolExecutor(CONCURRENT_READS) as pool:
+            return list(pool.map(self.files.package, tomllib.loads(output).get("packages", [])))
 
 
 def _problem(printed: str) -> str:

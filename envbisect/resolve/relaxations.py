@@ -9,6 +9,7 @@ from envbisect.packages.lock import PYTHON, Key, Lock, Package
 from envbisect.packages.needs import requirement_allows
 from envbisect.packages.records import spec_allows
 from envbisect.resolve.conda_pins import renamed
+from envbisect.resolve.pip_pins import pypi_name
 from envbisect.resolve.pip_solver import markers_of
 
 
@@ -22,9 +23,11 @@ class Relaxation:
         return Key("pip" if self.pin.manager == "pip" else "conda", self.pin.name)
 
     @property
-    def kind(self) -> Literal["build", "version", "renamed", "left out"]:
+    def kind(self) -> Literal["build", "version", "renamed", "from pip", "left out"]:
         if self.got is None:
             return "left out"
+        if (self.got.manager, self.pin.manager) == ("pip", "conda"):
+            return "from pip"
         if self.got.manager == self.pin.manager and self.got.name != self.pin.name:
             return "renamed"
         return (
@@ -38,16 +41,10 @@ def relaxations(pins: Sequence[Pin], lock: Lock) -> tuple[Relaxation, ...]:
 
 def provider(pin: Pin, lock: Lock) -> Package | None:
     if pin.manager == "conda":
-        return next(
-            (
-                lock.packages[key]
-                for name in (pin.name, *renamed(pin.name))
-                if (key := Key("conda", name)) in lock.packages
-            ),
-            None,
-        )
+        keys = [*(Key("conda", name) for name in (pin.name, *renamed(pin.name))), Key("pip", pypi_name(pin.name))]
+        return next((lock.packages[key] for key in keys if key in lock.packages), None)
     providers = (package for package in lock.managed_by("conda") if pin.name in dict(package.provides))
-    return lock.packages.get(Key("pip", pin.name)) or next(providers, None)
+    return lock.packages.get(Key("pip", pypi_name(pin.name))) or next(providers, None)
 
 
 def erased(sides: Sequence[tuple[Sequence[Pin], Sequence[Relaxation], Lock]]) -> Iterator[Key]:
@@ -66,7 +63,7 @@ def _meaning(pin: Pin) -> object:
 def _is_met(pin: Pin, lock: Lock) -> bool:
     got = provider(pin, lock)
     if pin.manager == "conda":
-        return got is not None and got.name == pin.name and spec_allows(pin.text, got.version, got.build)
+        return got is not None and got.key == (pin.manager, pin.name) and spec_allows(pin.text, got.version, got.build)
     parsed = requirement(pin.text)
     if (
         parsed
@@ -79,4 +76,4 @@ def _is_met(pin: Pin, lock: Lock) -> bool:
     if parsed is None or parsed.url:
         location = parsed.url if parsed and parsed.url else pin.text
         return got.manager == "pip" and (got.url.startswith("git+") or file_name(got.url) == file_name(location))
-    return requirement_allows(parsed, dict(got.provides)[pin.name])
+    return requirement_allows(parsed, dict(got.provides).get(pin.name, got.version))
