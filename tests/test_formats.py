@@ -72,7 +72,8 @@ SAMPLES = {
         [NUMPY, ("pip", "torch", "2.1.0+cu118", None), ("conda", "python", "3.10", None)],
     ),
     "pixi.lock": (
-        f"version: 6\nenvironments:\n  default:\n    packages:\n      linux-64:\n      - conda: {URL}/python-3.10-h1_0.conda\n"
+        f"version: 6\nenvironments:\n  default:\n    packages:\n      linux-64:\n"
+        f"      - conda: {URL}/python-3.10-h1_0.conda\n"
         f"      - pypi: {URL}/timm-0.9.whl\npackages:\n- conda: {URL}/python-3.10-h1_0.conda\n  depends:\n  - zlib\n"
         f"- pypi: {URL}/timm-0.9.whl\n  name: timm\n  version: 0.9\n",
         [PYTHON_3_10, TIMM],

@@ -131,7 +131,7 @@ class _AsOf:
         self.gateway, self.channel, self.date = gateway, channel, date
 
     async def fetch_package_records(self, platform: Subdir, name: PackageName) -> list[RepoDataRecord]:
-        found = await self.gateway.query([self.channel], [platform], [name], recursive=False)
+        found = await self.gateway.query([self.channel], [platform], [str(name.normalized)], recursive=False)
         return [record for source in found for record in source if _existed(record, self.date)]
 
     def package_names(self, platform: Subdir) -> list[str]:

@@ -174,4 +174,4 @@ class PipSolver:
 
 def _problem(printed: str) -> str:
     """uv says what failed first, and then prints a build's whole log."""
-    return "\n".join(line for line in printed.splitlines() if not line.startswith("warning"))[:900]
+    return "\n".join([line for line in printed.splitlines() if line.strip() and not line.startswith("warning")][:8])
