@@ -2,7 +2,9 @@
 
 import re
 
-_URL_SECRET = re.compile(r"(?<=://)[^/@\s]+@|(?<=/t/)[\w-]{16,}(?=/)|(?<=[?&]token=)[^&\s]+")
+_LOGIN = re.compile(r"(?<=://)[^/\s]+@")
+_TOKEN = re.compile(r"(?<=/t/)[\w-]{16,}(?=/)")
+_IN_QUERY = re.compile(r"""(?i)([?&][\w-]{0,20}(?:token|sig|key|secret|pass|auth|credential)[\w-]{0,20}=)[^&\s"'#]+""")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -13,12 +15,17 @@ def printable(text: str) -> str:
 
 def redact(text: str) -> str:
     """Hide the passwords and channel tokens that URLs may carry."""
-    return _URL_SECRET.sub(lambda match: "***@" if match[0].endswith("@") else "***", text)
+    return _IN_QUERY.sub(r"\1***", _TOKEN.sub("***", _LOGIN.sub("***@", text)))
+
+
+def quoted(line: str) -> str:
+    """The start of a line of the user's. Cut first, a password would lose the @ by which it is found."""
+    return f"'{redact(line[:10_000])[:80]}'"
 
 
 def excerpt(output: str, lines: int = 12) -> str:
     """The end of another program's output, indented to stand inside a message."""
-    return "\n".join(f"    {line[:300]}" for line in output.strip().splitlines()[-lines:])
+    return "\n".join(f"    {line[:300]}" for line in redact(output).strip().splitlines()[-lines:])
 
 
 class EnvbisectError(Exception):

@@ -74,6 +74,8 @@ def channel(tmp_path_factory):
     channel.add("faulty", "1.0", {"bin/.faulty-post-link.sh": "echo no licence >&2; exit 1"})
     channel.add_module("located", "1.0", f"HOME = {PLACEHOLDER!r}")
     channel.add_module("needy", "1.0", depends=["engine <2"])
+    for version, build in (("1.0", "cpu_h0000000_0"), ("2.0", "cuda120_h0000000_0")):
+        channel.add_module("search", version, build=build)
     channel.add_module("gpuonly", "1.0", depends=["__cuda >=12"])
     channel.index()
     return channel

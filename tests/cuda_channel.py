@@ -73,7 +73,10 @@ def like_conda_forge(root):
         depends = ["__cuda", f"cudnn >={cudnn},<10.0a0", *(["cudatoolkit >=11.8,<12"] if cuda == "11.8" else split)]
         tag = "cuda" + cuda.replace(".", "")
         channel.add("libtorch", version, {"lib/libtorch.so": version}, f"{tag}_h0000000_300", depends)
-        files = {f"{SITE}/torch/__init__.py": torch_source(version, cuda)}
+        files = {
+            f"{SITE}/torch/__init__.py": torch_source(version, cuda),
+            f"{SITE}/torch-{version}.dist-info/METADATA": "",
+        }
         depends += ["python", f"libtorch {version} {tag}_h0000000_300"]
         channel.add("pytorch", version, files, f"{tag}_py311h0000000_300", depends)
     files = {f"{SITE}/torch/__init__.py": torch_source("2.5.1", "", shared=())}
@@ -124,6 +127,7 @@ def like_pypi(folder):
         add_wheel(folder, "nvidia_cuda_runtime_cu12", cuda, contents={"nvidia/runtime/lib/libcudart.so.12": cuda})
         add_wheel(folder, "nvidia_cublas_cu12", cuda, contents={"nvidia/cublas/lib/libcublas.so.12": cuda})
         add_wheel(folder, "nvidia_cudnn_cu12", cudnn, contents=cudnn_files(cudnn, "nvidia/cudnn/lib"))
+    add_wheel(folder, "trainer", "1.0", requires=["torch>=2.4"])
     (local := folder / "local").mkdir()
     for suffix, cuda in (("cu11", "11.8.89"), ("cu12", "12.4.127")):
         names = {f"nvidia_cuda_runtime_{suffix}": "cudart", f"nvidia_cublas_{suffix}": "cublas"}

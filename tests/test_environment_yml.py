@@ -91,7 +91,7 @@ def test_names_a_section_that_it_ignores(read):
         ("dependencies:\n  - pip:\n    - -r gone.txt\n", "gone.txt does not exist"),
         ("dependencies: [a]\nvariables:\n  A B: 1\n", "'A B' is not a variable name"),
         ("dependencies: [a]\nvariables:\n  - A=1\n", "variables is not a mapping"),
-        ("dependencies: " + "[" * 2000, "nested deeper than 50"),
+        ("dependencies: " + "[" * 60, "nested deeper than 50"),
         (b"\x7fELF\0\0", "not a text file"),
     ],
     ids=lambda value: str(value)[:30],

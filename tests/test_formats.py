@@ -129,6 +129,51 @@ def test_editable_and_vcs_lines_are_honoured_or_named():
     assert (table.pip, table.editable) == (("numpy==1.0",), ("mine==0.1",))
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "git+https://host/a/b.git@v1#egg=b",
+        "git+https://host/a/b.git@v1 # mine",
+        "torch@https://host/torch-2.0%2Bcu118-py3-none-any.whl",
+    ],
+)
+def test_a_url_is_not_a_prompt(line):
+    assert len(read(f"{line}\nnumpy==1.0\n\nThanks").pip) == 2
+
+
+def test_tells_conda_specs_from_pips_and_reads_what_uv_prints():
+    for text in ("python=3.10\nnumpy>=1.2\npytorch>=2", "python 3.10\nnumpy 1.26"):
+        assert read(text).format == "conda specs"
+    assert listed(read("Using Python 3.12.3 environment at: .venv\n" + SAMPLES["pip list"][0])) == OF_PIP
+    spec = read("torch==2.0.1 --index-url https://host/cu118")
+    assert (spec.pip, spec.pip_options) == (("torch==2.0.1",), ("--index-url https://host/cu118",))
+
+
+def test_collect_env_keeps_a_wheel_that_lies_over_a_conda_package():
+    rows = "[pip3] numpy==1.26.0\n[pip3] torch==2.1.0\n[conda] numpy 1.24.0 py_0\n[conda] pytorch 1.13.1 cpu_0\n"
+    assert set(read(f"PyTorch version: 2.1.0+cu118\n{rows}").pip) == {"numpy==1.26.0", "torch==2.1.0+cu118"}
+
+
+def test_minor_version_pins_make_no_record():
+    assert not read("".join(f"p{number}=1.2\n" for number in range(20))).is_record
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "-i https://me@corp:SECRET@host/simple\na==1",
+        f"a==1\nb= https://{'SECRET' * 20}@host/\nc==1",
+        "-f https://host/?private_token=SECRET\na==1",
+    ],
+)
+def test_no_secret_is_shown(content):
+    try:
+        shown = json.dumps(inspection_json(read(content)))
+    except BadInput as error:
+        shown = str(error)
+    assert "host" in shown and "SECRET" not in shown
+
+
 def test_lines_for_another_os_are_left_out():
     assert read(
         "dependencies:\n- a  # [win]\n- b  # [not win]\n- c  # [unix]\n- sel(osx): d\n- sel(linux): e\n"
@@ -150,6 +195,11 @@ BOMB = "dependencies: [a]\nx0: &x0 [a, a]\n" + "".join(f"x{n + 1}: &x{n + 1} [*x
         (SAMPLES["collect_env"][0] * 2, "line 7: a second environment"),
         ('[\n{"name": "a",\n', "line 3: not valid JSON"),
         ("[\n" * 100_000, "nested too deeply"),
+        ("torch==2.0.1\n```\nnumpy==1.26.0\n```", "line 1: a package stands outside"),
+        (SAMPLES["pip list --format=json"][0] * 2, "line 2: a second listing"),
+        ("a==1\nb==1; python_version ~= 'x'\nc==1", "line 2"),
+        ("-i https://me:p[w@host/\na==1", "line 1: the URL of -i cannot be read"),
+        ("\r" * 2**20, "more than 200,000 lines"),
         (BOMB, "more than 2,000,000 values"),
         ("dependencies:\n- a " + "(" * 400, "not a conda package"),
         ("-r input\n" * 3, "more than 100 files"),

@@ -48,6 +48,11 @@ def test_one_loose_file_and_two_dates(online, manager):
     assert numpy_is_named(online, file, file, "--old-date", "2025-03-01", "--new-date", "2025-09-01") == manager
 
 
+def test_reads_what_an_archive_with_zip64_headers_provides(online):
+    (lock,) = online.locks(online.forge("env.yml", "python=3.11", "tomli=2.4.1=pyhcf101f3_0", {"pip": ["tomli"]}))
+    assert not lock.managed_by("pip")
+
+
 @pytest.mark.exhaustive
 def test_two_pasted_outputs_of_collect_env(online):
     builds = ("cpu_mkl_py310_h0000000_1", "cpu_generic_py310_h063203a_17")

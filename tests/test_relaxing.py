@@ -70,6 +70,44 @@ def test_an_erased_difference_rules_out_no_slowdown(desk, other):
     assert "No slowdown" not in run.out and "could not be built: patched" in run.out
 
 
+@pytest.mark.parametrize(
+    "sides",
+    [
+        ({"pip": ["-e ./a", "spark"]}, {"pip": ["-e ./b", "spark"]}),
+        ({"conda": ["patched=1.0.1"]}, {"conda": ["patched=1.0.9"]}),
+    ],
+    ids=["folders", "in part"],
+)
+def test_other_differences_that_were_not_built(desk, sides):
+    files = [desk.env(f"{n}.yml", *side.get("conda", ()), pip=side.get("pip", ())) for n, side in enumerate(sides)]
+    assert desk.run(*files, "--bench", desk.bench("def step(_): spend(0.01)")).code == 4
+
+
+def test_a_version_is_relaxed_alike_whatever_its_builds(desk):
+    files = [
+        listing(desk, "old.yml", "engine 2.0 gone_0"),
+        listing(desk, "new.yml", "needy 1.0 h0000000_0", "engine 2.0 gone_1"),
+    ]
+    assert [change["name"] for change in desk.run("diff", *files).json["changes"]] == ["needy"]
+
+
+def test_relaxing_one_side_does_not_change_its_torch_alone(cuda_desk):
+    specs = ["pytorch=2.5.1", "cudatoolkit=11.8"]
+    run = cuda_desk.run("diff", cuda_desk.env("old.yml", *specs), cuda_desk.env("new.yml", *specs, "plots=1.0.5"))
+    assert [change["name"] for change in run.json["changes"]] == ["plots"]
+
+
+def test_no_cuda_build_becomes_a_cpu_build(desk):
+    run = desk.run("diff", listing(desk, "old.yml", "search 1.0 cuda112_h1111111_0"), desk.env("new.yml"))
+    assert relaxed(run) == {"search": ("version", "2.0", "cuda120_h0000000_0")}
+
+
+@pytest.mark.parametrize("line", ["git+file:///absent.git", "torch @ file:///croot/pytorch_1/work"])
+def test_a_line_that_cannot_be_left_out_is_refused(desk, line):
+    run = desk.run("diff", desk.env("old.yml", pip=[line]), desk.env("new.yml"))
+    assert run.code == 2 and line.rpartition("///")[2][:6] in run.err
+
+
 def test_warns_when_a_relaxation_touches_the_culprit(desk):
     files = [desk.env("old.yml", "patched=1.0.3", "left=1.0=gone_0"), desk.env("new.yml", "patched=1.1.0", "left=2.0")]
     run = desk.run(*files, "--bench", desk.bench(PATCHED))
@@ -118,6 +156,12 @@ def test_a_cuda_build_that_the_channels_lack_comes_from_pip(cuda_desk, offline_p
     offline_pip(cuda_desk.wheels)
     run = cuda_desk.run("diff", *official(cuda_desk, "pytorch=2.7.0", "pytorch-cuda=12.6"))
     assert relaxed(run) == {"pytorch": ("from pip", "2.7.0", None), "pytorch-cuda": ("left out", None, None)}
+
+
+def test_a_wheels_lower_bound_does_not_replace_a_pinned_torch(cuda_desk, offline_pip):
+    offline_pip(cuda_desk.wheels)
+    run = cuda_desk.run("diff", *official(cuda_desk, "pytorch=2.3.1", {"pip": ["trainer"]}))
+    assert [change["name"] for change in run.json["changes"] if change["manager"] == "pip"] == ["trainer"]
 
 
 def test_a_lock_for_another_os_is_rebuilt_from_its_versions(desk):

@@ -35,6 +35,8 @@ class Ends:
             )
         notes = list(dict.fromkeys(old.notes + new.notes))
         lost = tuple(erased([(end.pins, end.relaxations, end.lock) for end in (old, new)]))
+        folders = set(old.side.spec.folders) ^ set(new.side.spec.folders)
+        lost += tuple(Key("pip", folder) for folder in sorted(folders))
         if old.lock == new.lock and old.label != new.label and not (lost or all(pin.build for pin in old.pins)):
             notes.append(
                 "A loose pin resolves to today's packages on both sides. To compare what was really installed, "

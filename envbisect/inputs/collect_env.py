@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 
+from envbisect.errors import quoted
 from envbisect.inputs.listings import Row, conda_row, from_rows, pip_row
 from envbisect.inputs.spec import EnvironmentSpec
 from envbisect.inputs.text import Text
@@ -17,20 +18,13 @@ def read_collect_env(text: Text) -> EnvironmentSpec:
         raise text.error(starts[1], "a second environment begins here", "Keep one environment in each file.")
     lines = [(number, line.lstrip("> ")) for number, line in text.numbered()]
     facts = {name: value.strip() for _, line in reversed(lines) for name, _, value in [line.partition(":")]}
-    rows: dict[str, tuple[int, Row]] = {}
-    # Each package of conda's is listed under [pip] too, so conda's rows come last and win.
-    for tag in (r"\[pip3?\]", r"\[conda\]"):
-        for number, line in lines:
-            if (match := re.fullmatch(rf"{tag}\s*(.*)", line)) and not re.match("Could not|No relevant", match[1]):
-                row = conda_row(match[1]) if "conda" in tag else pip_row(match[1].replace("==", " "))
-                if row is None:
-                    raise text.error(number, f"'{line[:80]}' is not a package", "Correct that line, or remove it.")
-                rows[canonicalize_name(row.name).replace("pytorch", "torch")] = (number, row)
+    rows = _rows(text, lines)
     version = facts.get("PyTorch version", "")
-    number, torch = rows.get("torch", (starts[0], Row("torch", version)))
-    if torch.is_pip and version[:1].isdigit():  # the header has the +cu118 that the row may lack
-        is_fuller = version.partition("+")[0] == torch.version
-        rows["torch"] = (number, torch._replace(version=version) if is_fuller else torch)
+    # The header is of the torch that is imported, and has the +cu118 that a row may lack.
+    torches = {key: row for key, (_, row) in rows.items() if key[0] == "torch"}
+    in_use = next((key for key, row in torches.items() if _release(row.version) == _release(version)), None)
+    if version[:1].isdigit() and (in_use is None or (torches[in_use].is_pip and "+" in version)):
+        rows["torch", True] = (rows[in_use][0] if in_use else starts[0], Row("torch", version))
     python = re.match(r"\d+\.\d+(\.\d+)?", facts.get("Python version", ""))
     note = (
         f"{text.label} lists only packages near torch. The others are solved afresh, so a change in them is not seen."
@@ -41,3 +35,25 @@ def read_collect_env(text: Text) -> EnvironmentSpec:
         python=python[0] if python else "",
         gpu=True if cuda[:1].isdigit() else False if cuda == "None" else None,
     )
+
+
+def _rows(text: Text, lines: list[tuple[int, str]]) -> dict[tuple[str, bool], tuple[int, Row]]:
+    """By name, and by whether they are pip's. conda's packages are listed under [pip] too: only a row of another
+    version is a wheel that lies over one."""
+    rows: dict[tuple[str, bool], tuple[int, Row]] = {}
+    for number, line in lines:
+        match = re.fullmatch(r"\[(pip3?|conda)\]\s*(.*)", line)
+        if match and not re.match("Could not|No relevant", match[2]):
+            row = conda_row(match[2]) if match[1] == "conda" else pip_row(match[2].replace("==", " "))
+            if row is None:
+                raise text.error(number, f"{quoted(line)} is not a package", "Correct that line, or remove it.")
+            rows.setdefault((re.sub("^pytorch$", "torch", canonicalize_name(row.name)), row.is_pip), (number, row))
+    of_conda = {(name, _release(row.version)) for (name, is_pip), (_, row) in rows.items() if not is_pip}
+    return {
+        key: found for key, found in rows.items() if not (key[1] and (key[0], _release(found[1].version)) in of_conda)
+    }
+
+
+def _release(version: str) -> str:
+    """conda-forge's 1.9.0 calls itself 1.9.0.post3, or 1.9.0a0+git."""
+    return re.split(r"\.?[^\d.]", version)[0]

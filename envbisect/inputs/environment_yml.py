@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from envbisect.errors import BadInput
+from envbisect.errors import BadInput, quoted
 from envbisect.inputs.listings import is_record
 from envbisect.inputs.pins import conda_pin
 from envbisect.inputs.pip_lines import PipLines
@@ -78,7 +78,7 @@ class _Reader:
             return
         text = self.file.text(node, "a dependency")
         if conda_pin(text) is None:
-            problem = f"'{text[:80]}' is not a conda package"
+            problem = f"{quoted(text)} is not a conda package"
             raise self.file.error(node, problem, "Write it as name, name=version or name=version=build.")
         self.conda.append(text)
 

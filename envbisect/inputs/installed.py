@@ -4,7 +4,7 @@ import json
 import os
 import re
 import subprocess
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
@@ -137,34 +137,31 @@ def _read_prefix(prefix: Path, label: str) -> EnvironmentSpec:
 
 
 def _with_distributions(spec: EnvironmentSpec, found: Iterable[Distribution]) -> EnvironmentSpec:
-    lines: dict[str, str] = {}
-    notes = list(spec.notes)
-    for name, line in _pip_lines(found):
-        if line:
-            lines.setdefault(name, line)
-        else:
-            notes.append(
-                f"{spec.label}: left out {name}, an editable install. If needed, pass --env PYTHONPATH=FOLDER."
-            )
-    return replace(spec, pip=tuple(lines[name] for name in sorted(lines)), notes=tuple(notes))
-
-
-def _pip_lines(found: Iterable[Distribution]) -> Iterator[tuple[str, str]]:
-    """As pip freeze has them. An editable install has none."""
+    lines: dict[str, tuple[str, bool]] = {}
     for distribution in found:
-        if not (name := next(iter(distribution.metadata.get_all("Name") or ()), "")):
-            continue
-        try:
-            origin = json.loads(distribution.read_text("direct_url.json") or "{}")
-        except ValueError:
-            origin = {}
-        line = f"{name}=={distribution.version}"
-        if vcs := origin.get("vcs_info"):
-            line = f"{name} @ {vcs.get('vcs')}+{origin.get('url')}@{vcs.get('commit_id')}"
-        elif "archive_info" in origin:
-            line = f"{name} @ {origin.get('url')}"
-        is_editable = origin.get("dir_info", {}).get("editable")
-        yield canonicalize_name(name), "" if is_editable else line if requirement(line) else name
+        if name := next(iter(distribution.metadata.get_all("Name") or ()), ""):
+            lines.setdefault(canonicalize_name(name), _frozen(name, distribution))
+    pip, editable = (tuple(line for line, own in sorted(lines.values()) if own == wanted) for wanted in (False, True))
+    notes = (
+        f"{spec.label}: left out {line}, an editable install. If needed, pass --env PYTHONPATH=FOLDER."
+        for line in editable
+    )
+    return replace(spec, pip=pip, editable=editable, notes=(*spec.notes, *notes))
+
+
+def _frozen(name: str, distribution: Distribution) -> tuple[str, bool]:
+    """The line that pip freeze would print, and whether it is an editable install."""
+    try:
+        origin = json.loads(distribution.read_text("direct_url.json") or "{}")
+    except ValueError:
+        origin = {}
+    line = f"{name}=={distribution.version}"
+    inner = f"#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else ""
+    if vcs := origin.get("vcs_info"):
+        line = f"{name} @ {vcs.get('vcs')}+{origin.get('url')}@{vcs.get('commit_id')}{inner}"
+    elif "archive_info" in origin:
+        line = f"{name} @ {origin.get('url')}{inner}"
+    return line if requirement(line) else name, bool(origin.get("dir_info", {}).get("editable"))
 
 
 def _json(path: Path) -> dict[str, Any]:

@@ -15,7 +15,7 @@ TABLE_HEADER = r"(#\s*)?(Name|Package)\s+Version\b"
 
 _ROW = re.compile(rf"({NAME})\s+\(?({VERSION})\)?(?:\s+(.*))?", re.ASCII)
 _BUILD_AND_CHANNEL = re.compile(r"(<\w+>|[\w.+]+)(?:\s+(\S+))?(?:\s+\[\w+\])?", re.ASCII)
-_DECORATION = re.compile(rf"{TABLE_HEADER}.*|[-─=\s]+|List of packages in environment.*")
+_DECORATION = re.compile(rf"{TABLE_HEADER}.*|[-─=\s]+|(List of packages in|Using Python \S+) environment.*")
 _OF_ANACONDA = re.compile(r"(.*/)?pkgs/(main|free|r|msys2)/?")
 
 
@@ -99,12 +99,19 @@ def read_explicit(text: Text) -> EnvironmentSpec:
 
 
 def read_json(text: Text) -> EnvironmentSpec:
-    first = text.find(r"\[")[0]
+    first = text.find(r"\[\s*(\{|$)")[0]
+    content = "\n".join(text.lines[first - 1 :]).lstrip()
     try:
-        entries, _ = json.JSONDecoder().raw_decode("\n".join(text.lines[first - 1 :]).lstrip())
+        entries, end = json.JSONDecoder().raw_decode(content)
     except (ValueError, RecursionError) as error:
         problem = f"not valid JSON ({getattr(error, 'msg', 'nested too deeply')})"
         raise text.error(first - 1 + getattr(error, "lineno", 1), problem, "Save the whole output again.") from None
+    if '"name"' in content[end:]:
+        raise text.error(
+            first + content.count("\n", 0, end) + 1,
+            "a second listing begins here",
+            "Keep one environment in each file.",
+        )
     rows = [(first, _json_row(entry, text)) for entry in entries]
     return from_rows(
         text, "pip list --format=json" if all(not row.build for _, row in rows) else "conda list --json", rows, ()
@@ -131,7 +138,8 @@ def from_rows(text: Text, form: str, rows: list[tuple[int, Row]], notes: tuple[s
         if "==" in line and requirement(line) is None and requirement(row.name):
             line = row.name
             notes += (f"{text.label}: pip no longer reads the version {row.version} of {row.name}, so it is unpinned.",)
-        if not (requirement(line) if row.is_pip or row.is_editable else conda_pin(line)):
+        is_valid = requirement(line) if row.is_pip or row.is_editable else conda_pin(line)
+        if not (is_valid and re.fullmatch(NAME, row.name)):
             raise text.error(number, f"'{row.name[:80]} {row.version[:80]}' is not a package", "Correct or remove it.")
         if row.is_editable:
             editable.append(line)
@@ -156,8 +164,11 @@ def from_rows(text: Text, form: str, rows: list[tuple[int, Row]], notes: tuple[s
 
 
 def is_record(specs: Iterable[str]) -> bool:
-    exact = [bool(pin and pin.is_exact) for pin in map(conda_pin, specs)]
-    return sum(exact) >= max(RECORD_PINS, 0.95 * len(exact))
+    """A hand-written numpy=1.26 leaves the patch open, and an export hardly ever does."""
+    pins = list(map(conda_pin, specs))
+    exact = [pin for pin in pins if pin and pin.is_exact]
+    full = sum(bool(pin.build) or str(pin.version).count(".") > 1 for pin in exact)
+    return len(exact) >= max(RECORD_PINS, 0.95 * len(pins)) and full >= 0.6 * len(pins)
 
 
 def _refuse_repeats(text: Text, entries: Iterable[tuple[int, str, str]]) -> None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import yaml
 
-from envbisect.errors import BadInput
+from envbisect.errors import BadInput, redact
 from envbisect.inputs.pins import conda_file, requirement
 from envbisect.inputs.spec import EnvironmentSpec, LockedFile
 from envbisect.inputs.yaml_nodes import YamlFile, is_blank
@@ -105,7 +105,7 @@ def _locked(
         name, version = (file.field(entry, field, "a package") for field in ("name", "version"))
         found = LockedFile("pip", name, version, url) if requirement(f"{name}=={version}") else None
     if found is None:
-        raise file.error(entry, f"{url[:200]} is neither a conda package nor one for pip", _AGAIN)
+        raise file.error(entry, f"{redact(url)[:200]} is neither a conda package nor one for pip", _AGAIN)
     digests = {"md5": "", "sha256": ""}
     for kind, length in (("md5", 32), ("sha256", 64)):
         digest = file.text(hashes[kind], kind) if kind in hashes and not is_blank(hashes[kind]) else ""

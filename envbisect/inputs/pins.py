@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import lru_cache
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -55,7 +55,9 @@ def requirement(text: str) -> Requirement | None:
     """None for a bare path or URL too. The name of a wheel's file would pass for that of a package."""
     try:
         parsed = Requirement(text) if len(text) <= MAX_REQUIREMENT else None
-    except (InvalidRequirement, RecursionError, SyntaxError, ValueError):
+        if parsed and parsed.marker:
+            parsed.marker.evaluate({"extra": ""})
+    except (InvalidRequirement, KeyError, RecursionError, SyntaxError, ValueError):
         return None
     return None if parsed is None or parsed.name.endswith((".whl", ".tar.gz", ".zip")) else parsed
 
@@ -70,6 +72,14 @@ def pip_pin(text: str) -> Pin | None:
     limits = list(parsed.specifier)
     version = limits[0].version if len(limits) == 1 and limits[0].operator in ("==", "===") else str(parsed.specifier)
     return Pin("pip", canonicalize_name(parsed.name), version or (file[2] if file and parsed.url else None), None, text)
+
+
+def is_url_sound(text: str) -> bool:
+    try:
+        urlsplit(text)
+    except ValueError:
+        return False
+    return True
 
 
 def file_name(url: str) -> str:

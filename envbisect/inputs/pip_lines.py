@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from envbisect.inputs.pins import pip_pin, requirement
+from envbisect.errors import quoted
+from envbisect.inputs.pins import is_url_sound, pip_pin, requirement
 from envbisect.inputs.spec import EnvironmentSpec
 from envbisect.inputs.text import Text
 
@@ -24,8 +25,13 @@ def cleaned(line: str) -> str:
     return re.sub(r"(^|\s)#.*|\s--(hash|config-settings|global-option|install-option)[= ]\S+", "", line).strip()
 
 
+def _parts(line: str) -> list[str]:
+    """People add the index to the line of the package that needs it."""
+    return re.split(r"\s(?=(?:-[if]|--(?:extra-)?index-url|--find-links)[\s=])", cleaned(line))
+
+
 def is_pip_line(line: str) -> bool:
-    line = cleaned(line)
+    line = _parts(line)[0].strip()
     return bool(requirement(line) or _OPTION.fullmatch(line) or _LOCATION.fullmatch(line[:2000]))
 
 
@@ -36,9 +42,15 @@ class PipLines:
     options: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     included: list[Path] = field(default_factory=list)
+    folders: list[str] = field(default_factory=list)
 
     def as_fields(self) -> dict[str, Any]:
-        lists = {"pip": self.requirements, "pip_constraints": self.constraints, "pip_options": self.options}
+        lists = {
+            "pip": self.requirements,
+            "pip_constraints": self.constraints,
+            "pip_options": self.options,
+            "folders": self.folders,
+        }
         return {name: tuple(dict.fromkeys(lines)) for name, lines in lists.items()}
 
     def add_file(self, text: Text) -> None:
@@ -50,12 +62,13 @@ class PipLines:
     def add(self, raw: str, text: Text, number: int) -> None:
         line = cleaned(raw)
         if line and not is_pip_line(line):
-            problem = f"'{line[:80]}' is not a pip requirement"
+            problem = f"{quoted(line)} is not a pip requirement"
             raise text.error(number, problem, "Write it as name or name==version (two = signs).")
-        if option := _OPTION.fullmatch(line):
-            self._add_option(option[1], option[2].strip("'\""), text, number)
-        elif line:
-            self._add_requirement(line, text)
+        for part in filter(None, map(str.strip, _parts(line))):
+            if option := _OPTION.fullmatch(part):
+                self._add_option(option[1], option[2].strip("'\""), text, number)
+            else:
+                self._add_requirement(part, text)
 
     def _add_requirement(self, line: str, text: Text) -> None:
         if (egg := _EGG.search(line)) and requirement(line) is None and "://" in line:
@@ -64,6 +77,7 @@ class PipLines:
         if pip_pin(line) or _ARCHIVE.fullmatch(line) or re.match(r"(git|hg|svn|bzr)\+|https?:", line):
             self.requirements.append(line)
         else:
+            self.folders.append(line)
             self.notes.append(
                 f"{text.label}: left out '{line}', a folder with no fixed content. If the benchmark imports it, "
                 "pass --env PYTHONPATH=FOLDER."
@@ -75,12 +89,14 @@ class PipLines:
             if len(self.included) > MAX_INCLUDES:
                 raise text.error(number, f"more than {MAX_INCLUDES} files are included", "Remove the loop of -r lines.")
             into = self.constraints if name in ("-c", "--constraint") else self.requirements
-            PipLines(into, self.constraints, self.options, self.notes, self.included).add_file(
+            PipLines(into, self.constraints, self.options, self.notes, self.included, self.folders).add_file(
                 Text.read(path, text.fetch)
             )
         elif name in ("-e", "--editable"):
             self._add_requirement(value if "://" in value or value.startswith((".", "/")) else f"./{value}", text)
         elif name in _KEPT:
+            if not is_url_sound(value):
+                raise text.error(number, f"the URL of {name} cannot be read", "Percent-encode any [ or ] in it.")
             self.options.append(f"{name} {value}".strip())
         else:
             self.notes.append(f"{text.label}: ignored the pip option {name}.")

@@ -40,7 +40,7 @@ def read_input(argument: Path, platform: str) -> EnvironmentSpec:
         return _not_empty(installed.read_revision(prefix, int(revision), label))
     commit = Commit(path, revision)
     spec = read_text(Text.read(path, commit.fetch, label), platform)
-    return spec if spec.is_record else replace(spec, date=commit.date)
+    return spec if spec.locked else replace(spec, date=commit.date)
 
 
 def is_input(argument: Path) -> bool:
@@ -54,6 +54,8 @@ def read_text(text: Text, platform: str) -> EnvironmentSpec:
         line = next(blocks[1][0].numbered())[0]
         raise text.error(line, "a second listing begins here", "Keep one environment in each file.")
     if len(blocks) == 1:
+        for number in text.outside(text.code_blocks()).find(rf"{NAME}==?\d\S*$")[:1]:
+            raise text.error(number, "a package stands outside the code block", "Move it inside, or remove it.")
         text = blocks[0][0]
     # Bare names could be conda's or pip's. Files like that are nearly always pip's.
     return _not_empty((_reader(text, platform) or read_requirements)(text))
@@ -77,13 +79,15 @@ def _reader(text: Text, platform: str) -> Callable[[Text], EnvironmentSpec] | No
     if text.find(_YAML_KEY):
         return partial(_read_yaml, platform=platform)
     rows = sum(bool(listings.conda_row(line) or listings.pip_row(line)) for line in lines)
+    if text.find(r"python\s+[\d.*]+$") and not text.find(listings.TABLE_HEADER):  # pip never lists python
+        return listings.read_conda_specs
     if text.find(listings.TABLE_HEADER) or rows * 2 > len(lines):
         return listings.read_table
     of_conda = text.find(_CONDA_ONLY)
     of_pip = [
         n for n, line in text.numbered() if (found := requirement(cleaned(line))) and (found.specifier or found.url)
     ]
-    if of_conda and len(of_conda) >= len(of_pip):
+    if of_conda and len(of_conda) >= sum("==" in text.lines[number - 1] for number in of_pip):
         return listings.read_conda_specs
     return read_requirements if of_pip or (lines and all(map(is_pip_line, lines))) else None
 

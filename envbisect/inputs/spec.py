@@ -43,6 +43,7 @@ class EnvironmentSpec:
     editable: tuple[
         str, ...
     ] = ()  # as name==version. They are named and never installed: the index's may be a stranger's.
+    folders: tuple[str, ...] = ()  # pip lines that were left out, because they have no fixed content
     variables: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()  # what was assumed or left out
     locked: tuple[LockedFile, ...] = ()  # exact files, beside or instead of requirements

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
-from envbisect.errors import BadInput
+from envbisect.errors import BadInput, quoted
 
 MAX_BYTES = 16 * 2**20
 MAX_LINES = 200_000
@@ -17,7 +17,11 @@ T = TypeVar("T")
 
 _FENCE = re.compile(r"\s*(`{3,}|~{3,})[\w-]*\s*")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
-_PROMPT = re.compile(r"(\([^)]*\) *)?(PS [^>]*>|[A-Z]:\\[^>]*>|\[[^]]*\][$#]|\S+@\S+( \S+)? ?[$#%]|[$%❯➜!]|>>>)")  # noqa: RUF001
+_PROMPT = re.compile(
+    r"(\([^)]*\) *)?(PS [^>]*>|[A-Z]:\\[^>]*>|\[[^]]*\][$#]|[$%\u276f\u279c!]|>>>"
+    r"|[\w.-]+@[\w.-]+(:(?!//)\S*| \S+)? ?[$#%]( |$))"
+)
+_COURTESY = re.compile(r"Thanks|Cheers|Regards|Hi|Hello")  # each would pass for the name of a package
 _PROSE = re.compile(r".*[:.!?,)]|</?\w+>.*|[*_=-]{3,}|\*\*.*|\S+(\s+[^\W\d][\w'’,.:-]*){2,}.*|[^\W\d]+ [^\W\d]+")  # noqa: RUF001
 
 
@@ -49,7 +53,7 @@ class Text:
             raise BadInput(f"{label} is not a text file.", "Check the path, or save the file as UTF-8.")
         # No-break and zero-width spaces come from text that was copied off a web page.
         text = re.sub("[\u200b\ufeff\x1a]", "", _COLOUR.sub("", text)).replace("\xa0", " ")
-        lines = re.split(r"\r*\n|\r", text)
+        lines = re.split(r"\r{0,3}\n|\r", text)
         if len(lines) > MAX_LINES:
             raise BadInput(f"{label} has more than {MAX_LINES:,} lines.", "Check that it is an environment file.")
         return cls(label, path, tuple(line.rstrip(" \t") for line in lines), fetch)
@@ -79,6 +83,10 @@ class Text:
         ends = [*fences[1::2], len(self.lines) + 1]
         return [self.only(start + 1, end - 1) for start, end in zip(fences[:200:2], ends, strict=False)]
 
+    def outside(self, blocks: list["Text"]) -> "Text":
+        inside = {number for block in blocks for number, _ in block.numbered()}
+        return replace(self, lines=tuple("" if n in inside else line for n, line in enumerate(self.lines, 1)))
+
     def rows(self, parse: Callable[[str], T | None], what: str) -> tuple[list[tuple[int, T]], tuple[str, ...]]:
         """The lines that parse, and a note on those that are only talk round them. Between two rows, a line that
         does not parse may be a package, so it is refused."""
@@ -88,7 +96,7 @@ class Text:
         skipped = [(number, line) for number, line in lines if number not in parsed]
         for number, line in skipped:
             if first < number < last or not is_talk(line):
-                raise self.error(number, f"'{line[:80]}' is not {what}", "Correct that line, or remove it.")
+                raise self.error(number, f"{quoted(line)} is not {what}", "Correct that line, or remove it.")
         return list(parsed.items()), self.ignoring([number for number, line in skipped if not is_prompt(line)])
 
     def ignoring(self, numbers: list[int]) -> tuple[str, ...]:
@@ -100,7 +108,8 @@ class Text:
 
 
 def is_prompt(line: str) -> bool:
-    return bool(_PROMPT.match(line[:300]))
+    """Or another line that is surely no package."""
+    return bool(_PROMPT.match(line[:300]) or _COURTESY.fullmatch(line))
 
 
 def is_talk(line: str) -> bool:

@@ -1,8 +1,8 @@
 """Channel names -> URLs, by .condarc and --channel-map."""
 
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from rattler import Channel, ChannelConfig
 from rattler.exceptions import InvalidChannelError
@@ -23,7 +23,7 @@ def channel_urls(names: Iterable[str], folder: Path) -> list[str]:
 
 def short_name(channel: str) -> str:
     """What a user calls it: the path of a URL, and 'defaults' for the parts of that."""
-    name = urlsplit(channel).path.strip("/") if channel.startswith("http") else channel.rstrip("/")
+    name = re.sub(r"^https?://[^/]*/?", "", channel).rstrip("/")
     return "defaults" if name.startswith("pkgs/") or name in _DEFAULTS else name
 
 

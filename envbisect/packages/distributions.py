@@ -3,7 +3,9 @@
 import asyncio
 import json
 import re
+import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from email.parser import BytesHeaderParser
 from pathlib import Path
@@ -13,7 +15,7 @@ from urllib.request import url2pathname
 from packaging.utils import canonicalize_name
 from rattler import Client
 from rattler.exceptions import ExtractError, IoError
-from rattler.package_streaming import PackageArchive
+from rattler.package_streaming import PackageArchive, download_to_path, extract
 
 from envbisect.errors import Unavailable
 from envbisect.packages.cache import Cache
@@ -25,6 +27,7 @@ _METADATA_FOLDER = re.compile(
     r"(?:.*/)?site-packages/([^/-]+)(?:-([^/-]+))?(?:-[^/]*)?\.(?:dist-info|egg-info|egg)(?=/|$)"
 )
 _CONCURRENT_READS = 16
+_FAILURES = (ExtractError, IoError, OSError, RuntimeError)
 
 
 def distribution_at(path: str) -> tuple[str, str | None] | None:
@@ -81,13 +84,18 @@ async def _metadata_paths(package: Package, client: Client, cache: Cache) -> lis
 
 async def _read_file(package: Package, path: str, client: Client) -> bytes:
     url = urlsplit(package.url)
-    try:
-        if url.scheme == "file":
-            archive = await PackageArchive.from_path(Path(url2pathname(url.path)))
-        else:
-            archive = await PackageArchive.from_url(client, package.url)
+    local = Path(url2pathname(url.path)) if url.scheme == "file" else None
+    # Some archives have zip64 headers that rattler can unpack, but not read in part.
+    with suppress(*_FAILURES):
+        archive = await (PackageArchive.from_path(local) if local else PackageArchive.from_url(client, package.url))
         return await archive.read_file(path) or b""
-    except (ExtractError, IoError, OSError, RuntimeError) as error:
-        raise Unavailable(
-            f"Cannot read {package.url}: {error}", "Check the network and run the command again."
-        ) from None
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            if local is None:
+                await download_to_path(client, package.url, local := Path(scratch, package.details["fn"]))
+            extract(local, unpacked := Path(scratch, "unpacked"))
+            return (unpacked / path).read_bytes() if (unpacked / path).exists() else b""
+        except _FAILURES as error:
+            raise Unavailable(
+                f"Cannot read {package.url}: {error}", "Check the network and run the command again."
+            ) from None

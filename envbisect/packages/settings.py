@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import yaml
 from rattler import Client, Config
@@ -110,11 +109,15 @@ def apply_network_settings(cache_: Cache) -> None:
 
 
 def remember_login(url: str) -> None:
-    login, _, host = urlsplit(url).netloc.rpartition("@")
+    login, _, host = _authority(url).rpartition("@")
     if login:
         _logins[host] = login
 
 
 def with_login(url: str) -> str:
-    host = urlsplit(url).netloc
+    host = _authority(url)
     return url.replace(f"//{host}", f"//{_logins[host]}@{host}", 1) if host in _logins else url
+
+
+def _authority(url: str) -> str:
+    return url.partition("://")[2].partition("/")[0]

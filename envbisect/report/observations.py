@@ -76,8 +76,8 @@ def _about_relaxations(result: Result) -> Iterator[str]:
                 f"A relaxation touches the culprit: {end.label} asks for {redact(found.pin.text)}, and {got} was timed "
                 "in its place. The original may behave otherwise."
             )
-    if ends.erased and not result.verdict.untried:
-        yield f"The inputs also differ in these, which could not be built as they are: {listing(ends.erased)}."
+    if (others := [key for key in ends.erased if key not in accused]) and not result.verdict.untried:
+        yield f"The inputs also differ in these, which could not be built as they are: {listing(others)}."
 
 
 def _about_the_gpu(result: Result) -> Iterator[str]:

@@ -122,7 +122,7 @@ class _Relaxer:
         importable = [
             pin for pin in pins if any(PYTHON.name in dependency_names(b) for b in self.builds(pin.name)[-1:])
         ]
-        self.state.climb([[[pin.name]] for pin in importable])
+        self.state.climb([[[pin.name, *self._device(pin)]] for pin in importable])
 
         def urgency(pin: Pin) -> tuple[bool, ...]:
             is_stack = carrier_rank(Key("conda", pin.name)) is not None
@@ -162,8 +162,18 @@ class _Relaxer:
         names = [pin.name, *renamed(pin.name)]
         near = [rung for name in names for rung in self._near(self._as(pin, name))]
         far = [rung for name in names for rung in self._far(self._as(pin, name))] if may_go_far else []
-        rungs = dict.fromkeys(map(tuple, [*([agreed] if agreed else []), *near, *far]))
+        alike = [[*agreed, *(f"{pin.name} * *{word}*" for word in self._words(pin))], agreed] if agreed else []
+        device = self._device(pin)
+        rungs = dict.fromkeys((*rung, *([] if rung == [pin.text] else device)) for rung in (*alike, *near, *far))
         return [rung for rung in rungs if self._exists(rung)]
+
+    def _device(self, pin: Pin) -> list[str]:
+        """A CUDA build stays one, where the channels have builds for each device."""
+        is_cuda = re.search(r"cuda|gpu|(?<![a-z])cu\d", pin.build or "")
+        offered = {word for build in self.builds(pin.name) for word in variant(build)}
+        return [f"{pin.name} * *{'gpu' if 'gpu' in offered and 'cuda' not in offered else 'cuda'}*"] * bool(
+            is_cuda and "cpu" in offered
+        )
 
     def _as(self, pin: Pin, name: str) -> Pin:
         """The BLAS metapackage has a version of its own, and only its build says something."""

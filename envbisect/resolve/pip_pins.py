@@ -8,7 +8,7 @@ from dataclasses import replace
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from envbisect.errors import BadInput, EnvbisectError, Unavailable
+from envbisect.errors import BadInput, EnvbisectError, Unavailable, quoted
 from envbisect.inputs.pins import Pin, conda_pin, pip_pin, requirement
 from envbisect.inputs.spec import EnvironmentSpec
 from envbisect.packages.cache import Cache
@@ -70,9 +70,12 @@ class PipPins:
     def _solve(self, lines: Sequence[str], excluded: Sequence[str]) -> list[Package]:
         """pip lets an environment drift out of line with its metadata, so a record's pins win over that."""
         pins = [pin for pin in map(pip_pin, lines) if pin and pin.is_exact and "==" in pin.text]
-        return self.solver.solve(
-            lines, [pin.text for pin in pins if self.spec.is_record or pin.name == TORCH], excluded
-        )
+        overrides = [pin.text for pin in pins if self.spec.is_record or pin.name == TORCH]
+        if TORCH not in (pin.name for pin in map(pip_pin, lines) if pin):
+            # Or some package's lower bound would put today's torch over the one that conda was asked for.
+            provided = (dict(package.provides) for package in self.conda.managed_by("conda"))
+            overrides += filter(requirement, (f"{TORCH}=={own[TORCH]}" for own in provided if TORCH in own))
+        return self.solver.solve(lines, overrides, excluded)
 
     def _give_way(self, error: EnvbisectError, lines: list[str], excluded: list[str]) -> bool:
         """Unpins the package that the failure names first; if it is unpinned already, leaves it out."""
@@ -94,13 +97,10 @@ class PipPins:
         pin, parsed = pip_pin(line), requirement(line)
         if parsed and parsed.marker and not parsed.marker.evaluate({**self.solver.markers, "extra": ""}):
             return None
+        if pin is None:
+            return line  # without a name it could not be listed as left out, so it has to install
         if parsed is None or parsed.url:
-            if not self._is_gone(line):
-                return line if self.solver.can_fetch(line) else None
-            # A package that conda built: the URL is of the folder that it was built in. Another file may be private.
-            is_public = pin and self.index.files(pin.name) and (pin.version is None or "/conda" in line)
-            return (f"{pin.name}=={pin.version}" if pin.version else pin.name) if pin and is_public else None
-        assert pin is not None
+            return self._relaxed_location(pin, may_go_far)
         name = pypi_name(pin.name)
         if _OF_ANOTHER_OS.fullmatch(name) or not self.index.files(name):
             return None if may_go_far or _OF_ANOTHER_OS.fullmatch(name) else line
@@ -116,6 +116,20 @@ class PipPins:
                 "Add the index that has it (--extra-index-url in the file, or PIP_EXTRA_INDEX_URL), or edit the pin.",
             )
         return f"{name}{extras}=={version}" if version else None if may_go_far else line
+
+    def _relaxed_location(self, pin: Pin, may_go_far: bool) -> str | None:
+        is_gone = self._is_gone(pin.text)
+        if not is_gone and self.solver.can_fetch(pin.text):
+            return pin.text
+        if pin.name == TORCH and not pin.version:
+            raise BadInput(
+                f"{self.spec.label}: {quoted(pin.text)} stands in the way: it cannot be fetched, and tells no version.",
+                "Write torch==VERSION there, or give the output of 'conda list'.",
+            )
+        if pin.name == TORCH:
+            return self._relaxed(f"{TORCH}=={pin.version}", may_go_far)
+        # pip prints a package that conda built with the folder that it was built in. Another file may be private.
+        return pin.name if is_gone and not pin.version and self.index.files(pin.name) else None
 
     def _version(self, pin: Pin, may_go_far: bool) -> Version | None:
         try:

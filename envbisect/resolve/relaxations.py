@@ -48,16 +48,20 @@ def provider(pin: Pin, lock: Lock) -> Package | None:
 
 
 def erased(sides: Sequence[tuple[Sequence[Pin], Sequence[Relaxation], Lock]]) -> Iterator[Key]:
-    """The packages in which the inputs differ, and the locks do not, because of a relaxation."""
+    """The packages in which the inputs differ, and whose difference a relaxation has wholly or partly removed. Only
+    another build of each of two versions keeps it."""
     for key, relaxed in {found.key: found for _, own, _ in sides for found in own}.items():
-        asked = {frozenset(_meaning(pin) for pin in pins if (pin.manager, pin.name) == key) for pins, _, _ in sides}
+        asked = [[pin for pin in pins if (pin.manager, pin.name) == key] for pins, _, _ in sides]
         got = {package and package.id for package in (provider(relaxed.pin, lock) for _, _, lock in sides)}
-        if len(asked) > 1 and len(got) == 1:
+        kinds = {found.kind for _, own, _ in sides for found in own if found.key == key}
+        versions = {frozenset(pin.version for pin in own) for own in asked}
+        is_kept = len(got) > 1 and len(versions) > 1 and kinds == {"build"}
+        if len({frozenset(map(_meaning, own)) for own in asked}) > 1 and not is_kept:
             yield key
 
 
 def _meaning(pin: Pin) -> object:
-    return (pin.version, pin.build) if pin.version or pin.build else pin.text
+    return (pin.version, pin.build) if (pin.version or pin.build) and "git+" not in pin.text else pin.text
 
 
 def _is_met(pin: Pin, lock: Lock) -> bool:

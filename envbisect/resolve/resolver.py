@@ -14,7 +14,7 @@ from envbisect.packages.cuda_stack import numbers, series
 from envbisect.packages.lock import PYTHON, Lock, Package
 from envbisect.packages.records import exact_spec
 from envbisect.progress import Progress
-from envbisect.resolve.incremental import Rung
+from envbisect.resolve.incremental import Rung, meets
 from envbisect.resolve.options import Resolving
 from envbisect.resolve.pip_solver import OLDEST_PYTHON
 from envbisect.resolve.pythons import choose_pythons
@@ -62,18 +62,21 @@ class Resolver:
         return [self._finish(side, any(other.spec.has_pip for other in sides)) for side in sides]
 
     def _solve_alike(self, sides: Sequence[Side]) -> None:
-        """A pin that all sides have is relaxed on all of them if it is on one, or the relaxation would be a change."""
+        """A version that all sides pin is relaxed on all of them if it is on one, or the relaxation would be a change.
+        So is the choice of torch's device, which only a relaxed side is held to."""
         agreed: dict[str, Rung | None] = {}
         solved: list[Package] = []
         for side in (*sides, *sides[:-1]):
-            packages = {exact_spec(package) for package in side.conda}
-            if side.conda and all(rung is None or packages.issuperset(rung) for rung in agreed.values()):
+            own = {package.name: package for package in side.conda}
+            rungs = [agreed.get(pin.text) or () for pin in side.pins]
+            is_behind = not side.is_relaxed and any(other.is_relaxed for other in sides)
+            if own and not is_behind and all(meets(own, spec) for rung in rungs for spec in rung):
                 continue
+            side.is_relaxed |= is_behind
             side.solve_conda(agreed, solved)
             solved = side.conda
-            shared = [pin for pin in side.pins if pin.manager == "conda" and all(pin in other.pins for other in sides)]
-            for found in relaxations(shared, Lock.of(side.conda, "")):
-                agreed[found.pin.text] = [exact_spec(found.got)] if found.got else None
+            for found in relaxations([pin for pin in side.pins if pin.manager == "conda"], Lock.of(solved, "")):
+                agreed |= _agreement(found, sides)
 
     def _pythons(self, sides: Sequence[Side], others: Sequence[Package]) -> list[str]:
         if self.options.python:
@@ -108,3 +111,18 @@ class Resolver:
             left_out = f", and left out {', '.join(missing)}" if missing else ""
             self.progress.say(f"{label}: relaxed {len(relaxed)} of {len(side.pins)} pins{left_out}.")
         return Resolved(label, lock, tuple(side.channels), side.all_notes(), side.pins, relaxed, side)
+
+
+def _agreement(found: Relaxation, sides: Sequence[Side]) -> dict[str, Rung | None]:
+    """What the same pin, or the same version in another build, has to become on every side."""
+    pin, got = found.pin, found.got
+    twins = [
+        [p for p in side.pins if (p.manager, p.name, p.version) == ("conda", pin.name, pin.version)] for side in sides
+    ]
+    if not all(twins):
+        return {}
+    agreed: dict[str, Rung | None] = {pin.text: got and [exact_spec(got)]}
+    if got is None or found.kind != "build":
+        others = (twin for own in twins for twin in own if twin != pin)
+        agreed |= {twin.text: got and [f"{got.name} =={got.version}"] for twin in others}
+    return agreed

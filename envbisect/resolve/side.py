@@ -42,6 +42,7 @@ class Side:
         origins = list(dict.fromkeys(map(channel_of, self._files)))
         self.channels = [] if spec.interpreter else self.sources.all_urls(named + origins)
         self._is_locked = False
+        self.is_relaxed = False
         self._not_from_conda: list[Pin] = []
 
     @property
@@ -65,6 +66,8 @@ class Side:
                 raise
             self.solve_conda(agreed, preferred)
             return
+        if self._is_locked and self.spec.date:
+            self.notes.append(f"{self.spec.label} names exact files, so the date changes nothing.")
         if self.options.solver == "conda-lock" and not self._is_locked:
             self.conda = self._by_conda_lock(pins)
         if not self._is_locked and any(map(_needs_driver, self.conda)) and self._lacks_driver():
@@ -107,7 +110,7 @@ class Side:
         has_torch = any(pin.name == TORCH for pin in pins)
         solve = partial(self.solver.solve, self.channels, date=None if self.needs_python else spec.date)
         # Written for another channel, 'pytorch' beside a toolkit may solve to a CPU build here.
-        if not agreed and not (self.sources.are_replaced and has_torch and gpu is not None):
+        if not agreed and not ((self.sources.are_replaced or self.is_relaxed) and has_torch and gpu is not None):
             for assume_cuda in (False, True):
                 with suppress(Unsolvable):
                     return solve([pin.text for pin in pins], assume_cuda=assume_cuda)
@@ -123,6 +126,7 @@ class Side:
         )
         if self.options.strict and not self.sources.are_replaced:
             raise explain(problem, pins)
+        self.is_relaxed = True
         return solve_relaxed(problem)
 
     def _take_torch_from_pip(self, pins: Sequence[Pin]) -> bool:
