@@ -1,3 +1,3 @@
-from envbisect.cli import main
+from envbisect.cli import run
 
-main()
+run()

@@ -1,7 +1,9 @@
 """The command line. Each command imports the library only when it runs, so that --help is instant."""
 
+import os
 import signal
 import sys
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -71,3 +73,15 @@ main.add_command(diff)
 main.add_command(export)
 main.add_command(matrix)
 main.add_command(inspect)
+
+
+def run() -> None:
+    """The program. It ends without Python's own shutdown, which one of rattler's threads can turn into an abort, and
+    so into a wrong exit code. All that needs cleaning up has been by then."""
+    try:
+        main()
+    except SystemExit as ending:
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError):
+                stream.flush()
+        os._exit(int(ending.code or 0))
