@@ -121,8 +121,8 @@ def _agreement(found: Relaxation, sides: Sequence[Side]) -> dict[str, Rung | Non
     ]
     if not all(twins):
         return {}
-    agreed: dict[str, Rung | None] = {pin.text: got and [exact_spec(got)]}
+    agreed: dict[str, Rung | None] = {pin.text: [exact_spec(got)] if got else None}
     if got is None or found.kind != "build":
         others = (twin for own in twins for twin in own if twin != pin)
-        agreed |= {twin.text: got and [f"{got.name} =={got.version}"] for twin in others}
+        agreed |= {twin.text: [f"{got.name} =={got.version}"] if got else None for twin in others}
     return agreed
