@@ -138,6 +138,7 @@ def test_bad_axes(cuda_desk, varied, code, message):
 
 
 @pytest.mark.network
+@pytest.mark.exhaustive
 def test_a_real_matrix_of_pytorch_by_blas(online):
     axes = ["--vary", "pytorch=2.4.1,2.5.1", "--vary", "libblas=mkl,openblas"]
     run = online.run("matrix", ROOT / "envs" / "base.yml", *axes, "--bench", "unet3d", "--device", "cpu", "--rounds", 2)
