@@ -46,6 +46,8 @@ def private_daemon():
     finally:
         daemon.terminate()
         daemon.wait(60)
+        for namespace in folder.glob("exec-root/netns/*"):  # a build on the host's network leaves one mounted
+            subprocess.run(["umount", namespace], capture_output=True)
         shutil.rmtree(folder, ignore_errors=True)
 
 
