@@ -33,6 +33,13 @@ def run_benchmark(desk, file, name="unet3d", device="cpu", **params):
 
 
 def test_bisects_real_pytorch_builds(online):
+    quickly = ["--threshold", "1.5", "--suspect", "pytorch", "--no-narrow"]
+    run = online.run(ENVS / "old.yml", ENVS / "new.yml", "--bench", "unet3d", "--device", "cpu", *quickly)
+    assert run.code == 0 and run.named[0][0] == "pytorch", run.out + run.err
+
+
+@pytest.mark.exhaustive
+def test_narrows_the_example_to_the_build_variant(online):
     run = online.run(ENVS / "old.yml", ENVS / "new.yml", "--bench", "unet3d", "--device", "cpu", "--threshold", "1.2")
     assert run.code == 0, run.out + run.err
     leader = run.json["culprits"][0]["packages"][0]
@@ -106,7 +113,11 @@ def test_unet3d_does_the_same_work_on_every_pytorch(online, specs):
     assert run_benchmark(online, online.forge("env.yml", *specs)).facts["loss"] == pytest.approx(FIRST_LOSS, rel=1e-3)
 
 
-@pytest.mark.parametrize("specs", [*OLDEST, ("python=3.10", "pytorch=2.5.1=cpu_mkl*")], ids=" ".join)
+@pytest.mark.parametrize(
+    "specs",
+    [OLDEST[0], *(pytest.param(s, marks=pytest.mark.exhaustive) for s in (OLDEST[1], ("pytorch=2.5.1=cpu*",)))],
+    ids=" ".join,
+)
 def test_transformer_does_the_same_work_on_old_and_new_pytorch(online, specs):
     sample = run_benchmark(online, online.forge("env.yml", *specs), "transformer")
     assert sample.facts["loss"] == pytest.approx(2.0835, rel=1e-3)

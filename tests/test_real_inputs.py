@@ -40,7 +40,8 @@ def test_two_requirements_files(online):
     assert numpy_is_named(online, *files) == "pip"
 
 
-@pytest.mark.parametrize("manager", ["conda", pytest.param("pip", marks=pytest.mark.exhaustive)])
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("manager", ["conda", "pip"])
 def test_one_loose_file_and_two_dates(online, manager):
     file = (
         online.forge("env.yml", "python=3.11", "numpy") if manager == "conda" else online.write("r.txt", "numpy\ntqdm")
