@@ -102,11 +102,12 @@ def test_a_real_hybrid_maps_only_the_swapped_cudnn(online):
 
 OLDEST = [("pytorch-cpu=1.1",), ("python=3.6", "pytorch=1.6=cpu*")]
 MINORS = "1.7 1.8 1.9 1.10 1.11 1.12 1.13 2.0 2.1 2.3 2.4 2.5 2.6 2.7 2.8 2.9 2.10 2.12 2.13 2.14".split()  # noqa: SIM905
+LATER = [(f"pytorch {minor}.* cpu*",) for minor in MINORS]
 
 
 @pytest.mark.parametrize(
     "specs",
-    [*OLDEST, *(pytest.param((f"pytorch {minor}.* cpu*",), marks=pytest.mark.exhaustive) for minor in MINORS)],
+    [OLDEST[0], *(pytest.param(specs, marks=pytest.mark.exhaustive) for specs in (OLDEST[1], *LATER))],
     ids=" ".join,
 )
 def test_unet3d_does_the_same_work_on_every_pytorch(online, specs):
