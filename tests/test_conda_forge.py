@@ -33,13 +33,6 @@ def run_benchmark(desk, file, name="unet3d", device="cpu", **params):
 
 
 def test_bisects_real_pytorch_builds(online):
-    quickly = ["--threshold", "1.5", "--suspect", "pytorch", "--no-narrow"]
-    run = online.run(ENVS / "old.yml", ENVS / "new.yml", "--bench", "unet3d", "--device", "cpu", *quickly)
-    assert run.code == 0 and run.named[0][0] == "pytorch", run.out + run.err
-
-
-@pytest.mark.exhaustive
-def test_narrows_the_example_to_the_build_variant(online):
     run = online.run(ENVS / "old.yml", ENVS / "new.yml", "--bench", "unet3d", "--device", "cpu", "--threshold", "1.2")
     assert run.code == 0, run.out + run.err
     leader = run.json["culprits"][0]["packages"][0]

@@ -114,6 +114,7 @@ def test_conda_lock_installs_what_we_wrote(online):
 
 
 @pytest.mark.network
+@pytest.mark.exhaustive
 def test_bisects_two_locks_that_conda_lock_wrote(online):
     for name, numpy, tqdm in (("old", "2.2.6", "4.66.5"), ("new", "2.3.2", "4.67.1")):
         file = online.forge(f"{name}.yml", "python=3.11", f"numpy={numpy}", f"tqdm={tqdm}")

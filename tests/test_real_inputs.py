@@ -32,6 +32,7 @@ def numpy_is_named(desk, *arguments):
     return package["manager"]
 
 
+@pytest.mark.exhaustive
 def test_two_requirements_files(online):
     files = [
         online.write("old.txt", "numpy==2.1.3\ntqdm==4.66.5\n"),
