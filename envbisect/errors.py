@@ -5,6 +5,7 @@ import re
 _LOGIN = re.compile(r"(?<=://)[^/\s]+@")
 _TOKEN = re.compile(r"(?<=/t/)[\w-]{16,}(?=/)")
 _IN_QUERY = re.compile(r"""(?i)([?&][\w-]{0,20}(?:token|sig|key|secret|pass|auth|credential)[\w-]{0,20}=)[^&\s"'#]+""")
+_SECRET_NAME = re.compile(r"(?i)token|secret|passw|credential|auth|(^|_)key(_|$)")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -16,6 +17,10 @@ def printable(text: str) -> str:
 def redact(text: str) -> str:
     """Hide the passwords and channel tokens that URLs may carry."""
     return _IN_QUERY.sub(r"\1***", _TOKEN.sub("***", _LOGIN.sub("***@", text)))
+
+
+def is_secret(variable: str) -> bool:
+    return bool(_SECRET_NAME.search(variable))
 
 
 def quoted(line: str) -> str:

@@ -10,6 +10,7 @@ import pytest
 import yaml
 from hypothesis import settings
 
+from envbisect.cli import main
 from envbisect.packages.cache import Cache
 from envbisect.progress import Progress
 from envbisect.resolve.resolver import Resolver
@@ -167,16 +168,18 @@ class Desk:
         (self.folder / name).write_text(text)
         return name
 
-    def start(self, *arguments):
+    def start(self, *arguments, explain=False):
+        """Most tests of a bisection are about its verdict, and would only wait for what follows."""
+        is_bisection = arguments and arguments[0] not in (*main.commands, "--help", "--version")
         command = [sys.executable, "-m", "envbisect", *map(str, arguments)]
+        command += ["--no-explain"] if is_bisection and not explain else []
         return subprocess.Popen(command, cwd=self.folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
-    def run(self, *arguments):
+    def run(self, *arguments, explain=False):
         answer = self.folder / "answer.json"
         answer.unlink(missing_ok=True)
-        process = self.start(
-            *arguments, *([] if "--json" in arguments or "export" in arguments else ["--json", answer])
-        )
+        has_json = "--json" not in arguments and arguments[0] not in ("export", "report")
+        process = self.start(*arguments, *["--json", answer] * has_json, explain=explain)
         out, err = process.communicate()
         assert "Traceback" not in out + err, err
         return Run(process.returncode, out, err, json.loads(answer.read_text()) if answer.exists() else None)

@@ -9,6 +9,7 @@ from pathlib import Path
 from envbisect.bisection.ends import Ends
 from envbisect.bisection.plan import Plan, plan
 from envbisect.errors import BadInput
+from envbisect.explain.run import Explainer, Explanation, clear_earlier
 from envbisect.measure.executor import Conditions
 from envbisect.measure.samples import Sample
 from envbisect.measure.session import Session, check_device, open_session
@@ -41,6 +42,7 @@ class Options:
     narrow: bool = True  # False stops at the group, and downloads nothing beyond the two environments
     fresh: bool = False
     resolving: Resolving = field(default_factory=Resolving)
+    explain: bool = True  # profiles, remedies and a bundle, after the verdict
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ class Result:
     names: Mapping[str, str] = field(default_factory=dict)  # by lock id
     journal: Path | None = None
     runtime: str | None = None
+    explanation: Explanation | None = None
 
     def samples_of(self, lock: Lock) -> list[Sample]:
         return [sample for sample in self.samples.get(lock.id, ()) if sample.outcome != "broken"]
@@ -83,20 +86,31 @@ def bisect(old: Path, new: Path, options: Options, cache: Cache, progress: Progr
     ends = replace(ends, notes=(*ends.notes, *doubts))
     for line in (*doubts, f"Changes: {len(ends.graph.keys)}, in groups: {len(ends.graph.groups)}."):
         progress.say(line)
+    deadline = started + (options.budget or math.inf)
     with open_session(list(search.ends), options.conditions, options.out, options.fresh, cache, progress) as session:
-        _drive(search, session, deadline=started + (options.budget or math.inf))
-        verdict = search.verdict()
-        if verdict.kind != "inconclusive" and not verdict.out_of_time:
-            session.journal.finish()
+        _drive(search, session, deadline)
+        verdict, samples, executor = search.verdict(), search.lab.evidence.samples, session.executor
+        seconds = time.monotonic() - started + session.replayed_seconds
+        cost = Cost(len(samples), sum(map(len, samples.values())) + executor.unrecorded, seconds)
+        clear_earlier(options.out)
         if verdict.culprits:
             closest = verdict.culprits[0].causes[0].closest.pair
             session.aliases = {"last-fast": closest.fast.id, "first-slow": closest.slow.id}
-    samples, executor = search.lab.evidence.samples, session.executor
+        explanation = None
+        if options.explain and not verdict.out_of_time and (verdict.slowdown_is_proven or _uses_torch(search)):
+            if names := ", ".join(str(culprit.packages[0].change.key) for culprit in verdict.culprits):
+                progress.say(f"Found {names}. Now for why, and for a fix; --no-explain leaves that out.")
+            explanation = Explainer(search, verdict, session, options.out, deadline).run()
+            session.aliases |= {"fixed": explanation.fix.candidate.lock.id} if explanation.fix else {}
+        if verdict.kind != "inconclusive" and not verdict.out_of_time:
+            session.journal.finish()
     ends = replace(ends, notes=(*ends.notes, *executor.runtime.notes))
-    seconds = time.monotonic() - started + session.replayed_seconds
-    cost = Cost(len(samples), sum(map(len, samples.values())) + executor.unrecorded, seconds)
-    verdict = _for_the_inputs(verdict, ends)
-    return Result(ends, options, verdict, cost, samples, session.names, session.journal.path, executor.runtime.name)
+    verdict, journal = _for_the_inputs(verdict, ends), session.journal.path
+    return Result(ends, options, verdict, cost, samples, session.names, journal, executor.runtime.name, explanation)
+
+
+def _uses_torch(search: Search) -> bool:
+    return any("settings" in sample.facts for sample in search.lab.evidence.samples.get(search.ends.slow.id, ()))
 
 
 def _for_the_inputs(verdict: Verdict, ends: Ends) -> Verdict:
@@ -136,15 +150,10 @@ def _drive(search: Search, session: Session, deadline: float) -> None:
     while request := search.request:
         for lock in request.block.locks:
             if lock.id not in session.names:
-                name = _name(lock, request, search.ends)
-                namesakes = sum(taken.partition(" #")[0] == name for taken in session.names.values())
-                session.names[lock.id] = f"{name} #{namesakes + 1}" if namesakes else name
-        if (samples := session.replay(request.block)) is None:
-            if time.monotonic() >= deadline:
-                return
-            processes = request.processes_left + _PROCESSES_AFTER[request.stage]
-            session.progress.outlook(request.status, session.seconds_for(processes))
-            samples = session.measure(request.block)
+                session.name(lock, _name(lock, request, search.ends))
+        processes = request.processes_left + _PROCESSES_AFTER[request.stage]
+        if (samples := session.take(request.block, request.status, processes, deadline)) is None:
+            return
         session.progress.doing("Choosing the next environment")
         search.record(samples)
 

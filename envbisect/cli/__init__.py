@@ -9,11 +9,14 @@ from typing import Any
 import click
 
 from envbisect import __version__
+from envbisect.cli.benches import benches
 from envbisect.cli.bisect import bisect
 from envbisect.cli.diff import diff
 from envbisect.cli.export import export
 from envbisect.cli.inspect import inspect
 from envbisect.cli.matrix import matrix
+from envbisect.cli.profile import profile
+from envbisect.cli.report import report
 from envbisect.errors import EnvbisectError, printable
 
 INTERRUPTED = 130
@@ -58,6 +61,7 @@ def main() -> None:
       envbisect old.yml new.yml --bench unet3d
       envbisect old.yml new.yml --bench my_benchmark.py
       envbisect old.yml new.yml --command "python train.py --steps 50"
+      envbisect profile env.yml --bench my_benchmark.py
       envbisect matrix base.yml --vary pytorch=2.3,2.5 --vary cuda=11.8,12.6 --bench unet3d
 
     'bisect' is the default command; 'envbisect bisect --help' lists its options.
@@ -68,11 +72,8 @@ def main() -> None:
     """
 
 
-main.add_command(bisect)
-main.add_command(diff)
-main.add_command(export)
-main.add_command(matrix)
-main.add_command(inspect)
+for command in (bisect, diff, inspect, profile, matrix, report, export, benches):
+    main.add_command(command)
 
 
 def run() -> None:

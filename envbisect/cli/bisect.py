@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from envbisect.cli.measuring import assignments, conditions, measuring_options
-from envbisect.cli.output import answer, check_writable, json_option, write_json
+from envbisect.cli.output import answer, check_writable, json_option
 from envbisect.cli.resolving import resolving_options
 from envbisect.resolve.options import Resolving
 
@@ -21,6 +21,7 @@ EXIT_CODES = {"culprit": 0, "no-slowdown": 3, "inconclusive": 4}
 @click.option("--hold", "held", metavar="PACKAGE", multiple=True, help="Keep this package as it is in OLD, everywhere.")
 @click.option("--skip", "skipped", metavar="PACKAGE=VERSION", multiple=True, help="Never test this release.")
 @click.option("--no-narrow", is_flag=True, help="Try no release or build beyond those in the two environments.")
+@click.option("--no-explain", is_flag=True, help="Stop at the verdict: no profile, remedies or bundle.")
 @json_option
 @resolving_options("old-date", "new-date")
 def bisect(
@@ -33,6 +34,7 @@ def bisect(
     held: tuple[str, ...],
     skipped: tuple[str, ...],
     no_narrow: bool,
+    no_explain: bool,
     out: Path,
     fresh: bool,
     resolving: Resolving,
@@ -45,8 +47,9 @@ def bisect(
     from envbisect.cli.live import live_progress
     from envbisect.packages.cache import Cache
     from envbisect.report.documents import bisection_json
+    from envbisect.report.folder import save
+    from envbisect.report.pages.text import as_terminal
     from envbisect.report.plan import plan_json, plan_text
-    from envbisect.report.terminal import bisection_text
 
     check_writable(json_file, (old, new))
     releases = [(name, version.lstrip("=")) for name, version in assignments(skipped, "--skip", "PACKAGE=VERSION")]
@@ -61,6 +64,7 @@ def bisect(
         skipped=releases,
         narrow=not no_narrow,
         fresh=fresh,
+        explain=not no_explain,
         resolving=resolving,
     )
     if dry_run:
@@ -71,6 +75,5 @@ def bisect(
     with live_progress() as progress:
         result = run.bisect(old, new, options, Cache.default(), progress)
     document = bisection_json(result)
-    write_json(out / "result.json", document)
-    answer(bisection_text(result), document, json_file)
+    answer(as_terminal(save(out, "result", document)), document, json_file)
     raise SystemExit(EXIT_CODES[result.verdict.kind])

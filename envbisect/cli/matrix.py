@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from envbisect.cli.measuring import conditions, measuring_options
-from envbisect.cli.output import answer, check_writable, json_option, write_json, write_text
+from envbisect.cli.output import answer, check_writable, json_option, write_text
 from envbisect.cli.resolving import resolving_options
 from envbisect.resolve.options import Resolving
 
@@ -45,7 +45,8 @@ def matrix(
     from envbisect.cli.live import live_progress
     from envbisect.matrix import run
     from envbisect.packages.cache import Cache
-    from envbisect.report.matrix import matrix_csv, matrix_json, matrix_text
+    from envbisect.report.folder import save
+    from envbisect.report.matrix import matrix_csv, matrix_json
     from envbisect.resolve.resolver import Resolver
 
     check_writable(json_file, (base,))
@@ -56,9 +57,10 @@ def matrix(
         result = run.plan(base, varied, options, Resolver(cache, progress, resolving))
         if not dry_run:
             result = run.measure(result, cache, progress)
-            write_json(out / "matrix.json", matrix_json(result))
-            write_text(out / "matrix.csv", matrix_csv(result))
+    document, table = matrix_json(result), matrix_csv(result)
+    if not dry_run:
+        save(out, "matrix", document)
+        write_text(out / "matrix.csv", table)
     if csv_file not in (None, "-"):
-        write_text(Path(str(csv_file)), matrix_csv(result))
-    text = matrix_csv(result).replace("\r\n", "\n").rstrip() if csv_file == "-" else matrix_text(result)
-    answer(text, matrix_json(result), json_file)
+        write_text(Path(str(csv_file)), table)
+    answer(table.replace("\r\n", "\n").rstrip() if csv_file == "-" else document["summary"], document, json_file)

@@ -63,7 +63,7 @@ def measuring_options(command: F) -> F:
         click.option(
             "--bench",
             metavar="NAME|FILE.py",
-            help="A built-in benchmark (unet3d, transformer), or a file with step(state).",
+            help="One that 'envbisect benches' lists, or a file with step(state).",
         ),
         click.option(
             "--param", "params", metavar="KEY=VALUE", multiple=True, help="An argument of the benchmark's setup()."

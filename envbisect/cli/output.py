@@ -1,13 +1,12 @@
 """Where a command's answer goes."""
 
-import json
 import os
 from pathlib import Path
 from typing import Any
 
 import click
 
-from envbisect.errors import BadInput, printable
+from envbisect.errors import BadInput, printable, redact
 
 json_option = click.option(
     "--json",
@@ -36,11 +35,12 @@ def write_text(path: Path, text: str) -> None:
     path.write_text(text, newline="")
 
 
-def write_json(path: Path, document: dict[str, Any]) -> None:
-    write_text(path, json.dumps(document, indent=2) + "\n")
-
-
 def answer(text: str, document: dict[str, Any], json_file: str | None) -> None:
-    if json_file not in (None, "-"):
-        write_json(Path(str(json_file)), document)
-    click.echo(json.dumps(document, indent=2) if json_file == "-" else printable(text))
+    if json_file is not None:
+        from envbisect.report.words import as_json
+
+        if json_file == "-":
+            click.echo(as_json(document), nl=False)
+            return
+        write_text(Path(json_file), as_json(document))
+    click.echo(printable(redact(text)))

@@ -125,12 +125,9 @@ def _take_rounds(session: Session, evidence: Evidence, locks: Sequence[Lock], ro
             break
         chosen = [reference, *[lock for lock in others if met[lock] == done][:CELLS_A_BLOCK]]
         block = Block(tuple(chosen), inspect=not all(map(evidence.is_measured, chosen)))
-        if (samples := session.replay(block)) is None:
-            if time.monotonic() >= deadline:
-                return False
-            left = sum(max(0, rounds - count) for count in met.values()) * (CELLS_A_BLOCK + 1) // CELLS_A_BLOCK
-            session.progress.outlook(f"Round {done + 1} of {rounds}", session.seconds_for(left))
-            samples = session.measure(block)
+        left = sum(max(0, rounds - count) for count in met.values()) * (CELLS_A_BLOCK + 1) // CELLS_A_BLOCK
+        if (samples := session.take(block, f"Round {done + 1} of {rounds}", left, deadline)) is None:
+            return False
         evidence.add(sorted(samples, key=lambda sample: [lock.id for lock in chosen].index(sample.lock)))
     return True
 

@@ -16,14 +16,21 @@ _WATCH_INTERVAL = 0.02
 _TIMED = 'bash -o pipefail -c "$1" 3<&- 4>&-; echo $? >&4'
 
 
-def run_command(trial: Trial, command: Command, watch: bool) -> None:
-    """`watch` also polls for loaded libraries and peak memory, which disturbs the timing a little."""
+def run_command(trial: Trial, command: Command, watch: bool, profile: bool = False) -> None:
+    """`watch` also polls for loaded libraries and peak memory, which disturbs the timing a little. `profile` finds
+    the packages that the time goes to, which spoils it."""
     limit = min(command.timeout, command.step_limit)
     process = trial.start(["bash", "-c", _TIMED, "envbisect", command.text])
     try:
         process.receive(limit)
         started = time.perf_counter()
-        while watch and not process.has_reply() and time.perf_counter() - started < limit:
+
+        def is_over() -> bool:
+            return process.has_reply() or time.perf_counter() - started >= limit
+
+        if profile:
+            trial.native = trial.shares(procfs.sample_native_code(process, is_over))
+        while watch and not is_over():
             _look(trial, process)
             time.sleep(_WATCH_INTERVAL + 0.02 * (time.perf_counter() - started))
         status = int(process.receive(limit - (time.perf_counter() - started)))

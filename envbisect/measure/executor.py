@@ -16,6 +16,7 @@ from envbisect.measure import checks, preflight
 from envbisect.measure.command import run_command
 from envbisect.measure.device import Device
 from envbisect.measure.loaded_stack import loaded_stack
+from envbisect.measure.profiling import Recording, record
 from envbisect.measure.samples import Block, Metric, Sample
 from envbisect.measure.telemetry import Telemetry
 from envbisect.measure.trial import Trial
@@ -55,6 +56,9 @@ class Executor:
         self._warm: set[str] = set()
         self._telemetry = Telemetry.of(conditions.device.gpus[0]) if conditions.device.gpus else None
         self._retakes_left = RETAKES
+
+    def close(self) -> None:
+        self.runtime.close()
 
     def require_idle_gpu(self) -> None:
         with self._device_to_ourselves():
@@ -103,6 +107,12 @@ class Executor:
             )
             self._warm.add(trial.lock.id)
         return samples
+
+    def profile(self, lock: Lock, name: str) -> Recording:
+        new_trial = partial(self._trial, lock, self._build(lock, name), 0)
+        with self._device_to_ourselves():
+            self.progress.doing(f"Profiling {name}")
+            return record(new_trial, self.conditions.workload, self.conditions.device.request, name)
 
     def _device_to_ourselves(self) -> AbstractContextManager[None]:
         waiting = partial(self.progress.doing, "Waiting for another envbisect to finish a measurement")

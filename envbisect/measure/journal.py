@@ -46,7 +46,7 @@ class Journal:
         self._file.truncate(length)
         if not entries:
             self._append({"format": JOURNAL_FORMAT, "fingerprint": fingerprint})
-        self.blocks = [[Sample.from_json(sample) for sample in entry["samples"]] for entry in entries[1:]]
+        self.blocks = _blocks(entries)
 
     def record(self, locks: Sequence[Lock], samples: list[Sample]) -> None:
         for lock in locks:
@@ -63,6 +63,14 @@ class Journal:
     def _append(self, entry: dict[str, Any]) -> None:
         self._file.write(json.dumps(entry).encode() + b"\n")
         os.fsync(self._file.fileno())
+
+
+def read_blocks(path: Path) -> list[list[Sample]]:
+    return _blocks(_read(path)[0])
+
+
+def _blocks(entries: Sequence[dict[str, Any]]) -> list[list[Sample]]:
+    return [[Sample.from_json(sample) for sample in entry["samples"]] for entry in entries if "samples" in entry]
 
 
 def _read(path: Path) -> tuple[list[dict[str, Any]], int]:

@@ -1,5 +1,6 @@
 """Looks into running processes from outside, through /proc. A process may end at any moment, so nothing here fails."""
 
+import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -49,17 +50,32 @@ def available_memory() -> float:
 
 
 def sample_native_code(process: Process, until: Callable[[], bool]) -> Counter[str]:
-    """Counts the files whose code the process's threads are running. A stopped thread shows its program counter in
-    /proc, so this needs no profiler in the environment."""
-    addresses = []
+    """Counts the files whose code the threads of a process and its descendants are running. A stopped thread shows its
+    program counter in /proc, so this needs no profiler in the environment."""
+    counts: Counter[str] = Counter()
+    mappings: dict[int, list[tuple[range, str]]] = {}
+
+    def file_at(pid: int, address: int) -> str:
+        return next((file for span, file in mappings.get(pid, ()) if address in span), "")
+
     while not until():
         time.sleep(_SAMPLING_INTERVAL)
+        family = process.family()
         process.pause()
         time.sleep(_STOP_DELAY)
-        for thread in Path(f"/proc/{process.pid}/task").glob("*/syscall"):
-            fields = _read(thread).split()
-            if len(fields) == 3 and fields[0] == "-1":  # not waiting in a system call
-                addresses.append(int(fields[2], 16))
+        for pid in family:
+            for address in _program_counters(pid):
+                if not file_at(pid, address):
+                    mappings[pid] = _mappings(pid)
+                counts[file_at(pid, address)] += 1
         process.resume()
-    mappings = _mappings(process.pid)
-    return Counter(next((file for span, file in mappings if address in span), "") for address in addresses)
+    return counts
+
+
+def _program_counters(pid: int) -> list[int]:
+    """Of the threads that are not waiting in a system call."""
+    try:
+        threads = [_read(f"/proc/{pid}/task/{thread}/syscall").split() for thread in os.listdir(f"/proc/{pid}/task")]
+    except OSError:
+        return []
+    return [int(fields[2], 16) for fields in threads if len(fields) == 3 and fields[0] == "-1"]

@@ -2,9 +2,11 @@
 
 import os
 import platform
+import statistics
+import time
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from envbisect import __version__
@@ -31,23 +33,26 @@ class Session:
         for samples in journal.blocks:
             self._recorded[tuple(sorted(sample.lock for sample in samples))].append(samples)
 
-    def replay(self, block: Block) -> list[Sample] | None:
-        """The samples that an interrupted run took for this block."""
-        if not (recorded := self._recorded[block.signature]):
-            return None
-        self.replayed_seconds += sum(sample.seconds for sample in recorded[0])
-        return recorded.popleft()
+    def name(self, lock: Lock, name: str) -> None:
+        """A lock keeps its first name, and no two share one."""
+        if lock.id not in self.names:
+            namesakes = sum(taken.partition(" #")[0] == name for taken in self.names.values())
+            self.names[lock.id] = f"{name} #{namesakes + 1}" if namesakes else name
 
-    def measure(self, block: Block) -> list[Sample]:
+    def take(self, block: Block, stage: str, processes_left: int | None, deadline: float) -> list[Sample] | None:
+        """The samples that an interrupted run took for this block, or else new ones. None after the deadline."""
+        if recorded := self._recorded[block.signature]:
+            self.replayed_seconds += sum(sample.seconds for sample in recorded[0])
+            return recorded.popleft()
+        if time.monotonic() >= deadline:
+            return None
+        seconds = [sample.seconds for samples in self.journal.blocks[-8:] for sample in samples]
+        self.progress.outlook(stage, processes_left * statistics.fmean(seconds) if seconds and processes_left else None)
         samples = self.executor.run(block, len(self.journal.blocks), self.names)
         self.journal.record(block.locks, samples)
         by_lock = {sample.lock: sample for sample in samples}
         self.progress.say("  " + " | ".join(self._shown(by_lock[lock.id]) for lock in block.locks))
         return samples
-
-    def seconds_for(self, processes: int) -> float | None:
-        seconds = [sample.seconds for samples in self.journal.blocks[-8:] for sample in samples]
-        return processes * sum(seconds) / len(seconds) if seconds else None
 
     def _shown(self, sample: Sample) -> str:
         metric = self.executor.conditions.metric
@@ -56,36 +61,46 @@ class Session:
         return f"{self.names[sample.lock]}: {shown}"
 
 
-@contextmanager
-def open_session(
-    locks: list[Lock], conditions: Conditions, out: Path, fresh: bool, cache: Cache, progress: Progress
-) -> Iterator[Session]:
-    """`locks` are the environments that the user asked for. With the conditions, they identify the run."""
+def open_executor(locks: list[Lock], conditions: Conditions, cache: Cache, progress: Progress) -> Executor:
+    """To be closed. `locks` are the environments that the user asked for."""
     device = conditions.device
     gpus = [gpu.uuid for gpu in device.gpus]
     runtime = open_runtime(
         conditions.runtime, locks, gpus, conditions.workload.folders, conditions.variables, cache, progress
     )
-    with closing(runtime):
+    with ExitStack() as undo:
+        undo.callback(runtime.close)
         progress.say(f"Device: {device.description}. Runtime: {runtime.description}.")
         executor = Executor(conditions, runtime, cache, progress)
         if conditions.gpu_checks and any(preflight.expects_gpu(lock, device) for lock in locks):
             executor.require_idle_gpu()
-        with closing(Journal(out, _fingerprint(locks, conditions, runtime), fresh)) as journal:
-            if journal.blocks:
-                progress.say(f"Resuming with {sum(map(len, journal.blocks))} samples; --fresh starts again.")
-            session = Session(executor, journal, progress)
-            try:
-                yield session
-            except Unavailable:
-                raise
-            except EnvbisectError as error:
-                journal.finish()  # whatever the user mends, the failed samples must not come back
-                if isinstance(error, RunError) and runtime.advice:
-                    raise RunError(error.cause, f"{error.next_step} {runtime.advice}") from None
-                raise
-            finally:
-                save_names(out, {name: lock for lock, name in session.names.items()} | session.aliases)
+        undo.pop_all()
+    return executor
+
+
+@contextmanager
+def open_session(
+    locks: list[Lock], conditions: Conditions, out: Path, fresh: bool, cache: Cache, progress: Progress
+) -> Iterator[Session]:
+    """`locks` are the environments that the user asked for. With the conditions, they identify the run."""
+    with (
+        closing(open_executor(locks, conditions, cache, progress)) as executor,
+        closing(Journal(out, _fingerprint(locks, conditions, executor.runtime), fresh)) as journal,
+    ):
+        if journal.blocks:
+            progress.say(f"Resuming with {sum(map(len, journal.blocks))} samples; --fresh starts again.")
+        session = Session(executor, journal, progress)
+        try:
+            yield session
+        except Unavailable:
+            raise
+        except EnvbisectError as error:
+            journal.finish()  # whatever the user mends, the failed samples must not come back
+            if isinstance(error, RunError) and executor.runtime.advice:
+                raise RunError(error.cause, f"{error.next_step} {executor.runtime.advice}") from None
+            raise
+        finally:
+            save_names(out, {name: lock for lock, name in session.names.items()} | session.aliases)
 
 
 def check_device(locks: Mapping[str, Lock], conditions: Conditions) -> list[str]:

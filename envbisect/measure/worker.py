@@ -3,7 +3,7 @@
 import json
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from envbisect.measure import procfs
 from envbisect.measure.samples import PHASE
 from envbisect.measure.trial import Trial
 from envbisect.measure.workload import Benchmark
-from envbisect.packages.lock import PYTHON, Key
+from envbisect.packages.lock import PYTHON
 from envbisect.runtimes.process import Process, describe_exit
 
 BURST_SECONDS = 0.1
@@ -80,9 +80,9 @@ class Worker:
         trial = self.trial
         trial.metrics["step"] = self.seconds / self.steps
         trial.metrics |= {PHASE + name: seconds / self.steps for name, seconds in self.phases.items()}
-        seen = self._ask("report", do="observe")
+        seen = self._ask("report", do="observe", closely=inspect)
         family = self.process.family()
-        memory = max(trial.metrics["memory"], seen["metrics"]["memory"], procfs.peak_memory(family))
+        memory = max(trial.metrics.get("memory", 0), seen["metrics"]["memory"], procfs.peak_memory(family))
         trial.metrics |= {**seen["metrics"], "memory": memory}
         trial.facts |= {**seen["facts"], "loss": seen["loss"], "steps": self.steps}
         trial.files = set(seen["modules"]) | procfs.mapped_files(family)
@@ -102,17 +102,15 @@ class Worker:
         except (EOFError, TimeoutError):
             interpreted = {}
         self.process.pause()
-        in_native, in_source = self._shares(native), self._shares(interpreted)
+        in_native, in_source = self.trial.shares(native), self.trial.shares(interpreted)
+        self.trial.native = dict(in_native)
         in_native.pop(PYTHON, None)  # the interpreter's time belongs to the package whose source it runs
         for key in sorted(in_native.keys() | in_source.keys()):
             self.trial.hot[key] = round(max(in_native.get(key, 0.0), in_source.get(key, 0.0)), 3)
 
-    def _shares(self, by_file: Mapping[str, float]) -> dict[Key, float]:
-        shares: dict[Key, float] = {}
-        for file, amount in by_file.items():
-            if owner := self.trial.prefix.owner(file):
-                shares[owner] = shares.get(owner, 0.0) + amount / sum(by_file.values())
-        return shares
+    def look(self, instrument: str) -> Any:
+        """What one of the probe's instruments shows."""
+        return self._ask("profile", do="look", at=instrument)
 
     def _ask(self, stage: str, **request: Any) -> Any:
         self.process.resume()
@@ -136,7 +134,7 @@ class Worker:
         except TimeoutError:
             is_first = "first-step" not in self.trial.metrics
             which_step = "the first step, which may include one-off work," if is_first else "a step"
-            doing = {"startup": "starting", "step": which_step, "report": "reporting"}[stage]
+            doing = {"startup": "starting", "step": which_step, "report": "reporting", "profile": "profiling"}[stage]
             self.trial.fail(f"{doing} did not finish within {limit:g} s", "timed-out")
             self.trial.metrics[stage] = limit
             if stage == "step" and is_first:

@@ -1,5 +1,6 @@
 """What is timed: a benchmark file or a command, and the conditions that it runs under."""
 
+import ast
 import hashlib
 import math
 import os
@@ -9,6 +10,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from envbisect import probe
 from envbisect.errors import BadInput
@@ -22,6 +24,22 @@ _HASHED_BYTES = 2**24
 
 def built_in_benchmarks() -> list[str]:
     return sorted(file.stem for file in _BUILT_IN.glob("[!_]*.py"))
+
+
+class About(NamedTuple):
+    name: str
+    summary: str
+    report: str  # that it is modelled on
+    params: list[str]
+
+
+def describe_built_in(name: str) -> About:
+    """From its source, since the host cannot import torch."""
+    module = ast.parse((_BUILT_IN / f"{name}.py").read_text())
+    summary, *rest = (" ".join(text.split()) for text in str(ast.get_docstring(module)).split("\n\n"))
+    setup = next(node for node in module.body if isinstance(node, ast.FunctionDef) and node.name == "setup")
+    report = next((text for text in rest if text.startswith("Reported")), "")
+    return About(name, summary, report, [argument.arg for argument in setup.args.args if argument.arg != "device"])
 
 
 @dataclass(frozen=True)
@@ -80,15 +98,15 @@ class Command:
         return self.text.split()
 
     @property
-    def _scripts(self) -> list[Path]:
+    def scripts(self) -> list[Path]:
         return [Path(word).absolute() for word in self._words() if word.endswith((".py", ".sh"))]
 
     @property
     def folders(self) -> list[Path]:
-        return [Path(os.path.normpath(script.parent)) for script in self._scripts if os.path.isfile(script)]
+        return [Path(os.path.normpath(script.parent)) for script in self.scripts if os.path.isfile(script)]
 
     def fingerprint(self) -> str:
-        return digest(self.text, self.pattern, list(map(_file_state, self._scripts)), self.timeout)
+        return digest(self.text, self.pattern, list(map(_file_state, self.scripts)), self.timeout)
 
 
 Workload = Benchmark | Command

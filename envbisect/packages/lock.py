@@ -103,6 +103,11 @@ class Lock:
     def uses_host_files(self) -> bool:
         return self.base.kind == "interpreter" or any(key.manager == "system" for key in self.packages)
 
+    @property
+    def is_portable(self) -> bool:
+        """Whether its packages and variables say all there is to it."""
+        return self.base.kind == "host" and not self.uses_host_files
+
     def taking(self, keys: Iterable[Key], source: "Lock | None") -> "Lock":
         """This lock with `keys` as `source` has them, which includes not having them."""
         packages = dict(self.packages)

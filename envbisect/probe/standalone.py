@@ -5,6 +5,7 @@ import importlib
 import json
 import os
 import sys
+import time
 
 HERE = os.path.dirname(os.path.abspath(__file__))
 WARM_UP_SECONDS = 1.0
@@ -24,17 +25,21 @@ def main() -> None:
 
     worker = importlib.import_module("worker")
     sys.path.remove(HERE)
+    started = time.perf_counter()
     try:
         params = dict(text.partition("=")[::2] for text in options.params)
         runner = worker.Runner({"file": file, "params": params, "device": options.device})
     except Exception as error:
         sys.exit(worker.describe(error)["error"])
+    startup = time.perf_counter() - started
     first = runner.burst(0)
     runner.burst(WARM_UP_SECONDS)
     timed, seen = runner.burst(options.seconds), runner.observe()
     result = {"step": timed["seconds"] / timed["steps"], "first-step": first["seconds"], "steps": timed["steps"]}
     result["phases"] = {name: seconds / timed["steps"] for name, seconds in timed["phases"].items()}
-    print(json.dumps({**result, "loss": seen["loss"], **seen["facts"]}, indent=2))
+    print(
+        json.dumps({**result, "startup": startup, **seen["metrics"], "loss": seen["loss"], **seen["facts"]}, indent=2)
+    )
 
 
 if __name__ == "__main__":

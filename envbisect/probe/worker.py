@@ -15,6 +15,7 @@ Message = Dict[str, Any]
 
 REQUESTS, REPLIES = 3, 4
 PROFILE_INTERVAL = 0.005
+SETTING = "ENVBISECT_SETTING"  # the variable that names one of settings.APPLY
 TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -26,17 +27,27 @@ class Refusal(Exception):
         self.kind = kind
 
 
-def load(path: str) -> ModuleType:
-    """Imports the file under its own name where it can, which is how spawned child processes will look for it."""
+def execute(path: str, name: str) -> ModuleType:
     from importlib.machinery import SourceFileLoader
 
-    name = os.path.splitext(os.path.basename(path))[0]
-    module = ModuleType("__benchmark__" if name in sys.modules or "." in name else name)
+    module = sys.modules[name] = ModuleType(name)
     module.__file__ = path
-    sys.modules[module.__name__] = module
-    sys.argv = [path]
-    loader = SourceFileLoader(module.__name__, path)
+    loader = SourceFileLoader(name, path)
     exec(loader.source_to_code(loader.get_data(path), path), module.__dict__)
+    return module
+
+
+def sibling(name: str) -> Any:
+    """Another file of the probe, whose folder is not on sys.path."""
+    path = os.path.join(os.path.dirname(os.path.abspath(__file__)), name + ".py")
+    return sys.modules.get("_envbisect_" + name) or execute(path, "_envbisect_" + name)
+
+
+def load(path: str) -> ModuleType:
+    """Imports the file under its own name where it can, which is how spawned child processes will look for it."""
+    name = os.path.splitext(os.path.basename(path))[0]
+    sys.argv = [path]
+    module = execute(path, "__benchmark__" if name in sys.modules or "." in name else name)
     if not callable(getattr(module, "step", None)):
         raise Refusal("input", "it defines no step(state)")
     return module
@@ -117,6 +128,8 @@ class Runner:
         setup = getattr(module, "setup", None)
         arguments = setup_arguments(setup, request["params"], request["device"])
         self.state = setup(**arguments) if setup else None
+        if SETTING in os.environ:
+            sibling("settings").APPLY[os.environ[SETTING]]()
         self.step = module.step
         self.hook = getattr(module, "synchronize", None)
         self.cycle = max(1, int(getattr(module, "CYCLE", 1)))
@@ -187,7 +200,7 @@ class Runner:
             signal.setitimer(signal.ITIMER_PROF, 0)
         return {"files": spent}
 
-    def observe(self) -> Message:
+    def observe(self, closely: bool = False) -> Message:
         torch = sys.modules.get("torch")
         facts: Message = {"python": "{}.{}.{}".format(*sys.version_info)}
         metrics = {"memory": peak_memory()}
@@ -200,7 +213,12 @@ class Runner:
                 facts["cudnn"] = torch.backends.cudnn.version()
             except RuntimeError as error:  # the cuDNN that loaded is older than the one torch was compiled for
                 facts["cudnn_error"] = str(error)
-        return {"facts": facts, "metrics": metrics, "loss": self.first_loss, "modules": module_files()}
+        modules = module_files()
+        if closely and hasattr(torch, "backends"):
+            settings, on_gpu = sibling("settings"), bool(torch_on_gpu())
+            facts.update(settings=settings.in_force(on_gpu), untried=settings.worth_trying(on_gpu))
+            facts["torch_commit"] = getattr(getattr(torch, "version", None), "git_version", None)
+        return {"facts": facts, "metrics": metrics, "loss": self.first_loss, "modules": modules}
 
 
 def as_number(value: Any) -> Optional[float]:
@@ -237,7 +255,7 @@ def describe(error: BaseException) -> Message:
     import traceback
 
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if os.path.isfile(frame.filename)]
-    frames = [frame for frame in frames if frame.filename != __file__]
+    frames = [frame for frame in frames if os.path.dirname(frame.filename) != os.path.dirname(__file__)]
     where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
     traceback.print_exc()
     return {"error": f"{type(error).__name__}: {str(error).strip()[:500]}{where}", "kind": "crash"}
@@ -248,6 +266,7 @@ def main() -> None:
         del sys.path[0]  # our file names must not shadow the benchmark's imports
     for descriptor in (REQUESTS, REPLIES):
         os.set_inheritable(descriptor, False)
+    profiler: Any = None
     with open(REQUESTS, "rb") as requests, open(REPLIES, "wb") as replies:
         for line in requests:
             request = json.loads(line.decode())
@@ -260,8 +279,11 @@ def main() -> None:
                     reply = runner.burst(request["seconds"])
                 elif request["do"] == "profile":
                     reply = runner.profile(request["seconds"])
+                elif request["do"] == "look":
+                    profiler = profiler or sibling("profiler").Profiler(runner, sibling, torch_on_gpu)
+                    reply = getattr(profiler, request["at"])()
                 else:
-                    reply = runner.observe()
+                    reply = runner.observe(request["closely"])
             except BaseException as error:  # sys.exit() in a benchmark is a failure too
                 reply = describe(error)
             replies.write(json.dumps(reply).encode() + b"\n")

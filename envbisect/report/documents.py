@@ -1,6 +1,5 @@
 """A bisection's answer, for programs."""
 
-import math
 from dataclasses import asdict
 from typing import Any
 
@@ -9,10 +8,11 @@ from envbisect.measure.samples import Sample
 from envbisect.packages.changes import Change
 from envbisect.report import observations, stack
 from envbisect.report.changes import change_json
+from envbisect.report.explanation import explanation_json
 from envbisect.report.inputs import relaxations_json
-from envbisect.report.words import SCHEMA
+from envbisect.report.terminal import bisection_footer, bisection_text
+from envbisect.report.words import SCHEMA, estimate_json
 from envbisect.resolve.resolver import Resolved
-from envbisect.search.statistics import Estimate
 from envbisect.search.verdict import Accused, Cause, Culprit
 
 
@@ -41,19 +41,12 @@ def bisection_json(result: Result) -> dict[str, Any]:
         "old": _end(result.ends.old, old),
         "new": _end(result.ends.new, new),
         "cost": {**asdict(result.cost), "seconds": round(result.cost.seconds, 1)},
-    }
-
-
-def estimate_json(estimate: Estimate) -> dict[str, Any]:
-    def as_ratio(logarithm: float) -> float | None:
-        return round(math.exp(logarithm), 4) if math.isfinite(logarithm) else None
-
-    return {
-        "ratio": as_ratio(estimate.mean) if estimate.pairs or estimate.low == 0 else None,
-        "low": as_ratio(estimate.low),
-        "high": as_ratio(estimate.high),
-        "pairs": estimate.pairs,
-        "at_least": estimate.at_least,
+        "explanation": result.explanation and explanation_json(result, result.explanation),
+        "higher_is_better": options.conditions.metric.higher_is_better,
+        "journal": result.journal and result.journal.name,
+        "environments": dict(result.names),
+        "summary": bisection_text(result),
+        "footer": bisection_footer(result),
     }
 
 

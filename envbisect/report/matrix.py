@@ -7,13 +7,25 @@ from typing import Any
 
 from tabulate import tabulate
 
+from envbisect.errors import redact
 from envbisect.matrix.effects import Effect
 from envbisect.matrix.run import Matrix, Row
+from envbisect.measure.samples import PHASE
 from envbisect.packages.cuda_stack import AXES, stack_of
 from envbisect.report import stack
-from envbisect.report.documents import estimate_json
 from envbisect.report.inputs import relaxation_lines, relaxations_json
-from envbisect.report.words import SCHEMA, count, directions, duration, factor, interval, listing, ratio, size
+from envbisect.report.words import (
+    SCHEMA,
+    count,
+    directions,
+    duration,
+    estimate_json,
+    factor,
+    interval,
+    listing,
+    ratio,
+    size,
+)
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -21,7 +33,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 def matrix_text(matrix: Matrix) -> str:
     is_plan = not matrix.runtime
     axes = [axis for axis in AXES if any(_stack(row)[axis] not in ("", "none") for row in matrix.rows)]
-    figures = ["download"] if is_plan else [matrix.metric.name.removeprefix("phase:"), "ratio (interval)"]
+    figures = ["download"] if is_plan else [matrix.metric.name.removeprefix(PHASE), "ratio (interval)"]
     header = [*(axis.title for axis in matrix.axes), *figures, *(AXES[axis] for axis in axes), ""]
     rows = [
         [
@@ -43,7 +55,7 @@ def matrix_text(matrix: Matrix) -> str:
         lines.append(f"{possible} can be built, with {total} to download. Nothing was built or timed.")
     else:
         where = f"{_device(matrix)}, runtime {matrix.runtime}"
-        lines.append(f"{possible}, {duration(matrix.seconds)} on {where}. Result: {matrix.options.out / 'matrix.csv'}")
+        lines.append(f"{possible}, {duration(matrix.seconds)} on {where}. Report: {matrix.options.out / 'matrix.html'}")
     return "\n".join(lines)
 
 
@@ -87,6 +99,7 @@ def matrix_json(matrix: Matrix) -> dict[str, Any]:
         ],
         "download_bytes": sum(row.download for row in matrix.rows),
         "warnings": _notes(matrix),
+        "summary": matrix_text(matrix),
     }
 
 
@@ -109,7 +122,7 @@ def matrix_csv(matrix: Matrix) -> str:
         rows.append([*cell["values"].values(), cell["status"], cell["value"], *map(figures.get, bounds)])
         rows[-1] += [cell["reason"], cell["lock"], *map((cell["stack"] or {}).get, AXES)]
     csv.writer(output).writerows([_inert(value) for value in row] for row in rows)
-    return output.getvalue()
+    return redact(output.getvalue())
 
 
 def _inert(value: object) -> object:

@@ -23,6 +23,19 @@ def bisection_text(result: Result) -> str:
     return "\n".join(_Text(result).lines())
 
 
+def bisection_footer(result: Result) -> str:
+    if result.journal is None:
+        return ""
+    cost, explanation = result.cost, result.explanation
+    return (
+        f"{count(cost.environments, 'environment')}, {count(cost.processes, 'process', 'processes')}, "
+        f"{duration(cost.seconds)} on {observations.device_used(result)}"
+        + ("" if result.runtime == "local" else f", in {str(result.runtime).title()}")
+        + (f"; {duration(explanation.seconds)} more to explain it" if explanation else "")
+        + f". Report: {result.options.out / 'report.html'}"
+    )
+
+
 def _row(label: str, text: str) -> str:
     return f"  {label:<20}{text}"
 
@@ -38,7 +51,7 @@ class _Text:
         )
 
     def lines(self) -> Iterator[str]:
-        verdict, cost = self.verdict, self.result.cost
+        verdict = self.verdict
         if not self.result.ends.graph.keys:
             title = "Inconclusive" if verdict.untried else "No slowdown"
             yield f"{title}: {self.old} and {self.new} resolve to the same packages, so nothing was timed."
@@ -51,14 +64,6 @@ class _Text:
         remarks += relaxation_lines([self.result.ends.old, self.result.ends.new])
         if remarks:
             yield from ("", *remarks)
-        if self.result.journal:
-            yield ""
-            yield (
-                f"{count(cost.environments, 'environment')}, {count(cost.processes, 'process', 'processes')}, "
-                f"{duration(cost.seconds)} on {observations.device_used(self.result)}"
-                f"{', in Docker' if self.result.runtime == 'docker' else ''}. "
-                f"Result: {self.result.options.out / 'result.json'}"
-            )
 
     def _headline(self) -> Iterator[str]:
         gap, options = self.verdict.slowdown, self.result.options

@@ -1,8 +1,11 @@
 """How figures and packages are written."""
 
+import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
+from envbisect.errors import redact
 from envbisect.measure.samples import Metric
 from envbisect.packages.changes import Change
 from envbisect.packages.lock import Package
@@ -77,3 +80,28 @@ def size(number_of_bytes: int) -> str:
 def directions(metric: Metric) -> tuple[str, str]:
     """The words for worse and for better."""
     return {"seconds": ("slower", "faster"), "bytes": ("larger", "smaller")}.get(metric.unit, ("worse", "better"))
+
+
+def estimate_json(estimate: Estimate) -> dict[str, Any]:
+    def as_ratio(logarithm: float) -> float | None:
+        return round(math.exp(logarithm), 4) if math.isfinite(logarithm) else None
+
+    return {
+        "ratio": as_ratio(estimate.mean) if estimate.pairs or estimate.low == 0 else None,
+        "low": as_ratio(estimate.low),
+        "high": as_ratio(estimate.high),
+        "pairs": estimate.pairs,
+        "at_least": estimate.at_least,
+    }
+
+
+def as_json(document: Mapping[str, Any]) -> str:
+    return json.dumps(_redacted(document), indent=2) + "\n"
+
+
+def _redacted(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {redact(key): _redacted(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_redacted, value))
+    return redact(value) if isinstance(value, str) else value

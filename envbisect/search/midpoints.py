@@ -213,7 +213,7 @@ class Midpoints:
         """Tries first the builds that would disturb a side least, and among those the latest."""
         options = sorted(
             ((build, near) for near in sides for build in reversed(builds)),
-            key=lambda option: (_disturbance(*option), -_number(option[0])),
+            key=lambda option: (disturbance(*option), -_number(option[0])),
         )
         for build, near in options[:BUILDS_TRIED]:
             if build.manager == "pip":
@@ -297,7 +297,7 @@ def _unlikeness(build: Package, model: Package) -> tuple[int, int]:
     return len(variant(build) ^ variant(model)), len(lacking)
 
 
-def _disturbance(build: Package, near: Lock) -> float:
+def disturbance(build: Package, near: Lock) -> float:
     """How many of a lock's packages would have to move for this build. Another Python moves nearly all."""
     total = 0.0
     for spec in build.depends:

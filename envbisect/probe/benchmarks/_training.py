@@ -25,6 +25,21 @@ class Training(NamedTuple):
     precision: str
 
 
+def require_positive(**values: int) -> None:
+    for name, value in values.items():
+        if value < 1:
+            raise BadParameter(f"{name} must be at least 1, not {value}")
+
+
+def parse_size(size: str, form: str, multiple: int = 1) -> List[int]:
+    """`form` is like HEIGHTxWIDTH."""
+    parts = size.replace(",", "x").split("x")
+    if len(parts) != len(form.split("x")) or not all(p.isdigit() and int(p) and int(p) % multiple == 0 for p in parts):
+        each = f", each a multiple of {multiple}" if multiple > 1 else ""
+        raise BadParameter(f"size must be {form}{each}, not '{size}'")
+    return [int(part) for part in parts]
+
+
 def storage_type(precision: str) -> Any:
     if precision not in PRECISIONS:
         raise BadParameter(f"precision must be one of {', '.join(PRECISIONS)}, not '{precision}'")
@@ -48,6 +63,10 @@ def pattern(shape: List[int]) -> Any:
     return ((index.sin() * 9973).remainder(2) - 1).float().view(shape)
 
 
+def labels(count: int, classes: int) -> Any:
+    return (pattern([count]).abs() * classes).long().remainder(classes)
+
+
 def initialise(model: Any) -> None:
     for name, parameter in model.named_parameters():
         if parameter.dim() > 1:
@@ -56,17 +75,22 @@ def initialise(model: Any) -> None:
             parameter.data.fill_(0 if name.endswith("bias") else 1)
 
 
+def learn(loss: Any, optimizer: Any) -> Generator[str, None, Any]:
+    """The phases that follow the forward pass."""
+    yield "loss"
+    loss.backward()
+    yield "backward"
+    optimizer.step()
+    optimizer.zero_grad()
+    yield "optimizer"
+    return loss
+
+
 def train(training: Training) -> Generator[str, None, Any]:
     inputs, target = training.inputs.to(training.device), training.target.to(training.device)
     yield "transfer"
     with autocast(training.device, training.precision):
         outputs = training.model(inputs)
     yield "forward"
-    loss = training.criterion(outputs.to(target.dtype), target)
-    yield "loss"
-    loss.backward()
-    yield "backward"
-    training.optimizer.step()
-    training.optimizer.zero_grad()
-    yield "optimizer"
-    return loss
+    loss = training.criterion(outputs.to(storage_type(training.precision)), target)
+    return (yield from learn(loss, training.optimizer))

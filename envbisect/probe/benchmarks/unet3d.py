@@ -1,12 +1,14 @@
 """One training step of a 3D U-Net that segments a one-channel volume: BCE loss, RMSprop.
 
+Reported: backward took 20 times as long as forward, until warm-up was left out and cudnn_benchmark=true was set.
+
 It keeps to what every PyTorch from 1.1 on has, so that all releases do the same work.
 """
 
 from typing import Any, List
 
 import torch
-from _training import BadParameter, Training, initialise, pattern, storage_type, train
+from _training import Training, initialise, parse_size, pattern, require_positive, storage_type, train
 from torch import nn
 
 SIZES = {"cpu": "16x32x32", "cuda": "32x512x512"}
@@ -41,21 +43,19 @@ class UNet3D(nn.Module):
         return self.classifier(volume)
 
 
-def parse_size(size: str, levels: int) -> List[int]:
-    multiple = 2 ** (levels - 1)
-    parts = size.replace(",", "x").split("x")
-    if len(parts) != 3 or not all(part.isdigit() and int(part) and int(part) % multiple == 0 for part in parts):
-        raise BadParameter(f"size must be DEPTHxHEIGHTxWIDTH, each a multiple of {multiple}, not '{size}'")
-    return [int(part) for part in parts]
-
-
 def setup(
-    device: str = "cpu", size: str = "", width: int = 8, levels: int = 0, batch: int = 1, precision: str = "float32"
+    device: str = "cpu",
+    size: str = "",
+    width: int = 8,
+    levels: int = 0,
+    batch: int = 1,
+    precision: str = "float32",
+    cudnn_benchmark: bool = False,
 ) -> Training:
     levels = levels or (4 if device == "cuda" else 3)
-    if min(width, levels, batch) < 1:
-        raise BadParameter("width, levels and batch must be at least 1")
-    shape = [batch, 1] + parse_size(size or SIZES[device], levels)
+    require_positive(width=width, levels=levels, batch=batch)
+    shape = [batch, 1] + parse_size(size or SIZES[device], "DEPTHxHEIGHTxWIDTH", 2 ** (levels - 1))
+    torch.backends.cudnn.benchmark = cudnn_benchmark
     dtype = storage_type(precision)
     model = UNet3D(width, levels)
     initialise(model)

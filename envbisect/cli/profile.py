@@ -1,0 +1,40 @@
+"""envbisect profile"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from envbisect.cli.measuring import conditions, measuring_options
+from envbisect.cli.output import answer, check_writable, json_option
+from envbisect.cli.resolving import resolving_options
+from envbisect.errors import BadInput
+from envbisect.resolve.options import Resolving
+
+
+@click.command()
+@click.argument("environment", type=click.Path(path_type=Path))
+@measuring_options
+@json_option
+@resolving_options("date")
+def profile(environment: Path, out: Path, resolving: Resolving, json_file: str | None, **measuring: Any) -> None:
+    """Show where the time goes in one environment, and name what is wrong with the benchmark."""
+    from envbisect.cli.live import live_progress
+    from envbisect.explain import single
+    from envbisect.packages.cache import Cache
+    from envbisect.report.folder import save
+    from envbisect.report.pages.text import as_terminal
+    from envbisect.report.profile import profile_json
+    from envbisect.resolve.resolver import Resolver
+
+    if measuring["dry_run"]:
+        raise BadInput("profile has no plan to show.", "Leave out --dry-run. 'envbisect inspect' shows what is read.")
+    check_writable(json_file, (environment,))
+    check_writable(str(out / "profile.json"), (environment,), "--out")
+    for about_comparing in ("threshold", "confidence", "budget", "fresh"):
+        del measuring[about_comparing]
+    chosen = conditions(**measuring)
+    with live_progress() as progress:
+        profiled = single.profile(environment, chosen, Resolver(Cache.default(), progress, resolving))
+    document = profile_json(profiled, out)
+    answer(as_terminal(save(out, "profile", document)), document, json_file)

@@ -1,0 +1,1 @@
+"""Why it is slow, and what helps: profiles, known patterns, and remedies that are measured."""

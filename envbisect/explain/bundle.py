@@ -1,0 +1,132 @@
+"""A folder with which a maintainer reproduces the slowdown, without envbisect.
+
+Nothing of the user's goes into its scripts: they read it from job.json.
+"""
+
+import ast
+import json
+import re
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from envbisect import probe
+from envbisect.errors import is_secret, redact
+from envbisect.measure.executor import Conditions
+from envbisect.measure.samples import Sample
+from envbisect.measure.workload import Benchmark
+from envbisect.packages.cuda_stack import stack_of
+from envbisect.packages.lock import Lock
+from envbisect.packages.writers import explicit_list, pip_requirements
+from envbisect.search.evidence import Pair
+
+BUNDLE_FORMAT = 1
+_PROBE_FILES = ("worker.py", "standalone.py", "settings.py", "reproduce.py")
+
+_RUN = """#!/usr/bin/env bash
+# Installs the two environments into envs/, then times the benchmark in each.
+set -euo pipefail
+cd "$(dirname "$0")"
+conda=$(type -P micromamba || type -P mamba || type -P conda) ||
+    { echo "This needs micromamba, mamba or conda." >&2; exit 1; }
+for side in fast slow; do
+    prefix=$PWD/envs/$side
+    if [ ! -f "$prefix/.ready" ]; then
+        rm -rf "$prefix"
+        "$conda" create --yes --quiet --prefix "$prefix" --file "$side.txt" >&2
+        [ ! -s "$side-pip.txt" ] ||
+            "$prefix/bin/python" -m pip install --quiet --no-deps --force-reinstall -r "$side-pip.txt" >&2
+        touch "$prefix/.ready"
+    fi
+done
+PATH=$PWD/envs/fast/bin:$PATH exec python probe/reproduce.py "$@"
+"""
+
+_README = """# Reproducing the slowdown
+
+    bash run.sh
+
+This installs two environments into `envs/` with micromamba, mamba or conda, times the benchmark in each a few times,
+and prints the ratio. It needs Linux and the network. Data that the benchmark reads is not included.
+
+| File | Holds |
+|---|---|
+| `fast.txt`, `slow.txt` | the conda packages, as explicit lists with hashes |
+| `fast-pip.txt`, `slow-pip.txt` | the wheels on top of them |
+| `benchmark/` | the benchmark, with the files beside it that it imports |
+| `job.json` | its parameters, and each side's variables |
+"""
+
+
+def torch_commits(pair: Pair, samples: Mapping[str, Sequence[Sample]]) -> list[str]:
+    """Of the fast and the slow side, where the release of torch differs. A build that does not tell its commit is
+    named by the release's tag."""
+    torches = [stack_of(lock).torch for lock in pair]
+    tags = ["v" + re.sub(r"(\.post\d+)?(\+.*)?$", "", torch.version) for torch in torches if torch]
+    if len(set(tags)) < 2:
+        return []
+
+    def commit(lock: Lock) -> str:
+        told = (str(sample.facts.get("torch_commit")) for sample in samples.get(lock.id, ()))
+        return next((text for text in told if re.fullmatch("[0-9a-f]{40}", text)), "")
+
+    return [commit(lock) or tag for lock, tag in zip(pair, tags, strict=True)]
+
+
+def write_bundle(folder: Path, pair: Pair, conditions: Conditions, commits: Sequence[str]) -> None:
+    (folder / "probe").mkdir(parents=True)
+    for name in _PROBE_FILES:
+        shutil.copyfile(Path(probe.__file__).with_name(name), folder / "probe" / name)
+    for side, lock in pair._asdict().items():
+        (folder / f"{side}.txt").write_text(explicit_list(lock))
+        (folder / f"{side}-pip.txt").write_text(pip_requirements(lock))
+    workload = conditions.workload
+    if isinstance(workload, Benchmark):
+        _copy_sources([workload.file], workload.file.parent, folder / "benchmark")
+        what: dict[str, object] = {"benchmark": workload.file.name, "params": dict(workload.params)}
+    else:
+        _copy_sources(workload.scripts, Path.cwd(), folder / "benchmark")
+        what = {"command": workload.text, "pattern": workload.pattern}
+    variables = {
+        side: {
+            name: "***" if is_secret(name) else value
+            for name, value in {**conditions.variables, **lock.variables}.items()
+        }
+        for side, lock in pair._asdict().items()
+    }
+    metric = {"metric": conditions.metric.name, "higher_is_better": conditions.metric.higher_is_better}
+    job = {"format": BUNDLE_FORMAT, **what, **metric, "device": conditions.device.request, "variables": variables}
+    (folder / "job.json").write_text(redact(json.dumps(job, indent=2)) + "\n")
+    (folder / "run.sh").write_text(_RUN)
+    source = "\nIn PyTorch's repository, a source bisection starts with:\n\n    git bisect start {1} {0}\n"
+    is_plain = commits and all(re.fullmatch(r"[\w.]+", commit) for commit in commits)
+    (folder / "README.md").write_text(_README + (source.format(*commits) if is_plain else ""))
+
+
+def _copy_sources(files: Iterable[Path], root: Path, target: Path) -> None:
+    """With the modules under `root` that they import."""
+    target.mkdir()
+    todo = list(files)
+    while todo:
+        file = todo.pop().resolve()
+        if not (file.is_file() and file.is_relative_to(root)) or (copy := target / file.relative_to(root)).exists():
+            continue
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, copy)
+        copy.chmod(copy.stat().st_mode | 0o644)
+        for name in _imported_names(file):
+            for folder in (file.parent, root):
+                is_package = (folder / name / "__init__.py").exists()
+                todo += (folder / name).rglob("*.py") if is_package else [folder / f"{name}.py"]
+
+
+def _imported_names(file: Path) -> set[str]:
+    names = set()
+    with suppress(SyntaxError, ValueError):
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import):
+                names |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom) and node.module:
+                names.add(node.module)
+    return {name.partition(".")[0] for name in names}

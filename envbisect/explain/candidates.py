@@ -1,0 +1,142 @@
+"""Environments that might be as fast as the old one while staying close to the new one."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from envbisect.packages.changes import Change, ChangeGraph, variant
+from envbisect.packages.cuda_stack import series, stack_of
+from envbisect.packages.lock import PYTHON, Key, Lock, Package
+from envbisect.packages.records import exact_spec
+from envbisect.probe.worker import SETTING
+from envbisect.search.midpoints import BUILDS_TRIED, Catalog, disturbance
+from envbisect.search.verdict import Accused, Culprit
+
+HOT_SHARE = 0.15
+MOST_BUILDS = 2  # of other variants, over all hot libraries
+
+Kind = Literal["pin", "release", "build", "setting"]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    kind: Kind
+    changes: tuple[str, ...]  # what the user would write: pins, or a setting
+    lock: Lock
+    keys: tuple[Key, ...] = ()  # what is pinned
+
+    @classmethod
+    def pinning(cls, kind: Kind, lock: Lock, *keys: Key) -> "Candidate":
+        return cls(kind, tuple(_pin(key, lock) for key in keys), lock, keys)
+
+    @property
+    def name(self) -> str:
+        return "new with " + ", ".join(self.changes)
+
+
+class Candidates:
+    def __init__(self, graph: ChangeGraph, culprits: Sequence[Culprit], catalog: Catalog | None) -> None:
+        self.graph, self.new, self.catalog = graph, graph.new, catalog
+        # Of an interaction, one member is enough.
+        self.leaders = [culprit.packages[0] for culprit in culprits]
+
+    def pins(self) -> Iterator[Candidate]:
+        """The largest culprit at its last fast build, then the next one as well, and so on."""
+        lock = self.new
+        for index, leader in enumerate(self.leaders):
+            lock = self._at_last_fast(leader, lock) or self._undone(leader, lock)
+            yield Candidate.pinning("pin", lock, *(pinned.change.key for pinned in self.leaders[: index + 1]))
+
+    def undoing(self) -> Candidate:
+        """Every culprit as in the old environment. This needs no solver, and takes along whatever is tied to them."""
+        keys = [leader.change.key for leader in self.leaders]
+        lock = self.graph.hybrid(self.graph.keys - self.graph.with_dependants(keys))
+        return Candidate.pinning("pin", lock, *keys)
+
+    def releases(self, newest_first: bool) -> Iterator[Candidate]:
+        """Of the largest culprit, after the new environment's and in its variant."""
+        change = self.leaders[0].change
+        if (
+            self.catalog is None
+            or change.new is None
+            or change.key.manager not in ("conda", "pip")
+            or change.key == PYTHON
+        ):
+            return
+        builds = self.catalog.builds(change)
+        versions = list(dict.fromkeys(build.version for build in builds))
+        later = versions[versions.index(change.new.version) + 1 :] if change.new.version in versions else []
+        for version in later[:: -1 if newest_first else 1]:
+            alike = [b for b in builds if b.version == version and variant(b) == variant(change.new)]
+            if lock := self._with_one_of(alike, self.new):
+                yield Candidate.pinning("release", lock, change.key)
+
+    def builds(self, shares: Mapping[str, float]) -> Iterator[Candidate]:
+        """Other variants of the libraries that the time goes to."""
+        hot = sorted(
+            (p for p in self.new.managed_by("conda") if shares.get(p.name, 0) >= HOT_SHARE),
+            key=lambda p: -shares[p.name],
+        )
+        for package in hot if self.catalog else ():
+            assert self.catalog
+            same = [
+                b for b in self.catalog.builds(Change(package.key, package, package)) if b.version == package.version
+            ]
+            for other in dict.fromkeys(variant(build) for build in same if variant(build) != variant(package)):
+                if lock := self._with_one_of([build for build in same if variant(build) == other], self.new):
+                    yield Candidate.pinning("build", lock, package.key)
+
+    def settings(self, facts: Mapping[str, Any], loaded: Sequence[Key]) -> Iterator[Candidate]:
+        for setting in facts.get("untried", ()):
+            yield Candidate("setting", (setting,), self._with_variable(SETTING, setting))
+        cores = facts.get("cores") or len(os.sched_getaffinity(0))
+        names = " ".join(key.name for key in loaded)
+        pools = {"OMP_NUM_THREADS": "torch" in facts or "omp" in names, "OPENBLAS_NUM_THREADS": "openblas" in names}
+        for name in (name for name, is_there in pools.items() if is_there and facts.get("device") != "cuda"):
+            for threads in dict.fromkeys((1, cores // 2)) if cores > 1 else ():
+                yield Candidate("setting", (f"{name}={threads}",), self._with_variable(name, str(threads)))
+
+    def _with_variable(self, name: str, value: str) -> Lock:
+        variable = Package("variable", name, value)
+        return replace(self.new, packages={**self.new.packages, variable.key: variable})
+
+    def _undone(self, leader: Accused, lock: Lock) -> Lock:
+        return lock.taking(self.graph.with_dependants([leader.change.key]), self.graph.old)
+
+    def _at_last_fast(self, leader: Accused, near: Lock) -> Lock | None:
+        wanted = leader.last_fast
+        if self.catalog is None or wanted is None or wanted.manager not in ("conda", "pip") or wanted.key == PYTHON:
+            return None
+        if wanted.manager == "pip" or (
+            leader.boundary == "build" and variant(wanted) == variant(leader.first_slow or wanted)
+        ):
+            return self._with_one_of([wanted], near)
+        builds = self.catalog.builds(Change(wanted.key, wanted, wanted))
+        alike = [build for build in builds if (build.version, variant(build)) == (wanted.version, variant(wanted))]
+        return self._with_one_of(alike, near)
+
+    def _with_one_of(self, builds: Sequence[Package], near: Lock) -> Lock | None:
+        """Python's minor version stays, and so does the device that torch is built for."""
+        assert self.catalog
+        python = [f"python {series(near.packages[PYTHON].version)}.*"] if PYTHON in near.packages else []
+        keep = [package.key for package in near.managed_by("conda")]
+        for build in sorted(builds[::-1], key=lambda b: disturbance(b, near) if b.manager == "conda" else 0)[
+            :BUILDS_TRIED
+        ]:
+            if build.manager == "pip":
+                lock = self.catalog.with_wheel(build.name, build.version, near)
+            else:
+                lock = self.catalog.nearest([exact_spec(build), *python], near, keep)
+            if lock and stack_of(lock).gpu_build == stack_of(near).gpu_build:
+                return lock
+        return None
+
+
+def _pin(key: Key, lock: Lock) -> str:
+    package = lock.packages.get(key)
+    if package is None:
+        return f"no {key}"
+    if key.manager == "conda":
+        return f"{key}={package.version}={package.build}"
+    return f"{key}=={package.version}" if key.manager == "pip" else f"{key.name}={package.version}"

@@ -1,0 +1,49 @@
+"""The smallest pair of environments that still shows the slowdown."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from envbisect.packages.changes import changes_between
+from envbisect.packages.cuda_stack import dependency_names
+from envbisect.packages.lock import PYTHON, Key, Lock
+from envbisect.search.comparisons import ABSENT_FRACTION, Comparison, lenient, screen
+from envbisect.search.evidence import Pair
+from envbisect.search.lab import Lab, Steps
+from envbisect.search.statistics import Estimate
+
+
+@dataclass(frozen=True)
+class Minimal:
+    pair: Pair
+    estimate: Estimate
+
+
+def minimise(lab: Lab, boundary: Comparison, loaded: Iterable[Key]) -> Steps[Minimal]:
+    """Leaves out what the benchmark was not seen to load, if the slowdown is still there without it."""
+    lab.begin("narrow", "Shrinking the two environments")
+    wanted = {PYTHON, *loaded, *changes_between(*boundary.pair)}
+    wanted |= {Key("conda", "pip")} if any(lock.managed_by("pip") for lock in boundary.pair) else set()
+    # What either side needs stays on both, so that they still differ by the culprit alone.
+    kept = set().union(*(_with_dependencies(lock, wanted) for lock in boundary.pair))
+    small = Pair(*(lock.without(lock.packages.keys() - kept) for lock in boundary.pair))
+    if small != boundary.pair:
+        lab.names |= {small.fast.id: "minimal fast", small.slow.id: "minimal slow"}
+    yield from lab.run(small, inspect=True)
+    if small != boundary.pair and (yield from screen(lab, small, boundary.estimate.mean * ABSENT_FRACTION)):
+        return Minimal(small, lenient(lab, small))
+    return Minimal(boundary.pair, boundary.estimate)
+
+
+def _with_dependencies(lock: Lock, wanted: Iterable[Key]) -> set[Key]:
+    by_distribution = {name: key for key, package in lock.packages.items() for name, _ in package.provides}
+    todo = [*wanted, *(key for key in lock.packages if key.manager not in ("conda", "pip"))]
+    kept = set()
+    while todo:
+        if (key := todo.pop()) in lock.packages and key not in kept:
+            kept.add(key)
+            for name in dependency_names(lock.packages[key]):
+                todo += [
+                    Key(key.manager, name),
+                    *([by_distribution[name]] if key.manager == "pip" and name in by_distribution else []),
+                ]
+    return kept

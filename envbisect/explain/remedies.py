@@ -1,0 +1,136 @@
+"""Times each candidate beside the two ends. Like the search, it only asks for blocks."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Literal
+
+from envbisect.explain.candidates import MOST_BUILDS, Candidate, Candidates
+from envbisect.measure.samples import Sample, losses_agree
+from envbisect.packages.lock import Lock
+from envbisect.search.comparisons import is_slower, lenient, strict
+from envbisect.search.evidence import Pair
+from envbisect.search.lab import Lab, Steps
+from envbisect.search.statistics import Estimate, Noise
+
+BESIDE_THE_ENDS = 3  # candidates in one block
+SCREEN_BLOCKS = 2
+LEAST_BLOCKS = 3
+MOST_BLOCKS = 12  # for the one that fixed.yml will hold
+WORTH_CONFIRMING = 0.25  # of the gap, as logarithms
+
+Outcome = Literal["restores", "about restores", "helps", "not settled", "no gain", "changes the result", "fails"]
+_BEST_FIRST = ("restores", "about restores", "helps", "not settled", "no gain", "changes the result", "fails")
+
+
+@dataclass(frozen=True)
+class Remedy:
+    candidate: Candidate
+    outcome: Outcome
+    to_old: Estimate | None = None  # its time over the old environment's
+    gain: Estimate | None = None  # the new environment's time over its own
+    problem: str = ""
+
+    @property
+    def is_a_fix(self) -> bool:
+        return self.outcome in ("restores", "about restores")
+
+
+class Remedies:
+    def __init__(self, lab: Lab, ends: Pair, gap: float) -> None:
+        self.lab, self.ends, self.gap = lab, ends, gap
+        self._found: dict[Candidate, Remedy] = {}
+        self._since: dict[Candidate, int] = {}  # where the fresh samples begin, for those that passed the screen
+
+    @property
+    def best_first(self) -> list[Remedy]:
+        def rank(remedy: Remedy) -> tuple[int, ...]:
+            is_setting, outcome = remedy.candidate.kind == "setting", _BEST_FIRST.index(remedy.outcome)
+            return outcome * (not remedy.is_a_fix), is_setting, len(remedy.candidate.changes), outcome
+
+        return sorted(self._found.values(), key=rank)
+
+    @property
+    def fix(self) -> Remedy | None:
+        """The one with the fewest pins, of those that restore the speed."""
+        return next((r for r in self.best_first if r.is_a_fix and r.candidate.kind != "setting"), None)
+
+    def run(self, candidates: Candidates, slow: Sample, shares: Mapping[str, float]) -> Steps[None]:
+        self.lab.begin("narrow", "Trying remedies")
+        first = [
+            *candidates.pins(),
+            *islice(candidates.builds(shares), MOST_BUILDS),
+            *islice(candidates.releases(newest_first=True), 1),
+            *candidates.settings(slow.facts, slow.loaded),
+        ]
+        yield from self._try(first)
+        further = [] if self.fix else [candidates.undoing()]
+        if any(remedy.is_a_fix and remedy.candidate.kind == "release" for remedy in self._found.values()):
+            further += islice(candidates.releases(newest_first=False), 1)
+        yield from self._try(further)
+        yield from self._settle_the_fix()
+
+    def _try(self, candidates: Iterable[Candidate]) -> Steps[None]:
+        known = {*self.ends, *(candidate.lock for candidate in self._found)}
+        untried = list({c.lock: c for c in reversed(list(candidates)) if c.lock not in known}.values())[::-1]
+        self.lab.names |= {candidate.lock.id: candidate.name for candidate in untried}
+        for _ in range(SCREEN_BLOCKS):
+            yield from self._time([c for c in untried if self._is_unclear(c)], [self.ends.slow])
+        self._found |= {candidate: self._judge(candidate) for candidate in untried}
+        promising = [c for c in untried if self._found[c].outcome == "not settled"]
+        self._since |= dict.fromkeys(promising, self.lab.evidence.blocks)
+        for _ in range(LEAST_BLOCKS):
+            yield from self._time(promising, self.ends)
+            self._found |= {candidate: self._judge(candidate) for candidate in promising}
+
+    def _settle_the_fix(self) -> Steps[None]:
+        """More samples for the likeliest fix, and for the next one if that falls short."""
+        while close := [r for r in self.best_first if r.candidate.kind != "setting" and self._may_restore(r)]:
+            best = close[0]
+            if best.outcome == "restores" or not best.to_old or best.to_old.pairs >= MOST_BLOCKS:
+                return
+            yield from self.lab.run(
+                [self.ends.fast, best.candidate.lock, *[self.ends.slow] * (best.outcome == "not settled")]
+            )
+            self._found[best.candidate] = self._judge(best.candidate)
+
+    def _may_restore(self, remedy: Remedy) -> bool:
+        found = remedy.to_old
+        is_close = found and found.pairs < MOST_BLOCKS and found.low < self.lab.terms.log_threshold
+        return remedy.is_a_fix or bool(is_close and found and found.mean < self.gap * WORTH_CONFIRMING)
+
+    def _time(self, candidates: Sequence[Candidate], beside: Sequence[Lock]) -> Steps[None]:
+        locks = [c.lock for c in candidates if not self.lab.evidence.is_broken(c.lock)]
+        for start in range(0, len(locks), BESIDE_THE_ENDS):
+            yield from self.lab.run([*beside, *locks[start : start + BESIDE_THE_ENDS]])
+
+    def _is_unclear(self, candidate: Candidate) -> bool:
+        gain = lenient(self.lab, Pair(candidate.lock, self.ends.slow))
+        return not gain.pairs or (-self.gap / 2 < gain.mean < self.gap / 2 and not gain.at_most)
+
+    def _judge(self, candidate: Candidate) -> Remedy:
+        lab, lock = self.lab, candidate.lock
+        samples = lab.evidence.samples
+        if lab.evidence.is_broken(lock):
+            return Remedy(
+                candidate, "fails", problem=(lab.evidence.failures(lock)[0].problem or "no result").splitlines()[0]
+            )
+        losses = [s.facts["loss"] for end in self.ends for s in samples.get(end.id, ())[:1] if "loss" in s.facts]
+        own = samples[lock.id][0].facts
+        if losses and "loss" in own and not any(losses_agree(own["loss"], loss) for loss in losses):
+            return Remedy(candidate, "changes the result")
+        if candidate not in self._since:
+            gain = lenient(lab, Pair(lock, self.ends.slow))
+            is_promising = gain.mean >= max(lab.terms.bar, self.gap * WORTH_CONFIRMING)
+            return Remedy(candidate, "not settled" if is_promising else "no gain", gain=gain)
+        since = self._since[candidate]
+        to_old = strict(lab, Pair(self.ends.fast, lock), Noise(), since)
+        gain = lab.evidence.compare(Pair(lock, self.ends.slow), 1 - lab.terms.confidence, Noise(), since)
+        outcome: Outcome = "not settled"
+        if to_old.answer == "absent":
+            outcome = "restores"
+        elif is_slower(gain, lab.terms):
+            outcome = "about restores" if to_old.estimate.mean < lab.terms.log_threshold else "helps"
+        elif gain.high < max(lab.terms.log_threshold, self.gap * WORTH_CONFIRMING):
+            outcome = "no gain"
+        return Remedy(candidate, outcome, to_old.estimate, gain)

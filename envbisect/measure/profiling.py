@@ -1,0 +1,61 @@
+"""Runs a workload under the probe's instruments, in processes that are never timed against another."""
+
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from envbisect.errors import RunError
+from envbisect.measure.command import run_command
+from envbisect.measure.trial import Trial
+from envbisect.measure.worker import Worker, WorkerFailed
+from envbisect.measure.workload import Benchmark, Command, Workload
+from envbisect.packages.lock import Key
+
+_WITH_TORCH = {"shapes": "Convolution shapes", "graph": "The autograd graph", "operators": "Operators"}
+_WITHOUT_TORCH = {"functions": "Python functions"}
+
+
+@dataclass(frozen=True)
+class Recording:
+    readings: Mapping[str, Any]  # by instrument, as probe/profiler.py gives them
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    native: Mapping[Key, float] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+
+def record(new_trial: Callable[[], Trial], workload: Workload, device: str, name: str) -> Recording:
+    if isinstance(workload, Command):
+        plain, sampled = new_trial(), new_trial()
+        run_command(sampled, workload, watch=False, profile=True)
+        _require_success(sampled, name)
+        run_command(plain, workload, watch=False)
+        _require_success(plain, name)
+        return Recording({"steps": {"first": [], "later": [{"seconds": plain.metrics["step"]}]}}, native=sampled.native)
+    return _record_benchmark(new_trial(), workload, device, name)
+
+
+def _record_benchmark(trial: Trial, benchmark: Benchmark, device: str, name: str) -> Recording:
+    worker, readings, notes = Worker(trial, benchmark, device), {}, []
+    with closing(worker.process):
+        with suppress(WorkerFailed):
+            worker.load()
+            readings["steps"] = worker.look("steps")
+            worker.take_turn()
+            worker.finish(inspect=True)
+        _require_success(trial, name)
+        for instrument, title in (_WITH_TORCH if "settings" in trial.facts else _WITHOUT_TORCH).items():
+            try:
+                readings[instrument] = worker.look(instrument)
+            except WorkerFailed:
+                notes.append(f"{title} could not be profiled in {name}: {trial.problem.splitlines()[0]}")
+                if trial.outcome == "timed-out" or worker.process.exit_status(0) is not None:
+                    break
+    return Recording(readings, trial.facts, trial.native, tuple(notes))
+
+
+def _require_success(trial: Trial, name: str) -> None:
+    if trial.outcome != "ok":
+        problem = trial.problem.replace(f"{trial.prefix.path}/", "")
+        step = "Raise --timeout, or give it less work." if trial.outcome == "timed-out" else "It has to run there."
+        raise RunError(f"The benchmark fails in {name}: {problem}", step)

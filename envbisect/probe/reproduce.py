@@ -1,0 +1,83 @@
+"""Times a bundle's benchmark in its two environments, in turns, and prints the ratio. run.sh calls it."""
+
+import argparse
+import glob
+import json
+import math
+import os
+import re
+import subprocess
+import sys
+import time
+from typing import Any, Dict
+
+BUNDLE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+ACTIVATE = (
+    'for script in "$CONDA_PREFIX"/etc/conda/activate.d/*.sh; do [ ! -f "$script" ] || . "$script" >&2; done; exec "$@"'
+)
+
+
+def variables(job: Dict[str, Any], side: str) -> Dict[str, str]:
+    prefix = os.path.join(BUNDLE, "envs", side)
+    found = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "CONDA_"))}
+    for path in sorted(glob.glob(os.path.join(glob.escape(prefix), "etc/conda/env_vars.d/*.json"))):
+        with open(path) as file:
+            found.update((name, str(value)) for name, value in json.load(file).items())
+    found.update(job["variables"][side], CONDA_PREFIX=prefix, PYTHONNOUSERSITE="1")
+    found["PATH"] = os.pathsep.join([os.path.join(prefix, "bin"), found.get("PATH", os.defpath)])
+    if job["device"] == "cpu":
+        found["CUDA_VISIBLE_DEVICES"] = ""
+    return found
+
+
+def measure(job: Dict[str, Any], side: str) -> float:
+    if "command" in job:
+        command = ["bash", "-o", "pipefail", "-c", "exec 2>&1\n" + job["command"]]
+    else:
+        command = [
+            "python",
+            "../probe/standalone.py",
+            "--device",
+            job["device"],
+            "--seconds",
+            "2",
+            "./" + job["benchmark"],
+        ]
+        command += ["{}={}".format(*param) for param in job["params"].items()]
+    started = time.perf_counter()
+    process = subprocess.Popen(
+        ["bash", "-c", ACTIVATE, "activate", *command],
+        cwd=os.path.join(BUNDLE, "benchmark"),
+        env=variables(job, side),
+        stdout=subprocess.PIPE,
+    )
+    output = process.stdout.read().decode(errors="replace") if process.stdout else ""
+    _, status, usage = os.wait4(process.pid, 0)
+    figures = {"step": time.perf_counter() - started, "memory": usage.ru_maxrss * 1024.0}
+    if status:
+        sys.exit(f"{output}\nThe benchmark failed in envs/{side}.")
+    if job.get("pattern"):
+        return float(re.findall(job["pattern"], output, re.MULTILINE)[-1])
+    if "command" not in job:
+        figures = json.loads(output[output.rindex('{\n  "step"') :])
+    name = job["metric"]
+    source: Any = figures["phases"] if name.startswith("phase:") else figures
+    return float(source[re.sub("^phase:", "", name)])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="run.sh", description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    rounds = max(1, parser.parse_args().rounds)
+    with open(os.path.join(BUNDLE, "job.json")) as file:
+        job = json.load(file)
+    logarithms = []
+    for number in range(rounds):
+        taken = {side: measure(job, side) for side in ("fast", "slow")[:: -1 if number % 2 else 1]}
+        print("{}: fast {fast:.4g}, slow {slow:.4g}".format(job["metric"], **taken), flush=True)
+        logarithms.append(math.log(taken["slow"] / taken["fast"]) * (-1 if job["higher_is_better"] else 1))
+    print(f"slow is {math.exp(sum(logarithms) / rounds):.2f}x as costly as fast")
+
+
+if __name__ == "__main__":
+    main()

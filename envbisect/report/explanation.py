@@ -1,0 +1,92 @@
+"""What followed a verdict, for programs."""
+
+from dataclasses import asdict
+from typing import Any
+
+from envbisect.bisection.run import Result
+from envbisect.explain.growth import Growth, by_operator, ranked
+from envbisect.explain.remedies import Remedy
+from envbisect.explain.run import BUNDLE, FIXED, Explanation
+from envbisect.packages.changes import changes_between
+from envbisect.packages.lock import Lock
+from envbisect.report import observations
+from envbisect.report.profile import findings_json
+from envbisect.report.words import describe, estimate_json
+
+_MOST_ROWS = 8
+_LEAST_SHARE = 0.01  # of the slower step
+
+
+def explanation_json(result: Result, found: Explanation) -> dict[str, Any]:
+    minimal = found.minimal
+    return {
+        **_growth(result, found),
+        "settings": _settings(result),
+        "findings": findings_json(found.new) if found.new else [],
+        "remedies": list(map(_remedy, found.remedies)),
+        "fixed": found.fix and _fixed(found.fix, result.ends.new.lock),
+        "bundle": minimal
+        and {
+            "folder": BUNDLE,
+            "locks": [lock.id for lock in minimal.pair],
+            "packages": [len(lock.packages) for lock in minimal.pair],
+            "ratio": estimate_json(minimal.estimate),
+            "torch_commits": list(found.torch_commits),
+        },
+        "notes": found.notes,
+        "seconds": round(found.seconds, 1),
+    }
+
+
+def _growth(result: Result, found: Explanation) -> dict[str, Any]:
+    old, new = found.old, found.new
+    if old is None or new is None:
+        return {"operators": [], "functions": [], "packages": []}
+    before, after = (observations.typical_metrics(samples)["step"] for samples in observations.end_samples(result))
+
+    def notable(rows: list[Growth]) -> list[dict[str, Any]]:
+        return [asdict(row) for row in rows if max(row.old, row.new) >= _LEAST_SHARE * max(before, after)][:_MOST_ROWS]
+
+    return {
+        "operators": notable(by_operator(old, new, (before, after))),
+        "functions": notable(ranked(old.functions, new.functions, (before, after))),
+        "packages": notable(ranked(old.packages, new.packages, (before, after))),
+    }
+
+
+def _settings(result: Result) -> list[dict[str, Any]]:
+    old, new = (samples[0].facts.get("settings", {}) for samples in observations.end_samples(result))
+    # A switch that one release lacks says nothing about a default. A variable that one side lacks does.
+    names = [
+        name
+        for name in {**old, **new}
+        if (name in old and name in new) or (old and new and "_" in name and name.isupper())
+    ]
+    return [
+        {"name": name, "old": old.get(name), "new": new.get(name)} for name in names if old.get(name) != new.get(name)
+    ]
+
+
+def _remedy(remedy: Remedy) -> dict[str, Any]:
+    return {
+        "kind": remedy.candidate.kind,
+        "changes": list(remedy.candidate.changes),
+        "lock": remedy.candidate.lock.id,
+        "outcome": remedy.outcome,
+        "to_old": remedy.to_old and estimate_json(remedy.to_old),
+        "gain": remedy.gain and estimate_json(remedy.gain),
+        "problem": remedy.problem,
+    }
+
+
+def _fixed(fix: Remedy, new: Lock) -> dict[str, Any]:
+    changes = [
+        change for key, change in changes_between(new, fix.candidate.lock).items() if key not in fix.candidate.keys
+    ]
+    return {
+        "file": FIXED,
+        "pins": list(fix.candidate.changes),
+        "to_old": fix.to_old and estimate_json(fix.to_old),
+        "also_moved": [describe(change) for change in changes if change.new],
+        "removed": [str(change.key) for change in changes if not change.new],
+    }

@@ -1,0 +1,210 @@
+"""The page of a bisection."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from rattler import Version
+from rattler.exceptions import InvalidVersionError
+
+from envbisect.errors import BadInput
+from envbisect.measure.journal import read_blocks
+from envbisect.measure.run_folder import load_lock, load_names
+from envbisect.measure.samples import PHASE, Metric, Sample
+from envbisect.packages.lock import Key, Package
+from envbisect.report.pages.levels import Levels, levels
+from envbisect.report.pages.model import (
+    Document,
+    Page,
+    Part,
+    Section,
+    Spread,
+    Table,
+    Trace,
+    Verbatim,
+    shown_ratio,
+    spread_of,
+)
+from envbisect.report.pages.profile import finding_parts
+from envbisect.report.words import count, listing
+
+_seconds = Metric().show
+_KINDS = {"pin": "pin", "release": "newer release", "build": "other build", "setting": "setting"}
+
+
+def bisection_page(document: Document, folder: Path) -> Page:
+    """A result from before there were reports has no summary, names, journal or explanation."""
+    explanation = document.get("explanation") or {}
+    sections = [*_where(document, explanation), *_explained(explanation), *_plots(document, folder)]
+    summary = document.get("summary") or _summary(document)
+    return Page(title_of(document), summary, sections, document.get("footer", ""))
+
+
+def title_of(document: Document) -> str:
+    old, new = document["old"]["input"], document["new"]["input"]
+    if document["verdict"] != "culprit":
+        return f"{'No slowdown' if document['verdict'] == 'no-slowdown' else 'Inconclusive'}: {new} against {old}"
+    names = listing(culprit["packages"][0]["name"] for culprit in document["culprits"])
+    worse = "worse" if document["metric"] in ("printed", "memory", "device-memory") else "slower"
+    return f"{new} is {shown_ratio(document['slowdown']).partition(' (')[0]} {worse} than {old}, because of {names}"
+
+
+def _summary(document: Document) -> str:
+    lines = [f"new against old: {shown_ratio(document['slowdown']) or 'not timed'}, on {document['device']}."]
+    for culprit in document["culprits"]:
+        for package in culprit["packages"]:
+            sides = (
+                f"{package[side] or '(absent)'} {package[side + '_build'] or ''}".strip()
+                for side in ("last_fast", "first_slow")
+            )
+            lines.append(f"Culprit: {package['name']} {' -> '.join(sides)}: {shown_ratio(culprit)}")
+    if suspects := listing(change["name"] for change in document["suspects"]):
+        lines.append(f"Suspects: {suspects}")
+    return "\n".join([*lines, *(f"Note: {note}" for note in document["warnings"])])
+
+
+def _growth_table(what: str, rows: Sequence[Document], in_terminal: int) -> Table:
+    details = [_detail(row) for row in rows]
+    cells = [
+        [row["name"], _seconds(row["old"]), _seconds(row["new"]), detail]
+        for row, detail in zip(rows, details, strict=True)
+    ]
+    width = 4 if any(details) else 3
+    bars = [(row["old"], row["new"]) for row in rows]
+    return Table([what, "old", "new", "done by"][:width], [row[:width] for row in cells], bars, in_terminal=in_terminal)
+
+
+def _detail(row: Document) -> str:
+    old, new = (", ".join(row.get(side, ())) for side in ("old_operators", "new_operators"))
+    text = (
+        f"{old} -> {new}"
+        if old and new and set(row["old_operators"][:1]) != set(row["new_operators"][:1])
+        else new or old
+    )
+    return text + (f" ({row['line']})" if row.get("line") else "")
+
+
+def _where(document: Document, explanation: Document) -> Iterator[Section]:
+    for key, what in (("operators", "call"), ("functions", "function")):
+        if explanation.get(key):
+            yield Section("Where the time went, a step", [_growth_table(what, explanation[key], 3)])
+    old, new = (document[side]["metrics"] for side in ("old", "new"))
+    phases = [
+        {"name": n.removeprefix(PHASE), "old": old[n], "new": new[n]} for n in old if n.startswith(PHASE) and n in new
+    ]
+    if phases:
+        ranked = sorted(phases, key=lambda row: row["old"] - row["new"])
+        yield Section("Phases", [_growth_table("phase", ranked, 0)], in_terminal=False)
+    if packages := explanation.get("packages"):
+        is_all_there_is = not (explanation["operators"] or explanation["functions"])
+        yield Section("Time in each package's machine code", [_growth_table("package", packages, 3)], is_all_there_is)
+
+
+def _explained(explanation: Document) -> Iterator[Section]:
+    if settings := explanation.get("settings"):
+        rows = [[row["name"], str(row["old"]), str(row["new"])] for row in settings]
+        yield Section("Defaults that differ", [Table(["setting", "old", "new"], rows)])
+    if found := explanation.get("findings"):
+        yield Section("In the benchmark itself", finding_parts(found))
+    if explanation.get("remedies"):
+        yield Section("Remedies, as measured", list(_remedies(explanation)))
+    if bundle := explanation.get("bundle"):
+        sizes = " and ".join(map(str, bundle["packages"]))
+        parts: list[Part] = [
+            f"{bundle['folder']}/ has the benchmark and two environments of {sizes} packages, which are "
+            f"{shown_ratio(bundle['ratio'])} apart. In it, run: bash run.sh"
+        ]
+        if commits := bundle["torch_commits"]:
+            parts += [
+                "In PyTorch's repository, a source bisection starts with:",
+                Verbatim("git bisect start {1} {0}".format(*commits)),
+            ]
+        yield Section("To reproduce", parts)
+    if notes := explanation.get("notes"):
+        yield Section("Left open", notes)
+
+
+def _remedies(explanation: Document) -> Iterator[Part]:
+    remedies = explanation["remedies"]
+    rows = [
+        [
+            ", ".join(r["changes"]),
+            _KINDS[r["kind"]],
+            r["outcome"],
+            shown_ratio(r["to_old"]),
+            shown_ratio(r["gain"]) or r["problem"],
+        ]
+        for r in remedies
+    ]
+    yield Table(
+        ["new with", "kind", "outcome", "time over old's", "gain over new"],
+        rows,
+        spreads=[spread_of(r["to_old"]) for r in remedies],
+    )
+    if fixed := explanation["fixed"]:
+        moved = f" It also moves {listing(fixed['also_moved'], 5)}." if fixed["also_moved"] else ""
+        removed = f" It removes {listing(fixed['removed'], 1000)}." if fixed["removed"] else ""
+        yield f"{fixed['file']} is the new environment with {', '.join(fixed['pins'])}.{moved}{removed}"
+    elif not any(remedy["outcome"].endswith("restores") for remedy in remedies):
+        yield "None was shown to restore the speed, so there is no fixed.yml."
+
+
+def _plots(document: Document, folder: Path) -> Iterator[Section]:
+    blocks = _blocks(document, folder)
+    metric = Metric(document["metric"], document.get("higher_is_better", False))
+    found = levels(blocks, metric, document["old"]["lock"], document["confidence"])
+    if not found.points:
+        return
+    names = document.get("environments") or {lock: name for name, lock in reversed(load_names(folder).items())}
+    halfway = max(document["threshold"], math.sqrt(document["slowdown"]["ratio"] or 1))
+    points = [(block, ratio, names.get(lock, lock)) for block, ratio, lock in found.points]
+    legend = "Each dot is one process, as a ratio to old. The drift that a block's processes share is taken out."
+    yield Section("The search", [legend, Trace(points, halfway)], False, False)
+    yield from _by_release(document, folder, found)
+    rows = [
+        [names.get(lock, lock), shown_ratio({"ratio": s.mean, **asdict(s)}), str(len(s.samples))]
+        for lock, s in found.by_lock.items()
+    ]
+    table = Table(["environment", "time over old's", "samples"], rows, spreads=list(found.by_lock.values()))
+    legend = f"The band is a {document['confidence']:.0%} interval, from the samples that steered the search too."
+    yield Section("Every sample", [legend, table], False, False)
+
+
+def _blocks(document: Document, folder: Path) -> list[list[Sample]]:
+    if "journal" in document:
+        files = [folder / "journals" / Path(document["journal"]).name] if document["journal"] else []
+    else:
+        files = sorted((folder / "journals").glob("*.jsonl"), key=lambda file: (-file.stat().st_mtime, file.name))
+    ends = {document[side]["lock"] for side in ("old", "new")}
+    journals = (read_blocks(file) for file in files if file.is_file())
+    return next((blocks for blocks in journals if blocks and {sample.lock for sample in blocks[0]} == ends), [])
+
+
+def _by_release(document: Document, folder: Path, found: Levels) -> Iterator[Section]:
+    leaders = (culprit["packages"][0] for culprit in document["culprits"])
+    for key in (Key(leader["manager"], leader["name"]) for leader in leaders):
+        builds: dict[Package, list[Spread]] = {}
+        for lock, spread in found.by_lock.items():
+            with suppress(BadInput):
+                if package := load_lock(folder, lock).packages.get(key):
+                    builds.setdefault(package, []).append(spread)
+        if len(builds) > 1:
+            yield Section(f"Time by release of {key}", _release_parts(builds), in_terminal=False)
+
+
+def _release_parts(builds: Mapping[Package, Sequence[Spread]]) -> list[Part]:
+    ordered = sorted(builds, key=lambda package: package.build)
+    with suppress(InvalidVersionError):
+        ordered = sorted(ordered, key=lambda package: Version(package.version))
+    rows, spreads = [], []
+    for package in ordered:
+        means = sorted(spread.mean for spread in builds[package])
+        shown = "-".join(dict.fromkeys(f"{mean:.2f}" for mean in (means[0], means[-1])))
+        rows.append([f"{package.version} {package.build}".strip(), f"{shown}x", count(len(means), "environment")])
+        spreads.append(
+            Spread([ratio for spread in builds[package] for ratio in spread.samples], means[len(means) // 2])
+        )
+    legend = "Other packages differ between these environments too, and some of them hold a remedy."
+    return [legend, Table(["release and build", "time over old's", "in"], rows, spreads=spreads)]
