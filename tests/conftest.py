@@ -64,6 +64,8 @@ def channel(tmp_path_factory):
         channel.add_module("engine", version, f"COST = {cost}", day=f"202{version[0]}-0{int(version[2]) + 1}-01")
     for version, cost in (("1.0.1", 0.01), ("1.0.4", 0.01), ("1.1.0", 0.03)):
         channel.add_module("patched", version, f"COST = {cost}")
+    for version, cost in (("1.0", 0.01), ("2.0", 0.03), ("3.0", 0.03), ("4.0", 0.01), ("5.0", 0.01)):
+        channel.add_module("healed", version, f"COST = {cost}")
     for version in ("1.0", "2.0", "3.0"):
         for backend, cost in (("fastblas", 0.01), ("slowblas", 0.04)):
             channel.add_module("tensor", version, f"COST = {cost}", build=f"{backend}_h0000000_0", depends=[backend])

@@ -120,8 +120,9 @@ class Candidates:
         """Python's minor version stays, and so does the device that torch is built for."""
         assert self.catalog
         python = [f"python {series(near.packages[PYTHON].version)}.*"] if PYTHON in near.packages else []
+        latest_first = builds[::-1]
         keep = [package.key for package in near.managed_by("conda")]
-        for build in sorted(builds[::-1], key=lambda b: disturbance(b, near) if b.manager == "conda" else 0)[
+        for build in sorted(latest_first, key=lambda b: disturbance(b, near) if b.manager == "conda" else 0)[
             :BUILDS_TRIED
         ]:
             if build.manager == "pip":

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from envbisect.errors import EnvbisectError, printable
+from envbisect.errors import EnvbisectError, printable, redact
 from envbisect.explain.bundle import torch_commits, write_bundle
 from envbisect.explain.candidates import Candidates
 from envbisect.explain.minimal import Minimal, minimise
@@ -110,7 +110,7 @@ class Explainer:
             if (fix := remedies.fix) and fix.candidate.lock.is_portable and self._is_free(FIXED):
                 pins = "".join(f"#   {printable(' '.join(pin.split()))}\n" for pin in fix.candidate.changes)
                 header = f"{_FIXED_HEADER} It is exactly what was timed: the new environment with\n{pins}"
-                (self.out / FIXED).write_text(header + environment_yml(fix.candidate.lock, "fixed"))
+                (self.out / FIXED).write_text(redact(header + environment_yml(fix.candidate.lock, "fixed")))
                 found.fix = fix
 
     def _bundle(self) -> None:

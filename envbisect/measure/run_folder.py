@@ -20,7 +20,7 @@ def save_lock(folder: Path, lock: Lock) -> None:
 def save_names(folder: Path, names: Mapping[str, str]) -> None:
     """`names` leads to lock ids. It replaces those of an earlier run, whose locks stay."""
     write_atomically(
-        folder / "environments.json", json.dumps({"format": NAMES_FORMAT, "names": names}, indent=1).encode()
+        folder / "environments.json", redact(json.dumps({"format": NAMES_FORMAT, "names": names}, indent=1)).encode()
     )
 
 
