@@ -1,6 +1,7 @@
 """Failures that the user can act on. The command line prints them without a traceback."""
 
 import re
+from collections.abc import Iterable
 
 _LOGIN = re.compile(r"(?<=://)[^/\s]+@")
 _TOKEN = re.compile(r"(?<=/t/)[\w-]{16,}(?=/)")
@@ -28,6 +29,11 @@ def quoted(line: str) -> str:
     return f"'{redact(line[:10_000])[:80]}'"
 
 
+def listing(names: Iterable[object], most: int = 8) -> str:
+    texts = list(map(str, names))
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if len(texts) > most else "")
+
+
 def excerpt(output: str, lines: int = 12) -> str:
     """The end of another program's output, indented to stand inside a message."""
     return "\n".join(f"    {line[:300]}" for line in redact(output).strip().splitlines()[-lines:])
@@ -40,6 +46,9 @@ class EnvbisectError(Exception):
         self.cause = redact(cause.rstrip())
         self.next_step = next_step
         super().__init__(f"{self.cause}\n{next_step}")
+
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        return type(self), (self.cause, self.next_step)
 
 
 class RunError(EnvbisectError):

@@ -20,6 +20,11 @@ def export(lock: Lock, form: str, to: str | None, base_image: str, cache: Cache,
             "This environment uses an interpreter or folders of this machine, which no lock can describe.",
             "Export one that is made of packages.",
         )
+    if lock.image:
+        raise BadInput(
+            f"This environment is the image {lock.image.version} as it is.", "Export that image by its name."
+        )
+    check_image_name(base_image or DEFAULT_BASE_IMAGE, "--base-image")
     name = f"envbisect-{lock.id[:8]}"
     if form == "image" and _has_credentials(lock):
         raise BadInput(

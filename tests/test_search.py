@@ -181,3 +181,12 @@ def test_stopped_at_any_block_it_names_the_culprit_or_keeps_it_a_suspect():
 def test_the_same_samples_give_the_same_requests():
     one, other = ([request.block for request in play(OLD, NEW, adding(p7=0.2), noise=0.08).requests] for _ in range(2))
     assert one == other
+
+
+def test_a_wide_search_waits_fewer_times():
+    def rounds(wide):
+        search = play(*independent(200), lambda lock: 2 if "p137" in upgraded(lock) else 1, terms=Terms(wide=wide))
+        assert named(search) == [["p137"]]
+        return sum(request.stage == "search" for request in search.requests)
+
+    assert rounds(wide=True) <= rounds(wide=False) * 2 / 3

@@ -8,6 +8,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from envbisect.errors import BadInput
+from envbisect.images.inputs import Inputs
 from envbisect.packages.changes import Change, ChangeGraph
 from envbisect.packages.lock import Key, Package
 from envbisect.resolve.catalog import ChannelCatalog
@@ -21,13 +22,29 @@ class Ends:
     old: Resolved
     new: Resolved
     graph: ChangeGraph
-    catalog: ChannelCatalog
+    catalog: ChannelCatalog | None  # None for images as they are
     notes: tuple[str, ...]
     erased: tuple[Key, ...]  # the inputs differ in these, and a relaxation has made the locks equal
 
     @classmethod
     def read(cls, old_file: Path, new_file: Path, resolver: Resolver) -> "Ends":
-        old, new = resolver.read(old_file, new_file)
+        return cls.of(*Inputs([old_file, new_file], resolver).rebuilt(), resolver=resolver)
+
+    @classmethod
+    def as_they_are(cls, old: Resolved, new: Resolved) -> "Ends":
+        return cls(old, new, ChangeGraph(old.lock, new.lock), None, tuple(dict.fromkeys(old.notes + new.notes)), ())
+
+    @classmethod
+    def listed(cls, old_file: Path, new_file: Path, resolver: Resolver) -> "Ends":
+        """Images with all that they hold, which takes no solver."""
+        inputs = Inputs([old_file, new_file], resolver)
+        if not inputs.images:
+            return cls.of(*inputs.as_they_are(), resolver=resolver)
+        return cls.as_they_are(*(replace(end, lock=end.lock.contents) for end in inputs.as_they_are()))
+
+    @classmethod
+    def of(cls, *ends: Resolved, resolver: Resolver) -> "Ends":
+        old, new = ends
         if old.lock.base != new.lock.base:
             raise BadInput(
                 f"{old.label} and {new.label} do not sit on the same interpreter, so nothing lies between them.",
@@ -35,14 +52,14 @@ class Ends:
             )
         notes = list(dict.fromkeys(old.notes + new.notes))
         lost = tuple(erased([(end.pins, end.relaxations, end.lock) for end in (old, new)]))
-        folders = set(old.side.spec.folders) ^ set(new.side.spec.folders)
+        folders = set(old.spec.folders) ^ set(new.spec.folders)
         lost += tuple(Key("pip", folder) for folder in sorted(folders))
         if old.lock == new.lock and old.label != new.label and not (lost or all(pin.build for pin in old.pins)):
             notes.append(
                 "A loose pin resolves to today's packages on both sides. To compare what was really installed, "
                 "use the output of 'conda env export' from each environment, or --old-date."
             )
-        wheels = WheelCatalog([new.side.spec, old.side.spec], resolver.cache)
+        wheels = WheelCatalog([new.spec, old.spec], resolver.cache)
         catalog = ChannelCatalog(resolver.solver, new.channels + old.channels, resolver.cache, wheels)
         return cls(old, new, ChangeGraph(old.lock, new.lock), catalog, tuple(notes), lost)
 

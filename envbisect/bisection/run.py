@@ -1,4 +1,4 @@
-"""Drives the search: replays the journal, then measures what is missing."""
+"""A bisection, from two inputs to a result."""
 
 import math
 import time
@@ -6,27 +6,24 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from envbisect.bisection.drive import Searched, drive
 from envbisect.bisection.ends import Ends
+from envbisect.bisection.images import search_images
 from envbisect.bisection.plan import Plan, plan
 from envbisect.errors import BadInput
 from envbisect.explain.run import Explainer, Explanation, clear_earlier
+from envbisect.images.inputs import Inputs
 from envbisect.measure.executor import Conditions
 from envbisect.measure.samples import Sample
 from envbisect.measure.session import Session, check_device, open_session
 from envbisect.packages.cache import Cache
-from envbisect.packages.changes import changes_between
 from envbisect.packages.lock import Lock
 from envbisect.progress import Progress
 from envbisect.resolve.options import Resolving
 from envbisect.resolve.resolver import Resolver
-from envbisect.search.evidence import Pair
-from envbisect.search.lab import Request
 from envbisect.search.search import Search
 from envbisect.search.terms import Terms
 from envbisect.search.verdict import Verdict
-
-# Processes that usually follow a stage, for the estimate of the time left.
-_PROCESSES_AFTER = {"ends": 40, "search": 32, "mend": 36, "confirm": 18, "rest": 16, "narrow": 16}
 
 
 @dataclass(frozen=True)
@@ -69,61 +66,84 @@ class Result:
 
 
 def dry_run(old: Path, new: Path, options: Options, cache: Cache, progress: Progress) -> Plan:
-    ends, terms = _read(old, new, options, cache, progress)
+    resolver = Resolver(cache, progress, options.resolving)
+    ends = Ends.of(*Inputs([old, new], resolver, options.conditions.runtime.name).rebuilt(), resolver=resolver)
+    terms = _terms(ends, options)
     progress.doing("Planning")
-    return plan(ends, terms, options.narrow, options.conditions.device, cache)
+    return plan(ends.holding(terms.held), terms, options.narrow, options.conditions.device, cache)
 
 
 def bisect(old: Path, new: Path, options: Options, cache: Cache, progress: Progress) -> Result:
     started = time.monotonic()
-    ends, terms = _read(old, new, options, cache, progress)
-    catalog = ends.catalog if options.narrow else None
-    search = Search(ends.old.lock, ends.new.lock, terms, catalog, (ends.old.label, ends.new.label))
-    if search.request is None:
-        return Result(ends, options, _for_the_inputs(search.verdict(), ends), Cost(seconds=time.monotonic() - started))
-
-    doubts = check_device({end.label: end.lock for end in (ends.old, ends.new)}, options.conditions)
-    ends = replace(ends, notes=(*ends.notes, *doubts))
-    for line in (*doubts, f"Changes: {len(ends.graph.keys)}, in groups: {len(ends.graph.groups)}."):
-        progress.say(line)
-    deadline = started + (options.budget or math.inf)
-    with open_session(list(search.ends), options.conditions, options.out, options.fresh, cache, progress) as session:
-        _drive(search, session, deadline)
-        verdict, samples, executor = search.verdict(), search.lab.evidence.samples, session.executor
-        seconds = time.monotonic() - started + session.replayed_seconds
-        cost = Cost(len(samples), sum(map(len, samples.values())) + executor.unrecorded, seconds)
+    deadline, resolver = started + (options.budget or math.inf), Resolver(cache, progress, options.resolving)
+    inputs = Inputs([old, new], resolver, options.conditions.runtime.name)
+    given = inputs.as_they_are()
+    ends = Ends.as_they_are(*given) if inputs.images else Ends.of(*given, resolver=resolver)
+    first = _begin(ends, _for_images(options) if inputs.images else options, ends_only=bool(inputs.images))
+    if first.search.request is None:
         clear_earlier(options.out)
-        if verdict.culprits:
-            closest = verdict.culprits[0].causes[0].closest.pair
-            session.aliases = {"last-fast": closest.fast.id, "first-slow": closest.slow.id}
-        explanation = None
-        if options.explain and not verdict.out_of_time and (verdict.slowdown_is_proven or _uses_torch(search)):
-            if names := ", ".join(str(culprit.packages[0].change.key) for culprit in verdict.culprits):
-                progress.say(f"Found {names}. Now for why, and for a fix; --no-explain leaves that out.")
-            explanation = Explainer(search, verdict, session, options.out, deadline).run()
-            session.aliases |= {"fixed": explanation.fix.candidate.lock.id} if explanation.fix else {}
-        if verdict.kind != "inconclusive" and not verdict.out_of_time:
+        return Result(first.ends, options, first.verdict, Cost(seconds=time.monotonic() - started))
+
+    doubts = check_device({end.label: end.lock for end in (first.ends.old, first.ends.new)}, options.conditions)
+    for line in (*doubts, f"Changes: {len(first.ends.graph.keys)}, in groups: {len(first.ends.graph.groups)}."):
+        progress.say(line)
+    with open_session(
+        list(first.search.ends), options.conditions, options.out, options.fresh, cache, progress
+    ) as session:
+        searches: list[Search] = []
+
+        def finish(begun: Searched) -> Searched:
+            searches.append(begun.search)
+            drive(begun.search, session, deadline)
+            return begun
+
+        def search(ends: Ends, threshold: float) -> Searched:
+            chosen = replace(options, threshold=threshold)
+            return finish(_begin(ends, chosen if ends.catalog else _for_images(chosen)))
+
+        found = finish(first)
+        if inputs.images:
+            found = search_images(found, inputs, search)
+        verdict, executor = found.verdict, session.executor
+        timed = [samples for search in searches for samples in search.lab.evidence.samples.values()]
+        seconds = time.monotonic() - started + session.replayed_seconds
+        cost = Cost(len({samples[0].lock for samples in timed}), sum(map(len, timed)) + executor.unrecorded, seconds)
+        explanation = _explain(found, session, options, deadline)
+        if found.search.verdict().kind != "inconclusive" and not verdict.out_of_time:
             session.journal.finish()
-    ends = replace(ends, notes=(*ends.notes, *executor.runtime.notes))
-    verdict, journal = _for_the_inputs(verdict, ends), session.journal.path
-    return Result(ends, options, verdict, cost, samples, session.names, journal, executor.runtime.name, explanation)
+    ends, samples = found.noting(*doubts, *executor.runtime.notes).ends, found.search.lab.evidence.samples
+    journal, runtime = session.journal.path, executor.runtime.name
+    return Result(ends, options, verdict, cost, samples, session.names, journal, runtime, explanation)
 
 
-def _uses_torch(search: Search) -> bool:
-    return any("settings" in sample.facts for sample in search.lab.evidence.samples.get(search.ends.slow.id, ()))
-
-
-def _for_the_inputs(verdict: Verdict, ends: Ends) -> Verdict:
-    """The search speaks of the locks. If those lack a difference that the inputs have, the slowdown may lie there."""
-    if verdict.kind != "no-slowdown" or not ends.erased:
-        return verdict
-    return replace(verdict, kind="inconclusive", suspects=tuple(map(ends.as_asked, ends.erased)), untried=True)
-
-
-def _read(old: Path, new: Path, options: Options, cache: Cache, progress: Progress) -> tuple[Ends, Terms]:
-    ends = Ends.read(old, new, Resolver(cache, progress, options.resolving))
+def _begin(ends: Ends, options: Options, ends_only: bool = False) -> Searched:
     terms = _terms(ends, options)
-    return ends.holding(terms.held), terms
+    ends = ends.holding(terms.held)
+    catalog = ends.catalog if options.narrow else None
+    return Searched(
+        ends, Search(ends.old.lock, ends.new.lock, terms, catalog, (ends.old.label, ends.new.label), ends_only)
+    )
+
+
+def _for_images(options: Options) -> Options:
+    """Packages are named for the rebuilt environments alone."""
+    return replace(options, suspects=(), held=(), skipped=())
+
+
+def _explain(found: Searched, session: Session, options: Options, deadline: float) -> Explanation | None:
+    verdict, search = found.verdict, found.search
+    clear_earlier(options.out)
+    if verdict.culprits:
+        closest = verdict.culprits[0].causes[0].closest.pair
+        session.aliases = {"last-fast": closest.fast.id, "first-slow": closest.slow.id}
+    uses_torch = any("settings" in sample.facts for sample in search.lab.evidence.samples.get(search.ends.slow.id, ()))
+    if not options.explain or verdict.out_of_time or not (verdict.slowdown_is_proven or uses_torch):
+        return None
+    if names := ", ".join(str(culprit.packages[0].change.key) for culprit in verdict.culprits):
+        session.progress.say(f"Found {names}. Now for why, and for a fix; --no-explain leaves that out.")
+    explanation = Explainer(search, verdict, session, options.out, deadline).run()
+    session.aliases |= {"fixed": explanation.fix.candidate.lock.id} if explanation.fix else {}
+    return explanation
 
 
 def _terms(ends: Ends, options: Options) -> Terms:
@@ -143,26 +163,5 @@ def _terms(ends: Ends, options: Options) -> Terms:
         suspects=ends.keys_named(options.suspects, "--suspect", changed=True),
         held=ends.keys_named(options.held, "--hold", changed=False),
         skipped=frozenset(skipped),
+        wide=options.conditions.slurm is not None,
     )
-
-
-def _drive(search: Search, session: Session, deadline: float) -> None:
-    while request := search.request:
-        for lock in request.block.locks:
-            if lock.id not in session.names:
-                session.name(lock, _name(lock, request, search.ends))
-        processes = request.processes_left + _PROCESSES_AFTER[request.stage]
-        if (samples := session.take(request.block, request.status, processes, deadline)) is None:
-            return
-        session.progress.doing("Choosing the next environment")
-        search.record(samples)
-
-
-def _name(lock: Lock, request: Request, ends: Pair) -> str:
-    if lock in ends:
-        return "old" if lock == ends.fast else "new"
-    if name := request.names.get(lock.id):
-        return name
-    made, undone = (changes_between(end, lock) for end in ends)
-    side, sign, changes = ("old", "+", made) if len(made) <= len(undone) else ("new", "-", undone)
-    return f"{side} {sign} " + (", ".join(map(str, changes)) if len(changes) < 3 else f"{len(changes)} changes")

@@ -11,6 +11,7 @@ import click
 from envbisect import __version__
 from envbisect.cli.benches import benches
 from envbisect.cli.bisect import bisect
+from envbisect.cli.check import check
 from envbisect.cli.diff import diff
 from envbisect.cli.export import export
 from envbisect.cli.inspect import inspect
@@ -62,17 +63,18 @@ def main() -> None:
       envbisect old.yml new.yml --bench my_benchmark.py
       envbisect old.yml new.yml --command "python train.py --steps 50"
       envbisect profile env.yml --bench my_benchmark.py
+      envbisect check new.sif --baseline current.sif --bisect
       envbisect matrix base.yml --vary pytorch=2.3,2.5 --vary cuda=11.8,12.6 --bench unet3d
 
     'bisect' is the default command; 'envbisect bisect --help' lists its options.
 
     \b
-    Exit codes: 0 culprit found, 1 could not build or run, 2 bad input,
-    3 no slowdown, 4 inconclusive.
+    Exit codes: 0 culprit found or check passed, 1 could not build or run, 2 bad input,
+    3 no slowdown, 4 inconclusive, 5 check failed.
     """
 
 
-for command in (bisect, diff, inspect, profile, matrix, report, export, benches):
+for command in (bisect, diff, inspect, profile, matrix, check, report, export, benches):
     main.add_command(command)
 
 

@@ -5,9 +5,10 @@ from typing import Any
 
 import click
 
-from envbisect.cli.measuring import assignments, conditions, measuring_options
+from envbisect.cli.measuring import conditions, measuring_options
 from envbisect.cli.output import answer, check_writable, json_option
 from envbisect.cli.resolving import resolving_options
+from envbisect.cli.values import assignments
 from envbisect.resolve.options import Resolving
 
 EXIT_CODES = {"culprit": 0, "no-slowdown": 3, "inconclusive": 4}
@@ -69,11 +70,11 @@ def bisect(
     )
     if dry_run:
         with live_progress() as progress:
-            plan = run.dry_run(old, new, options, Cache.default(), progress)
+            plan = run.dry_run(old, new, options, Cache.default(resolving.offline), progress)
         answer(plan_text(plan), plan_json(plan), json_file)
         return
     with live_progress() as progress:
-        result = run.bisect(old, new, options, Cache.default(), progress)
+        result = run.bisect(old, new, options, Cache.default(resolving.offline), progress)
     document = bisection_json(result)
     answer(as_terminal(save(out, "result", document)), document, json_file)
     raise SystemExit(EXIT_CODES[result.verdict.kind])

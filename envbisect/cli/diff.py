@@ -24,5 +24,5 @@ def diff(old: Path, new: Path, resolving: Resolving, json_file: str | None) -> N
 
     check_writable(json_file, (old, new))
     with live_progress() as progress:
-        ends = Ends.read(old, new, Resolver(Cache.default(), progress, resolving))
+        ends = Ends.listed(old, new, Resolver(Cache.default(resolving.offline), progress, resolving))
     answer(diff_text(ends), diff_json(ends), json_file)

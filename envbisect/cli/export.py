@@ -36,6 +36,8 @@ def export(
     """
     from envbisect import export as library
     from envbisect.cli.live import live_progress
+    from envbisect.images.engine import is_image
+    from envbisect.images.inputs import Inputs
     from envbisect.inputs.read import is_input
     from envbisect.measure.run_folder import is_in_run, load_lock, load_names
     from envbisect.packages.cache import Cache
@@ -49,12 +51,14 @@ def export(
         raise BadInput(
             "Name the environment to export.", "Give a file, or a name that 'envbisect export --list' shows."
         )
-    cache = Cache.default()
+    cache = Cache.default(resolving.offline)
     with live_progress() as progress:
-        if is_in_run(run, environment) or not (is_input(Path(environment)) or Path(environment).suffix):
+        if is_in_run(run, environment) or not (
+            is_input(Path(environment)) or is_image(Path(environment)) or Path(environment).suffix
+        ):
             lock, relaxed = load_lock(run, environment), []
         else:
-            (resolved,) = Resolver(cache, progress, resolving).read(Path(environment))
+            (resolved,) = Inputs([Path(environment)], Resolver(cache, progress, resolving)).rebuilt()
             lock, relaxed = resolved.lock, list(relaxation_lines([resolved]))
         lines = library.export(lock, form, to, base_image, cache, progress) + relaxed
     click.echo(printable("\n".join(lines)))

@@ -1,5 +1,6 @@
 """envbisect inspect"""
 
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -12,10 +13,19 @@ from envbisect.cli.output import answer, check_writable, json_option
 @json_option
 def inspect(file: Path, json_file: str | None) -> None:
     """Show what is read from one input. Uses no network."""
+    from envbisect.images.engine import find, is_image
+    from envbisect.images.image import Image
     from envbisect.inputs.read import read_input
+    from envbisect.packages.cache import Cache
     from envbisect.packages.conda_solver import host_platform
+    from envbisect.progress import Progress
     from envbisect.report.inputs import inspection_json, inspection_text
 
     check_writable(json_file, (file,))
-    spec = read_input(file, host_platform())
-    answer(inspection_text(spec), inspection_json(spec), json_file)
+    if is_image(file):
+        cache, quiet = Cache.default(offline=True), Progress()
+        image = Image.read(find(file, False, cache, quiet), cache, quiet)
+        spec, system = replace(image.spec, variables=image.variables), image.as_it_is.contents.managed_by("system")
+    else:
+        spec, system = read_input(file, host_platform()), []
+    answer(inspection_text(spec, system), inspection_json(spec, system), json_file)

@@ -52,7 +52,7 @@ def matrix(
     check_writable(json_file, (base,))
     check_writable(csv_file, (base,), "--csv")
     options = run.Options(conditions(dry_run=dry_run, **measuring), out, rounds, threshold, confidence, budget, fresh)
-    cache = Cache.default()
+    cache = Cache.default(resolving.offline)
     with live_progress() as progress:
         result = run.plan(base, varied, options, Resolver(cache, progress, resolving))
         if not dry_run:

@@ -16,7 +16,7 @@ json_option = click.option(
 )
 
 
-def check_writable(target: str | None, inputs: tuple[Path, ...], option: str = "--json") -> None:
+def check_writable(target: Path | str | None, inputs: tuple[Path, ...], option: str = "--json") -> None:
     """Refuses now, not after an hour of measuring."""
     if target in (None, "-"):
         return

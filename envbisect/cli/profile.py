@@ -1,5 +1,6 @@
 """envbisect profile"""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +9,12 @@ import click
 from envbisect.cli.measuring import conditions, measuring_options
 from envbisect.cli.output import answer, check_writable, json_option
 from envbisect.cli.resolving import resolving_options
-from envbisect.errors import BadInput
 from envbisect.resolve.options import Resolving
 
 
 @click.command()
 @click.argument("environment", type=click.Path(path_type=Path))
-@measuring_options
+@partial(measuring_options, plans=False)
 @json_option
 @resolving_options("date")
 def profile(environment: Path, out: Path, resolving: Resolving, json_file: str | None, **measuring: Any) -> None:
@@ -27,14 +27,12 @@ def profile(environment: Path, out: Path, resolving: Resolving, json_file: str |
     from envbisect.report.profile import profile_json
     from envbisect.resolve.resolver import Resolver
 
-    if measuring["dry_run"]:
-        raise BadInput("profile has no plan to show.", "Leave out --dry-run. 'envbisect inspect' shows what is read.")
     check_writable(json_file, (environment,))
-    check_writable(str(out / "profile.json"), (environment,), "--out")
+    check_writable(out / "profile.json", (environment,), "--out")
     for about_comparing in ("threshold", "confidence", "budget", "fresh"):
         del measuring[about_comparing]
     chosen = conditions(**measuring)
     with live_progress() as progress:
-        profiled = single.profile(environment, chosen, Resolver(Cache.default(), progress, resolving))
+        profiled = single.profile(environment, chosen, Resolver(Cache.default(resolving.offline), progress, resolving))
     document = profile_json(profiled, out)
     answer(as_terminal(save(out, "profile", document)), document, json_file)

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from envbisect.cli.measuring import assignments
+from envbisect.cli.values import assignments
 from envbisect.errors import BadInput
 from envbisect.resolve.options import Resolving
 
@@ -27,6 +27,7 @@ def resolving_options(*dates: str) -> Callable[[Command], Command]:
             )
             for name in dates
         ),
+        click.option("--offline", is_flag=True, help="Use only what the cache has from an earlier run."),
         click.option("--strict", is_flag=True, help="Refuse a pin that cannot be met, instead of relaxing it."),
         click.option("--channel", "channels", metavar="CHANNEL", multiple=True, help="Search this channel first."),
         click.option(
@@ -52,9 +53,10 @@ def resolving_options(*dates: str) -> Callable[[Command], Command]:
             targets = {name.rstrip("/"): to for name, to in assignments(channel_map, "--channel-map", "FROM=TO")}
             if not all(targets.values()):
                 raise BadInput("A --channel-map has no target.", "Write it like --channel-map pytorch=conda-forge.")
+            offline = others.pop("offline")
             days: list[datetime | None] = [others.pop(name.replace("-", "_")) for name in dates]
             ends = [day and day.replace(hour=23, minute=59, second=59, tzinfo=UTC) for day in days]
-            return command(resolving=Resolving(solver, strict, channels, targets, python, ends), **others)
+            return command(resolving=Resolving(solver, strict, channels, targets, python, ends, offline), **others)
 
         for option in reversed(options):
             gathered = option(gathered)

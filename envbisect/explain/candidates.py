@@ -38,6 +38,7 @@ class Candidate:
 class Candidates:
     def __init__(self, graph: ChangeGraph, culprits: Sequence[Culprit], catalog: Catalog | None) -> None:
         self.graph, self.new, self.catalog = graph, graph.new, catalog
+        self.accused = {accused.change.key for culprit in culprits for accused in culprit.packages}
         # Of an interaction, one member is enough.
         self.leaders = [culprit.packages[0] for culprit in culprits]
 
@@ -73,12 +74,12 @@ class Candidates:
                 yield Candidate.pinning("release", lock, change.key)
 
     def builds(self, shares: Mapping[str, float]) -> Iterator[Candidate]:
-        """Other variants of the libraries that the time goes to."""
+        """Other variants of the libraries that the time goes to. Those of a culprit are its pin."""
         hot = sorted(
             (p for p in self.new.managed_by("conda") if shares.get(p.name, 0) >= HOT_SHARE),
             key=lambda p: -shares[p.name],
         )
-        for package in hot if self.catalog else ():
+        for package in (p for p in hot if self.catalog and p.key not in self.accused):
             assert self.catalog
             same = [
                 b for b in self.catalog.builds(Change(package.key, package, package)) if b.version == package.version

@@ -102,7 +102,7 @@ class Remedies:
     def _time(self, candidates: Sequence[Candidate], beside: Sequence[Lock]) -> Steps[None]:
         locks = [c.lock for c in candidates if not self.lab.evidence.is_broken(c.lock)]
         for start in range(0, len(locks), BESIDE_THE_ENDS):
-            yield from self.lab.run([*beside, *locks[start : start + BESIDE_THE_ENDS]])
+            yield from self.lab.run([*beside, *locks[start : start + BESIDE_THE_ENDS]], repeats=True)
 
     def _is_unclear(self, candidate: Candidate) -> bool:
         gain = lenient(self.lab, Pair(candidate.lock, self.ends.slow))

@@ -7,17 +7,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from envbisect.errors import EnvbisectError, printable, redact
 from envbisect.explain.bundle import torch_commits, write_bundle
 from envbisect.explain.candidates import Candidates
+from envbisect.explain.follow import OutOfTime, follow
 from envbisect.explain.minimal import Minimal, minimise
 from envbisect.explain.profile import Profile
 from envbisect.explain.remedies import Remedies, Remedy
 from envbisect.measure.session import Session
 from envbisect.packages.writers import environment_yml
-from envbisect.search.lab import Lab, Steps
+from envbisect.search.lab import Lab, Steps, T
 from envbisect.search.search import Search
 from envbisect.search.verdict import Verdict
 
@@ -36,10 +36,6 @@ class Explanation:
     torch_commits: Sequence[str] = ()
     notes: list[str] = field(default_factory=list)
     seconds: float = 0.0
-
-
-class _OutOfTime(Exception):
-    pass
 
 
 def clear_earlier(out: Path) -> None:
@@ -75,14 +71,14 @@ class Explainer:
     def _noting(self, what: str) -> Iterator[None]:
         try:
             yield
-        except _OutOfTime:
+        except OutOfTime:
             self.found.notes.append(f"{what} was cut short by the budget.")
         except EnvbisectError as error:
             self.found.notes.append(f"{what} was cut short. {' '.join(error.cause.split())[:300]}")
 
     def _require_time(self) -> None:
         if time.monotonic() >= self.deadline:
-            raise _OutOfTime
+            raise OutOfTime
 
     def _profile(self) -> None:
         """With no slowdown, what is wrong may be in the benchmark itself, so the new side is profiled alone."""
@@ -132,14 +128,5 @@ class Explainer:
             self.found.notes.append(f"{name} was not written, because the run folder has one of yours.")
         return not is_taken
 
-    def _drive(self, steps: Steps[Any]) -> Any:
-        try:
-            request = next(steps)
-            while True:
-                for lock in request.block.locks:
-                    self.session.name(lock, request.names.get(lock.id, "boundary"))
-                if (samples := self.session.take(request.block, request.status, None, self.deadline)) is None:
-                    raise _OutOfTime
-                request = steps.send(samples)
-        except StopIteration as stop:
-            return stop.value
+    def _drive(self, steps: Steps[T]) -> T:
+        return follow(steps, self.session, self.deadline)

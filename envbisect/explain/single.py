@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from envbisect.explain.profile import Profile
+from envbisect.images.inputs import Inputs
 from envbisect.measure.executor import Conditions
 from envbisect.measure.session import check_device, open_executor
 from envbisect.resolve.resolver import Resolved, Resolver
@@ -20,7 +21,7 @@ class Profiled:
 
 
 def profile(environment: Path, conditions: Conditions, resolver: Resolver) -> Profiled:
-    (resolved,) = resolver.read(environment)
+    (resolved,) = Inputs([environment], resolver, conditions.runtime.name).as_they_are()
     doubts = check_device({resolved.label: resolved.lock}, conditions)
     with closing(open_executor([resolved.lock], conditions, resolver.cache, resolver.progress)) as executor:
         found = Profile.of(executor.profile(resolved.lock, resolved.label))

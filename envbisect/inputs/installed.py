@@ -4,7 +4,7 @@ import json
 import os
 import re
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 from envbisect.errors import BadInput, excerpt
 from envbisect.inputs.listings import Row, from_rows
 from envbisect.inputs.pins import conda_file, requirement
-from envbisect.inputs.spec import EnvironmentSpec
+from envbisect.inputs.spec import EnvironmentSpec, LockedFile
 from envbisect.inputs.text import Text
 
 _QUESTION = """
@@ -80,11 +80,19 @@ def read_installed(path: Path, label: str) -> EnvironmentSpec:
             f"{label} is a folder, and neither a conda environment nor a virtualenv.", "Name one of those, or a file."
         )
     about = ask_interpreter(python, label)
-    note = (
-        f"{label} is rebuilt on conda-forge's Python {about['version']}, which may be built differently from its own."
-    )
-    spec = EnvironmentSpec(label, Path.cwd(), "virtualenv", python=about["version"], notes=(note,), is_record=True)
-    return _with_distributions(spec, distributions(path=about["sites"]))
+    return from_distributions(label, about["version"], distributions(path=about["sites"]))
+
+
+def from_distributions(label: str, python: str, found: Iterable[Distribution]) -> EnvironmentSpec:
+    note = f"{label} is rebuilt on conda-forge's Python {python}, which may be built differently from its own."
+    spec = EnvironmentSpec(label, Path.cwd(), "virtualenv", python=python, notes=(note,), is_record=True)
+    return with_distributions(spec, found)
+
+
+def installed_file(record: Mapping[str, Any]) -> LockedFile | None:
+    """Of a record in conda-meta. None if it does not say where its package came from."""
+    url = record.get("url") or f"{record.get('channel')}/{record.get('fn')}"
+    return conda_file(url, record.get("sha256") or "", record.get("md5") or "", tuple(record.get("depends", ())))
 
 
 def read_revision(prefix: Path, number: int, label: str) -> EnvironmentSpec:
@@ -117,9 +125,7 @@ def _read_prefix(prefix: Path, label: str) -> EnvironmentSpec:
     files, owned, variables = [], set(), {}
     for path in sorted(prefix.glob("conda-meta/*.json")):
         record = _json(path)
-        url = record.get("url") or f"{record.get('channel')}/{record.get('fn')}"
-        file = conda_file(url, record.get("sha256") or "", record.get("md5") or "", tuple(record.get("depends", ())))
-        if file is None:
+        if (file := installed_file(record)) is None:
             raise BadInput(
                 f"{path} does not say where its package came from.", "Give the output of 'conda list' instead."
             )
@@ -133,10 +139,10 @@ def _read_prefix(prefix: Path, label: str) -> EnvironmentSpec:
     folders = sorted(
         {path.resolve() for path in prefix.glob("lib/python*/site-packages/*-info") if path.name not in owned}
     )
-    return _with_distributions(spec, map(Distribution.at, folders))
+    return with_distributions(spec, map(Distribution.at, folders))
 
 
-def _with_distributions(spec: EnvironmentSpec, found: Iterable[Distribution]) -> EnvironmentSpec:
+def with_distributions(spec: EnvironmentSpec, found: Iterable[Distribution]) -> EnvironmentSpec:
     lines: dict[str, tuple[str, bool]] = {}
     for distribution in found:
         if name := next(iter(distribution.metadata.get_all("Name") or ()), ""):

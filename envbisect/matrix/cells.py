@@ -36,7 +36,8 @@ class _Impossible(Exception):
 
 class Cells:
     def __init__(self, base: Resolved, axes: Sequence[Axis], resolver: Resolver) -> None:
-        self.side, spec = base.side, base.side.spec
+        assert base.side
+        self.side, spec = base.side, base.spec
         self.spec, self.base, self.axes, self.resolver = spec, base.lock, axes, resolver
         self.channels = base.channels
         self.catalog = ChannelCatalog(resolver.solver, base.channels, resolver.cache)

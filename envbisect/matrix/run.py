@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from envbisect.errors import RunError
+from envbisect.errors import BadInput, RunError
+from envbisect.images.inputs import Inputs
 from envbisect.matrix.axes import Axis, read_axes
 from envbisect.matrix.cells import Cell, Cells, is_version_of
 from envbisect.matrix.effects import Effect, effects
@@ -64,7 +65,9 @@ class Matrix:
 
 
 def plan(base: Path, varied: Sequence[str], options: Options, resolver: Resolver) -> Matrix:
-    (resolved,) = resolver.read(base)
+    if resolver.cache.offline:
+        raise BadInput("matrix solves each of its cells, which takes the network.", "Leave out --offline.")
+    (resolved,) = Inputs([base], resolver, options.conditions.runtime.name).rebuilt()
     axes = read_axes(varied, resolved.lock)
     notes, rows = list(resolved.notes), []
     counted: dict[str, int] = {}
@@ -124,7 +127,7 @@ def _take_rounds(session: Session, evidence: Evidence, locks: Sequence[Lock], ro
         if done >= rounds:
             break
         chosen = [reference, *[lock for lock in others if met[lock] == done][:CELLS_A_BLOCK]]
-        block = Block(tuple(chosen), inspect=not all(map(evidence.is_measured, chosen)))
+        block = Block(tuple(chosen), inspect=not all(map(evidence.is_measured, chosen)), repeats=True)
         left = sum(max(0, rounds - count) for count in met.values()) * (CELLS_A_BLOCK + 1) // CELLS_A_BLOCK
         if (samples := session.take(block, f"Round {done + 1} of {rounds}", left, deadline)) is None:
             return False

@@ -19,7 +19,7 @@ def device_used(trial: Trial) -> str | None:
 
 def mismatch(trial: Trial) -> str | None:
     """A reason why the timing is not this lock's."""
-    python = trial.lock.packages.get(PYTHON)
+    python = trial.lock.contents.packages.get(PYTHON)
     seen = trial.facts.get("python")
     if python and seen and python.version.split(".")[:2] != seen.split(".")[:2]:
         return f"it ran on Python {seen}, but the environment has {python.version}"
@@ -41,7 +41,7 @@ def shadowed(trial: Trial) -> dict[str, Key]:
             own[path.rpartition("site-packages/")[2]] = owner
         elif (path.count("/") == 1 or "site-packages/" in path) and (name := _soname(path)):
             own[name] = owner
-    outside = (f for f in sorted(trial.files) if not (f.startswith(f"{trial.prefix.path}/") or trial.prefix.owner(f)))
+    outside = (file for file in sorted(trial.files) if not trial.prefix.holds(file))
     found = {file: own.get("/".join(PurePath(file).parts[-2:])) or own.get(_soname(file)) for file in outside}
     return {file: owner for file, owner in found.items() if owner}
 

@@ -2,10 +2,12 @@
 
 import ctypes
 import os
+import platform
 import re
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 from envbisect.errors import BadInput, RunError
@@ -70,10 +72,14 @@ def _describe(driver: ctypes.CDLL, index: int) -> Gpu:
     )
 
 
-def choose_device(option: str, must_exist: bool = True) -> Device:
-    match = re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", option)
-    if not match:
+def _parse(option: str) -> re.Match[str]:
+    if not (match := re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", option)):
         raise BadInput(f"'{option}' is not a device.", "Use --device auto, cpu, cuda or cuda:N.")
+    return match
+
+
+def choose_device(option: str, must_exist: bool = True) -> Device:
+    match = _parse(option)
     if option == "cpu":
         return Device("cpu", "cpu", {"CUDA_VISIBLE_DEVICES": ""})
     gpus, index = visible_gpus(), int(match[1] or 0)
@@ -91,3 +97,21 @@ def choose_device(option: str, must_exist: bool = True) -> Device:
     variables = {"CUDA_VISIBLE_DEVICES": listed.split(",")[index].strip() if listed else str(index)} if match[1] else {}
     offered = [gpus[index]] if match[1] else gpus
     return Device("auto" if option == "auto" else "cuda", f"cuda:{index} ({gpus[index].name})", variables, (*offered,))
+
+
+def device_of_a_job(option: str, gpus: int) -> Device:
+    """As far as a login node can tell. Each job chooses for itself."""
+    _parse(option)
+    if option == "cpu" or (option == "auto" and not gpus):
+        return Device("cpu", "the cpu of a Slurm node", {"CUDA_VISIBLE_DEVICES": ""})
+    return Device("auto" if option == "auto" else "cuda", "the GPU of a Slurm node")
+
+
+def hardware(device: Device) -> dict[str, object]:
+    """What must be the same for times from another day to mean anything."""
+    model = re.search(r"^(?:model name|CPU part)\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return {
+        "processor": model[1] if model else platform.machine(),
+        "cores": len(os.sched_getaffinity(0)),
+        "gpus": [gpu.name for gpu in device.gpus],
+    }

@@ -5,7 +5,7 @@ import os
 import platform
 import random
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,10 +14,11 @@ from typing import Any
 from envbisect.errors import RunError, Unavailable
 from envbisect.measure import checks, preflight
 from envbisect.measure.command import run_command
-from envbisect.measure.device import Device
+from envbisect.measure.device import Device, hardware
 from envbisect.measure.loaded_stack import loaded_stack
 from envbisect.measure.profiling import Recording, record
 from envbisect.measure.samples import Block, Metric, Sample
+from envbisect.measure.slurm.options import Slurm
 from envbisect.measure.telemetry import Telemetry
 from envbisect.measure.trial import Trial
 from envbisect.measure.turns import NoRoom, take_turns
@@ -46,6 +47,7 @@ class Conditions:
     variables: Mapping[str, str] = field(default_factory=dict)
     runtime: RuntimeChoice = field(default_factory=RuntimeChoice)
     gpu_checks: bool = True
+    slurm: Slurm | None = None  # else blocks run on this machine
 
 
 class Executor:
@@ -53,7 +55,7 @@ class Executor:
         self.conditions, self.runtime, self.cache, self.progress = conditions, runtime, cache, progress
         self.side_by_side = True
         self.unrecorded = 0  # processes that warmed a cache, or were disturbed
-        self._warm: set[str] = set()
+        self.warm: set[str] = set()
         self._telemetry = Telemetry.of(conditions.device.gpus[0]) if conditions.device.gpus else None
         self._retakes_left = RETAKES
 
@@ -68,17 +70,14 @@ class Executor:
                     f"Wait for it, or choose another GPU with --device cuda:N. {preflight.OVERRIDE}",
                 )
 
+    def batch(self, block: Block, number: int, names: Mapping[str, str]) -> Iterator[list[Sample]]:
+        """The block's samples. Where waiting is dear, also those of repeats that have not been asked for yet."""
+        yield self.run(block, number, names)
+
     def run(self, block: Block, number: int, names: Mapping[str, str]) -> list[Sample]:
         """One sample for each lock. `names` says what to call the locks, by id."""
         sample = partial(Sample, node=platform.node(), block=number)
-        samples, prefixes = [], {}
-        for lock in block.locks:
-            try:
-                prefixes[lock] = self._build(lock, names[lock.id])
-            except Unavailable:
-                raise
-            except RunError as error:
-                samples.append(sample(lock.id, outcome="broken", problem=error.cause, facts={"built": False}))
+        prefixes, samples = self._build_all(block, number, names)
         # Rotation gives each lock each place in turn, also when the same block is repeated only a few times.
         order = list(prefixes)
         order = order[number % len(order) :] + order[: number % len(order)] if order else []
@@ -98,14 +97,14 @@ class Executor:
                     outcome=trial.outcome,
                     metrics=trial.metrics,
                     seconds=seconds,
-                    cold=trial.lock.id not in self._warm,
+                    cold=trial.lock.id not in self.warm,
                     problem=trial.problem.replace(f"{trial.prefix.path}/", ""),
                     facts=trial.facts,
                     loaded=tuple(sorted(loaded)),
                     hot=trial.hot,
                 )
             )
-            self._warm.add(trial.lock.id)
+            self.warm.add(trial.lock.id)
         return samples
 
     def profile(self, lock: Lock, name: str) -> Recording:
@@ -118,10 +117,25 @@ class Executor:
         waiting = partial(self.progress.doing, "Waiting for another envbisect to finish a measurement")
         return self.cache.exclusive(f"device-{platform.node()}-{self.conditions.device.slot}", waiting)
 
+    def _build_all(
+        self, block: Block, number: int, names: Mapping[str, str]
+    ) -> tuple[dict[Lock, Prefix], list[Sample]]:
+        """The prefixes, and a sample for each lock that has none."""
+        prefixes, broken = {}, []
+        for lock in block.locks:
+            try:
+                prefixes[lock] = self._build(lock, names[lock.id])
+            except Unavailable:
+                raise
+            except RunError as error:
+                facts = {"built": False, **({"lacks": "device"} if isinstance(error, preflight.Unfit) else {})}
+                broken.append(Sample(lock.id, platform.node(), number, "broken", problem=error.cause, facts=facts))
+        return prefixes, broken
+
     def _build(self, lock: Lock, name: str) -> Prefix:
         for finding in preflight.findings({"it": lock}, self.conditions.device) if self.conditions.gpu_checks else ():
             if finding.is_fatal:
-                raise RunError(finding.problem, finding.next_step)
+                raise preflight.Unfit(finding.problem, finding.next_step)
         if not is_built(lock, self.cache):
             size = sum(downloads(lock, self.cache).values())
             self.progress.doing(f"Building {name}" + (f" ({size / 1e6:,.0f} MB to download)" if size >= 1e6 else ""))
@@ -168,7 +182,7 @@ class Executor:
             return [self._time_command(workload, lock, prefix, number, inspect) for lock, prefix in built]
         if self.conditions.metric.name in ("startup", "first-step"):
             for lock, prefix in built:
-                if lock.id not in self._warm:
+                if lock.id not in self.warm:
                     self._step([self._trial(lock, prefix, number)], workload, inspect=False)
                     self._primed(lock)
         if self.side_by_side:
@@ -184,7 +198,7 @@ class Executor:
         return trials
 
     def _time_command(self, command: Command, lock: Lock, prefix: Prefix, number: int, inspect: bool) -> Trial:
-        is_cold = lock.id not in self._warm
+        is_cold = lock.id not in self.warm
         first = self._trial(lock, prefix, number)
         wants_memory = self.conditions.metric.name == "memory"
         run_command(first, command, watch=wants_memory or is_cold or inspect)
@@ -212,7 +226,7 @@ class Executor:
                 trial.metrics |= {name: limit for name in ("step", "first-step") if trial.metrics.get(name, 0) > limit}
 
     def _primed(self, lock: Lock) -> None:
-        self._warm.add(lock.id)
+        self.warm.add(lock.id)
         self.unrecorded += 1
 
     def _check(self, trial: Trial, inspect: bool) -> None:
@@ -229,3 +243,4 @@ class Executor:
             shadowed = checks.shadowed(trial)
             trial.facts |= {"shadowed": list(shadowed), "bypassed": sorted(set(map(str, shadowed.values())))}
             trial.facts["foreign_python"] = checks.foreign_interpreter(trial)
+            trial.facts["hardware"] = hardware(self.conditions.device)

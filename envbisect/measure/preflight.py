@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from envbisect.errors import RunError
 from envbisect.measure.device import Device, Gpu
 from envbisect.packages.cuda_stack import Stack, generation, numbers, stack_of
 from envbisect.packages.lock import Lock
@@ -26,6 +27,10 @@ _CAPABILITIES: dict[Version, tuple[Version, Version]] = {
 _DRIVERS: dict[Version, str] = {(9, 0): "384", (9, 1): "390", (9, 2): "396", (10, 0): "410", (10, 1): "418"}
 _DRIVERS |= {(10, 2): "440", (11,): "450", (12,): "525", (13,): "580"}
 _CUDNN_NEEDS_TURING = (9, 11)
+
+
+class Unfit(RunError):
+    """An environment cannot use the GPU."""
 
 
 @dataclass(frozen=True)

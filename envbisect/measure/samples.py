@@ -26,6 +26,7 @@ class Block:
 
     locks: tuple[Lock, ...]
     inspect: bool = False  # also find out what is loaded and where the time goes
+    repeats: bool = False  # it is likely to be asked for again
 
     @property
     def signature(self) -> tuple[str, ...]:

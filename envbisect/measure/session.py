@@ -16,6 +16,7 @@ from envbisect.measure.executor import Conditions, Executor
 from envbisect.measure.journal import Journal
 from envbisect.measure.run_folder import save_names
 from envbisect.measure.samples import Block, Sample
+from envbisect.measure.slurm.executor import SlurmExecutor
 from envbisect.packages.cache import Cache
 from envbisect.packages.lock import Lock, digest
 from envbisect.progress import Progress
@@ -29,6 +30,7 @@ class Session:
         self.names: dict[str, str] = {}  # by lock id
         self.aliases: dict[str, str] = {}  # further names, to lock ids
         self.replayed_seconds = 0.0
+        self._resumed_at = len(journal.blocks)
         self._recorded: defaultdict[tuple[str, ...], deque[list[Sample]]] = defaultdict(deque)
         for samples in journal.blocks:
             self._recorded[tuple(sorted(sample.lock for sample in samples))].append(samples)
@@ -41,24 +43,33 @@ class Session:
 
     def take(self, block: Block, stage: str, processes_left: int | None, deadline: float) -> list[Sample] | None:
         """The samples that an interrupted run took for this block, or else new ones. None after the deadline."""
-        if recorded := self._recorded[block.signature]:
-            self.replayed_seconds += sum(sample.seconds for sample in recorded[0])
-            return recorded.popleft()
+        waiting = self._recorded[block.signature]
+        if (samples := next((s for s in waiting if not block.inspect or _were_inspected(s)), None)) is not None:
+            waiting.remove(samples)
+            self.replayed_seconds += sum(sample.seconds for sample in samples if sample.block < self._resumed_at)
+            return samples
         if time.monotonic() >= deadline:
             return None
         seconds = [sample.seconds for samples in self.journal.blocks[-8:] for sample in samples]
         self.progress.outlook(stage, processes_left * statistics.fmean(seconds) if seconds and processes_left else None)
-        samples = self.executor.run(block, len(self.journal.blocks), self.names)
-        self.journal.record(block.locks, samples)
-        by_lock = {sample.lock: sample for sample in samples}
-        self.progress.say("  " + " | ".join(self._shown(by_lock[lock.id]) for lock in block.locks))
-        return samples
+        taken = []
+        for samples in self.executor.batch(block, len(self.journal.blocks), self.names):
+            self.journal.record(block.locks, samples)
+            by_lock = {sample.lock: sample for sample in samples}
+            self.progress.say("  " + " | ".join(self._shown(by_lock[lock.id]) for lock in block.locks))
+            taken.append(samples)
+        waiting += taken[1:]
+        return taken[0]
 
     def _shown(self, sample: Sample) -> str:
         metric = self.executor.conditions.metric
         value = metric.value(sample)
         shown = "fails" if value is None else ("over " if sample.outcome == "timed-out" else "") + metric.show(value)
         return f"{self.names[sample.lock]}: {shown}"
+
+
+def _were_inspected(samples: list[Sample]) -> bool:
+    return all("shadowed" in sample.facts for sample in samples if sample.outcome == "ok")
 
 
 def open_executor(locks: list[Lock], conditions: Conditions, cache: Cache, progress: Progress) -> Executor:
@@ -71,7 +82,7 @@ def open_executor(locks: list[Lock], conditions: Conditions, cache: Cache, progr
     with ExitStack() as undo:
         undo.callback(runtime.close)
         progress.say(f"Device: {device.description}. Runtime: {runtime.description}.")
-        executor = Executor(conditions, runtime, cache, progress)
+        executor = (SlurmExecutor if conditions.slurm else Executor)(conditions, runtime, cache, progress)
         if conditions.gpu_checks and any(preflight.expects_gpu(lock, device) for lock in locks):
             executor.require_idle_gpu()
         undo.pop_all()
@@ -114,9 +125,10 @@ def check_device(locks: Mapping[str, Lock], conditions: Conditions) -> list[str]
 def _fingerprint(locks: list[Lock], conditions: Conditions, runtime: Runtime) -> str:
     """The threshold, confidence and budget are left out: samples stay good when the terms change."""
     device = conditions.device
+    machine = [platform.node(), platform.release(), len(os.sched_getaffinity(0))]
     return digest(
         [__version__, *(lock.id for lock in locks), conditions.workload.fingerprint(), conditions.metric.name],
         [device.request, device.description, [gpu.driver_cuda for gpu in device.gpus], conditions.gpu_checks],
         [dict(conditions.variables), runtime.identity],
-        [platform.node(), platform.release(), len(os.sched_getaffinity(0)), os.getcwd()],
+        [*(conditions.slurm.nodes if conditions.slurm else machine), os.getcwd()],
     )

@@ -124,6 +124,7 @@ class Worker:
                     "A benchmark defines step(state), and may define setup(), whose arguments --param sets.",
                 )
             self.trial.fail(reply["error"])
+            self.trial.facts |= {"lacks": "device"} if reply["kind"] == "device" else {}
             raise WorkerFailed
         return reply
 

@@ -14,12 +14,15 @@ from typing import NamedTuple
 
 from envbisect import probe
 from envbisect.errors import BadInput
+from envbisect.measure.samples import PHASE, Metric
 from envbisect.packages.lock import digest
 
 INTERPRETER = re.compile(r"python[\d.]*")
 
 _BUILT_IN = Path(probe.__file__).with_name("benchmarks")
 _HASHED_BYTES = 2**24
+_BENCHMARK_METRICS = ("step", "startup", "first-step", "memory", "device-memory")
+_COMMAND_METRICS = ("step", "memory")
 
 
 def built_in_benchmarks() -> list[str]:
@@ -62,6 +65,10 @@ class Benchmark:
                 f"Give the path of a Python file, or one of: {', '.join(built_in_benchmarks())}.",
             )
         return cls(name, file.resolve(), params or {})
+
+    @classmethod
+    def for_sanity(cls) -> "Benchmark":
+        return cls("sanity", _BUILT_IN / "_sanity.py")
 
     @property
     def folders(self) -> list[Path]:
@@ -118,3 +125,22 @@ def _file_state(file: Path) -> str:
             return hashlib.sha256(opened.read(_HASHED_BYTES)).hexdigest()
     except OSError:
         return ""
+
+
+def parse_metric(text: str, for_command: bool) -> tuple[Metric, str]:
+    """The metric, and the pattern that a command's output is searched for."""
+    direction, colon, pattern = text.partition(":")
+    if colon and direction in ("lower", "higher"):
+        if not for_command:
+            raise BadInput(f"--metric {direction}: reads the output of a command.", "Use it with --command.")
+        example = f"For example: --metric '{direction}:rate ([0-9.]+)'"
+        try:
+            groups = re.compile(pattern).groups
+        except re.error as error:
+            raise BadInput(f"--metric {text} is not a regular expression: {error}.", example) from None
+        if groups != 1:
+            raise BadInput(f"--metric {text} needs one pair of parentheses, round the number.", example)
+        return Metric("printed", higher_is_better=direction == "higher"), pattern
+    if for_command and text not in _COMMAND_METRICS:
+        raise BadInput(f"A command has no metric '{text}'.", "Use step, memory, lower:REGEX or higher:REGEX.")
+    return Metric(text if text in _BENCHMARK_METRICS else PHASE + text.removeprefix(PHASE)), ""

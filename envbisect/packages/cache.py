@@ -23,12 +23,13 @@ def write_atomically(path: Path, content: bytes) -> None:
 @dataclass(frozen=True)
 class Cache:
     root: Path
+    offline: bool = False  # nothing may be fetched into it
 
     @classmethod
-    def default(cls) -> "Cache":
+    def default(cls, offline: bool = False) -> "Cache":
         chosen = os.environ.get("ENVBISECT_CACHE")
         root = Path(chosen) if chosen else Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "envbisect")
-        return cls(root.expanduser().resolve())
+        return cls(root.expanduser().resolve(), offline)
 
     def folder(self, *parts: str) -> Path:
         path = self.root.joinpath(*parts)

@@ -117,6 +117,7 @@ def dependency_names(package: Package) -> set[str]:
 
 @lru_cache(maxsize=1024)
 def stack_of(lock: Lock) -> Stack:
+    lock = lock.contents
     torch = next((lock.packages[key] for key in _TORCHES if key in lock.packages), None)
     if torch is None:
         found = {axis: _installed(lock, axis, set(), None) for axis in ("cuda", "cudnn")}

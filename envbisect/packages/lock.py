@@ -26,6 +26,7 @@ class Key(NamedTuple):
 
 
 PYTHON = Key("conda", "python")
+IMAGE = Key("system", "image")  # an image as it is, less its variables
 
 
 @dataclass(frozen=True)
@@ -100,13 +101,34 @@ class Lock:
         return {package.name: package.version for package in self.managed_by("variable")}
 
     @property
+    def image(self) -> Package | None:
+        """Of a lock that runs an image's own environment, and installs nothing."""
+        return self.packages.get(IMAGE) if self.base.kind == "image" else None
+
+    @property
+    def container(self) -> str:
+        """The image that it has to run in, if any: the id of Docker's, or the path of a .sif."""
+        if self.image:
+            return str(self.image.details["location"])
+        return self.base.reference if self.base.kind == "image" else ""
+
+    @cached_property
+    def contents(self) -> "Lock":
+        """With the packages that an image holds in its place."""
+        if self.image is None:
+            return self
+        inside = map(Package.from_json, self.image.details["packages"])
+        return Lock.of([*inside, *self.managed_by("variable")], self.platform)
+
+    @property
     def uses_host_files(self) -> bool:
-        return self.base.kind == "interpreter" or any(key.manager == "system" for key in self.packages)
+        has_folders = not self.image and any(key.manager == "system" for key in self.packages)
+        return self.base.kind == "interpreter" or has_folders
 
     @property
     def is_portable(self) -> bool:
-        """Whether its packages and variables say all there is to it."""
-        return self.base.kind == "host" and not self.uses_host_files
+        """Whether it can be installed anywhere from its packages."""
+        return not (self.image or self.uses_host_files)
 
     def taking(self, keys: Iterable[Key], source: "Lock | None") -> "Lock":
         """This lock with `keys` as `source` has them, which includes not having them."""

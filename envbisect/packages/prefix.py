@@ -7,7 +7,7 @@ import shutil
 import subprocess
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,11 +20,11 @@ from envbisect.packages import overlay, wheels
 from envbisect.packages.bytecode import install_bytecode
 from envbisect.packages.cache import Cache
 from envbisect.packages.distributions import distribution_at
-from envbisect.packages.lock import PYTHON, Key, Lock, Package
+from envbisect.packages.lock import PYTHON, Base, Key, Lock, Package
 from envbisect.packages.records import spec_name, to_record
 from envbisect.packages.settings import conda_client
 
-_OWNERS_FILE = ".owners.json"
+OWNERS_FILE = ".owners.json"
 _EDITABLE_BYTES = 2**20
 
 
@@ -39,19 +39,57 @@ class Prefix:
     @cached_property
     def owners(self) -> dict[str, Key]:
         """The package that each file came from, by its path inside the prefix."""
-        listed = json.loads((self.path / _OWNERS_FILE).read_text())
-        return {path: Key(manager, name) for manager, name, paths in listed for path in paths}
+        return _read_owners(self.path)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """That its packages set."""
+        files = sorted((self.path / "etc" / "conda" / "env_vars.d").glob("*.json"))
+        return {name: str(value) for file in files for name, value in json.loads(file.read_text()).items()}
+
+    def holds(self, file: str) -> bool:
+        return file.startswith(f"{self.path}/") or self.owner(file) is not None
 
     def owner(self, file: str) -> Key | None:
         return self.owners.get(file.removeprefix(f"{self.path}/"))
 
 
+@dataclass(frozen=True)
+class ImagePrefix(Prefix):
+    """The environment inside an image. Its paths mean nothing on this machine."""
+
+    image: Package
+    listing: Path  # the folder in which the cache has its list of files
+
+    @property
+    def python(self) -> Path:
+        return Path(self.image.details["python"])
+
+    @cached_property
+    def owners(self) -> dict[str, Key]:
+        return _read_owners(self.listing)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return dict(self.image.details["environment"])
+
+    def holds(self, file: str) -> bool:
+        owner = self.owner(file)
+        return owner.manager != "system" if owner else file.startswith(f"{self.path}/")
+
+
+def _read_owners(folder: Path) -> dict[str, Key]:
+    listed = json.loads((folder / OWNERS_FILE).read_text())
+    return {path: Key(manager, name) for manager, name, paths in listed for path in paths}
+
+
 def _installed_part(lock: Lock) -> Lock:
-    return lock.without(package.key for package in lock.managed_by("variable"))
+    installed = lock.without(package.key for package in lock.managed_by("variable"))
+    return replace(installed, base=Base()) if lock.base.kind == "image" else installed
 
 
 def is_built(lock: Lock, cache: Cache) -> bool:
-    return cache.has("envs", _installed_part(lock).id)
+    return bool(lock.image) or cache.has("envs", _installed_part(lock).id)
 
 
 def downloads(lock: Lock, cache: Cache) -> dict[str, int]:
@@ -63,7 +101,19 @@ def downloads(lock: Lock, cache: Cache) -> dict[str, int]:
 
 def build_prefix(lock: Lock, cache: Cache) -> Prefix:
     """Locks that differ only in variables share a prefix."""
+    if image := lock.image:
+        return ImagePrefix(Path(image.details["prefix"]), image, cache.root / "images" / image.sha256)
+    if cache.offline and not is_built(lock, cache):
+        _require_downloaded(lock, cache)
     return Prefix(cache.entry("envs", _installed_part(lock).id, lambda path: _Builder(lock, path, cache).build()))
+
+
+def _require_downloaded(lock: Lock, cache: Cache) -> None:
+    wanted = downloads(lock, cache)
+    if missing := [p.name for p in lock.packages.values() if p.id in wanted and not p.url.startswith("file:")]:
+        raise RunError(
+            f"With --offline, these cannot be downloaded: {', '.join(missing[:8])}.", "Run it once with the network."
+        )
 
 
 def build_interpreter(lock: Lock, cache: Cache) -> Path:
@@ -108,7 +158,7 @@ class _Builder:
         if python := self.lock.packages.get(PYTHON):
             shared = {p: [path for path in files[p.id] if path not in self.private] for p in packages}
             install_bytecode(self.path, python, shared, self.cache)
-        (self.path / _OWNERS_FILE).write_text(json.dumps([[*p.key, files[p.id]] for p in packages]))
+        (self.path / OWNERS_FILE).write_text(json.dumps([[*p.key, files[p.id]] for p in packages]))
 
     def _link_conda(self) -> None:
         packages = self.lock.managed_by("conda")

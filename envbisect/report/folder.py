@@ -7,6 +7,7 @@ from pathlib import Path
 from envbisect.errors import BadInput
 from envbisect.packages.cache import write_atomically
 from envbisect.report.pages.bisection import bisection_page
+from envbisect.report.pages.check import as_junit, check_page
 from envbisect.report.pages.html import as_html
 from envbisect.report.pages.matrix import matrix_page
 from envbisect.report.pages.model import Document, Page
@@ -19,6 +20,7 @@ _ANSWERS: dict[str, tuple[str, Callable[[Document, Path], Page]]] = {
     "result": ("report", bisection_page),
     "matrix": ("matrix", lambda document, _: matrix_page(document)),
     "profile": ("profile", lambda document, _: profile_page(document)),
+    "check": ("check", lambda document, _: check_page(document)),
 }
 
 
@@ -51,4 +53,6 @@ def _render(folder: Path, answer: str, document: Document) -> Page:
     page = make_page(document, folder)
     for suffix, render in (("md", as_markdown), ("html", as_html)):
         write_atomically(folder / f"{stem}.{suffix}", render(page).encode(errors="replace"))
+    if answer == "check":
+        write_atomically(folder / "junit.xml", as_junit(document).encode())
     return page

@@ -8,7 +8,8 @@ from tabulate import tabulate
 
 from envbisect.errors import redact
 from envbisect.inputs.pins import pins_of, pip_pin
-from envbisect.inputs.spec import EnvironmentSpec
+from envbisect.inputs.spec import EnvironmentSpec, WrappedFiles
+from envbisect.packages.lock import Package
 from envbisect.report.words import SCHEMA, count
 from envbisect.resolve.relaxations import Relaxation
 from envbisect.resolve.resolver import Resolved
@@ -22,18 +23,17 @@ _TITLES = {
 }
 
 
-def inspection_json(spec: EnvironmentSpec) -> dict[str, Any]:
+def inspection_json(spec: EnvironmentSpec, system: Sequence[Package] = ()) -> dict[str, Any]:
     pins = pins_of(spec)
     python = [{"name": "python", "manager": "conda", "version": spec.python, "build": None}] * bool(spec.python)
+    installed: list[Package | WrappedFiles] = [*spec.wrapped, *system]
     return {
         "schema": SCHEMA,
         "format": spec.format,
         "channels": list(map(redact, spec.channels)),
         "packages": [{"name": p.name, "manager": p.manager, "version": p.version, "build": p.build} for p in pins]
         + ([] if any(pin.name == "python" for pin in pins) else python)
-        + [
-            {"name": files.name, "manager": "system", "version": files.version, "build": None} for files in spec.wrapped
-        ],
+        + [{"name": files.name, "manager": "system", "version": files.version, "build": None} for files in installed],
         "unnamed": [redact(line) for line in spec.pip if pip_pin(line) is None],
         "pip_options": list(map(redact, spec.pip_options)),
         "variables": {name: redact(value) for name, value in spec.variables.items()},
@@ -42,8 +42,8 @@ def inspection_json(spec: EnvironmentSpec) -> dict[str, Any]:
     }
 
 
-def inspection_text(spec: EnvironmentSpec) -> str:
-    found = inspection_json(spec)
+def inspection_text(spec: EnvironmentSpec, system: Sequence[Package] = ()) -> str:
+    found = inspection_json(spec, system)
     rows = [
         [package[field] or "" for field in ("name", "manager", "version", "build")] for package in found["packages"]
     ]

@@ -8,6 +8,7 @@ from envbisect.measure.samples import PHASE
 from envbisect.measure.workload import Command
 from envbisect.packages.changes import Change
 from envbisect.packages.cuda_stack import AXES
+from envbisect.packages.lock import IMAGE
 from envbisect.report import observations, stack
 from envbisect.report.inputs import relaxation_lines
 from envbisect.report.words import count, describe, directions, duration, factor, interval, listing, ratio, sides
@@ -85,7 +86,9 @@ class _Text:
         graph = self.result.ends.graph
         loaded = {key for side in observations.end_samples(self.result) for key in side[0].loaded}
         used = sum(not loaded.isdisjoint(group) for group in graph.groups)
-        seen = f"; the benchmark was seen to load {used} of them" if loaded else ""
+        seen = (
+            f"; the benchmark was seen to load {used} of them" if loaded and not self.result.ends.old.lock.image else ""
+        )
         yield f"{count(len(graph.keys), 'change')} in {count(len(graph.groups), 'group')}{seen}."
         if any(stacks := list(map(stack.loaded, observations.end_samples(self.result)))):
             yield f"As loaded: {stack.comparison(*stacks)}."
@@ -163,7 +166,7 @@ class _Text:
         at = Change(leader.change.key, leader.last_fast, leader.first_slow)
         effect = f": {self._effect(cause.boundary.estimate, self.worse)}" if cause.boundary else ""
         old, new = sides(at)
-        if at.key.manager == "variable" or len(at.sides) < 2:
+        if at.key.manager == "variable" or at.key == IMAGE or len(at.sides) < 2:
             if cause.boundary:
                 yield _row("on its own", effect.removeprefix(": "))
         elif at.same_version:

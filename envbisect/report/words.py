@@ -2,9 +2,10 @@
 
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
+from envbisect.errors import listing as listing
 from envbisect.errors import redact
 from envbisect.measure.samples import Metric
 from envbisect.packages.changes import Change
@@ -16,11 +17,6 @@ SCHEMA = 1  # of every JSON answer
 
 def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number} {noun if number == 1 else plural or noun + 's'}"
-
-
-def listing(names: Iterable[object], most: int = 8) -> str:
-    texts = list(map(str, names))
-    return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if len(texts) > most else "")
 
 
 def duration(seconds: float) -> str:

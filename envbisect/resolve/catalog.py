@@ -1,17 +1,22 @@
 """The builds that the channels offer, and locks made from them that stay close to a given one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
+from typing import Any, TypeVar
 
 from envbisect.packages.cache import Cache
 from envbisect.packages.changes import Change, variant
 from envbisect.packages.conda_solver import CondaSolver
 from envbisect.packages.cuda_stack import stack_of
 from envbisect.packages.distributions import with_provides
-from envbisect.packages.lock import PYTHON, Key, Lock, Package
+from envbisect.packages.lock import PYTHON, Key, Lock, Package, digest
 from envbisect.packages.records import exact_spec, spec_name
 from envbisect.resolve.incremental import Incremental, meets
+from envbisect.resolve.memory import Unknown, remembered
 from envbisect.resolve.wheel_catalog import WheelCatalog
+
+T = TypeVar("T")
 
 
 class ChannelCatalog:
@@ -20,26 +25,36 @@ class ChannelCatalog:
     ) -> None:
         self.wheels = wheels
         self.solver, self.channels, self.cache = solver, list(dict.fromkeys(channels)), cache
-        self._builds: dict[tuple[str, ...], list[Package]] = {}
-        self._locks: dict[object, Lock | None] = {}
+        self._answers: dict[str, Any] = {}
 
     def builds(self, change: Change) -> Sequence[Package]:
         if change.key.manager == "pip":
-            return self.wheels.releases(change) if self.wheels else []
+            question = ["releases", self._indexes, [side.id for side in change.sides]]
+            return self._answer(question, lambda: self.wheels.releases(change) if self.wheels else []) or []
         channels = sorted({side.details["channel"] for side in change.sides})
-        question = (change.key.name, *channels)
-        if question not in self._builds:
-            self._builds[question] = self.solver.builds(channels, change.key.name)
-        return self._builds[question]
+        return (
+            self._answer(["builds", change.key, channels], lambda: self.solver.builds(channels, change.key.name)) or []
+        )
 
     def nearest(self, pins: Sequence[str], near: Lock, keep: Sequence[Key]) -> Lock | None:
-        question = (tuple(pins), near.id, tuple(keep))
-        if question not in self._locks:
-            self._locks[question] = self._nearest(list(pins), near, keep)
-        return self._locks[question]
+        return self._answer(
+            ["nearest", self.channels, pins, near.id, keep], lambda: self._nearest(list(pins), near, keep)
+        )
 
     def with_wheel(self, name: str, version: str, near: Lock) -> Lock | None:
-        return self.wheels.nearest(name, version, near) if self.wheels else None
+        question = ["wheel", self._indexes, name, version, near.id]
+        return self._answer(question, lambda: self.wheels.nearest(name, version, near) if self.wheels else None)
+
+    @property
+    def _indexes(self) -> object:
+        return self.wheels and self.wheels.spec.pip_options
+
+    def _answer(self, question: object, ask: Callable[[], T]) -> T | None:
+        """With --offline, what was never asked before does not exist."""
+        if (key := digest(question)) not in self._answers:
+            with suppress(Unknown):
+                self._answers[key] = remembered(self.cache, question, ask)
+        return self._answers.get(key)
 
     def _nearest(self, specs: list[str], near: Lock, keep: Sequence[Key]) -> Lock | None:
         preferred = near.managed_by("conda")

@@ -13,3 +13,4 @@ class Resolving:
     channel_map: Mapping[str, str] = field(default_factory=dict)
     python: str = ""  # for an input that names none
     dates: Sequence[datetime | None] = ()  # one for each input
+    offline: bool = False

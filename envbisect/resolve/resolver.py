@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 
-from envbisect.errors import BadInput
+from envbisect.errors import BadInput, Unavailable
 from envbisect.inputs.pins import Pin
 from envbisect.inputs.read import read_input
 from envbisect.inputs.spec import EnvironmentSpec
@@ -15,6 +16,7 @@ from envbisect.packages.lock import PYTHON, Lock, Package
 from envbisect.packages.records import exact_spec
 from envbisect.progress import Progress
 from envbisect.resolve.incremental import Rung, meets
+from envbisect.resolve.memory import Unknown, remembered
 from envbisect.resolve.options import Resolving
 from envbisect.resolve.pip_solver import OLDEST_PYTHON
 from envbisect.resolve.pythons import choose_pythons
@@ -32,22 +34,45 @@ class Resolved:
     notes: tuple[str, ...]
     pins: Sequence[Pin]
     relaxations: Sequence[Relaxation]
-    side: Side = field(compare=False)
+    side: Side | None = field(compare=False)  # None unless it was solved just now
+    spec: EnvironmentSpec = field(compare=False)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "side": None}
 
 
 class Resolver:
     def __init__(self, cache: Cache, progress: Progress, options: Resolving | None = None) -> None:
         self.cache, self.progress, self.options = cache, progress, options or Resolving()
-        self.solver = CondaSolver(cache)
+
+    @cached_property
+    def solver(self) -> CondaSolver:
+        return CondaSolver(self.cache)
 
     def read(self, *arguments: Path) -> list[Resolved]:
-        specs = [read_input(argument, host_platform()) for argument in arguments]
-        for index, date in enumerate(self.options.dates):
-            if date:
-                specs[index] = replace(specs[index], date=date, label=f"{specs[index].label} as of {date:%Y-%m-%d}")
-        return self.resolve(*specs)
+        return self.resolve(*(self.dated(read_input(a, host_platform()), index) for index, a in enumerate(arguments)))
+
+    def dated(self, spec: EnvironmentSpec, index: int) -> EnvironmentSpec:
+        """As of the date that was given for the input in that place."""
+        date = self.options.dates[index] if index < len(self.options.dates) else None
+        return replace(spec, date=date, label=f"{spec.label} as of {date:%Y-%m-%d}") if date else spec
 
     def resolve(self, *specs: EnvironmentSpec) -> list[Resolved]:
+        # What an input is called, and where it lies if no path starts there, changes nothing.
+        asked = [
+            repr(replace(spec, label="", notes=(), folder=spec.folder if spec.has_pip else Path())) for spec in specs
+        ]
+        question = [host_platform(), repr(replace(self.options, dates=(), offline=False)), asked]
+        try:
+            found = remembered(self.cache, question, partial(self._resolve, specs))
+        except Unknown:
+            raise Unavailable(
+                f"With --offline, {' with '.join(spec.label for spec in specs)} cannot be resolved.",
+                "Run the same command, or 'envbisect cache add' on the same inputs, once with the network.",
+            ) from None
+        return [replace(resolved, label=spec.label) for resolved, spec in zip(found, specs, strict=True)]
+
+    def _resolve(self, specs: Sequence[EnvironmentSpec]) -> list[Resolved]:
         sides = []
         for spec in specs:
             self.progress.doing(f"Resolving {spec.label}")
@@ -110,7 +135,7 @@ class Resolver:
             missing = [found.pin.name for found in relaxed if found.got is None]
             left_out = f", and left out {', '.join(missing)}" if missing else ""
             self.progress.say(f"{label}: relaxed {len(relaxed)} of {len(side.pins)} pins{left_out}.")
-        return Resolved(label, lock, tuple(side.channels), side.all_notes(), side.pins, relaxed, side)
+        return Resolved(label, lock, tuple(side.channels), side.all_notes(), side.pins, relaxed, side, side.spec)
 
 
 def _agreement(found: Relaxation, sides: Sequence[Side]) -> dict[str, Rung | None]:

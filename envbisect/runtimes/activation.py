@@ -1,6 +1,5 @@
 """Activates a prefix as conda would, the same way in every runtime."""
 
-import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -45,7 +44,7 @@ def variables_for(lock: Lock, prefix: Prefix, cache: Cache, given: Mapping[str, 
         "PYTHONNOUSERSITE": "1",
         **{name: str(cache.folder("jit", lock.id, name.lower())) for name in _JIT_CACHES},
         **given,
-        **_package_variables(prefix),
+        **prefix.variables,
         **lock.variables,
         "CONDA_PREFIX": str(prefix.path),
         "CONDA_DEFAULT_ENV": str(prefix.path),
@@ -55,8 +54,3 @@ def variables_for(lock: Lock, prefix: Prefix, cache: Cache, given: Mapping[str, 
     if "CUDA_VISIBLE_DEVICES" in given:  # the choice of device is the same for every lock
         variables["CUDA_VISIBLE_DEVICES"] = given["CUDA_VISIBLE_DEVICES"]
     return variables
-
-
-def _package_variables(prefix: Prefix) -> dict[str, str]:
-    files = sorted((prefix.path / "etc" / "conda" / "env_vars.d").glob("*.json"))
-    return {name: str(value) for file in files for name, value in json.loads(file.read_text()).items()}

@@ -5,10 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from envbisect import probe
 from envbisect.errors import BadInput
 from envbisect.packages.lock import Lock
 from envbisect.packages.prefix import Prefix
 from envbisect.runtimes.process import Process
+
+_SYSTEM_FOLDERS = {"/", "/bin", "/dev", "/etc", "/lib", "/proc", "/run", "/sys", "/usr", "/usr/bin", "/usr/lib"}
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Mount:
 
 @dataclass(frozen=True)
 class RuntimeChoice:
-    name: str = "local"  # or auto, or docker
+    name: str = "local"  # or auto, docker or apptainer
     base_image: str = ""
     mounts: tuple[Mount, ...] = ()
     bake: bool = False
@@ -45,7 +48,17 @@ class RuntimeChoice:
     @property
     def needs_containers(self) -> bool:
         is_moved = any(str(mount.source) != str(mount.target) for mount in self.mounts)
-        return self.name == "docker" or self.bake or bool(self.base_image) or is_moved
+        return self.name in ("docker", "apptainer") or self.bake or bool(self.base_image) or is_moved
+
+
+def usual_mounts(choice: RuntimeChoice, folders: Sequence[Path]) -> list[Mount]:
+    """What every container sees: the probe, the workload's folders, the current one, and the user's mounts."""
+    own = [Mount.in_place(Path(probe.__file__).parent), *(Mount.in_place(f, True) for f in (*folders, Path.cwd()))]
+    return [*(mount for mount in own if str(mount.target) not in _SYSTEM_FOLDERS), *choice.mounts]
+
+
+def is_dockers(container: str) -> bool:
+    return container.startswith("sha256:")
 
 
 class Runtime(ABC):

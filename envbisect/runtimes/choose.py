@@ -3,13 +3,15 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from envbisect.errors import BadInput, Unavailable
 from envbisect.packages.cache import Cache
 from envbisect.packages.lock import Lock
 from envbisect.progress import Progress
-from envbisect.runtimes.base import Runtime, RuntimeChoice
+from envbisect.runtimes.apptainer import ApptainerRuntime
+from envbisect.runtimes.base import Runtime, RuntimeChoice, is_dockers
 from envbisect.runtimes.local import LocalRuntime
 
 _DEFAULT_SOCKET = Path("/var/run/docker.sock")
@@ -25,6 +27,8 @@ def open_runtime(
     progress: Progress,
 ) -> Runtime:
     """`gpus` are the UUIDs of those to use, and `folders` are what the workload has to read."""
+    if container := next((lock.container for lock in locks if lock.container), ""):
+        choice = _for_an_image(choice, container)
     if choice.name == "local":
         return LocalRuntime(cache)
     is_required = choice.needs_containers
@@ -35,12 +39,18 @@ def open_runtime(
                 "Use --runtime local.",
             )
         return LocalRuntime(cache, "the environments use this machine's files")
+    if choice.name == "apptainer" or choice.base_image.endswith(".sif"):
+        return ApptainerRuntime(choice, gpus, folders, cache, progress)
     if not (is_required or "DOCKER_HOST" in os.environ or _DEFAULT_SOCKET.exists()):
         return LocalRuntime(cache, "no Docker daemon was found")
 
     visible = [Path.cwd(), *folders, *(Path(mount.target) for mount in choice.mounts)]
     unseen = sorted(
-        {found for named in (variables, *(lock.variables for lock in locks)) for found in _host_paths(named, visible)}
+        {
+            found
+            for named in (variables, *(lock.variables for lock in locks if not lock.container))
+            for found in _host_paths(named, visible)
+        }
     )
     if unseen and not is_required:
         return LocalRuntime(cache, "not Docker: {} names {}, which is not mounted".format(*unseen[0]))
@@ -60,6 +70,15 @@ def open_runtime(
         f"{name} names {path}, and the containers did not see this machine's. --mount adds it." for name, path in unseen
     ]
     return runtime
+
+
+def _for_an_image(choice: RuntimeChoice, container: str) -> RuntimeChoice:
+    name = "docker" if is_dockers(container) else "apptainer"
+    if choice.name not in ("auto", name) or choice.bake or choice.base_image:
+        raise BadInput(
+            f"These images are timed as they are, by {name}.", "Leave out --runtime, --bake and --base-image."
+        )
+    return replace(choice, name=name, base_image=container)
 
 
 def _host_paths(variables: Mapping[str, str], visible: Sequence[Path]) -> Iterator[tuple[str, str]]:

@@ -13,7 +13,9 @@ from envbisect.search.statistics import Estimate, Noise, look_at, pairs_needed
 from envbisect.search.terms import Terms
 
 LENIENT_ERROR_RATE = 0.04
+SCREEN_ERROR_RATE = 0.01  # beside a culprit, where a false lead costs a whole search
 SCREEN_PAIRS = 18
+MINOR_PAIRS = 4
 FUTILITY_PAIRS = 12
 # "No slowdown" is the dearest verdict, so the ends get more pairs than other comparisons if their processes are quick.
 ENDS_PAIRS = (256, 192, 128, 96, 64)
@@ -48,8 +50,8 @@ def strict(lab: Lab, pair: Pair, pooled: Noise, since: int = 0, expected: float 
     return Comparison(pair, estimate, answer)
 
 
-def lenient(lab: Lab, pair: Pair) -> Estimate:
-    return lab.evidence.compare(pair, LENIENT_ERROR_RATE, lab.evidence.noise() if lab.stage != "ends" else Noise())
+def lenient(lab: Lab, pair: Pair, error_rate: float = LENIENT_ERROR_RATE) -> Estimate:
+    return lab.evidence.compare(pair, error_rate, lab.evidence.noise() if lab.stage != "ends" else Noise())
 
 
 def pairs_to_settle(estimate: Estimate, terms: Terms, expected: float = 0.0, hope: float = 0.0) -> int | None:
@@ -87,25 +89,34 @@ def compare_ends(lab: Lab, ends: Pair, until_likely: bool) -> Steps[Comparison]:
         if until_likely and is_slower(lenient(lab, ends), lab.terms):
             return Comparison(ends, lenient(lab, ends), "slower")
         needed = pairs_to_settle(comparison.estimate, lab.terms) if comparison.estimate.pairs > 3 else None
-        yield from lab.run(ends, max(2, min(needed or 0, most_pairs(lab, ends)) - comparison.estimate.pairs))
+        yield from lab.run(
+            ends, max(2, min(needed or 0, most_pairs(lab, ends)) - comparison.estimate.pairs), repeats=True
+        )
     return comparison
 
 
 def confirm(
-    lab: Lab, pairs: Sequence[Pair], expected: float, beside: Sequence[Lock] = (), most: float = math.inf
+    lab: Lab,
+    pairs: Sequence[Pair],
+    expected: float,
+    beside: Sequence[Lock] = (),
+    most: float = math.inf,
+    minor: float = 0.0,
 ) -> Steps[list[Comparison]]:
     """Decides each pair on fresh samples: those that chose a suspect are biased in its favour. The locks `beside`
-    join the first blocks, which spares measuring them again for what the suspect leaves unexplained."""
+    join the first blocks, which spares measuring them again for what the suspect leaves unexplained. A suspect whose
+    effect looks smaller than `minor` in every pair is given up."""
     since, pooled = lab.evidence.blocks, lab.evidence.noise()
     decided: dict[Pair, Comparison] = {}
     while True:
         current = {pair: decided.get(pair) or strict(lab, pair, pooled, since, expected) for pair in pairs}
         decided |= {pair: found for pair, found in current.items() if not is_worth_sampling(lab, found, expected)}
         done = lab.evidence.blocks - since
-        if len(decided) == len(current) or lab.first_broken(*pairs) or done >= most:
+        is_minor = minor and done >= MINOR_PAIRS and all(found.estimate.mean < minor for found in current.values())
+        if is_minor or len(decided) == len(current) or lab.first_broken(*pairs) or done >= most:
             return [current[pair] for pair in pairs]
         locks = [lock for pair in pairs if pair not in decided for lock in pair]
-        yield from lab.run([*locks, *(beside if done < 3 else ())], max(1, 3 - done))
+        yield from lab.run([*locks, *(beside if done < 3 else ())], max(1, 3 - done), repeats=True)
 
 
 def screen(lab: Lab, pair: Pair, at_least: float = 0.0) -> Steps[bool]:
@@ -114,7 +125,10 @@ def screen(lab: Lab, pair: Pair, at_least: float = 0.0) -> Steps[bool]:
         return False
     while not lab.first_broken(pair):
         estimate = lenient(lab, pair)
-        if is_slower(estimate, lab.terms) and estimate.mean >= at_least:
+        if (
+            is_slower(lenient(lab, pair, SCREEN_ERROR_RATE) if at_least else estimate, lab.terms)
+            and estimate.mean >= at_least
+        ):
             return True
         if estimate.high < max(lab.terms.log_threshold, at_least):
             return False
@@ -124,5 +138,5 @@ def screen(lab: Lab, pair: Pair, at_least: float = 0.0) -> Steps[bool]:
         passing = max(lab.terms.log_threshold, at_least, lab.terms.bar + 2 * estimate.deviation / SCREEN_PAIRS**0.5)
         if estimate.pairs >= max(3, SCREEN_PAIRS * min(1, max(0, estimate.mean / passing)) ** 1.5):
             return False
-        yield from lab.run(pair, 2)
+        yield from lab.run(pair, 2, repeats=True)
     return False

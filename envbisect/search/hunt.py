@@ -84,7 +84,7 @@ class Hunt:
             self._refuted |= suspect.keys
             self.lab.begin("search", "Searching again")
             yield from self._outweigh(span, suspect)
-            if not (yield from screen(self.lab, span)):
+            if not (yield from screen(self.lab, span, self._minor())):
                 return False
         return False
 
@@ -98,7 +98,8 @@ class Hunt:
         tried = yield from self._try_both_ways(suspect, span)
         near_old, near_new = tried.near_old, tried.near_new
         if "slower" not in (near_old.answer, near_new.answer):
-            if "undecided" in (near_old.answer, near_new.answer):
+            is_minor = self.findings and max(near_old.estimate.mean, near_new.estimate.mean) < self._minor()
+            if "undecided" in (near_old.answer, near_new.answer) and not is_minor:
                 self.unproven.append(tried.keys)
             return False
         if max(near_old.estimate.mean, near_new.estimate.mean) < self._minor():
@@ -124,7 +125,7 @@ class Hunt:
             keys = self._whole_groups(suspect.keys, span)
             pairs = [self._near_old(keys), self._near_new(keys, span)]
             self.lab.begin("confirm", f"Confirming {self._name(keys)}")
-            near_old, near_new = yield from confirm(self.lab, pairs, suspect.rise, beside=span)
+            near_old, near_new = yield from confirm(self.lab, pairs, suspect.rise, beside=span, minor=self._minor())
             broken = self.lab.first_broken(*pairs)
             if broken is None:
                 return Guilty(keys, near_old, near_new)

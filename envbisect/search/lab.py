@@ -43,9 +43,14 @@ class Lab:
         self.stage, self.status = stage, status
 
     def run(
-        self, locks: Iterable[Lock], blocks_left: float = 1, inspect: bool = False, detail: str = ""
+        self,
+        locks: Iterable[Lock],
+        blocks_left: float = 1,
+        inspect: bool = False,
+        detail: str = "",
+        repeats: bool = False,
     ) -> Steps[None]:
-        block = Block(tuple(dict.fromkeys(locks)), inspect)
+        block = Block(tuple(dict.fromkeys(locks)), inspect, repeats)
         self.locks.update((lock.id, lock) for lock in block.locks)
         left = round(blocks_left * len(block.locks))
         samples = yield Request(block, self.stage, self.status + detail, left, self.names)

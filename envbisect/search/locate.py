@@ -68,7 +68,9 @@ def locate(lab: Lab, path: Path) -> Steps[Step | None]:
             and (values := [found.value for found in evidence.differences(Pair(reference, lock))])
         }
         if last not in observed:
-            yield from lab.run([reference, *_opening(path, cumulative, broken), path.ends.slow], 1 + math.log2(last))
+            opening = _opening(path, cumulative, broken)
+            opening += _quartiles(path, cumulative, 0, last, broken) if lab.terms.wide and len(opening) == 1 else []
+            yield from lab.run([reference, *opening, path.ends.slow], 1 + math.log2(last))
             continue
         points = [0, *observed]
         shares = [cumulative[end] - cumulative[start] for start, end in pairwise(points)]
@@ -89,7 +91,8 @@ def locate(lab: Lab, path: Path) -> Steps[Step | None]:
         lock = locks[points[doubtful]] if doubtful is not None else middle
         assert lock is not None
         detail = f", {end - start} {path.unit} left" if end - start > 1 and path.unit else ""
-        yield from lab.run((reference, lock), 1 + math.log2(end - start), detail=detail)
+        beside = _quartiles(path, cumulative, start, end, broken) if lab.terms.wide and doubtful is None else []
+        yield from lab.run((reference, lock, *beside), 1 + math.log2(end - start), detail=detail)
     return None
 
 
@@ -101,6 +104,14 @@ def _opening(path: Path, cumulative: Sequence[float], broken: set[int]) -> list[
             return [lock for side in (point, point + 1) if side not in broken and (lock := path.at(side))]
     middle = _midpoint(path, cumulative, 0, last, broken)
     return [middle] if middle else []
+
+
+def _quartiles(path: Path, cumulative: Sequence[float], start: int, end: int, broken: set[int]) -> list[Lock]:
+    """The midpoints of the two halves."""
+    middle = _midpoint(path, cumulative, start, end, broken)
+    point = next((point for point, lock in path.made.items() if middle and lock == middle), None)
+    halves = ((start, point), (point, end)) if point else ()
+    return [lock for half in halves if (lock := _midpoint(path, cumulative, *half, broken))]
 
 
 def _deviation(lab: Lab) -> float:

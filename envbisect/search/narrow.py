@@ -132,7 +132,8 @@ class Narrowing:
     def _split(self, trail: _Trail, releases: bool) -> Steps[bool]:
         """Whether some midpoint brought the pair closer."""
         midpoints = Midpoints(self.lab, trail.pair, self.prior, self.catalog, self.guilty.keys)
-        untested: dict[Key, tuple[str, ...]] = {c.key: () for c in midpoints.leaders if releases and self.catalog}
+        listed = [c.key for c in midpoints.leaders if releases and self.catalog and self.catalog.builds(c)]
+        untested: dict[Key, tuple[str, ...]] = dict.fromkeys(listed, ())
         for offer in midpoints.offers(releases):
             self.lab.begin("narrow", _STATUS["swap" if offer.swap else offer.kind].format(offer.subject))
             if offer.swap and not (yield from self._takes_effect(offer.swap, trail.pair)):

@@ -29,7 +29,9 @@ class Search:
         terms: Terms,
         catalog: Catalog | None = None,
         labels: tuple[str, str] = ("old", "new"),
+        ends_only: bool = False,
     ) -> None:
+        self.ends_only = ends_only
         self.ends, self.catalog = Pair(old, new), catalog
         self.lab = Lab(terms)
         self.lab.names |= {old.id: labels[0], new.id: labels[1]}
@@ -50,12 +52,12 @@ class Search:
         if ends.fast == ends.slow:
             return
         lab.begin("ends", "Measuring the slowdown")
-        yield from lab.run(ends, 3, inspect=True)
+        yield from lab.run(ends, 3, inspect=True, repeats=True)
         self._require_working_ends()
         old, new = (lab.evidence.samples[lock.id][0] for lock in ends)
         self.prior = self._hunt.prior = Prior.from_samples(old, new, lab.terms.suspects)
-        likely = yield from compare_ends(lab, ends, until_likely=True)
-        if likely.answer == "slower":
+        likely = yield from compare_ends(lab, ends, until_likely=not self.ends_only)
+        if likely.answer == "slower" and not self.ends_only:
             yield from self._hunt.run()
             lab.begin("ends", "Measuring the slowdown")
             if (yield from compare_ends(lab, ends, until_likely=False)).answer == "slower":

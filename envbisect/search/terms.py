@@ -16,6 +16,7 @@ class Terms:
     suspects: frozenset[Key] = frozenset()
     held: frozenset[Key] = frozenset()
     skipped: frozenset[tuple[str, str]] = frozenset()  # releases, as name and version
+    wide: bool = False  # several midpoints a block, where each block waits in a queue
 
     @property
     def log_threshold(self) -> float:

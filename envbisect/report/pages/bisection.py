@@ -179,7 +179,7 @@ def _blocks(document: Document, folder: Path) -> list[list[Sample]]:
         files = sorted((folder / "journals").glob("*.jsonl"), key=lambda file: (-file.stat().st_mtime, file.name))
     ends = {document[side]["lock"] for side in ("old", "new")}
     journals = (read_blocks(file) for file in files if file.is_file())
-    return next((blocks for blocks in journals if blocks and {sample.lock for sample in blocks[0]} == ends), [])
+    return next((blocks for blocks in journals if any({s.lock for s in block} == ends for block in blocks)), [])
 
 
 def _by_release(document: Document, folder: Path, found: Levels) -> Iterator[Section]:

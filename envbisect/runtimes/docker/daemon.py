@@ -60,9 +60,9 @@ class Daemon:
                 f"Docker could not {what}: {explanation(error)}", "Check the daemon, then run the same command again."
             ) from None
 
-    def image_id(self, reference: str, progress: Progress) -> str:
+    def image_id(self, reference: str, progress: Progress, offline: bool = False) -> str:
         try:
-            with suppress(ImageNotFound):
+            with suppress(*[] if offline else [ImageNotFound]):
                 return str(self.client.images.get(reference).id)
             progress.doing(f"Pulling {reference}")
             return str(self.client.images.pull(reference).id)
@@ -95,6 +95,27 @@ class Daemon:
                         "Check the base image, the network and Docker's free disk space.",
                     )
         return str(image)
+
+    def output_of(self, image: str, command: list[str]) -> tuple[int, bytes, bytes]:
+        """The status, output and errors of a command that is run in place of the image's entry point."""
+        with self.explaining("run a container"):
+            container = self.client.containers.create(
+                image,
+                entrypoint=command[:1],
+                command=command[1:],
+                user=self.user,
+                labels=self.labels,
+                network_mode="none",
+                use_config_proxy=False,
+            )
+            try:
+                stream = container.attach(stream=True, demux=True)
+                container.start()
+                chunks = list(stream)
+                output, errors = (b"".join(chunk[index] or b"" for chunk in chunks) for index in (0, 1))
+                return container.wait()["StatusCode"], output, errors
+            finally:
+                container.remove(force=True, v=True)
 
     def remove_own(self) -> None:
         """This run's containers, and its images that have no tag, which includes a build that was cut short."""

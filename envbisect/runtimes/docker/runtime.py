@@ -7,14 +7,13 @@ from typing import Any
 
 from docker.types import DeviceRequest
 
-from envbisect import probe
 from envbisect.errors import BadInput
 from envbisect.packages.cache import Cache
 from envbisect.packages.lock import Lock
 from envbisect.packages.prefix import Prefix
 from envbisect.progress import Progress
 from envbisect.runtimes.activation import activated, jit_folder, variables_for
-from envbisect.runtimes.base import Mount, Runtime, RuntimeChoice
+from envbisect.runtimes.base import Mount, Runtime, RuntimeChoice, is_dockers, usual_mounts
 from envbisect.runtimes.docker.container import Contained
 from envbisect.runtimes.docker.daemon import FAILURES, Daemon, NoDocker, explanation
 from envbisect.runtimes.host import inherited_variables, lasting
@@ -23,7 +22,6 @@ from envbisect.runtimes.recipe import DEFAULT_BASE_IMAGE, copying_context
 
 # These name places and devices of the host.
 _NOT_INHERITED = ("HOME", "TMPDIR", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
-_SYSTEM_FOLDERS = {"/", "/bin", "/dev", "/etc", "/lib", "/proc", "/run", "/sys", "/usr", "/usr/bin", "/usr/lib"}
 
 
 class DockerRuntime(Runtime):
@@ -39,20 +37,21 @@ class DockerRuntime(Runtime):
         self.choice, self.gpus, self.cache, self.progress = choice, list(gpus), cache, progress
         self.daemon = Daemon()
         reference = choice.base_image or DEFAULT_BASE_IMAGE
-        self.base = self.daemon.image_id(reference, progress)
-        self.description = f"docker ({'images baked from' if choice.bake else 'on'} {reference})"
+        self.base = self.daemon.image_id(reference.removeprefix("docker://"), progress, cache.offline)
+        shown = reference[:19] if is_dockers(reference) else reference
+        self.description = f"docker ({'images baked from' if choice.bake else 'on'} {shown})"
         inherited = {name: value for name, value in inherited_variables(cache).items() if name not in _NOT_INHERITED}
         # The image's /etc/passwd does not know the user, so libraries that want a name must find it here.
         self.inherited = {"HOME": "/tmp", "USER": str(os.getuid()), **inherited}
         self.identity = [self.name, self.base, choice.bake, list(map(str, choice.mounts)), lasting(self.inherited)]
-        own = [Mount.in_place(Path(probe.__file__).parent), *(Mount.in_place(f, True) for f in (*folders, Path.cwd()))]
-        self.mounts = [*(mount for mount in own if str(mount.target) not in _SYSTEM_FOLDERS), *choice.mounts]
+        self.mounts = usual_mounts(choice, folders)
         if choice.bake and (cover := [m.target for m in self.mounts if cache.root.is_relative_to(m.target)]):
             raise BadInput(
                 f"{cover[0]} is mounted into the containers, and would hide what is baked in under {cache.root}.",
                 "Run from another folder, or set ENVBISECT_CACHE to a place outside it.",
             )
         self._baked: dict[Path, str] = {}
+        self._variables: dict[str, list[str]] = {"": []}
         try:
             self._try_a_container()
         except BaseException:
@@ -79,12 +78,22 @@ class DockerRuntime(Runtime):
 
     def start(self, lock: Lock, prefix: Prefix, command: Sequence[str], extra: Mapping[str, str]) -> Process:
         given = {**self.inherited, **extra, "CUDA_VISIBLE_DEVICES": ",".join(self.gpus)}
-        options = {**self._options(), "environment": variables_for(lock, prefix, self.cache, given)}
+        variables = variables_for(lock, prefix, self.cache, given)
         mounts = [*self.mounts, Mount.in_place(jit_folder(lock, self.cache), writable=True)]
-        if not self.choice.bake:
+        if not (self.choice.bake or lock.image):
             mounts.append(Mount.in_place(prefix.path))
         with self.daemon.explaining("start a container"):
-            return Contained(self.daemon, self._baked.get(prefix.path, self.base), activated(command), mounts, options)
+            # The lock says which of its image's variables apply. A name without a value removes one.
+            unset = [name for name in self._variables_of(lock.container) if name not in variables]
+            options = {**self._options(), "environment": [*(f"{n}={value}" for n, value in variables.items()), *unset]}
+            image = self._baked.get(prefix.path) or lock.container or self.base
+            return Contained(self.daemon, image, activated(command), mounts, options)
+
+    def _variables_of(self, image: str) -> list[str]:
+        if image not in self._variables:
+            entries = self.daemon.client.api.inspect_image(image)["Config"].get("Env") or ()
+            self._variables[image] = [entry.partition("=")[0] for entry in entries]
+        return self._variables[image]
 
     def _options(self) -> dict[str, Any]:
         cores = os.sched_getaffinity(0)

@@ -1,0 +1,256 @@
+"""A check, from its two inputs to its outcome."""
+
+import math
+import re
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from functools import cached_property, partial
+from pathlib import Path
+
+from envbisect.bisection import run as bisection
+from envbisect.check import judge
+from envbisect.check.baseline import Baseline, Times, read_baseline, workload_hash
+from envbisect.check.judge import Judged
+from envbisect.check.sanity import Outcome, Sanity, sanity
+from envbisect.check.suite import Case
+from envbisect.errors import EnvbisectError, RunError
+from envbisect.explain.follow import OutOfTime, follow
+from envbisect.images.inputs import Inputs
+from envbisect.measure.executor import Conditions
+from envbisect.measure.samples import Metric, Sample
+from envbisect.measure.session import Session, open_session
+from envbisect.measure.workload import Benchmark
+from envbisect.packages.cache import Cache
+from envbisect.packages.cuda_stack import stack_of
+from envbisect.packages.lock import Lock
+from envbisect.packages.writers import conda_lock_yml
+from envbisect.progress import Progress
+from envbisect.resolve.options import Resolving
+from envbisect.resolve.resolver import Resolved, Resolver
+from envbisect.search.evidence import Pair
+from envbisect.search.lab import Lab, Steps, T
+from envbisect.search.terms import Terms
+
+
+@dataclass(frozen=True)
+class Options:
+    conditions: Conditions  # each case brings its own workload and metric
+    cases: Sequence[Case]
+    out: Path = Path("envbisect-out")
+    confidence: float = 0.95  # of the whole suite
+    budget: float | None = None
+    fresh: bool = False
+    bisect: bool = False
+    explain: bool = True
+    save: Path | None = None
+    resolving: Resolving = field(default_factory=Resolving)
+
+
+@dataclass
+class Check:
+    options: Options
+    inputs: Sequence[Resolved]  # the candidate last
+    baseline: str | None
+    sanity: Sequence[Sanity] = ()
+    judged: list[Judged] = field(default_factory=list)
+    bisections: dict[str, bisection.Result] = field(default_factory=dict)  # by the name of the benchmark
+    hardware: dict[str, object] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    runtime: str = ""
+    seconds: float = 0.0
+
+    @property
+    def outcome(self) -> Outcome:
+        outcomes = {found.outcome for found in self.sanity} | {found.outcome for found in self.judged}
+        return "fail" if "fail" in outcomes else "inconclusive" if "inconclusive" in outcomes else "pass"
+
+
+def check(candidate: Path, baseline: Path | None, options: Options, cache: Cache, progress: Progress) -> Check:
+    """Without a baseline, it only times the candidate to save it."""
+    started = time.monotonic()
+    with ExitStack() as sessions:
+        checker = _Checker(candidate, baseline, options, Resolver(cache, progress, options.resolving), sessions)
+        checker.run()
+    checker.bisect_failures()
+    checker.found.seconds = time.monotonic() - started
+    return checker.found
+
+
+class _Checker:
+    def __init__(
+        self, candidate: Path, baseline: Path | None, options: Options, resolver: Resolver, exits: ExitStack
+    ) -> None:
+        self.options, self.resolver, self.exits = options, resolver, exits
+        self.deadline = time.monotonic() + (options.budget or math.inf)
+        self.saved = read_baseline(baseline) if baseline else None
+        self.arguments = [candidate] if baseline is None or self.saved else [baseline, candidate]
+        inputs = self._read(self.arguments)
+        self.candidate = inputs[-1].lock
+        self.pair = Pair(inputs[0].lock, self.candidate) if len(inputs) > 1 else None
+        label = (
+            f"{self.saved.input} as saved on {self.saved.taken}"
+            if self.saved
+            else inputs[0].label
+            if baseline
+            else None
+        )
+        self.found = Check(options, inputs, label, notes=[note for end in inputs for note in end.notes])
+        self.sessions: dict[object, Session] = {}
+        self.witness: Sample | None = None  # the candidate's process of the sanity pass
+        for case in options.cases if self.saved else ():
+            assert self.saved
+            self.saved.times_of(case, options.conditions.variables)
+
+    def _read(self, arguments: Sequence[Path]) -> list[Resolved]:
+        return Inputs(arguments, self.resolver, self.options.conditions.runtime.name).as_they_are()
+
+    def run(self) -> None:
+        found, cases = self.found, self.options.cases
+        try:
+            self._sanity_pass()
+            for case in cases if not any(check.stops_the_suite for check in found.sanity) else ():
+                found.judged.append(self._judge(case))
+            if self.options.save:
+                self._save(self.options.save)
+        except OutOfTime:
+            found.notes.append("The budget ran out. The same command goes on from here.")
+            found.judged += [Judged(case, "inconclusive", detail="Out of time.") for case in cases[len(found.judged) :]]
+        else:
+            found.judged += [Judged(case, "skipped") for case in cases[len(found.judged) :]]
+            for session in self.sessions.values():  # only now, so that an interrupted suite keeps its finished part
+                session.journal.finish()
+
+    def _conditions(self, case: Case) -> Conditions:
+        conditions = self.options.conditions
+        return replace(conditions, workload=case.workload, metric=case.metric)
+
+    def _follow(self, case: Case, locks: Sequence[Lock], procedure: Callable[[Lab], Steps[T]]) -> tuple[T, Lab]:
+        """Each benchmark gets an equal part of the error rate."""
+        options, conditions = self.options, self._conditions(case)
+        identity = (conditions.workload.fingerprint(), case.metric.name, *locks)
+        if identity not in self.sessions:
+            cache, progress = self.resolver.cache, self.resolver.progress
+            opening = open_session(list(locks), conditions, options.out / "check", options.fresh, cache, progress)
+            self.sessions[identity] = self.exits.enter_context(opening)
+        session = self.sessions[identity]
+        self.found.runtime = session.executor.runtime.name
+        self.found.notes += [note for note in session.executor.runtime.notes if note not in self.found.notes]
+        confidence = 1 - (1 - options.confidence) / len(options.cases)
+        lab = Lab(Terms(case.threshold, confidence, case.metric, math.inf if options.budget else Terms.max_pairs))
+        lab.names = {locks[0].id: "baseline", locks[-1].id: "candidate"}
+        return follow(procedure(lab), session, self.deadline), lab
+
+    def _sanity_pass(self) -> None:
+        locks = list(self.pair or [self.candidate])
+        reference = self.saved.lock if self.saved else locks[0]
+        # Without torch there is nothing to check, but the hardware still has to be known before anything is compared.
+        has_torch = stack_of(reference).torch is not None
+        case = Case("the sanity pass", Benchmark.for_sanity(), Metric(), 2) if has_torch else self.options.cases[0]
+        if not has_torch and self.pair:
+            self.found.notes.append("The baseline has no torch, so there was no sanity pass.")
+            return
+
+        def one_block(lab: Lab) -> Steps[None]:
+            lab.begin("ends", "Sanity pass")
+            yield from lab.run(locks, inspect=True)
+
+        samples = self._follow(case, locks, one_block)[1].evidence.samples
+        self.witness = own = samples[self.candidate.id][-1]
+        self.found.hardware = own.facts.get("hardware", {})
+        if self.saved and self.found.hardware:
+            self.saved.require_same_hardware(self.found.hardware)
+        loss, device = (self.saved.sanity_loss, self.saved.device) if self.saved else (None, None)
+        if self.pair:
+            judge.require_working(first := samples[reference.id][0], case, "the baseline")
+            loss, device = first.facts["loss"], first.facts["device"]
+        if has_torch:
+            request = self.options.conditions.device.request
+            # A CUDA build that falls back to the CPU on both sides must not pass.
+            wants_gpu = "cuda" in (device, request) or (request == "auto" and bool(stack_of(self.candidate).gpu_build))
+            self.found.sanity = sanity(self.candidate, own, wants_gpu, loss)
+
+    def _judge(self, case: Case) -> Judged:
+        if self.saved is None and self.pair is None:
+            return Judged(case, "skipped")
+        if self.saved:
+            times = self.saved.times_of(case, self.options.conditions.variables)
+            judged, _ = self._follow(
+                case, [self.candidate], lambda lab: judge.against_saved(lab, case, self.candidate, times)
+            )
+            if judged.outcome == "pass" or not judged.against_saved:
+                return judged
+            if self._revived is None:
+                return replace(judged, detail="The saved environment cannot be run again, so the node may be at fault.")
+        pair = self.pair or self._revived
+        assert pair
+        judged, lab = self._follow(case, pair, lambda lab: judge.side_by_side(lab, case, pair))
+        self.found.hardware = self.found.hardware or lab.evidence.samples[pair.fast.id][0].facts["hardware"]
+        return (
+            replace(judged, detail=judged.detail or "Timed again beside the saved environment.")
+            if self.saved
+            else judged
+        )
+
+    @cached_property
+    def _revived(self) -> Pair | None:
+        """The saved environment and the candidate, if the former can still be had exactly as it was."""
+        assert self.saved
+        lock, argument = self.saved.lock, Path(self.saved.input)
+        if lock.is_portable:
+            argument = self.options.out / "baseline.conda-lock.yml"
+            argument.write_text(conda_lock_yml(lock))
+        with suppress(EnvbisectError):
+            then, now = self._read(arguments := [argument, *self.arguments])
+            if {p.id for p in then.lock.packages.values()} == {p.id for p in lock.packages.values()}:
+                self.arguments = arguments
+                return Pair(then.lock, now.lock)
+        return None
+
+    def _save(self, path: Path) -> None:
+        found, times = self.found, {}
+        if found.outcome != "pass":
+            found.notes.append(f"{path} was not written, because the check did not pass.")
+            return
+        for index, case in enumerate(self.options.cases):
+            judged, lab = self._follow(
+                case, [self.candidate], partial(judge.for_saving, case=case, lock=self.candidate)
+            )
+            facts = lab.evidence.samples[self.candidate.id][0].facts
+            workload = workload_hash(case, self.options.conditions.variables)
+            times[case.name] = Times(workload, judge.values_of(lab, self.candidate), facts.get("loss"))
+            found.hardware = facts["hardware"]
+            found.judged[index] = judged if found.judged[index].outcome == "skipped" else found.judged[index]
+        seen = self.witness.facts if self.witness and found.sanity else {}
+        today = f"{datetime.now(UTC):%Y-%m-%d}"
+        Baseline(
+            found.inputs[-1].label, today, found.hardware, seen.get("device"), seen.get("loss"), times, self.candidate
+        ).save(path)
+        found.notes.append(f"Saved the candidate as a baseline: {path}")
+
+    def bisect_failures(self) -> None:
+        options, resolver = self.options, self.resolver
+        for number, judged in enumerate(self.found.judged, 1):
+            if not (options.bisect and judged.is_slower):
+                continue
+            case, left = judged.case, max(1e-3, self.deadline - time.monotonic())
+            out = options.out / f"{number}-{re.sub(r'[^A-Za-z0-9_-]', '_', case.name)[:60]}"
+            chosen = bisection.Options(
+                self._conditions(case),
+                out,
+                case.threshold,
+                options.confidence,
+                left if options.budget else None,
+                fresh=options.fresh,
+                resolving=options.resolving,
+                explain=options.explain,
+            )
+            try:
+                if len(self.arguments) < 2:
+                    raise RunError("The saved environment cannot be had any more.", "")
+                old, new = self.arguments
+                self.found.bisections[case.name] = bisection.bisect(old, new, chosen, resolver.cache, resolver.progress)
+            except EnvbisectError as error:
+                self.found.notes.append(f"{case.name} could not be bisected. {' '.join(error.cause.split())}")

@@ -1,0 +1,90 @@
+"""envbisect check"""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from envbisect.cli.measuring import conditions, measuring_options
+from envbisect.cli.output import answer, check_writable, json_option, write_text
+from envbisect.cli.resolving import resolving_options
+from envbisect.errors import BadInput
+from envbisect.resolve.options import Resolving
+
+EXIT_CODES = {"pass": 0, "inconclusive": 4, "fail": 5}
+_PATH = click.Path(path_type=Path)
+
+
+@click.command()
+@click.argument("candidate", type=_PATH)
+@click.option(
+    "--baseline", type=_PATH, metavar="INPUT", help="The image or environment in service, or a saved baseline."
+)
+@click.option(
+    "--suite",
+    type=_PATH,
+    metavar="FILE",
+    help="Benchmarks and thresholds, as YAML.  [default: resnet50, transformer, matmul, dataloader]",
+)
+@click.option("--bisect", is_flag=True, help="Go on to the culprit of each benchmark that is slower.")
+@click.option("--no-explain", is_flag=True, help="With --bisect, stop at each verdict.")
+@click.option(
+    "--save-baseline", type=_PATH, metavar="FILE", help="If it passes, save CANDIDATE's times for later checks."
+)
+@click.option("--junit", metavar="FILE", help="Also write the JUnit XML here.")
+@partial(measuring_options, several=True, plans=False)
+@json_option
+@resolving_options()
+def check(
+    candidate: Path,
+    baseline: Path | None,
+    suite: Path | None,
+    bench: tuple[str, ...],
+    threshold: float,
+    confidence: float,
+    budget: float | None,
+    bisect: bool,
+    no_explain: bool,
+    save_baseline: Path | None,
+    out: Path,
+    fresh: bool,
+    resolving: Resolving,
+    junit: str | None,
+    json_file: str | None,
+    **measuring: Any,
+) -> None:
+    """Is CANDIDATE as fast as the baseline? Exits with 0 if so, 5 if not, and 4 if that is not settled."""
+    from envbisect.check import run
+    from envbisect.check.suite import BUILT_IN, Case, distinct, read_suite
+    from envbisect.cli.live import live_progress
+    from envbisect.packages.cache import Cache
+    from envbisect.report.check import save_check
+    from envbisect.report.pages.check import as_junit
+    from envbisect.report.pages.text import as_terminal
+
+    if not (baseline or save_baseline):
+        raise BadInput("There is nothing to compare with.", "Give --baseline, or make one with --save-baseline FILE.")
+    if suite and (bench or measuring["command"] or measuring["params"] or measuring["metric"] != "step"):
+        raise BadInput("--suite names the benchmarks.", "Put --bench, --command, --param and --metric into its file.")
+    inputs = tuple(filter(None, (candidate, baseline, suite)))
+    check_writable(json_file, inputs)
+    check_writable(junit, inputs, "--junit")
+    check_writable(save_baseline, tuple(filter(None, (candidate, suite))), "--save-baseline")
+    each = [conditions(bench=name, **measuring) for name in bench or ([None] if measuring["command"] else BUILT_IN)]
+    cases = (
+        read_suite(suite, threshold) if suite else distinct([Case.of(c.workload, c.metric, threshold) for c in each])
+    )
+    if timeout := measuring["timeout"]:
+        cases = [replace(case, workload=replace(case.workload, timeout=timeout)) for case in cases]
+    options = run.Options(
+        each[0], cases, out, confidence, budget, fresh, bisect, not no_explain, save_baseline, resolving
+    )
+    with live_progress() as progress:
+        found = run.check(candidate, baseline, options, Cache.default(resolving.offline), progress)
+    document, page = save_check(found)
+    if junit:
+        write_text(Path(junit), as_junit(document))
+    answer(as_terminal(page), document, json_file)
+    raise SystemExit(EXIT_CODES[found.outcome])

@@ -1,0 +1,1 @@
+"""Blocks as Slurm jobs. Each job times its environments and their reference together, on one node."""

@@ -1,0 +1,127 @@
+"""Builds on the login node, into the shared cache, and measures in jobs."""
+
+import os
+import pickle
+import shutil
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from envbisect.errors import EnvbisectError, Unavailable, excerpt
+from envbisect.measure.executor import Conditions, Executor
+from envbisect.measure.profiling import Recording
+from envbisect.measure.samples import Block, Sample
+from envbisect.measure.slurm.node import Learned, Task
+from envbisect.measure.slurm.queue import Job
+from envbisect.packages.cache import Cache
+from envbisect.packages.lock import Lock
+from envbisect.progress import Progress
+from envbisect.runtimes.base import Runtime
+
+LEAST_REPEATS = 3  # that any comparison takes
+MOST_LOST = 4  # jobs in a row
+LATE_FILE_SECONDS = 5.0  # a shared file system may show a result after its job is over
+_FILE_POLL_SECONDS = 0.2
+_QUEUE_POLL_SECONDS = (2.0, 30.0)  # at first, and at last
+
+
+class SlurmExecutor(Executor):
+    def __init__(self, conditions: Conditions, runtime: Runtime, cache: Cache, progress: Progress) -> None:
+        assert conditions.slurm
+        # Each job must make the same choice of runtime.
+        super().__init__(
+            replace(conditions, runtime=replace(conditions.runtime, name=runtime.name)), runtime, cache, progress
+        )
+        self.slurm = conditions.slurm
+        self._taken: Counter[tuple[str, ...]] = Counter()
+
+    def batch(self, block: Block, number: int, names: Mapping[str, str]) -> Iterator[list[Sample]]:
+        """Each job for a block doubles its samples, so that a long comparison waits in the queue only a few times."""
+        prefixes, broken = self._build_all(block, number, names)
+        if not prefixes:
+            yield broken
+            return
+        repeats = max(LEAST_REPEATS, self._taken[block.signature]) if block.repeats and not broken else 1
+        work = partial(
+            _repeat, replace(block, locks=tuple(prefixes)), number, dict(names), repeats, self.slurm.minutes * 30
+        )
+        for samples in self._submit(list(prefixes), work):
+            self._taken[block.signature] += 1
+            yield [*broken, *samples]
+
+    def profile(self, lock: Lock, name: str) -> Recording:
+        self._build(lock, name)
+        recordings: list[Recording] = list(self._submit([lock], partial(_profile, lock, name)))
+        return recordings[0]
+
+    def _submit(self, locks: list[Lock], work: Callable[[Executor], Iterator[Any]]) -> Iterator[Any]:
+        """At least one result."""
+        for _ in range(MOST_LOST):
+            folder = Path(tempfile.mkdtemp(dir=self.cache.folder("jobs")))
+            task = Task(self.conditions, locks, self.cache, Learned.of(self), partial(_then_done, work), folder)
+            job = None
+            try:
+                job = Job(self.slurm, folder, task)
+                if (yield from self._follow(job, task)):
+                    return
+                output = job.output()
+            except BaseException:
+                if job:
+                    job.cancel()
+                raise
+            finally:
+                shutil.rmtree(folder, ignore_errors=True)
+            self.progress.say(f"  Job {job.id} ended without a result.")
+        raise Unavailable(
+            f"{MOST_LOST} jobs in a row ended without a result. The last one printed:\n{excerpt(output, 6)}",
+            f"Check --slurm-time and the job's memory, and that the nodes see {self.cache.root} and this Python.",
+        )
+
+    def _follow(self, job: Job, task: Task) -> Generator[Any, None, int]:
+        """Yields the job's results, and returns their number."""
+        index, shown, pause = 0, "", _QUEUE_POLL_SECONDS[0]
+        ask_at, give_up_at = time.monotonic() + pause, float("inf")
+        while time.monotonic() < give_up_at:
+            if task.file(index).name in os.listdir(task.folder):  # listing a folder gets past NFS's cache
+                result, learned = pickle.loads(task.file(index).read_bytes())
+                if isinstance(result, EnvbisectError):
+                    raise result
+                if result is None:
+                    break
+                learned.teach(self)
+                index += 1
+                yield result
+                continue
+            if time.monotonic() >= ask_at:
+                state, pause = job.state(), min(pause * 1.2, _QUEUE_POLL_SECONDS[1])
+                ask_at = time.monotonic() + pause if state else float("inf")
+                give_up_at = give_up_at if state else time.monotonic() + LATE_FILE_SECONDS
+                if state and state != shown:
+                    self.progress.doing(f"Job {job.id}: {(shown := state)}")
+            time.sleep(_FILE_POLL_SECONDS)
+        return index
+
+
+def _then_done(work: Callable[[Executor], Iterator[Any]], executor: Executor) -> Iterator[Any]:
+    yield from work(executor)
+    yield None
+
+
+def _repeat(
+    block: Block, number: int, names: Mapping[str, str], repeats: int, seconds: float, executor: Executor
+) -> Iterator[list[Sample]]:
+    """Stops early after `seconds`, or when a lock does not run."""
+    started = time.monotonic()
+    for index in range(repeats):
+        yield (samples := executor.run(replace(block, inspect=block.inspect and not index), number + index, names))
+        if time.monotonic() - started > seconds or any(sample.outcome != "ok" for sample in samples):
+            return
+
+
+def _profile(lock: Lock, name: str, executor: Executor) -> Iterator[Recording]:
+    yield executor.profile(lock, name)

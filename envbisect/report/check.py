@@ -1,0 +1,84 @@
+"""The answer of `envbisect check`."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from typing import Any
+
+from envbisect.check.judge import Judged
+from envbisect.check.run import Check
+from envbisect.report.documents import bisection_json
+from envbisect.report.folder import save
+from envbisect.report.inputs import relaxation_lines, relaxations_json
+from envbisect.report.pages.model import Page
+from envbisect.report.words import SCHEMA, count, duration, estimate_json, listing
+
+
+def save_check(check: Check) -> tuple[dict[str, Any], Page]:
+    """With the reports of its bisections, each in its own folder."""
+    bisections = {}
+    for name, result in check.bisections.items():
+        save(result.options.out, "result", document := bisection_json(result))
+        bisections[name] = {**document, "folder": result.options.out.name}
+    document = check_json(check, bisections)
+    return document, save(check.options.out, "check", document)
+
+
+def check_json(check: Check, bisections: Mapping[str, Any]) -> dict[str, Any]:
+    where = check.options.conditions.device.description + (
+        "" if check.runtime == "local" else f", in {check.runtime.title()}"
+    )
+    return {
+        "schema": SCHEMA,
+        "verdict": check.outcome,
+        "candidate": check.inputs[-1].label,
+        "baseline": check.baseline,
+        "sanity": list(map(asdict, check.sanity)),
+        "benchmarks": [
+            {**_benchmark(judged), "bisection": bisections.get(judged.case.name)} for judged in check.judged
+        ],
+        "confidence": check.options.confidence,
+        "hardware": check.hardware,
+        "runtime": check.runtime,
+        "relaxations": relaxations_json(check.inputs),
+        "warnings": check.notes,
+        "seconds": round(check.seconds, 1),
+        "summary": "\n".join(_summary(check)),
+        "footer": f"{duration(check.seconds)} on {where}. Report: {check.options.out / 'check.html'}",
+    }
+
+
+def _benchmark(judged: Judged) -> dict[str, Any]:
+    case = judged.case
+    return {
+        "name": case.name,
+        "outcome": judged.outcome,
+        "ratio": judged.ratio and estimate_json(judged.ratio),
+        "threshold": case.threshold,
+        "metric": case.metric.name,
+        "baseline": judged.baseline,
+        "candidate": judged.candidate,
+        "against_saved": judged.against_saved,
+        "detail": judged.detail,
+    }
+
+
+def _summary(check: Check) -> Iterator[str]:
+    candidate = check.inputs[-1].label
+    outcomes = [(found.name, found.outcome) for found in check.sanity] + [
+        (j.case.name, j.outcome) for j in check.judged
+    ]
+    named = listing(name for name, outcome in outcomes if outcome == check.outcome)
+    against = f"{candidate} against {check.baseline}" if check.baseline else candidate
+    if check.outcome == "fail":
+        yield f"Fail: {against}. Failed: {named}."
+    elif check.outcome == "inconclusive":
+        yield f"Inconclusive: {against}. Not settled: {named}."
+        yield "What would settle it: a quieter node, a wider threshold, or more samples (add --budget 1h)."
+    elif check.baseline:
+        yield f"Pass: {against}. Within the threshold on {count(len(check.judged), 'benchmark')}."
+    else:
+        yield f"Timed {candidate} on {count(len(check.judged), 'benchmark')}."
+    if not check.options.bisect and any(judged.is_slower for judged in check.judged):
+        yield "--bisect goes on to the culprit."
+    yield from (f"Note: {note}" for note in check.notes)
+    yield from relaxation_lines(check.inputs)

@@ -1,0 +1,166 @@
+"""The apptainer runtime: a prefix bound read-only into a base image, or an image's own environment."""
+
+import csv
+import io
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from itertools import count
+from pathlib import Path
+
+from envbisect.errors import BadInput, Unavailable, excerpt
+from envbisect.packages.cache import Cache
+from envbisect.packages.lock import Lock, digest
+from envbisect.packages.prefix import Prefix
+from envbisect.progress import Progress
+from envbisect.runtimes.activation import activated, jit_folder, variables_for
+from envbisect.runtimes.base import Mount, Runtime, RuntimeChoice, usual_mounts
+from envbisect.runtimes.host import inherited_variables, lasting
+from envbisect.runtimes.process import Child, Process
+from envbisect.runtimes.recipe import DEFAULT_BASE_IMAGE
+
+DRIVER_FOLDER = "/.singularity.d/libs"  # where --nv puts the driver's libraries
+_NOT_INHERITED = ("HOME", "TMPDIR", "LD_LIBRARY_PATH")
+_HEADER_BYTES = 2**20
+
+# Apptainer's own ways to set a variable put its value through a shell. This reads them as they are from a file.
+_WITH_VARIABLES = """
+while IFS= read -r -d '' entry; do entries+=("$entry"); done <"$1"
+shift
+exec env -i "${entries[@]}" "$@"
+"""
+
+
+def is_installed() -> str | None:
+    return shutil.which("apptainer") or shutil.which("singularity")
+
+
+def apptainer() -> list[str]:
+    if not (program := is_installed()):
+        raise Unavailable("apptainer is not on PATH.", "Install it, or load its module.")
+    return [program, "--silent"]
+
+
+def own_variables() -> dict[str, str]:
+    """For apptainer itself. Those that it would pass into the container are left out."""
+    return {
+        name: value for name, value in os.environ.items() if not name.startswith(("APPTAINERENV_", "SINGULARITYENV_"))
+    }
+
+
+def output_of(image: Path, command: Sequence[str], options: Sequence[str] = ()) -> tuple[int, bytes, bytes]:
+    arguments = [*apptainer(), "exec", "--cleanenv", "--no-home", *options, str(image), *command]
+    done = subprocess.run(arguments, cwd="/", env=own_variables(), input=b"", capture_output=True)
+    return done.returncode, done.stdout, done.stderr
+
+
+def state_of(image: Path) -> str:
+    """A .sif begins with an id and a time of its own, so a copy has the same state and a rebuild has not."""
+    if image.is_dir():
+        return digest(str(image))
+    with image.open("rb") as file:
+        return digest(file.read(_HEADER_BYTES).hex(), image.stat().st_size)
+
+
+def local_image(reference: str, cache: Cache, progress: Progress) -> Path:
+    """A file or a sandbox folder as it is. Any other name is Docker's, and is converted: from the local daemon if that
+    has it, else from its registry. A tag can move, so only --offline goes by an earlier conversion of a pulled one."""
+    if os.path.exists(reference):
+        return Path(reference).resolve()
+    if reference.endswith(".sif") or reference.startswith(("/", ".")):
+        raise BadInput(f"There is no image {reference}.", "Check the path.")
+    name = reference.removeprefix("docker://")
+    known = _id_in_docker(name)
+    image = cache.folder("sif") / f"{digest(known or name)}.sif"
+    with cache.exclusive(f"sif-{image.stem}"):
+        if image.exists() and (known or cache.offline or name == DEFAULT_BASE_IMAGE):
+            return image
+        if cache.offline and not known:
+            raise Unavailable(f"With --offline, {reference} cannot be pulled.", "Give a .sif file.")
+        progress.doing(f"Converting {reference} for Apptainer")
+        tagged = name if ":" in name.rpartition("/")[2] else f"{name}:latest"
+        partial = image.with_suffix(".partial")
+        arguments = [
+            *apptainer(),
+            "build",
+            "--force",
+            str(partial),
+            f"docker-daemon:{tagged}" if known else f"docker://{name}",
+        ]
+        variables = {"APPTAINER_CACHEDIR": str(cache.folder("sif", "layers")), **own_variables()}
+        done = subprocess.run(arguments, env=variables, input="", capture_output=True, text=True, errors="replace")
+        if done.returncode:
+            raise Unavailable(
+                f"Apptainer could not fetch {reference}:\n{excerpt(done.stderr, 3)}",
+                "Check the name and the network, or give a .sif file.",
+            )
+        return partial.replace(image)
+
+
+def _id_in_docker(name: str) -> str:
+    from envbisect.runtimes.docker.daemon import Daemon, NoDocker
+
+    try:
+        return Daemon().image_id(name, Progress(), offline=True)
+    except NoDocker:
+        return ""
+
+
+class ApptainerRuntime(Runtime):
+    name = "apptainer"
+    advice = "A container does not see your home folder: add data with --mount, or use --runtime local."
+
+    def __init__(
+        self, choice: RuntimeChoice, gpus: Sequence[str], folders: Sequence[Path], cache: Cache, progress: Progress
+    ) -> None:
+        if choice.bake:
+            raise BadInput("--bake builds Docker images.", "Leave it out, or use --runtime docker.")
+        self.cache, self.has_gpu, self.program = cache, bool(gpus), apptainer()
+        reference = choice.base_image or DEFAULT_BASE_IMAGE
+        self.base = local_image(reference, cache, progress)
+        self.description = f"apptainer (on {Path(reference).name})"
+        self.inherited = {
+            name: value for name, value in inherited_variables(cache).items() if name not in _NOT_INHERITED
+        }
+        self.identity = [self.name, state_of(self.base), list(map(str, choice.mounts)), lasting(self.inherited)]
+        self.mounts = usual_mounts(choice, folders)
+        status, _, errors = output_of(self.base, ["bash", "-c", ":"], self._options(self.mounts))
+        if status:
+            raise Unavailable(
+                f"Apptainer cannot start a container:\n{excerpt(errors.decode(errors='replace'), 3)}",
+                "The image needs glibc and bash. Or use --runtime local.",
+            )
+        self._home = tempfile.TemporaryDirectory(prefix="envbisect-", ignore_cleanup_errors=True)
+        self._numbers = count()
+
+    def start(self, lock: Lock, prefix: Prefix, command: Sequence[str], extra: Mapping[str, str]) -> Process:
+        home = Path(self._home.name)
+        variables = variables_for(lock, prefix, self.cache, {"HOME": str(home), **self.inherited, **extra})
+        if self.has_gpu:
+            variables["LD_LIBRARY_PATH"] = ":".join(filter(None, (variables.get("LD_LIBRARY_PATH"), DRIVER_FOLDER)))
+        listed = home / f".variables-{next(self._numbers)}"
+        listed.write_bytes(b"".join(os.fsencode(f"{name}={value}\0") for name, value in variables.items()))
+        mounts = [*self.mounts, *(Mount.in_place(folder, True) for folder in (home, jit_folder(lock, self.cache)))]
+        mounts += [] if lock.image else [Mount.in_place(prefix.path)]
+        inside = ["bash", "--noprofile", "--norc", "-c", _WITH_VARIABLES, "envbisect", str(listed), *activated(command)]
+        options = ["--cleanenv", "--no-home", *self._options(mounts), "--pwd", str(Path.cwd())]
+        return Child([*self.program, "exec", *options, lock.container or str(self.base), *inside], own_variables())
+
+    def _options(self, mounts: Sequence[Mount]) -> list[str]:
+        options = ["--nv"] * self.has_gpu
+        by_target = {mount.target: mount for mount in mounts}
+        for _, mount in sorted(by_target.items()):  # an outer folder would hide what is bound before it
+            fields = [
+                "type=bind",
+                f"source={mount.source}",
+                f"destination={mount.target}",
+                *["ro"] * (not mount.writable),
+            ]
+            csv.writer(row := io.StringIO(), lineterminator="").writerow(fields)
+            options += ["--mount", row.getvalue()]
+        return options
+
+    def close(self) -> None:
+        self._home.cleanup()

@@ -1,0 +1,165 @@
+"""envbisect check, on the generated channels."""
+
+import json
+from dataclasses import replace
+
+import pytest
+from junitparser import Error, Failure, JUnitXml
+
+from envbisect.check.sanity import IMPORTS, LAUNCHES, OWN_CUDNN, SAME_LOSS, SEES_GPU, sanity
+from envbisect.check.suite import read_suite
+from envbisect.errors import BadInput
+from envbisect.measure.samples import Sample
+from tests.test_cli import ENGINE, engines, pair
+from tests.test_reports import STORED
+from tests.world import lock, pip
+
+SUITE = """
+threshold: 1.1
+benchmarks:
+  - bench.py
+  - name: tolerant <&\u00e9>
+    bench: bench.py
+    params: {scale: 2}
+    threshold: 4
+  - command: python -c "print('rate', 7)"
+    metric: 'higher:rate (\\d+)'
+"""
+SCALED = "import engine\ndef setup(scale=1): return scale\ndef step(scale): spend(scale * engine.COST)"
+
+
+def outcomes(run):
+    return {found["name"]: found["outcome"] for found in run.json["benchmarks"]}
+
+
+def test_a_suite_fails_names_the_culprit_and_writes_junit(desk):
+    old, new, *_ = engines(desk, SCALED)
+    run = desk.run(
+        "check", new, "--baseline", old, "--suite", desk.write("suite.yml", SUITE), "--bisect", "--junit", "ci/out.xml"
+    )
+    assert (run.code, run.json["verdict"]) == (5, "fail")
+    assert outcomes(run) == {"bench": "fail", "tolerant <&\u00e9>": "pass", "command": "pass"}
+    found = run.json["benchmarks"][0]["bisection"]
+    assert found["culprits"][0]["packages"][0]["first_slow"] == "1.3" and "Culprit: engine" in run.out
+    out = desk.folder / "envbisect-out"
+    assert (out / found["folder"] / "fixed.yml").exists() and "tolerant &lt;&amp;" in (out / "check.html").read_text()
+    (suite,) = JUnitXml.fromfile(str(desk.folder / "ci" / "out.xml"))
+    assert (suite.tests, suite.failures, [case.is_passed for case in suite]) == (3, 1, [False, True, True])
+    (failure,) = next(iter(suite)).result
+    assert isinstance(failure, Failure) and "3.00x" in failure.message and "Culprit: engine" in failure.text
+
+
+def test_passes_and_shares_the_error_rate_among_the_benchmarks(desk):
+    old, new = pair(desk, ["engine=1.0"], ["engine=1.2"])
+    one, three = (
+        desk.run("check", new, "--baseline", old, "--threshold", "1.5", *["--bench", desk.bench(ENGINE)] * n)
+        for n in (1, 3)
+    )
+    assert (one.code, three.code, list(outcomes(three))) == (0, 0, ["bench", "bench-2", "bench-3"])
+    assert 1 < one.json["benchmarks"][0]["ratio"]["high"] < three.json["benchmarks"][0]["ratio"]["high"]
+
+
+def test_what_is_not_settled_is_no_pass(desk):
+    old, new, *bench = engines(desk)
+    run = desk.run("check", new, "--baseline", old, *bench, "--budget", "0.001")
+    assert run.code == 4
+    (suite,) = JUnitXml.fromfile(str(desk.folder / "envbisect-out" / "junit.xml"))
+    assert isinstance(next(iter(suite)).result[0], Error)
+
+
+def test_a_crash_or_another_loss_fails_the_candidate_and_a_crash_of_the_baseline_is_an_error(desk):
+    old, new, *bench = engines(desk, "import engine\nassert engine.VERSION == '1.0', 'too new'\ndef step(_): spend(1)")
+    run = desk.run("check", new, "--baseline", old, *bench)
+    assert run.code == 5 and "It does not run: AssertionError: too new" in run.out
+    assert desk.run("check", old, "--baseline", new, *bench).code == 1
+    desk.bench("import engine\ndef step(_):\n    spend(1)\n    return engine.COST")
+    run = desk.run("check", new, "--baseline", old, *bench)
+    assert run.code == 5 and "returns 0.03, and 0.01 in the baseline" in run.out
+    suite = desk.write("suite.yml", "benchmarks: [{bench: bench.py, compare_loss: false}]")
+    assert desk.run("check", new, "--baseline", old, "--suite", suite).code == 0
+
+
+def test_a_saved_baseline(desk):
+    old, new, *bench = engines(desk, SCALED)
+    assert desk.run("check", old, "--save-baseline", "saved.json", *bench).code == 0
+    run = desk.run("check", desk.env("same.yml", "engine=1.2"), "--baseline", "saved.json", *bench)
+    assert run.code == 0 and run.json["benchmarks"][0]["against_saved"]
+    run = desk.run(
+        "check", new, "--baseline", "saved.json", *bench, "--bisect", "--no-explain", "--save-baseline", "next.json"
+    )
+    assert run.code == 5 and "Timed again beside the saved" in run.out and "Culprit: engine" in run.out
+    assert not (desk.folder / "next.json").exists()
+    run = desk.run("check", new, "--baseline", "saved.json", *bench, "--param", "scale=2")
+    assert run.code == 2 and "other code, parameters" in run.err
+
+    saved = json.loads((desk.folder / "saved.json").read_text())
+    saved["times"]["bench"]["values"] = [0.001] * 12
+    desk.write("saved.json", json.dumps(saved))
+    assert desk.run("check", "same.yml", "--baseline", "saved.json", *bench).code == 0, "only the node was slower"
+    for change, message in (
+        ({"hardware": {**saved["hardware"], "gpus": ["NVIDIA H100"]}}, "gpus: ['NVIDIA H100'] then, [] here"),
+        ({"envbisect_baseline": 2}, "newer envbisect"),
+        ({"times": 1}, "damaged"),
+    ):
+        desk.write("saved.json", json.dumps(saved | change))
+        run = desk.run("check", new, "--baseline", "saved.json", *bench)
+        assert run.code == 2 and message in run.err
+
+
+def test_a_baseline_of_the_first_format_opens():
+    from envbisect.check.baseline import read_baseline
+
+    saved = read_baseline(STORED / "baseline-format-1.json")
+    assert saved.times["bench"].values == pytest.approx([0.01] * 12) and saved.hardware["cores"] == 2
+    assert saved.lock.managed_by("conda")[0].name == "engine"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "lists no benchmarks"),
+        ("benchmarks:\n  - absent", "line 2: There is no benchmark"),
+        ("benchmarks:\n  - bench: matmul\n    treshold: 2", "line 3: 'treshold' is not known"),
+        ("threshold: 5%\nbenchmarks: [matmul]", "not a ratio above 1"),
+        ("benchmarks:\n  - {bench: matmul, command: ls}", "either bench"),
+        ("benchmarks:\n  - {command: ls, metric: backward}", "no metric 'backward'"),
+    ],
+)
+def test_a_bad_suite_is_refused_with_its_line(tmp_path, text, message):
+    (tmp_path / "suite.yml").write_text(text)
+    with pytest.raises(BadInput, match=message):
+        read_suite(tmp_path / "suite.yml", 1.05)
+
+
+def test_the_sanity_pass_names_what_is_wrong():
+    def copy(source):
+        return {"version": "9.19.0", "source": source, "files": ["libcudnn.so.9"]}
+
+    wheels = lock(pip("torch", "2.11.0"), pip("nvidia-cudnn-cu13", "9.19.0"))
+    facts = {"torch": "2.11.0", "device": "cuda", "loss": 1.0, "stack": {"cudnn": [copy("pip:nvidia-cudnn-cu13")]}}
+    good = Sample("id", "node", 0, "ok", {"startup": 1.0}, facts=facts)
+    shadowed = {"cudnn": [copy("pip:nvidia-cudnn-cu13"), copy("/usr/lib/x86_64-linux-gnu")]}
+    assert {check.outcome for check in sanity(wheels, good, True, 1.0)} == {"pass"}
+    for name, sample in {
+        IMPORTS: replace(good, outcome="broken", metrics={}, facts={}),
+        SEES_GPU: replace(good, facts=facts | {"device": "cpu"}),
+        LAUNCHES: replace(good, outcome="broken", facts={}, problem="no kernel image is available"),
+        OWN_CUDNN: replace(good, facts=facts | {"stack": shadowed}),
+        SAME_LOSS: replace(good, facts=facts | {"loss": 2.0}),
+    }.items():
+        assert [check.name for check in sanity(wheels, sample, True, 1.0) if check.outcome == "fail"] == [name]
+
+
+@pytest.mark.network
+def test_the_sanity_pass_on_real_torch(online):
+    good, without = online.forge("good.yml", "pytorch-cpu=1.1"), online.forge("without.yml", "python=3.6")
+    run = online.run("check", good, "--baseline", good, "--bench", "matmul")
+    assert run.code == 0 and [check["outcome"] for check in run.json["sanity"]] == [
+        "pass",
+        "skipped",
+        "pass",
+        "skipped",
+        "pass",
+    ]
+    run = online.run("check", without, "--baseline", good)
+    assert run.code == 5 and "No module named 'torch'" in run.out and set(outcomes(run).values()) == {"skipped"}

@@ -1,0 +1,148 @@
+"""Real images as inputs, run by a private Docker daemon and by conda-forge's Apptainer."""
+
+import io
+import os
+import subprocess
+import sys
+import tarfile
+
+import docker
+import pytest
+from junitparser import JUnitXml
+
+from envbisect.packages.cache import Cache
+from envbisect.packages.channels import channel_urls
+from envbisect.packages.conda_solver import CondaSolver, host_platform
+from envbisect.packages.lock import Lock
+from envbisect.packages.prefix import build_prefix
+from tests.docker_daemon import BASE_IMAGE, private_daemon
+from tests.test_cli import engines
+
+pytestmark = [pytest.mark.network, pytest.mark.docker]
+
+# Exact times, from what the image really holds.
+BY_CONTENT = """
+import os, six
+def step(_):
+    slow = tuple(map(int, six.__version__.split("."))) >= (1, 17) or os.path.exists("/etc/throttle")
+    spend(0.01 * (3 if slow else 1) * (2 if os.environ.get("OMP_NUM_THREADS") == "1" else 1))
+"""
+
+
+@pytest.fixture(scope="module")
+def host():
+    with private_daemon() as address:
+        yield address
+
+
+def build(client, tag, dockerfile, prefix=None):
+    context = io.BytesIO()
+    with tarfile.open(fileobj=context, mode="w") as archive:
+        member = tarfile.TarInfo("Dockerfile")
+        member.size = len(dockerfile)
+        archive.addfile(member, io.BytesIO(dockerfile.encode()))
+        if prefix:
+            archive.add(prefix, "env")
+    context.seek(0)
+    client.images.build(fileobj=context, custom_context=True, tag=tag, network_mode="none", rm=True)
+
+
+def conda_forge(*specs):
+    cache = Cache.default()
+    packages = CondaSolver(cache).solve(channel_urls(["conda-forge"], cache.root), specs)
+    return build_prefix(Lock.of(packages, host_platform()), cache).path
+
+
+@pytest.fixture(scope="module")
+def images(host):
+    client = docker.DockerClient(host, timeout=600)
+    for tag, six in (("good", "1.16"), ("slow", "1.17")):
+        dockerfile = f"FROM {BASE_IMAGE}\nCOPY env /opt/conda\nENV PATH=/opt/conda/bin:$PATH API_TOKEN=hunter2 SITE=a\n"
+        build(client, f"site:{tag}", dockerfile, conda_forge("python=3.11", "pip", f"six={six}"))
+    build(client, "site:threads", "FROM site:good\nENV OMP_NUM_THREADS=1 NOTE='$(touch x) `a`'\n")
+    fake_upgrade = "sed -i '/^Package: libc6$/,/^$/s/^Version: .*/Version: 9.9/' /var/lib/dpkg/status"
+    uninstall = "rm -r /opt/conda/conda-meta/wheel-*.json /opt/conda/lib/python3.11/site-packages/wheel*"
+    build(client, "site:base", f"FROM site:good\nRUN touch /etc/throttle && {fake_upgrade} && {uninstall}\n")
+    return client
+
+
+@pytest.fixture
+def site(online, host, images, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", host)
+    online.bench(BY_CONTENT)
+    yield online
+    assert images.containers.list(all=True) == []
+
+
+def checked(site, candidate, baseline="docker://site:good", *more):
+    run = site.run("check", candidate, "--baseline", baseline, "--bench", "bench.py", "--bisect", "--no-explain", *more)
+    assert run.code == 5, run.out + run.err
+    (culprit,) = run.json["benchmarks"][0]["bisection"]["culprits"]
+    return run, [(package["manager"], package["name"]) for package in culprit["packages"]]
+
+
+def test_lists_conda_pip_and_system_packages_and_no_secret(site):
+    run = site.run("inspect", "docker://site:threads")
+    found = {(package["manager"], package["name"]) for package in run.json["packages"]}
+    assert {("conda", "six"), ("system", "libc6")} <= found and run.json["variables"].keys() == {
+        "SITE",
+        "OMP_NUM_THREADS",
+        "NOTE",
+    }
+    changes = site.run("diff", "docker://site:slow", "docker://site:base").json["changes"]
+    assert {change["name"] for change in changes} == {"six", "wheel", "libc6"}
+    assert "has no Python" in site.run("inspect", f"docker://{BASE_IMAGE}").err
+    assert site.run("inspect", "docker://site:absent").code == 1 and site.run("inspect", "absent.sif").code == 2
+
+
+def test_names_the_slow_package(site):
+    run, named = checked(site, "docker://site:slow")
+    assert named == [("conda", "six")] and "As they are, docker://site:slow is 3.00x" in run.out
+    assert JUnitXml.fromfile(str(site.folder / "envbisect-out" / "junit.xml")).failures == 1
+
+
+def test_names_the_variable(site):
+    run, named = checked(site, "docker://site:threads")
+    assert named == [("variable", "OMP_NUM_THREADS")] and "outside the conda and pip packages" in run.out
+    assert not (site.folder / "x").exists()
+
+
+def test_names_the_base_when_the_rebuilt_ends_are_equally_fast(site):
+    run, named = checked(site, "docker://site:base")
+    assert named == [("system", "image")] and "rebuilt from their lists, the two are 1.00x apart" in run.out
+    assert "-> 9.9 (loaded)" in run.out
+
+
+@pytest.fixture
+def apptainer(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{conda_forge('apptainer') / 'bin'}")
+    for name in ("CACHEDIR", "CONFIGDIR", "TMPDIR"):
+        (tmp_path / name).mkdir()
+        monkeypatch.setenv(f"APPTAINER_{name}", str(tmp_path / name))
+
+
+def to_sif(desk, name):
+    command = [
+        "apptainer",
+        "--silent",
+        "build",
+        "--mksquashfs-args",
+        "-noD -noF",
+        f"{name.replace(':', '-')}.sif",
+        f"docker-daemon:{name}",
+    ]
+    subprocess.run(command, cwd=desk.folder, check=True)
+    return command[-2]
+
+
+def test_apptainer_gives_the_local_answer(site, desk, apptainer):
+    options = ["--runtime", "apptainer", "--base-image", to_sif(desk, BASE_IMAGE), "--mount", sys.base_prefix]
+    run = desk.run(*engines(desk), *options)
+    assert run.code == 0 and run.json["runtime"] == "apptainer", run.err
+    assert run.json["culprits"] == desk.run(*engines(desk)).json["culprits"]
+
+
+def test_sif_files_are_checked_offline(site, apptainer):
+    good, threads = (to_sif(site, name) for name in ("site:good", "site:threads"))
+    run, named = checked(site, threads, good, "--offline")
+    assert named == [("variable", "OMP_NUM_THREADS")] and run.json["runtime"] == "apptainer"

@@ -1,0 +1,88 @@
+"""Real jobs, on a cluster that these tests start."""
+
+import json
+import signal
+import subprocess
+
+import pytest
+
+from tests.slurm_cluster import private_cluster
+from tests.test_cli import ENGINE, engines
+from tests.test_docker import wait_until
+
+pytestmark = pytest.mark.slurm
+
+IN_JOBS = ["--executor", "slurm", "--slurm-partition", "main", "--slurm-time", "10m"]
+# Each process notes its job, and waits for as long as there is a file named hold.
+IN_A_JOB = f"""
+import os
+with open("jobs", "a") as file:
+    print(os.environ["SLURM_JOB_ID"], file=file)
+while os.path.exists("hold"):
+    time.sleep(0.1)
+{ENGINE}
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with private_cluster() as configuration:
+        yield configuration
+
+
+def queued():
+    return subprocess.run(["squeue", "-h", "-o", "%i"], capture_output=True, text=True, check=True).stdout.split()
+
+
+@pytest.fixture(autouse=True)
+def no_job_stays(cluster, monkeypatch):
+    monkeypatch.setenv("SLURM_CONF", cluster)
+    yield
+    wait_until(lambda: not queued())
+
+
+def held_run(desk):
+    desk.write("hold", "")
+    process = desk.start(*engines(desk, IN_A_JOB), *IN_JOBS, "--json", "-")
+    wait_until(lambda: (desk.folder / "jobs").exists() or process.poll() is not None)
+    return process
+
+
+def test_gives_the_local_answer_although_a_job_is_cancelled(desk):
+    process = held_run(desk)
+    (job,) = queued()
+    subprocess.run(["scancel", job], check=True)
+    wait_until(lambda: job not in queued())
+    (desk.folder / "hold").unlink()
+    out, err = process.communicate()
+    assert process.returncode == 0 and f"Job {job} ended without a result" in err, err
+    found, jobs = json.loads(out), set((desk.folder / "jobs").read_text().split())
+    assert found["culprits"][0]["packages"] == desk.run(*engines(desk)).json["culprits"][0]["packages"]
+    assert len(jobs) <= 7 and found["slowdown"]["ratio"] == 3
+
+
+def test_ctrl_c_cancels_the_job(desk):
+    process = held_run(desk)
+    assert queued()
+    process.send_signal(signal.SIGINT)
+    process.communicate()
+    assert process.returncode == 130
+
+
+def test_a_job_that_cannot_run_is_an_error_and_no_wait(desk):
+    files = engines(desk)
+    for options, message in (
+        (["--slurm-partition", "short"], "can never start: PartitionTimeLimit"),
+        (["--slurm-partition", "absent"], "invalid partition"),
+        (["--slurm-option", "comment=a\ntouch x"], "not an option of sbatch"),
+    ):
+        run = desk.run(*files, "--executor", "slurm", *options)
+        assert run.code in (1, 2) and message in run.err, run.err
+
+
+def test_a_check_and_a_profile_run_in_jobs(desk):
+    old, new, *bench = engines(desk, IN_A_JOB)
+    assert desk.run("check", new, "--baseline", old, *bench, *IN_JOBS).code == 5
+    assert desk.run("profile", new, *bench, *IN_JOBS).json["step"] == pytest.approx(0.03)
+    run = desk.run("profile", new, *bench, *IN_JOBS, "--param", "absent=1")
+    assert run.code == 2 and "has no parameter" in run.err
