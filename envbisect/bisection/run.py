@@ -47,6 +47,7 @@ class Cost:
     environments: int = 0
     processes: int = 0
     seconds: float = 0.0
+    benchmark_seconds: float = 0.0  # of those, inside the benchmark's processes
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,10 @@ def bisect(old: Path, new: Path, options: Options, cache: Cache, progress: Progr
         verdict, executor = found.verdict, session.executor
         timed = [samples for search in searches for samples in search.lab.evidence.samples.values()]
         seconds = time.monotonic() - started + session.replayed_seconds
-        cost = Cost(len({samples[0].lock for samples in timed}), sum(map(len, timed)) + executor.unrecorded, seconds)
+        inside = sum(sample.seconds for samples in timed for sample in samples)
+        cost = Cost(
+            len({samples[0].lock for samples in timed}), sum(map(len, timed)) + executor.unrecorded, seconds, inside
+        )
         explanation = _explain(found, session, options, deadline)
         if found.search.verdict().kind != "inconclusive" and not verdict.out_of_time:
             session.journal.finish()

@@ -1,6 +1,5 @@
 """A saved baseline: an environment, its times, and the hardware that they were taken on."""
 
-import hashlib
 import json
 import math
 from collections.abc import Mapping
@@ -11,7 +10,7 @@ from typing import Any
 
 from envbisect.check.suite import Case
 from envbisect.errors import BadInput, redact
-from envbisect.measure.workload import Benchmark
+from envbisect.measure.workload import Benchmark, code_of
 from envbisect.packages.cache import write_atomically
 from envbisect.packages.lock import Lock, digest
 
@@ -67,13 +66,8 @@ class Baseline:
 def workload_hash(case: Case, variables: Mapping[str, str]) -> str:
     """Unlike a run's fingerprint, it does not depend on where the files lie."""
     workload = case.workload
-    files = (
-        [workload.file] if isinstance(workload, Benchmark) else [file for file in workload.scripts if file.is_file()]
-    )
     how = dict(workload.params) if isinstance(workload, Benchmark) else [workload.text, workload.pattern]
-    return digest(
-        [hashlib.sha256(file.read_bytes()).hexdigest() for file in files], how, asdict(case.metric), dict(variables)
-    )
+    return digest(code_of(workload), how, asdict(case.metric), dict(variables))
 
 
 def read_baseline(path: Path) -> Baseline | None:

@@ -7,12 +7,16 @@ from contextlib import suppress
 from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
 from envbisect import __version__
 from envbisect.cli.benches import benches
 from envbisect.cli.bisect import bisect
+from envbisect.cli.cache import cache
 from envbisect.cli.check import check
 from envbisect.cli.diff import diff
+from envbisect.cli.doctor import doctor
+from envbisect.cli.examples import examples
 from envbisect.cli.export import export
 from envbisect.cli.inspect import inspect
 from envbisect.cli.matrix import matrix
@@ -28,6 +32,10 @@ class _BisectByDefault(click.Group):
         if args and args[0] not in (*self.commands, "--help", "-h", "--version"):
             args = ["bisect", *args]
         return super().parse_args(ctx, args)
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        """A file may stand where a command does."""
+        return super().shell_complete(ctx, incomplete) or [CompletionItem(incomplete, type="file")]
 
     def invoke(self, ctx: click.Context) -> Any:
         # These end a run as Ctrl-C does, so that no stopped benchmark process stays behind.
@@ -74,7 +82,7 @@ def main() -> None:
     """
 
 
-for command in (bisect, diff, inspect, profile, matrix, check, report, export, benches):
+for command in (bisect, diff, inspect, profile, matrix, check, report, export, benches, examples, cache, doctor):
     main.add_command(command)
 
 
@@ -82,7 +90,7 @@ def run() -> None:
     """The program. It ends without Python's own shutdown, which one of rattler's threads can turn into an abort, and
     so into a wrong exit code. All that needs cleaning up has been by then."""
     try:
-        main()
+        main(prog_name="envbisect")
     except SystemExit as ending:
         for stream in (sys.stdout, sys.stderr):
             with suppress(OSError):

@@ -45,8 +45,7 @@ def bisect(
 ) -> None:
     """Name the package and release that make NEW slower than OLD (the default command)."""
     from envbisect.bisection import run
-    from envbisect.cli.live import live_progress
-    from envbisect.packages.cache import Cache
+    from envbisect.cli.using import cache_and_progress
     from envbisect.report.documents import bisection_json
     from envbisect.report.folder import save
     from envbisect.report.pages.text import as_terminal
@@ -69,12 +68,12 @@ def bisect(
         resolving=resolving,
     )
     if dry_run:
-        with live_progress() as progress:
-            plan = run.dry_run(old, new, options, Cache.default(resolving.offline), progress)
+        with cache_and_progress(resolving.offline) as (cache, progress):
+            plan = run.dry_run(old, new, options, cache, progress)
         answer(plan_text(plan), plan_json(plan), json_file)
         return
-    with live_progress() as progress:
-        result = run.bisect(old, new, options, Cache.default(resolving.offline), progress)
+    with cache_and_progress(resolving.offline) as (cache, progress):
+        result = run.bisect(old, new, options, cache, progress)
     document = bisection_json(result)
     answer(as_terminal(save(out, "result", document)), document, json_file)
     raise SystemExit(EXIT_CODES[result.verdict.kind])

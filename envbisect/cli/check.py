@@ -58,8 +58,7 @@ def check(
     """Is CANDIDATE as fast as the baseline? Exits with 0 if so, 5 if not, and 4 if that is not settled."""
     from envbisect.check import run
     from envbisect.check.suite import BUILT_IN, Case, distinct, read_suite
-    from envbisect.cli.live import live_progress
-    from envbisect.packages.cache import Cache
+    from envbisect.cli.using import cache_and_progress
     from envbisect.report.check import save_check
     from envbisect.report.pages.check import as_junit
     from envbisect.report.pages.text import as_terminal
@@ -81,8 +80,8 @@ def check(
     options = run.Options(
         each[0], cases, out, confidence, budget, fresh, bisect, not no_explain, save_baseline, resolving
     )
-    with live_progress() as progress:
-        found = run.check(candidate, baseline, options, Cache.default(resolving.offline), progress)
+    with cache_and_progress(resolving.offline) as (cache, progress):
+        found = run.check(candidate, baseline, options, cache, progress)
     document, page = save_check(found)
     if junit:
         write_text(Path(junit), as_junit(document))

@@ -17,12 +17,11 @@ from envbisect.resolve.options import Resolving
 def diff(old: Path, new: Path, resolving: Resolving, json_file: str | None) -> None:
     """List the changes between two environments, and their groups."""
     from envbisect.bisection.ends import Ends
-    from envbisect.cli.live import live_progress
-    from envbisect.packages.cache import Cache
+    from envbisect.cli.using import cache_and_progress
     from envbisect.report.changes import diff_json, diff_text
     from envbisect.resolve.resolver import Resolver
 
     check_writable(json_file, (old, new))
-    with live_progress() as progress:
-        ends = Ends.listed(old, new, Resolver(Cache.default(resolving.offline), progress, resolving))
+    with cache_and_progress(resolving.offline) as (cache, progress):
+        ends = Ends.listed(old, new, Resolver(cache, progress, resolving))
     answer(diff_text(ends), diff_json(ends), json_file)

@@ -35,12 +35,11 @@ def export(
     ENVIRONMENT is any input, or one of a run's: old, new, last-fast, first-slow, or a name or id from --list.
     """
     from envbisect import export as library
-    from envbisect.cli.live import live_progress
+    from envbisect.cli.using import cache_and_progress
     from envbisect.images.engine import is_image
     from envbisect.images.inputs import Inputs
     from envbisect.inputs.read import is_input
     from envbisect.measure.run_folder import is_in_run, load_lock, load_names
-    from envbisect.packages.cache import Cache
     from envbisect.report.inputs import relaxation_lines
     from envbisect.resolve.resolver import Resolver
 
@@ -51,8 +50,7 @@ def export(
         raise BadInput(
             "Name the environment to export.", "Give a file, or a name that 'envbisect export --list' shows."
         )
-    cache = Cache.default(resolving.offline)
-    with live_progress() as progress:
+    with cache_and_progress(resolving.offline) as (cache, progress):
         if is_in_run(run, environment) or not (
             is_input(Path(environment)) or is_image(Path(environment)) or Path(environment).suffix
         ):

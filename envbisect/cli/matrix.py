@@ -42,9 +42,8 @@ def matrix(
     **measuring: Any,
 ) -> None:
     """Time every combination of some packages' versions on BASE."""
-    from envbisect.cli.live import live_progress
+    from envbisect.cli.using import cache_and_progress
     from envbisect.matrix import run
-    from envbisect.packages.cache import Cache
     from envbisect.report.folder import save
     from envbisect.report.matrix import matrix_csv, matrix_json
     from envbisect.resolve.resolver import Resolver
@@ -52,8 +51,7 @@ def matrix(
     check_writable(json_file, (base,))
     check_writable(csv_file, (base,), "--csv")
     options = run.Options(conditions(dry_run=dry_run, **measuring), out, rounds, threshold, confidence, budget, fresh)
-    cache = Cache.default(resolving.offline)
-    with live_progress() as progress:
+    with cache_and_progress(resolving.offline) as (cache, progress):
         result = run.plan(base, varied, options, Resolver(cache, progress, resolving))
         if not dry_run:
             result = run.measure(result, cache, progress)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+from click.shell_completion import CompletionItem
 
 from envbisect.cli.slurm import SLURM_OPTIONS, chosen_slurm
 from envbisect.cli.values import Between, Duration, assignments
@@ -17,6 +18,13 @@ if TYPE_CHECKING:
     from envbisect.measure.executor import Conditions
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _benchmarks(_context: click.Context, _parameter: click.Parameter, start: str) -> list[CompletionItem]:
+    from envbisect.measure.workload import built_in_benchmarks
+
+    names = [CompletionItem(name) for name in built_in_benchmarks() if name.startswith(start)]
+    return names or [CompletionItem(start, type="file")]
 
 
 def _image_name(_context: click.Context, _parameter: click.Parameter, name: str | None) -> str:
@@ -39,6 +47,7 @@ def measuring_options(command: F, *, several: bool = False, plans: bool = True) 
             "--bench",
             metavar="NAME|FILE.py",
             multiple=several,
+            shell_complete=_benchmarks,
             help="One that 'envbisect benches' lists, or a file with step(state).",
         ),
         click.option(

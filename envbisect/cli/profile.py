@@ -19,9 +19,8 @@ from envbisect.resolve.options import Resolving
 @resolving_options("date")
 def profile(environment: Path, out: Path, resolving: Resolving, json_file: str | None, **measuring: Any) -> None:
     """Show where the time goes in one environment, and name what is wrong with the benchmark."""
-    from envbisect.cli.live import live_progress
+    from envbisect.cli.using import cache_and_progress
     from envbisect.explain import single
-    from envbisect.packages.cache import Cache
     from envbisect.report.folder import save
     from envbisect.report.pages.text import as_terminal
     from envbisect.report.profile import profile_json
@@ -32,7 +31,7 @@ def profile(environment: Path, out: Path, resolving: Resolving, json_file: str |
     for about_comparing in ("threshold", "confidence", "budget", "fresh"):
         del measuring[about_comparing]
     chosen = conditions(**measuring)
-    with live_progress() as progress:
-        profiled = single.profile(environment, chosen, Resolver(Cache.default(resolving.offline), progress, resolving))
+    with cache_and_progress(resolving.offline) as (cache, progress):
+        profiled = single.profile(environment, chosen, Resolver(cache, progress, resolving))
     document = profile_json(profiled, out)
     answer(as_terminal(save(out, "profile", document)), document, json_file)

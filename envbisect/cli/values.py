@@ -42,3 +42,12 @@ def assignments(texts: Sequence[str], option: str, form: str) -> list[tuple[str,
             raise BadInput(f"{option} {text} is incomplete.", f"Write it as {option} {form}.")
         pairs.append((name, value))
     return pairs
+
+
+class Size(click.ParamType[int]):
+    name = "size"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        if not (match := re.fullmatch(r"(?i)([0-9]{1,9}(?:\.[0-9]+)?)\s*([kmgt])b?|0", str(value).strip())):
+            self.fail(f"'{value}' is not a size such as 500M or 20G.", param, ctx)
+        return int(float(match[1]) * 1000 ** (1 + "kmgt".index(match[2].lower()))) if match[1] else 0

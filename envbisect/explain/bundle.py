@@ -3,12 +3,10 @@
 Nothing of the user's goes into its scripts: they read it from job.json.
 """
 
-import ast
 import json
 import re
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from envbisect import probe
@@ -83,10 +81,10 @@ def write_bundle(folder: Path, pair: Pair, conditions: Conditions, commits: Sequ
         (folder / f"{side}-pip.txt").write_text(pip_requirements(lock))
     workload = conditions.workload
     if isinstance(workload, Benchmark):
-        _copy_sources([workload.file], workload.file.parent, folder / "benchmark")
+        _copy_sources(workload.sources, workload.file.parent, folder / "benchmark")
         what: dict[str, object] = {"benchmark": workload.file.name, "params": dict(workload.params)}
     else:
-        _copy_sources(workload.scripts, Path.cwd(), folder / "benchmark")
+        _copy_sources(workload.sources, Path.cwd(), folder / "benchmark")
         what = {"command": workload.text, "pattern": workload.pattern}
     variables = {
         side: {
@@ -105,28 +103,8 @@ def write_bundle(folder: Path, pair: Pair, conditions: Conditions, commits: Sequ
 
 
 def _copy_sources(files: Iterable[Path], root: Path, target: Path) -> None:
-    """With the modules under `root` that they import."""
     target.mkdir()
-    todo = list(files)
-    while todo:
-        file = todo.pop().resolve()
-        if not (file.is_file() and file.is_relative_to(root)) or (copy := target / file.relative_to(root)).exists():
-            continue
-        copy.parent.mkdir(parents=True, exist_ok=True)
+    for file in (file for file in files if file.is_relative_to(root)):
+        (copy := target / file.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(file, copy)
         copy.chmod(copy.stat().st_mode | 0o644)
-        for name in _imported_names(file):
-            for folder in (file.parent, root):
-                is_package = (folder / name / "__init__.py").exists()
-                todo += (folder / name).rglob("*.py") if is_package else [folder / f"{name}.py"]
-
-
-def _imported_names(file: Path) -> set[str]:
-    names = set()
-    with suppress(SyntaxError, ValueError):
-        for node in ast.walk(ast.parse(file.read_bytes())):
-            if isinstance(node, ast.Import):
-                names |= {alias.name for alias in node.names}
-            elif isinstance(node, ast.ImportFrom) and node.module:
-                names.add(node.module)
-    return {name.partition(".")[0] for name in names}

@@ -1,5 +1,6 @@
 """Times each candidate beside the two ends. Like the search, it only asks for blocks."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -11,12 +12,14 @@ from envbisect.packages.lock import Lock
 from envbisect.search.comparisons import is_slower, lenient, strict
 from envbisect.search.evidence import Pair
 from envbisect.search.lab import Lab, Steps
+from envbisect.search.search import STARK
 from envbisect.search.statistics import Estimate, Noise
 
 BESIDE_THE_ENDS = 3  # candidates in one block
 SCREEN_BLOCKS = 2
 LEAST_BLOCKS = 3
-MOST_BLOCKS = 12  # for the one that fixed.yml will hold
+MOST_PAIRS = 12  # for the one that fixed.yml will hold
+SETTLING_BLOCKS = 15
 WORTH_CONFIRMING = 0.25  # of the gap, as logarithms
 
 Outcome = Literal["restores", "about restores", "helps", "not settled", "no gain", "changes the result", "fails"]
@@ -44,16 +47,22 @@ class Remedies:
 
     @property
     def best_first(self) -> list[Remedy]:
-        def rank(remedy: Remedy) -> tuple[int, ...]:
+        def rank(remedy: Remedy) -> tuple[float, ...]:
             is_setting, outcome = remedy.candidate.kind == "setting", _BEST_FIRST.index(remedy.outcome)
-            return outcome * (not remedy.is_a_fix), is_setting, len(remedy.candidate.changes), outcome
+            if remedy.is_a_fix:
+                return 0, is_setting, len(remedy.candidate.changes), outcome
+            return outcome, remedy.to_old.mean if remedy.to_old else 0
 
         return sorted(self._found.values(), key=rank)
 
     @property
     def fix(self) -> Remedy | None:
-        """The one with the fewest pins, of those that restore the speed."""
-        return next((r for r in self.best_first if r.is_a_fix and r.candidate.kind != "setting"), None)
+        """The one with the fewest pins, of those that restore the speed. Else the closest, if it comes close."""
+        return next((remedy for remedy in self._contenders() if remedy.is_a_fix or remedy.outcome == "helps"), None)
+
+    def _contenders(self) -> list[Remedy]:
+        pinned = (remedy for remedy in self.best_first if remedy.candidate.kind != "setting")
+        return [r for r in pinned if r.is_a_fix or (r.to_old and r.to_old.mean < self.gap * WORTH_CONFIRMING)]
 
     def run(self, candidates: Candidates, slow: Sample, shares: Mapping[str, float]) -> Steps[None]:
         self.lab.begin("narrow", "Trying remedies")
@@ -64,8 +73,8 @@ class Remedies:
             *candidates.settings(slow.facts, slow.loaded),
         ]
         yield from self._try(first)
-        further = [] if self.fix else [candidates.undoing()]
-        if any(remedy.is_a_fix and remedy.candidate.kind == "release" for remedy in self._found.values()):
+        further = [] if self.fix and self.fix.outcome == "restores" else [candidates.undoing()]
+        if any(remedy.candidate.kind == "release" for remedy in self._contenders()):
             further += islice(candidates.releases(newest_first=False), 1)
         yield from self._try(further)
         yield from self._settle_the_fix()
@@ -74,30 +83,27 @@ class Remedies:
         known = {*self.ends, *(candidate.lock for candidate in self._found)}
         untried = list({c.lock: c for c in reversed(list(candidates)) if c.lock not in known}.values())[::-1]
         self.lab.names |= {candidate.lock.id: candidate.name for candidate in untried}
+        self.lab.coarse = self.gap >= math.log(STARK)
         for _ in range(SCREEN_BLOCKS):
             yield from self._time([c for c in untried if self._is_unclear(c)], [self.ends.slow])
         self._found |= {candidate: self._judge(candidate) for candidate in untried}
         promising = [c for c in untried if self._found[c].outcome == "not settled"]
+        self.lab.coarse = False
         self._since |= dict.fromkeys(promising, self.lab.evidence.blocks)
         for _ in range(LEAST_BLOCKS):
             yield from self._time(promising, self.ends)
             self._found |= {candidate: self._judge(candidate) for candidate in promising}
 
     def _settle_the_fix(self) -> Steps[None]:
-        """More samples for the likeliest fix, and for the next one if that falls short."""
-        while close := [r for r in self.best_first if r.candidate.kind != "setting" and self._may_restore(r)]:
-            best = close[0]
-            if best.outcome == "restores" or not best.to_old or best.to_old.pairs >= MOST_BLOCKS:
+        """More samples for the likeliest fix, and for the next one if that falls behind."""
+        for _ in range(SETTLING_BLOCKS):
+            open_ones = (r for r in self._contenders() if r.to_old and r.to_old.low < self.lab.terms.log_threshold)
+            best = next(open_ones, None)
+            if best is None or best.outcome == "restores" or (best.to_old and best.to_old.pairs >= MOST_PAIRS):
                 return
-            yield from self.lab.run(
-                [self.ends.fast, best.candidate.lock, *[self.ends.slow] * (best.outcome == "not settled")]
-            )
+            beside = [self.ends.slow] * (best.outcome == "not settled")
+            yield from self.lab.run([self.ends.fast, best.candidate.lock, *beside], repeats=True)
             self._found[best.candidate] = self._judge(best.candidate)
-
-    def _may_restore(self, remedy: Remedy) -> bool:
-        found = remedy.to_old
-        is_close = found and found.pairs < MOST_BLOCKS and found.low < self.lab.terms.log_threshold
-        return remedy.is_a_fix or bool(is_close and found and found.mean < self.gap * WORTH_CONFIRMING)
 
     def _time(self, candidates: Sequence[Candidate], beside: Sequence[Lock]) -> Steps[None]:
         locks = [c.lock for c in candidates if not self.lab.evidence.is_broken(c.lock)]

@@ -4,6 +4,8 @@ import math
 import os
 import platform
 import random
+import shutil
+import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -12,7 +14,7 @@ from functools import partial
 from typing import Any
 
 from envbisect.errors import RunError, Unavailable
-from envbisect.measure import checks, preflight
+from envbisect.measure import checks, preflight, procfs
 from envbisect.measure.command import run_command
 from envbisect.measure.device import Device, hardware
 from envbisect.measure.loaded_stack import loaded_stack
@@ -21,7 +23,7 @@ from envbisect.measure.samples import Block, Metric, Sample
 from envbisect.measure.slurm.options import Slurm
 from envbisect.measure.telemetry import Telemetry
 from envbisect.measure.trial import Trial
-from envbisect.measure.turns import NoRoom, take_turns
+from envbisect.measure.turns import MEMORY_HEADROOM, NoRoom, take_turns
 from envbisect.measure.workload import Benchmark, Command, Workload
 from envbisect.packages.cache import Cache
 from envbisect.packages.lock import Lock
@@ -30,6 +32,7 @@ from envbisect.progress import Progress
 from envbisect.runtimes.base import Runtime, RuntimeChoice
 
 MAX_PADDING = 4096
+LEAST_FREE_BYTES = 2**20
 # A command that takes longer than this hardly notices cold caches, so its first run counts.
 COLD_START_MATTERS_BELOW = 30.0
 SHORTEST_WAIT = 10.0
@@ -58,6 +61,7 @@ class Executor:
         self.warm: set[str] = set()
         self._telemetry = Telemetry.of(conditions.device.gpus[0]) if conditions.device.gpus else None
         self._retakes_left = RETAKES
+        self._largest = 0.0  # bytes, of one process
 
     def close(self) -> None:
         self.runtime.close()
@@ -84,8 +88,10 @@ class Executor:
         with self._device_to_ourselves():
             self.progress.doing("Timing " + ", ".join(names[lock.id] for lock in prefixes))
             started = time.perf_counter()
-            trials = self._measure_undisturbed([(lock, prefixes[lock]) for lock in order], number, block.inspect)
+            trials = self._measure_undisturbed([(lock, prefixes[lock]) for lock in order], number, block)
         seconds = (time.perf_counter() - started) / max(1, len(trials))
+        for trial in (trial for trial in trials if trial.outcome != "ok"):
+            self._require_a_sound_machine(trial.problem)
         if block.inspect:
             self._shorten_the_wait(trials)
         for trial in trials:
@@ -113,6 +119,20 @@ class Executor:
             self.progress.doing(f"Profiling {name}")
             return record(new_trial, self.conditions.workload, self.conditions.device.request, name)
 
+    def _require_a_sound_machine(self, problem: str) -> None:
+        """A full disk or a lost daemon makes any environment fail, and must not be held against one."""
+        self.runtime.require_alive()
+        full = [
+            place
+            for place in (self.cache.root, tempfile.gettempdir())
+            if shutil.disk_usage(place).free < LEAST_FREE_BYTES
+        ]
+        if full or any(sign in problem for sign in ("No space left on device", "Disk quota exceeded")):
+            raise Unavailable(
+                f"The disk is full{f' at {full[0]}' if full else ''}: {problem}",
+                "Make room ('envbisect cache prune' helps), then run the same command again.",
+            )
+
     def _device_to_ourselves(self) -> AbstractContextManager[None]:
         waiting = partial(self.progress.doing, "Waiting for another envbisect to finish a measurement")
         return self.cache.exclusive(f"device-{platform.node()}-{self.conditions.device.slot}", waiting)
@@ -128,6 +148,7 @@ class Executor:
             except Unavailable:
                 raise
             except RunError as error:
+                self._require_a_sound_machine(error.cause)
                 facts = {"built": False, **({"lacks": "device"} if isinstance(error, preflight.Unfit) else {})}
                 broken.append(Sample(lock.id, platform.node(), number, "broken", problem=error.cause, facts=facts))
         return prefixes, broken
@@ -154,12 +175,12 @@ class Executor:
         }
         return Trial(lock, prefix, partial(self.runtime.start, lock, prefix, extra=extra))
 
-    def _measure_undisturbed(self, built: Sequence[tuple[Lock, Prefix]], number: int, inspect: bool) -> list[Trial]:
+    def _measure_undisturbed(self, built: Sequence[tuple[Lock, Prefix]], number: int, block: Block) -> list[Trial]:
         """A block is retaken whole, because its samples are only compared with each other."""
         while True:
             state: dict[str, Any] = {}
             with self._telemetry.watching(state.update) if self._telemetry else nullcontext():
-                trials = self._measure(built, number, inspect)
+                trials = self._measure(built, number, block)
             on_gpu = [trial for trial in trials if state and self._may_have_used_gpu(trial)]
             for trial in on_gpu:
                 trial.facts["gpu_state"] = state
@@ -176,8 +197,8 @@ class Executor:
         used = checks.device_used(trial)
         return used == "cuda" if used else preflight.expects_gpu(trial.lock, self.conditions.device)
 
-    def _measure(self, built: Sequence[tuple[Lock, Prefix]], number: int, inspect: bool) -> list[Trial]:
-        workload = self.conditions.workload
+    def _measure(self, built: Sequence[tuple[Lock, Prefix]], number: int, block: Block) -> list[Trial]:
+        workload, inspect = self.conditions.workload, block.inspect
         if isinstance(workload, Command):
             return [self._time_command(workload, lock, prefix, number, inspect) for lock, prefix in built]
         if self.conditions.metric.name in ("startup", "first-step"):
@@ -187,14 +208,24 @@ class Executor:
                     self._primed(lock)
         if self.side_by_side:
             try:
-                return self._step([self._trial(*pair, number) for pair in built], workload, inspect)
+                trials = [self._trial(*pair, number) for pair in built]
+                return self._step(trials, workload, inspect, block.coarse, self._starting_at_once(block))
             except NoRoom:
                 self.side_by_side = False
                 self.progress.say("The processes do not fit in memory together, so they now run one after the other.")
         return [self._step([self._trial(*pair, number)], workload, inspect)[0] for pair in built]
 
-    def _step(self, trials: list[Trial], benchmark: Benchmark, inspect: bool) -> list[Trial]:
-        take_turns(trials, benchmark, self.conditions.device.request, inspect)
+    def _starting_at_once(self, block: Block) -> int:
+        """Imports are most of a process's life. Only processes whose size is known, and that surely fit, share them."""
+        may_share = not block.times_startup and self.conditions.metric.name not in ("startup", "first-step")
+        fits = 0 < self._largest * len(block.locks) * MEMORY_HEADROOM < procfs.available_memory()
+        return len(os.sched_getaffinity(0)) if may_share and fits else 1
+
+    def _step(
+        self, trials: list[Trial], benchmark: Benchmark, inspect: bool, coarse: bool = False, at_once: int = 1
+    ) -> list[Trial]:
+        take_turns(trials, benchmark, self.conditions.device.request, inspect, coarse, at_once)
+        self._largest = max([self._largest, *(trial.metrics.get("memory", 0) for trial in trials)])
         return trials
 
     def _time_command(self, command: Command, lock: Lock, prefix: Prefix, number: int, inspect: bool) -> Trial:

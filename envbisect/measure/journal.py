@@ -17,16 +17,19 @@ JOURNAL_FORMAT = 1
 
 class Journal:
     """`fingerprint` stands for everything that makes samples comparable. The latest journal with that fingerprint is
-    continued unless it is finished: whoever repeats a finished run wants it measured again."""
+    continued unless it is finished: whoever repeats a finished run wants it measured again. Nor is one continued
+    that was taken on other `hardware` under the same host name."""
 
-    def __init__(self, folder: Path, fingerprint: str, fresh: bool = False) -> None:
+    def __init__(self, folder: Path, fingerprint: str, fresh: bool = False, hardware: object = None) -> None:
         self._folder = folder
         try:
             for needed in (folder / "locks", folder / "journals"):
                 needed.mkdir(parents=True, exist_ok=True)
             earlier = sorted((folder / "journals").glob(f"{fingerprint}-[0-9][0-9][0-9][0-9].jsonl"))
             entries, length = _read(earlier[-1]) if earlier and not fresh else ([], 0)
-            if entries and not entries[-1].get("finished"):
+            seen = [s["facts"].get("hardware") for entry in entries for s in entry.get("samples", ())]
+            is_elsewhere = hardware and any(other not in (None, hardware) for other in seen)
+            if entries and not (entries[-1].get("finished") or is_elsewhere):
                 self.path = earlier[-1]
             else:
                 number = int(earlier[-1].stem[-4:]) + 1 if earlier else 1
@@ -61,7 +64,9 @@ class Journal:
         self._file.close()
 
     def _append(self, entry: dict[str, Any]) -> None:
-        self._file.write(json.dumps(entry).encode() + b"\n")
+        line = json.dumps(entry).encode() + b"\n"
+        while line:  # on a full disk the first write is short, and only the second fails
+            line = line[self._file.write(line) :]
         os.fsync(self._file.fileno())
 
 

@@ -39,7 +39,8 @@ def _record_benchmark(trial: Trial, benchmark: Benchmark, device: str, name: str
     worker, readings, notes = Worker(trial, benchmark, device), {}, []
     with closing(worker.process):
         with suppress(WorkerFailed):
-            worker.load()
+            worker.begin_loading()
+            worker.finish_loading()
             readings["steps"] = worker.look("steps")
             worker.take_turn()
             worker.finish(inspect=True)

@@ -27,6 +27,8 @@ class Block:
     locks: tuple[Lock, ...]
     inspect: bool = False  # also find out what is loaded and where the time goes
     repeats: bool = False  # it is likely to be asked for again
+    coarse: bool = False  # what is sought is so large that a few turns show it
+    times_startup: bool = True  # else its processes may start at the same time
 
     @property
     def signature(self) -> tuple[str, ...]:

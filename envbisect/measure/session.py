@@ -12,11 +12,13 @@ from pathlib import Path
 from envbisect import __version__
 from envbisect.errors import EnvbisectError, RunError, Unavailable
 from envbisect.measure import preflight
+from envbisect.measure.device import hardware
 from envbisect.measure.executor import Conditions, Executor
 from envbisect.measure.journal import Journal
 from envbisect.measure.run_folder import save_names
 from envbisect.measure.samples import Block, Sample
 from envbisect.measure.slurm.executor import SlurmExecutor
+from envbisect.measure.workload import code_of
 from envbisect.packages.cache import Cache
 from envbisect.packages.lock import Lock, digest
 from envbisect.progress import Progress
@@ -30,6 +32,7 @@ class Session:
         self.names: dict[str, str] = {}  # by lock id
         self.aliases: dict[str, str] = {}  # further names, to lock ids
         self.replayed_seconds = 0.0
+        self._workload = code_of(executor.conditions.workload)
         self._resumed_at = len(journal.blocks)
         self._recorded: defaultdict[tuple[str, ...], deque[list[Sample]]] = defaultdict(deque)
         for samples in journal.blocks:
@@ -54,6 +57,10 @@ class Session:
         self.progress.outlook(stage, processes_left * statistics.fmean(seconds) if seconds and processes_left else None)
         taken = []
         for samples in self.executor.batch(block, len(self.journal.blocks), self.names):
+            if code_of(self.executor.conditions.workload) != self._workload:
+                raise Unavailable(
+                    "The benchmark was edited during the run.", "Undo that to resume, or run it again as it is."
+                )
             self.journal.record(block.locks, samples)
             by_lock = {sample.lock: sample for sample in samples}
             self.progress.say("  " + " | ".join(self._shown(by_lock[lock.id]) for lock in block.locks))
@@ -94,9 +101,10 @@ def open_session(
     locks: list[Lock], conditions: Conditions, out: Path, fresh: bool, cache: Cache, progress: Progress
 ) -> Iterator[Session]:
     """`locks` are the environments that the user asked for. With the conditions, they identify the run."""
+    here = None if conditions.slurm else hardware(conditions.device)
     with (
         closing(open_executor(locks, conditions, cache, progress)) as executor,
-        closing(Journal(out, _fingerprint(locks, conditions, executor.runtime), fresh)) as journal,
+        closing(Journal(out, _fingerprint(locks, conditions, executor.runtime), fresh, here)) as journal,
     ):
         if journal.blocks:
             progress.say(f"Resuming with {sum(map(len, journal.blocks))} samples; --fresh starts again.")

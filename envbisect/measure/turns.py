@@ -16,6 +16,7 @@ from envbisect.measure.workload import Benchmark
 MAX_ROUNDS = 10
 MIN_ROUNDS = 2
 SECONDS_EACH = 1.5  # with long steps, the rounds end when the processes have been timed this long on average
+COARSE_SECONDS_EACH = 0.25
 MEMORY_HEADROOM = 1.5
 
 
@@ -23,7 +24,10 @@ class NoRoom(Exception):
     """The processes do not fit in host or device memory together."""
 
 
-def take_turns(trials: Sequence[Trial], benchmark: Benchmark, device: str, inspect: bool) -> None:
+def take_turns(
+    trials: Sequence[Trial], benchmark: Benchmark, device: str, inspect: bool, coarse: bool = False, at_once: int = 1
+) -> None:
+    """`at_once` processes import and set up together, and then have no start-up time. Each warms up alone."""
     live: list[Worker] = []
 
     def attempt(worker: Worker, action: Callable[[], None]) -> None:
@@ -36,18 +40,23 @@ def take_turns(trials: Sequence[Trial], benchmark: Benchmark, device: str, inspe
             worker.process.close()
 
     with ExitStack() as cleanup:
-        for trial in trials:
+        for start in range(0, len(trials), at_once):
             largest = max((worker.trial.metrics["memory"] for worker in live), default=0)
             if live and largest * MEMORY_HEADROOM > procfs.available_memory():
                 raise NoRoom
-            worker = Worker(trial, benchmark, device)
-            cleanup.callback(worker.process.close)
-            live.append(worker)
-            attempt(worker, worker.load)
-            if worker in live:
-                attempt(worker, worker.warm_up)
+            group = []
+            for trial in trials[start : start + at_once]:
+                group.append(Worker(trial, benchmark, device))
+                cleanup.callback(group[-1].process.close)
+            live += group
+            for action in (Worker.begin_loading, Worker.finish_loading, Worker.warm_up):
+                for worker in [worker for worker in group if worker in live]:
+                    attempt(worker, partial(action, worker))
+            for worker in group if len(group) > 1 else ():
+                worker.trial.metrics.pop("startup", None)
+        seconds_each = COARSE_SECONDS_EACH if coarse else SECONDS_EACH
         for done in range(MAX_ROUNDS):
-            if done >= MIN_ROUNDS and sum(worker.seconds for worker in live) >= SECONDS_EACH * len(live):
+            if done >= MIN_ROUNDS and sum(worker.seconds for worker in live) >= seconds_each * len(live):
                 break
             for worker in live[:: -1 if done % 2 else 1]:
                 attempt(worker, worker.take_turn)

@@ -46,16 +46,20 @@ class Worker:
         self.trial, self.benchmark, self.device = trial, benchmark, device
         self.process: Process = trial.start([str(trial.prefix.python), str(_PROBE)])
         self.cycle = 1
+        self._loading_since = 0.0
         self.steps = 0
         self.seconds = 0.0
         self.phases: dict[str, float] = {}
 
-    def load(self) -> None:
+    def begin_loading(self) -> None:
         self._receive("startup")
-        started = time.perf_counter()
+        self._loading_since = time.perf_counter()
         request = {"file": str(self.benchmark.file), "params": dict(self.benchmark.params), "device": self.device}
-        self.cycle = self._ask("startup", do="load", **request)["cycle"]
-        self.trial.metrics["startup"] = time.perf_counter() - started
+        self._send(do="load", **request)
+
+    def finish_loading(self) -> None:
+        self.cycle = self._reply("startup")["cycle"]
+        self.trial.metrics["startup"] = time.perf_counter() - self._loading_since
 
     def warm_up(self) -> None:
         first = self.trial.metrics["first-step"] = self._ask("step", do="step", seconds=0)["seconds"]
@@ -73,6 +77,7 @@ class Worker:
         burst = self._ask("step", do="step", seconds=BURST_SECONDS)
         self.steps += burst["steps"]
         self.seconds += burst["seconds"]
+        self.trial.facts["fastest"] = min(self.trial.facts.get("fastest", math.inf), burst["seconds"] / burst["steps"])
         for name, seconds in burst["phases"].items():
             self.phases[name] = self.phases.get(name, 0.0) + seconds
 
@@ -91,8 +96,7 @@ class Worker:
 
     def _find_hot_packages(self) -> None:
         """A hint for the search, so a failure here costs only the hint."""
-        self.process.resume()
-        self.process.send(json.dumps({"do": "profile", "seconds": PROFILE_SECONDS}).encode())
+        self._send(do="profile", seconds=PROFILE_SECONDS)
         deadline = time.monotonic() + 3 * WARM_UP_SECONDS
         native = procfs.sample_native_code(
             self.process, lambda: self.process.has_reply() or time.monotonic() > deadline
@@ -113,8 +117,14 @@ class Worker:
         return self._ask("profile", do="look", at=instrument)
 
     def _ask(self, stage: str, **request: Any) -> Any:
+        self._send(**request)
+        return self._reply(stage)
+
+    def _send(self, **request: Any) -> None:
         self.process.resume()
         self.process.send(json.dumps(request).encode())
+
+    def _reply(self, stage: str) -> Any:
         reply = json.loads(self._receive(stage))
         self.process.pause()
         if "error" in reply:

@@ -9,12 +9,14 @@ import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from envbisect import probe
 from envbisect.errors import BadInput
 from envbisect.measure.samples import PHASE, Metric
+from envbisect.measure.sources import with_imports
 from envbisect.packages.lock import digest
 
 INTERPRETER = re.compile(r"python[\d.]*")
@@ -75,11 +77,13 @@ class Benchmark:
         """What a container must see, beside the current folder."""
         return [] if self.file.parent == _BUILT_IN else [self.file.parent]
 
+    @cached_property
+    def sources(self) -> list[Path]:
+        return with_imports([self.file], self.file.parent)
+
     def fingerprint(self) -> str:
-        helpers = sorted(self.file.parent.glob("*.py"))
-        return digest(
-            str(self.file), [_file_state(file) for file in (self.file, *helpers)], dict(self.params), self.timeout
-        )
+        helpers = [*sorted(self.file.parent.glob("*.py")), *(f for f in self.sources if f.parent != self.file.parent)]
+        return digest(str(self.file), list(map(_file_state, (self.file, *helpers))), dict(self.params), self.timeout)
 
 
 @dataclass(frozen=True)
@@ -112,11 +116,21 @@ class Command:
     def folders(self) -> list[Path]:
         return [Path(os.path.normpath(script.parent)) for script in self.scripts if os.path.isfile(script)]
 
+    @cached_property
+    def sources(self) -> list[Path]:
+        return with_imports(self.scripts, Path.cwd())
+
     def fingerprint(self) -> str:
-        return digest(self.text, self.pattern, list(map(_file_state, self.scripts)), self.timeout)
+        files = [*self.scripts, *sorted(set(self.sources) - {script.resolve() for script in self.scripts})]
+        return digest(self.text, self.pattern, list(map(_file_state, files)), self.timeout)
 
 
 Workload = Benchmark | Command
+
+
+def code_of(workload: Workload) -> list[str]:
+    """Hashes of the files that it runs, wherever they lie. A neighbour that it does not import is none of them."""
+    return sorted(map(_file_state, workload.sources))
 
 
 def _file_state(file: Path) -> str:

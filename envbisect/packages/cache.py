@@ -4,20 +4,23 @@ import fcntl
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from envbisect.errors import Unavailable
 
-_FINISHED = ".finished"
+FINISHED = ".finished"
 
 
 def write_atomically(path: Path, content: bytes) -> None:
     """A reader sees the old content or the new, never a part."""
     partial = path.with_name(f".{path.name}.{os.getpid()}")
-    partial.write_bytes(content)
-    partial.replace(path)
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,17 @@ class Cache:
         return path
 
     @contextmanager
+    def in_use(self, alone: bool = False) -> Iterator[bool]:
+        """Runs share it. Pruning needs it `alone`, does not wait for that, and is told whether it has it."""
+        with (self.folder("mutexes") / "in-use").open("a+") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
+            except BlockingIOError:
+                yield False
+            else:
+                yield True
+
+    @contextmanager
     def exclusive(self, name: str, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
         """Keeps other runs that share this cache away from `name`."""
         with (self.folder("mutexes") / name).open("w") as file:
@@ -53,7 +67,7 @@ class Cache:
             yield
 
     def has(self, section: str, name: str) -> bool:
-        return (self.root / section / name / _FINISHED).exists()
+        return (self.root / section / name / FINISHED).exists()
 
     def entry(self, section: str, name: str, fill: Callable[[Path], None]) -> Path:
         """A folder that `fill` writes once. One that was left unfinished is never returned."""
@@ -64,5 +78,7 @@ class Cache:
                     shutil.rmtree(path, ignore_errors=True)
                     path.mkdir()
                     fill(path)
-                    (path / _FINISHED).touch()
+                    (path / FINISHED).touch()
+        with suppress(OSError):  # in a cache that is shared with other users, it may not be ours
+            os.utime(path)  # pruning goes by the last use
         return path

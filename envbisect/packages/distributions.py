@@ -18,7 +18,7 @@ from rattler.exceptions import ExtractError, IoError
 from rattler.package_streaming import PackageArchive, download_to_path, extract
 
 from envbisect.errors import Unavailable
-from envbisect.packages.cache import Cache
+from envbisect.packages.cache import Cache, write_atomically
 from envbisect.packages.lock import Package
 from envbisect.packages.records import spec_name
 from envbisect.packages.settings import conda_client
@@ -78,7 +78,7 @@ async def _metadata_paths(package: Package, client: Client, cache: Cache) -> lis
     else:
         paths = (await _read_file(package, "info/files", client)).decode().splitlines()
     paths = [path for path in paths if distribution_at(path)]
-    saved.write_text(json.dumps(paths))
+    write_atomically(saved, json.dumps(paths).encode())
     return paths
 
 

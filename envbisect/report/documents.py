@@ -40,7 +40,7 @@ def bisection_json(result: Result) -> dict[str, Any]:
         "runtime": result.runtime,
         "old": _end(result.ends.old, old),
         "new": _end(result.ends.new, new),
-        "cost": {**asdict(result.cost), "seconds": round(result.cost.seconds, 1)},
+        "cost": {name: round(value, 1) for name, value in asdict(result.cost).items()},
         "explanation": result.explanation and explanation_json(result, result.explanation),
         "higher_is_better": options.conditions.metric.higher_is_better,
         "journal": result.journal and result.journal.name,

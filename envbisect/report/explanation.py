@@ -86,6 +86,7 @@ def _fixed(fix: Remedy, new: Lock) -> dict[str, Any]:
     return {
         "file": FIXED,
         "pins": list(fix.candidate.changes),
+        "outcome": fix.outcome,
         "to_old": fix.to_old and estimate_json(fix.to_old),
         "also_moved": [describe(change) for change in changes if change.new],
         "removed": [str(change.key) for change in changes if not change.new],

@@ -15,6 +15,7 @@ from envbisect.packages.cache import Cache
 from envbisect.packages.lock import Lock, digest
 from envbisect.packages.prefix import Prefix
 from envbisect.progress import Progress
+from envbisect.runtimes import strays
 from envbisect.runtimes.activation import activated, jit_folder, variables_for
 from envbisect.runtimes.base import Mount, Runtime, RuntimeChoice, usual_mounts
 from envbisect.runtimes.host import inherited_variables, lasting
@@ -138,6 +139,7 @@ class ApptainerRuntime(Runtime):
     def start(self, lock: Lock, prefix: Prefix, command: Sequence[str], extra: Mapping[str, str]) -> Process:
         home = Path(self._home.name)
         variables = variables_for(lock, prefix, self.cache, {"HOME": str(home), **self.inherited, **extra})
+        variables[strays.MARK] = mark = strays.new_mark()
         if self.has_gpu:
             variables["LD_LIBRARY_PATH"] = ":".join(filter(None, (variables.get("LD_LIBRARY_PATH"), DRIVER_FOLDER)))
         listed = home / f".variables-{next(self._numbers)}"
@@ -146,7 +148,9 @@ class ApptainerRuntime(Runtime):
         mounts += [] if lock.image else [Mount.in_place(prefix.path)]
         inside = ["bash", "--noprofile", "--norc", "-c", _WITH_VARIABLES, "envbisect", str(listed), *activated(command)]
         options = ["--cleanenv", "--no-home", *self._options(mounts), "--pwd", str(Path.cwd())]
-        return Child([*self.program, "exec", *options, lock.container or str(self.base), *inside], own_variables())
+        return Child(
+            [*self.program, "exec", *options, lock.container or str(self.base), *inside], own_variables(), mark
+        )
 
     def _options(self, mounts: Sequence[Mount]) -> list[str]:
         options = ["--nv"] * self.has_gpu

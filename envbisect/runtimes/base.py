@@ -75,5 +75,8 @@ class Runtime(ABC):
     def start(self, lock: Lock, prefix: Prefix, command: Sequence[str], extra: Mapping[str, str]) -> Process:
         """The first line that the process sends says that activation is over."""
 
+    def require_alive(self) -> None:  # noqa: B027
+        """Raises if whatever runs its processes has gone away."""
+
     def close(self) -> None:  # noqa: B027
         """Removes whatever it has made."""

@@ -1,5 +1,6 @@
 """A measured process and its descendants: talk to it, stop it, look into it, end it."""
 
+import ctypes
 import os
 import select
 import signal
@@ -13,7 +14,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from envbisect.runtimes import strays
+
 _OUTPUT_KEPT = 2**20
+_PUNCH_HOLE = 3  # FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE
 
 
 class Listed(NamedTuple):
@@ -35,6 +39,7 @@ class Process(ABC):
     def __init__(self, pid: int, requests: IO[bytes], replies: IO[bytes], output: IO[bytes]) -> None:
         self.pid, self._to, self._from, self._output = pid, requests, replies, output
         self._unread = b""
+        self._dropped = 0
         self._groups = {pid}
 
     @abstractmethod
@@ -53,9 +58,10 @@ class Process(ABC):
         """The next line. Raises TimeoutError, or EOFError if the process has ended."""
         deadline = time.monotonic() + timeout
         while b"\n" not in self._unread:
+            self._drop_old_output()
             left = deadline - time.monotonic()
             # A forked child may keep the pipe open, so the end of the process is checked apart.
-            if select.select([self._from], [], [], max(0.0, min(left, 0.5)))[0]:
+            if select.select([self._from], [], [], max(0.0, min(left, 0.1)))[0]:
                 if not (data := os.read(self._from.fileno(), 2**16)):
                     raise EOFError
                 self._unread += data
@@ -66,7 +72,17 @@ class Process(ABC):
         line, _, self._unread = self._unread.partition(b"\n")
         return line
 
+    def _drop_old_output(self) -> None:
+        """A flood must not fill the disk. A pipe would make the process wait for us, and so change its time."""
+        size = os.fstat(self._output.fileno()).st_size
+        if size > self._dropped + 8 * _OUTPUT_KEPT:
+            self._dropped = size - _OUTPUT_KEPT
+            ctypes.CDLL(None).fallocate(
+                self._output.fileno(), _PUNCH_HOLE, ctypes.c_long(0), ctypes.c_long(self._dropped)
+            )
+
     def has_reply(self) -> bool:
+        self._drop_old_output()
         return b"\n" in self._unread or bool(select.select([self._from], [], [], 0)[0])
 
     def pause(self) -> None:
@@ -108,12 +124,13 @@ class Process(ABC):
 
 
 class Child(Process):
-    def __init__(self, command: Sequence[str], variables: Mapping[str, str]) -> None:
+    def __init__(self, command: Sequence[str], variables: Mapping[str, str], mark: str = "") -> None:
+        self._mark = mark or strays.new_mark()
         output = tempfile.TemporaryFile()  # noqa: SIM115  (closed in close())
         # A group of its own within our session: should we be killed, the kernel hangs up on a group left stopped.
         self._child = subprocess.Popen(
             command,
-            env=variables,
+            env={**variables, strays.MARK: self._mark},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=output,
@@ -130,6 +147,7 @@ class Child(Process):
 
     def _reap(self) -> None:
         self._child.wait()
+        strays.end_marked(self._mark)
 
 
 def from_shell(status: int) -> int:

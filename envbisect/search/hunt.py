@@ -59,6 +59,7 @@ class Hunt:
             span = self._spans[-1]
             if span not in searched and span.fast != span.slow:
                 self.lab.begin("rest", "Checking what is left unexplained")
+                self.lab.coarse &= span == self.ends
                 worth_it = span == self.ends or (yield from screen(self.lab, span, self._minor()))
                 if worth_it:
                     searched.add(span)
@@ -82,6 +83,7 @@ class Hunt:
             if (yield from self._try(suspect, span)):
                 return True
             self._refuted |= suspect.keys
+            self.lab.coarse = False
             self.lab.begin("search", "Searching again")
             yield from self._outweigh(span, suspect)
             if not (yield from screen(self.lab, span, self._minor())):

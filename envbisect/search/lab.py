@@ -36,6 +36,7 @@ class Lab:
         self.learned: list[Implication] = []  # needs that the metadata lacks
         self.stage: Stage = "ends"
         self.status = ""
+        self.coarse = False
         self._graphs: dict[tuple[Pair, int], ChangeGraph] = {}
         self.focus: Pair | None = None  # the closest pair that is believed to hold the step that is being sought
 
@@ -50,7 +51,7 @@ class Lab:
         detail: str = "",
         repeats: bool = False,
     ) -> Steps[None]:
-        block = Block(tuple(dict.fromkeys(locks)), inspect, repeats)
+        block = Block(tuple(dict.fromkeys(locks)), inspect, repeats, self.coarse, self.stage == "ends")
         self.locks.update((lock.id, lock) for lock in block.locks)
         left = round(blocks_left * len(block.locks))
         samples = yield Request(block, self.stage, self.status + detail, left, self.names)

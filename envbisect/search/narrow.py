@@ -67,6 +67,7 @@ class Narrowing:
                 return
             tried.add(span := spans[-1])
             self.lab.begin("narrow", "Checking what is left unexplained")
+            self.lab.coarse &= not self.boundaries
             if self.boundaries and not (yield from screen(self.lab, span, self._minor(span))):
                 continue
             if boundary := (yield from self._find_boundary(span)):
@@ -98,6 +99,7 @@ class Narrowing:
                 self.lab.begin("narrow", "Checking whether the slowdown is gradual")
                 halves = yield from confirm(self.lab, trail.halves, gap / 2, most=BOUNDARY_PAIRS)
                 self.gradual = all(half.answer == "slower" for half in halves)
+            self.lab.coarse &= found.answer == "slower"
             if found.answer == "slower":
                 keys = yield from self._common_to_all(keys, trail.earlier, gap)
                 return Boundary(found, keys, trail.untested, trail.ever_forced, tuple(trail.swaps))

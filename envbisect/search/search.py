@@ -18,6 +18,8 @@ from envbisect.search.statistics import Estimate, Noise
 from envbisect.search.terms import Terms
 from envbisect.search.verdict import Verdict
 
+STARK = 2.0  # a ratio that far less timing tells from 1
+
 
 class Search:
     """While `request` is set, run its block and pass the samples to `record`. `verdict` can be asked at any time."""
@@ -58,10 +60,14 @@ class Search:
         self.prior = self._hunt.prior = Prior.from_samples(old, new, lab.terms.suspects)
         likely = yield from compare_ends(lab, ends, until_likely=not self.ends_only)
         if likely.answer == "slower" and not self.ends_only:
+            # A slowdown that is missing from some turns, such as a periodic stall, takes all of them to see.
+            is_stark = lab.terms.metric.name == "step" and new.facts.get("fastest", 0) >= STARK * old.metrics["step"]
+            lab.coarse = is_stark
             yield from self._hunt.run()
             lab.begin("ends", "Measuring the slowdown")
             if (yield from compare_ends(lab, ends, until_likely=False)).answer == "slower":
                 for narrowing in (narrowing for finding in self._findings() for narrowing in finding):
+                    lab.coarse = is_stark and narrowing.guilty.near_old.estimate.ratio >= STARK
                     yield from narrowing.run()
         self._require_working_ends()
 

@@ -144,9 +144,11 @@ def _remedies(explanation: Document) -> Iterator[Part]:
         spreads=[spread_of(r["to_old"]) for r in remedies],
     )
     if fixed := explanation["fixed"]:
+        measured = f"It takes {shown_ratio(fixed['to_old'])} of old's time"
+        measured += ", so it does not quite restore the speed." if fixed["outcome"] == "helps" else "."
         moved = f" It also moves {listing(fixed['also_moved'], 5)}." if fixed["also_moved"] else ""
         removed = f" It removes {listing(fixed['removed'], 1000)}." if fixed["removed"] else ""
-        yield f"{fixed['file']} is the new environment with {', '.join(fixed['pins'])}.{moved}{removed}"
+        yield f"{fixed['file']} is the new environment with {', '.join(fixed['pins'])}. {measured}{moved}{removed}"
     elif not any(remedy["outcome"].endswith("restores") for remedy in remedies):
         yield "None was shown to restore the speed, so there is no fixed.yml."
 

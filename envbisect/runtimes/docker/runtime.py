@@ -89,6 +89,10 @@ class DockerRuntime(Runtime):
             image = self._baked.get(prefix.path) or lock.container or self.base
             return Contained(self.daemon, image, activated(command), mounts, options)
 
+    def require_alive(self) -> None:
+        with self.daemon.explaining("be reached any more"):
+            self.daemon.client.ping()
+
     def _variables_of(self, image: str) -> list[str]:
         if image not in self._variables:
             entries = self.daemon.client.api.inspect_image(image)["Config"].get("Env") or ()

@@ -1,0 +1,211 @@
+"""bisect, diff and check from Python.
+
+Each call runs the command in a process of its own. So it works inside an event loop such as Jupyter's, leaves this
+process's signals and variables alone, and gives exactly the command's answer. Failures raise `BadInput` or `RunError`.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from tempfile import TemporaryFile
+from typing import Any, Literal, TypeVar
+
+from envbisect.errors import BadInput, RunError
+
+__all__ = [
+    *("BadInput", "EnvbisectError", "RunError"),
+    *("Benchmark", "Bisection", "Change", "Check", "Culprit", "Diff", "Package", "Ratio"),
+    *("bisect", "check", "diff"),
+]
+
+Input = str | os.PathLike[str]
+_T = TypeVar("_T", bound="Ratio | Change")
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """Above 1 is worse. What is not known is None."""
+
+    ratio: float | None
+    low: float | None
+    high: float | None
+
+
+@dataclass(frozen=True)
+class Change:
+    """Versions are None on a side that lacks the package."""
+
+    name: str
+    manager: Literal["conda", "pip", "variable", "system"]
+    old: str | None
+    new: str | None
+    old_build: str | None
+    new_build: str | None
+
+
+@dataclass(frozen=True)
+class Package(Change):
+    last_fast: str | None
+    first_slow: str | None
+    boundary: Literal["version", "build"]
+    untested: list[str]
+
+
+@dataclass(frozen=True)
+class Culprit:
+    kind: Literal["single", "group", "interaction"]
+    ratio: Ratio
+    packages: list[Package]  # likeliest first
+
+
+@dataclass(frozen=True)
+class Bisection:
+    verdict: Literal["culprit", "no-slowdown", "inconclusive"]
+    slowdown: Ratio
+    culprits: list[Culprit]
+    suspects: list[Change]
+    json: Mapping[str, Any] = field(repr=False)  # the whole answer
+
+
+@dataclass(frozen=True)
+class Diff:
+    changes: list[Change]
+    groups: list[list[str]]
+    json: Mapping[str, Any] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    name: str
+    outcome: Literal["pass", "fail", "inconclusive", "skipped"]
+    ratio: Ratio | None
+    detail: str
+    bisection: Bisection | None
+
+
+@dataclass(frozen=True)
+class Check:
+    verdict: Literal["pass", "fail", "inconclusive"]
+    benchmarks: list[Benchmark]
+    json: Mapping[str, Any] = field(repr=False)
+
+
+def bisect(
+    old: Input,
+    new: Input,
+    *,
+    bench: Input | None = None,
+    params: Mapping[str, object] | None = None,
+    command: str | None = None,
+    threshold: float = 1.05,
+    out: Input = "envbisect-out",
+    options: Sequence[str] = (),
+    progress: Callable[[str], None] | None = None,
+) -> Bisection:
+    """`options` are any others of the command line, such as ["--no-explain"]. `progress` is given each line of it."""
+    given = [*_flags(bench=bench, command=command, threshold=threshold, out=out), *_params(params), *options]
+    return _bisection(_run("bisect", given, [old, new], progress))
+
+
+def diff(old: Input, new: Input, *, options: Sequence[str] = (), progress: Callable[[str], None] | None = None) -> Diff:
+    found = _run("diff", options, [old, new], progress)
+    return Diff([_of(Change, change) for change in found["changes"]], found["groups"], found)
+
+
+def check(
+    candidate: Input,
+    baseline: Input,
+    *,
+    bench: Input | None = None,
+    params: Mapping[str, object] | None = None,
+    suite: Input | None = None,
+    threshold: float = 1.05,
+    bisect: bool = False,
+    out: Input = "envbisect-out",
+    options: Sequence[str] = (),
+    progress: Callable[[str], None] | None = None,
+) -> Check:
+    """With neither `bench` nor `suite`, it runs the built-in suite."""
+    given = _flags(baseline=baseline, bench=bench, suite=suite, threshold=threshold, out=out)
+    found = _run("check", [*given, *_params(params), *["--bisect"] * bisect, *options], [candidate], progress)
+    benchmarks = [
+        Benchmark(
+            b["name"],
+            b["outcome"],
+            b["ratio"] and _of(Ratio, b["ratio"]),
+            b["detail"],
+            b["bisection"] and _bisection(b["bisection"]),
+        )
+        for b in found["benchmarks"]
+    ]
+    return Check(found["verdict"], benchmarks, found)
+
+
+def _flags(**values: Input | float | None) -> list[str]:
+    texts = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in values.items()}
+    return [f"--{name}={text}" for name, text in texts.items() if text is not None]
+
+
+def _params(params: Mapping[str, object] | None) -> list[str]:
+    return [
+        f"--param={name}={value if isinstance(value, str) else json.dumps(value)}"
+        for name, value in (params or {}).items()
+    ]
+
+
+def _of(kind: type[_T], found: Mapping[str, Any]) -> _T:
+    return kind(**{known.name: found[known.name] for known in fields(kind)})
+
+
+def _bisection(found: Mapping[str, Any]) -> Bisection:
+    if found.get("dry_run"):
+        raise BadInput("A dry run has no verdict.", "Use diff(), or the command line.")
+    culprits = [Culprit(c["kind"], _of(Ratio, c), [_of(Package, p) for p in c["packages"]]) for c in found["culprits"]]
+    suspects = [_of(Change, change) for change in found["suspects"]]
+    return Bisection(found["verdict"], _of(Ratio, found["slowdown"]), culprits, suspects, found)
+
+
+def _run(name: str, options: Sequence[str], inputs: Sequence[Input], progress: Callable[[str], None] | None) -> Any:
+    arguments = [
+        sys.executable,
+        "-P",
+        "-m",
+        "envbisect",
+        name,
+        *options,
+        "--json=-",
+        "--",
+        *(os.fspath(given) for given in inputs),
+    ]
+    said: list[str] = []
+    with (
+        TemporaryFile() as answer,
+        subprocess.Popen(
+            arguments,
+            stdin=subprocess.DEVNULL,
+            stdout=answer,
+            stderr=subprocess.PIPE,
+            errors="replace",
+            process_group=0,
+        ) as process,
+    ):
+        try:
+            for line in process.stderr or ():
+                said.append(line.rstrip("\n"))
+                if progress:
+                    progress(said[-1])
+        except BaseException:
+            process.send_signal(signal.SIGTERM)  # it cleans up, and can be resumed
+            process.communicate()
+            raise
+        status = process.wait()
+        answer.seek(0)
+        if text := answer.read():
+            return json.loads(text)
+    start = max((index for index, line in enumerate(said) if line.startswith("Error: ")), default=max(0, len(said) - 5))
+    lines = "\n".join(said[start:]).removeprefix("Error: ").splitlines() or [f"envbisect ended with status {status}."]
+    raise (BadInput if status == 2 else RunError)("\n".join(lines[:-1] or lines), lines[-1] if lines[1:] else "")

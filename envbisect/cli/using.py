@@ -1,0 +1,24 @@
+"""What every command that reads or builds environments works with."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from envbisect.cli.live import live_progress
+from envbisect.errors import Unavailable
+from envbisect.packages import pruning
+from envbisect.packages.cache import Cache
+from envbisect.progress import Progress
+
+
+@contextmanager
+def cache_and_progress(offline: bool = False) -> Iterator[tuple[Cache, Progress]]:
+    """Afterwards the cache is brought under its cap, unless another run still needs it."""
+    cache = Cache.default(offline)
+    limit = pruning.cap(cache)
+    with live_progress() as progress:
+        with cache.in_use():
+            yield cache, progress
+        if limit is not None and not offline:  # what is removed could not be fetched again
+            progress.doing("Keeping the cache under its cap")
+            with suppress(Unavailable, OSError):
+                pruning.prune(cache, limit)
