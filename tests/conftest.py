@@ -3,8 +3,13 @@ import signal
 import subprocess
 import sys
 import textwrap
+import threading
+import time
 from dataclasses import dataclass
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -35,6 +40,20 @@ def spend(seconds):
     global _now
     _now += seconds
 """
+# From the fifth block on, it waits for as long as there is a file named hold.
+HOLD = """
+import os
+while os.path.exists("hold") and int(os.environ["PYTHONHASHSEED"]) > 3:
+    open("held", "w")
+    time.sleep(0.05)
+"""
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
 
 
 def pytest_addoption(parser):
@@ -180,7 +199,8 @@ class Desk:
     def run(self, *arguments, explain=False):
         answer = self.folder / "answer.json"
         answer.unlink(missing_ok=True)
-        has_json = "--json" not in arguments and arguments[0] not in ("export", "report")
+        has_json = "--json" not in arguments and arguments[0] not in ("export", "report", "examples")
+        has_json &= arguments[0] != "cache" or len(arguments) == 1
         process = self.start(*arguments, *["--json", answer] * has_json, explain=explain)
         out, err = process.communicate()
         assert "Traceback" not in out + err, err
@@ -209,3 +229,24 @@ def cuda_desk(desk, cuda_sources):
     desk.channel, desk.wheels = cuda_sources
     desk.bench(BENCH)
     return desk
+
+
+@pytest.fixture
+def server(desk, monkeypatch):
+    """With a cache of its own. `spoil` changes the packages on their way."""
+    state = SimpleNamespace(requests=[], spoil=None)
+
+    class Handler(SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            state.requests.append(self.path)
+
+        def copyfile(self, source, target):
+            content = source.read()
+            target.write(state.spoil(content) if state.spoil and "/engine-" in self.path else content)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=desk.channel.root)) as http:
+        threading.Thread(target=http.serve_forever, daemon=True).start()
+        desk.channel = SimpleNamespace(url=f"http://127.0.0.1:{http.server_port}")
+        monkeypatch.setenv("ENVBISECT_CACHE", str(desk.folder / "cache"))
+        yield state
+        http.shutdown()

@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import sys
-import time
 
 import docker
 import pytest
@@ -13,7 +12,7 @@ from envbisect.progress import Progress
 from envbisect.runtimes.base import RuntimeChoice
 from envbisect.runtimes.choose import open_runtime
 from envbisect.runtimes.recipe import DEFAULT_BASE_IMAGE
-from tests.conftest import ROOT
+from tests.conftest import HOLD, ROOT, wait_until
 from tests.docker_daemon import BASE_IMAGE, private_daemon
 from tests.test_cli import ENGINE, engines
 
@@ -38,13 +37,6 @@ def client(daemon, monkeypatch):
     yield client
     assert client.containers.list(all=True) == []
     assert {image["Id"] for image in client.api.images(all=True)} == images
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
 
 
 def answer(run):
@@ -164,3 +156,15 @@ def test_an_exported_image_has_local_packages_wheels_and_variables(online, clien
     printed = client.containers.run("exported:1", ["python", "-c", code], remove=True, network_mode="none")
     client.images.remove("exported:1")
     assert printed.decode().splitlines()[-1] == repr([0.03, 0.01, "4", "yes", odd])
+
+
+def test_a_daemon_that_goes_away_is_held_against_no_environment(desk, monkeypatch):
+    arguments = [*engines(desk, HOLD + ENGINE), *IN_DOCKER, *HOST_PYTHON]
+    desk.write("hold", "")
+    with private_daemon() as doomed:
+        monkeypatch.setenv("DOCKER_HOST", doomed)
+        process = desk.start(*arguments)
+        wait_until((desk.folder / "held").exists)
+    err = process.communicate()[1]
+    assert process.returncode == 1 and "Docker could not" in err and "Traceback" not in err, err
+    assert '"broken"' not in next(desk.folder.glob("envbisect-out/journals/*")).read_text()

@@ -50,7 +50,7 @@ def test_finds_the_release_that_is_fixed_again(desk):
     )
     assert outcomes(run) == {
         ("pin", "healed=1.0=h0000000_0"): "restores",
-        ("release", "healed=5.0=h0000000_0"): "restores",
+        ("release", "healed=5.0=h0000000_0"): "about restores",
         ("release", "healed=3.0=h0000000_0"): "no gain",
     }
 

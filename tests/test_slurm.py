@@ -1,14 +1,17 @@
 """Real jobs, on a cluster that these tests start."""
 
 import json
+import os
 import signal
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
+from tests.conftest import ROOT, wait_until
 from tests.slurm_cluster import private_cluster
 from tests.test_cli import ENGINE, engines
-from tests.test_docker import wait_until
 
 pytestmark = pytest.mark.slurm
 
@@ -86,3 +89,13 @@ def test_a_check_and_a_profile_run_in_jobs(desk):
     assert desk.run("profile", new, *bench, *IN_JOBS).json["step"] == pytest.approx(0.03)
     run = desk.run("profile", new, *bench, *IN_JOBS, "--param", "absent=1")
     assert run.code == 2 and "has no parameter" in run.err
+
+
+def test_the_guides_sbatch_script_works_as_written(desk, monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    old, new, *bench = engines(desk)
+    assert desk.run("cache", "add", old, new).code == 0
+    submitted = ["sbatch", "--parsable", ROOT / "envs" / "check.sbatch", new, old, *bench]
+    job = subprocess.run(submitted, cwd=desk.folder, capture_output=True, text=True, check=True).stdout.strip()
+    wait_until(lambda: job not in queued())
+    assert json.loads((desk.folder / f"check-{job}" / "check.json").read_text())["verdict"] == "fail"

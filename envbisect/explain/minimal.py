@@ -28,7 +28,7 @@ def minimise(lab: Lab, boundary: Comparison, loaded: Iterable[Key]) -> Steps[Min
     small = Pair(*(lock.without(lock.packages.keys() - kept) for lock in boundary.pair))
     if small != boundary.pair:
         lab.names |= {small.fast.id: "minimal fast", small.slow.id: "minimal slow"}
-    yield from lab.run(small, inspect=True)
+    yield from lab.run([boundary.pair.fast, *small], inspect=True)
     if small != boundary.pair and (yield from screen(lab, small, boundary.estimate.mean * ABSENT_FRACTION)):
         return Minimal(small, lenient(lab, small))
     return Minimal(boundary.pair, boundary.estimate)

@@ -19,7 +19,7 @@ BESIDE_THE_ENDS = 3  # candidates in one block
 SCREEN_BLOCKS = 2
 LEAST_BLOCKS = 3
 MOST_PAIRS = 12  # for the one that fixed.yml will hold
-SETTLING_BLOCKS = 15
+SETTLING_BLOCKS = 9
 WORTH_CONFIRMING = 0.25  # of the gap, as logarithms
 
 Outcome = Literal["restores", "about restores", "helps", "not settled", "no gain", "changes the result", "fails"]
@@ -73,11 +73,12 @@ class Remedies:
             *candidates.settings(slow.facts, slow.loaded),
         ]
         yield from self._try(first)
-        further = [] if self.fix and self.fix.outcome == "restores" else [candidates.undoing()]
         if any(remedy.candidate.kind == "release" for remedy in self._contenders()):
-            further += islice(candidates.releases(newest_first=False), 1)
-        yield from self._try(further)
+            yield from self._try(islice(candidates.releases(newest_first=False), 1))
         yield from self._settle_the_fix()
+        if not (self.fix and self.fix.is_a_fix):
+            yield from self._try([candidates.undoing()])
+            yield from self._settle_the_fix()
 
     def _try(self, candidates: Iterable[Candidate]) -> Steps[None]:
         known = {*self.ends, *(candidate.lock for candidate in self._found)}

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import networkx as nx
 
@@ -25,7 +25,12 @@ _STACK_VERSION = re.compile(r"(cuda|cudnn)\d[\d.]*")
 
 def variant(package: Package) -> frozenset[str]:
     """The words of a build string that name a choice, such as {cpu, mkl} or {openmp}."""
-    words = _STACK_VERSION.sub(r"\1_", _BUILD_NOISE.sub("_", spelled_out(package).lower()))
+    return _choices(spelled_out(package))
+
+
+@lru_cache(maxsize=2**14)
+def _choices(build: str) -> frozenset[str]:
+    words = _STACK_VERSION.sub(r"\1_", _BUILD_NOISE.sub("_", build.lower()))
     return frozenset(re.findall(r"[a-z][a-z\d.]*", words))
 
 
@@ -49,9 +54,13 @@ class Change:
     def changes_variant(self) -> bool:
         return len(set(map(variant, self.sides))) > 1
 
-    @property
+    @cached_property
     def is_rebuild(self) -> bool:
         return self.same_version and not self.changes_variant and len(set(map(linked_cudnn, self.sides))) == 1
+
+    @cached_property
+    def stem(self) -> str:
+        return re.sub(r"^(lib|py)", "", self.key.name)
 
     @cached_property
     def mentions(self) -> frozenset[str]:
@@ -147,13 +156,16 @@ def families(changes: Sequence[Change]) -> list[list[Change]]:
     """Gathers packages that are one thing to a user, such as pytorch and libtorch: one names the other, and they share
     their version. So are the parts of the CUDA toolkit, and of cuDNN. Families keep the order of `changes`; within one,
     the package that carries the version leads, else the plainest name."""
+    if len(changes) == 1:
+        return [list(changes)]
     links = nx.Graph()
     links.add_nodes_from(change.key for change in changes)
+    by_key = {change.key: change for change in changes}
     links.add_edges_from(
         (one.key, other.key)
         for one in changes
-        for other in changes
-        if other.key.manager == "conda" and other.key.name in one.mentions and _in_lockstep(one, other)
+        for other in (by_key.get(Key("conda", name)) for name in sorted(one.mentions))
+        if other and _in_lockstep(one, other)
     )
     links.add_edges_from(
         (carrier.key, other.key)
@@ -162,7 +174,6 @@ def families(changes: Sequence[Change]) -> list[list[Change]]:
         for other in changes
         if (other.key.manager, axis_of(other.key)) == (carrier.key.manager, axis_of(carrier.key))
     )
-    by_key = {change.key: change for change in changes}
     return [sorted(map(by_key.__getitem__, family), key=_precedence) for family in nx.connected_components(links)]
 
 
@@ -175,7 +186,7 @@ def _precedence(change: Change) -> tuple[object, ...]:
 def _in_lockstep(one: Change, other: Change) -> bool:
     """Equal versions alone could be chance, so `one` must also name the other's version in a pin. The names must be
     alike too: a compiler and its runtime library are pinned to each other, and are not one thing."""
-    shorter, longer = sorted((re.sub(r"^(lib|py)", "", change.key.name) for change in (one, other)), key=len)
+    shorter, longer = sorted((one.stem, other.stem), key=len)
     if shorter not in longer:
         return False
     pairs = [(a, b) for a, b in ((one.old, other.old), (one.new, other.new)) if a and b]

@@ -41,7 +41,12 @@ def is_installed() -> str | None:
 def apptainer() -> list[str]:
     if not (program := is_installed()):
         raise Unavailable("apptainer is not on PATH.", "Install it, or load its module.")
-    return [program, "--silent"]
+    return [program, "--silent", "--nocolor"]
+
+
+def _apart() -> list[str]:
+    """Root would otherwise ask for every capability, which a benchmark does not need and a CI job may not have."""
+    return ["--cleanenv", "--no-home", *["--no-privs"] * (os.geteuid() == 0)]
 
 
 def own_variables() -> dict[str, str]:
@@ -52,7 +57,7 @@ def own_variables() -> dict[str, str]:
 
 
 def output_of(image: Path, command: Sequence[str], options: Sequence[str] = ()) -> tuple[int, bytes, bytes]:
-    arguments = [*apptainer(), "exec", "--cleanenv", "--no-home", *options, str(image), *command]
+    arguments = [*apptainer(), "exec", *_apart(), *options, str(image), *command]
     done = subprocess.run(arguments, cwd="/", env=own_variables(), input=b"", capture_output=True)
     return done.returncode, done.stdout, done.stderr
 
@@ -147,7 +152,7 @@ class ApptainerRuntime(Runtime):
         mounts = [*self.mounts, *(Mount.in_place(folder, True) for folder in (home, jit_folder(lock, self.cache)))]
         mounts += [] if lock.image else [Mount.in_place(prefix.path)]
         inside = ["bash", "--noprofile", "--norc", "-c", _WITH_VARIABLES, "envbisect", str(listed), *activated(command)]
-        options = ["--cleanenv", "--no-home", *self._options(mounts), "--pwd", str(Path.cwd())]
+        options = [*_apart(), *self._options(mounts), "--pwd", str(Path.cwd())]
         return Child(
             [*self.program, "exec", *options, lock.container or str(self.base), *inside], own_variables(), mark
         )

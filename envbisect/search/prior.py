@@ -51,13 +51,14 @@ class Prior:
     def ranked(self, changes: Sequence[Change]) -> list[list[Change]]:
         """The families among `changes`, likeliest first. One that was only rebuilt comes after any that changed."""
         weights = self.weights({change.key: change for change in changes})
+        names = {change.key.name for change in changes}
 
         def likelihood(family: list[Change]) -> tuple[bool, float, int]:
-            others = {change.key.name for change in changes} - {change.key.name for change in family}
+            own = {change.key.name for change in family}
             return (
                 not all(change.is_rebuild for change in family),
                 round(max(weights[change.key] * _reach(change) for change in family), 9),
-                max(len(change.mentions & others) for change in family),
+                max(len((change.mentions & names) - own) for change in family),
             )
 
         return sorted(families(changes), key=likelihood, reverse=True)

@@ -1,0 +1,71 @@
+"""Times envbisect beside the two ways of scripts/by_hand.py, to the package, on real pairs.
+
+Every package is downloaded and the two ends are built beforehand, for all three. No hybrid is.
+It needs micromamba and git.
+"""
+
+import argparse
+import os
+import tempfile
+import time
+from pathlib import Path
+
+import by_hand
+
+from envbisect import api
+from envbisect.bisection.ends import Ends
+from envbisect.packages.cache import Cache
+from envbisect.packages.prefix import build_prefix
+from envbisect.progress import Progress
+from envbisect.resolve.resolver import Resolver
+
+HERE = Path(__file__).resolve().parent
+PAIRS = {
+    "pytorch": (HERE.parent / "envs", "unet3d"),
+    "numpy": (HERE / "speed_pair", str(HERE / "speed_pair" / "bench.py")),
+}
+
+
+def compare(culprit: str, folder: Path, shared: Cache, rivals: bool) -> None:
+    files, bench = [PAIRS[culprit][0] / name for name in ("old.yml", "new.yml")], PAIRS[culprit][1]
+    cache = Cache(folder / "cache")
+    for section in ("pkgs", "bytecode", "repodata"):
+        (cache.folder() / section).symlink_to(shared.folder(section))
+    graph = Ends.read(files[0], files[1], Resolver(cache, Progress())).graph
+    for name, lock in (("old", graph.old), ("new", graph.new)):
+        build_prefix(lock, cache)
+        if rivals:
+            by_hand.create_from(lock, folder / name)
+            by_hand.log_time(folder / name, bench)
+
+    os.environ["ENVBISECT_CACHE"] = str(cache.root)
+    started, options = time.monotonic(), ["--no-narrow", "--no-explain", "--device=cpu", "--runtime=local"]
+    found = api.bisect(files[0], files[1], bench=bench, out=folder / "out", options=options)
+    own, cost = time.monotonic() - started, found.json["cost"]
+    named = {package.name for one in found.culprits[:1] for package in one.packages}
+    print(f"{culprit}: {len(graph.keys)} changes, {found.slowdown.ratio:.1f}x slower")
+    print(f"  envbisect      {own:5.0f} s         right: {culprit in named}, of {len(named)} named")
+    outside = (own - cost["benchmark_seconds"]) / cost["environments"]
+    print(f"    {cost['processes']} processes; outside them, {outside:.1f} s for each of {cost['environments']} locks")
+    for way in (by_hand.git_bisect, by_hand.one_at_a_time) if rivals else ():
+        started = time.monotonic()
+        named = way(graph, folder, bench)
+        seconds = time.monotonic() - started
+        print(
+            f"  {way.__name__:<14} {seconds:5.0f} s {seconds / own:5.1f}x  right: {culprit in named}, of {len(named)} named",
+            flush=True,
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--pair", choices=PAIRS, action="append")
+    parser.add_argument("--alone", action="store_true", help="time envbisect only")
+    options, shared = parser.parse_args(), Cache.default()
+    for culprit in options.pair or PAIRS:
+        with tempfile.TemporaryDirectory(dir=shared.folder()) as folder:
+            compare(culprit, Path(folder), shared, not options.alone)
+
+
+if __name__ == "__main__":
+    main()

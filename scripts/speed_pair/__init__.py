@@ -1,0 +1,1 @@
+"""A real pair without torch, for scripts/speed.py."""
