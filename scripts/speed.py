@@ -51,10 +51,8 @@ def compare(culprit: str, folder: Path, shared: Cache, rivals: bool) -> None:
         started = time.monotonic()
         named = way(graph, folder, bench)
         seconds = time.monotonic() - started
-        print(
-            f"  {way.__name__:<14} {seconds:5.0f} s {seconds / own:5.1f}x  right: {culprit in named}, of {len(named)} named",
-            flush=True,
-        )
+        verdict = f"right: {culprit in named}, of {len(named)} named"
+        print(f"  {way.__name__:<14} {seconds:5.0f} s {seconds / own:5.1f}x  {verdict}", flush=True)
 
 
 def main() -> None:

@@ -163,6 +163,7 @@ class Desk:
 
     def __init__(self, folder, channel, wheels, cache):
         self.folder, self.channel, self.wheels, self.cache = folder, channel, wheels, cache
+        self.started = []
 
     def env(self, name, *conda, pip=(), variables=None):
         section = [{"pip": ["--no-index", f"--find-links {self.wheels}", *pip]}] if pip else []
@@ -194,7 +195,9 @@ class Desk:
         is_bisection = arguments and arguments[0] not in (*main.commands, "--help", "--version")
         command = [sys.executable, "-m", "envbisect", *map(str, arguments)]
         command += ["--no-explain"] if is_bisection and not explain else []
-        return subprocess.Popen(command, cwd=self.folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        self.started.append(subprocess.Popen(command, cwd=self.folder, text=True, **pipes))
+        return self.started[-1]
 
     def run(self, *arguments, explain=False):
         answer = self.folder / "answer.json"
@@ -210,7 +213,9 @@ class Desk:
 @pytest.fixture
 def desk(tmp_path, channel, wheels, cache, monkeypatch):
     monkeypatch.setenv("ENVBISECT_CACHE", str(cache.root))
-    return Desk(tmp_path, channel, wheels, cache)
+    yield (desk := Desk(tmp_path, channel, wheels, cache))
+    for process in desk.started:  # one that a failed test left would keep the device from all later ones
+        process.kill()
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -28,8 +29,8 @@ def processes_in(folder):
     """Of those that are alive, the ones that work there."""
     found = []
     for entry in Path("/proc").glob("[0-9]*"):
-        if os.path.realpath(entry / "cwd") == str(folder):
-            found.append(int(entry.name))
+        with suppress(OSError):
+            found += [int(entry.name)] * (os.readlink(entry / "cwd") == str(folder))
     return found
 
 
@@ -151,7 +152,7 @@ mount -o remount,size=200m disk && "$@"
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="mounts a small disk, in a namespace of its own")
-@pytest.mark.parametrize("size", ["16k", "300k", "900k"])
+@pytest.mark.parametrize("size", ["16k", "300k", "500k"])
 def test_a_full_disk(desk, monkeypatch, size):
     (desk.folder / "disk").mkdir()
     monkeypatch.setenv("ENVBISECT_CACHE", str(desk.folder / "disk" / "cache"))

@@ -179,9 +179,13 @@ def _blocks(document: Document, folder: Path) -> list[list[Sample]]:
         files = [folder / "journals" / Path(document["journal"]).name] if document["journal"] else []
     else:
         files = sorted((folder / "journals").glob("*.jsonl"), key=lambda file: (-file.stat().st_mtime, file.name))
-    ends = {document[side]["lock"] for side in ("old", "new")}
+    # A matrix over the same two environments has a journal of the same name.
+    proofs = (
+        proof["boundary"] or proof["near_old"] for culprit in document["culprits"] for proof in culprit["evidence"]
+    )
+    wanted = {document[side]["lock"] for side in ("old", "new")}.union(*(proof["locks"] for proof in proofs))
     journals = (read_blocks(file) for file in files if file.is_file())
-    return next((blocks for blocks in journals if any({s.lock for s in block} == ends for block in blocks)), [])
+    return next((blocks for blocks in journals if wanted <= {sample.lock for block in blocks for sample in block}), [])
 
 
 def _by_release(document: Document, folder: Path, found: Levels) -> Iterator[Section]:
