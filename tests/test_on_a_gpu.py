@@ -72,6 +72,14 @@ def rig(request, tmp_path, monkeypatch):
     return rig
 
 
+def test_a_profile_has_kernels_or_operators_with_their_lines(rig):
+    run = rig.desk.run("profile", rig.file("env.yml"), "--bench", "resnet50", "--device", rig.device)
+    assert run.code == 0 and not run.json["warnings"], run.err
+    assert any(
+        row["line"].startswith("resnet50.py") for row in run.json["kernels" if rig.device == "cuda" else "operators"]
+    )
+
+
 @pytest.mark.parametrize("benchmark", ["unet3d", "transformer"])
 def test_a_benchmark_runs_and_fits_8_gb(rig, benchmark):
     sample = run_benchmark(rig.desk, rig.file("env.yml"), benchmark, rig.device)

@@ -8,10 +8,12 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
+from junitparser import JUnitXml
 
 from tests.conftest import ROOT, wait_until
 from tests.slurm_cluster import private_cluster
-from tests.test_cli import ENGINE, engines
+from tests.test_cli import ENGINE, engines, pair
 
 pytestmark = pytest.mark.slurm
 
@@ -40,6 +42,7 @@ def queued():
 @pytest.fixture(autouse=True)
 def no_job_stays(cluster, monkeypatch):
     monkeypatch.setenv("SLURM_CONF", cluster)
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
     yield
     wait_until(lambda: not queued())
 
@@ -91,11 +94,19 @@ def test_a_check_and_a_profile_run_in_jobs(desk):
     assert run.code == 2 and "has no parameter" in run.err
 
 
-def test_the_guides_sbatch_script_works_as_written(desk, monkeypatch):
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+def test_the_guides_sbatch_script_works_as_written(desk):
     old, new, *bench = engines(desk)
     assert desk.run("cache", "add", old, new).code == 0
     submitted = ["sbatch", "--parsable", ROOT / "envs" / "check.sbatch", new, old, *bench]
     job = subprocess.run(submitted, cwd=desk.folder, capture_output=True, text=True, check=True).stdout.strip()
     wait_until(lambda: job not in queued())
     assert json.loads((desk.folder / f"check-{job}" / "check.json").read_text())["verdict"] == "fail"
+
+
+def test_the_guides_ci_job_works_as_written(desk):
+    (job,) = yaml.safe_load((ROOT / "docs" / "guide-admin.md").read_text().split("```yaml")[1].split("```")[0]).values()
+    old, new = pair(desk, ["engine=1.0"], ["engine=1.2"])
+    desk.write("suite.yml", f"threshold: 1.2\nbenchmarks: [{desk.bench(IN_A_JOB)}]")
+    variables = os.environ | {"CANDIDATE": new, "IN_SERVICE": old, "PARTITION": "main", "GPUS": "0"}
+    subprocess.run(["bash", "-ec", *job["script"]], cwd=desk.folder, env=variables, check=True)
+    assert JUnitXml.fromfile(str(desk.folder / job["artifacts"]["reports"]["junit"])).tests == 1

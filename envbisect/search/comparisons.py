@@ -88,6 +88,7 @@ def compare_ends(lab: Lab, ends: Pair, until_likely: bool) -> Steps[Comparison]:
     while is_worth_sampling(lab, comparison := strict(lab, ends, Noise())):
         if until_likely and is_slower(lenient(lab, ends), lab.terms):
             return Comparison(ends, lenient(lab, ends), "slower")
+        lab.coarse &= comparison.estimate.pairs < 3
         needed = pairs_to_settle(comparison.estimate, lab.terms) if comparison.estimate.pairs > 3 else None
         yield from lab.run(
             ends, max(2, min(needed or 0, most_pairs(lab, ends)) - comparison.estimate.pairs), repeats=True

@@ -1,5 +1,6 @@
 """The whole search, from the two ends to a verdict."""
 
+import math
 from dataclasses import replace
 
 from envbisect.errors import BadInput, RunError
@@ -58,11 +59,13 @@ class Search:
         self._require_working_ends()
         old, new = (lab.evidence.samples[lock.id][0] for lock in ends)
         self.prior = self._hunt.prior = Prior.from_samples(old, new, lab.terms.suspects)
+        # A slowdown that is missing from some turns, such as a periodic stall, takes all of them to see.
+        is_stark = lab.terms.metric.name == "step" and new.facts.get("fastest", 0) >= STARK * old.metrics.get(
+            "step", math.inf
+        )
+        lab.coarse = is_stark and not self.ends_only
         likely = yield from compare_ends(lab, ends, until_likely=not self.ends_only)
         if likely.answer == "slower" and not self.ends_only:
-            # A slowdown that is missing from some turns, such as a periodic stall, takes all of them to see.
-            is_stark = lab.terms.metric.name == "step" and new.facts.get("fastest", 0) >= STARK * old.metrics["step"]
-            lab.coarse = is_stark
             yield from self._hunt.run()
             lab.begin("ends", "Measuring the slowdown")
             if (yield from compare_ends(lab, ends, until_likely=False)).answer == "slower":
