@@ -14,12 +14,23 @@ from dataclasses import dataclass, field, fields
 from tempfile import TemporaryFile
 from typing import Any, Literal, TypeVar
 
-from envbisect.errors import BadInput, RunError
+from envbisect.errors import BadInput, EnvbisectError, RunError
 
 __all__ = [
-    *("BadInput", "EnvbisectError", "RunError"),
-    *("Benchmark", "Bisection", "Change", "Check", "Culprit", "Diff", "Package", "Ratio"),
-    *("bisect", "check", "diff"),
+    "BadInput",
+    "Benchmark",
+    "Bisection",
+    "Change",
+    "Check",
+    "Culprit",
+    "Diff",
+    "EnvbisectError",
+    "Package",
+    "Ratio",
+    "RunError",
+    "bisect",
+    "check",
+    "diff",
 ]
 
 Input = str | os.PathLike[str]

@@ -1,12 +1,13 @@
 """Failures that the user can act on. The command line prints them without a traceback."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 _LOGIN = re.compile(r"(?<=://)[^/\s]+@")
 _TOKEN = re.compile(r"(?<=/t/)[\w-]{16,}(?=/)")
 _IN_QUERY = re.compile(r"""(?i)([?&][\w-]{0,20}(?:token|sig|key|secret|pass|auth|credential)[\w-]{0,20}=)[^&\s"'#]+""")
-_SECRET_NAME = re.compile(r"(?i)token|secret|passw|credential|auth|(^|_)key(_|$)")
+_SECRET_NAME = re.compile(r"(?i)secret|passw|credential|(token|auth|(^|[_-]|api)key|(^|_)pat)([_-]|$)")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -18,6 +19,15 @@ def printable(text: str) -> str:
 def redact(text: str) -> str:
     """Hide the passwords and channel tokens that URLs may carry."""
     return _IN_QUERY.sub(r"\1***", _TOKEN.sub("***", _LOGIN.sub("***@", text)))
+
+
+def redact_all(value: Any) -> Any:
+    """Every string in what will become JSON. Redacting the JSON's text could take a backslash from a quote."""
+    if isinstance(value, Mapping):
+        return {redact(key): redact_all(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(redact_all, value))
+    return redact(value) if isinstance(value, str) else value
 
 
 def is_secret(variable: str) -> bool:

@@ -63,6 +63,8 @@ def test_what_is_not_settled_is_no_pass(desk):
     old, new, *bench = engines(desk)
     run = desk.run("check", new, "--baseline", old, *bench, "--budget", "0.001")
     assert run.code == 4
+    assert desk.run("check", new, "--baseline", old, *bench, "--save-baseline", old).code == 2
+    assert desk.run("check", old, "--save-baseline", "saved.json", *bench, "--budget", "0.001").code == 4
     (suite,) = JUnitXml.fromfile(str(desk.folder / "envbisect-out" / "junit.xml"))
     assert isinstance(next(iter(suite)).result[0], Error)
 
@@ -140,6 +142,8 @@ def test_the_sanity_pass_names_what_is_wrong():
     good = Sample("id", "node", 0, "ok", {"startup": 1.0}, facts=facts)
     shadowed = {"cudnn": [copy("pip:nvidia-cudnn-cu13"), copy("/usr/lib/x86_64-linux-gnu")]}
     assert {check.outcome for check in sanity(wheels, good, True, 1.0)} == {"pass"}
+    bundled = replace(good, facts=facts | {"stack": {"cudnn": [copy("inside torch")]}})
+    assert {check.outcome for check in sanity(wheels, bundled, True, 1.0)} == {"pass"}
     for name, sample in {
         IMPORTS: replace(good, outcome="broken", metrics={}, facts={}),
         SEES_GPU: replace(good, facts=facts | {"device": "cpu"}),

@@ -36,9 +36,35 @@ def test_one_pin_restores_the_speed_and_the_rest_stays_new(desk):
     grown = run.json["explanation"]["functions"][0]
     assert (grown["name"], grown["old"], grown["new"]) == ("spend (bench.py)", pytest.approx(0.01), pytest.approx(0.03))
     assert desk.run("diff", "new.yml", "envbisect-out/fixed.yml").json["groups"] == [["engine"]]
-    shutil.copy(desk.folder / "envbisect-out" / "fixed.yml", desk.folder)
-    assert desk.run("old.yml", "fixed.yml", *arguments[2:]).code == 3
-    assert not {"fixed.yml", "reproduce"} & set(os.listdir(desk.folder / "envbisect-out")), "they were the last run's"
+    assert desk.run("old.yml", "envbisect-out/fixed.yml", *arguments[2:]).code == 3
+    assert {"fixed.yml", "reproduce"} & set(os.listdir(desk.folder / "envbisect-out")) == {"fixed.yml"}, (
+        "an input stays"
+    )
+    desk.run("old.yml", "old.yml", *arguments[2:])
+    assert not (desk.folder / "envbisect-out" / "fixed.yml").exists(), "it was another run's"
+
+
+def test_a_wheel_that_was_removed_is_put_back_although_the_loss_differs(desk):
+    source = """
+    import importlib.util
+    def step(_):
+        has_it = importlib.util.find_spec("flame") is not None
+        spend(0.01 if has_it else 0.03)
+        return 1 + has_it
+    """
+    run = desk.run(
+        *pair(desk, pip=[["flame==1.0", "spark==1.0"], ["spark==1.0"]]), "--bench", desk.bench(source), explain=True
+    )
+    assert outcomes(run) == {("pin", "pip:flame==1.0"): "restores"}, run.out
+
+
+def test_remedies_respect_skip_and_may_be_the_old_environment_itself(desk):
+    files = [desk.env("old.yml", "healed=1.0"), desk.env("new.yml", "healed=2.0")]
+    run = desk.run(
+        *files, "--bench", desk.bench(ENGINE.replace("engine", "healed")), "--skip", "healed=5.0", explain=True
+    )
+    assert run.json["explanation"]["fixed"]["pins"] == ["healed=1.0=h0000000_0"]
+    assert ("release", "healed=4.0=h0000000_0") in outcomes(run) and "healed=5.0" not in run.err
 
 
 def test_finds_the_release_that_is_fixed_again(desk):
@@ -51,7 +77,7 @@ def test_finds_the_release_that_is_fixed_again(desk):
     assert outcomes(run) == {
         ("pin", "healed=1.0=h0000000_0"): "restores",
         ("release", "healed=5.0=h0000000_0"): "about restores",
-        ("release", "healed=3.0=h0000000_0"): "no gain",
+        ("release", "healed=3.0=h0000000_0"): "little or no gain",
     }
 
 
@@ -91,20 +117,40 @@ def test_the_bundle_is_minimal_and_reproduces_the_slowdown(desk):
     source = (
         "import helper\ndef setup(label=''): assert label == '$(touch x); `a`'\ndef step(_): spend(helper.engine.COST)"
     )
-    arguments = [*engines(desk, source), "--param", "label=$(touch x); `a`", "--env", "HF_TOKEN=hunter2"]
+    arguments = [
+        *engines(desk, source),
+        "--param",
+        "label=$(touch x); `a`",
+        "--env",
+        "HF_TOKEN=hunter2",
+        "--env",
+        "TOKENIZERS_X=1",
+    ]
     run = desk.run(*arguments, explain=True)
     bundle = desk.folder / "envbisect-out" / "reproduce"
     assert run.json["explanation"]["bundle"]["packages"] == [2, 2] and "engine-1.3" in (bundle / "slow.txt").read_text()
     assert sorted(os.listdir(bundle / "benchmark")) == ["bench.py", "helper.py"]
-    assert json.loads((bundle / "job.json").read_text())["variables"]["fast"] == {"HF_TOKEN": "***"}
+    assert json.loads((bundle / "job.json").read_text())["variables"]["fast"] == {
+        "HF_TOKEN": "***",
+        "TOKENIZERS_X": "1",
+    }
     assert reproduce(desk.folder, "--rounds", "1") == 3
 
 
 @needs_micromamba
 def test_a_bundle_keeps_what_a_command_needs_unseen(desk):
-    desk.write("train.py", "import engine, filler0\nprint('rate', 1 / engine.COST)")
-    run = desk.run(*engines(desk)[:2], "--command", "python train.py", "--metric", r"higher:rate (\S+)", explain=True)
+    (desk.folder / "tools").mkdir()
+    desk.write("tools/train.py", "import engine, filler0\nprint('rate', 1 / engine.COST)")
+    run = desk.run(
+        *engines(desk)[:2],
+        "--command",
+        'API_KEY=hunter2 python -m tools.train --token hunter2 "http://a/?sig=1"',
+        "--metric",
+        r"higher:rate (\S+)",
+        explain=True,
+    )
     assert run.named == [["engine"]] and reproduce(desk.folder) == 3
+    assert "hunter2" not in (desk.folder / "envbisect-out" / "reproduce" / "job.json").read_text()
 
 
 def test_profiles_python_functions_and_the_first_step_without_torch(desk):

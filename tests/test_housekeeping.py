@@ -28,7 +28,7 @@ def test_prune_removes_what_was_used_longest_ago_and_nothing_else(desk, own_cach
     for path in own_cache.root.glob("*/*"):
         os.utime(path, (0, 0))
     desk.run("cache", "add", desk.env("used.yml", "engine=1.0"))
-    desk.write("cache/notes.txt", "mine")
+    mine = [own_cache.folder(section, "mine") for section in ("images", "pkgs", "tools", "trash", "uv")]
     before = desk.run("cache").json
     du = subprocess.run(
         ["du", "-scB1", *(own_cache.root / section for section in before["sections"])], capture_output=True, text=True
@@ -37,11 +37,11 @@ def test_prune_removes_what_was_used_longest_ago_and_nothing_else(desk, own_cach
     with own_cache.in_use():
         assert "Another envbisect" in desk.run("cache", "prune").err
     assert desk.run("cache", "prune").code == 0 and len(list(own_cache.root.glob("envs/*"))) == 1
-    kept = {path.name.rpartition("-")[0] for path in own_cache.root.glob("pkgs/*/")}
+    kept = {path.name.rpartition("-")[0] for path in own_cache.root.glob("pkgs/*-*/")}
     assert "engine-1.0" in kept and "engine-1.1" not in kept and len(kept) == 2
     assert desk.run("profile", "used.yml", "--command", "python -c 'import engine'", "--offline").code == 0
     desk.run("cache", "prune", "--to", "0")
-    assert desk.run("cache").json["bytes"] == 0 and (own_cache.root / "notes.txt").exists()
+    assert desk.run("cache").json["bytes"] == 0 and all(folder.exists() for folder in mine)
 
 
 def test_a_cap_holds_after_each_run(desk, own_cache):

@@ -100,6 +100,8 @@ def test_a_healthy_model_has_no_finding_and_its_backward_operators_have_lines(on
     (backward,) = (row for row in run.json["operators"] if row["name"] == "aten::convolution_backward")
     assert backward["calls"] == pytest.approx(53) and backward["shapes"] and backward["line"].startswith("resnet50.py:")
     assert patterns(profiled(online, USERS, ["model=tagger"])) == []
+    nested = profiled(online, USERS, ["model=checkpointed"])
+    assert 0 < nested.forward < nested.forward + nested.backward < nested.step and not nested.notes
 
 
 def on_gpu(events=None, bench="unet3d", options=(), libraries="cudnn 9.19", settings=None):

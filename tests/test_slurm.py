@@ -86,6 +86,10 @@ def test_a_job_that_cannot_run_is_an_error_and_no_wait(desk):
         assert run.code in (1, 2) and message in run.err, run.err
 
 
+def test_the_budget_ends_a_wait_in_the_queue(desk):
+    assert desk.run(*engines(desk), *IN_JOBS, "--slurm-option", "begin=now+1hour", "--budget", "5").code == 4
+
+
 def test_a_check_and_a_profile_run_in_jobs(desk):
     old, new, *bench = engines(desk, IN_A_JOB)
     assert desk.run("check", new, "--baseline", old, *bench, *IN_JOBS).code == 5

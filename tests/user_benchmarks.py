@@ -5,6 +5,7 @@ import itertools
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 
 def histogram(fixed):
@@ -63,6 +64,12 @@ def tagger(fixed):
         return functional.softplus(state[0][:, 0]).mean()
 
     return list(cell.parameters()), loss
+
+
+def checkpointed(fixed):
+    layers, batch = [nn.Linear(256, 256) for _ in range(4)], torch.randn(256, 256, requires_grad=True)
+    model = nn.Sequential(*layers)
+    return list(model.parameters()), lambda: checkpoint(model, batch, use_reentrant=True).mean()
 
 
 def setup(model="", fixed=False):

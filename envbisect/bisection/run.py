@@ -11,7 +11,8 @@ from envbisect.bisection.ends import Ends
 from envbisect.bisection.images import search_images
 from envbisect.bisection.plan import Plan, plan
 from envbisect.errors import BadInput
-from envbisect.explain.run import Explainer, Explanation, clear_earlier
+from envbisect.explain.run import Explainer, Explanation
+from envbisect.explain.written import clear_earlier
 from envbisect.images.inputs import Inputs
 from envbisect.measure.executor import Conditions
 from envbisect.measure.samples import Sample
@@ -78,11 +79,11 @@ def bisect(old: Path, new: Path, options: Options, cache: Cache, progress: Progr
     started = time.monotonic()
     deadline, resolver = started + (options.budget or math.inf), Resolver(cache, progress, options.resolving)
     inputs = Inputs([old, new], resolver, options.conditions.runtime.name)
-    given = inputs.as_they_are()
+    given, in_use = inputs.as_they_are(), [old, new, *options.conditions.workload.sources]
     ends = Ends.as_they_are(*given) if inputs.images else Ends.of(*given, resolver=resolver)
     first = _begin(ends, _for_images(options) if inputs.images else options, ends_only=bool(inputs.images))
     if first.search.request is None:
-        clear_earlier(options.out)
+        clear_earlier(options.out, in_use)
         return Result(first.ends, options, first.verdict, Cost(seconds=time.monotonic() - started))
 
     doubts = check_device({end.label: end.lock for end in (first.ends.old, first.ends.new)}, options.conditions)
@@ -112,8 +113,10 @@ def bisect(old: Path, new: Path, options: Options, cache: Cache, progress: Progr
         cost = Cost(
             len({samples[0].lock for samples in timed}), sum(map(len, timed)) + executor.unrecorded, seconds, inside
         )
+        clear_earlier(options.out, in_use)
         explanation = _explain(found, session, options, deadline)
-        if found.search.verdict().kind != "inconclusive" and not verdict.out_of_time:
+        is_cut_short = verdict.out_of_time or (explanation and explanation.out_of_time)
+        if found.search.verdict().kind != "inconclusive" and not is_cut_short:
             session.journal.finish()
     ends, samples = found.noting(*doubts, *executor.runtime.notes).ends, found.search.lab.evidence.samples
     journal, runtime = session.journal.path, executor.runtime.name
@@ -136,7 +139,6 @@ def _for_images(options: Options) -> Options:
 
 def _explain(found: Searched, session: Session, options: Options, deadline: float) -> Explanation | None:
     verdict, search = found.verdict, found.search
-    clear_earlier(options.out)
     if verdict.culprits:
         closest = verdict.culprits[0].causes[0].closest.pair
         session.aliases = {"last-fast": closest.fast.id, "first-slow": closest.slow.id}

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from envbisect.check.suite import Case
-from envbisect.errors import BadInput, redact
+from envbisect.errors import BadInput, redact_all
 from envbisect.measure.workload import Benchmark, code_of
 from envbisect.packages.cache import write_atomically
 from envbisect.packages.lock import Lock, digest
@@ -40,7 +40,7 @@ class Baseline:
         times = {name: asdict(times) for name, times in self.times.items()}
         document = {_MARK: BASELINE_FORMAT, **vars(self), "times": times, "lock": self.lock.to_json()}
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, redact(json.dumps(document, indent=1)).encode())
+        write_atomically(path, json.dumps(redact_all(document), indent=1).encode())
 
     def times_of(self, case: Case, variables: Mapping[str, str]) -> Times:
         times = self.times.get(case.name)

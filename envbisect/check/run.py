@@ -3,8 +3,8 @@
 import math
 import re
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property, partial
@@ -26,6 +26,7 @@ from envbisect.measure.workload import Benchmark
 from envbisect.packages.cache import Cache
 from envbisect.packages.cuda_stack import stack_of
 from envbisect.packages.lock import Lock
+from envbisect.packages.prefix import require_downloaded
 from envbisect.packages.writers import conda_lock_yml
 from envbisect.progress import Progress
 from envbisect.resolve.options import Resolving
@@ -61,20 +62,39 @@ class Check:
     notes: list[str] = field(default_factory=list)
     runtime: str = ""
     seconds: float = 0.0
+    out_of_time: bool = False
 
     @property
     def outcome(self) -> Outcome:
         outcomes = {found.outcome for found in self.sanity} | {found.outcome for found in self.judged}
-        return "fail" if "fail" in outcomes else "inconclusive" if "inconclusive" in outcomes else "pass"
+        return (
+            "fail"
+            if "fail" in outcomes
+            else "inconclusive"
+            if "inconclusive" in outcomes or self.out_of_time
+            else "pass"
+        )
 
 
-def check(candidate: Path, baseline: Path | None, options: Options, cache: Cache, progress: Progress) -> Check:
-    """Without a baseline, it only times the candidate to save it."""
+def check(
+    candidate: Path,
+    baseline: Path | None,
+    options: Options,
+    cache: Cache,
+    progress: Progress,
+    judged: Callable[[Check], object] = lambda _: None,
+) -> Check:
+    """Without a baseline, it only times the candidate to save it. `judged` is told the outcome before any bisection."""
     started = time.monotonic()
     with ExitStack() as sessions:
         checker = _Checker(candidate, baseline, options, Resolver(cache, progress, options.resolving), sessions)
         checker.run()
-    checker.bisect_failures()
+        checker.found.seconds = time.monotonic() - started
+        judged(checker.found)
+        checker.bisect_failures()
+        if not checker.found.out_of_time:
+            for session in checker.sessions.values():  # only now, so that an interruption loses no part of the suite
+                session.journal.finish()
     checker.found.seconds = time.monotonic() - started
     return checker.found
 
@@ -88,6 +108,8 @@ class _Checker:
         self.saved = read_baseline(baseline) if baseline else None
         self.arguments = [candidate] if baseline is None or self.saved else [baseline, candidate]
         inputs = self._read(self.arguments)
+        for end in inputs:  # that an end cannot be had says nothing about it
+            require_downloaded(end.lock, resolver.cache)
         self.candidate = inputs[-1].lock
         self.pair = Pair(inputs[0].lock, self.candidate) if len(inputs) > 1 else None
         label = (
@@ -108,20 +130,30 @@ class _Checker:
         return Inputs(arguments, self.resolver, self.options.conditions.runtime.name).as_they_are()
 
     def run(self) -> None:
-        found, cases = self.found, self.options.cases
-        try:
+        found, cases, end = self.found, self.options.cases, self.deadline
+        with self._within_the_budget():
             self._sanity_pass()
-            for case in cases if not any(check.stops_the_suite for check in found.sanity) else ():
-                found.judged.append(self._judge(case))
-            if self.options.save:
+        is_stopped = any(check.stops_the_suite for check in found.sanity)
+        for index, case in enumerate(cases):
+            # An equal part of what is left, so that one close call does not keep the others from running.
+            self.deadline = time.monotonic() + (end - time.monotonic()) / (len(cases) - index)
+            judged = Judged(case, "skipped") if is_stopped else Judged(case, "inconclusive", detail="Out of time.")
+            with self._within_the_budget():
+                judged = judged if is_stopped else self._judge(case)
+            found.judged.append(judged)
+        self.deadline = end
+        if self.options.save:
+            with self._within_the_budget():
                 self._save(self.options.save)
-        except OutOfTime:
+        if found.out_of_time:
             found.notes.append("The budget ran out. The same command goes on from here.")
-            found.judged += [Judged(case, "inconclusive", detail="Out of time.") for case in cases[len(found.judged) :]]
-        else:
-            found.judged += [Judged(case, "skipped") for case in cases[len(found.judged) :]]
-            for session in self.sessions.values():  # only now, so that an interrupted suite keeps its finished part
-                session.journal.finish()
+
+    @contextmanager
+    def _within_the_budget(self) -> Iterator[None]:
+        try:
+            yield
+        except OutOfTime:
+            self.found.out_of_time = True
 
     def _conditions(self, case: Case) -> Conditions:
         conditions = self.options.conditions
@@ -169,7 +201,9 @@ class _Checker:
         if has_torch:
             request = self.options.conditions.device.request
             # A CUDA build that falls back to the CPU on both sides must not pass.
-            wants_gpu = "cuda" in (device, request) or (request == "auto" and bool(stack_of(self.candidate).gpu_build))
+            wants_gpu = "cuda" in (device, request) or (
+                request == "auto" and stack_of(self.candidate).gpu_build is not False
+            )
             self.found.sanity = sanity(self.candidate, own, wants_gpu, loss)
 
     def _judge(self, case: Case) -> Judged:
@@ -204,6 +238,7 @@ class _Checker:
             argument.write_text(conda_lock_yml(lock))
         with suppress(EnvbisectError):
             then, now = self._read(arguments := [argument, *self.arguments])
+            require_downloaded(then.lock, self.resolver.cache)
             if {p.id for p in then.lock.packages.values()} == {p.id for p in lock.packages.values()}:
                 self.arguments = arguments
                 return Pair(then.lock, now.lock)

@@ -60,7 +60,12 @@ def _until_one_stops(lock: Lock, sample: Sample, wants_gpu: bool, loss: float | 
         return
     if facts.get("stack", {}).get("cudnn"):
         faults = " ".join(cudnn_faults("the candidate", lock, facts))
-        yield Sanity(OWN_CUDNN, "fail" if faults else "pass", faults)
+        copies = facts["stack"]["cudnn"]
+        # One that lies idle beside torch's own may be there for another framework.
+        is_shadowed = faults and (
+            len(copies) > 1 or "cudnn_error" in facts or copies[0]["source"].startswith(("/", "system:"))
+        )
+        yield Sanity(OWN_CUDNN, "fail" if is_shadowed else "pass", faults)
     else:
         yield Sanity(OWN_CUDNN, "skipped", "none was loaded")
     if loss is not None:

@@ -66,8 +66,11 @@ def cap(limit: str) -> None:
 
 @cache.command()
 @click.argument("inputs", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option(
+    "--runtime", type=click.Choice(["auto", "apptainer"]), default="auto", help="apptainer converts docker:// images."
+)
 @resolving_options()
-def add(inputs: tuple[Path, ...], resolving: Resolving) -> None:
+def add(inputs: tuple[Path, ...], runtime: str, resolving: Resolving) -> None:
     """Resolve and build INPUTS, for a later run with --offline. Give the baseline or the old one first."""
     from envbisect.cli.using import cache_and_progress
     from envbisect.images.inputs import Inputs
@@ -75,7 +78,7 @@ def add(inputs: tuple[Path, ...], resolving: Resolving) -> None:
     from envbisect.resolve.resolver import Resolver
 
     with cache_and_progress(resolving.offline) as (own, progress):
-        given = Inputs(inputs, Resolver(own, progress, resolving))
+        given = Inputs(inputs, Resolver(own, progress, resolving), runtime)
         for resolved in (*given.as_they_are(), *(given.rebuilt_alike() if given.images else ())):
             progress.doing(f"Building {resolved.label}")
             build_prefix(resolved.lock, own)

@@ -57,6 +57,7 @@ def check(
 ) -> None:
     """Is CANDIDATE as fast as the baseline? Exits with 0 if so, 5 if not, and 4 if that is not settled."""
     from envbisect.check import run
+    from envbisect.check.baseline import read_baseline
     from envbisect.check.suite import BUILT_IN, Case, distinct, read_suite
     from envbisect.cli.using import cache_and_progress
     from envbisect.report.check import save_check
@@ -70,7 +71,7 @@ def check(
     inputs = tuple(filter(None, (candidate, baseline, suite)))
     check_writable(json_file, inputs)
     check_writable(junit, inputs, "--junit")
-    check_writable(save_baseline, tuple(filter(None, (candidate, suite))), "--save-baseline")
+    check_writable(save_baseline, tuple(path for path in inputs if not read_baseline(path)), "--save-baseline")
     each = [conditions(bench=name, **measuring) for name in bench or ([None] if measuring["command"] else BUILT_IN)]
     cases = (
         read_suite(suite, threshold) if suite else distinct([Case.of(c.workload, c.metric, threshold) for c in each])
@@ -80,10 +81,15 @@ def check(
     options = run.Options(
         each[0], cases, out, confidence, budget, fresh, bisect, not no_explain, save_baseline, resolving
     )
+
+    def report(found: run.Check) -> tuple[dict[str, Any], str]:
+        document, page = save_check(found)
+        if junit:
+            write_text(Path(junit), as_junit(document))
+        return document, as_terminal(page)
+
     with cache_and_progress(resolving.offline) as (cache, progress):
-        found = run.check(candidate, baseline, options, cache, progress)
-    document, page = save_check(found)
-    if junit:
-        write_text(Path(junit), as_junit(document))
-    answer(as_terminal(page), document, json_file)
+        found = run.check(candidate, baseline, options, cache, progress, judged=report)
+    document, text = report(found)
+    answer(text, document, json_file)
     raise SystemExit(EXIT_CODES[found.outcome])

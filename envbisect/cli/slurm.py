@@ -51,6 +51,8 @@ def chosen_slurm(
                 f"'{text}' is not an option of sbatch.", "Write it on one line, like --slurm-option mem=32G."
             )
     more = dict(text.removeprefix("--").partition("=")[::2] for text in slurm_options)
+    if refused := [name for name in more if re.fullmatch("clusters?|array|wait|hold|output|chdir", name)]:
+        raise BadInput(f"With --slurm-option {refused[0]}, envbisect could not follow its jobs.", "Leave it out.")
     gpus = slurm_gpus or int(device.startswith("cuda") and not any(re.match("gpus|gres", name) for name in more))
     asks_for_gpus = any("gpu" in f"{name}={value}" for name, value in more.items() if re.match("gpus|gres", name))
     minutes = math.ceil(slurm_time / 60) if slurm_time else Slurm.minutes

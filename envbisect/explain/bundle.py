@@ -10,16 +10,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from envbisect import probe
-from envbisect.errors import is_secret, redact
+from envbisect.errors import is_secret, redact_all
 from envbisect.measure.executor import Conditions
 from envbisect.measure.samples import Sample
-from envbisect.measure.workload import Benchmark
+from envbisect.measure.workload import Benchmark, Workload
 from envbisect.packages.cuda_stack import stack_of
 from envbisect.packages.lock import Lock
 from envbisect.packages.writers import explicit_list, pip_requirements
 from envbisect.search.evidence import Pair
 
 BUNDLE_FORMAT = 1
+_ASSIGNMENT = re.compile(r"""(--[\w-]+(?= [^-])|[\w-]+(?==))([= ])("[^"]*"|'[^']*'|\S+)""")
 _PROBE_FILES = ("worker.py", "standalone.py", "settings.py", "reproduce.py")
 
 _RUN = """#!/usr/bin/env bash
@@ -80,26 +81,34 @@ def write_bundle(folder: Path, pair: Pair, conditions: Conditions, commits: Sequ
         (folder / f"{side}.txt").write_text(explicit_list(lock))
         (folder / f"{side}-pip.txt").write_text(pip_requirements(lock))
     workload = conditions.workload
+    _copy_sources(workload.sources, _root(workload), folder / "benchmark")
     if isinstance(workload, Benchmark):
-        _copy_sources(workload.sources, workload.file.parent, folder / "benchmark")
-        what: dict[str, object] = {"benchmark": workload.file.name, "params": dict(workload.params)}
+        what: dict[str, object] = {"benchmark": workload.file.name, "params": _masked(workload.params)}
     else:
-        _copy_sources(workload.sources, Path.cwd(), folder / "benchmark")
-        what = {"command": workload.text, "pattern": workload.pattern}
-    variables = {
-        side: {
-            name: "***" if is_secret(name) else value
-            for name, value in {**conditions.variables, **lock.variables}.items()
-        }
-        for side, lock in pair._asdict().items()
-    }
+        command = _ASSIGNMENT.sub(
+            lambda found: f"{found[1]}{found[2]}***" if is_secret(found[1]) else found[0], workload.text
+        )
+        what = {"command": command, "pattern": workload.pattern}
+    variables = {side: _masked({**conditions.variables, **lock.variables}) for side, lock in pair._asdict().items()}
     metric = {"metric": conditions.metric.name, "higher_is_better": conditions.metric.higher_is_better}
     job = {"format": BUNDLE_FORMAT, **what, **metric, "device": conditions.device.request, "variables": variables}
-    (folder / "job.json").write_text(redact(json.dumps(job, indent=2)) + "\n")
+    (folder / "job.json").write_text(json.dumps(redact_all(job), indent=2) + "\n")
     (folder / "run.sh").write_text(_RUN)
     source = "\nIn PyTorch's repository, a source bisection starts with:\n\n    git bisect start {1} {0}\n"
     is_plain = commits and all(re.fullmatch(r"[\w.]+", commit) for commit in commits)
     (folder / "README.md").write_text(_README + (source.format(*commits) if is_plain else ""))
+
+
+def lacks_code(workload: Workload) -> bool:
+    return not workload.sources or not all(file.is_relative_to(_root(workload)) for file in workload.sources)
+
+
+def _root(workload: Workload) -> Path:
+    return workload.file.parent if isinstance(workload, Benchmark) else Path.cwd()
+
+
+def _masked(values: Mapping[str, str]) -> dict[str, str]:
+    return {name: "***" if is_secret(name) else value for name, value in values.items()}
 
 
 def _copy_sources(files: Iterable[Path], root: Path, target: Path) -> None:

@@ -11,6 +11,7 @@ from envbisect.packages.lock import PYTHON, Key, Lock, Package
 from envbisect.packages.records import exact_spec
 from envbisect.probe.worker import SETTING
 from envbisect.search.midpoints import BUILDS_TRIED, Catalog, disturbance
+from envbisect.search.terms import Terms
 from envbisect.search.verdict import Accused, Culprit
 
 HOT_SHARE = 0.15
@@ -36,8 +37,8 @@ class Candidate:
 
 
 class Candidates:
-    def __init__(self, graph: ChangeGraph, culprits: Sequence[Culprit], catalog: Catalog | None) -> None:
-        self.graph, self.new, self.catalog = graph, graph.new, catalog
+    def __init__(self, graph: ChangeGraph, culprits: Sequence[Culprit], catalog: Catalog | None, terms: Terms) -> None:
+        self.graph, self.new, self.catalog, self.terms = graph, graph.new, catalog, terms
         self.accused = {accused.change.key for culprit in culprits for accused in culprit.packages}
         # Of an interaction, one member is enough.
         self.leaders = [culprit.packages[0] for culprit in culprits]
@@ -96,7 +97,8 @@ class Candidates:
         pools = {"OMP_NUM_THREADS": "torch" in facts or "omp" in names, "OPENBLAS_NUM_THREADS": "openblas" in names}
         for name in (name for name, is_there in pools.items() if is_there and facts.get("device") != "cuda"):
             for threads in dict.fromkeys((1, cores // 2)) if cores > 1 else ():
-                yield Candidate("setting", (f"{name}={threads}",), self._with_variable(name, str(threads)))
+                if Key("variable", name) not in self.terms.held:
+                    yield Candidate("setting", (f"{name}={threads}",), self._with_variable(name, str(threads)))
 
     def _with_variable(self, name: str, value: str) -> Lock:
         variable = Package("variable", name, value)
@@ -130,7 +132,7 @@ class Candidates:
                 lock = self.catalog.with_wheel(build.name, build.version, near)
             else:
                 lock = self.catalog.nearest([exact_spec(build), *python], near, keep)
-            if lock and stack_of(lock).gpu_build == stack_of(near).gpu_build:
+            if lock and stack_of(lock).gpu_build == stack_of(near).gpu_build and self.terms.allow(near, lock):
                 return lock
         return None
 

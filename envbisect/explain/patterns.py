@@ -173,7 +173,7 @@ def _untuned_convolutions(profile: Profile) -> Finding | None:
              for spent in table.values())  # fmt: skip
     share = sum(spent.device for spent in works) / (operators.total(on_device=True) or 1)
     is_untuned = profile.facts.get("settings", {}).get("cudnn.benchmark") is False and not profile.planning.steps
-    if not is_untuned or share < BUSY_GPU or profile.backward < 6 * profile.forward or _tf32_is_off(profile):
+    if not is_untuned or share < BUSY_GPU or not 0 < 6 * profile.forward <= profile.backward or _tf32_is_off(profile):
         return None
     return Finding(
         "untuned-convolutions",

@@ -22,8 +22,10 @@ MOST_PAIRS = 12  # for the one that fixed.yml will hold
 SETTLING_BLOCKS = 9
 WORTH_CONFIRMING = 0.25  # of the gap, as logarithms
 
-Outcome = Literal["restores", "about restores", "helps", "not settled", "no gain", "changes the result", "fails"]
-_BEST_FIRST = ("restores", "about restores", "helps", "not settled", "no gain", "changes the result", "fails")
+Outcome = Literal[
+    "restores", "about restores", "helps", "not settled", "little or no gain", "changes the result", "fails"
+]
+_BEST_FIRST = ("restores", "about restores", "helps", "not settled", "little or no gain", "changes the result", "fails")
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,9 @@ class Remedy:
 
 
 class Remedies:
-    def __init__(self, lab: Lab, ends: Pair, gap: float) -> None:
-        self.lab, self.ends, self.gap = lab, ends, gap
+    def __init__(self, lab: Lab, ends: Pair, slowdown: Estimate, losses: Sequence[float | None]) -> None:
+        """`losses` are those of the two ends."""
+        self.lab, self.ends, self.slowdown, self.gap, self.losses = lab, ends, slowdown, slowdown.mean, losses
         self._found: dict[Candidate, Remedy] = {}
         self._since: dict[Candidate, int] = {}  # where the fresh samples begin, for those that passed the screen
 
@@ -81,8 +84,13 @@ class Remedies:
             yield from self._settle_the_fix()
 
     def _try(self, candidates: Iterable[Candidate]) -> Steps[None]:
-        known = {*self.ends, *(candidate.lock for candidate in self._found)}
-        untried = list({c.lock: c for c in reversed(list(candidates)) if c.lock not in known}.values())[::-1]
+        known, untried = {self.ends.slow, *(candidate.lock for candidate in self._found)}, []
+        for candidate in candidates:
+            if candidate.lock == self.ends.fast and candidate.lock not in known:  # nothing else differs
+                self._found[candidate] = Remedy(candidate, "restores", Estimate(0.0, 0.0, 0.0, 0), self.slowdown)
+            elif candidate.lock not in known:
+                untried.append(candidate)
+            known.add(candidate.lock)
         self.lab.names |= {candidate.lock.id: candidate.name for candidate in untried}
         self.lab.coarse = self.gap >= math.log(STARK)
         for _ in range(SCREEN_BLOCKS):
@@ -122,14 +130,13 @@ class Remedies:
             return Remedy(
                 candidate, "fails", problem=(lab.evidence.failures(lock)[0].problem or "no result").splitlines()[0]
             )
-        losses = [s.facts["loss"] for end in self.ends for s in samples.get(end.id, ())[:1] if "loss" in s.facts]
         own = samples[lock.id][0].facts
-        if losses and "loss" in own and not any(losses_agree(own["loss"], loss) for loss in losses):
+        if self.losses and "loss" in own and not any(losses_agree(own["loss"], loss) for loss in self.losses):
             return Remedy(candidate, "changes the result")
         if candidate not in self._since:
             gain = lenient(lab, Pair(lock, self.ends.slow))
             is_promising = gain.mean >= max(lab.terms.bar, self.gap * WORTH_CONFIRMING)
-            return Remedy(candidate, "not settled" if is_promising else "no gain", gain=gain)
+            return Remedy(candidate, "not settled" if is_promising else "little or no gain", gain=gain)
         since = self._since[candidate]
         to_old = strict(lab, Pair(self.ends.fast, lock), Noise(), since)
         gain = lab.evidence.compare(Pair(lock, self.ends.slow), 1 - lab.terms.confidence, Noise(), since)
@@ -139,5 +146,5 @@ class Remedies:
         elif is_slower(gain, lab.terms):
             outcome = "about restores" if to_old.estimate.mean < lab.terms.log_threshold else "helps"
         elif gain.high < max(lab.terms.log_threshold, self.gap * WORTH_CONFIRMING):
-            outcome = "no gain"
+            outcome = "little or no gain"
         return Remedy(candidate, outcome, to_old.estimate, gain)

@@ -1,7 +1,7 @@
 """What follows a verdict: where the time went, what restores it, and a way for others to see it."""
 
 import math
-import shutil
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,21 +9,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from envbisect.errors import EnvbisectError, printable, redact
-from envbisect.explain.bundle import torch_commits, write_bundle
+from envbisect.explain.bundle import lacks_code, torch_commits, write_bundle
 from envbisect.explain.candidates import Candidates
 from envbisect.explain.follow import OutOfTime, follow
 from envbisect.explain.minimal import Minimal, minimise
 from envbisect.explain.profile import Profile
 from envbisect.explain.remedies import Remedies, Remedy
+from envbisect.explain.written import BUNDLE, FIXED, place
 from envbisect.measure.session import Session
 from envbisect.packages.writers import environment_yml
 from envbisect.search.lab import Lab, Steps, T
 from envbisect.search.search import Search
 from envbisect.search.verdict import Verdict
 
-FIXED, BUNDLE = "fixed.yml", "reproduce"
 _NOT_IN_A_PROFILE = ("startup", "first-step", "memory", "device-memory")
-_FIXED_HEADER = "# Written by envbisect."
 
 
 @dataclass
@@ -36,14 +35,7 @@ class Explanation:
     torch_commits: Sequence[str] = ()
     notes: list[str] = field(default_factory=list)
     seconds: float = 0.0
-
-
-def clear_earlier(out: Path) -> None:
-    """An earlier run's fix must not pass for this one's. Files that envbisect did not write stay."""
-    if (out / FIXED).is_file() and (out / FIXED).read_text(errors="replace").startswith(_FIXED_HEADER):
-        (out / FIXED).unlink()
-    if (out / BUNDLE / "probe" / "reproduce.py").exists():
-        shutil.rmtree(out / BUNDLE)
+    out_of_time: bool = False
 
 
 class Explainer:
@@ -72,9 +64,17 @@ class Explainer:
         try:
             yield
         except OutOfTime:
-            self.found.notes.append(f"{what} was cut short by the budget.")
-        except EnvbisectError as error:
-            self.found.notes.append(f"{what} was cut short. {' '.join(error.cause.split())[:300]}")
+            self.found.notes.append(f"{what} was cut short by the budget. The same command goes on from here.")
+            self.found.out_of_time = True
+        except Exception as error:  # a fault of our own too must not cost the verdict
+            cause = error.cause if isinstance(error, EnvbisectError) else repr(error)
+            self.found.notes.append(f"{what} was cut short. {' '.join(cause.split())[:300]}")
+
+    @contextmanager
+    def _writing(self, name: str) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(prefix=".draft-", dir=self.out) as folder:
+            yield Path(folder, name)
+            place(Path(folder, name), self.out, name)
 
     def _require_time(self) -> None:
         if time.monotonic() >= self.deadline:
@@ -95,18 +95,21 @@ class Explainer:
             self.found.notes += profile.notes
 
     def _try_remedies(self) -> None:
+        self._require_time()
         search, found = self.search, self.found
-        remedies = Remedies(self.lab, self.ends, self.verdict.slowdown.mean)
-        candidates = Candidates(search.lab.graph(self.ends), self.verdict.culprits, search.catalog)
-        slow = search.lab.evidence.samples[self.ends.slow.id][0]
+        firsts = [search.lab.evidence.samples[end.id][0] for end in self.ends]
+        losses, slow = [sample.facts["loss"] for sample in firsts if "loss" in sample.facts], firsts[1]
+        remedies = Remedies(self.lab, self.ends, self.verdict.slowdown, losses)
+        candidates = Candidates(search.lab.graph(self.ends), self.verdict.culprits, search.catalog, self.lab.terms)
         try:
             self._drive(remedies.run(candidates, slow, found.new.packages if found.new else {}))
         finally:
             found.remedies = remedies.best_first
             if (fix := remedies.fix) and fix.candidate.lock.is_portable and self._is_free(FIXED):
                 pins = "".join(f"#   {printable(' '.join(pin.split()))}\n" for pin in fix.candidate.changes)
-                header = f"{_FIXED_HEADER} It is exactly what was timed: the new environment with\n{pins}"
-                (self.out / FIXED).write_text(redact(header + environment_yml(fix.candidate.lock, "fixed")))
+                header = f"# Exactly what envbisect timed: the new environment with\n{pins}"
+                with self._writing(FIXED) as draft:
+                    draft.write_text(redact(header + environment_yml(fix.candidate.lock, "fixed")))
                 found.fix = fix
 
     def _bundle(self) -> None:
@@ -118,14 +121,22 @@ class Explainer:
             with self._noting("Shrinking the bundle"):
                 minimal = self._drive(minimise(self.lab, boundary, self.search.prior.loaded))
             seen = {**self.search.lab.evidence.samples, **self.lab.evidence.samples}
-            self.found.minimal, self.found.torch_commits = minimal, torch_commits(minimal.pair, seen)
-            write_bundle(self.out / BUNDLE, minimal.pair, self.session.executor.conditions, self.found.torch_commits)
+            conditions, commits = self.session.executor.conditions, torch_commits(minimal.pair, seen)
+            with self._writing(BUNDLE) as draft:
+                write_bundle(draft, minimal.pair, conditions, commits)
+            self.found.minimal, self.found.torch_commits = minimal, commits
+            if lacks_code(conditions.workload):
+                self.found.notes.append(
+                    f"Any code that the command takes from elsewhere has to be added to {BUNDLE}/benchmark."
+                )
             if any(package.url.startswith("file:") for lock in minimal.pair for package in lock.packages.values()):
                 self.found.notes.append("The bundle installs some packages from folders of this machine.")
 
     def _is_free(self, name: str) -> bool:
         if is_taken := (self.out / name).exists():
-            self.found.notes.append(f"{name} was not written, because the run folder has one of yours.")
+            self.found.notes.append(
+                f"{name} was not written, because the one in the run folder is yours, edited or in use."
+            )
         return not is_taken
 
     def _drive(self, steps: Steps[T]) -> T:

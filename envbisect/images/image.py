@@ -12,7 +12,7 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from envbisect.errors import is_secret
+from envbisect.errors import is_secret, redact
 from envbisect.images.engine import SCRIPT, Found
 from envbisect.inputs import installed
 from envbisect.inputs.pins import requirement
@@ -25,7 +25,9 @@ from envbisect.progress import Progress
 from envbisect.runtimes.apptainer import DRIVER_FOLDER
 
 # The engine's and the shell's, which are not the image's at all.
-_PASSING = re.compile(r"HOME|HOSTNAME|(OLD)?PWD|SHLVL|_|TERM|PS1|PROMPT_COMMAND|USER_PATH|(APPTAINER|SINGULARITY)_.*")
+_PASSING = re.compile(
+    r"HOME|HOSTNAME|(OLD)?PWD|SHLVL|_|TERM|PS1|PROMPT_COMMAND|USER_PATH|(APPTAINER|SINGULARITY)_.*|\w+_(proxy|PROXY)"
+)
 # These say where the image's environment is, so they mean nothing in another.
 _FIXED = re.compile(r"PATH|VIRTUAL_ENV|(CONDA|MAMBA)_.*|NVIDIA_(VISIBLE_DEVICES|DRIVER_CAPABILITIES|REQUIRE_.*)")
 
@@ -81,7 +83,7 @@ class Image:
     @property
     def portable_variables(self) -> dict[str, str]:
         """Without paths into its environment, which would shadow a rebuilt one."""
-        prefix = self.listing["prefix"] if self.listing["rank"] % 2 else None  # not /usr, which is the system's too
+        prefix = self.listing["prefix"] if self.listing["is_made"] else None  # not /usr, which is the system's too
 
         def outside(value: str) -> str:
             return ":".join(part for part in value.split(":") if not (prefix and Path(part).is_relative_to(prefix)))
@@ -124,7 +126,11 @@ def _own_variables(variables: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     for name, value in variables.items():
         if name == "LD_LIBRARY_PATH":
             value = ":".join(part for part in value.split(":") if part not in ("", DRIVER_FOLDER))
-        if re.fullmatch(r"[A-Za-z_]\w*", name) and not (_PASSING.fullmatch(name) or is_secret(name)) and value:
+        if (
+            re.fullmatch(r"[A-Za-z_]\w*", name)
+            and not (_PASSING.fullmatch(name) or is_secret(name))
+            and value == redact(value) != ""
+        ):
             yield name, value
 
 

@@ -57,6 +57,7 @@ class Executor:
     def __init__(self, conditions: Conditions, runtime: Runtime, cache: Cache, progress: Progress) -> None:
         self.conditions, self.runtime, self.cache, self.progress = conditions, runtime, cache, progress
         self.side_by_side = True
+        self.deadline = math.inf  # for waiting in a queue
         self.unrecorded = 0  # processes that warmed a cache, or were disturbed
         self.warm: set[str] = set()
         self._telemetry = Telemetry.of(conditions.device.gpus[0]) if conditions.device.gpus else None

@@ -55,7 +55,7 @@ class Session:
             return None
         seconds = [sample.seconds for samples in self.journal.blocks[-8:] for sample in samples]
         self.progress.outlook(stage, processes_left * statistics.fmean(seconds) if seconds and processes_left else None)
-        taken = []
+        taken, self.executor.deadline = [], deadline
         for samples in self.executor.batch(block, len(self.journal.blocks), self.names):
             if code_of(self.executor.conditions.workload) != self._workload:
                 raise Unavailable(
@@ -66,7 +66,7 @@ class Session:
             self.progress.say("  " + " | ".join(self._shown(by_lock[lock.id]) for lock in block.locks))
             taken.append(samples)
         waiting += taken[1:]
-        return taken[0]
+        return taken[0] if taken else None
 
     def _shown(self, sample: Sample) -> str:
         metric = self.executor.conditions.metric

@@ -13,10 +13,17 @@ def with_imports(files: Iterable[Path], root: Path) -> list[Path]:
         if (file := todo.pop().resolve()).is_file() and file not in found:
             found.add(file)
             for name in _imported_names(file):
-                for folder in (file.parent, root):
-                    is_package = (folder / name / "__init__.py").exists()
-                    todo += (folder / name).rglob("*.py") if is_package else [folder / f"{name}.py"]
+                todo += (module for folder in (file.parent, root) for module in files_of_module(name, folder))
     return sorted(found)
+
+
+def files_of_module(name: str, folder: Path) -> list[Path]:
+    """Those that may hold it. A package counts whole, and a folder without __init__.py only with what is named."""
+    top = folder / name.partition(".")[0]
+    if (top / "__init__.py").exists():
+        return list(top.rglob("*.py"))
+    place = folder / name.replace(".", "/")
+    return [Path(f"{top}.py"), Path(f"{place}.py"), place / "__init__.py", place / "__main__.py"]
 
 
 def _imported_names(file: Path) -> set[str]:
@@ -26,5 +33,5 @@ def _imported_names(file: Path) -> set[str]:
             if isinstance(node, ast.Import):
                 names |= {alias.name for alias in node.names}
             elif isinstance(node, ast.ImportFrom) and node.module:
-                names.add(node.module)
-    return {name.partition(".")[0] for name in names}
+                names |= {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}
+    return names

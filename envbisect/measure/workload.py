@@ -10,13 +10,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from envbisect import probe
 from envbisect.errors import BadInput
 from envbisect.measure.samples import PHASE, Metric
-from envbisect.measure.sources import with_imports
+from envbisect.measure.sources import files_of_module, with_imports
 from envbisect.packages.lock import digest
 
 INTERPRETER = re.compile(r"python[\d.]*")
@@ -118,7 +119,9 @@ class Command:
 
     @cached_property
     def sources(self) -> list[Path]:
-        return with_imports(self.scripts, Path.cwd())
+        modules = [name for flag, name in pairwise(self._words()) if flag == "-m" and re.fullmatch(r"\w[\w.]*", name)]
+        files = [file for name in modules for file in files_of_module(name, Path.cwd())]
+        return with_imports([*self.scripts, *files], Path.cwd())
 
     def fingerprint(self) -> str:
         files = [*self.scripts, *sorted(set(self.sources) - {script.resolve() for script in self.scripts})]

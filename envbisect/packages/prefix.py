@@ -103,13 +103,12 @@ def build_prefix(lock: Lock, cache: Cache) -> Prefix:
     """Locks that differ only in variables share a prefix."""
     if image := lock.image:
         return ImagePrefix(Path(image.details["prefix"]), image, cache.root / "images" / image.sha256)
-    if cache.offline and not is_built(lock, cache):
-        _require_downloaded(lock, cache)
+    require_downloaded(lock, cache)
     return Prefix(cache.entry("envs", _installed_part(lock).id, lambda path: _Builder(lock, path, cache).build()))
 
 
-def _require_downloaded(lock: Lock, cache: Cache) -> None:
-    wanted = downloads(lock, cache)
+def require_downloaded(lock: Lock, cache: Cache) -> None:
+    wanted = downloads(lock, cache) if cache.offline and not is_built(lock, cache) else {}
     if missing := [p.name for p in lock.packages.values() if p.id in wanted and not p.url.startswith("file:")]:
         raise RunError(
             f"With --offline, these cannot be downloaded: {', '.join(missing[:8])}.", "Run it once with the network."

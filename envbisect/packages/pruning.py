@@ -2,6 +2,7 @@
 back only with its last link."""
 
 import os
+import re
 import shutil
 import stat
 from collections import Counter
@@ -14,9 +15,9 @@ from envbisect.errors import BadInput, Unavailable
 from envbisect.packages.cache import Cache, write_atomically
 
 # Sizes are credited in this order, so that of envs is what the prefixes add to the packages.
-_BY_ENTRY = ("pkgs", "wheels", "bytecode", "envs", "jit", "sif", "images", "answers", "jobs")
-_AS_A_WHOLE = ("uv", "repodata", "distributions")
-_TRASH, _CAP = "trash", "cap"
+_SECTIONS = ("pkgs", "wheels", "bytecode", "envs", "tools", "jit", "sif", "images", "answers", "distributions", "jobs")
+_OURS = re.compile(r"[0-9a-f]{16}(\.(sif|partial|json))?|envbisect-\w+")
+_TRASH, _CAP = ".envbisect-trash", "cap"
 
 
 @dataclass(frozen=True)
@@ -70,18 +71,27 @@ def prune(cache: Cache, keep_bytes: float = float("inf"), unused_since: float = 
             for inode, size in _files(entry.path):
                 links[inode] -= 1
                 left -= size * (links[inode] == 0)
-            if entry.section == "envs":  # a tool is a link to one
-                _remove(cache, cache.root / "tools")
+            for tool in (other for other in entries if other.section == "tools" and entry.section == "envs"):
+                if (tool.path / "prefix").resolve() == entry.path.resolve():  # it is a link to this one
+                    _remove(cache, tool.path)
             _remove(cache, entry.path)
         return total - left
 
 
 def _entries(cache: Cache) -> Iterator[_Entry]:
-    for section in (*_BY_ENTRY, *_AS_A_WHOLE):
-        folder = cache.root / section
+    """The cache may have been put into a folder that has an envs or an images of the user's, so names count."""
+    paths = [(section, path) for section in _SECTIONS for path in sorted((cache.root / section).glob("*"))]
+    paths = [(section, path) for section, path in paths if _is_ours(section, path)]
+    paths += [("uv", tag.parent) for tag in cache.root.glob("uv/CACHEDIR.TAG")]
+    for section, path in paths:
         with suppress(FileNotFoundError):
-            for path in sorted(folder.iterdir()) if section in _BY_ENTRY else [folder]:
-                yield _Entry(section, path, path.lstat().st_mtime)
+            yield _Entry(section, path, path.lstat().st_mtime)
+
+
+def _is_ours(section: str, path: Path) -> bool:
+    if section == "pkgs":  # rattler keeps a lock file beside each package
+        return os.path.exists(f"{path}.lock") or (path.suffix == ".lock" and path.with_suffix("").is_dir())
+    return bool(_OURS.fullmatch(path.name))
 
 
 def _oldest_first(cache: Cache) -> list[_Entry]:

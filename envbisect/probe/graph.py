@@ -61,8 +61,11 @@ class _Recorder:
         self.rows: Dict[Tuple[Any, ...], Row] = {}
         self.last: Optional[Row] = None
         self.mark = 0.0
+        self.is_inside = False
 
     def backward(self, original: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+        if self.is_inside:  # under checkpointing, the time counts towards the node that recomputes
+            return original(*arguments, **named)
         outputs = arguments[0] if arguments else named.get("tensors", named.get("outputs"))
         nodes, handles = list(_nodes(outputs)), []
         for node in nodes:
@@ -72,10 +75,11 @@ class _Recorder:
                 handles.append(node.register_prehook(self._begins))
         torch.set_anomaly_enabled(False)  # in backward it would only search for NaNs
         self.synchronize()
-        self.last, self.mark = None, time.perf_counter()
+        self.last, self.mark, self.is_inside = None, time.perf_counter(), True
         try:
             return original(*arguments, **named)
         finally:
+            self.is_inside = False
             torch.set_anomaly_enabled(True)
             for handle in handles:
                 handle.remove()

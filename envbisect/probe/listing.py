@@ -54,8 +54,8 @@ def environments(wanted: str) -> List[Record]:
             by_prefix.setdefault(prefix, {"prefix": prefix, "python": python, "version": version, "sites": sites})
     for one in by_prefix.values():
         has_torch = any(os.path.isdir(os.path.join(site, "torch")) for site in one["sites"])
-        is_made = any(os.path.exists(os.path.join(one["prefix"], sign)) for sign in ("conda-meta", "pyvenv.cfg"))
-        one["rank"] = 2 * has_torch + is_made
+        one["is_made"] = any(os.path.exists(os.path.join(one["prefix"], sign)) for sign in ("conda-meta", "pyvenv.cfg"))
+        one["rank"] = 2 if has_torch else int(one["is_made"])
     return sorted(by_prefix.values(), key=lambda one: -int(one["rank"]))
 
 

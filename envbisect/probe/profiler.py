@@ -37,13 +37,18 @@ class Profiler:
     def steps(self) -> Message:
         """The first ones singly, then the mean of later ones. Backward is timed also where it is no named phase."""
         passes = {"forward": 0.0, "backward": 0.0}
-        began = 0.0
+        began, is_inside = 0.0, False
 
         def backward(original: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
-            nonlocal began
+            nonlocal began, is_inside
+            if is_inside:  # checkpointing runs backward passes within one
+                return original(*arguments, **named)
             self.runner.synchronize()
-            start = time.perf_counter()
-            result = original(*arguments, **named)
+            start, is_inside = time.perf_counter(), True
+            try:
+                result = original(*arguments, **named)
+            finally:
+                is_inside = False
             self.runner.synchronize()
             passes["forward"] += start - began
             began = time.perf_counter()

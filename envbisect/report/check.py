@@ -72,7 +72,7 @@ def _summary(check: Check) -> Iterator[str]:
     if check.outcome == "fail":
         yield f"Fail: {against}. Failed: {named}."
     elif check.outcome == "inconclusive":
-        yield f"Inconclusive: {against}. Not settled: {named}."
+        yield f"Inconclusive: {against}. Not settled: {named or 'what the budget cut short'}."
         yield "What would settle it: a quieter node, a wider threshold, or more samples (add --budget 1h)."
     elif check.baseline:
         yield f"Pass: {against}. Within the threshold on {count(len(check.judged), 'benchmark')}."

@@ -6,7 +6,8 @@ from typing import Any
 from envbisect.bisection.run import Result
 from envbisect.explain.growth import Growth, by_operator, ranked
 from envbisect.explain.remedies import Remedy
-from envbisect.explain.run import BUNDLE, FIXED, Explanation
+from envbisect.explain.run import Explanation
+from envbisect.explain.written import BUNDLE, FIXED
 from envbisect.packages.changes import changes_between
 from envbisect.packages.lock import Lock
 from envbisect.report import observations
@@ -18,11 +19,15 @@ _LEAST_SHARE = 0.01  # of the slower step
 
 
 def explanation_json(result: Result, found: Explanation) -> dict[str, Any]:
-    minimal = found.minimal
+    minimal, notes = found.minimal, list(found.notes)
+    try:
+        profiled = {**_growth(result, found), "findings": findings_json(found.new) if found.new else []}
+    except Exception as error:  # a profile of an unforeseen shape must not cost the verdict
+        profiled = {"operators": [], "functions": [], "packages": [], "findings": []}
+        notes.append(f"The profiles could not be read: {error!r}")
     return {
-        **_growth(result, found),
+        **profiled,
         "settings": _settings(result),
-        "findings": findings_json(found.new) if found.new else [],
         "remedies": list(map(_remedy, found.remedies)),
         "fixed": found.fix and _fixed(found.fix, result.ends.new.lock),
         "bundle": minimal
@@ -33,7 +38,7 @@ def explanation_json(result: Result, found: Explanation) -> dict[str, Any]:
             "ratio": estimate_json(minimal.estimate),
             "torch_commits": list(found.torch_commits),
         },
-        "notes": found.notes,
+        "notes": notes,
         "seconds": round(found.seconds, 1),
     }
 

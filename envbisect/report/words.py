@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from envbisect.errors import listing as listing
-from envbisect.errors import redact
+from envbisect.errors import redact_all
 from envbisect.measure.samples import Metric
 from envbisect.packages.changes import Change
 from envbisect.packages.lock import Package
@@ -92,12 +92,4 @@ def estimate_json(estimate: Estimate) -> dict[str, Any]:
 
 
 def as_json(document: Mapping[str, Any]) -> str:
-    return json.dumps(_redacted(document), indent=2) + "\n"
-
-
-def _redacted(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {redact(key): _redacted(inner) for key, inner in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_redacted, value))
-    return redact(value) if isinstance(value, str) else value
+    return json.dumps(redact_all(document), indent=2) + "\n"

@@ -62,9 +62,8 @@ class WheelCatalog:
             return None
         # The CUDA wheels of another torch may hold the same files under other names.
         needed = {needed for wheel in found for needed in dependency_names(wheel)}
-        stale = [
-            Key("pip", n) for n in dependency_names(wheels[name]) - needed if name in wheels and axis_of(Key("pip", n))
-        ]
+        before = dependency_names(wheels[name]) if name in wheels else set()
+        stale = [Key("pip", other) for other in before - needed if axis_of(Key("pip", other))]
         same = {(wheel.name, wheel.version): wheel for wheel in wheels.values()}
         moved = {wheel.key: same.get((wheel.name, wheel.version), wheel) for wheel in found}
         return replace(near, packages={**near.without(stale).packages, **moved})

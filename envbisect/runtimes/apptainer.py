@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
@@ -72,7 +73,7 @@ def state_of(image: Path) -> str:
 
 def local_image(reference: str, cache: Cache, progress: Progress) -> Path:
     """A file or a sandbox folder as it is. Any other name is Docker's, and is converted: from the local daemon if that
-    has it, else from its registry. A tag can move, so only --offline goes by an earlier conversion of a pulled one."""
+    has it, else from its registry. A pulled one is kept, as Docker keeps it, so that a run can be resumed."""
     if os.path.exists(reference):
         return Path(reference).resolve()
     if reference.endswith(".sif") or reference.startswith(("/", ".")):
@@ -81,7 +82,9 @@ def local_image(reference: str, cache: Cache, progress: Progress) -> Path:
     known = _id_in_docker(name)
     image = cache.folder("sif") / f"{digest(known or name)}.sif"
     with cache.exclusive(f"sif-{image.stem}"):
-        if image.exists() and (known or cache.offline or name == DEFAULT_BASE_IMAGE):
+        if image.exists():
+            if not known:
+                progress.say(f"{reference} is as it was pulled before. To pull it again, remove {image}")
             return image
         if cache.offline and not known:
             raise Unavailable(f"With --offline, {reference} cannot be pulled.", "Give a .sif file.")
@@ -156,6 +159,10 @@ class ApptainerRuntime(Runtime):
         return Child(
             [*self.program, "exec", *options, lock.container or str(self.base), *inside], own_variables(), mark
         )
+
+    def as_chosen(self, choice: RuntimeChoice) -> RuntimeChoice:
+        """The node may have neither the network nor the Docker daemon that the base image came from."""
+        return replace(choice, name=self.name, base_image=str(self.base))
 
     def _options(self, mounts: Sequence[Mount]) -> list[str]:
         options = ["--nv"] * self.has_gpu

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from envbisect import probe
@@ -74,6 +74,10 @@ class Runtime(ABC):
     @abstractmethod
     def start(self, lock: Lock, prefix: Prefix, command: Sequence[str], extra: Mapping[str, str]) -> Process:
         """The first line that the process sends says that activation is over."""
+
+    def as_chosen(self, choice: RuntimeChoice) -> RuntimeChoice:
+        """What gives this same runtime on another node."""
+        return replace(choice, name=self.name)
 
     def require_alive(self) -> None:  # noqa: B027
         """Raises if whatever runs its processes has gone away."""

@@ -27,8 +27,8 @@ def open_runtime(
     progress: Progress,
 ) -> Runtime:
     """`gpus` are the UUIDs of those to use, and `folders` are what the workload has to read."""
-    if container := next((lock.container for lock in locks if lock.container), ""):
-        choice = _for_an_image(choice, container)
+    if containers := [lock.container for lock in locks if lock.container]:
+        choice = _for_images(choice, containers)
     if choice.name == "local":
         return LocalRuntime(cache)
     is_required = choice.needs_containers
@@ -72,13 +72,14 @@ def open_runtime(
     return runtime
 
 
-def _for_an_image(choice: RuntimeChoice, container: str) -> RuntimeChoice:
-    name = "docker" if is_dockers(container) else "apptainer"
-    if choice.name not in ("auto", name) or choice.bake or choice.base_image:
+def _for_images(choice: RuntimeChoice, containers: Sequence[str]) -> RuntimeChoice:
+    name = "docker" if is_dockers(containers[0]) else "apptainer"
+    # A job is told the .sif that its login node has chosen.
+    if choice.name not in ("auto", name) or choice.bake or (choice.base_image and choice.name != "apptainer"):
         raise BadInput(
             f"These images are timed as they are, by {name}.", "Leave out --runtime, --bake and --base-image."
         )
-    return replace(choice, name=name, base_image=container)
+    return replace(choice, name=name, base_image=containers[0])
 
 
 def _host_paths(variables: Mapping[str, str], visible: Sequence[Path]) -> Iterator[tuple[str, str]]:

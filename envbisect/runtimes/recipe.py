@@ -20,7 +20,7 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from envbisect import probe
-from envbisect.errors import BadInput, redact
+from envbisect.errors import BadInput, redact_all
 from envbisect.packages.cache import Cache
 from envbisect.packages.lock import Lock, Package
 from envbisect.packages.prefix import Prefix
@@ -108,7 +108,7 @@ def write_installing_context(
     stage = _INSTALLER_STAGE.format(base_image=base_image, labels=_written(labels))
     copy = f"--from=installer {INSTALLED_AT} {INSTALLED_AT}"
     _write_common(folder, INSTALLED_AT, lock.variables, base_image, labels, stage, copy)
-    (folder / "envbisect" / "lock.json").write_text(redact(json.dumps(lock.to_json(), indent=1)))
+    (folder / "envbisect" / "lock.json").write_text(json.dumps(redact_all(lock.to_json()), indent=1))
 
 
 @contextmanager

@@ -235,14 +235,7 @@ class Midpoints:
         return self._vetted(catalog.nearest(pins, near, keep), near, any_variant)
 
     def _vetted(self, lock: Lock | None, near: Lock, any_variant: bool) -> Lock | None:
-        terms = self.lab.terms
-        if (
-            lock is None
-            or lock in self.pair
-            or any((p.name, p.version) in terms.skipped for p in lock.packages.values())
-        ):
-            return None
-        if not terms.held.isdisjoint(changes_between(near, lock)):
+        if lock is None or lock in self.pair or not self.lab.terms.allow(near, lock):
             return None
         # The solver may have got round a conflict by dropping what the benchmark needs, or through another variant.
         for key in (key for key in self.prior.loaded if all(_is_conda(key, side) for side in self.pair)):

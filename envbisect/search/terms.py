@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass, field
 
 from envbisect.measure.samples import Metric
-from envbisect.packages.lock import Key
+from envbisect.packages.changes import changes_between
+from envbisect.packages.lock import Key, Lock
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,11 @@ class Terms:
     held: frozenset[Key] = frozenset()
     skipped: frozenset[tuple[str, str]] = frozenset()  # releases, as name and version
     wide: bool = False  # several midpoints a block, where each block waits in a queue
+
+    def allow(self, near: Lock, lock: Lock) -> bool:
+        """Whether a lock that was solved from `near` respects --skip and --hold."""
+        is_skipped = any((package.name, package.version) in self.skipped for package in lock.packages.values())
+        return not is_skipped and self.held.isdisjoint(changes_between(near, lock))
 
     @property
     def log_threshold(self) -> float:

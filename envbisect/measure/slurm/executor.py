@@ -33,10 +33,7 @@ _QUEUE_POLL_SECONDS = (2.0, 30.0)  # at first, and at last
 class SlurmExecutor(Executor):
     def __init__(self, conditions: Conditions, runtime: Runtime, cache: Cache, progress: Progress) -> None:
         assert conditions.slurm
-        # Each job must make the same choice of runtime.
-        super().__init__(
-            replace(conditions, runtime=replace(conditions.runtime, name=runtime.name)), runtime, cache, progress
-        )
+        super().__init__(replace(conditions, runtime=runtime.as_chosen(conditions.runtime)), runtime, cache, progress)
         self.slurm = conditions.slurm
         self._taken: Counter[tuple[str, ...]] = Counter()
 
@@ -57,17 +54,22 @@ class SlurmExecutor(Executor):
     def profile(self, lock: Lock, name: str) -> Recording:
         self._build(lock, name)
         recordings: list[Recording] = list(self._submit([lock], partial(_profile, lock, name)))
+        if not recordings:
+            raise Unavailable("The budget ran out in the queue.", "Give it more.")
         return recordings[0]
 
     def _submit(self, locks: list[Lock], work: Callable[[Executor], Iterator[Any]]) -> Iterator[Any]:
-        """At least one result."""
+        """At least one result, unless the deadline passes in the queue."""
         for _ in range(MOST_LOST):
-            folder = Path(tempfile.mkdtemp(dir=self.cache.folder("jobs")))
+            folder = Path(tempfile.mkdtemp(prefix="envbisect-", dir=self.cache.folder("jobs")))
             task = Task(self.conditions, locks, self.cache, Learned.of(self), partial(_then_done, work), folder)
             job = None
             try:
                 job = Job(self.slurm, folder, task)
                 if (yield from self._follow(job, task)):
+                    return
+                job.cancel()
+                if time.monotonic() >= self.deadline:
                     return
                 output = job.output()
             except BaseException:
@@ -99,6 +101,8 @@ class SlurmExecutor(Executor):
                 continue
             if time.monotonic() >= ask_at:
                 state, pause = job.state(), min(pause * 1.2, _QUEUE_POLL_SECONDS[1])
+                if state and state.startswith("PENDING") and time.monotonic() >= self.deadline:
+                    break
                 ask_at = time.monotonic() + pause if state else float("inf")
                 give_up_at = give_up_at if state else time.monotonic() + LATE_FILE_SECONDS
                 if state and state != shown:

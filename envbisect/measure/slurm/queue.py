@@ -37,6 +37,7 @@ _NEVER_STARTS = (
     "PerJob",
     "QOSMin",
     "launch failed",
+    "PartitionInactive",
 )
 
 

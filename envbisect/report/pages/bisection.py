@@ -46,9 +46,18 @@ def title_of(document: Document) -> str:
     old, new = document["old"]["input"], document["new"]["input"]
     if document["verdict"] != "culprit":
         return f"{'No slowdown' if document['verdict'] == 'no-slowdown' else 'Inconclusive'}: {new} against {old}"
-    names = listing(culprit["packages"][0]["name"] for culprit in document["culprits"])
+    names = listing(map(_named, document["culprits"]))
+    rests = [document["unexplained"], *(proof["remainder"] for c in document["culprits"] for proof in c["evidence"])]
+    is_partly = any(rest and (rest["low"] or 0) > 1 and rest["ratio"] >= document["threshold"] for rest in rests)
     worse = "worse" if document["metric"] in ("printed", "memory", "device-memory") else "slower"
-    return f"{new} is {shown_ratio(document['slowdown']).partition(' (')[0]} {worse} than {old}, because of {names}"
+    ratio = shown_ratio(document["slowdown"]).partition(" (")[0]
+    return f"{new} is {ratio} {worse} than {old}, {'partly ' * is_partly}because of {names}"
+
+
+def _named(culprit: Document) -> str:
+    if culprit["kind"] == "interaction":
+        return " and ".join(proof["package"] for proof in culprit["evidence"]) + " together"
+    return f"{culprit['packages'][0]['name']}{' or a package that moves with it' * (culprit['kind'] == 'group')}"
 
 
 def _summary(document: Document) -> str:
@@ -208,6 +217,7 @@ def _release_parts(builds: Mapping[Package, Sequence[Spread]]) -> list[Part]:
     for package in ordered:
         means = sorted(spread.mean for spread in builds[package])
         shown = "-".join(dict.fromkeys(f"{mean:.2f}" for mean in (means[0], means[-1])))
+        shown = "at least " * any(spread.at_least for spread in builds[package]) + shown
         rows.append([f"{package.version} {package.build}".strip(), f"{shown}x", count(len(means), "environment")])
         spreads.append(
             Spread([ratio for spread in builds[package] for ratio in spread.samples], means[len(means) // 2])

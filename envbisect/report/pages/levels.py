@@ -41,9 +41,11 @@ def levels(blocks: Sequence[Sequence[Sample]], metric: Metric, reference: str, c
         present = [lock for lock in placed if number in costs[lock]]
         drift = sum(costs[lock][number] - placed[lock][0] for lock in present) / max(1, len(present))
         points += [(number, math.exp(costs[lock][number] - drift), lock) for lock in present]
-    by_lock = {}
+    by_lock, timed_out = {}, {sample.lock for block in blocks for sample in block if sample.outcome == "timed-out"}
     for lock in (lock for lock in costs if lock in placed):
         level, margin = placed[lock]
-        bounds = [math.exp(level - margin), math.exp(level + margin)] if 0 < margin < math.inf else []
-        by_lock[lock] = Spread([ratio for _, ratio, own in points if own == lock], math.exp(level), *bounds)
+        is_bounded = 0 < margin < math.inf and lock not in timed_out
+        low, high = (math.exp(level - margin), math.exp(level + margin)) if is_bounded else (None, None)
+        samples = [ratio for _, ratio, own in points if own == lock]
+        by_lock[lock] = Spread(samples, math.exp(level), low, high, lock in timed_out)
     return Levels(by_lock, points)

@@ -21,6 +21,7 @@ class Spread:
     mean: float
     low: float | None = None
     high: float | None = None
+    at_least: bool = False  # it timed out
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,49 @@
+"""fixed.yml and the bundle belong to one bisection, and must not pass for the next one's."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from envbisect.packages.cache import write_atomically
+from envbisect.packages.lock import digest
+
+FIXED, BUNDLE = "fixed.yml", "reproduce"
+_RECORD = ".written.json"
+_MADE_BY_RUNNING_IT = {"envs", "__pycache__"}
+
+
+def place(draft: Path, out: Path, name: str) -> None:
+    """Recorded first, so that a kill leaves nothing that looks like the user's."""
+    write_atomically(out / _RECORD, json.dumps({**_record(out), name: _content(draft)}).encode())
+    draft.rename(out / name)
+
+
+def clear_earlier(out: Path, in_use: Iterable[Path]) -> None:
+    """What the user has edited or added to stays, and so does an input of this run."""
+    needed, record = [path.resolve() for path in in_use], _record(out)
+    for path in (out / FIXED, out / BUNDLE):
+        is_needed = any(file.is_relative_to(path.resolve()) for file in needed)
+        if path.exists() and not is_needed and _content(path) == record.get(path.name):
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def _record(out: Path) -> dict[str, str]:
+    with suppress(OSError, TypeError, ValueError):
+        return dict(json.loads((out / _RECORD).read_text()))
+    return {}
+
+
+def _content(path: Path) -> str:
+    if not path.is_dir():
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    return digest(
+        {
+            inner.name: _content(inner)
+            for inner in path.iterdir()
+            if inner.name not in _MADE_BY_RUNNING_IT and inner.exists()
+        }
+    )
