@@ -12,7 +12,7 @@ Sibling = Callable[[str], Any]
 
 FIRST_STEPS = 8
 SECONDS = 1.0  # for each instrument, which takes at least one step
-MOST_REPEATS = 3
+MOST_REPEATS = 5
 MOST_NODES = 40_000  # torch's profiler takes minutes over a larger graph
 MOST_FUNCTIONS = 300
 CONVOLUTIONS = [f"conv{kind}{dimensions}d" for kind in ("", "_transpose") for dimensions in (1, 2, 3)]
@@ -24,6 +24,7 @@ class Profiler:
     def __init__(self, runner: Any, sibling: Sibling, on_gpu: Callable[[], Any]) -> None:
         self.runner, self.sibling, self.on_gpu = runner, sibling, on_gpu
         self.nodes = 0
+        self.step = 0.0
 
     def _step(self) -> float:
         return float(self.runner.timed_step({}))
@@ -67,6 +68,7 @@ class Profiler:
                 self.sibling("graph").replaced(undo, sys.modules["torch"].autograd, name, backward)
             first = [step()] + self._repeated(step, 2, FIRST_STEPS - 1)
             cycles = self._repeated(lambda: [step() for _ in range(self.runner.cycle)], 2, 1000)
+        self.step = first[-1]["seconds"]
         return {"first": first, "later": [taken for cycle in cycles for taken in cycle]}
 
     def shapes(self) -> Message:
@@ -119,7 +121,7 @@ class Profiler:
             raise RuntimeError(f"torch's profiler was left out, because the graph has over {MOST_NODES:,} nodes")
         seconds: List[float] = []
         record = partial(self.sibling("operators").record, lambda: seconds.append(self._step()), bool(self.on_gpu()))
-        taken = self._repeated(record, 2 if self.nodes < MOST_NODES / 10 else 1)
+        taken = self._repeated(record, 1 if self.nodes > MOST_NODES / 10 else 4 if self.step < SECONDS else 2)
         # The first step under a profiler also pays for starting it.
         return {"steps": taken[1:] or taken, "seconds": seconds[1:] or seconds}
 

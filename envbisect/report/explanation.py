@@ -8,6 +8,7 @@ from envbisect.explain.growth import Growth, by_operator, ranked
 from envbisect.explain.remedies import Remedy
 from envbisect.explain.run import Explanation
 from envbisect.explain.written import BUNDLE, FIXED
+from envbisect.measure.samples import PHASE
 from envbisect.packages.changes import changes_between
 from envbisect.packages.lock import Lock
 from envbisect.report import observations
@@ -47,13 +48,15 @@ def _growth(result: Result, found: Explanation) -> dict[str, Any]:
     old, new = found.old, found.new
     if old is None or new is None:
         return {"operators": [], "functions": [], "packages": []}
-    before, after = (observations.typical_metrics(samples)["step"] for samples in observations.end_samples(result))
+    typical = list(map(observations.typical_metrics, observations.end_samples(result)))
+    before, after = (metrics["step"] for metrics in typical)
+    backward = [metrics.get(PHASE + "backward", 0.0) for metrics in typical]
 
     def notable(rows: list[Growth]) -> list[dict[str, Any]]:
         return [asdict(row) for row in rows if max(row.old, row.new) >= _LEAST_SHARE * max(before, after)][:_MOST_ROWS]
 
     return {
-        "operators": notable(by_operator(old, new, (before, after))),
+        "operators": notable(by_operator(old, new, (before, after), backward)),
         "functions": notable(ranked(old.functions, new.functions, (before, after))),
         "packages": notable(ranked(old.packages, new.packages, (before, after))),
     }

@@ -77,7 +77,7 @@ def _summary(document: Document) -> str:
 def _growth_table(what: str, rows: Sequence[Document], in_terminal: int) -> Table:
     details = [_detail(row) for row in rows]
     cells = [
-        [row["name"], _seconds(row["old"]), _seconds(row["new"]), detail]
+        [row["name"], *(_seconds(row[side]) if row[side] else "-" for side in ("old", "new")), detail]
         for row, detail in zip(rows, details, strict=True)
     ]
     width = 4 if any(details) else 3
@@ -120,7 +120,7 @@ def _explained(explanation: Document) -> Iterator[Section]:
     if explanation.get("remedies"):
         yield Section("Remedies, as measured", list(_remedies(explanation)))
     if bundle := explanation.get("bundle"):
-        sizes = " and ".join(map(str, bundle["packages"]))
+        sizes = " and ".join(map(str, dict.fromkeys(bundle["packages"])))
         parts: list[Part] = [
             f"{bundle['folder']}/ has the benchmark and two environments of {sizes} packages, which are "
             f"{shown_ratio(bundle['ratio'])} apart. In it, run: bash run.sh"
@@ -198,10 +198,12 @@ def _blocks(document: Document, folder: Path) -> list[list[Sample]]:
 
 
 def _by_release(document: Document, folder: Path, found: Levels) -> Iterator[Section]:
+    remedies = (document.get("explanation") or {}).get("remedies", ())
+    remedied = {remedy["lock"] for remedy in remedies if remedy["kind"] in ("build", "setting")}
     leaders = (culprit["packages"][0] for culprit in document["culprits"])
     for key in (Key(leader["manager"], leader["name"]) for leader in leaders):
         builds: dict[Package, list[Spread]] = {}
-        for lock, spread in found.by_lock.items():
+        for lock, spread in (item for item in found.by_lock.items() if item[0] not in remedied):
             with suppress(BadInput):
                 if package := load_lock(folder, lock).packages.get(key):
                     builds.setdefault(package, []).append(spread)
@@ -222,5 +224,5 @@ def _release_parts(builds: Mapping[Package, Sequence[Spread]]) -> list[Part]:
         spreads.append(
             Spread([ratio for spread in builds[package] for ratio in spread.samples], means[len(means) // 2])
         )
-    legend = "Other packages differ between these environments too, and some of them hold a remedy."
+    legend = "Other packages differ between these environments too."
     return [legend, Table(["release and build", "time over old's", "in"], rows, spreads=spreads)]

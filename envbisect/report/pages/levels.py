@@ -44,7 +44,7 @@ def levels(blocks: Sequence[Sequence[Sample]], metric: Metric, reference: str, c
     by_lock, timed_out = {}, {sample.lock for block in blocks for sample in block if sample.outcome == "timed-out"}
     for lock in (lock for lock in costs if lock in placed):
         level, margin = placed[lock]
-        is_bounded = 0 < margin < math.inf and lock not in timed_out
+        is_bounded = 0 < margin < math.inf and lock not in timed_out and len(costs[lock]) >= 3
         low, high = (math.exp(level - margin), math.exp(level + margin)) if is_bounded else (None, None)
         samples = [ratio for _, ratio, own in points if own == lock]
         by_lock[lock] = Spread(samples, math.exp(level), low, high, lock in timed_out)

@@ -72,7 +72,7 @@ def shown_ratio(found: Document | None) -> str:
     if not found or found.get("ratio") is None:
         return ""
     low, high = found.get("low"), found.get("high")
-    bounds = f" ({low:.2f}-{high:.2f})" if low is not None and high is not None else ""
+    bounds = f" ({low:.2f}-{high:.2f})" if low is not None and high is not None and found.get("pairs", 3) >= 3 else ""
     return f"{'at least ' * bool(found.get('at_least'))}{found['ratio']:.2f}x{bounds}"
 
 
