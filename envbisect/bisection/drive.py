@@ -41,7 +41,10 @@ def drive(search: Search, session: Session, deadline: float) -> None:
         if (samples := session.take(request.block, request.status, processes, deadline)) is None:
             return
         session.progress.doing("Choosing the next environment")
+        known = len(search.confirmed)
         search.record(samples)
+        for name in search.confirmed[known:]:
+            session.progress.say(f"Confirmed both ways: {name}.")
 
 
 def _name(lock: Lock, request: Request, ends: Pair) -> str:

@@ -126,7 +126,7 @@ class Hunt:
         while True:
             keys = self._whole_groups(suspect.keys, span)
             pairs = [self._near_old(keys), self._near_new(keys, span)]
-            self.lab.begin("confirm", f"Confirming {self._name(keys)}")
+            self.lab.begin("confirm", f"Confirming {self.name(keys)}")
             near_old, near_new = yield from confirm(self.lab, pairs, suspect.rise, beside=span, minor=self._minor())
             broken = self.lab.first_broken(*pairs)
             if broken is None:
@@ -153,7 +153,7 @@ class Hunt:
         """
         members = [first.keys]
         for _ in range(MAX_PARTNER_SEARCHES):
-            self.lab.begin("search", f"Searching for what makes {self._name(first.keys)} slow")
+            self.lab.begin("search", f"Searching for what makes {self.name(first.keys)} slow")
             held = Pair(self._near_old(first.keys, members).slow, first.near_new.pair.slow)
             partner = (yield from isolate(self.lab, held, self.prior)) if held.fast != held.slow else None
             if partner is None:
@@ -173,7 +173,7 @@ class Hunt:
         while True:
             near_old = [self._near_old(keys, members) for keys in members]
             near_new = [self._near_new(keys, span) for keys in members[1:]]
-            self.lab.begin("confirm", "Confirming " + " together with ".join(map(self._name, members)))
+            self.lab.begin("confirm", "Confirming " + " together with ".join(map(self.name, members)))
             found = yield from confirm(self.lab, near_old + near_new, first.near_new.estimate.mean)
             broken = self.lab.first_broken(*near_old, *near_new)
             if broken is None or not (yield from mend(self.lab, self.ends, broken, self.prior)):
@@ -199,7 +199,7 @@ class Hunt:
         made = graph.keys - graph.with_dependants(keys)
         return Pair(graph.hybrid(made), graph.hybrid(made | keys))
 
-    def _name(self, keys: Keys) -> str:
+    def name(self, keys: Keys) -> str:
         changes = changes_between(*self.ends)
         leader, *others = self.prior.ranked([changes[key] for key in sorted(keys)])
         return f"{leader[0].key}" + ("'s group" if others else "")

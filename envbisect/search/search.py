@@ -74,6 +74,11 @@ class Search:
                     yield from narrowing.run()
         self._require_working_ends()
 
+    @property
+    def confirmed(self) -> list[str]:
+        """The names of the groups that are guilty so far."""
+        return [" with ".join(self._hunt.name(guilty.keys) for guilty in finding) for finding in self._hunt.findings]
+
     def _findings(self) -> list[list[Narrowing]]:
         for finding in self._hunt.findings[len(self._narrowings) :]:
             self._narrowings.append([Narrowing(self.lab, guilty, self.prior, self.catalog) for guilty in finding])
