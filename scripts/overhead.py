@@ -13,13 +13,10 @@ from envbisect.packages.lock import Lock, Package
 from envbisect.search.prior import Prior
 
 
-def median_seconds(work: Callable[[int], object], runs: int) -> float:
-    seconds = []
-    for run in range(runs):
-        started = time.perf_counter()
-        work(run)
-        seconds.append(time.perf_counter() - started)
-    return statistics.median(seconds)
+def seconds_of(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
 
 
 def pair(size: int, seed: int) -> tuple[Lock, Lock]:
@@ -41,20 +38,26 @@ def pair(size: int, seed: int) -> tuple[Lock, Lock]:
     return lock(1), lock(2)
 
 
-def grouping_seconds(size: int, runs: int) -> float:
-    pairs = [pair(size, seed) for seed in range(runs)]
+def grouping_seconds(size: int, seeds: range) -> float:
+    """The mean over pairs."""
+    pairs = [pair(size, seed) for seed in seeds]
 
-    def group(run: int) -> None:
-        graph = ChangeGraph(*pairs[run])
-        for keys in graph.groups:
-            Prior().ranked([graph.changes[key] for key in sorted(keys)])
+    def group() -> None:
+        for graph in (ChangeGraph(*locks) for locks in pairs):
+            for keys in graph.groups:
+                Prior().ranked([graph.changes[key] for key in sorted(keys)])
 
-    return median_seconds(group, runs)
+    return seconds_of(group) / len(pairs)
 
 
 if __name__ == "__main__":
-    program = Path(sys.executable).with_name("envbisect")
-    seconds = median_seconds(lambda _: subprocess.run([program, "--help"], capture_output=True, check=True), 15)
-    print(f"--help: {seconds:.3f} s")
-    small, large = grouping_seconds(500, 9), grouping_seconds(5000, 5)
-    print(f"500 changes: {small:.3f} s; 5,000: {large:.3f} s, {large / small:.1f} times as long")
+    command = [str(Path(sys.executable).with_name("envbisect")), "--help"]
+    helps = [seconds_of(lambda: subprocess.run(command, capture_output=True, check=True)) for _ in range(15)]
+    print(f"--help: {statistics.median(helps):.3f} s")
+    # Ten small pairs take as long as a large one, and so meet as much of the machine's drift.
+    rounds = [
+        (grouping_seconds(500, range(10 * n, 10 * n + 10)), grouping_seconds(5000, range(n, n + 1))) for n in range(7)
+    ]
+    small, large = map(statistics.median, zip(*rounds, strict=True))
+    ratio = statistics.median(after / before for before, after in rounds)
+    print(f"500 changes: {small:.3f} s; 5,000: {large:.3f} s, {ratio:.1f} times as long")

@@ -81,7 +81,7 @@ def read_baseline(path: Path) -> Baseline | None:
         return None
     try:
         document = json.loads(content)
-        if document[_MARK] != BASELINE_FORMAT:
+        if int(document[_MARK]) != BASELINE_FORMAT:
             raise BadInput(f"{path} was written by a newer envbisect.", "Upgrade envbisect.")
         times = {
             name: Times(t["workload"], list(map(float, t["values"])), t["loss"])

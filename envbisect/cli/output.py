@@ -32,7 +32,7 @@ def check_writable(target: Path | str | None, inputs: tuple[Path, ...], option: 
 
 def write_text(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text, newline="")
+    path.write_text(text, encoding="utf-8", errors="replace", newline="")
 
 
 def answer(text: str, document: dict[str, Any], json_file: str | None) -> None:

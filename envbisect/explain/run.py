@@ -109,7 +109,7 @@ class Explainer:
                 pins = "".join(f"#   {printable(' '.join(pin.split()))}\n" for pin in fix.candidate.changes)
                 header = f"# Exactly what envbisect timed: the new environment with\n{pins}"
                 with self._writing(FIXED) as draft:
-                    draft.write_text(redact(header + environment_yml(fix.candidate.lock, "fixed")))
+                    draft.write_text(redact(header + environment_yml(fix.candidate.lock, "fixed")), encoding="utf-8")
                 found.fix = fix
 
     def _bundle(self) -> None:

@@ -23,6 +23,7 @@ parse_requirement = lru_cache(maxsize=2**16)(Requirement)
 class _Need:
     keys: tuple[Key, ...]  # the packages that decide whether it is met
     is_met: Callable[[Present], bool]
+    is_optional: bool = False  # a constraint
 
 
 def requirement_allows(requirement: Requirement, version: str) -> bool:
@@ -37,15 +38,21 @@ def implications(old: Lock, new: Lock, changed: Set[Key]) -> set[Implication]:
     needs = _Needs(old, new)
     found: set[Implication] = set()
     for side, other in ((old, new), (new, old)):
+        # Many packages need the same. None stands for a need that says nothing about the changes.
+        known: dict[object, tuple[Key, ...] | None] = {}
         for package in side.packages.values():
             twin = other.packages.get(package.key)
             for text, need in needs.of(package):
-                if changed.isdisjoint(need.keys) or not need.is_met([side.packages.get(key) for key in need.keys]):
+                if (question := (package.manager, text, need.keys, need.is_optional)) not in known:
+                    matters = not changed.isdisjoint(need.keys) and need.is_met(
+                        [side.packages.get(key) for key in need.keys]
+                    )
+                    known[question] = _keys_to_hold(need, side, other, changed) if matters else None
+                if (held := known[question]) is None:
                     continue
                 owner = package.key
                 if twin is not None and owner not in changed and text not in twin.depends + twin.constrains:
                     owner = PYTHON  # the same wheel needs this under one of the two Pythons only
-                held = _keys_to_hold(need, side, other, changed)
                 if owner in changed:
                     found.update((owner, key) if side is new else (key, owner) for key in held if key != owner)
                 elif need.is_met([other.packages.get(key) for key in need.keys]):
@@ -91,7 +98,7 @@ class _Needs:
 
     def of(self, package: Package) -> Iterator[tuple[str, _Need]]:
         for spec in package.constrains:
-            yield spec, _Need((Key("conda", spec_name(spec)),), partial(_conda_meets, spec, True))
+            yield spec, _Need((Key("conda", spec_name(spec)),), partial(_conda_meets, spec, True), is_optional=True)
         for text in package.depends:
             if package.manager == "pip":
                 yield text, self._distribution_need(parse_requirement(text))
