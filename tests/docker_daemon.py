@@ -33,7 +33,7 @@ def private_daemon():
         pytest.skip("needs root, dockerd and debootstrap")
     folder = Path(tempfile.mkdtemp(prefix="dockerd-"))  # short, for the sake of its sockets
     host = f"unix://{folder}/docker.sock"
-    (folder / "daemon.json").write_text("{}")
+    (folder / "daemon.json").write_text('{"shutdown-timeout": 1}')
     places = [f"--{option}={folder}/{option}" for option in ("data-root", "exec-root", "pidfile")]
     with (folder / "log").open("w") as log:
         command = ["dockerd", f"--host={host}", f"--config-file={folder}/daemon.json", *places]

@@ -63,10 +63,10 @@ def test_what_is_not_settled_is_no_pass(desk):
     old, new, *bench = engines(desk)
     run = desk.run("check", new, "--baseline", old, *bench, "--budget", "0.001")
     assert run.code == 4
-    assert desk.run("check", new, "--baseline", old, *bench, "--save-baseline", old).code == 2
-    assert desk.run("check", old, "--save-baseline", "saved.json", *bench, "--budget", "0.001").code == 4
     (suite,) = JUnitXml.fromfile(str(desk.folder / "envbisect-out" / "junit.xml"))
     assert isinstance(next(iter(suite)).result[0], Error)
+    assert desk.run("check", new, "--baseline", old, *bench, "--save-baseline", old).code == 2
+    assert desk.run("check", old, "--save-baseline", "saved.json", *bench, "--budget", "0.001").code == 4
 
 
 def test_a_crash_or_another_loss_fails_the_candidate_and_a_crash_of_the_baseline_is_an_error(desk):

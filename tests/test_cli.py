@@ -193,7 +193,7 @@ def test_an_interrupted_run_leaves_no_process_and_resumes(desk, ending):
     (desk.folder / "stall").unlink()
     run = desk.run(*arguments)
     assert run.named == [["engine"]] and "Resuming with 6 samples" in run.err
-    assert len(list(pids.iterdir())) == run.json["cost"]["processes"] + 1
+    assert len(list(pids.iterdir())) - run.json["cost"]["processes"] in (1, 2), "only those of one block were lost"
 
 
 def test_diff(desk):

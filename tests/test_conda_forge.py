@@ -143,6 +143,7 @@ def test_csrnet_runs_on_the_wheels_of_its_time(online, version):
     assert sample.facts["torch"].startswith(version) and sample.facts["loss"] == pytest.approx(0.3466, rel=1e-3)
 
 
+@pytest.mark.timed
 def test_unet3d_takes_size_width_and_precision(online):
     sample = run_benchmark(online, ENVS / "new.yml", size="8x16x16", width="4", precision="bfloat16")
     assert sample.facts["loss"] != pytest.approx(FIRST_LOSS, rel=1e-3)

@@ -131,6 +131,7 @@ def test_auto_takes_docker_unless_it_cannot_reach_the_gpu(desk, client):
         client.api.remove_image(DEFAULT_BASE_IMAGE)
 
 
+@pytest.mark.exhaustive
 def test_an_exported_dockerfile_builds_and_runs_unet3d(online, client):
     assert online.run("export", ROOT / "envs" / "new.yml", "--base-image", BASE_IMAGE, "--to", "context").code == 0
     image, _ = client.images.build(path=str(online.folder / "context"), network_mode="host", rm=True, forcerm=True)

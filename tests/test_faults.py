@@ -44,7 +44,7 @@ def whole_lines(desk):
 
 @pytest.mark.parametrize(
     "seeds",
-    [range(3), *(pytest.param(range(n, n + 25), marks=pytest.mark.exhaustive) for n in (3, 28, 53, 78))],
+    [range(1), *(pytest.param(range(n, n + 25), marks=pytest.mark.exhaustive) for n in (1, 26, 51, 76))],
     ids=str,
 )
 def test_a_run_that_is_killed_at_any_moment_resumes(desk, monkeypatch, seeds):

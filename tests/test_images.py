@@ -59,7 +59,8 @@ def images(host):
     for tag, six in (("good", "1.16"), ("slow", "1.17")):
         dockerfile = f"FROM {BASE_IMAGE}\nCOPY env /opt/conda\nENV PATH=/opt/conda/bin:$PATH API_TOKEN=hunter2 SITE=a\n"
         build(client, f"site:{tag}", dockerfile, conda_forge("python=3.11", "pip", f"six={six}"))
-    build(client, "site:threads", "FROM site:good\nENV OMP_NUM_THREADS=1 NOTE='$(touch x) `a`'\n")
+    build(client, "site:threads", "FROM site:good\nENV OMP_NUM_THREADS=1\n")
+    build(client, "site:odd", "FROM site:threads\nENV NOTE='$(touch x) `a`'\n")
     fake_upgrade = "sed -i '/^Package: libc6$/,/^$/s/^Version: .*/Version: 9.9/' /var/lib/dpkg/status"
     uninstall = "rm -r /opt/conda/conda-meta/wheel-*.json /opt/conda/lib/python3.11/site-packages/wheel*"
     build(client, "site:base", f"FROM site:good\nRUN touch /etc/throttle && {fake_upgrade} && {uninstall}\n")
@@ -82,7 +83,7 @@ def checked(site, candidate, baseline="docker://site:good", *more):
 
 
 def test_lists_conda_pip_and_system_packages_and_no_secret(site):
-    run = site.run("inspect", "docker://site:threads")
+    run = site.run("inspect", "docker://site:odd")
     found = {(package["manager"], package["name"]) for package in run.json["packages"]}
     assert {("conda", "six"), ("system", "libc6")} <= found and run.json["variables"].keys() == {
         "SITE",
@@ -101,8 +102,9 @@ def test_names_the_slow_package(site):
     assert JUnitXml.fromfile(str(site.folder / "envbisect-out" / "junit.xml")).failures == 1
 
 
-def test_names_the_variable(site):
-    run, named = checked(site, "docker://site:threads")
+@pytest.mark.parametrize("tag", ["threads", "odd"])
+def test_names_the_variable(site, tag):
+    run, named = checked(site, f"docker://site:{tag}")
     assert named == [("variable", "OMP_NUM_THREADS")] and "outside the conda and pip packages" in run.out
     assert not (site.folder / "x").exists()
 
@@ -142,7 +144,9 @@ def test_apptainer_gives_the_local_answer(site, desk, apptainer):
     assert run.json["culprits"] == desk.run(*engines(desk)).json["culprits"]
 
 
+@pytest.mark.exhaustive
 def test_sif_files_are_checked_offline(site, apptainer):
     good, threads = (to_sif(site, name) for name in ("site:good", "site:threads"))
     run, named = checked(site, threads, good, "--offline")
     assert named == [("variable", "OMP_NUM_THREADS")] and run.json["runtime"] == "apptainer"
+    assert "cannot set the variables" in site.run("inspect", to_sif(site, "site:odd")).err

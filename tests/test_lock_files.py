@@ -101,6 +101,7 @@ def conda_lock(desk, *arguments):
 
 
 @pytest.mark.network
+@pytest.mark.exhaustive
 def test_conda_lock_installs_what_we_wrote(online):
     (lock,) = online.locks(online.forge("env.yml", "python=3.10", "pyyaml=6.0.1", {"pip": ["six==1.16.0"]}))
     assert online.run("export", "env.yml", "--format", "conda-lock", "--to", "conda-lock.yml").code == 0

@@ -45,6 +45,11 @@ class Found:
                 f"The packages of {self.label} cannot be listed:\n{excerpt(errors.decode(errors='replace'), 3)}",
                 "An image needs bash and Python. Name its environment like IMAGE#/opt/conda/envs/main.",
             )
+        if b"source: /.singularity.d/env/" in errors:  # Apptainer goes on without the image's variables
+            raise BadInput(
+                f"Apptainer cannot set the variables of {self.label}:\n{excerpt(errors.decode(errors='replace'), 3)}",
+                "Mend the image. Backquotes in an ENV do not survive the conversion from Docker.",
+            )
         return dict(json.loads(output.splitlines()[-1]))
 
 

@@ -4,11 +4,13 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
+from itertools import count, takewhile
 from pathlib import Path
 
 from envbisect.runtimes.process import Process
 
 _SAMPLING_INTERVAL = 0.007
+_LOOKS_A_FAMILY = 8  # finding it takes longer than a look
 _STOP_DELAY = 0.001
 
 
@@ -58,9 +60,10 @@ def sample_native_code(process: Process, until: Callable[[], bool]) -> Counter[s
     def file_at(pid: int, address: int) -> str:
         return next((file for span, file in mappings.get(pid, ()) if address in span), "")
 
-    while not until():
+    for look in takewhile(lambda _: not until(), count()):
         time.sleep(_SAMPLING_INTERVAL)
-        family = process.family()
+        if look % _LOOKS_A_FAMILY == 0:
+            family = process.family()
         process.pause()
         time.sleep(_STOP_DELAY)
         for pid in family:

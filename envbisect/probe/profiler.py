@@ -121,7 +121,7 @@ class Profiler:
             raise RuntimeError(f"torch's profiler was left out, because the graph has over {MOST_NODES:,} nodes")
         seconds: List[float] = []
         record = partial(self.sibling("operators").record, lambda: seconds.append(self._step()), bool(self.on_gpu()))
-        taken = self._repeated(record, 1 if self.nodes > MOST_NODES / 10 else 4 if self.step < SECONDS else 2)
+        taken = self._repeated(record, 1 if self.nodes > 1000 else 4 if self.step < SECONDS else 2)
         # The first step under a profiler also pays for starting it.
         return {"steps": taken[1:] or taken, "seconds": seconds[1:] or seconds}
 

@@ -215,8 +215,12 @@ class Runner:
                 facts["cudnn_error"] = str(error)
         modules = module_files()
         if closely and hasattr(torch, "backends"):
-            settings, on_gpu = sibling("settings"), bool(torch_on_gpu())
-            facts.update(settings=settings.in_force(on_gpu), untried=settings.worth_trying(on_gpu))
+            try:
+                settings, on_gpu = sibling("settings"), bool(torch_on_gpu())
+                facts["settings"] = settings.in_force(on_gpu)
+                facts["untried"] = settings.worth_trying(on_gpu)
+            except Exception:  # these only serve the explanation, and must not cost a timing
+                pass
             facts["torch_commit"] = getattr(getattr(torch, "version", None), "git_version", None)
         return {"facts": facts, "metrics": metrics, "loss": self.first_loss, "modules": modules}
 
