@@ -1,6 +1,6 @@
 """Checks a Docker image against a rebuilt copy of itself, many times, and counts the outcomes.
 
-scripts/run python scripts/self_check.py --base-image debian:12-slim -- --bench scripts/speed_pair/bench.py
+scripts/run python scripts/self_check.py -- --bench scripts/noisy_pair/bench.py
 """
 
 import argparse

@@ -137,10 +137,9 @@ def test_a_benchmark_does_the_same_work_on_old_and_new_pytorch_or_says_what_it_n
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("version", ["1.0.0", "1.4.0"])
 def test_csrnet_runs_on_the_wheels_of_its_time(online, version):
-    sample = run_benchmark(
-        online, online.forge("env.yml", "python=3.6", "numpy", {"pip": [f"torch=={version}"]}), "csrnet"
-    )
-    assert sample.facts["torch"].startswith(version) and sample.facts["loss"] == pytest.approx(0.3466, rel=1e-3)
+    file = online.forge("env.yml", "python=3.6", "numpy", {"pip": [f"torch=={version}"]})
+    facts = online.run("profile", file, "--bench", "csrnet", "--device", "cpu").json["facts"]
+    assert facts["torch"].startswith(version) and facts["loss"] == pytest.approx(0.3466, rel=1e-3)
 
 
 @pytest.mark.timed
