@@ -5,6 +5,7 @@ scripts/run python scripts/simulate.py scaling   the environments needed at 20, 
 """
 
 import argparse
+import os
 import statistics
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
@@ -90,6 +91,7 @@ def main() -> None:
     parser.add_argument("--kind", action="append", choices=list(KINDS), help="only these kinds")
     options = parser.parse_args()
     marks = ["right %", "wrong %", "inconclusive %"]
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the workers have the cores already
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
         if options.table == "kinds":
             header = ["scenario", "method", *marks, "environments", "processes", "minutes"]
