@@ -17,7 +17,7 @@ from bursts import load_in_bursts
 
 def answer(arguments: list[str]) -> tuple[str, float]:
     with tempfile.TemporaryDirectory() as out:
-        command = [sys.executable, "-m", "envbisect", *arguments, "--out", out, "--json", "-"]
+        command = [sys.executable, "-m", "envbisect", *arguments, "--no-explain", "--out", out, "--json", "-"]
         done = subprocess.run(command, capture_output=True, text=True)
     if not done.stdout:
         raise SystemExit(done.stderr)
