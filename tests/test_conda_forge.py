@@ -36,7 +36,7 @@ def run_benchmark(desk, file, name="unet3d", device="cpu", **params):
 @pytest.mark.timed
 @pytest.mark.parametrize("explain", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
 def test_bisects_real_pytorch_builds(online, explain):
-    arguments = ["--bench", "unet3d", "--device", "cpu", "--threshold", "1.2"]
+    arguments = ["--bench", "unet3d", "--device", "cpu", "--threshold", "1.2" if explain else "1.5"]
     run = online.run(ENVS / "old.yml", ENVS / "new.yml", *arguments, explain=explain)
     assert run.code == 0, run.out + run.err
     leader = run.json["culprits"][0]["packages"][0]

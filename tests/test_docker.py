@@ -159,6 +159,7 @@ def test_an_exported_image_has_local_packages_wheels_and_variables(online, clien
     assert printed.decode().splitlines()[-1] == repr([0.03, 0.01, "4", "yes", odd])
 
 
+@pytest.mark.exhaustive
 def test_a_daemon_that_goes_away_is_held_against_no_environment(desk, monkeypatch):
     arguments = [*engines(desk, HOLD + ENGINE), *IN_DOCKER, *HOST_PYTHON]
     desk.write("hold", "")

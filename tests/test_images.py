@@ -102,7 +102,7 @@ def test_names_the_slow_package(site):
     assert JUnitXml.fromfile(str(site.folder / "envbisect-out" / "junit.xml")).failures == 1
 
 
-@pytest.mark.parametrize("tag", ["threads", "odd"])
+@pytest.mark.parametrize("tag", [pytest.param("threads", marks=pytest.mark.exhaustive), "odd"])
 def test_names_the_variable(site, tag):
     run, named = checked(site, f"docker://site:{tag}")
     assert named == [("variable", "OMP_NUM_THREADS")] and "outside the conda and pip packages" in run.out

@@ -62,9 +62,13 @@ def on_the_cpu(desk):
     return Rig(desk, "cpu", python, cudnns)
 
 
-@pytest.fixture(
-    params=[pytest.param(on_the_gpu, marks=pytest.mark.gpu), pytest.param(on_the_cpu, marks=pytest.mark.network)]
+GPU = pytest.param(on_the_gpu, marks=pytest.mark.gpu)
+ONLY_EXHAUSTIVE_ON_A_CPU = pytest.mark.parametrize(
+    "rig", [GPU, pytest.param(on_the_cpu, marks=[pytest.mark.network, pytest.mark.exhaustive])], indirect=True
 )
+
+
+@pytest.fixture(params=[GPU, pytest.param(on_the_cpu, marks=pytest.mark.network)])
 def rig(request, tmp_path, monkeypatch):
     rig = request.param(Desk(tmp_path, None, None, Cache.default()))
     rig.desk.cache = Cache(tmp_path / "cache")
@@ -72,6 +76,7 @@ def rig(request, tmp_path, monkeypatch):
     return rig
 
 
+@ONLY_EXHAUSTIVE_ON_A_CPU
 def test_a_profile_has_kernels_or_operators_with_their_lines(rig):
     run = rig.desk.run("profile", rig.file("env.yml"), "--bench", "resnet50", "--device", rig.device)
     assert run.code == 0 and not run.json["warnings"], run.err
@@ -89,6 +94,7 @@ def test_a_benchmark_runs_and_fits_8_gb(rig, benchmark):
         assert [copy["version"] for copy in sample.facts["stack"]["cudnn"]] == [rig.cudnns[0][1]]
 
 
+@ONLY_EXHAUSTIVE_ON_A_CPU
 def test_attention_is_slower_with_the_older_cudnn(rig):
     """Measured by hand on an H100 under torch 2.11: 1.53x, with 9.14 for 9.19."""
     if [version[:4] for _, version in rig.cudnns] != ["9.19", "9.14"]:
