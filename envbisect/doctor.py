@@ -21,6 +21,7 @@ from envbisect.measure.workload import Benchmark
 from envbisect.packages.cache import Cache
 from envbisect.packages.channels import FALLBACK, channel_urls
 from envbisect.packages.conda_solver import CondaSolver, Unsolvable, host_platform
+from envbisect.packages.cuda_stack import written
 from envbisect.packages.lock import PYTHON, Lock
 from envbisect.packages.prefix import Prefix
 from envbisect.packages.uv import UvFailed, run_uv
@@ -112,14 +113,10 @@ def _slurm(_: Cache) -> tuple[State, str]:
 
 def _gpu(_: Cache) -> tuple[State, str]:
     shown = [
-        f"{gpu.name} (compute capability {_dotted(gpu.capability)}, up to CUDA {_dotted(gpu.driver_cuda)})"
+        f"{gpu.name} (compute capability {written(gpu.capability)}, up to CUDA {written(gpu.driver_cuda)})"
         for gpu in visible_gpus()
     ]
     return ("ok", "; ".join(shown)) if shown else ("absent", "the NVIDIA driver offers none")
-
-
-def _dotted(version: Sequence[int]) -> str:
-    return ".".join(map(str, version))
 
 
 def _noise(_: Cache) -> tuple[State, str]:

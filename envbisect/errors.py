@@ -73,3 +73,7 @@ class BadInput(EnvbisectError):
     """A file or an option is wrong."""
 
     exit_code = 2
+
+
+class BadOption(BadInput):
+    """An option does not fit the environments. No way round an environment that cannot be had may hide that."""

@@ -102,6 +102,11 @@ def test_names_the_slow_package(site):
     assert JUnitXml.fromfile(str(site.folder / "envbisect-out" / "junit.xml")).failures == 1
 
 
+def test_an_option_that_does_not_fit_the_rebuilt_images_is_an_error(site):
+    run = site.run("docker://site:good", "docker://site:slow", "--bench", "bench.py", "--suspect", "sixx")
+    assert run.code == 2 and "Did you mean six?" in run.err
+
+
 @pytest.mark.parametrize("tag", [pytest.param("threads", marks=pytest.mark.exhaustive), "odd"])
 def test_names_the_variable(site, tag):
     run, named = checked(site, f"docker://site:{tag}")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from envbisect.errors import BadInput
+from envbisect.errors import BadInput, BadOption
 from envbisect.images.inputs import Inputs
 from envbisect.packages.changes import Change, ChangeGraph
 from envbisect.packages.lock import Key, Package
@@ -27,8 +27,8 @@ class Ends:
     erased: tuple[Key, ...]  # the inputs differ in these, and a relaxation has made the locks equal
 
     @classmethod
-    def read(cls, old_file: Path, new_file: Path, resolver: Resolver) -> "Ends":
-        return cls.of(*Inputs([old_file, new_file], resolver).rebuilt(), resolver=resolver)
+    def read(cls, old_file: Path, new_file: Path, resolver: Resolver, runtime: str = "auto") -> "Ends":
+        return cls.of(*Inputs([old_file, new_file], resolver, runtime).rebuilt(), resolver=resolver)
 
     @classmethod
     def as_they_are(cls, old: Resolved, new: Resolved) -> "Ends":
@@ -79,7 +79,7 @@ class Ends:
             matches = {key for key in keys if wanted in (canonicalize_name(str(key)), canonicalize_name(key.name))}
             if not matches:
                 close = difflib.get_close_matches(name, map(str, keys), n=1)
-                raise BadInput(
+                raise BadOption(
                     f"{option} {name}: no such package {'differs between' if changed else 'is in'} the environments.",
                     f"Did you mean {close[0]}?" if close else "'envbisect diff' lists the changes.",
                 )

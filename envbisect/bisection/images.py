@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from envbisect.bisection.drive import Searched
 from envbisect.bisection.ends import Ends
-from envbisect.errors import BadInput, RunError, Unavailable
+from envbisect.errors import BadInput, BadOption, RunError, Unavailable
 from envbisect.images.inputs import Inputs
 from envbisect.packages.changes import changes_between
 from envbisect.packages.lock import IMAGE
@@ -31,9 +31,9 @@ def search_images(gate: Searched, inputs: Inputs, search: Callable[[Ends, float]
         lenient = max(threshold, min(WIDEST_THRESHOLD, math.exp(gap.mean * ABSENT_FRACTION)))
         try:
             rebuilt = search(Ends.of(*inputs.rebuilt_alike(), resolver=inputs.resolver), lenient)
+        except (BadOption, Unavailable):
+            raise
         except (BadInput, RunError) as error:
-            if isinstance(error, Unavailable) or error.cause.startswith("--"):
-                raise
             are_cleared, why = False, f"The packages could not be rebuilt and tested. {' '.join(error.cause.split())}"
         else:
             verdict = rebuilt.verdict

@@ -10,7 +10,7 @@ from envbisect.bisection.drive import Searched, drive
 from envbisect.bisection.ends import Ends
 from envbisect.bisection.images import search_images
 from envbisect.bisection.plan import Plan, plan
-from envbisect.errors import BadInput
+from envbisect.errors import BadOption
 from envbisect.explain.run import Explainer, Explanation
 from envbisect.explain.written import clear_earlier
 from envbisect.images.inputs import Inputs
@@ -69,7 +69,7 @@ class Result:
 
 def dry_run(old: Path, new: Path, options: Options, cache: Cache, progress: Progress) -> Plan:
     resolver = Resolver(cache, progress, options.resolving)
-    ends = Ends.of(*Inputs([old, new], resolver, options.conditions.runtime.name).rebuilt(), resolver=resolver)
+    ends = Ends.read(old, new, resolver, options.conditions.runtime.name)
     terms = _terms(ends, options)
     progress.doing("Planning")
     return plan(ends.holding(terms.held), terms, options.narrow, options.conditions.device, cache)
@@ -157,7 +157,7 @@ def _terms(ends: Ends, options: Options) -> Terms:
     for name, version in options.skipped:
         for key in ends.keys_named([name], "--skip", changed=True):
             if version in (side.version for side in ends.graph.changes[key].sides):
-                raise BadInput(
+                raise BadOption(
                     f"--skip {name}={version} is in one of the two environments.", "Skip a release between them."
                 )
             skipped.add((key.name, version))

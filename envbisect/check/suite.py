@@ -35,11 +35,10 @@ def distinct(cases: Sequence[Case]) -> list[Case]:
     """Namesakes are numbered."""
     taken: dict[str, Case] = {}
     for case in cases:
-        name = next(
-            name
-            for number in range(1, len(cases) + 2)
-            if (name := f"{case.name}-{number}".removesuffix("-1" * (number == 1))) not in taken
-        )
+        name, number = case.name, 1
+        while name in taken:
+            number += 1
+            name = f"{case.name}-{number}"
         taken[name] = replace(case, name=name)
     return list(taken.values())
 

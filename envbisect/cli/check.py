@@ -71,7 +71,8 @@ def check(
     inputs = tuple(filter(None, (candidate, baseline, suite)))
     check_writable(json_file, inputs)
     check_writable(junit, inputs, "--junit")
-    check_writable(save_baseline, tuple(path for path in inputs if not read_baseline(path)), "--save-baseline")
+    if save_baseline:  # it may replace a saved baseline, and no other input
+        check_writable(save_baseline, tuple(path for path in inputs if not read_baseline(path)), "--save-baseline")
     each = [conditions(bench=name, **measuring) for name in bench or ([None] if measuring["command"] else BUILT_IN)]
     cases = (
         read_suite(suite, threshold) if suite else distinct([Case.of(c.workload, c.metric, threshold) for c in each])

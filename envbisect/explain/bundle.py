@@ -14,7 +14,7 @@ from envbisect.errors import is_secret, redact_all
 from envbisect.measure.executor import Conditions
 from envbisect.measure.samples import Sample
 from envbisect.measure.workload import Benchmark, Workload
-from envbisect.packages.cuda_stack import stack_of
+from envbisect.packages.cuda_stack import release, stack_of
 from envbisect.packages.lock import Lock
 from envbisect.packages.writers import explicit_list, pip_requirements
 from envbisect.search.evidence import Pair
@@ -62,7 +62,7 @@ def torch_commits(pair: Pair, samples: Mapping[str, Sequence[Sample]]) -> list[s
     """Of the fast and the slow side, where the release of torch differs. A build that does not tell its commit is
     named by the release's tag."""
     torches = [stack_of(lock).torch for lock in pair]
-    tags = ["v" + re.sub(r"(\.post\d+)?(\+.*)?$", "", torch.version) for torch in torches if torch]
+    tags = ["v" + release(torch.version) for torch in torches if torch]
     if len(set(tags)) < 2:
         return []
 

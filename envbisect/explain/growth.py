@@ -22,8 +22,8 @@ class Growth:
     line: str = ""
 
 
-def ranked(old: Mapping[str, float], new: Mapping[str, float], steps: tuple[float, float] = (1, 1)) -> list[Growth]:
-    """With `steps`, the amounts are fractions of them."""
+def ranked(old: Mapping[str, float], new: Mapping[str, float], steps: tuple[float, float]) -> list[Growth]:
+    """The amounts are fractions of `steps`."""
     rows = (Growth(name, old.get(name, 0) * steps[0], new.get(name, 0) * steps[1]) for name in {**old, **new})
     return sorted(rows, key=lambda row: row.old - row.new)
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Literal
+from typing import Literal, get_args
 
 from envbisect.explain.candidates import MOST_BUILDS, Candidate, Candidates
 from envbisect.measure.samples import Sample, losses_agree
@@ -25,7 +25,7 @@ WORTH_CONFIRMING = 0.25  # of the gap, as logarithms
 Outcome = Literal[
     "restores", "about restores", "helps", "not settled", "little or no gain", "changes the result", "fails"
 ]
-_BEST_FIRST = ("restores", "about restores", "helps", "not settled", "little or no gain", "changes the result", "fails")
+_BEST_FIRST = get_args(Outcome)
 
 
 @dataclass(frozen=True)

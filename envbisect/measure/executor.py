@@ -8,10 +8,10 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from envbisect.errors import RunError, Unavailable
 from envbisect.measure import checks, preflight, procfs
@@ -30,6 +30,7 @@ from envbisect.packages.lock import Lock
 from envbisect.packages.prefix import Prefix, build_prefix, downloads, is_built
 from envbisect.progress import Progress
 from envbisect.runtimes.base import Runtime, RuntimeChoice
+from envbisect.runtimes.choose import open_runtime
 
 MAX_PADDING = 4096
 LEAST_FREE_BYTES = 2**20
@@ -63,6 +64,21 @@ class Executor:
         self._telemetry = Telemetry.of(conditions.device.gpus[0]) if conditions.device.gpus else None
         self._retakes_left = RETAKES
         self._largest = 0.0  # bytes, of one process
+
+    @classmethod
+    def open(cls, locks: list[Lock], conditions: Conditions, cache: Cache, progress: Progress) -> Self:
+        """To be closed. `locks` are the environments that the user asked for."""
+        device, folders = conditions.device, conditions.workload.folders
+        gpus = [gpu.uuid for gpu in device.gpus]
+        runtime = open_runtime(conditions.runtime, locks, gpus, folders, conditions.variables, cache, progress)
+        with ExitStack() as undo:
+            undo.callback(runtime.close)
+            progress.say(f"Device: {device.description}. Runtime: {runtime.description}.")
+            executor = cls(conditions, runtime, cache, progress)
+            if conditions.gpu_checks and any(preflight.expects_gpu(lock, device) for lock in locks):
+                executor.require_idle_gpu()
+            undo.pop_all()
+        return executor
 
     def close(self) -> None:
         self.runtime.close()

@@ -11,7 +11,7 @@ from typing import Any, TypedDict
 
 from envbisect.errors import listing
 from envbisect.measure.trial import Trial
-from envbisect.packages.cuda_stack import Axis, axis_of, series, stack_of
+from envbisect.packages.cuda_stack import Axis, axis_of, release, series, stack_of
 from envbisect.packages.lock import Lock
 
 INSIDE_TORCH = "inside torch"
@@ -49,9 +49,8 @@ def _torch(trial: Trial) -> list[Copy]:
     file = next(files, None)
     owner = trial.prefix.owner(file) if file else None
     version = trial.facts.get("torch") or (trial.lock.contents.packages[owner].version if owner else "")
-    version = re.sub(r"(\.post\d+)?(\+.*)?$", "", version)  # these name a build, not a release
     source = str(owner or (PurePath(file).parent if file else ""))
-    return [Copy(version=version, source=source, files=[])] if version or file else []
+    return [Copy(version=release(version), source=source, files=[])] if version or file else []
 
 
 def _mapped(trial: Trial, axis: Axis) -> list[Copy]:

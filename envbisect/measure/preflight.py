@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from envbisect.errors import RunError
 from envbisect.measure.device import Device, Gpu
-from envbisect.packages.cuda_stack import Stack, generation, numbers, stack_of
+from envbisect.packages.cuda_stack import Stack, generation, numbers, stack_of, written
 from envbisect.packages.lock import Lock
 
 OVERRIDE = "--no-gpu-checks tries it regardless."
@@ -72,15 +72,15 @@ def _against_gpu(label: str, stack: Stack, gpu: Gpu) -> Iterator[Finding]:
     toolkit = numbers(stack.version("cuda") or "")
     if not toolkit:
         return
-    needed = generation(_shown(toolkit))
+    needed = generation(written(toolkit))
     if needed > gpu.driver_cuda:
         driver = f"NVIDIA driver {_DRIVERS[needed]} or later" if needed in _DRIVERS else "a newer NVIDIA driver"
         yield Finding(
-            f"{label} has CUDA {_shown(toolkit)}, which needs {driver}. This one goes up to CUDA "
-            f"{_shown(gpu.driver_cuda)}.",
+            f"{label} has CUDA {written(toolkit)}, which needs {driver}. This one goes up to CUDA "
+            f"{written(gpu.driver_cuda)}.",
             "Upgrade the driver, or use a build for an older CUDA.",
         )
-    card = f"the {gpu.name} (compute capability {_shown(gpu.capability)})"
+    card = f"the {gpu.name} (compute capability {written(gpu.capability)})"
     other_gpu = "Use a GPU of that toolkit's time, or a build for another CUDA."
     oldest, newest = _range(toolkit)
     cudnn = numbers(stack.version("cudnn") or "")
@@ -90,10 +90,10 @@ def _against_gpu(label: str, stack: Stack, gpu: Gpu) -> Iterator[Finding]:
         compiles = gpu.capability > newest and toolkit >= (12,) and (not cudnn or cudnn >= (9,))
         outcome = " The driver may compile some, which can take minutes." if compiles else ""
         yield Finding(
-            f"{label} has CUDA {_shown(toolkit)}, which has no kernels for {card}.{outcome}", other_gpu, not compiles
+            f"{label} has CUDA {written(toolkit)}, which has no kernels for {card}.{outcome}", other_gpu, not compiles
         )
     elif cudnn >= _CUDNN_NEEDS_TURING and gpu.capability < (7, 5):
-        yield Finding(f"{label} has cuDNN {_shown(cudnn)}, which has no kernels for {card}.", "Pin cudnn<9.11 there.")
+        yield Finding(f"{label} has cuDNN {written(cudnn)}, which has no kernels for {card}.", "Pin cudnn<9.11 there.")
     elif stack.built_for and gpu.capability[0] > _range(numbers(stack.built_for))[1][0]:
         yield Finding(
             f"The PyTorch of {label} was built with CUDA {stack.built_for}, and so has no kernels of its own for "
@@ -105,7 +105,3 @@ def _against_gpu(label: str, stack: Stack, gpu: Gpu) -> Iterator[Finding]:
 
 def _range(toolkit: Version) -> tuple[Version, Version]:
     return _CAPABILITIES[max(first for first in _CAPABILITIES if first <= (*toolkit, 0))]
-
-
-def _shown(version: Version) -> str:
-    return ".".join(map(str, version))

@@ -68,9 +68,10 @@ def sample_native_code(process: Process, until: Callable[[], bool]) -> Counter[s
         time.sleep(_STOP_DELAY)
         for pid in family:
             for address in _program_counters(pid):
-                if not file_at(pid, address):
+                if not (file := file_at(pid, address)):
                     mappings[pid] = _mappings(pid)
-                counts[file_at(pid, address)] += 1
+                    file = file_at(pid, address)
+                counts[file] += 1
         process.resume()
     return counts
 

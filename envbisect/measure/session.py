@@ -6,7 +6,7 @@ import statistics
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from envbisect import __version__
@@ -23,7 +23,6 @@ from envbisect.packages.cache import Cache
 from envbisect.packages.lock import Lock, digest
 from envbisect.progress import Progress
 from envbisect.runtimes.base import Runtime
-from envbisect.runtimes.choose import open_runtime
 
 
 class Session:
@@ -80,20 +79,7 @@ def _were_inspected(samples: list[Sample]) -> bool:
 
 
 def open_executor(locks: list[Lock], conditions: Conditions, cache: Cache, progress: Progress) -> Executor:
-    """To be closed. `locks` are the environments that the user asked for."""
-    device = conditions.device
-    gpus = [gpu.uuid for gpu in device.gpus]
-    runtime = open_runtime(
-        conditions.runtime, locks, gpus, conditions.workload.folders, conditions.variables, cache, progress
-    )
-    with ExitStack() as undo:
-        undo.callback(runtime.close)
-        progress.say(f"Device: {device.description}. Runtime: {runtime.description}.")
-        executor = (SlurmExecutor if conditions.slurm else Executor)(conditions, runtime, cache, progress)
-        if conditions.gpu_checks and any(preflight.expects_gpu(lock, device) for lock in locks):
-            executor.require_idle_gpu()
-        undo.pop_all()
-    return executor
+    return (SlurmExecutor if conditions.slurm else Executor).open(locks, conditions, cache, progress)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from envbisect.errors import Unavailable
 
-FINISHED = ".finished"
+_FINISHED = ".finished"
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -67,7 +67,7 @@ class Cache:
             yield
 
     def has(self, section: str, name: str) -> bool:
-        return (self.root / section / name / FINISHED).exists()
+        return (self.root / section / name / _FINISHED).exists()
 
     def entry(self, section: str, name: str, fill: Callable[[Path], None]) -> Path:
         """A folder that `fill` writes once. One that was left unfinished is never returned."""
@@ -78,7 +78,7 @@ class Cache:
                     shutil.rmtree(path, ignore_errors=True)
                     path.mkdir()
                     fill(path)
-                    (path / FINISHED).touch()
+                    (path / _FINISHED).touch()
         with suppress(OSError):  # in a cache that is shared with other users, it may not be ours
             os.utime(path)  # pruning goes by the last use
         return path

@@ -4,6 +4,7 @@ This only names and orders things. Whether a package is guilty is always decided
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
@@ -80,6 +81,15 @@ def carrier_rank(key: Key) -> int | None:
 
 def numbers(version: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", version)))
+
+
+def written(version: Sequence[int]) -> str:
+    return ".".join(map(str, version))
+
+
+def release(version: str) -> str:
+    """Less .post1 or +cu118, which name a build."""
+    return re.sub(r"(\.post\d+)?(\+.*)?$", "", version)
 
 
 def series(version: str) -> str:

@@ -65,15 +65,16 @@ def prune(cache: Cache, keep_bytes: float = float("inf"), unused_since: float = 
             links[inode] += 1
             size_of[inode] = size
         total = left = sum(size_of.values())
+        tools = [entry.path for entry in entries if entry.section == "tools"]
         for entry in entries:
             if left <= keep_bytes and entry.used >= unused_since:
                 break
             for inode, size in _files(entry.path):
                 links[inode] -= 1
                 left -= size * (links[inode] == 0)
-            for tool in (other for other in entries if other.section == "tools" and entry.section == "envs"):
-                if (tool.path / "prefix").resolve() == entry.path.resolve():  # it is a link to this one
-                    _remove(cache, tool.path)
+            for tool in tools:
+                if (tool / "prefix").resolve() == entry.path.resolve():  # it is a link to this one
+                    _remove(cache, tool)
             _remove(cache, entry.path)
         return total - left
 

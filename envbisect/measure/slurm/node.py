@@ -9,14 +9,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from envbisect.errors import EnvbisectError
-from envbisect.measure import preflight
 from envbisect.measure.device import choose_device
 from envbisect.measure.executor import Conditions, Executor
 from envbisect.measure.workload import Workload
 from envbisect.packages.cache import Cache, write_atomically
 from envbisect.packages.lock import Lock
 from envbisect.progress import Progress
-from envbisect.runtimes.choose import open_runtime
 
 
 class Learned(NamedTuple):
@@ -65,11 +63,6 @@ class Task:
         assert self.conditions.slurm
         option = "cpu" if self.conditions.device.request == "cpu" else self.conditions.slurm.device
         conditions = replace(self.conditions, device=choose_device(option), slurm=None)
-        cache, gpus = replace(self.cache, offline=True), [gpu.uuid for gpu in conditions.device.gpus]
-        folders = conditions.workload.folders
-        runtime = open_runtime(conditions.runtime, self.locks, gpus, folders, conditions.variables, cache, Progress())
-        executor = Executor(conditions, runtime, cache, Progress())
+        executor = Executor.open(self.locks, conditions, replace(self.cache, offline=True), Progress())
         self.learned.teach(executor)
-        if conditions.gpu_checks and any(preflight.expects_gpu(lock, conditions.device) for lock in self.locks):
-            executor.require_idle_gpu()
         return executor

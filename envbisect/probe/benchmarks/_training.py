@@ -75,17 +75,6 @@ def initialise(model: Any) -> None:
             parameter.data.fill_(0 if name.endswith("bias") else 1)
 
 
-def learn(loss: Any, optimizer: Any) -> Generator[str, None, Any]:
-    """The phases that follow the forward pass."""
-    yield "loss"
-    loss.backward()
-    yield "backward"
-    optimizer.step()
-    optimizer.zero_grad()
-    yield "optimizer"
-    return loss
-
-
 def train(training: Training) -> Generator[str, None, Any]:
     inputs, target = training.inputs.to(training.device), training.target.to(training.device)
     yield "transfer"
@@ -93,4 +82,10 @@ def train(training: Training) -> Generator[str, None, Any]:
         outputs = training.model(inputs)
     yield "forward"
     loss = training.criterion(outputs.to(storage_type(training.precision)), target)
-    return (yield from learn(loss, training.optimizer))
+    yield "loss"
+    loss.backward()
+    yield "backward"
+    training.optimizer.step()
+    training.optimizer.zero_grad()
+    yield "optimizer"
+    return loss
