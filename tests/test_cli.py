@@ -56,6 +56,19 @@ def test_names_the_package_and_the_release(desk):
     assert json.loads((desk.folder / "envbisect-out" / "result.json").read_text()) == run.json
 
 
+def test_a_warm_up_that_holds_its_level_is_not_blamed_for_a_stark_slowdown(desk):
+    source = """
+        import engine, left
+        def setup():
+            return iter([1.0] * 3 * (left.VERSION == "2.0"))
+        def step(warming):
+            spend(10 * engine.COST + next(warming, 0))
+        """
+    files = pair(desk, ["engine=1.0", "left=1.0"], ["engine=2.0", "left=2.0"])
+    run = desk.run(*files, "--bench", desk.bench(source), "--no-narrow")
+    assert run.named == [["engine"]]
+
+
 def test_names_a_variant(desk):
     files = pair(desk, ["tensor=1.0=fastblas*"], ["tensor=3.0=slowblas*"])
     run = desk.run(*files, "--bench", desk.bench("import tensor\ndef step(_): spend(tensor.COST)"))

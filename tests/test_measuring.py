@@ -23,7 +23,7 @@ from envbisect.runtimes.host import inherited_variables
 from envbisect.runtimes.local import LocalRuntime
 
 
-def measure(desk, workload, *locks, inspect=False, device=None, variables=None, timeout=60, **params):
+def measure(desk, workload, *locks, inspect=False, device=None, variables=None, timeout=60, coarse=False, **params):
     if isinstance(workload, str):
         workload = Benchmark.named(str(desk.folder / desk.bench(workload)), params)
     conditions = Conditions(
@@ -31,7 +31,7 @@ def measure(desk, workload, *locks, inspect=False, device=None, variables=None, 
     )
     executor = Executor(conditions, LocalRuntime(desk.cache), desk.cache, Progress())
     locks = locks or (desk.lock(),)
-    samples = executor.run(Block(locks, inspect), 0, {lock.id: "env" for lock in locks})
+    samples = executor.run(Block(locks, inspect, coarse=coarse), 0, {lock.id: "env" for lock in locks})
     return samples if len(locks) > 1 else samples[0]
 
 
@@ -63,6 +63,25 @@ def test_times_phases_after_warm_up_whatever_the_benchmark_prints(desk):
     expected = {"step": 0.04, "phase:forward": 0.01, "phase:backward": 0.03, "first-step": 9.03}
     assert {name: sample.metrics[name] for name in expected} == pytest.approx(expected)
     assert sample.facts["loss"] == 0.25
+
+
+@pytest.mark.parametrize(
+    ("early", "steps"),
+    [([9.0], 3), ([9.0, 0.8, 0.4], 5), ([9.0, 0.2, 3.0], 6), ([9.0, 11.0], 4)],
+    ids=["warm at once", "warming", "a late compiler", "out of warm-up time"],
+)
+def test_brief_timing_spares_steps_and_holds_no_warm_up(desk, early, steps):
+    source = f"""
+        import os
+        def setup():
+            return iter({early})
+        def step(warming):
+            spend(next(warming, 0.2))
+            open(os.environ["LOG"], "a").write("x")
+        """
+    log = desk.folder / "log"
+    sample = measure(desk, source, coarse=True, variables={"LOG": str(log)})
+    assert sample.metrics["step"] == pytest.approx(0.2) and len(log.read_text()) == steps
 
 
 def test_a_periodic_stall_counts_in_full(desk):

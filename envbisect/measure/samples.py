@@ -10,6 +10,7 @@ from envbisect.packages.lock import Key, Lock
 Outcome = Literal["ok", "broken", "timed-out"]
 
 PHASE = "phase:"  # the prefix of a metric that is one phase of a step
+ALIKE_WITHIN = 1.5  # two brief timings of one process; further apart, it was still warming up
 LOSS_TOLERANCE = 0.01  # wide enough for another BLAS or for TF32
 
 
@@ -27,7 +28,7 @@ class Block:
     locks: tuple[Lock, ...]
     inspect: bool = False  # also find out what is loaded and where the time goes
     repeats: bool = False  # it is likely to be asked for again
-    coarse: bool = False  # what is sought is so large that a few turns show it
+    coarse: bool = False  # what is sought is so large that two turns show it
     times_startup: bool = True  # else its processes may start at the same time
 
     @property

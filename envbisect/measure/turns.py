@@ -10,13 +10,12 @@ from functools import partial
 
 from envbisect.measure import procfs
 from envbisect.measure.trial import Trial
-from envbisect.measure.worker import Worker, WorkerFailed
+from envbisect.measure.worker import BRIEF_TURNS, Worker, WorkerFailed
 from envbisect.measure.workload import Benchmark
 
 MAX_ROUNDS = 10
 MIN_ROUNDS = 2
 SECONDS_EACH = 1.5  # with long steps, the rounds end when the processes have been timed this long on average
-COARSE_SECONDS_EACH = 0.25
 MEMORY_HEADROOM = 1.5
 
 
@@ -27,8 +26,10 @@ class NoRoom(Exception):
 def take_turns(
     trials: Sequence[Trial], benchmark: Benchmark, device: str, inspect: bool, coarse: bool = False, at_once: int = 1
 ) -> None:
-    """`at_once` processes import and set up together, and then have no start-up time. Each warms up alone."""
+    """`at_once` processes import and set up together, and then have no start-up time. Each warms up alone.
+    With `coarse` they warm up in turns, and the end of that is all the timing that they get."""
     live: list[Worker] = []
+    warm_alone = Worker.take_first_step if coarse else Worker.warm_up
 
     def attempt(worker: Worker, action: Callable[[], None]) -> None:
         try:
@@ -49,17 +50,23 @@ def take_turns(
                 group.append(Worker(trial, benchmark, device))
                 cleanup.callback(group[-1].process.close)
             live += group
-            for action in (Worker.begin_loading, Worker.finish_loading, Worker.warm_up):
+            for action in (Worker.begin_loading, Worker.finish_loading, warm_alone):
                 for worker in [worker for worker in group if worker in live]:
                     attempt(worker, partial(action, worker))
             for worker in group if len(group) > 1 else ():
                 worker.trial.metrics.pop("startup", None)
-        seconds_each = COARSE_SECONDS_EACH if coarse else SECONDS_EACH
-        for done in range(MAX_ROUNDS):
-            if done >= MIN_ROUNDS and sum(worker.seconds for worker in live) >= seconds_each * len(live):
+        if coarse:
+            while cold := [worker for worker in live if not worker.is_warm]:
+                for worker in cold:
+                    attempt(worker, worker.warm_further)
+            for worker in live:
+                worker.count_the_last_windows()
+        for done in range(BRIEF_TURNS if coarse else MAX_ROUNDS):
+            if done >= MIN_ROUNDS and sum(worker.seconds for worker in live) >= SECONDS_EACH * len(live):
                 break
             for worker in live[:: -1 if done % 2 else 1]:
-                attempt(worker, worker.take_turn)
+                if len(worker.turns) == done:
+                    attempt(worker, worker.take_turn)
         for worker in list(live):
             attempt(worker, partial(worker.finish, inspect))
 

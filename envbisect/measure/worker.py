@@ -5,12 +5,12 @@ import math
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from envbisect import probe
 from envbisect.errors import BadInput, excerpt
 from envbisect.measure import procfs
-from envbisect.measure.samples import PHASE
+from envbisect.measure.samples import ALIKE_WITHIN, PHASE
 from envbisect.measure.trial import Trial
 from envbisect.measure.workload import Benchmark
 from envbisect.packages.lock import PYTHON
@@ -20,9 +20,20 @@ BURST_SECONDS = 0.1
 WARM_UP_WINDOWS = 12
 WARM_UP_SECONDS = 10.0  # after the first step, which may take any time
 SETTLED_WITHIN = 1.12
+BRIEF_TURNS = 2
 PROFILE_SECONDS = 0.6
 
 _PROBE = Path(probe.__file__).with_name("worker.py")
+
+
+class Burst(NamedTuple):
+    steps: int
+    seconds: float
+    phases: dict[str, float]
+
+    @property
+    def step(self) -> float:
+        return self.seconds / self.steps
 
 
 class WorkerFailed(Exception):
@@ -47,9 +58,21 @@ class Worker:
         self.process: Process = trial.start([str(trial.prefix.python), str(_PROBE)])
         self.cycle = 1
         self._loading_since = 0.0
-        self.steps = 0
-        self.seconds = 0.0
-        self.phases: dict[str, float] = {}
+        self.windows: list[Burst] = []  # of the warm-up, after the first step
+        self.turns: list[Burst] = []
+
+    @property
+    def seconds(self) -> float:
+        return sum(turn.seconds for turn in self.turns)
+
+    @property
+    def has_settled(self) -> bool:
+        return has_settled([window.step for window in self.windows])
+
+    @property
+    def is_warm(self) -> bool:
+        spent = sum(window.seconds for window in self.windows)
+        return self.has_settled or len(self.windows) >= WARM_UP_WINDOWS or spent >= WARM_UP_SECONDS
 
     def begin_loading(self) -> None:
         self._receive("startup")
@@ -61,35 +84,49 @@ class Worker:
         self.cycle = self._reply("startup")["cycle"]
         self.trial.metrics["startup"] = time.perf_counter() - self._loading_since
 
+    def take_first_step(self) -> None:
+        self.trial.metrics["first-step"] = self._burst(0).seconds
+        self._note_memory()
+
+    def warm_further(self) -> None:
+        self.windows.append(self._burst(BURST_SECONDS))
+        trial = self.trial
+        trial.metrics["warm-up"] = trial.metrics["first-step"] + sum(window.seconds for window in self.windows)
+        trial.facts["settled"] = len(self.windows) < 2 or self.has_settled
+        trial.facts["early"] = min(window.step for window in self.windows[-BRIEF_TURNS:])
+
     def warm_up(self) -> None:
-        first = self.trial.metrics["first-step"] = self._ask("step", do="step", seconds=0)["seconds"]
-        step_times: list[float] = []
-        spent = 0.0
-        while len(step_times) < WARM_UP_WINDOWS and spent < WARM_UP_SECONDS and not has_settled(step_times):
-            burst = self._ask("step", do="step", seconds=BURST_SECONDS)
-            step_times.append(burst["seconds"] / burst["steps"])
-            spent += burst["seconds"]
-        self.trial.metrics["warm-up"] = first + spent
-        self.trial.facts["settled"] = len(step_times) < 2 or has_settled(step_times)
-        self.trial.metrics["memory"] = procfs.peak_memory(self.process.family())
+        self.take_first_step()
+        while not self.is_warm:
+            self.warm_further()
+        self._note_memory()
+
+    def count_the_last_windows(self) -> None:
+        """As its turns, unless one of them may hold one-off work."""
+        last = self.windows[-BRIEF_TURNS:]
+        if self.has_settled and max(w.step for w in last) < ALIKE_WITHIN * min(w.step for w in last):
+            self.turns = last
 
     def take_turn(self) -> None:
-        burst = self._ask("step", do="step", seconds=BURST_SECONDS)
-        self.steps += burst["steps"]
-        self.seconds += burst["seconds"]
-        self.trial.facts["fastest"] = min(self.trial.facts.get("fastest", math.inf), burst["seconds"] / burst["steps"])
-        for name, seconds in burst["phases"].items():
-            self.phases[name] = self.phases.get(name, 0.0) + seconds
+        self.turns.append(self._burst(BURST_SECONDS))
+
+    def _burst(self, seconds: float) -> Burst:
+        return Burst(**self._ask("step", do="step", seconds=seconds))
+
+    def _note_memory(self) -> None:
+        self.trial.metrics["memory"] = procfs.peak_memory(self.process.family())
 
     def finish(self, inspect: bool) -> None:
-        trial = self.trial
-        trial.metrics["step"] = self.seconds / self.steps
-        trial.metrics |= {PHASE + name: seconds / self.steps for name, seconds in self.phases.items()}
+        trial, steps = self.trial, sum(turn.steps for turn in self.turns)
+        trial.metrics["step"] = self.seconds / steps
+        for name in dict.fromkeys(name for turn in self.turns for name in turn.phases):
+            trial.metrics[PHASE + name] = sum(turn.phases.get(name, 0.0) for turn in self.turns) / steps
+        trial.facts["fastest"] = min(turn.step for turn in self.turns)
         seen = self._ask("report", do="observe", closely=inspect)
         family = self.process.family()
         memory = max(trial.metrics.get("memory", 0), seen["metrics"]["memory"], procfs.peak_memory(family))
         trial.metrics |= {**seen["metrics"], "memory": memory}
-        trial.facts |= {**seen["facts"], "loss": seen["loss"], "steps": self.steps}
+        trial.facts |= {**seen["facts"], "loss": seen["loss"], "steps": steps}
         trial.files = set(seen["modules"]) | procfs.mapped_files(family)
         if inspect and trial.metrics["step"] * self.cycle < WARM_UP_SECONDS:
             self._find_hot_packages()

@@ -1,10 +1,9 @@
 """The whole search, from the two ends to a verdict."""
 
-import math
 from dataclasses import replace
 
 from envbisect.errors import BadInput, RunError
-from envbisect.measure.samples import PHASE, Sample
+from envbisect.measure.samples import ALIKE_WITHIN, PHASE, Sample
 from envbisect.packages.changes import Change, changes_between
 from envbisect.packages.lock import Lock
 from envbisect.search.comparisons import compare_ends, pairs_to_settle, strict
@@ -20,6 +19,15 @@ from envbisect.search.terms import Terms
 from envbisect.search.verdict import Verdict
 
 STARK = 2.0  # a ratio that far less timing tells from 1
+
+
+def shows_at_a_glance(old: Sample, new: Sample) -> bool:
+    """Whether any brief timing would have shown the slowdown of two fully timed processes. It would miss a periodic
+    stall, and mistake a warm-up that holds its level for a while."""
+    if not all(sample.outcome == "ok" and "fastest" in sample.facts for sample in (old, new)):
+        return False
+    were_warm = all(sample.facts.get("early", 0) < ALIKE_WITHIN * sample.metrics["step"] for sample in (old, new))
+    return were_warm and bool(new.facts["fastest"] >= STARK * old.metrics["step"])
 
 
 class Search:
@@ -59,10 +67,7 @@ class Search:
         self._require_working_ends()
         old, new = (lab.evidence.samples[lock.id][0] for lock in ends)
         self.prior = self._hunt.prior = Prior.from_samples(old, new, lab.terms.suspects)
-        # A slowdown that is missing from some turns, such as a periodic stall, takes all of them to see.
-        is_stark = lab.terms.metric.name == "step" and new.facts.get("fastest", 0) >= STARK * old.metrics.get(
-            "step", math.inf
-        )
+        is_stark = lab.terms.metric.name == "step" and shows_at_a_glance(old, new)
         lab.coarse = is_stark and not self.ends_only
         likely = yield from compare_ends(lab, ends, until_likely=not self.ends_only)
         if likely.answer == "slower" and not self.ends_only:
