@@ -5,6 +5,7 @@ It needs micromamba and git.
 """
 
 import argparse
+import math
 import os
 import tempfile
 import time
@@ -40,11 +41,21 @@ def compare(culprit: str, folder: Path, shared: Cache, rivals: bool) -> None:
 
     os.environ["ENVBISECT_CACHE"] = str(cache.root)
     started, options = time.monotonic(), ["--no-narrow", "--no-explain", "--device=cpu", "--runtime=local"]
-    found = api.bisect(files[0], files[1], bench=bench, out=folder / "out", options=options)
+    said: dict[str, float] = {}
+    found = api.bisect(
+        files[0],
+        files[1],
+        bench=bench,
+        out=folder / "out",
+        options=options,
+        progress=lambda line: said.setdefault(line, time.monotonic() - started),
+    )
+    to_group = next((seconds for line, seconds in said.items() if line.startswith("Confirmed")), math.nan)
     own, cost = time.monotonic() - started, found.json["cost"]
     named = {package.name for one in found.culprits[:1] for package in one.packages}
     print(f"{culprit}: {len(graph.keys)} changes, {found.slowdown.ratio:.1f}x slower")
     print(f"  envbisect      {own:5.0f} s         right: {culprit in named}, of {len(named)} named")
+    print(f"    its group was confirmed after {to_group:.0f} s")
     outside = (own - cost["benchmark_seconds"]) / cost["environments"]
     print(f"    {cost['processes']} processes; outside them, {outside:.1f} s for each of {cost['environments']} locks")
     for way in (by_hand.git_bisect, by_hand.one_at_a_time) if rivals else ():
@@ -52,7 +63,10 @@ def compare(culprit: str, folder: Path, shared: Cache, rivals: bool) -> None:
         named = way(graph, folder, bench)
         seconds = time.monotonic() - started
         verdict = f"right: {culprit in named}, of {len(named)} named"
-        print(f"  {way.__name__:<14} {seconds:5.0f} s {seconds / own:5.1f}x  {verdict}", flush=True)
+        print(
+            f"  {way.__name__:<14} {seconds:5.0f} s {seconds / own:5.1f}x ({seconds / to_group:.1f}x to the group)  {verdict}",
+            flush=True,
+        )
 
 
 def main() -> None:

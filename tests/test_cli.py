@@ -56,7 +56,7 @@ def test_names_the_package_and_the_release(desk):
     assert json.loads((desk.folder / "envbisect-out" / "result.json").read_text()) == run.json
 
 
-def test_a_warm_up_that_holds_its_level_is_not_blamed_for_a_stark_slowdown(desk):
+def test_a_warm_up_that_holds_its_level_is_no_part_of_a_stark_slowdown(desk):
     source = """
         import engine, left
         def setup():
@@ -66,7 +66,7 @@ def test_a_warm_up_that_holds_its_level_is_not_blamed_for_a_stark_slowdown(desk)
         """
     files = pair(desk, ["engine=1.0", "left=1.0"], ["engine=2.0", "left=2.0"])
     run = desk.run(*files, "--bench", desk.bench(source), "--no-narrow")
-    assert run.named == [["engine"]]
+    assert run.named == [["engine"]] and run.json["slowdown"]["ratio"] == 3
 
 
 def test_names_a_variant(desk):

@@ -15,7 +15,7 @@ from envbisect.errors import BadInput
 from envbisect.measure import procfs
 from envbisect.measure.device import Device, choose_device
 from envbisect.measure.executor import Conditions, Executor
-from envbisect.measure.samples import Block
+from envbisect.measure.samples import Block, Metric
 from envbisect.measure.workload import Benchmark, Command
 from envbisect.packages.lock import Key
 from envbisect.progress import Progress
@@ -94,6 +94,11 @@ def test_a_periodic_stall_counts_in_full(desk):
             spend(next(times))
         """
     assert measure(desk, source).metrics["step"] == pytest.approx(0.1)
+
+
+def test_a_time_is_shown_with_three_digits():
+    shown = [Metric().show(seconds) for seconds in (0.002, 0.0999, 0.09999, 1234.5)]
+    assert shown == ["2.00 ms", "99.9 ms", "100 ms", "1,234 s"]
 
 
 def test_params_take_the_type_of_their_default(desk):

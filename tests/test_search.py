@@ -5,6 +5,7 @@ import math
 import pytest
 
 from envbisect.errors import RunError
+from envbisect.measure.samples import Sample
 from envbisect.packages.lock import Key
 from envbisect.search.search import Search
 from envbisect.search.terms import Terms
@@ -45,6 +46,20 @@ def test_a_good_prior_saves_environments_and_a_wrong_one_only_costs_some():
     assert named(helped) == named(misled) == [["p17"]]
     assert len(environments(helped, "search")) == 1
     assert len(environments(misled, "search")) <= math.log2(30) + 4
+
+
+@pytest.mark.parametrize(
+    ("slow_side", "is_brief"),
+    [([(3, 2.9)] * 3, True), ([(2, 1.5), (4, 3), (3, 2.5)], True), ([(3, 1)] * 3, False), ([(1.5, 1.5)] * 3, False)],
+    ids=["stark", "stark but for the first process", "a periodic stall", "mild"],
+)
+def test_only_a_gap_that_shows_at_a_glance_is_traced_with_brief_timings(slow_side, is_brief):
+    search = Search(OLD, NEW, Terms())
+    for number, (step, fastest) in enumerate(slow_side):
+        if search.request.stage == "ends":
+            old = Sample(OLD.id, "", number, "ok", {"step": 1}, facts={"fastest": 1})
+            search.record([old, Sample(NEW.id, "", number, "ok", {"step": step}, facts={"fastest": fastest})])
+    assert (search.request.stage, search.request.block.coarse) == ("search", is_brief)
 
 
 def test_a_suspect_is_tried_first():

@@ -85,4 +85,4 @@ class Metric:
         scales = units.get(self.unit, ((1, ""),))
         scale, unit = next((choice for choice in scales if abs(value) >= choice[0]), scales[-1])
         scaled = value / scale
-        return f"{scaled:,.0f} {unit}".strip() if abs(scaled) >= 100 else f"{scaled:#.3g} {unit}".strip()
+        return f"{scaled:,.0f} {unit}".strip() if abs(scaled) >= 99.95 else f"{scaled:#.3g} {unit}".strip()

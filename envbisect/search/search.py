@@ -67,9 +67,10 @@ class Search:
         self._require_working_ends()
         old, new = (lab.evidence.samples[lock.id][0] for lock in ends)
         self.prior = self._hunt.prior = Prior.from_samples(old, new, lab.terms.suspects)
-        is_stark = lab.terms.metric.name == "step" and shows_at_a_glance(old, new)
-        lab.coarse = is_stark and not self.ends_only
+        lab.coarse = is_stark = self._is_stark()
         likely = yield from compare_ends(lab, ends, until_likely=not self.ends_only)
+        if not is_stark:  # then all blocks so far were timed in full, and the first may have been the odd one
+            lab.coarse = is_stark = self._is_stark()
         if likely.answer == "slower" and not self.ends_only:
             yield from self._hunt.run()
             lab.begin("ends", "Measuring the slowdown")
@@ -78,6 +79,11 @@ class Search:
                     lab.coarse = is_stark and narrowing.guilty.near_old.estimate.ratio >= STARK
                     yield from narrowing.run()
         self._require_working_ends()
+
+    def _is_stark(self) -> bool:
+        """In most blocks of the two ends."""
+        shown = list(map(shows_at_a_glance, *(self.lab.evidence.samples[lock.id] for lock in self.ends)))
+        return self.lab.terms.metric.name == "step" and not self.ends_only and 2 * sum(shown) > len(shown)
 
     @property
     def confirmed(self) -> list[str]:
