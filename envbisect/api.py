@@ -115,14 +115,16 @@ def bisect(
     threshold: float = 1.05,
     out: Input = "envbisect-out",
     options: Sequence[str] = (),
-    progress: Callable[[str], None] | None = None,
+    progress: Callable[[str], object] | None = None,
 ) -> Bisection:
     """`options` are any others of the command line, such as ["--no-explain"]. `progress` is given each line of it."""
     given = [*_flags(bench=bench, command=command, threshold=threshold, out=out), *_params(params), *options]
     return _bisection(_run("bisect", given, [old, new], progress))
 
 
-def diff(old: Input, new: Input, *, options: Sequence[str] = (), progress: Callable[[str], None] | None = None) -> Diff:
+def diff(
+    old: Input, new: Input, *, options: Sequence[str] = (), progress: Callable[[str], object] | None = None
+) -> Diff:
     found = _run("diff", options, [old, new], progress)
     return Diff([_of(Change, change) for change in found["changes"]], found["groups"], found)
 
@@ -138,7 +140,7 @@ def check(
     bisect: bool = False,
     out: Input = "envbisect-out",
     options: Sequence[str] = (),
-    progress: Callable[[str], None] | None = None,
+    progress: Callable[[str], object] | None = None,
 ) -> Check:
     """With neither `bench` nor `suite`, it runs the built-in suite."""
     given = _flags(baseline=baseline, bench=bench, suite=suite, threshold=threshold, out=out)
@@ -180,7 +182,7 @@ def _bisection(found: Mapping[str, Any]) -> Bisection:
     return Bisection(found["verdict"], _of(Ratio, found["slowdown"]), culprits, suspects, found)
 
 
-def _run(name: str, options: Sequence[str], inputs: Sequence[Input], progress: Callable[[str], None] | None) -> Any:
+def _run(name: str, options: Sequence[str], inputs: Sequence[Input], progress: Callable[[str], object] | None) -> Any:
     arguments = [
         sys.executable,
         "-P",

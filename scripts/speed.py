@@ -62,11 +62,9 @@ def compare(culprit: str, folder: Path, shared: Cache, rivals: bool) -> None:
         started = time.monotonic()
         named = way(graph, folder, bench)
         seconds = time.monotonic() - started
+        ratios = f"{seconds / own:5.1f}x ({seconds / to_group:.1f}x to the group)"
         verdict = f"right: {culprit in named}, of {len(named)} named"
-        print(
-            f"  {way.__name__:<14} {seconds:5.0f} s {seconds / own:5.1f}x ({seconds / to_group:.1f}x to the group)  {verdict}",
-            flush=True,
-        )
+        print(f"  {way.__name__:<14} {seconds:5.0f} s {ratios}  {verdict}", flush=True)
 
 
 def main() -> None:
