@@ -69,6 +69,30 @@ def test_a_warm_up_that_holds_its_level_is_no_part_of_a_stark_slowdown(desk):
     assert run.named == [["engine"]] and run.json["slowdown"]["ratio"] == 3
 
 
+def test_a_stall_beside_a_stark_slowdown_is_a_second_culprit(desk):
+    source = """
+        import itertools, engine, left
+        def setup():
+            return itertools.cycle([0] * 7 + [2.0 * (left.VERSION == "2.0")])
+        def step(stalls):
+            spend(11 * engine.COST + next(stalls))
+        """
+    files = pair(desk, ["engine=1.0", "left=1.0"], ["engine=2.0", "left=2.0"])
+    assert sorted(desk.run(*files, "--bench", desk.bench(source), "--no-narrow").named) == [["engine"], ["left"]]
+
+
+def test_a_release_between_the_ends_is_not_blamed_for_its_late_warm_up(desk):
+    source = """
+        import engine
+        def setup():
+            return iter([0.25] * 3 * (engine.VERSION == "1.2"))
+        def step(warming):
+            spend(11 * engine.COST + next(warming, 0))
+        """
+    (culprit,) = desk.run(*engines(desk, source)).json["culprits"]
+    assert (culprit["packages"][0]["last_fast"], culprit["packages"][0]["first_slow"]) == ("1.2", "1.3")
+
+
 def test_names_a_variant(desk):
     files = pair(desk, ["tensor=1.0=fastblas*"], ["tensor=3.0=slowblas*"])
     run = desk.run(*files, "--bench", desk.bench("import tensor\ndef step(_): spend(tensor.COST)"))

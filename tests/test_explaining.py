@@ -44,6 +44,17 @@ def test_one_pin_restores_the_speed_and_the_rest_stays_new(desk):
     assert not (desk.folder / "envbisect-out" / "fixed.yml").exists(), "it was another run's"
 
 
+def test_a_periodic_stall_has_a_remedy_too(desk):
+    source = """
+        import itertools, engine
+        def setup():
+            return itertools.cycle([0] * 7 + [3.0 * (engine.COST > 0.02)])
+        def step(stalls):
+            spend(0.11 + next(stalls))
+        """
+    assert outcomes(desk.run(*engines(desk, source), explain=True)) == {("pin", "engine=1.2=h0000000_0"): "restores"}
+
+
 def test_a_wheel_that_was_removed_is_put_back_although_the_loss_differs(desk):
     source = """
     import importlib.util

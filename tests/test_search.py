@@ -1,6 +1,7 @@
 """The search over groups, on made-up timings."""
 
 import math
+from statistics import fmean
 
 import pytest
 
@@ -50,15 +51,23 @@ def test_a_good_prior_saves_environments_and_a_wrong_one_only_costs_some():
 
 @pytest.mark.parametrize(
     ("slow_side", "is_brief"),
-    [([(3, 2.9)] * 3, True), ([(2, 1.5), (4, 3), (3, 2.5)], True), ([(3, 1)] * 3, False), ([(1.5, 1.5)] * 3, False)],
-    ids=["stark", "stark but for the first process", "a periodic stall", "mild"],
+    [
+        ([[3, 3, 3, 3]] * 3, True),
+        ([[1.8, 1.8, 2.6, 2.6], [3, 3, 3, 3], [3, 2, 3, 3]], True),
+        ([[1, 1, 1, 9]] * 3, False),
+        ([[3, 3, 3, 9]] * 3, False),
+        ([[1.5, 1.5, 1.5, 1.5]] * 3, False),
+    ],
+    ids=["stark", "stark but for the first process", "a periodic stall", "stark beside a stall", "mild"],
 )
 def test_only_a_gap_that_shows_at_a_glance_is_traced_with_brief_timings(slow_side, is_brief):
+    def sample(end, block, turns):
+        return Sample(end.id, "", block, "ok", {"step": fmean(turns)}, facts={"turns": turns, "early": turns[0]})
+
     search = Search(OLD, NEW, Terms())
-    for number, (step, fastest) in enumerate(slow_side):
+    for block, turns in enumerate(slow_side):
         if search.request.stage == "ends":
-            old = Sample(OLD.id, "", number, "ok", {"step": 1}, facts={"fastest": 1})
-            search.record([old, Sample(NEW.id, "", number, "ok", {"step": step}, facts={"fastest": fastest})])
+            search.record([sample(OLD, block, [1, 1, 1, 1]), sample(NEW, block, turns)])
     assert (search.request.stage, search.request.block.coarse) == ("search", is_brief)
 
 

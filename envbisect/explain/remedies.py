@@ -1,6 +1,5 @@
 """Times each candidate beside the two ends. Like the search, it only asks for blocks."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -12,7 +11,6 @@ from envbisect.packages.lock import Lock
 from envbisect.search.comparisons import is_slower, lenient, strict
 from envbisect.search.evidence import Pair
 from envbisect.search.lab import Lab, Steps
-from envbisect.search.search import STARK
 from envbisect.search.statistics import Estimate, Noise
 
 BESIDE_THE_ENDS = 3  # candidates in one block
@@ -42,9 +40,12 @@ class Remedy:
 
 
 class Remedies:
-    def __init__(self, lab: Lab, ends: Pair, slowdown: Estimate, losses: Sequence[float | None]) -> None:
+    def __init__(
+        self, lab: Lab, ends: Pair, slowdown: Estimate, losses: Sequence[float | None], is_stark: bool
+    ) -> None:
         """`losses` are those of the two ends."""
         self.lab, self.ends, self.slowdown, self.gap, self.losses = lab, ends, slowdown, slowdown.mean, losses
+        self.is_stark = is_stark
         self._found: dict[Candidate, Remedy] = {}
         self._since: dict[Candidate, int] = {}  # where the fresh samples begin, for those that passed the screen
 
@@ -92,7 +93,7 @@ class Remedies:
                 untried.append(candidate)
             known.add(candidate.lock)
         self.lab.names |= {candidate.lock.id: candidate.name for candidate in untried}
-        self.lab.coarse = self.gap >= math.log(STARK)
+        self.lab.coarse = self.is_stark
         for _ in range(SCREEN_BLOCKS):
             yield from self._time([c for c in untried if self._is_unclear(c)], [self.ends.slow])
         self._found |= {candidate: self._judge(candidate) for candidate in untried}

@@ -99,7 +99,7 @@ class Explainer:
         search, found = self.search, self.found
         firsts = [search.lab.evidence.samples[end.id][0] for end in self.ends]
         losses, slow = [sample.facts["loss"] for sample in firsts if "loss" in sample.facts], firsts[1]
-        remedies = Remedies(self.lab, self.ends, self.verdict.slowdown, losses)
+        remedies = Remedies(self.lab, self.ends, self.verdict.slowdown, losses, search.is_stark)
         candidates = Candidates(search.lab.graph(self.ends), self.verdict.culprits, search.catalog, self.lab.terms)
         try:
             self._drive(remedies.run(candidates, slow, found.new.packages if found.new else {}))

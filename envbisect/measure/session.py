@@ -46,7 +46,7 @@ class Session:
     def take(self, block: Block, stage: str, processes_left: int | None, deadline: float) -> list[Sample] | None:
         """The samples that an interrupted run took for this block, or else new ones. None after the deadline."""
         waiting = self._recorded[block.signature]
-        if (samples := next((s for s in waiting if not block.inspect or _were_inspected(s)), None)) is not None:
+        if (samples := next((s for s in waiting if _can_serve(s, block)), None)) is not None:
             waiting.remove(samples)
             self.replayed_seconds += sum(sample.seconds for sample in samples if sample.block < self._resumed_at)
             return samples
@@ -74,8 +74,11 @@ class Session:
         return f"{self.names[sample.lock]}: {shown}"
 
 
-def _were_inspected(samples: list[Sample]) -> bool:
-    return all("shadowed" in sample.facts for sample in samples if sample.outcome == "ok")
+def _can_serve(samples: list[Sample], block: Block) -> bool:
+    """A job's spare repeats were not inspected, and may have been timed briefly."""
+    facts = [sample.facts for sample in samples if sample.outcome == "ok"]
+    is_inspected, is_brief = all("shadowed" in own for own in facts), any("brief" in own for own in facts)
+    return (is_inspected or not block.inspect) and (block.coarse or not is_brief)
 
 
 def open_executor(locks: list[Lock], conditions: Conditions, cache: Cache, progress: Progress) -> Executor:

@@ -61,6 +61,7 @@ def take_turns(
                     attempt(worker, worker.warm_further)
             for worker in live:
                 worker.count_the_last_windows()
+                worker.trial.facts["brief"] = True
         for done in range(BRIEF_TURNS if coarse else MAX_ROUNDS):
             if done >= MIN_ROUNDS and sum(worker.seconds for worker in live) >= SECONDS_EACH * len(live):
                 break

@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from statistics import fmean
 from typing import Any, NamedTuple
 
 from envbisect import probe
@@ -122,8 +121,7 @@ class Worker:
         trial.metrics["step"] = self.seconds / steps
         for name in dict.fromkeys(name for turn in self.turns for name in turn.phases):
             trial.metrics[PHASE + name] = sum(turn.phases.get(name, 0.0) for turn in self.turns) / steps
-        glances = (self.turns[n : n + BRIEF_TURNS] for n in range(max(1, len(self.turns) - BRIEF_TURNS + 1)))
-        trial.facts["fastest"] = min(fmean(turn.step for turn in glance) for glance in glances)
+        trial.facts["turns"] = [turn.step for turn in self.turns]
         seen = self._ask("report", do="observe", closely=inspect)
         family = self.process.family()
         memory = max(trial.metrics.get("memory", 0), seen["metrics"]["memory"], procfs.peak_memory(family))

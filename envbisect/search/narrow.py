@@ -93,6 +93,9 @@ class Narrowing:
             if trail.pair == self.guilty.near_old.pair:
                 return Boundary(self.guilty.near_old, keys, trail.untested)
             self.lab.begin("narrow", "Confirming the boundary")
+            # Only the ends' own packages are known to show their speed at a glance.
+            seen = {package.id for lock in span for package in lock.packages.values()}
+            self.lab.coarse &= all(package.id in seen for lock in trail.pair for package in lock.packages.values())
             gap = lenient(self.lab, span).mean
             (found,) = yield from confirm(self.lab, [trail.pair], gap / 2, beside=span, most=BOUNDARY_PAIRS)
             if trail.halves and found.estimate.mean < GRADUAL_BELOW * gap:

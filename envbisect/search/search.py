@@ -3,12 +3,13 @@
 from dataclasses import replace
 
 from envbisect.errors import BadInput, RunError
-from envbisect.measure.samples import ALIKE_WITHIN, PHASE, Sample
+from envbisect.measure.samples import PHASE, Sample
 from envbisect.packages.changes import Change, changes_between
 from envbisect.packages.lock import Lock
 from envbisect.search.comparisons import compare_ends, pairs_to_settle, strict
 from envbisect.search.culprits import Culprits, combined
 from envbisect.search.evidence import Pair
+from envbisect.search.glance import STARK, shows_at_a_glance
 from envbisect.search.hunt import Hunt
 from envbisect.search.lab import Lab, Request, Steps
 from envbisect.search.midpoints import Catalog
@@ -17,17 +18,6 @@ from envbisect.search.prior import Prior
 from envbisect.search.statistics import Estimate, Noise
 from envbisect.search.terms import Terms
 from envbisect.search.verdict import Verdict
-
-STARK = 2.0  # a ratio that far less timing tells from 1
-
-
-def shows_at_a_glance(old: Sample, new: Sample) -> bool:
-    """Whether any brief timing would have shown the slowdown of two fully timed processes. It would miss a periodic
-    stall, and mistake a warm-up that holds its level for a while."""
-    if not all(sample.outcome == "ok" and "fastest" in sample.facts for sample in (old, new)):
-        return False
-    were_warm = all(sample.facts.get("early", 0) < ALIKE_WITHIN * sample.metrics["step"] for sample in (old, new))
-    return were_warm and bool(new.facts["fastest"] >= STARK * old.metrics["step"])
 
 
 class Search:
@@ -48,6 +38,7 @@ class Search:
         self.lab.names |= {old.id: labels[0], new.id: labels[1]}
         self.prior = Prior(suspects=terms.suspects)
         self._hunt = Hunt(self.lab, self.ends, self.prior)
+        self.is_stark = False
         self._narrowings: list[list[Narrowing]] = []
         self._steps = self._run()
         self.request: Request | None = next(self._steps, None)
@@ -67,20 +58,20 @@ class Search:
         self._require_working_ends()
         old, new = (lab.evidence.samples[lock.id][0] for lock in ends)
         self.prior = self._hunt.prior = Prior.from_samples(old, new, lab.terms.suspects)
-        lab.coarse = is_stark = self._is_stark()
+        lab.coarse = self.is_stark = self._is_stark_so_far()
         likely = yield from compare_ends(lab, ends, until_likely=not self.ends_only)
-        if not is_stark:  # then all blocks so far were timed in full, and the first may have been the odd one
-            lab.coarse = is_stark = self._is_stark()
+        if not self.is_stark:  # then all blocks so far were timed in full, and the first may have been the odd one
+            lab.coarse = self.is_stark = self._is_stark_so_far()
         if likely.answer == "slower" and not self.ends_only:
             yield from self._hunt.run()
             lab.begin("ends", "Measuring the slowdown")
             if (yield from compare_ends(lab, ends, until_likely=False)).answer == "slower":
                 for narrowing in (narrowing for finding in self._findings() for narrowing in finding):
-                    lab.coarse = is_stark and narrowing.guilty.near_old.estimate.ratio >= STARK
+                    lab.coarse = self.is_stark and narrowing.guilty.near_old.estimate.ratio >= STARK
                     yield from narrowing.run()
         self._require_working_ends()
 
-    def _is_stark(self) -> bool:
+    def _is_stark_so_far(self) -> bool:
         """In most blocks of the two ends."""
         shown = list(map(shows_at_a_glance, *(self.lab.evidence.samples[lock.id] for lock in self.ends)))
         return self.lab.terms.metric.name == "step" and not self.ends_only and 2 * sum(shown) > len(shown)
