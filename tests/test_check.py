@@ -1,16 +1,24 @@
 """envbisect check, on the generated channels."""
 
 import json
+import sys
+import textwrap
 from dataclasses import replace
 
 import pytest
 from junitparser import Error, Failure, JUnitXml
 
+from envbisect.check.run import Options, check
 from envbisect.check.sanity import IMPORTS, LAUNCHES, OWN_CUDNN, SAME_LOSS, SEES_GPU, sanity
-from envbisect.check.suite import read_suite
+from envbisect.check.suite import Case, read_suite
 from envbisect.errors import BadInput
-from envbisect.measure.samples import Sample
+from envbisect.measure.device import choose_device
+from envbisect.measure.executor import Conditions
+from envbisect.measure.samples import Metric, Sample
+from envbisect.measure.workload import Benchmark
+from envbisect.progress import Progress
 from tests.test_cli import ENGINE, engines, pair
+from tests.test_measuring import FAKE_TORCH
 from tests.test_reports import STORED
 from tests.world import lock, pip
 
@@ -79,6 +87,64 @@ def test_a_crash_or_another_loss_fails_the_candidate_and_a_crash_of_the_baseline
     assert run.code == 5 and "returns 0.03, and 0.01 in the baseline" in run.out
     suite = desk.write("suite.yml", "benchmarks: [{bench: bench.py, compare_loss: false}]")
     assert desk.run("check", new, "--baseline", old, "--suite", suite).code == 0
+
+
+def test_a_difference_that_relaxing_erased_is_no_pass(desk):
+    old, new = desk.env("old.yml", "patched=1.0.5"), desk.env("new.yml", "patched=1.0.6")
+    bench = desk.bench(ENGINE.replace("engine", "patched"))
+    run = desk.run("check", new, "--baseline", old, "--bench", bench)
+    assert run.code == 4 and "difference in patched could not be built" in run.out and "--budget" not in run.out
+
+
+def test_a_candidate_that_crashes_now_and_then_is_no_pass(desk):
+    source = f"import os\n{ENGINE}\nassert engine.VERSION == '1.0' or os.environ['PYTHONHASHSEED'] != '2', 'flaky'"
+    old, new = pair(desk, ["engine=1.0"], ["engine=1.2"])
+    options = ["--bench", desk.bench(source), "--threshold", "1.5"]
+    assert desk.run("check", old, "--save-baseline", "saved.json", *options).code == 0
+    for baseline in (old, "saved.json"):
+        run = desk.run("check", new, "--baseline", baseline, *options)
+        assert run.code == 4 and "1 of the candidate's 4 processes failed: AssertionError: flaky" in run.out, run.out
+
+
+def test_a_command_that_ran_another_python_is_no_pass(desk):
+    desk.write("train.sh", f"{sys.executable} -c 'import time; time.sleep(0.3); print(\"rate 7\")'")
+    old, new, *_ = engines(desk)
+    options = ["--command", "bash train.sh", "--metric", "higher:rate (\\d+)", "--threshold", "1.5"]
+    run = desk.run("check", new, "--baseline", old, *options)
+    assert run.code == 4 and "may not have used it" in " ".join(run.out.split())
+
+
+def test_a_baseline_that_misses_the_gpu_is_not_held_against_the_candidate(desk):
+    source = "import engine\nCUDA = engine.VERSION == '2.0' and '12.6'" + textwrap.dedent(FAKE_TORCH)
+    old, new, *bench = engines(desk, source.replace("def setup(device)", "def unused(device)"))
+    run = desk.run("check", new, "--baseline", old, *bench)
+    assert run.code == 1 and "The baseline ran on the CPU" in run.err
+
+
+def test_a_close_call_goes_on_from_its_samples(desk):
+    source = "import engine, os\nn = int(os.environ['PYTHONHASHSEED'])\n"
+    source += "def step(_): spend(1 if engine.VERSION == '1.0' else 1.05 * (4, 0.25)[n % 2])"
+    old, new, *bench = engines(desk, source)
+    assert desk.run("check", new, "--baseline", old, *bench, "--threshold", "1.06").code == 4
+    run = desk.run("check", new, "--baseline", old, *bench, "--threshold", "40")
+    assert run.code == 0 and "Resuming with" in run.err
+
+
+def test_unpaired_times_are_refused_when_any_job_lands_on_other_hardware(desk, monkeypatch):
+    old, _, _, bench = engines(desk)
+    cases = [Case.of(Benchmark.named(str(desk.folder / bench)), Metric(), 1.05)]
+    options = Options(Conditions(cases[0].workload, choose_device("cpu")), cases, desk.folder / "out")
+
+    def checked(baseline, nodes, **more):
+        monkeypatch.setattr("envbisect.measure.executor.hardware", lambda _: {"processor": next(nodes, "slow")})
+        return check(desk.folder / old, baseline, replace(options, fresh=True, **more), desk.cache, Progress())
+
+    saved = desk.folder / "saved.json"
+    with pytest.raises(BadInput, match="jobs ran on different hardware"):
+        checked(None, iter(["fast"] * 3), save=saved)
+    assert not saved.exists() and checked(None, iter(()), save=saved).outcome == "pass"
+    with pytest.raises(BadInput, match="slow then, fast here"):
+        checked(saved, iter(["slow", "slow", "fast"]))
 
 
 def test_a_saved_baseline(desk):

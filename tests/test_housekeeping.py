@@ -29,6 +29,8 @@ def test_prune_removes_what_was_used_longest_ago_and_nothing_else(desk, own_cach
         os.utime(path, (0, 0))
     desk.run("cache", "add", desk.env("used.yml", "engine=1.0"))
     mine = [own_cache.folder(section, "mine") for section in ("images", "pkgs", "tools", "trash", "uv")]
+    mine.append(own_cache.folder("envs", "envbisect-dev"))
+    (own_cache.root / "uv" / "CACHEDIR.TAG").touch()
     before = desk.run("cache").json
     du = subprocess.run(
         ["du", "-scB1", *(own_cache.root / section for section in before["sections"])], capture_output=True, text=True
@@ -36,12 +38,20 @@ def test_prune_removes_what_was_used_longest_ago_and_nothing_else(desk, own_cach
     assert before["bytes"] == pytest.approx(int(du.stdout.splitlines()[-1].split()[0]), rel=0.2)
     with own_cache.in_use():
         assert "Another envbisect" in desk.run("cache", "prune").err
-    assert desk.run("cache", "prune").code == 0 and len(list(own_cache.root.glob("envs/*"))) == 1
+    assert desk.run("cache", "prune").code == 0 and len(list(own_cache.root.glob("envs/*/bin"))) == 1
     kept = {path.name.rpartition("-")[0] for path in own_cache.root.glob("pkgs/*-*/")}
     assert "engine-1.0" in kept and "engine-1.1" not in kept and len(kept) == 2
     assert desk.run("profile", "used.yml", "--command", "python -c 'import engine'", "--offline").code == 0
     desk.run("cache", "prune", "--to", "0")
     assert desk.run("cache").json["bytes"] == 0 and all(folder.exists() for folder in mine)
+
+
+def test_what_offline_runs_use_is_not_pruned_as_stale(desk, own_cache):
+    offline = ["profile", desk.env("used.yml", "engine=1.0"), "--command", "python -c 'import engine'", "--offline"]
+    desk.run("cache", "add", "used.yml")
+    for path in own_cache.root.glob("*/*"):
+        os.utime(path, (0, 0))
+    assert [desk.run(*command).code for command in (offline, ["cache", "prune"], offline)] == [0, 0, 0]
 
 
 def test_a_cap_holds_after_each_run(desk, own_cache):

@@ -64,6 +64,11 @@ def images(host):
     fake_upgrade = "sed -i '/^Package: libc6$/,/^$/s/^Version: .*/Version: 9.9/' /var/lib/dpkg/status"
     uninstall = "rm -r /opt/conda/conda-meta/wheel-*.json /opt/conda/lib/python3.11/site-packages/wheel*"
     build(client, "site:base", f"FROM site:good\nRUN touch /etc/throttle && {fake_upgrade} && {uninstall}\n")
+    record = "/opt/conda/lib/python3.11/site-packages/idna-3.7.dist-info"
+    for tag, row, more in (("one", "a", ""), ("other", "b", " && touch /etc/throttle\nENV CUDA_VISIBLE_DEVICES=")):
+        metadata = f"printf 'Name: idna\\nVersion: 3.7\\n' >{record}/METADATA"
+        install = f"mkdir {record} && {metadata} && echo own.so,sha256={row},1 >{record}/RECORD"
+        build(client, f"site:{tag}", f"FROM site:good\nRUN {install}{more}\n")
     return client
 
 
@@ -94,6 +99,18 @@ def test_lists_conda_pip_and_system_packages_and_no_secret(site):
     assert {change["name"] for change in changes} == {"six", "wheel", "libc6"}
     assert "has no Python" in site.run("inspect", f"docker://{BASE_IMAGE}").err
     assert site.run("inspect", "docker://site:absent").code == 1 and site.run("inspect", "absent.sif").code == 2
+
+
+def test_tells_two_builds_of_one_wheel_apart_and_keeps_an_empty_variable(site):
+    run = site.run("diff", "docker://site:one", "docker://site:other")
+    assert {change["name"] for change in run.json["changes"]} == {"idna", "CUDA_VISIBLE_DEVICES"}
+    assert "sets CUDA_VISIBLE_DEVICES=''" in run.out
+
+
+@pytest.mark.exhaustive
+def test_a_wheel_that_cannot_be_rebuilt_as_it_is_is_not_cleared(site):
+    run, _ = checked(site, "docker://site:other", "docker://site:one")
+    assert "other files under the same version: pip:idna" in run.out and "lies outside" not in run.out
 
 
 def test_names_the_slow_package(site):

@@ -90,6 +90,15 @@ def test_the_budget_ends_a_wait_in_the_queue(desk):
     assert desk.run(*engines(desk), *IN_JOBS, "--slurm-option", "begin=now+1hour", "--budget", "5").code == 4
 
 
+def test_the_budget_ends_the_wait_for_a_suspended_job(desk):
+    desk.write("hold", "")
+    process = desk.start(*engines(desk, IN_A_JOB), *IN_JOBS, "--budget", "10")
+    wait_until((desk.folder / "jobs").exists)
+    subprocess.run(["scontrol", "suspend", *queued()], check=True)
+    process.communicate(timeout=60)
+    assert process.returncode == 4
+
+
 def test_a_check_and_a_profile_run_in_jobs(desk):
     old, new, *bench = engines(desk, IN_A_JOB)
     assert desk.run("check", new, "--baseline", old, *bench, *IN_JOBS).code == 5

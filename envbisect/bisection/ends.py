@@ -1,7 +1,7 @@
 """The two environments that are compared, and the packages in them that the user has singled out."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,6 +15,22 @@ from envbisect.resolve.catalog import ChannelCatalog
 from envbisect.resolve.relaxations import erased
 from envbisect.resolve.resolver import Resolved, Resolver
 from envbisect.resolve.wheel_catalog import WheelCatalog
+
+
+def erased_between(old: Resolved, new: Resolved) -> tuple[Key, ...]:
+    """What the inputs differ in and their locks do not."""
+    folders = set(old.spec.folders) ^ set(new.spec.folders)
+    relaxed = erased([(end.pins, end.relaxations, end.lock) for end in (old, new)])
+    return (*relaxed, *(Key("pip", folder) for folder in sorted(folders)))
+
+
+def loose_pin_notes(old: Resolved, new: Resolved) -> Iterator[str]:
+    is_exact = all(pin.build for pin in old.pins)
+    if old.lock == new.lock and old.label != new.label and not (is_exact or erased_between(old, new)):
+        yield (
+            "A loose pin resolves to today's packages on both sides. To compare what was really installed, "
+            "use the output of 'conda env export' from each environment, or bisect with --old-date."
+        )
 
 
 @dataclass(frozen=True)
@@ -50,18 +66,10 @@ class Ends:
                 f"{old.label} and {new.label} do not sit on the same interpreter, so nothing lies between them.",
                 "Give both files the same interpreter:, or neither.",
             )
-        notes = list(dict.fromkeys(old.notes + new.notes))
-        lost = tuple(erased([(end.pins, end.relaxations, end.lock) for end in (old, new)]))
-        folders = set(old.spec.folders) ^ set(new.spec.folders)
-        lost += tuple(Key("pip", folder) for folder in sorted(folders))
-        if old.lock == new.lock and old.label != new.label and not (lost or all(pin.build for pin in old.pins)):
-            notes.append(
-                "A loose pin resolves to today's packages on both sides. To compare what was really installed, "
-                "use the output of 'conda env export' from each environment, or --old-date."
-            )
+        notes, lost = (*dict.fromkeys(old.notes + new.notes), *loose_pin_notes(old, new)), erased_between(old, new)
         wheels = WheelCatalog([new.spec, old.spec], resolver.cache)
         catalog = ChannelCatalog(resolver.solver, new.channels + old.channels, resolver.cache, wheels)
-        return cls(old, new, ChangeGraph(old.lock, new.lock), catalog, tuple(notes), lost)
+        return cls(old, new, ChangeGraph(old.lock, new.lock), catalog, notes, lost)
 
     def as_asked(self, key: Key) -> Change:
         def asked(end: Resolved) -> Package | None:

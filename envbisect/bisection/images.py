@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from envbisect.bisection.drive import Searched
 from envbisect.bisection.ends import Ends
-from envbisect.errors import BadInput, BadOption, RunError, Unavailable
+from envbisect.errors import BadInput, BadOption, RunError, Unavailable, listing
 from envbisect.images.inputs import Inputs
 from envbisect.packages.changes import changes_between
 from envbisect.packages.lock import IMAGE
@@ -40,10 +40,13 @@ def search_images(gate: Searched, inputs: Inputs, search: Callable[[Ends, float]
             if verdict.slowdown_is_proven or verdict.out_of_time:
                 is_part = verdict.slowdown.high < gap.low and verdict.slowdown.mean < MOST_OF_THE_GAP * gap.mean
                 return rebuilt.noting(as_they_are + " The rest of that lies outside the packages." * is_part)
-            are_cleared = verdict.kind == "no-slowdown"
+            lost = changes.keys() - changes_between(*rebuilt.search.ends)
+            own_builds = sorted(key for key in lost if key.manager == "pip" and changes[key].same_version)
+            are_cleared = verdict.kind == "no-slowdown" and not own_builds
             why = _OUTSIDE if are_cleared else "The packages were neither blamed nor cleared: "
             why += f"rebuilt from their lists, the two are {verdict.slowdown.ratio:.2f}x apart."
             why += " Some could not be rebuilt as they are." * verdict.untried
+            why += f" These have other files under the same version: {listing(own_builds)}." * bool(own_builds)
     if not all(lock.image for lock in gate.search.ends):
         return gate.noting(why, "Variables and base systems can only be tested between two images.")
     found = search(gate.ends, threshold).noting(why)

@@ -54,13 +54,17 @@ class Baseline:
         return times
 
     def require_same_hardware(self, here: Mapping[str, Any]) -> None:
-        if differences := [
-            f"{name}: {was} then, {here.get(name)} here" for name, was in self.hardware.items() if here.get(name) != was
-        ]:
+        if differences := hardware_differences(self.hardware, here):
             raise BadInput(
-                f"The baseline was saved on other hardware, so its times say nothing here ({'; '.join(differences)}).",
+                f"The baseline was saved on other hardware, so its times say nothing here ({differences}).",
                 f"Save one on this kind of node, or give --baseline {self.input} to time both here.",
             )
+
+
+def hardware_differences(then: Mapping[str, Any], here: Mapping[str, Any]) -> str:
+    return "; ".join(
+        f"{name}: {was} then, {here.get(name)} here" for name, was in then.items() if here.get(name) != was
+    )
 
 
 def workload_hash(case: Case, variables: Mapping[str, str]) -> str:

@@ -9,6 +9,7 @@ from envbisect.check.baseline import Times
 from envbisect.check.sanity import Outcome, loss_fault
 from envbisect.check.suite import Case
 from envbisect.errors import BadInput, RunError
+from envbisect.measure.checks import disturbances, doubts
 from envbisect.measure.samples import Sample
 from envbisect.packages.lock import Lock
 from envbisect.search.comparisons import compare_ends, is_slower
@@ -28,6 +29,14 @@ class Judged:
     candidate: float | None = None
     detail: str = ""
     against_saved: bool = False
+    is_doubted: bool = False  # more samples would not make it a pass
+
+    def doubted(self, why: str) -> "Judged":
+        outcome: Outcome = "inconclusive" if self.outcome == "pass" else self.outcome
+        return replace(self.noting(why), outcome=outcome, is_doubted=True)
+
+    def noting(self, *notes: str) -> "Judged":
+        return replace(self, detail=" ".join(filter(None, (self.detail, *notes))))
 
     @property
     def is_slower(self) -> bool:
@@ -39,6 +48,7 @@ def side_by_side(lab: Lab, case: Case, pair: Pair) -> Steps[Judged]:
     yield from lab.run(pair, 3, inspect=True, repeats=True)
     reference = lab.evidence.samples[pair.fast.id][0]
     require_working(reference, case, "the baseline")
+    require_gpu_in_both(reference.facts["device"], lab.evidence.samples[pair.slow.id][0])
     if fault := _fault(lab, case, pair.slow, reference.facts.get("loss")):
         return Judged(case, "fail", detail=fault)
     if pair.fast == pair.slow:
@@ -78,7 +88,19 @@ def against_saved(lab: Lab, case: Case, candidate: Lock, saved: Times) -> Steps[
         if outcome != "inconclusive" or count == SAVED_PROCESSES:
             before, after = map(statistics.geometric_mean, (saved.values, values))
             return Judged(case, outcome, found, before, after, against_saved=True)
-    return Judged(case, "inconclusive", detail="Some of the candidate's processes crashed.", against_saved=True)
+    return Judged(case, "inconclusive", against_saved=True)
+
+
+def with_doubts(judged: Judged, lab: Lab, candidate: Lock) -> Judged:
+    """A pass says that the candidate works, and that it was the two environments that were timed."""
+    evidence = lab.evidence
+    if (crashed := evidence.failures(candidate)) and not evidence.is_broken(candidate):
+        some = f"{len(crashed)} of the candidate's {len(evidence.samples[candidate.id])} processes"
+        judged = judged.doubted(f"{some} failed: {crashed[0].problem or 'no result'}")
+    for lock, (first, *_) in evidence.samples.items():
+        found = " ".join(doubts(f"the {lab.names[lock]}", first.facts))
+        judged = judged.doubted(found) if first.facts.get("foreign_python") else judged.noting(found)
+    return judged.noting(*disturbances([sample for samples in evidence.samples.values() for sample in samples]))
 
 
 def for_saving(lab: Lab, case: Case, lock: Lock) -> Steps[Judged]:
@@ -103,6 +125,15 @@ def require_working(sample: Sample, case: Case, where: str) -> None:
     if case.metric.value(sample) is None:
         raise BadInput(
             f"{case.name} gives no '{case.metric.name}'.", f"Choose one of these metrics: {', '.join(sample.metrics)}."
+        )
+
+
+def require_gpu_in_both(baselines_device: str | None, candidate: Sample) -> None:
+    """The other way round, it is the candidate that fails."""
+    if baselines_device == "cpu" and candidate.facts.get("device") == "cuda":
+        raise RunError(
+            "The baseline ran on the CPU and the candidate on the GPU, so their times do not compare.",
+            "Take a baseline that uses the GPU, or compare the two with --device cpu.",
         )
 
 

@@ -11,12 +11,13 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from envbisect.bisection import run as bisection
+from envbisect.bisection.ends import erased_between, loose_pin_notes
 from envbisect.check import judge
-from envbisect.check.baseline import Baseline, Times, read_baseline, workload_hash
+from envbisect.check.baseline import Baseline, Times, hardware_differences, read_baseline, workload_hash
 from envbisect.check.judge import Judged
 from envbisect.check.sanity import Outcome, Sanity, sanity
 from envbisect.check.suite import Case
-from envbisect.errors import EnvbisectError, RunError
+from envbisect.errors import BadInput, EnvbisectError, RunError, listing
 from envbisect.explain.follow import OutOfTime, follow
 from envbisect.images.inputs import Inputs
 from envbisect.measure.executor import Conditions
@@ -65,6 +66,11 @@ class Check:
     out_of_time: bool = False
 
     @property
+    def needs_samples(self) -> bool:
+        is_close = any(found.outcome == "inconclusive" and not found.is_doubted for found in self.judged)
+        return self.out_of_time or (is_close and self.outcome == "inconclusive")
+
+    @property
     def outcome(self) -> Outcome:
         outcomes = {found.outcome for found in self.sanity} | {found.outcome for found in self.judged}
         return (
@@ -92,7 +98,7 @@ def check(
         checker.found.seconds = time.monotonic() - started
         judged(checker.found)
         checker.bisect_failures()
-        if not checker.found.out_of_time:
+        if not checker.found.needs_samples:
             for session in checker.sessions.values():  # only now, so that an interruption loses no part of the suite
                 session.journal.finish()
     checker.found.seconds = time.monotonic() - started
@@ -107,7 +113,7 @@ class _Checker:
         self.deadline = time.monotonic() + (options.budget or math.inf)
         self.saved = read_baseline(baseline) if baseline else None
         self.arguments = [candidate] if baseline is None or self.saved else [baseline, candidate]
-        inputs = self._read(self.arguments)
+        inputs = self._read(self.arguments, pull=True)
         for end in inputs:  # that an end cannot be had says nothing about it
             require_downloaded(end.lock, resolver.cache)
         self.candidate = inputs[-1].lock
@@ -120,14 +126,17 @@ class _Checker:
             else None
         )
         self.found = Check(options, inputs, label, notes=[note for end in inputs for note in end.notes])
+        are_built = len(inputs) > 1 and not any(end.lock.image for end in inputs)
+        self.erased = erased_between(*inputs) if are_built else ()
+        self.found.notes += loose_pin_notes(*inputs) if are_built else ()
         self.sessions: dict[object, Session] = {}
         self.witness: Sample | None = None  # the candidate's process of the sanity pass
         for case in options.cases if self.saved else ():
             assert self.saved
             self.saved.times_of(case, options.conditions.variables)
 
-    def _read(self, arguments: Sequence[Path]) -> list[Resolved]:
-        return Inputs(arguments, self.resolver, self.options.conditions.runtime.name).as_they_are()
+    def _read(self, arguments: Sequence[Path], pull: bool = False) -> list[Resolved]:
+        return Inputs(arguments, self.resolver, self.options.conditions.runtime.name, pull).as_they_are()
 
     def run(self) -> None:
         found, cases, end = self.found, self.options.cases, self.deadline
@@ -140,6 +149,8 @@ class _Checker:
             judged = Judged(case, "skipped") if is_stopped else Judged(case, "inconclusive", detail="Out of time.")
             with self._within_the_budget():
                 judged = judged if is_stopped else self._judge(case)
+            if self.erased and judged.outcome in ("pass", "inconclusive"):
+                judged = judged.doubted(f"The inputs' difference in {listing(self.erased)} could not be built.")
             found.judged.append(judged)
         self.deadline = end
         if self.options.save:
@@ -173,7 +184,22 @@ class _Checker:
         confidence = 1 - (1 - options.confidence) / len(options.cases)
         lab = Lab(Terms(case.threshold, confidence, case.metric, math.inf if options.budget else Terms.max_pairs))
         lab.names = {locks[0].id: "baseline", locks[-1].id: "candidate"}
-        return follow(procedure(lab), session, self.deadline), lab
+        result = follow(procedure(lab), session, self.deadline)
+        if len(locks) == 1:
+            self._require_one_kind_of_node(lab.evidence.samples[locks[0].id])
+        return result, lab
+
+    def _require_one_kind_of_node(self, samples: Sequence[Sample]) -> None:
+        """For times that have no reference beside them. Each of Slurm's jobs may land on another node."""
+        for here in (sample.facts["hardware"] for sample in samples if "hardware" in sample.facts):
+            if self.saved:
+                self.saved.require_same_hardware(here)
+            self.found.hardware = self.found.hardware or here
+            if differences := hardware_differences(self.found.hardware, here):
+                raise BadInput(
+                    f"The jobs ran on different hardware ({differences}).",
+                    "Keep to one kind of node, as with --slurm-option constraint=NAME.",
+                )
 
     def _sanity_pass(self) -> None:
         locks = list(self.pair or [self.candidate])
@@ -192,12 +218,11 @@ class _Checker:
         samples = self._follow(case, locks, one_block)[1].evidence.samples
         self.witness = own = samples[self.candidate.id][-1]
         self.found.hardware = own.facts.get("hardware", {})
-        if self.saved and self.found.hardware:
-            self.saved.require_same_hardware(self.found.hardware)
         loss, device = (self.saved.sanity_loss, self.saved.device) if self.saved else (None, None)
         if self.pair:
             judge.require_working(first := samples[reference.id][0], case, "the baseline")
             loss, device = first.facts["loss"], first.facts["device"]
+        judge.require_gpu_in_both(device, own)
         if has_torch:
             request = self.options.conditions.device.request
             # A CUDA build that falls back to the CPU on both sides must not pass.
@@ -211,22 +236,20 @@ class _Checker:
             return Judged(case, "skipped")
         if self.saved:
             times = self.saved.times_of(case, self.options.conditions.variables)
-            judged, _ = self._follow(
+            judged, lab = self._follow(
                 case, [self.candidate], lambda lab: judge.against_saved(lab, case, self.candidate, times)
             )
-            if judged.outcome == "pass" or not judged.against_saved:
+            judged = judge.with_doubts(judged, lab, self.candidate)
+            if judged.outcome == "pass" or judged.is_doubted or not judged.against_saved:
                 return judged
             if self._revived is None:
-                return replace(judged, detail="The saved environment cannot be run again, so the node may be at fault.")
+                return judged.noting("The saved environment cannot be run again, so the node may be at fault.")
         pair = self.pair or self._revived
         assert pair
         judged, lab = self._follow(case, pair, lambda lab: judge.side_by_side(lab, case, pair))
         self.found.hardware = self.found.hardware or lab.evidence.samples[pair.fast.id][0].facts["hardware"]
-        return (
-            replace(judged, detail=judged.detail or "Timed again beside the saved environment.")
-            if self.saved
-            else judged
-        )
+        judged = judge.with_doubts(judged, lab, pair.slow)
+        return judged.noting("Timed again beside the saved environment.") if self.saved else judged
 
     @cached_property
     def _revived(self) -> Pair | None:
@@ -256,7 +279,6 @@ class _Checker:
             facts = lab.evidence.samples[self.candidate.id][0].facts
             workload = workload_hash(case, self.options.conditions.variables)
             times[case.name] = Times(workload, judge.values_of(lab, self.candidate), facts.get("loss"))
-            found.hardware = facts["hardware"]
             found.judged[index] = judged if found.judged[index].outcome == "skipped" else found.judged[index]
         seen = self.witness.facts if self.witness and found.sanity else {}
         today = f"{datetime.now(UTC):%Y-%m-%d}"

@@ -61,7 +61,7 @@ def is_file_image(argument: Path) -> bool:
     return bool((match := _ARGUMENT.fullmatch(str(argument))) and match["file"])
 
 
-def find(argument: Path, by_apptainer: bool, cache: Cache, progress: Progress) -> Found:
+def find(argument: Path, by_apptainer: bool, cache: Cache, progress: Progress, pull: bool = False) -> Found:
     """Docker's images are run by Docker if a daemon answers."""
     match = _ARGUMENT.fullmatch(str(argument))
     assert match
@@ -83,5 +83,5 @@ def find(argument: Path, by_apptainer: bool, cache: Cache, progress: Progress) -
             except NoDocker as error:
                 raise Unavailable(f"{label}: {error.cause}", "Check its name and tag.") from None
             return Found(label, location, location, prefix, partial(daemon.output_of, location))
-    file = apptainer.local_image(reference, cache, progress)
+    file = apptainer.local_image(reference, cache, progress, pull)
     return Found(label, str(file), apptainer.state_of(file), prefix, partial(apptainer.output_of, file))

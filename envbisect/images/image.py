@@ -69,8 +69,12 @@ class Image:
     @property
     def notes(self) -> tuple[str, ...]:
         label, listing = self.found.label, self.listing
-        others = f"{label} has several Pythons. {listing['prefix']} was used; {label}#PREFIX names another."
-        return (others,) if listing["rivals"] else ()
+        notes = []
+        if listing["rivals"]:
+            notes.append(f"{label} has several Pythons. {listing['prefix']} was used; {label}#PREFIX names another.")
+        if (visible := self.variables.get("CUDA_VISIBLE_DEVICES")) is not None:
+            notes.append(f"{label} sets CUDA_VISIBLE_DEVICES='{visible}', which Docker and --device override here.")
+        return tuple(notes)
 
     @property
     def base(self) -> Base:
@@ -88,7 +92,7 @@ class Image:
         def outside(value: str) -> str:
             return ":".join(part for part in value.split(":") if not (prefix and Path(part).is_relative_to(prefix)))
 
-        return {name: outside(value) for name, value in self.variables.items() if outside(value)}
+        return {name: outside(value) for name, value in self.variables.items() if outside(value) or not value}
 
     @cached_property
     def as_it_is(self) -> Lock:
@@ -126,10 +130,12 @@ def _own_variables(variables: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     for name, value in variables.items():
         if name == "LD_LIBRARY_PATH":
             value = ":".join(part for part in value.split(":") if part not in ("", DRIVER_FOLDER))
+            if not value:  # Apptainer's own
+                continue
         if (
             re.fullmatch(r"[A-Za-z_]\w*", name)
             and not (_PASSING.fullmatch(name) or is_secret(name))
-            and value == redact(value) != ""
+            and value == redact(value)
         ):
             yield name, value
 
@@ -159,4 +165,5 @@ def _packages(listing: Mapping[str, Any]) -> Iterator[tuple[Package, dict[str, A
             depends = tuple(
                 f"{canonicalize_name(r.name)}{r.specifier}" for r in needs if r and "extra" not in str(r.marker)
             )
-            yield Package("pip", name, version, depends=depends, provides=((name, version),)), record
+            wheel = Package("pip", name, version, depends=depends, provides=((name, version),))
+            yield replace(wheel, sha256=record["contents"]), record

@@ -14,12 +14,15 @@ from envbisect.resolve.resolver import Resolved, Resolver
 
 
 class Inputs:
-    def __init__(self, arguments: Sequence[Path], resolver: Resolver, runtime: str = "auto") -> None:
+    def __init__(
+        self, arguments: Sequence[Path], resolver: Resolver, runtime: str = "auto", pull: bool = False
+    ) -> None:
+        """With `pull`, what Apptainer has fetched from a registry before is fetched again."""
         self.arguments, self.resolver = arguments, resolver
         cache, progress = resolver.cache, resolver.progress
         by_apptainer = runtime == "apptainer" or any(map(is_file_image, arguments))
         self.images = {
-            argument: Image.read(find(argument, by_apptainer, cache, progress), cache, progress)
+            argument: Image.read(find(argument, by_apptainer, cache, progress, pull), cache, progress)
             for argument in arguments
             if is_image(argument)
         }

@@ -1,8 +1,12 @@
 """Compares what a process really ran with the lock that it was meant to run."""
 
 import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePath
+from typing import Any
 
+from envbisect.errors import listing
+from envbisect.measure.samples import Sample
 from envbisect.measure.trial import Trial
 from envbisect.measure.workload import INTERPRETER
 from envbisect.packages.lock import PYTHON, Key
@@ -44,6 +48,21 @@ def shadowed(trial: Trial) -> dict[str, Key]:
     outside = (file for file in sorted(trial.files) if not trial.prefix.holds(file))
     found = {file: own.get("/".join(PurePath(file).parts[-2:])) or own.get(_soname(file)) for file in outside}
     return {file: owner for file, owner in found.items() if owner}
+
+
+def doubts(label: str, facts: Mapping[str, Any]) -> Iterator[str]:
+    """Why an inspected process's time may not be its environment's."""
+    if outside := facts.get("shadowed"):
+        yield f"{label} has its own copy of these, but they were loaded from elsewhere: {listing(outside, 3)}."
+    if python := facts.get("foreign_python"):
+        yield f"The command ran {python} and was not seen to load anything of {label}: it may not have used it."
+
+
+def disturbances(samples: Sequence[Sample]) -> Iterator[str]:
+    states = [sample.facts.get("gpu_state", {}) for sample in samples]
+    if disturbed := [state["disturbed"] for state in states if state.get("disturbed")]:
+        causes = listing(sorted({cause for causes in disturbed for cause in causes}))
+        yield f"{len(disturbed)} of {len(states)} samples were kept although the GPU was disturbed ({causes})."
 
 
 def _soname(path: str) -> str | None:

@@ -281,6 +281,7 @@ class Executor:
         if trial.outcome != "ok":
             return
         trial.facts |= {"device": checks.device_used(trial), "cores": len(os.sched_getaffinity(0))}
+        trial.facts["hardware"] = hardware(self.conditions.device)
         if stack := loaded_stack(trial):
             trial.facts["stack"] = stack
         if problem := checks.mismatch(trial):
@@ -291,4 +292,3 @@ class Executor:
             shadowed = checks.shadowed(trial)
             trial.facts |= {"shadowed": list(shadowed), "bypassed": sorted(set(map(str, shadowed.values())))}
             trial.facts["foreign_python"] = checks.foreign_interpreter(trial)
-            trial.facts["hardware"] = hardware(self.conditions.device)

@@ -23,6 +23,13 @@ def write_atomically(path: Path, content: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
+def mark_used(path: Path) -> Path:
+    """Pruning goes by the last use."""
+    with suppress(OSError):  # in a cache that is shared with other users, it may not be ours
+        os.utime(path)
+    return path
+
+
 @dataclass(frozen=True)
 class Cache:
     root: Path
@@ -79,6 +86,4 @@ class Cache:
                     path.mkdir()
                     fill(path)
                     (path / _FINISHED).touch()
-        with suppress(OSError):  # in a cache that is shared with other users, it may not be ours
-            os.utime(path)  # pruning goes by the last use
-        return path
+        return mark_used(path)

@@ -15,8 +15,9 @@ from envbisect.errors import BadInput, Unavailable
 from envbisect.packages.cache import Cache, write_atomically
 
 # Sizes are credited in this order, so that of envs is what the prefixes add to the packages.
-_SECTIONS = ("pkgs", "wheels", "bytecode", "envs", "tools", "jit", "sif", "images", "answers", "distributions", "jobs")
-_OURS = re.compile(r"[0-9a-f]{16}(\.(sif|partial|json))?|envbisect-\w+")
+_SECTIONS = ("pkgs", "wheels", "bytecode", "envs", "tools", "jit", "sif", "images", "answers", "distributions")
+_NAMED_SECTIONS = ("sif", "jobs", "uv")  # these have entries that are named after us, and not by a hash
+_HASHED = re.compile(r"[0-9a-f]{16}(\.(sif|partial|json))?")
 _TRASH, _CAP = ".envbisect-trash", "cap"
 
 
@@ -81,10 +82,9 @@ def prune(cache: Cache, keep_bytes: float = float("inf"), unused_since: float = 
 
 def _entries(cache: Cache) -> Iterator[_Entry]:
     """The cache may have been put into a folder that has an envs or an images of the user's, so names count."""
-    paths = [(section, path) for section in _SECTIONS for path in sorted((cache.root / section).glob("*"))]
-    paths = [(section, path) for section, path in paths if _is_ours(section, path)]
-    paths += [("uv", tag.parent) for tag in cache.root.glob("uv/CACHEDIR.TAG")]
-    for section, path in paths:
+    sections = dict.fromkeys(_SECTIONS + _NAMED_SECTIONS)
+    paths = [(section, path) for section in sections for path in sorted((cache.root / section).glob("*"))]
+    for section, path in (found for found in paths if _is_ours(*found)):
         with suppress(FileNotFoundError):
             yield _Entry(section, path, path.lstat().st_mtime)
 
@@ -92,7 +92,7 @@ def _entries(cache: Cache) -> Iterator[_Entry]:
 def _is_ours(section: str, path: Path) -> bool:
     if section == "pkgs":  # rattler keeps a lock file beside each package
         return os.path.exists(f"{path}.lock") or (path.suffix == ".lock" and path.with_suffix("").is_dir())
-    return bool(_OURS.fullmatch(path.name))
+    return bool(_HASHED.fullmatch(path.name)) or (section in _NAMED_SECTIONS and path.name.startswith("envbisect-"))
 
 
 def _oldest_first(cache: Cache) -> list[_Entry]:

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 from envbisect.errors import Unavailable, excerpt
-from envbisect.packages.cache import Cache
+from envbisect.packages.cache import Cache, mark_used
 from envbisect.packages.settings import pip_settings
 
 _OUTAGE_SIGNS = ("error sending request", "Request failed after", "dns error", "No space left on device")
@@ -20,7 +20,8 @@ def run_uv(cache: Cache, *arguments: str | Path, stdin: str = "", folder: Path |
 
     outer = ("VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "PYTHONHOME")
     environment = {name: value for name, value in os.environ.items() if name not in outer}
-    environment |= {"UV_PYTHON_DOWNLOADS": "never", "UV_CACHE_DIR": str(cache.folder("uv")), "NO_COLOR": "1"}
+    own = mark_used(cache.folder("uv", "envbisect-uv"))  # with the cache at ~/.cache, uv itself is the user's
+    environment |= {"UV_PYTHON_DOWNLOADS": "never", "UV_CACHE_DIR": str(own), "NO_COLOR": "1"}
     environment |= {"GIT_TERMINAL_PROMPT": "0", "UV_INSECURE_HOST": pip_settings().get("trusted-host", "")}
     environment = {name: value for name, value in environment.items() if value}
     # Project settings are off: a pyproject.toml beside the user's file says nothing about their conda environment.

@@ -4,6 +4,7 @@ Any Python of the image runs it. The argument is the environment's prefix, or em
 """
 
 import glob
+import hashlib
 import json
 import os
 import shutil
@@ -73,7 +74,10 @@ def distributions(sites: List[str], conda: List[Record]) -> Iterator[Record]:
             folder = os.path.join(site, name)
             metadata = read(folder + "/METADATA") or read(folder + "/PKG-INFO") or read(folder)
             rows = read(folder + "/RECORD").splitlines()
+            # Without what the installer adds or rewrites, the rows tell two builds of one version apart.
+            own = sorted(row for row in rows if "=" in row and not (row.startswith("..") or "-info/" in row))
             yield {
+                "contents": hashlib.sha256("".join(own).encode()).hexdigest(),
                 "METADATA": metadata.partition("\n\n")[0],
                 "direct_url.json": read(folder + "/direct_url.json"),
                 "files": [os.path.normpath(os.path.join(site, row.split(",")[0])) for row in rows],

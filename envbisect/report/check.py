@@ -73,7 +73,8 @@ def _summary(check: Check) -> Iterator[str]:
         yield f"Fail: {against}. Failed: {named}."
     elif check.outcome == "inconclusive":
         yield f"Inconclusive: {against}. Not settled: {named or 'what the budget cut short'}."
-        yield "What would settle it: a quieter node, a wider threshold, or more samples (add --budget 1h)."
+        if check.needs_samples:
+            yield "What would settle it: more samples (add --budget 1h), a wider threshold, or --fresh on a quiet node."
     elif check.baseline:
         yield f"Pass: {against}. Within the threshold on {count(len(check.judged), 'benchmark')}."
     else:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from envbisect.bisection.run import Result
 from envbisect.errors import redact
+from envbisect.measure.checks import disturbances, doubts
 from envbisect.measure.samples import PHASE, Metric, Sample, losses_agree
 from envbisect.report import stack
 from envbisect.report.words import listing
@@ -83,10 +84,7 @@ def _about_relaxations(result: Result) -> Iterator[str]:
 def _about_the_gpu(result: Result) -> Iterator[str]:
     for end in (result.ends.old, result.ends.new):
         yield from stack.cudnn_warnings(end.label, end.lock, result.samples_of(end.lock))
-    states = [sample.facts.get("gpu_state", {}) for samples in result.samples.values() for sample in samples]
-    if disturbed := [state["disturbed"] for state in states if state.get("disturbed")]:
-        causes = listing(sorted({cause for causes in disturbed for cause in causes}))
-        yield f"{len(disturbed)} of {len(states)} samples were kept although the GPU was disturbed ({causes})."
+    yield from disturbances([sample for samples in result.samples.values() for sample in samples])
 
 
 def _about_the_ends(result: Result) -> Iterator[str]:
@@ -109,10 +107,7 @@ def _about_the_ends(result: Result) -> Iterator[str]:
         first = samples[0]
         if first.outcome == "timed-out":
             yield f"In {label}, {first.problem}. Its times are lower bounds; --timeout raises the limit."
-        if shadowed := first.facts.get("shadowed"):
-            yield f"{label} has its own copy of these, but they were loaded from elsewhere: {listing(shadowed, 3)}."
-        if python := first.facts.get("foreign_python"):
-            yield f"The command ran {python} and was not seen to load anything of {label}: it may not have used it."
+        yield from doubts(label, first.facts)
         if sum(sample.facts.get("settled") is False for sample in samples) > len(samples) / 2:
             yield f"In {label} the step time was still changing when warm-up ended."
     if result.options.conditions.metric.name == "step":

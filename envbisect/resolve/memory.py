@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from envbisect import __version__
-from envbisect.packages.cache import Cache, write_atomically
+from envbisect.packages.cache import Cache, mark_used, write_atomically
 from envbisect.packages.lock import digest
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ def remembered(cache: Cache, question: object, ask: Callable[[], T]) -> T:
         write_atomically(file, pickle.dumps(answer))
         return answer
     try:
-        stored: T = pickle.loads(file.read_bytes())
+        stored: T = pickle.loads(mark_used(file).read_bytes())
     except (OSError, EOFError, AttributeError, ImportError, pickle.UnpicklingError):
         raise Unknown from None
     return stored

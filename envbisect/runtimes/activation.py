@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from envbisect.packages.cache import Cache
+from envbisect.packages.cache import Cache, mark_used
 from envbisect.packages.lock import Lock
 from envbisect.packages.prefix import Prefix
 from envbisect.runtimes.host import SYSTEM_PATH
@@ -34,15 +34,16 @@ def activated(command: Sequence[str]) -> list[str]:
 
 
 def jit_folder(lock: Lock, cache: Cache) -> Path:
-    return cache.folder("jit", lock.id)
+    return mark_used(cache.folder("jit", lock.id))
 
 
 def variables_for(lock: Lock, prefix: Prefix, cache: Cache, given: Mapping[str, str]) -> dict[str, str]:
     """The lock's variables win over the given ones, as a conda environment's do over the shell's."""
+    jit = jit_folder(lock, cache)
     variables = {
         "PATH": SYSTEM_PATH,
         "PYTHONNOUSERSITE": "1",
-        **{name: str(cache.folder("jit", lock.id, name.lower())) for name in _JIT_CACHES},
+        **{name: str(cache.folder("jit", jit.name, name.lower())) for name in _JIT_CACHES},
         **given,
         **prefix.variables,
         **lock.variables,

@@ -12,7 +12,7 @@ from itertools import count
 from pathlib import Path
 
 from envbisect.errors import BadInput, Unavailable, excerpt
-from envbisect.packages.cache import Cache
+from envbisect.packages.cache import Cache, mark_used
 from envbisect.packages.lock import Lock, digest
 from envbisect.packages.prefix import Prefix
 from envbisect.progress import Progress
@@ -71,9 +71,10 @@ def state_of(image: Path) -> str:
         return digest(file.read(_HEADER_BYTES).hex(), image.stat().st_size)
 
 
-def local_image(reference: str, cache: Cache, progress: Progress) -> Path:
+def local_image(reference: str, cache: Cache, progress: Progress, pull: bool = False) -> Path:
     """A file or a sandbox folder as it is. Any other name is Docker's, and is converted: from the local daemon if that
-    has it, else from its registry. A pulled one is kept, as Docker keeps it, so that a run can be resumed."""
+    has it, else from its registry. A pulled one is kept, as Docker keeps it, so that a run can be resumed;
+    `pull` replaces it, in case its tag has moved."""
     if os.path.exists(reference):
         return Path(reference).resolve()
     if reference.endswith(".sif") or reference.startswith(("/", ".")):
@@ -82,10 +83,11 @@ def local_image(reference: str, cache: Cache, progress: Progress) -> Path:
     known = _id_in_docker(name)
     image = cache.folder("sif") / f"{digest(known or name)}.sif"
     with cache.exclusive(f"sif-{image.stem}"):
-        if image.exists():
-            if not known:
+        may_move = not (known or "@" in name)
+        if image.exists() and not (pull and may_move and not cache.offline):
+            if may_move:
                 progress.say(f"{reference} is as it was pulled before. To pull it again, remove {image}")
-            return image
+            return mark_used(image)
         if cache.offline and not known:
             raise Unavailable(f"With --offline, {reference} cannot be pulled.", "Give a .sif file.")
         progress.doing(f"Converting {reference} for Apptainer")
@@ -98,7 +100,7 @@ def local_image(reference: str, cache: Cache, progress: Progress) -> Path:
             str(partial),
             f"docker-daemon:{tagged}" if known else f"docker://{name}",
         ]
-        variables = {"APPTAINER_CACHEDIR": str(cache.folder("sif", "layers")), **own_variables()}
+        variables = {"APPTAINER_CACHEDIR": str(mark_used(cache.folder("sif", "envbisect-layers"))), **own_variables()}
         done = subprocess.run(arguments, env=variables, input="", capture_output=True, text=True, errors="replace")
         if done.returncode:
             raise Unavailable(

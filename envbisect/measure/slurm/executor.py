@@ -101,7 +101,7 @@ class SlurmExecutor(Executor):
                 continue
             if time.monotonic() >= ask_at:
                 state, pause = job.state(), min(pause * 1.2, _QUEUE_POLL_SECONDS[1])
-                if state and state.startswith("PENDING") and time.monotonic() >= self.deadline:
+                if state and not state.startswith("RUNNING") and time.monotonic() >= self.deadline:
                     break
                 ask_at = time.monotonic() + pause if state else float("inf")
                 give_up_at = give_up_at if state else time.monotonic() + LATE_FILE_SECONDS
