@@ -6,10 +6,12 @@ import sys
 
 import pytest
 
+from envbisect.measure.workload import Command
 from envbisect.packages.prefix import build_prefix
 from tests.conftest import FAKE_CLOCK
 from tests.cuda_channel import BENCH, cudnn_files, torch_source
 from tests.test_axes import planted
+from tests.test_measuring import measure
 
 
 def write_tree(root, files):
@@ -66,6 +68,12 @@ def test_the_interpreters_scripts_run_in_the_environment(desk, venv):
     lock = desk.locks(side(desk, "env.yml", venv / "nvidia/cudnn/lib", "9.19.0"))[0]
     path = build_prefix(lock, desk.cache).path
     assert subprocess.check_output(["train"], env={"PATH": f"{path}/bin"}, text=True) == f"{path}\n"
+
+
+def test_the_interpreter_is_not_taken_for_another_python(desk, venv):
+    lock = desk.locks(side(desk, "env.yml", venv / "nvidia/cudnn/lib", "9.19.0"))[0]
+    command = Command("python -c 'import time; time.sleep(0.5)'")
+    assert measure(desk, command, lock, inspect=True).facts["foreign_python"] is None
 
 
 def test_a_changed_interpreter_is_another_base(desk, venv):

@@ -282,6 +282,11 @@ def test_a_command_must_use_the_environments_python(desk):
     assert measure(desk, Command(f"bash {desk.folder}/train.sh"), inspect=True).facts["foreign_python"]
 
 
+def test_an_environments_python_is_its_own_wherever_the_binary_is(desk):
+    command = Command("python -c 'import time; time.sleep(0.5)'")
+    assert measure(desk, command, inspect=True).facts["foreign_python"] is None
+
+
 # There is no GPU here: torch and the driver are stand-ins, whose work takes no time until it is waited for.
 FAKE_TORCH = """
     import sys, types

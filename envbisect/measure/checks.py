@@ -32,9 +32,15 @@ def mismatch(trial: Trial) -> str | None:
 
 def foreign_interpreter(trial: Trial) -> str | None:
     """A Python that a command ran while it loaded nothing from the environment."""
-    interpreters = sorted(file for file in trial.files if INTERPRETER.fullmatch(PurePath(file).name))
+    # A virtualenv's Python is a binary elsewhere, which finds its packages by the path that it was started by.
+    if any(map(trial.prefix.holds, _pythons(trial.programs))):
+        return None
     is_own = not trial.prefix.owners or any(map(trial.prefix.owner, trial.files))
-    return interpreters[0] if interpreters and not is_own else None
+    return None if is_own else min(_pythons(trial.files), default=None)
+
+
+def _pythons(files: set[str]) -> set[str]:
+    return {file for file in files if INTERPRETER.fullmatch(PurePath(file).name)}
 
 
 def shadowed(trial: Trial) -> dict[str, Key]:

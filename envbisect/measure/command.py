@@ -51,7 +51,11 @@ def run_command(trial: Trial, command: Command, watch: bool, profile: bool = Fal
 
 def _look(trial: Trial, process: Process) -> None:
     family = process.family()
-    trial.files |= procfs.mapped_files(family)
+    for pid in family:
+        files, program = procfs.mapped_files([pid]), procfs.program(pid)
+        if program:  # or it ended just now, and its files alone would pass for another Python's
+            trial.files |= files
+            trial.programs.add(program)
     trial.metrics["memory"] = max(trial.metrics.get("memory", 0), procfs.peak_memory(family))
 
 

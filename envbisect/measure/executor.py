@@ -256,6 +256,7 @@ class Executor:
         second = self._trial(lock, prefix, number)
         run_command(second, command, watch=wants_memory)
         second.files |= first.files
+        second.programs |= first.programs
         second.metrics["cold-step"] = first.metrics["step"]
         return second
 

@@ -1,6 +1,7 @@
 """Looks into running processes from outside, through /proc. A process may end at any moment, so nothing here fails."""
 
 import os
+import shutil
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -28,6 +29,13 @@ def _mappings(pid: int) -> list[tuple[range, str]]:
 
 def mapped_files(pids: Iterable[int]) -> set[str]:
     return {file for pid in pids for _, file in _mappings(pid) if file.startswith("/")}
+
+
+def program(pid: int) -> str:
+    """The path that it was started by, with links left as they are. Empty once the process has ended."""
+    variables = dict(entry.partition("=")[::2] for entry in _read(f"/proc/{pid}/environ").split("\0"))
+    name = _read(f"/proc/{pid}/cmdline").partition("\0")[0]
+    return shutil.which(name, path=variables.get("PATH", "")) or name
 
 
 def _kilobytes(path: str, field: str) -> int:

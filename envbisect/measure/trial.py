@@ -20,6 +20,7 @@ class Trial:
     metrics: dict[str, float] = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)
     files: set[str] = field(default_factory=set)  # modules imported and libraries mapped
+    programs: set[str] = field(default_factory=set)  # that a command ran
     hot: dict[Key, float] = field(default_factory=dict)  # the fraction of a step in each package, or called from it
     native: dict[Key, float] = field(default_factory=dict)  # the fraction in each package's own machine code
 
