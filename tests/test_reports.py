@@ -1,12 +1,16 @@
 """The Markdown and HTML reports. The page is opened in a real browser."""
 
 import json
+import math
 import shutil
 from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
 
+from envbisect.report.pages.model import shown_ratio
+from envbisect.report.words import estimate_json, interval, ratio
+from envbisect.search.statistics import Estimate
 from tests.test_cli import ENGINE, engines, pair
 
 HOSTILE = "<img src=x onerror=alert(1)>|`[a](b)`@someone"
@@ -78,6 +82,12 @@ def test_the_matrix_is_a_heat_map(desk, browser):
     assert [cell.inner_text() for cell in cells] == ["1.00x", "1.00x", "3.00x", "3.00x"]
     colours = [cell.evaluate("cell => getComputedStyle(cell).backgroundColor") for cell in cells]
     assert colours[0] == colours[1] != colours[2] == colours[3]
+
+
+@pytest.mark.parametrize("value", [1.5, 3.44501, 3.45499, 9.999, 12.34, 250.4])
+def test_a_page_and_the_terminal_round_a_ratio_alike(value):
+    found = Estimate(*(math.log(value * scale) for scale in (1, 0.5, 2)), 5)
+    assert shown_ratio(estimate_json(found)) == f"{ratio(found)} ({interval(found)})"
 
 
 def test_report_makes_the_same_files_again(desk):

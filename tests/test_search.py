@@ -84,6 +84,14 @@ def test_reports_each_of_several_culprits_with_its_share(seed):
     assert first / second == pytest.approx(2, rel=0.5)
 
 
+@SEEDS
+def test_the_machines_drift_changes_no_share(seed):
+    search = play(OLD, NEW, adding(p4=1.0, p20=1.1, p11=0.4), seed, noise=0)
+    assert named(search) == [["p20"], ["p4"], ["p11"]]
+    first, second, third = (culprit.added for culprit in search.verdict().culprits)
+    assert (first / second, third / second) == pytest.approx((1.1, 0.4))
+
+
 def test_a_minor_effect_beside_a_culprit_is_stated_and_not_blamed():
     search = play(OLD, NEW, adding(p4=1.0, p20=0.07), noise=0.01)
     assert named(search) == [["p4"]]

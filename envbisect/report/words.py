@@ -13,6 +13,7 @@ from envbisect.packages.lock import Package
 from envbisect.search.statistics import Estimate
 
 SCHEMA = 1  # of every JSON answer
+_JSON_DECIMALS = 4  # of a ratio
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
@@ -26,9 +27,13 @@ def duration(seconds: float) -> str:
     return f"{minutes} min {rest} s" if minutes else f"{rest} s"
 
 
-def factor(logarithm: float) -> str:
-    ratio = math.exp(logarithm)
+def times(ratio: float) -> str:
+    ratio = round(ratio, _JSON_DECIMALS)  # or a page, which is made from the JSON, could differ in the last digit
     return f"{ratio:.{2 if ratio < 10 else 1 if ratio < 100 else 0}f}"
+
+
+def factor(logarithm: float) -> str:
+    return times(math.exp(logarithm))
 
 
 def ratio(estimate: Estimate) -> str:
@@ -80,7 +85,7 @@ def directions(metric: Metric) -> tuple[str, str]:
 
 def estimate_json(estimate: Estimate) -> dict[str, Any]:
     def as_ratio(logarithm: float) -> float | None:
-        return round(math.exp(logarithm), 4) if math.isfinite(logarithm) else None
+        return round(math.exp(logarithm), _JSON_DECIMALS) if math.isfinite(logarithm) else None
 
     return {
         "ratio": as_ratio(estimate.mean) if estimate.pairs or estimate.low == 0 else None,

@@ -47,7 +47,7 @@ class Culprits:
 
     def _added(self, comparison: Comparison) -> float:
         ratio = comparison.estimate.ratio ** (-1 if self.lab.terms.metric.higher_is_better else 1)
-        return self.lab.evidence.typical(comparison.pair.fast) * (ratio - 1)
+        return self.lab.evidence.typical_beside(comparison.pair.fast, self.ends) * (ratio - 1)
 
     def _causes(self, narrowing: Narrowing) -> list[Cause]:
         guilty = narrowing.guilty

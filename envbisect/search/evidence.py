@@ -1,5 +1,6 @@
 """All samples so far, arranged for comparing locks within blocks."""
 
+import heapq
 import math
 import statistics
 from collections import Counter, defaultdict
@@ -99,3 +100,27 @@ class Evidence:
         """The geometric mean of the metric."""
         values = [value for sample in self.samples[lock.id] if (value := self.metric.value(sample))]
         return statistics.geometric_mean(values)
+
+    def typical_beside(self, lock: Lock, ends: Pair) -> float:
+        """What the metric would have been while both ends were timed, however the machine has drifted since."""
+        blocks = {sample.block for sample in self.samples[ends.slow.id]}
+        values = [value for s in self.samples[ends.fast.id] if s.block in blocks and (value := self.metric.value(s))]
+        level = self._level(lock, ends.fast)
+        if level is None or not values:
+            return self.typical(lock)
+        return statistics.geometric_mean(values) * math.exp(-level if self.metric.higher_is_better else level)
+
+    def _level(self, lock: Lock, reference: Lock) -> float | None:
+        """The logarithm of its cost over the reference's, by the least noisy chain of locks that shared blocks."""
+        queue, reached = [(0.0, reference.id, 0.0)], set()
+        while queue:
+            variance, here, level = heapq.heappop(queue)
+            if here == lock.id:
+                return level
+            if here not in reached:
+                reached.add(here)
+                for there in self.samples.keys() - reached:
+                    met = self._differences.get((here, there), ())
+                    if values := [d.value for d in met if not (d.fast_timed_out or d.slow_timed_out)]:
+                        heapq.heappush(queue, (variance + 1 / len(values), there, level + statistics.fmean(values)))
+        return None

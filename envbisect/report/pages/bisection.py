@@ -28,7 +28,7 @@ from envbisect.report.pages.model import (
     spread_of,
 )
 from envbisect.report.pages.profile import finding_parts
-from envbisect.report.words import count, listing
+from envbisect.report.words import count, listing, times
 
 _seconds = Metric().show
 _KINDS = {"pin": "pin", "release": "newer release", "build": "other build", "setting": "setting"}
@@ -218,7 +218,7 @@ def _release_parts(builds: Mapping[Package, Sequence[Spread]]) -> list[Part]:
     rows, spreads = [], []
     for package in ordered:
         means = sorted(spread.mean for spread in builds[package])
-        shown = "-".join(dict.fromkeys(f"{mean:.2f}" for mean in (means[0], means[-1])))
+        shown = "-".join(dict.fromkeys(map(times, (means[0], means[-1]))))
         shown = "at least " * any(spread.at_least for spread in builds[package]) + shown
         rows.append([f"{package.version} {package.build}".strip(), f"{shown}x", count(len(means), "environment")])
         spreads.append(

@@ -1,6 +1,7 @@
 """The page of a matrix."""
 
 from envbisect.report.pages.model import Document, HeatMap, Page, Section, Table, shown_ratio, spread_of
+from envbisect.report.words import times
 
 
 def matrix_page(document: Document) -> Page:
@@ -9,7 +10,7 @@ def matrix_page(document: Document) -> Page:
     for cell in document["cells"]:
         ratio = (cell["ratio"] or {}).get("ratio") or (1.0 if cell["value"] else None)
         title = ", ".join(cell["values"][axis] or "(unset)" for axis in others)
-        shown = f"{'over ' * (cell['status'] == 'timed-out')}{ratio:.2f}x" if ratio else cell["status"]
+        shown = f"{'over ' * (cell['status'] == 'timed-out')}{times(ratio)}x" if ratio else cell["status"]
         rows.setdefault(title, []).append((shown, ratio))
     heat_map = HeatMap(", ".join(others), [f"{last} {value or '(unset)'}" for value in document["axes"][last]], rows)
     cells = [[", ".join(c["values"].values()), shown_ratio(c["ratio"]), c["reason"] or ""] for c in document["cells"]]

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from envbisect.report.words import times
+
 Document = Mapping[str, Any]
 
 
@@ -72,8 +74,9 @@ def shown_ratio(found: Document | None) -> str:
     if not found or found.get("ratio") is None:
         return ""
     low, high = found.get("low"), found.get("high")
-    bounds = f" ({low:.2f}-{high:.2f})" if low is not None and high is not None and found.get("pairs", 3) >= 3 else ""
-    return f"{'at least ' * bool(found.get('at_least'))}{found['ratio']:.2f}x{bounds}"
+    is_bounded = found.get("pairs", 3) >= 3
+    bounds = f" ({times(low)}-{times(high)})" if is_bounded and low is not None and high is not None else ""
+    return f"{'at least ' * bool(found.get('at_least'))}{times(found['ratio'])}x{bounds}"
 
 
 def spread_of(found: Document | None) -> Spread | None:
