@@ -58,6 +58,7 @@ def wait_until(condition):
 
 def pytest_addoption(parser):
     parser.addoption("--exhaustive", action="store_true", help="also run the tests that download many gigabytes")
+    parser.addoption("--record", action="store_true", help="write the transcripts of seeded searches anew")
 
 
 def pytest_collection_modifyitems(config, items):
