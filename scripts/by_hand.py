@@ -15,9 +15,9 @@ from itertools import chain
 from pathlib import Path
 
 from envbisect import probe
-from envbisect.packages.changes import ChangeGraph
-from envbisect.packages.lock import Lock
-from envbisect.packages.writers import explicit_list
+from envbisect.model.changes import ChangeGraph
+from envbisect.model.lock import Lock
+from envbisect.store.writers import explicit_list
 
 ERROR_RATE = 0.05
 CALIBRATION_RUNS = 3

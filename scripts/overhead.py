@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from envbisect.packages.changes import ChangeGraph
-from envbisect.packages.lock import Lock, Package
+from envbisect.model.changes import ChangeGraph
+from envbisect.model.lock import Lock, Package
 from envbisect.search.prior import Prior
 
 

@@ -13,14 +13,14 @@ from pathlib import Path
 from bursts import load_in_bursts
 from simulation.pairs import DATA, locks_of
 
+from envbisect.experiment.sample import Block, Sample
 from envbisect.measure.device import choose_device
 from envbisect.measure.executor import Conditions, Executor
-from envbisect.measure.samples import Block, Sample
 from envbisect.measure.workload import Benchmark
-from envbisect.packages.cache import Cache
-from envbisect.packages.lock import Key, Lock, Package
+from envbisect.model.lock import Key, Lock, Package
 from envbisect.progress import Progress
 from envbisect.runtimes.local import LocalRuntime
+from envbisect.store.cache import Cache
 
 PROCESSES_A_BLOCK = 4
 COPY = Key("variable", "COPY")

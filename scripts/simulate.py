@@ -18,9 +18,9 @@ from simulation.rivals import RIVALS
 from simulation.scenarios import KINDS, Scenario, for_scaling
 from tabulate import tabulate
 
-from envbisect.packages.lock import Lock
+from envbisect.experiment.criterion import Terms
+from envbisect.model.lock import Lock
 from envbisect.search.search import Search
-from envbisect.search.terms import Terms
 
 Outcome = tuple[Mark, int, int, float]
 

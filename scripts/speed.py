@@ -14,11 +14,11 @@ from pathlib import Path
 import by_hand
 
 from envbisect import api
-from envbisect.bisection.ends import Ends
-from envbisect.packages.cache import Cache
-from envbisect.packages.prefix import build_prefix
+from envbisect.commands.bisect.ends import Ends
 from envbisect.progress import Progress
 from envbisect.resolve.resolver import Resolver
+from envbisect.store.cache import Cache
+from envbisect.store.prefix import build_prefix
 
 HERE = Path(__file__).resolve().parent
 PAIRS = {

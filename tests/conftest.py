@@ -16,9 +16,9 @@ import yaml
 from hypothesis import settings
 
 from envbisect.cli import main
-from envbisect.packages.cache import Cache
 from envbisect.progress import Progress
 from envbisect.resolve.resolver import Resolver
+from envbisect.store.cache import Cache
 from tests.channel import PLACEHOLDER, Channel, add_wheel
 from tests.cuda_channel import BENCH, like_conda_forge, like_pypi
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import docker
 import pytest
 
-from envbisect.packages.cache import Cache
+from envbisect.store.cache import Cache
 
 BASE_IMAGE = "envbisect-test-base:latest"
 _LEAVE_THE_NETWORK_ALONE = ["--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false"]

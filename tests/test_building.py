@@ -5,9 +5,9 @@ import subprocess
 import pytest
 
 from envbisect.errors import BadInput, RunError
-from envbisect.packages.changes import ChangeGraph
-from envbisect.packages.lock import Key
-from envbisect.packages.prefix import build_prefix, is_built
+from envbisect.model.changes import ChangeGraph
+from envbisect.model.lock import Key
+from envbisect.store.prefix import build_prefix, is_built
 from tests.channel import SITE
 
 

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envbisect.packages.changes import ChangeGraph, changes_between, families, variant
-from envbisect.packages.lock import Base, Key, Lock, Package, digest
-from envbisect.packages.records import spec_allows, spec_name
+from envbisect.model.changes import ChangeGraph, changes_between, families, variant
+from envbisect.model.lock import Base, Key, Lock, Package, digest
+from envbisect.model.records import spec_allows, spec_name
 from tests.world import conda, lock, pip
 
 

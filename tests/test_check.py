@@ -8,13 +8,13 @@ from dataclasses import replace
 import pytest
 from junitparser import Error, Failure, JUnitXml
 
-from envbisect.check.run import Options, check
-from envbisect.check.sanity import IMPORTS, LAUNCHES, OWN_CUDNN, SAME_LOSS, SEES_GPU, sanity
-from envbisect.check.suite import Case, read_suite
+from envbisect.commands.check.run import Options, check
+from envbisect.commands.check.sanity import IMPORTS, LAUNCHES, OWN_CUDNN, SAME_LOSS, SEES_GPU, sanity
+from envbisect.commands.check.suite import Case, read_suite
 from envbisect.errors import BadInput
+from envbisect.experiment.sample import Metric, Sample
 from envbisect.measure.device import choose_device
 from envbisect.measure.executor import Conditions
-from envbisect.measure.samples import Metric, Sample
 from envbisect.measure.workload import Benchmark
 from envbisect.progress import Progress
 from tests.test_cli import ENGINE, engines, pair
@@ -175,7 +175,7 @@ def test_a_saved_baseline(desk):
 
 
 def test_a_baseline_of_the_first_format_opens():
-    from envbisect.check.baseline import read_baseline
+    from envbisect.commands.check.baseline import read_baseline
 
     saved = read_baseline(STORED / "baseline-format-1.json")
     assert saved.times["bench"].values == pytest.approx([0.01] * 12) and saved.hardware["cores"] == 2

@@ -4,13 +4,13 @@ import json
 
 import pytest
 
-from envbisect.bisection import run as bisection
+from envbisect.commands.bisect import run as bisection
+from envbisect.experiment.sample import PHASE, Block
 from envbisect.measure.device import choose_device
 from envbisect.measure.executor import Conditions, Executor
 from envbisect.measure.loaded_stack import decode_cudnn
-from envbisect.measure.samples import PHASE, Block
 from envbisect.measure.workload import Benchmark
-from envbisect.packages.cuda_stack import AXES, series, stack_of
+from envbisect.model.cuda_stack import AXES, series, stack_of
 from envbisect.progress import Progress
 from envbisect.runtimes.local import LocalRuntime
 from tests.conftest import ROOT, SHARED

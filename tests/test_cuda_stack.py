@@ -6,13 +6,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from envbisect.experiment.evidence import Pair
 from envbisect.measure.loaded_stack import decode_cudnn, loaded_stack
-from envbisect.packages.changes import ChangeGraph, changes_between, families
-from envbisect.packages.cuda_stack import AXES, stack_of
-from envbisect.packages.lock import Key
+from envbisect.model.changes import ChangeGraph, changes_between, families
+from envbisect.model.cuda_stack import AXES, stack_of
+from envbisect.model.lock import Key
 from envbisect.report.stack import as_declared, as_loaded, cudnn_warnings
-from envbisect.search.evidence import Pair
-from envbisect.search.swaps import swaps
+from envbisect.search.midpoints.swaps import swaps
 from tests.conftest import SHARED
 from tests.world import conda, lock, pip
 

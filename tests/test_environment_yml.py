@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from envbisect.errors import BadInput
 from envbisect.inputs.read import read_input
-from envbisect.packages.channels import channel_urls
+from envbisect.resolve.channels import channel_urls
 
 FULL = """\
 name: café

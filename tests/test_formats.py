@@ -17,10 +17,10 @@ from envbisect.errors import BadInput
 from envbisect.inputs.pins import pins_of
 from envbisect.inputs.read import read_input, read_text
 from envbisect.inputs.text import Text
-from envbisect.packages.lock import Lock, Package
-from envbisect.packages.prefix import build_prefix
-from envbisect.packages.writers import conda_lock_yml, environment_yml, explicit_list
-from envbisect.report.inputs import inspection_json
+from envbisect.model.lock import Lock, Package
+from envbisect.report.inspection import inspection_json
+from envbisect.store.prefix import build_prefix
+from envbisect.store.writers import conda_lock_yml, environment_yml, explicit_list
 from tests.channel import PYTHON, SITE
 from tests.conftest import SHARED
 from tests.test_interpreter import write_tree

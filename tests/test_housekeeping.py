@@ -12,7 +12,7 @@ import pytest
 from uv import find_uv_bin
 
 from envbisect import __version__, api
-from envbisect.packages.cache import Cache
+from envbisect.store.cache import Cache
 from tests.conftest import ROOT
 from tests.test_cli import engines
 

@@ -10,11 +10,11 @@ import docker
 import pytest
 from junitparser import JUnitXml
 
-from envbisect.packages.cache import Cache
-from envbisect.packages.channels import channel_urls
-from envbisect.packages.conda_solver import CondaSolver, host_platform
-from envbisect.packages.lock import Lock
-from envbisect.packages.prefix import build_prefix
+from envbisect.model.lock import Lock
+from envbisect.resolve.channels import channel_urls
+from envbisect.resolve.conda_solver import CondaSolver, host_platform
+from envbisect.store.cache import Cache
+from envbisect.store.prefix import build_prefix
 from tests.docker_daemon import BASE_IMAGE, private_daemon
 from tests.test_cli import engines
 

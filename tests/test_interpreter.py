@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from envbisect.measure.workload import Command
-from envbisect.packages.prefix import build_prefix
+from envbisect.store.prefix import build_prefix
 from tests.conftest import FAKE_CLOCK
 from tests.cuda_channel import BENCH, cudnn_files, torch_source
 from tests.test_axes import planted

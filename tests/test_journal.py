@@ -4,9 +4,9 @@ from dataclasses import replace
 import pytest
 
 from envbisect.errors import BadInput
+from envbisect.experiment.sample import Sample
 from envbisect.measure.journal import Journal
-from envbisect.measure.samples import Sample
-from envbisect.packages.lock import Key
+from envbisect.model.lock import Key
 from tests.world import conda, lock
 
 KEY = Key("pip", "torch")

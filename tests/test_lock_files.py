@@ -8,10 +8,10 @@ import subprocess
 import pytest
 import yaml
 
-from envbisect.packages.conda_solver import host_platform
-from envbisect.packages.lock import Key, Lock, Package
-from envbisect.packages.tools import tool
-from envbisect.packages.writers import conda_lock_yml, environment_yml, explicit_list, pip_requirements
+from envbisect.model.lock import Key, Lock, Package
+from envbisect.resolve.conda_solver import host_platform
+from envbisect.resolve.tools import tool
+from envbisect.store.writers import conda_lock_yml, environment_yml, explicit_list, pip_requirements
 from tests.test_axes import planted, wheel_pair
 from tests.test_cli import engines
 

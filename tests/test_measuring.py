@@ -12,12 +12,12 @@ import pytest
 
 from envbisect import probe
 from envbisect.errors import BadInput
+from envbisect.experiment.sample import Block, Metric
 from envbisect.measure import procfs
 from envbisect.measure.device import Device, choose_device
 from envbisect.measure.executor import Conditions, Executor
-from envbisect.measure.samples import Block, Metric
 from envbisect.measure.workload import Benchmark, Command
-from envbisect.packages.lock import Key
+from envbisect.model.lock import Key
 from envbisect.progress import Progress
 from envbisect.runtimes.host import inherited_variables
 from envbisect.runtimes.local import LocalRuntime

@@ -2,10 +2,10 @@
 
 import pytest
 
-from envbisect.packages.conda_solver import CondaSolver, host_platform
-from envbisect.packages.lock import Key, Lock
+from envbisect.experiment.criterion import Terms
+from envbisect.model.lock import Key, Lock
 from envbisect.resolve.catalog import ChannelCatalog
-from envbisect.search.terms import Terms
+from envbisect.resolve.conda_solver import CondaSolver, host_platform
 from tests.channel import Channel
 from tests.world import named, play
 

@@ -17,8 +17,8 @@ from pathlib import Path
 import pytest
 
 from envbisect.measure.device import visible_gpus
-from envbisect.packages.cache import Cache
-from envbisect.packages.prefix import build_prefix
+from envbisect.store.cache import Cache
+from envbisect.store.prefix import build_prefix
 from tests.conftest import ROOT, Desk
 from tests.test_conda_forge import run_benchmark
 from tests.test_interpreter import write_tree

@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from envbisect.packages.cache import Cache
 from envbisect.progress import Progress
 from envbisect.runtimes.apptainer import local_image
+from envbisect.store.cache import Cache
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
+from envbisect.experiment.statistics import Estimate
 from envbisect.report.pages.model import shown_ratio
 from envbisect.report.words import estimate_json, interval, ratio
-from envbisect.search.statistics import Estimate
 from tests.test_cli import ENGINE, engines, pair
 
 HOSTILE = "<img src=x onerror=alert(1)>|`[a](b)`@someone"

@@ -6,10 +6,10 @@ from statistics import fmean
 import pytest
 
 from envbisect.errors import RunError
-from envbisect.measure.samples import Sample
-from envbisect.packages.lock import Key
+from envbisect.experiment.criterion import Terms
+from envbisect.experiment.sample import Sample
+from envbisect.model.lock import Key
 from envbisect.search.search import Search
-from envbisect.search.terms import Terms
 from tests.world import conda, independent, lock, named, play, upgraded
 
 OLD, NEW = independent(30)

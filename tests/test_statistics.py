@@ -4,9 +4,9 @@ from itertools import islice
 
 import pytest
 
+from envbisect.experiment.statistics import Noise, estimate, look_at, looks, pairs_needed
 from envbisect.measure.worker import has_settled
 from envbisect.search.belief import believe
-from envbisect.search.statistics import Noise, estimate, look_at, looks, pairs_needed
 
 
 def test_the_looks_share_out_the_whole_error_rate_and_no_more():

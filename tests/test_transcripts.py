@@ -1,6 +1,6 @@
 """Every block of some seeded searches, and their verdicts. A change that only moves code leaves these as they are.
 
-    scripts/run pytest tests/test_transcripts.py --record    writes them anew
+scripts/run pytest tests/test_transcripts.py --record    writes them anew
 """
 
 from pathlib import Path

@@ -3,10 +3,10 @@
 import math
 import random
 
-from envbisect.measure.samples import Sample
-from envbisect.packages.lock import Key, Lock, Package
+from envbisect.experiment.criterion import Terms
+from envbisect.experiment.sample import Sample
+from envbisect.model.lock import Key, Lock, Package
 from envbisect.search.search import Search
-from envbisect.search.terms import Terms
 
 
 def conda(name, version, depends=(), constrains=(), build="0", provides=()):

@@ -44,8 +44,8 @@ def bisect(
     **measuring: Any,
 ) -> None:
     """Name the package and release that make NEW slower than OLD (the default command)."""
-    from envbisect.bisection import run
     from envbisect.cli.using import cache_and_progress
+    from envbisect.commands.bisect import run
     from envbisect.report.documents import bisection_json
     from envbisect.report.folder import save
     from envbisect.report.pages.text import as_terminal

@@ -20,9 +20,9 @@ def cache(context: click.Context, json_file: str | None) -> None:
     """Show the cache's size; or prune, cap or fill it."""
     if context.invoked_subcommand:
         return
-    from envbisect.packages import pruning
-    from envbisect.packages.cache import Cache
     from envbisect.report.words import SCHEMA, size
+    from envbisect.store import pruning
+    from envbisect.store.cache import Cache
 
     check_writable(json_file, ())
     own = Cache.default()
@@ -44,9 +44,9 @@ def cache(context: click.Context, json_file: str | None) -> None:
 )
 def prune(to: int | None, days: int | None) -> None:
     """Remove what was used longest ago."""
-    from envbisect.packages import pruning
-    from envbisect.packages.cache import Cache
     from envbisect.report.words import size
+    from envbisect.store import pruning
+    from envbisect.store.cache import Cache
 
     days = _UNUSED_DAYS if days is None and to is None else days
     since = 0.0 if days is None else time.time() - min(days, 10**6) * 86400
@@ -57,8 +57,8 @@ def prune(to: int | None, days: int | None) -> None:
 @click.argument("limit", metavar="SIZE|none")
 def cap(limit: str) -> None:
     """Prune to SIZE after each run. A run may exceed it while it lasts."""
-    from envbisect.packages import pruning
-    from envbisect.packages.cache import Cache
+    from envbisect.store import pruning
+    from envbisect.store.cache import Cache
 
     pruning.set_cap(Cache.default(), None if limit == "none" else Size().convert(limit, None, None))
     click.echo("The cache has no cap." if limit == "none" else f"The cache will be pruned to {limit} after each run.")
@@ -73,9 +73,9 @@ def cap(limit: str) -> None:
 def add(inputs: tuple[Path, ...], runtime: str, resolving: Resolving) -> None:
     """Resolve and build INPUTS, for a later run with --offline. Give the baseline or the old one first."""
     from envbisect.cli.using import cache_and_progress
-    from envbisect.images.inputs import Inputs
-    from envbisect.packages.prefix import build_prefix
+    from envbisect.commands.given import Inputs
     from envbisect.resolve.resolver import Resolver
+    from envbisect.store.prefix import build_prefix
 
     with cache_and_progress(resolving.offline) as (own, progress):
         given = Inputs(inputs, Resolver(own, progress, resolving), runtime)

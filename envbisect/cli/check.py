@@ -56,10 +56,10 @@ def check(
     **measuring: Any,
 ) -> None:
     """Is CANDIDATE as fast as the baseline? Exits with 0 if so, 5 if not, and 4 if that is not settled."""
-    from envbisect.check import run
-    from envbisect.check.baseline import read_baseline
-    from envbisect.check.suite import BUILT_IN, Case, distinct, read_suite
     from envbisect.cli.using import cache_and_progress
+    from envbisect.commands.check import run
+    from envbisect.commands.check.baseline import read_baseline
+    from envbisect.commands.check.suite import BUILT_IN, Case, distinct, read_suite
     from envbisect.report.check import save_check
     from envbisect.report.pages.check import as_junit
     from envbisect.report.pages.text import as_terminal

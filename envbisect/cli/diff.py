@@ -16,8 +16,8 @@ from envbisect.resolve.options import Resolving
 @resolving_options("old-date", "new-date")
 def diff(old: Path, new: Path, resolving: Resolving, json_file: str | None) -> None:
     """List the changes between two environments, and their groups."""
-    from envbisect.bisection.ends import Ends
     from envbisect.cli.using import cache_and_progress
+    from envbisect.commands.bisect.ends import Ends
     from envbisect.report.changes import diff_json, diff_text
     from envbisect.resolve.resolver import Resolver
 

@@ -13,9 +13,9 @@ from envbisect.cli.output import answer, check_writable, json_option
 def doctor(offline: bool, json_file: str | None) -> None:
     """Show what this machine can do: solver, runtimes, GPU, noise and free disk."""
     from envbisect.cli.live import live_progress
-    from envbisect.doctor import examine
-    from envbisect.packages.cache import Cache
+    from envbisect.commands.doctor import examine
     from envbisect.report.words import SCHEMA
+    from envbisect.store.cache import Cache
 
     check_writable(json_file, ())
     with live_progress() as progress:

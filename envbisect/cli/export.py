@@ -34,14 +34,14 @@ def export(
 
     ENVIRONMENT is any input, or one of a run's: old, new, last-fast, first-slow, or a name or id from --list.
     """
-    from envbisect import export as library
     from envbisect.cli.using import cache_and_progress
-    from envbisect.images.engine import is_image
-    from envbisect.images.inputs import Inputs
+    from envbisect.commands import export as library
+    from envbisect.commands.given import Inputs
     from envbisect.inputs.read import is_input
     from envbisect.measure.run_folder import is_in_run, load_lock, load_names
-    from envbisect.report.inputs import relaxation_lines
+    from envbisect.report.inspection import relaxation_lines
     from envbisect.resolve.resolver import Resolver
+    from envbisect.runtimes.images.engine import is_image
 
     if lists:
         click.echo(printable("\n".join(f"{lock}  {name}" for name, lock in load_names(run).items())))

@@ -13,13 +13,13 @@ from envbisect.cli.output import answer, check_writable, json_option
 @json_option
 def inspect(file: Path, json_file: str | None) -> None:
     """Show what is read from one input. Uses no network."""
-    from envbisect.images.engine import find, is_image
-    from envbisect.images.image import Image
     from envbisect.inputs.read import read_input
-    from envbisect.packages.cache import Cache
-    from envbisect.packages.conda_solver import host_platform
     from envbisect.progress import Progress
-    from envbisect.report.inputs import inspection_json, inspection_text
+    from envbisect.report.inspection import inspection_json, inspection_text
+    from envbisect.resolve.conda_solver import host_platform
+    from envbisect.runtimes.images.engine import find, is_image
+    from envbisect.runtimes.images.image import Image
+    from envbisect.store.cache import Cache
 
     check_writable(json_file, (file,))
     if is_image(file):

@@ -43,7 +43,7 @@ def matrix(
 ) -> None:
     """Time every combination of some packages' versions on BASE."""
     from envbisect.cli.using import cache_and_progress
-    from envbisect.matrix import run
+    from envbisect.commands.matrix import run
     from envbisect.report.folder import save
     from envbisect.report.matrix import matrix_csv, matrix_json
     from envbisect.resolve.resolver import Resolver

@@ -20,7 +20,7 @@ from envbisect.resolve.options import Resolving
 def profile(environment: Path, out: Path, resolving: Resolving, json_file: str | None, **measuring: Any) -> None:
     """Show where the time goes in one environment, and name what is wrong with the benchmark."""
     from envbisect.cli.using import cache_and_progress
-    from envbisect.explain import single
+    from envbisect.commands import profile as single
     from envbisect.report.folder import save
     from envbisect.report.pages.text import as_terminal
     from envbisect.report.profile import profile_json

@@ -5,9 +5,9 @@ from contextlib import contextmanager, suppress
 
 from envbisect.cli.live import live_progress
 from envbisect.errors import Unavailable
-from envbisect.packages import pruning
-from envbisect.packages.cache import Cache
 from envbisect.progress import Progress
+from envbisect.store import pruning
+from envbisect.store.cache import Cache
 
 
 @contextmanager

@@ -11,13 +11,13 @@ from pathlib import Path
 
 from envbisect import probe
 from envbisect.errors import is_secret, redact_all
+from envbisect.experiment.evidence import Pair
+from envbisect.experiment.sample import Sample
 from envbisect.measure.executor import Conditions
-from envbisect.measure.samples import Sample
 from envbisect.measure.workload import Benchmark, Workload
-from envbisect.packages.cuda_stack import release, stack_of
-from envbisect.packages.lock import Lock
-from envbisect.packages.writers import explicit_list, pip_requirements
-from envbisect.search.evidence import Pair
+from envbisect.model.cuda_stack import release, stack_of
+from envbisect.model.lock import Lock
+from envbisect.store.writers import explicit_list, pip_requirements
 
 BUNDLE_FORMAT = 1
 _ASSIGNMENT = re.compile(r"""(--[\w-]+(?= [^-])|[\w-]+(?==))([= ])("[^"]*"|'[^']*'|\S+)""")

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from envbisect.packages.changes import Change, ChangeGraph, variant
-from envbisect.packages.cuda_stack import series, stack_of
-from envbisect.packages.lock import PYTHON, Key, Lock, Package
-from envbisect.packages.records import exact_spec
+from envbisect.experiment.criterion import Terms
+from envbisect.model.changes import Change, ChangeGraph, variant
+from envbisect.model.cuda_stack import series, stack_of
+from envbisect.model.lock import PYTHON, Key, Lock, Package
+from envbisect.model.records import exact_spec
 from envbisect.probe.worker import SETTING
-from envbisect.search.midpoints import BUILDS_TRIED, Catalog, disturbance
-from envbisect.search.terms import Terms
+from envbisect.search.midpoints.sources import BUILDS_TRIED, Catalog, disturbance
 from envbisect.search.verdict import Accused, Culprit
 
 HOT_SHARE = 0.15

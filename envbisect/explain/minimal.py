@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from envbisect.packages.changes import changes_between
-from envbisect.packages.cuda_stack import dependency_names
-from envbisect.packages.lock import PYTHON, Key, Lock
-from envbisect.search.comparisons import ABSENT_FRACTION, Comparison, lenient, screen
-from envbisect.search.evidence import Pair
-from envbisect.search.lab import Lab, Steps
-from envbisect.search.statistics import Estimate
+from envbisect.experiment.comparisons import ABSENT_FRACTION, Comparison, lenient, screen
+from envbisect.experiment.evidence import Pair
+from envbisect.experiment.experiment import Lab, Steps
+from envbisect.experiment.statistics import Estimate
+from envbisect.model.changes import changes_between
+from envbisect.model.cuda_stack import dependency_names
+from envbisect.model.lock import PYTHON, Key, Lock
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from envbisect.experiment.sample import Metric
 from envbisect.explain.profile import Line, Nodes, Profile
-from envbisect.measure.samples import Metric
 
 _show = Metric().show
 

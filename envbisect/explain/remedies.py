@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Literal, get_args
 
+from envbisect.experiment.comparisons import is_slower, lenient, strict
+from envbisect.experiment.evidence import Pair
+from envbisect.experiment.experiment import Lab, Steps
+from envbisect.experiment.sample import Sample, losses_agree
+from envbisect.experiment.statistics import Estimate, Noise
 from envbisect.explain.candidates import MOST_BUILDS, Candidate, Candidates
-from envbisect.measure.samples import Sample, losses_agree
-from envbisect.packages.lock import Lock
-from envbisect.search.comparisons import is_slower, lenient, strict
-from envbisect.search.evidence import Pair
-from envbisect.search.lab import Lab, Steps
-from envbisect.search.statistics import Estimate, Noise
+from envbisect.model.lock import Lock
 
 BESIDE_THE_ENDS = 3  # candidates in one block
 SCREEN_BLOCKS = 2

@@ -9,18 +9,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from envbisect.errors import EnvbisectError, printable, redact
+from envbisect.experiment.driver import OutOfTime, follow
+from envbisect.experiment.experiment import Lab, Steps, T
 from envbisect.explain.bundle import lacks_code, torch_commits, write_bundle
 from envbisect.explain.candidates import Candidates
-from envbisect.explain.follow import OutOfTime, follow
 from envbisect.explain.minimal import Minimal, minimise
 from envbisect.explain.profile import Profile
 from envbisect.explain.remedies import Remedies, Remedy
 from envbisect.explain.written import BUNDLE, FIXED, place
 from envbisect.measure.session import Session
-from envbisect.packages.writers import environment_yml
-from envbisect.search.lab import Lab, Steps, T
 from envbisect.search.search import Search
 from envbisect.search.verdict import Verdict
+from envbisect.store.writers import environment_yml
 
 _NOT_IN_A_PROFILE = ("startup", "first-step", "memory", "device-memory")
 

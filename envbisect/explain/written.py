@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from envbisect.packages.cache import write_atomically
-from envbisect.packages.lock import digest
+from envbisect.model.lock import digest
+from envbisect.store.cache import write_atomically
 
 FIXED, BUNDLE = "fixed.yml", "reproduce"
 _RECORD = ".written.json"

@@ -6,10 +6,10 @@ from pathlib import PurePath
 from typing import Any
 
 from envbisect.errors import listing
-from envbisect.measure.samples import Sample
+from envbisect.experiment.sample import Sample
 from envbisect.measure.trial import Trial
 from envbisect.measure.workload import INTERPRETER
-from envbisect.packages.lock import PYTHON, Key
+from envbisect.model.lock import PYTHON, Key
 
 _GPU_DEVICE_FILE = re.compile(r"/dev/nvidia\d+|/dev/nvidia-uvm")
 

@@ -14,23 +14,23 @@ from functools import partial
 from typing import Any, Self
 
 from envbisect.errors import RunError, Unavailable
+from envbisect.experiment.sample import Block, Metric, Sample
 from envbisect.measure import checks, preflight, procfs
 from envbisect.measure.command import run_command
 from envbisect.measure.device import Device, hardware
 from envbisect.measure.loaded_stack import loaded_stack
 from envbisect.measure.profiling import Recording, record
-from envbisect.measure.samples import Block, Metric, Sample
 from envbisect.measure.slurm.options import Slurm
 from envbisect.measure.telemetry import Telemetry
 from envbisect.measure.trial import Trial
 from envbisect.measure.turns import MEMORY_HEADROOM, NoRoom, take_turns
 from envbisect.measure.workload import Benchmark, Command, Workload
-from envbisect.packages.cache import Cache
-from envbisect.packages.lock import Lock
-from envbisect.packages.prefix import Prefix, build_prefix, downloads, is_built
+from envbisect.model.lock import Lock
 from envbisect.progress import Progress
 from envbisect.runtimes.base import Runtime, RuntimeChoice
 from envbisect.runtimes.choose import open_runtime
+from envbisect.store.cache import Cache
+from envbisect.store.prefix import Prefix, build_prefix, downloads, is_built
 
 MAX_PADDING = 4096
 LEAST_FREE_BYTES = 2**20

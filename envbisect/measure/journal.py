@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from envbisect.errors import BadInput
+from envbisect.experiment.sample import Sample
 from envbisect.measure.run_folder import save_lock
-from envbisect.measure.samples import Sample
-from envbisect.packages.lock import Lock
+from envbisect.model.lock import Lock
 
 JOURNAL_FORMAT = 1
 

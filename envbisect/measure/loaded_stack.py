@@ -11,8 +11,8 @@ from typing import Any, TypedDict
 
 from envbisect.errors import listing
 from envbisect.measure.trial import Trial
-from envbisect.packages.cuda_stack import Axis, axis_of, release, series, stack_of
-from envbisect.packages.lock import Lock
+from envbisect.model.cuda_stack import Axis, axis_of, release, series, stack_of
+from envbisect.model.lock import Lock
 
 INSIDE_TORCH = "inside torch"
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from envbisect.errors import RunError
 from envbisect.measure.device import Device, Gpu
-from envbisect.packages.cuda_stack import Stack, generation, numbers, stack_of, written
-from envbisect.packages.lock import Lock
+from envbisect.model.cuda_stack import Stack, generation, numbers, stack_of, written
+from envbisect.model.lock import Lock
 
 OVERRIDE = "--no-gpu-checks tries it regardless."
 

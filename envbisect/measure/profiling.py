@@ -10,7 +10,7 @@ from envbisect.measure.command import run_command
 from envbisect.measure.trial import Trial
 from envbisect.measure.worker import Worker, WorkerFailed
 from envbisect.measure.workload import Benchmark, Command, Workload
-from envbisect.packages.lock import Key
+from envbisect.model.lock import Key
 
 _WITH_TORCH = {"shapes": "Convolution shapes", "graph": "The autograd graph", "operators": "Operators"}
 _WITHOUT_TORCH = {"functions": "Python functions"}

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from envbisect.errors import BadInput, redact_all
-from envbisect.packages.cache import write_atomically
-from envbisect.packages.lock import LOCK_FORMAT, Lock
+from envbisect.model.lock import LOCK_FORMAT, Lock
+from envbisect.store.cache import write_atomically
 
 NAMES_FORMAT = 1
 

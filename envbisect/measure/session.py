@@ -11,18 +11,18 @@ from pathlib import Path
 
 from envbisect import __version__
 from envbisect.errors import EnvbisectError, RunError, Unavailable
+from envbisect.experiment.sample import Block, Sample
 from envbisect.measure import preflight
 from envbisect.measure.device import hardware
 from envbisect.measure.executor import Conditions, Executor
 from envbisect.measure.journal import Journal
 from envbisect.measure.run_folder import save_names
-from envbisect.measure.samples import Block, Sample
 from envbisect.measure.slurm.executor import SlurmExecutor
 from envbisect.measure.workload import code_of
-from envbisect.packages.cache import Cache
-from envbisect.packages.lock import Lock, digest
+from envbisect.model.lock import Lock, digest
 from envbisect.progress import Progress
 from envbisect.runtimes.base import Runtime
+from envbisect.store.cache import Cache
 
 
 class Session:

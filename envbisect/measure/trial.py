@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from envbisect.measure.samples import Outcome
-from envbisect.packages.lock import Key, Lock
-from envbisect.packages.prefix import Prefix
+from envbisect.experiment.sample import Outcome
+from envbisect.model.lock import Key, Lock
 from envbisect.runtimes.process import Process
+from envbisect.store.prefix import Prefix
 
 
 @dataclass

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from envbisect import probe
 from envbisect.errors import BadInput, excerpt
+from envbisect.experiment.sample import ALIKE_WITHIN, PHASE
 from envbisect.measure import procfs
-from envbisect.measure.samples import ALIKE_WITHIN, PHASE
 from envbisect.measure.trial import Trial
 from envbisect.measure.workload import Benchmark
-from envbisect.packages.lock import PYTHON
+from envbisect.model.lock import PYTHON
 from envbisect.runtimes.process import Process, describe_exit
 
 BURST_SECONDS = 0.1

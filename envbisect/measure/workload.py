@@ -16,9 +16,9 @@ from typing import NamedTuple
 
 from envbisect import probe
 from envbisect.errors import BadInput
-from envbisect.measure.samples import PHASE, Metric
+from envbisect.experiment.sample import PHASE, Metric
 from envbisect.measure.sources import files_of_module, with_imports
-from envbisect.packages.lock import digest
+from envbisect.model.lock import digest
 
 INTERPRETER = re.compile(r"python[\d.]*")
 

@@ -4,10 +4,10 @@ from typing import Any
 
 from tabulate import tabulate
 
-from envbisect.bisection.ends import Ends
+from envbisect.commands.bisect.ends import Ends
 from envbisect.errors import redact
-from envbisect.packages.changes import Change
-from envbisect.report.inputs import relaxation_lines, relaxations_json
+from envbisect.model.changes import Change
+from envbisect.report.inspection import relaxation_lines, relaxations_json
 from envbisect.report.words import SCHEMA, count, listing, sides
 from envbisect.search.prior import Prior
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
 
-from envbisect.check.judge import Judged
-from envbisect.check.run import Check
+from envbisect.commands.check.judge import Judged
+from envbisect.commands.check.run import Check
 from envbisect.report.documents import bisection_json
 from envbisect.report.folder import save
-from envbisect.report.inputs import relaxation_lines, relaxations_json
+from envbisect.report.inspection import relaxation_lines, relaxations_json
 from envbisect.report.pages.model import Page
 from envbisect.report.words import SCHEMA, count, duration, estimate_json, listing
 

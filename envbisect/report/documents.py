@@ -3,13 +3,13 @@
 from dataclasses import asdict
 from typing import Any
 
-from envbisect.bisection.run import Result
-from envbisect.measure.samples import Sample
-from envbisect.packages.changes import Change
+from envbisect.commands.bisect.run import Result
+from envbisect.experiment.sample import Sample
+from envbisect.model.changes import Change
 from envbisect.report import observations, stack
 from envbisect.report.changes import change_json
 from envbisect.report.explanation import explanation_json
-from envbisect.report.inputs import relaxations_json
+from envbisect.report.inspection import relaxations_json
 from envbisect.report.terminal import bisection_footer, bisection_text
 from envbisect.report.words import SCHEMA, estimate_json
 from envbisect.resolve.resolver import Resolved

@@ -3,14 +3,14 @@
 from dataclasses import asdict
 from typing import Any
 
-from envbisect.bisection.run import Result
+from envbisect.commands.bisect.run import Result
+from envbisect.experiment.sample import PHASE
 from envbisect.explain.growth import Growth, by_operator, ranked
 from envbisect.explain.remedies import Remedy
 from envbisect.explain.run import Explanation
 from envbisect.explain.written import BUNDLE, FIXED
-from envbisect.measure.samples import PHASE
-from envbisect.packages.changes import changes_between
-from envbisect.packages.lock import Lock
+from envbisect.model.changes import changes_between
+from envbisect.model.lock import Lock
 from envbisect.report import observations
 from envbisect.report.profile import findings_json
 from envbisect.report.words import describe, estimate_json

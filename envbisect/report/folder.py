@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from envbisect.errors import BadInput
-from envbisect.packages.cache import write_atomically
 from envbisect.report.pages.bisection import bisection_page
 from envbisect.report.pages.check import as_junit, check_page
 from envbisect.report.pages.html import as_html
@@ -14,6 +13,7 @@ from envbisect.report.pages.model import Document, Page
 from envbisect.report.pages.profile import profile_page
 from envbisect.report.pages.text import as_markdown
 from envbisect.report.words import SCHEMA, as_json
+from envbisect.store.cache import write_atomically
 
 # By the stem of the JSON file: the stem of its reports, and what makes their page.
 _ANSWERS: dict[str, tuple[str, Callable[[Document, Path], Page]]] = {

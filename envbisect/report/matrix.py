@@ -7,13 +7,13 @@ from typing import Any
 
 from tabulate import tabulate
 
+from envbisect.commands.matrix.effects import Effect
+from envbisect.commands.matrix.run import Matrix, Row
 from envbisect.errors import redact
-from envbisect.matrix.effects import Effect
-from envbisect.matrix.run import Matrix, Row
-from envbisect.measure.samples import PHASE
-from envbisect.packages.cuda_stack import AXES, stack_of
+from envbisect.experiment.sample import PHASE
+from envbisect.model.cuda_stack import AXES, stack_of
 from envbisect.report import stack
-from envbisect.report.inputs import relaxation_lines, relaxations_json
+from envbisect.report.inspection import relaxation_lines, relaxations_json
 from envbisect.report.words import (
     SCHEMA,
     count,

@@ -4,10 +4,10 @@ import math
 import statistics
 from collections.abc import Iterator, Sequence
 
-from envbisect.bisection.run import Result
+from envbisect.commands.bisect.run import Result
 from envbisect.errors import redact
+from envbisect.experiment.sample import PHASE, Metric, Sample, losses_agree
 from envbisect.measure.checks import disturbances, doubts
-from envbisect.measure.samples import PHASE, Metric, Sample, losses_agree
 from envbisect.report import stack
 from envbisect.report.words import listing
 from envbisect.search.verdict import Cause

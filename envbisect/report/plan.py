@@ -5,14 +5,14 @@ from typing import Any
 
 from tabulate import tabulate
 
-from envbisect.bisection.plan import Plan
-from envbisect.packages.cuda_stack import AXES, Axis, series, stack_of
-from envbisect.packages.lock import PYTHON
-from envbisect.report.inputs import relaxation_lines, relaxations_json
+from envbisect.commands.bisect.plan import Plan
+from envbisect.experiment.evidence import Pair
+from envbisect.model.cuda_stack import AXES, Axis, series, stack_of
+from envbisect.model.lock import PYTHON
+from envbisect.report.inspection import relaxation_lines, relaxations_json
 from envbisect.report.stack import as_declared
 from envbisect.report.words import SCHEMA, count, size
-from envbisect.search.corners import moved_axes
-from envbisect.search.evidence import Pair
+from envbisect.search.midpoints.stacks import moved_axes
 
 
 def plan_json(plan: Plan) -> dict[str, Any]:

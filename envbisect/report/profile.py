@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from envbisect.commands.profile import Profiled
+from envbisect.experiment.sample import Metric
 from envbisect.explain.operators import Spent
 from envbisect.explain.patterns import findings
 from envbisect.explain.profile import Profile
-from envbisect.explain.single import Profiled
-from envbisect.measure.samples import Metric
 from envbisect.measure.workload import Command
-from envbisect.report.inputs import relaxation_lines, relaxations_json
+from envbisect.report.inspection import relaxation_lines, relaxations_json
 from envbisect.report.words import SCHEMA
 
 _MOST_ROWS = 12

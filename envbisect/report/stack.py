@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from envbisect.experiment.sample import Sample
 from envbisect.measure.loaded_stack import INSIDE_TORCH, cudnn_faults
 from envbisect.measure.loaded_stack import as_loaded as as_loaded
-from envbisect.measure.samples import Sample
-from envbisect.packages.cuda_stack import AXES, Axis, stack_of
-from envbisect.packages.lock import Lock
+from envbisect.model.cuda_stack import AXES, Axis, stack_of
+from envbisect.model.lock import Lock
 
 Loaded = Mapping[str, Sequence[Mapping[str, Any]]]
 

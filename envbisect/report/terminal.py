@@ -3,16 +3,16 @@
 import math
 from collections.abc import Iterator
 
-from envbisect.bisection.run import Result
-from envbisect.measure.samples import PHASE
+from envbisect.commands.bisect.run import Result
+from envbisect.experiment.sample import PHASE
+from envbisect.experiment.statistics import Estimate
 from envbisect.measure.workload import Command
-from envbisect.packages.changes import Change
-from envbisect.packages.cuda_stack import AXES
-from envbisect.packages.lock import IMAGE
+from envbisect.model.changes import Change
+from envbisect.model.cuda_stack import AXES
+from envbisect.model.lock import IMAGE
 from envbisect.report import observations, stack
-from envbisect.report.inputs import relaxation_lines
+from envbisect.report.inspection import relaxation_lines
 from envbisect.report.words import count, describe, directions, duration, factor, interval, listing, ratio, sides
-from envbisect.search.statistics import Estimate
 from envbisect.search.verdict import Accused, Cause, Culprit
 
 _SHOWN_CRASHES = 3

@@ -7,10 +7,10 @@ from typing import Any
 
 from envbisect.errors import listing as listing
 from envbisect.errors import redact_all
-from envbisect.measure.samples import Metric
-from envbisect.packages.changes import Change
-from envbisect.packages.lock import Package
-from envbisect.search.statistics import Estimate
+from envbisect.experiment.sample import Metric
+from envbisect.experiment.statistics import Estimate
+from envbisect.model.changes import Change
+from envbisect.model.lock import Package
 
 SCHEMA = 1  # of every JSON answer
 _JSON_DECIMALS = 4  # of a ratio

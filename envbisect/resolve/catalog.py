@@ -5,16 +5,16 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from envbisect.packages.cache import Cache
-from envbisect.packages.changes import Change, variant
-from envbisect.packages.conda_solver import CondaSolver
-from envbisect.packages.cuda_stack import stack_of
-from envbisect.packages.distributions import with_provides
-from envbisect.packages.lock import PYTHON, Key, Lock, Package, digest
-from envbisect.packages.records import exact_spec, spec_name
+from envbisect.model.changes import Change, variant
+from envbisect.model.cuda_stack import stack_of
+from envbisect.model.lock import PYTHON, Key, Lock, Package, digest
+from envbisect.model.records import exact_spec, spec_name
+from envbisect.resolve.conda_solver import CondaSolver
 from envbisect.resolve.incremental import Incremental, meets
 from envbisect.resolve.memory import Unknown, remembered
 from envbisect.resolve.wheel_catalog import WheelCatalog
+from envbisect.store.cache import Cache
+from envbisect.store.distributions import with_provides
 
 T = TypeVar("T")
 

@@ -12,9 +12,9 @@ import yaml
 from envbisect.errors import excerpt
 from envbisect.inputs.read import read_input
 from envbisect.inputs.spec import LockedFile
-from envbisect.packages.cache import Cache
-from envbisect.packages.conda_solver import Unsolvable, host_platform
-from envbisect.packages.tools import tool
+from envbisect.resolve.conda_solver import Unsolvable, host_platform
+from envbisect.resolve.tools import tool
+from envbisect.store.cache import Cache
 
 
 def solve_with_conda_lock(

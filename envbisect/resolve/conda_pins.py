@@ -12,11 +12,11 @@ from functools import cache
 
 from envbisect.errors import BadInput, excerpt
 from envbisect.inputs.pins import Pin
-from envbisect.packages.changes import variant
-from envbisect.packages.conda_solver import Unsolvable, host_platform
-from envbisect.packages.cuda_stack import axis_of, carrier_rank, dependency_names, numbers, series, stack_of
-from envbisect.packages.lock import PYTHON, Key, Lock, Package
-from envbisect.packages.records import spec_allows
+from envbisect.model.changes import variant
+from envbisect.model.cuda_stack import axis_of, carrier_rank, dependency_names, numbers, series, stack_of
+from envbisect.model.lock import PYTHON, Key, Lock, Package
+from envbisect.model.records import spec_allows
+from envbisect.resolve.conda_solver import Unsolvable, host_platform
 from envbisect.resolve.incremental import Incremental, Rung
 
 NEAREST_TRIED = 3

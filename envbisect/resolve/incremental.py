@@ -3,9 +3,9 @@ to count, in order."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from envbisect.packages.conda_solver import Unsolvable
-from envbisect.packages.lock import Package
-from envbisect.packages.records import spec_allows, spec_name
+from envbisect.model.lock import Package
+from envbisect.model.records import spec_allows, spec_name
+from envbisect.resolve.conda_solver import Unsolvable
 
 Rung = Sequence[str]  # match specs that are taken together
 

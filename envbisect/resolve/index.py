@@ -19,7 +19,7 @@ from packaging.version import Version
 
 from envbisect.errors import Unavailable
 from envbisect.inputs.spec import EnvironmentSpec
-from envbisect.packages.settings import is_true, pip_settings, remember_login
+from envbisect.store.settings import is_true, pip_settings, remember_login
 
 CONCURRENT_READS = 8
 _KINDS = {"-i": "--index-url", "-f": "--find-links"}

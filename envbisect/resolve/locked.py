@@ -10,9 +10,9 @@ from urllib.request import Request, urlopen
 from envbisect.errors import BadInput
 from envbisect.inputs.pins import file_name, locked_pin
 from envbisect.inputs.spec import LockedFile
-from envbisect.packages.conda_solver import CondaSolver, host_platform
-from envbisect.packages.lock import Package
-from envbisect.packages.records import spec_name
+from envbisect.model.lock import Package
+from envbisect.model.records import spec_name
+from envbisect.resolve.conda_solver import CondaSolver, host_platform
 from envbisect.resolve.index import Index, local_path
 
 _HEAD_TIMEOUT = 20

@@ -17,12 +17,12 @@ from packaging.utils import parse_wheel_filename
 
 from envbisect.errors import BadInput
 from envbisect.inputs.spec import EnvironmentSpec
-from envbisect.packages import wheels
-from envbisect.packages.cache import Cache, write_atomically
-from envbisect.packages.cuda_stack import series
-from envbisect.packages.lock import Package
-from envbisect.packages.settings import remember_login
+from envbisect.model.cuda_stack import series
+from envbisect.model.lock import Package
 from envbisect.resolve.index import tag_ranks
+from envbisect.store import wheels
+from envbisect.store.cache import Cache, write_atomically
+from envbisect.store.settings import remember_login
 
 _METADATA_TIMEOUT = 30
 

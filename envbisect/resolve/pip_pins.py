@@ -11,12 +11,12 @@ from packaging.version import InvalidVersion, Version
 from envbisect.errors import BadInput, EnvbisectError, Unavailable, quoted
 from envbisect.inputs.pins import Pin, conda_pin, pip_pin, requirement
 from envbisect.inputs.spec import EnvironmentSpec
-from envbisect.packages.cache import Cache
-from envbisect.packages.cuda_stack import axis_of
-from envbisect.packages.lock import PYTHON, Key, Lock, Package
+from envbisect.model.cuda_stack import axis_of
+from envbisect.model.lock import PYTHON, Key, Lock, Package
 from envbisect.resolve.conda_pins import distance
 from envbisect.resolve.index import Index, local_path
 from envbisect.resolve.pip_solver import PipSolver
+from envbisect.store.cache import Cache
 
 TORCH = "torch"
 MAX_RETRIES = 40

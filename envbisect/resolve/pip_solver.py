@@ -17,15 +17,15 @@ from packaging.utils import canonicalize_name
 from envbisect.errors import BadInput, EnvbisectError, excerpt
 from envbisect.inputs.pins import requirement
 from envbisect.inputs.spec import EnvironmentSpec, LockedFile
-from envbisect.packages.cache import Cache
-from envbisect.packages.cuda_stack import numbers, series
-from envbisect.packages.distributions import requires_dist
-from envbisect.packages.lock import PYTHON, Lock, Package
-from envbisect.packages.needs import requirement_allows
-from envbisect.packages.prefix import build_interpreter
-from envbisect.packages.uv import UvFailed, run_uv
+from envbisect.model.cuda_stack import numbers, series
+from envbisect.model.lock import PYTHON, Lock, Package
+from envbisect.model.needs import requirement_allows
 from envbisect.resolve.index import CONCURRENT_READS, Index
 from envbisect.resolve.pip_files import PipFiles
+from envbisect.store.cache import Cache
+from envbisect.store.distributions import requires_dist
+from envbisect.store.prefix import build_interpreter
+from envbisect.store.uv import UvFailed, run_uv
 
 OLDEST_PYTHON = (3, 6)  # that uv and the probe run on
 

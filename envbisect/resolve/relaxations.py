@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from envbisect.inputs.pins import Pin, file_name, requirement
-from envbisect.packages.lock import PYTHON, Key, Lock, Package
-from envbisect.packages.needs import requirement_allows
-from envbisect.packages.records import spec_allows
+from envbisect.model.lock import PYTHON, Key, Lock, Package
+from envbisect.model.needs import requirement_allows
+from envbisect.model.records import spec_allows
 from envbisect.resolve.conda_pins import renamed
 from envbisect.resolve.pip_pins import pypi_name
 from envbisect.resolve.pip_solver import markers_of

@@ -9,12 +9,11 @@ from envbisect.errors import BadInput, Unavailable
 from envbisect.inputs.pins import Pin
 from envbisect.inputs.read import read_input
 from envbisect.inputs.spec import EnvironmentSpec
-from envbisect.packages.cache import Cache
-from envbisect.packages.conda_solver import CondaSolver, host_platform
-from envbisect.packages.cuda_stack import numbers, series
-from envbisect.packages.lock import PYTHON, Lock, Package
-from envbisect.packages.records import exact_spec
+from envbisect.model.cuda_stack import numbers, series
+from envbisect.model.lock import PYTHON, Lock, Package
+from envbisect.model.records import exact_spec
 from envbisect.progress import Progress
+from envbisect.resolve.conda_solver import CondaSolver, host_platform
 from envbisect.resolve.incremental import Rung, meets
 from envbisect.resolve.memory import Unknown, remembered
 from envbisect.resolve.options import Resolving
@@ -22,6 +21,7 @@ from envbisect.resolve.pip_solver import OLDEST_PYTHON
 from envbisect.resolve.pythons import choose_pythons
 from envbisect.resolve.relaxations import Relaxation, relaxations
 from envbisect.resolve.side import Side
+from envbisect.store.cache import Cache
 
 _NEWEST_BY_CHOICE = (3, 13)  # a later one is taken only if it has more wheels
 

@@ -8,15 +8,12 @@ from functools import partial
 from envbisect.errors import BadInput, RunError, redact
 from envbisect.inputs.pins import Pin, conda_pin, locked_pin, pins_of
 from envbisect.inputs.spec import EnvironmentSpec
-from envbisect.packages.cache import Cache
-from envbisect.packages.conda_solver import CondaSolver, Unsolvable, host_platform
-from envbisect.packages.cuda_stack import axis_of, dependency_names, series
-from envbisect.packages.distributions import with_provides
-from envbisect.packages.lock import PYTHON, Key, Lock, Package
-from envbisect.packages.overlay import interpreter_base, wrap
-from envbisect.packages.records import exact_spec, spec_name
+from envbisect.model.cuda_stack import axis_of, dependency_names, series
+from envbisect.model.lock import PYTHON, Key, Lock, Package
+from envbisect.model.records import exact_spec, spec_name
 from envbisect.resolve.conda_lock_solver import solve_with_conda_lock
 from envbisect.resolve.conda_pins import TORCH, NoSuchTorch, Problem, explain, solve_relaxed, wants_gpu
+from envbisect.resolve.conda_solver import CondaSolver, Unsolvable, host_platform
 from envbisect.resolve.incremental import Rung
 from envbisect.resolve.index import Index
 from envbisect.resolve.locked import channel_of, refill, relocate_wheels
@@ -24,6 +21,9 @@ from envbisect.resolve.options import Resolving
 from envbisect.resolve.pip_pins import PipPins, pypi_name, without_repeats
 from envbisect.resolve.pip_solver import PipSolver
 from envbisect.resolve.sources import Sources
+from envbisect.store.cache import Cache
+from envbisect.store.distributions import with_provides
+from envbisect.store.overlay import interpreter_base, wrap
 
 
 class Side:

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 from envbisect.errors import BadInput, EnvbisectError, redact
 from envbisect.inputs.spec import EnvironmentSpec
-from envbisect.packages.channels import FALLBACK, channel_urls, mapped, short_name
-from envbisect.packages.conda_solver import CondaSolver
-from envbisect.packages.settings import condarc
+from envbisect.resolve.channels import FALLBACK, channel_urls, mapped, short_name
+from envbisect.resolve.conda_solver import CondaSolver
 from envbisect.resolve.options import Resolving
+from envbisect.store.settings import condarc
 
 
 @dataclass

@@ -7,13 +7,13 @@ from packaging.version import Version
 
 from envbisect.errors import EnvbisectError, Unavailable
 from envbisect.inputs.spec import EnvironmentSpec
-from envbisect.packages.cache import Cache
-from envbisect.packages.changes import Change
-from envbisect.packages.cuda_stack import axis_of, dependency_names
-from envbisect.packages.lock import PYTHON, Key, Lock, Package
-from envbisect.packages.needs import parse_requirement, requirement_allows
+from envbisect.model.changes import Change
+from envbisect.model.cuda_stack import axis_of, dependency_names
+from envbisect.model.lock import PYTHON, Key, Lock, Package
+from envbisect.model.needs import parse_requirement, requirement_allows
 from envbisect.resolve.index import Index
 from envbisect.resolve.pip_solver import PipSolver
+from envbisect.store.cache import Cache
 
 
 class WheelCatalog:

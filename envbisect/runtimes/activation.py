@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from envbisect.packages.cache import Cache, mark_used
-from envbisect.packages.lock import Lock
-from envbisect.packages.prefix import Prefix
+from envbisect.model.lock import Lock
 from envbisect.runtimes.host import SYSTEM_PATH
+from envbisect.store.cache import Cache, mark_used
+from envbisect.store.prefix import Prefix
 
 # Moves our channel to descriptors 3 and 4 before anything can print into it, and sends one empty line when the
 # environment is active. The command comes as arguments, so no text of the user's is parsed here.

@@ -12,9 +12,7 @@ from itertools import count
 from pathlib import Path
 
 from envbisect.errors import BadInput, Unavailable, excerpt
-from envbisect.packages.cache import Cache, mark_used
-from envbisect.packages.lock import Lock, digest
-from envbisect.packages.prefix import Prefix
+from envbisect.model.lock import Lock, digest
 from envbisect.progress import Progress
 from envbisect.runtimes import strays
 from envbisect.runtimes.activation import activated, jit_folder, variables_for
@@ -22,6 +20,8 @@ from envbisect.runtimes.base import Mount, Runtime, RuntimeChoice, usual_mounts
 from envbisect.runtimes.host import inherited_variables, lasting
 from envbisect.runtimes.process import Child, Process
 from envbisect.runtimes.recipe import DEFAULT_BASE_IMAGE
+from envbisect.store.cache import Cache, mark_used
+from envbisect.store.prefix import Prefix
 
 DRIVER_FOLDER = "/.singularity.d/libs"  # where --nv puts the driver's libraries
 _NOT_INHERITED = ("HOME", "TMPDIR", "LD_LIBRARY_PATH")

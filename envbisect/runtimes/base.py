@@ -7,9 +7,9 @@ from pathlib import Path, PurePosixPath
 
 from envbisect import probe
 from envbisect.errors import BadInput
-from envbisect.packages.lock import Lock
-from envbisect.packages.prefix import Prefix
+from envbisect.model.lock import Lock
 from envbisect.runtimes.process import Process
+from envbisect.store.prefix import Prefix
 
 _SYSTEM_FOLDERS = {"/", "/bin", "/dev", "/etc", "/lib", "/proc", "/run", "/sys", "/usr", "/usr/bin", "/usr/lib"}
 

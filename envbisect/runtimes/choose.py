@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from envbisect.errors import BadInput, Unavailable
-from envbisect.packages.cache import Cache
-from envbisect.packages.lock import Lock
+from envbisect.model.lock import Lock
 from envbisect.progress import Progress
 from envbisect.runtimes.apptainer import ApptainerRuntime
 from envbisect.runtimes.base import Runtime, RuntimeChoice, is_dockers
 from envbisect.runtimes.local import LocalRuntime
+from envbisect.store.cache import Cache
 
 _DEFAULT_SOCKET = Path("/var/run/docker.sock")
 

@@ -5,8 +5,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from envbisect.packages.cache import Cache
-from envbisect.packages.lock import digest
+from envbisect.model.lock import digest
+from envbisect.store.cache import Cache
 
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
-from envbisect.packages.cache import Cache
-from envbisect.packages.lock import Lock
-from envbisect.packages.prefix import Prefix
+from envbisect.model.lock import Lock
 from envbisect.runtimes.activation import activated, variables_for
 from envbisect.runtimes.base import Runtime
 from envbisect.runtimes.host import inherited_variables, lasting
 from envbisect.runtimes.process import Child, Process
+from envbisect.store.cache import Cache
+from envbisect.store.prefix import Prefix
 
 
 class LocalRuntime(Runtime):

@@ -21,11 +21,11 @@ from urllib.request import url2pathname
 
 from envbisect import probe
 from envbisect.errors import BadInput, redact_all
-from envbisect.packages.cache import Cache
-from envbisect.packages.lock import Lock, Package
-from envbisect.packages.prefix import Prefix
-from envbisect.packages.tools import tool
-from envbisect.packages.writers import explicit_list, pip_requirements
+from envbisect.model.lock import Lock, Package
+from envbisect.resolve.tools import tool
+from envbisect.store.cache import Cache
+from envbisect.store.prefix import Prefix
+from envbisect.store.writers import explicit_list, pip_requirements
 
 DEFAULT_BASE_IMAGE = "debian:12-slim"
 INSTALLED_AT = "/opt/env"

@@ -3,15 +3,15 @@
 import math
 from collections.abc import Sequence
 
-from envbisect.packages.changes import Change, changes_between
-from envbisect.packages.lock import Key
-from envbisect.search.comparisons import Comparison, lenient
-from envbisect.search.evidence import Pair
-from envbisect.search.hunt import MINOR_RATIO
-from envbisect.search.lab import Lab
-from envbisect.search.narrow import Boundary, Narrowing
+from envbisect.experiment.comparisons import Comparison, lenient
+from envbisect.experiment.evidence import Pair
+from envbisect.experiment.experiment import Lab
+from envbisect.experiment.statistics import Estimate
+from envbisect.model.changes import Change, changes_between
+from envbisect.model.lock import Key
+from envbisect.search.groups import MINOR_RATIO
 from envbisect.search.prior import Prior
-from envbisect.search.statistics import Estimate
+from envbisect.search.releases import Boundary, Narrowing
 from envbisect.search.verdict import Accused, Cause, Culprit
 
 

@@ -3,8 +3,8 @@
 from itertools import pairwise
 from statistics import fmean, median
 
-from envbisect.measure.samples import ALIKE_WITHIN, Sample
-from envbisect.search.hunt import MINOR_RATIO
+from envbisect.experiment.sample import ALIKE_WITHIN, Sample
+from envbisect.search.groups import MINOR_RATIO
 
 STARK = 2.0
 

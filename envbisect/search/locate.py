@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 
-from envbisect.packages.lock import Lock
+from envbisect.experiment.evidence import Pair
+from envbisect.experiment.experiment import Lab, Steps
+from envbisect.model.lock import Lock
 from envbisect.search.belief import Belief, believe
-from envbisect.search.evidence import Pair
-from envbisect.search.lab import Lab, Steps
 
 SURE_TO_SPLIT = 0.8
 SURE_TO_STOP = 0.95

@@ -5,9 +5,9 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from envbisect.measure.samples import Sample
-from envbisect.packages.changes import Change, families
-from envbisect.packages.lock import Key
+from envbisect.experiment.sample import Sample
+from envbisect.model.changes import Change, families
+from envbisect.model.lock import Key
 
 # How the prior is divided. A part that applies to no change goes to the others.
 EVERYONE = 0.15  # costs under three more steps than a flat prior, should the rest mislead

@@ -3,20 +3,20 @@
 from dataclasses import replace
 
 from envbisect.errors import BadInput, RunError
-from envbisect.measure.samples import PHASE, Sample
-from envbisect.packages.changes import Change, changes_between
-from envbisect.packages.lock import Lock
-from envbisect.search.comparisons import compare_ends, pairs_to_settle, strict
+from envbisect.experiment.comparisons import compare_ends, pairs_to_settle, strict
+from envbisect.experiment.criterion import Terms
+from envbisect.experiment.evidence import Pair
+from envbisect.experiment.experiment import Lab, Request, Steps
+from envbisect.experiment.sample import PHASE, Sample
+from envbisect.experiment.statistics import Estimate, Noise
+from envbisect.model.changes import Change, changes_between
+from envbisect.model.lock import Lock
 from envbisect.search.culprits import Culprits, combined
-from envbisect.search.evidence import Pair
 from envbisect.search.glance import STARK, shows_at_a_glance
-from envbisect.search.hunt import Hunt
-from envbisect.search.lab import Lab, Request, Steps
-from envbisect.search.midpoints import Catalog
-from envbisect.search.narrow import Narrowing
+from envbisect.search.groups import Hunt
+from envbisect.search.midpoints.sources import Catalog
 from envbisect.search.prior import Prior
-from envbisect.search.statistics import Estimate, Noise
-from envbisect.search.terms import Terms
+from envbisect.search.releases import Narrowing
 from envbisect.search.verdict import Verdict
 
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from itertools import accumulate, chain
 
-from envbisect.packages.changes import Keys
-from envbisect.packages.lock import Key, Lock
-from envbisect.search.evidence import Pair
-from envbisect.search.lab import Lab, Steps
+from envbisect.experiment.evidence import Pair
+from envbisect.experiment.experiment import Lab, Steps
+from envbisect.model.changes import Keys
+from envbisect.model.lock import Key, Lock
 from envbisect.search.locate import Path, locate
 from envbisect.search.prior import Prior
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from envbisect.packages.changes import Change
-from envbisect.packages.lock import Key, Package
-from envbisect.search.comparisons import Comparison
-from envbisect.search.statistics import Estimate
-from envbisect.search.swaps import Swap
+from envbisect.experiment.comparisons import Comparison
+from envbisect.experiment.statistics import Estimate
+from envbisect.model.changes import Change
+from envbisect.model.lock import Key, Package
+from envbisect.search.midpoints.swaps import Swap
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ inconclusive  anything else, which includes an answer that is true but incomplet
 from functools import cache
 from typing import Literal
 
-from envbisect.packages.changes import Keys
-from envbisect.packages.conda_solver import Unsolvable
-from envbisect.packages.lock import Package
-from envbisect.packages.records import exact_spec
+from envbisect.model.changes import Keys
+from envbisect.model.lock import Package
+from envbisect.model.records import exact_spec
+from envbisect.resolve.conda_solver import Unsolvable
 from envbisect.search.verdict import Accused, Cause, Verdict
 from simulation.pairs import CHANNELS, catalog
 from simulation.scenarios import Fault, Scenario, version

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from envbisect.measure.samples import Outcome, Sample
-from envbisect.packages.lock import Lock
+from envbisect.experiment.sample import Outcome, Sample
+from envbisect.model.lock import Lock
 from simulation.noise import Noise
 from simulation.scenarios import TIMEOUT, Scenario
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
-from envbisect.packages.cache import Cache, write_atomically
-from envbisect.packages.changes import ChangeGraph, Keys
-from envbisect.packages.channels import channel_urls
-from envbisect.packages.conda_solver import CondaSolver, host_platform
-from envbisect.packages.lock import Key, Lock, Package, digest
+from envbisect.model.changes import ChangeGraph, Keys
+from envbisect.model.lock import Key, Lock, Package, digest
 from envbisect.resolve.catalog import ChannelCatalog
+from envbisect.resolve.channels import channel_urls
+from envbisect.resolve.conda_solver import CondaSolver, host_platform
+from envbisect.store.cache import Cache, write_atomically
 
 DATA = Path(__file__).with_name("data")
 CHANNELS = channel_urls(["conda-forge"], DATA)

@@ -11,8 +11,8 @@ from itertools import chain
 import numpy as np
 from git_bayesect import Bisector
 
-from envbisect.packages.changes import ChangeGraph, Keys
-from envbisect.packages.lock import Lock
+from envbisect.model.changes import ChangeGraph, Keys
+from envbisect.model.lock import Lock
 from simulation.machine import Machine
 
 END_RUNS = 3

@@ -9,8 +9,8 @@ from itertools import combinations
 
 from rattler import Version
 
-from envbisect.packages.changes import families, variant
-from envbisect.packages.lock import PYTHON, Key, Lock, Package
+from envbisect.model.changes import families, variant
+from envbisect.model.lock import PYTHON, Key, Lock, Package
 from simulation.pairs import RealPair, catalog, real_pair
 
 TIMEOUT = 300.0  # in steps of the fast side

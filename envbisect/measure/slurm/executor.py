@@ -13,15 +13,15 @@ from pathlib import Path
 from typing import Any
 
 from envbisect.errors import EnvbisectError, Unavailable, excerpt
+from envbisect.experiment.sample import Block, Sample
 from envbisect.measure.executor import Conditions, Executor
 from envbisect.measure.profiling import Recording
-from envbisect.measure.samples import Block, Sample
 from envbisect.measure.slurm.node import Learned, Task
 from envbisect.measure.slurm.queue import Job
-from envbisect.packages.cache import Cache
-from envbisect.packages.lock import Lock
+from envbisect.model.lock import Lock
 from envbisect.progress import Progress
 from envbisect.runtimes.base import Runtime
+from envbisect.store.cache import Cache
 
 LEAST_REPEATS = 3  # that any comparison takes
 MOST_LOST = 4  # jobs in a row

@@ -12,9 +12,9 @@ from envbisect.errors import EnvbisectError
 from envbisect.measure.device import choose_device
 from envbisect.measure.executor import Conditions, Executor
 from envbisect.measure.workload import Workload
-from envbisect.packages.cache import Cache, write_atomically
-from envbisect.packages.lock import Lock
+from envbisect.model.lock import Lock
 from envbisect.progress import Progress
+from envbisect.store.cache import Cache, write_atomically
 
 
 class Learned(NamedTuple):

@@ -10,10 +10,10 @@ from rattler import Version
 from rattler.exceptions import InvalidVersionError
 
 from envbisect.errors import BadInput
+from envbisect.experiment.sample import PHASE, Metric, Sample
 from envbisect.measure.journal import read_blocks
 from envbisect.measure.run_folder import load_lock, load_names
-from envbisect.measure.samples import PHASE, Metric, Sample
-from envbisect.packages.lock import Key, Package
+from envbisect.model.lock import Key, Package
 from envbisect.report.pages.levels import Levels, levels
 from envbisect.report.pages.model import (
     Document,

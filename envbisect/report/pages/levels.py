@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from envbisect.measure.samples import Metric, Sample
+from envbisect.experiment.sample import Metric, Sample
+from envbisect.experiment.statistics import Noise, estimate
 from envbisect.report.pages.model import Spread
-from envbisect.search.statistics import Noise, estimate
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,7 @@ from typing import Any
 from docker.types import DeviceRequest
 
 from envbisect.errors import BadInput
-from envbisect.packages.cache import Cache
-from envbisect.packages.lock import Lock
-from envbisect.packages.prefix import Prefix
+from envbisect.model.lock import Lock
 from envbisect.progress import Progress
 from envbisect.runtimes.activation import activated, jit_folder, variables_for
 from envbisect.runtimes.base import Mount, Runtime, RuntimeChoice, is_dockers, usual_mounts
@@ -19,6 +17,8 @@ from envbisect.runtimes.docker.daemon import FAILURES, Daemon, NoDocker, explana
 from envbisect.runtimes.host import inherited_variables, lasting
 from envbisect.runtimes.process import Process
 from envbisect.runtimes.recipe import DEFAULT_BASE_IMAGE, copying_context
+from envbisect.store.cache import Cache
+from envbisect.store.prefix import Prefix
 
 # These name places and devices of the host.
 _NOT_INHERITED = ("HOME", "TMPDIR", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")

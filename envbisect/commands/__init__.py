@@ -1,0 +1,1 @@
+"""One procedure a command, from its inputs to its result."""

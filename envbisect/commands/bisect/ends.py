@@ -1,0 +1,107 @@
+"""The two environments that are compared, and the packages in them that the user has singled out."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from envbisect.commands.given import Inputs
+from envbisect.errors import BadInput, BadOption
+from envbisect.model.changes import Change, ChangeGraph
+from envbisect.model.lock import Key, Package
+from envbisect.resolve.catalog import ChannelCatalog
+from envbisect.resolve.relaxations import erased
+from envbisect.resolve.resolver import Resolved, Resolver
+from envbisect.resolve.wheel_catalog import WheelCatalog
+
+
+def erased_between(old: Resolved, new: Resolved) -> tuple[Key, ...]:
+    """What the inputs differ in and their locks do not."""
+    folders = set(old.spec.folders) ^ set(new.spec.folders)
+    relaxed = erased([(end.pins, end.relaxations, end.lock) for end in (old, new)])
+    return (*relaxed, *(Key("pip", folder) for folder in sorted(folders)))
+
+
+def loose_pin_notes(old: Resolved, new: Resolved) -> Iterator[str]:
+    is_exact = all(pin.build for pin in old.pins)
+    if old.lock == new.lock and old.label != new.label and not (is_exact or erased_between(old, new)):
+        yield (
+            "A loose pin resolves to today's packages on both sides. To compare what was really installed, "
+            "use the output of 'conda env export' from each environment, or bisect with --old-date."
+        )
+
+
+@dataclass(frozen=True)
+class Ends:
+    old: Resolved
+    new: Resolved
+    graph: ChangeGraph
+    catalog: ChannelCatalog | None  # None for images as they are
+    notes: tuple[str, ...]
+    erased: tuple[Key, ...]  # the inputs differ in these, and a relaxation has made the locks equal
+
+    @classmethod
+    def read(cls, old_file: Path, new_file: Path, resolver: Resolver, runtime: str = "auto") -> "Ends":
+        return cls.of(*Inputs([old_file, new_file], resolver, runtime).rebuilt(), resolver=resolver)
+
+    @classmethod
+    def as_they_are(cls, old: Resolved, new: Resolved) -> "Ends":
+        return cls(old, new, ChangeGraph(old.lock, new.lock), None, tuple(dict.fromkeys(old.notes + new.notes)), ())
+
+    @classmethod
+    def listed(cls, old_file: Path, new_file: Path, resolver: Resolver) -> "Ends":
+        """Images with all that they hold, which takes no solver."""
+        inputs = Inputs([old_file, new_file], resolver)
+        if not inputs.images:
+            return cls.of(*inputs.as_they_are(), resolver=resolver)
+        return cls.as_they_are(*(replace(end, lock=end.lock.contents) for end in inputs.as_they_are()))
+
+    @classmethod
+    def of(cls, *ends: Resolved, resolver: Resolver) -> "Ends":
+        old, new = ends
+        if old.lock.base != new.lock.base:
+            raise BadInput(
+                f"{old.label} and {new.label} do not sit on the same interpreter, so nothing lies between them.",
+                "Give both files the same interpreter:, or neither.",
+            )
+        notes, lost = (*dict.fromkeys(old.notes + new.notes), *loose_pin_notes(old, new)), erased_between(old, new)
+        wheels = WheelCatalog([new.spec, old.spec], resolver.cache)
+        catalog = ChannelCatalog(resolver.solver, new.channels + old.channels, resolver.cache, wheels)
+        return cls(old, new, ChangeGraph(old.lock, new.lock), catalog, notes, lost)
+
+    def as_asked(self, key: Key) -> Change:
+        def asked(end: Resolved) -> Package | None:
+            pins = (pin for pin in end.pins if (pin.manager, pin.name) == key)
+            return next((Package(key.manager, key.name, pin.version or "*", pin.build or "") for pin in pins), None)
+
+        return Change(key, asked(self.old), asked(self.new))
+
+    def keys_named(self, names: Iterable[str], option: str, changed: bool) -> frozenset[Key]:
+        """A name is written as `diff` prints it; without a manager it means any."""
+        keys = self.graph.keys if changed else self.old.lock.packages.keys() | self.new.lock.packages.keys()
+        found: set[Key] = set()
+        for name in names:
+            wanted = canonicalize_name(name)
+            matches = {key for key in keys if wanted in (canonicalize_name(str(key)), canonicalize_name(key.name))}
+            if not matches:
+                close = difflib.get_close_matches(name, map(str, keys), n=1)
+                raise BadOption(
+                    f"{option} {name}: no such package {'differs between' if changed else 'is in'} the environments.",
+                    f"Did you mean {close[0]}?" if close else "'envbisect diff' lists the changes.",
+                )
+            found |= matches
+        return frozenset(found)
+
+    def holding(self, held: frozenset[Key]) -> "Ends":
+        """With the held packages, and whatever cannot change without them, as they are in old."""
+        undone = self.graph.with_dependants(held)
+        if not undone:
+            return self
+        names = ", ".join(map(str, sorted(held & undone)))
+        lock = self.graph.hybrid(self.graph.keys - undone)
+        new = replace(self.new, lock=lock, label=f"{self.new.label} (with {names} held)")
+        others = ", ".join(map(str, sorted(undone - held)))
+        notes = (f"Holding {names} also keeps these as in {self.old.label}: {others}.",) if others else ()
+        return replace(self, new=new, graph=ChangeGraph(self.old.lock, lock), notes=self.notes + notes)

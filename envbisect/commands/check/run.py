@@ -1,0 +1,313 @@
+"""A check, from its two inputs to its outcome."""
+
+import math
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from functools import cached_property, partial
+from pathlib import Path
+
+from envbisect.commands.bisect import run as bisection
+from envbisect.commands.bisect.ends import erased_between, loose_pin_notes
+from envbisect.commands.check import judge
+from envbisect.commands.check.baseline import Baseline, Times, hardware_differences, read_baseline, workload_hash
+from envbisect.commands.check.judge import Judged
+from envbisect.commands.check.sanity import Outcome, Sanity, sanity
+from envbisect.commands.check.suite import Case
+from envbisect.commands.given import Inputs
+from envbisect.errors import BadInput, EnvbisectError, RunError, listing
+from envbisect.experiment.criterion import Terms
+from envbisect.experiment.driver import OutOfTime, follow
+from envbisect.experiment.evidence import Pair
+from envbisect.experiment.experiment import Lab, Steps, T
+from envbisect.experiment.sample import Metric, Sample
+from envbisect.measure.executor import Conditions
+from envbisect.measure.session import Session, open_session
+from envbisect.measure.workload import Benchmark
+from envbisect.model.cuda_stack import stack_of
+from envbisect.model.lock import Lock
+from envbisect.progress import Progress
+from envbisect.resolve.options import Resolving
+from envbisect.resolve.resolver import Resolved, Resolver
+from envbisect.store.cache import Cache
+from envbisect.store.prefix import require_downloaded
+from envbisect.store.writers import conda_lock_yml
+
+
+@dataclass(frozen=True)
+class Options:
+    conditions: Conditions  # each case brings its own workload and metric
+    cases: Sequence[Case]
+    out: Path = Path("envbisect-out")
+    confidence: float = 0.95  # of the whole suite
+    budget: float | None = None
+    fresh: bool = False
+    bisect: bool = False
+    explain: bool = True
+    save: Path | None = None
+    resolving: Resolving = field(default_factory=Resolving)
+
+
+@dataclass
+class Check:
+    options: Options
+    inputs: Sequence[Resolved]  # the candidate last
+    baseline: str | None
+    sanity: Sequence[Sanity] = ()
+    judged: list[Judged] = field(default_factory=list)
+    bisections: dict[str, bisection.Result] = field(default_factory=dict)  # by the name of the benchmark
+    hardware: dict[str, object] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    runtime: str = ""
+    seconds: float = 0.0
+    out_of_time: bool = False
+
+    @property
+    def needs_samples(self) -> bool:
+        is_close = any(found.outcome == "inconclusive" and not found.is_doubted for found in self.judged)
+        return self.out_of_time or (is_close and self.outcome == "inconclusive")
+
+    @property
+    def outcome(self) -> Outcome:
+        outcomes = {found.outcome for found in self.sanity} | {found.outcome for found in self.judged}
+        return (
+            "fail"
+            if "fail" in outcomes
+            else "inconclusive"
+            if "inconclusive" in outcomes or self.out_of_time
+            else "pass"
+        )
+
+
+def check(
+    candidate: Path,
+    baseline: Path | None,
+    options: Options,
+    cache: Cache,
+    progress: Progress,
+    judged: Callable[[Check], object] = lambda _: None,
+) -> Check:
+    """Without a baseline, it only times the candidate to save it. `judged` is told the outcome before any bisection."""
+    started = time.monotonic()
+    with ExitStack() as sessions:
+        checker = _Checker(candidate, baseline, options, Resolver(cache, progress, options.resolving), sessions)
+        checker.run()
+        checker.found.seconds = time.monotonic() - started
+        judged(checker.found)
+        checker.bisect_failures()
+        if not checker.found.needs_samples:
+            for session in checker.sessions.values():  # only now, so that an interruption loses no part of the suite
+                session.journal.finish()
+    checker.found.seconds = time.monotonic() - started
+    return checker.found
+
+
+class _Checker:
+    def __init__(
+        self, candidate: Path, baseline: Path | None, options: Options, resolver: Resolver, exits: ExitStack
+    ) -> None:
+        self.options, self.resolver, self.exits = options, resolver, exits
+        self.deadline = time.monotonic() + (options.budget or math.inf)
+        self.saved = read_baseline(baseline) if baseline else None
+        self.arguments = [candidate] if baseline is None or self.saved else [baseline, candidate]
+        inputs = self._read(self.arguments, pull=True)
+        for end in inputs:  # that an end cannot be had says nothing about it
+            require_downloaded(end.lock, resolver.cache)
+        self.candidate = inputs[-1].lock
+        self.pair = Pair(inputs[0].lock, self.candidate) if len(inputs) > 1 else None
+        label = (
+            f"{self.saved.input} as saved on {self.saved.taken}"
+            if self.saved
+            else inputs[0].label
+            if baseline
+            else None
+        )
+        self.found = Check(options, inputs, label, notes=[note for end in inputs for note in end.notes])
+        are_built = len(inputs) > 1 and not any(end.lock.image for end in inputs)
+        self.erased = erased_between(*inputs) if are_built else ()
+        self.found.notes += loose_pin_notes(*inputs) if are_built else ()
+        self.sessions: dict[object, Session] = {}
+        self.witness: Sample | None = None  # the candidate's process of the sanity pass
+        for case in options.cases if self.saved else ():
+            assert self.saved
+            self.saved.times_of(case, options.conditions.variables)
+
+    def _read(self, arguments: Sequence[Path], pull: bool = False) -> list[Resolved]:
+        return Inputs(arguments, self.resolver, self.options.conditions.runtime.name, pull).as_they_are()
+
+    def run(self) -> None:
+        found, cases, end = self.found, self.options.cases, self.deadline
+        with self._within_the_budget():
+            self._sanity_pass()
+        is_stopped = any(check.stops_the_suite for check in found.sanity)
+        for index, case in enumerate(cases):
+            # An equal part of what is left, so that one close call does not keep the others from running.
+            self.deadline = time.monotonic() + (end - time.monotonic()) / (len(cases) - index)
+            judged = Judged(case, "skipped") if is_stopped else Judged(case, "inconclusive", detail="Out of time.")
+            with self._within_the_budget():
+                judged = judged if is_stopped else self._judge(case)
+            if self.erased and judged.outcome in ("pass", "inconclusive"):
+                judged = judged.doubted(f"The inputs' difference in {listing(self.erased)} could not be built.")
+            found.judged.append(judged)
+        self.deadline = end
+        if self.options.save:
+            with self._within_the_budget():
+                self._save(self.options.save)
+        if found.out_of_time:
+            found.notes.append("The budget ran out. The same command goes on from here.")
+
+    @contextmanager
+    def _within_the_budget(self) -> Iterator[None]:
+        try:
+            yield
+        except OutOfTime:
+            self.found.out_of_time = True
+
+    def _conditions(self, case: Case) -> Conditions:
+        conditions = self.options.conditions
+        return replace(conditions, workload=case.workload, metric=case.metric)
+
+    def _follow(self, case: Case, locks: Sequence[Lock], procedure: Callable[[Lab], Steps[T]]) -> tuple[T, Lab]:
+        """Each benchmark gets an equal part of the error rate."""
+        options, conditions = self.options, self._conditions(case)
+        identity = (conditions.workload.fingerprint(), case.metric.name, *locks)
+        if identity not in self.sessions:
+            cache, progress = self.resolver.cache, self.resolver.progress
+            opening = open_session(list(locks), conditions, options.out / "check", options.fresh, cache, progress)
+            self.sessions[identity] = self.exits.enter_context(opening)
+        session = self.sessions[identity]
+        self.found.runtime = session.executor.runtime.name
+        self.found.notes += [note for note in session.executor.runtime.notes if note not in self.found.notes]
+        confidence = 1 - (1 - options.confidence) / len(options.cases)
+        lab = Lab(Terms(case.threshold, confidence, case.metric, math.inf if options.budget else Terms.max_pairs))
+        lab.names = {locks[0].id: "baseline", locks[-1].id: "candidate"}
+        result = follow(procedure(lab), session, self.deadline)
+        if len(locks) == 1:
+            self._require_one_kind_of_node(lab.evidence.samples[locks[0].id])
+        return result, lab
+
+    def _require_one_kind_of_node(self, samples: Sequence[Sample]) -> None:
+        """For times that have no reference beside them. Each of Slurm's jobs may land on another node."""
+        for here in (sample.facts["hardware"] for sample in samples if "hardware" in sample.facts):
+            if self.saved:
+                self.saved.require_same_hardware(here)
+            self.found.hardware = self.found.hardware or here
+            if differences := hardware_differences(self.found.hardware, here):
+                raise BadInput(
+                    f"The jobs ran on different hardware ({differences}).",
+                    "Keep to one kind of node, as with --slurm-option constraint=NAME.",
+                )
+
+    def _sanity_pass(self) -> None:
+        locks = list(self.pair or [self.candidate])
+        reference = self.saved.lock if self.saved else locks[0]
+        # Without torch there is nothing to check, but the hardware still has to be known before anything is compared.
+        has_torch = stack_of(reference).torch is not None
+        case = Case("the sanity pass", Benchmark.for_sanity(), Metric(), 2) if has_torch else self.options.cases[0]
+        if not has_torch and self.pair:
+            self.found.notes.append("The baseline has no torch, so there was no sanity pass.")
+            return
+
+        def one_block(lab: Lab) -> Steps[None]:
+            lab.begin("ends", "Sanity pass")
+            yield from lab.run(locks, inspect=True)
+
+        samples = self._follow(case, locks, one_block)[1].evidence.samples
+        self.witness = own = samples[self.candidate.id][-1]
+        self.found.hardware = own.facts.get("hardware", {})
+        loss, device = (self.saved.sanity_loss, self.saved.device) if self.saved else (None, None)
+        if self.pair:
+            judge.require_working(first := samples[reference.id][0], case, "the baseline")
+            loss, device = first.facts["loss"], first.facts["device"]
+        judge.require_gpu_in_both(device, own)
+        if has_torch:
+            request = self.options.conditions.device.request
+            # A CUDA build that falls back to the CPU on both sides must not pass.
+            wants_gpu = "cuda" in (device, request) or (
+                request == "auto" and stack_of(self.candidate).gpu_build is not False
+            )
+            self.found.sanity = sanity(self.candidate, own, wants_gpu, loss)
+
+    def _judge(self, case: Case) -> Judged:
+        if self.saved is None and self.pair is None:
+            return Judged(case, "skipped")
+        if self.saved:
+            times = self.saved.times_of(case, self.options.conditions.variables)
+            judged, lab = self._follow(
+                case, [self.candidate], lambda lab: judge.against_saved(lab, case, self.candidate, times)
+            )
+            judged = judge.with_doubts(judged, lab, self.candidate)
+            if judged.outcome == "pass" or judged.is_doubted or not judged.against_saved:
+                return judged
+            if self._revived is None:
+                return judged.noting("The saved environment cannot be run again, so the node may be at fault.")
+        pair = self.pair or self._revived
+        assert pair
+        judged, lab = self._follow(case, pair, lambda lab: judge.side_by_side(lab, case, pair))
+        self.found.hardware = self.found.hardware or lab.evidence.samples[pair.fast.id][0].facts["hardware"]
+        judged = judge.with_doubts(judged, lab, pair.slow)
+        return judged.noting("Timed again beside the saved environment.") if self.saved else judged
+
+    @cached_property
+    def _revived(self) -> Pair | None:
+        """The saved environment and the candidate, if the former can still be had exactly as it was."""
+        assert self.saved
+        lock, argument = self.saved.lock, Path(self.saved.input)
+        if lock.is_portable:
+            argument = self.options.out / "baseline.conda-lock.yml"
+            argument.write_text(conda_lock_yml(lock))
+        with suppress(EnvbisectError):
+            then, now = self._read(arguments := [argument, *self.arguments])
+            require_downloaded(then.lock, self.resolver.cache)
+            if {p.id for p in then.lock.packages.values()} == {p.id for p in lock.packages.values()}:
+                self.arguments = arguments
+                return Pair(then.lock, now.lock)
+        return None
+
+    def _save(self, path: Path) -> None:
+        found, times = self.found, {}
+        if found.outcome != "pass":
+            found.notes.append(f"{path} was not written, because the check did not pass.")
+            return
+        for index, case in enumerate(self.options.cases):
+            judged, lab = self._follow(
+                case, [self.candidate], partial(judge.for_saving, case=case, lock=self.candidate)
+            )
+            facts = lab.evidence.samples[self.candidate.id][0].facts
+            workload = workload_hash(case, self.options.conditions.variables)
+            times[case.name] = Times(workload, judge.values_of(lab, self.candidate), facts.get("loss"))
+            found.judged[index] = judged if found.judged[index].outcome == "skipped" else found.judged[index]
+        seen = self.witness.facts if self.witness and found.sanity else {}
+        today = f"{datetime.now(UTC):%Y-%m-%d}"
+        Baseline(
+            found.inputs[-1].label, today, found.hardware, seen.get("device"), seen.get("loss"), times, self.candidate
+        ).save(path)
+        found.notes.append(f"Saved the candidate as a baseline: {path}")
+
+    def bisect_failures(self) -> None:
+        options, resolver = self.options, self.resolver
+        for number, judged in enumerate(self.found.judged, 1):
+            if not (options.bisect and judged.is_slower):
+                continue
+            case, left = judged.case, max(1e-3, self.deadline - time.monotonic())
+            out = options.out / f"{number}-{re.sub(r'[^A-Za-z0-9_-]', '_', case.name)[:60]}"
+            chosen = bisection.Options(
+                self._conditions(case),
+                out,
+                case.threshold,
+                options.confidence,
+                left if options.budget else None,
+                fresh=options.fresh,
+                resolving=options.resolving,
+                explain=options.explain,
+            )
+            try:
+                if len(self.arguments) < 2:
+                    raise RunError("The saved environment cannot be had any more.", "")
+                old, new = self.arguments
+                self.found.bisections[case.name] = bisection.bisect(old, new, chosen, resolver.cache, resolver.progress)
+            except EnvbisectError as error:
+                self.found.notes.append(f"{case.name} could not be bisected. {' '.join(error.cause.split())}")

@@ -1,0 +1,1 @@
+"""Locks, their changes and their needs. Nothing here reads a file or the network."""

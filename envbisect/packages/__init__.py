@@ -1,1 +1,0 @@
-"""Locks, the changes between them, and how they are solved and installed."""

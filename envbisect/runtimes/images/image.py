@@ -1,0 +1,169 @@
+"""What an image holds: as a lock that runs it as it is, and as an input to rebuild."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from importlib.metadata import Distribution
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from envbisect.errors import is_secret, redact
+from envbisect.inputs import installed
+from envbisect.inputs.pins import requirement
+from envbisect.inputs.spec import EnvironmentSpec
+from envbisect.model.lock import IMAGE, Base, Lock, Package, digest
+from envbisect.progress import Progress
+from envbisect.resolve.conda_solver import host_platform
+from envbisect.runtimes.apptainer import DRIVER_FOLDER
+from envbisect.runtimes.images.engine import SCRIPT, Found
+from envbisect.store.cache import Cache
+from envbisect.store.prefix import OWNERS_FILE
+
+# The engine's and the shell's, which are not the image's at all.
+_PASSING = re.compile(
+    r"HOME|HOSTNAME|(OLD)?PWD|SHLVL|_|TERM|PS1|PROMPT_COMMAND|USER_PATH|(APPTAINER|SINGULARITY)_.*|\w+_(proxy|PROXY)"
+)
+# These say where the image's environment is, so they mean nothing in another.
+_FIXED = re.compile(r"PATH|VIRTUAL_ENV|(CONDA|MAMBA)_.*|NVIDIA_(VISIBLE_DEVICES|DRIVER_CAPABILITIES|REQUIRE_.*)")
+
+
+class _Listed(Distribution):
+    def __init__(self, record: Mapping[str, Any]) -> None:
+        self.record = record
+
+    def read_text(self, filename: str) -> str | None:
+        return self.record.get(filename) or None
+
+    def locate_file(self, path: str | os.PathLike[str]) -> Path:
+        return Path(path)
+
+
+@dataclass(frozen=True)
+class Image:
+    found: Found
+    listing: Mapping[str, Any]
+    id: str
+
+    @classmethod
+    def read(cls, found: Found, cache: Cache, progress: Progress) -> "Image":
+        name = digest(found.state, found.prefix, SCRIPT)
+
+        def fill(folder: Path) -> None:
+            progress.doing(f"Listing the packages of {found.label}")
+            listing = found.listing()
+            listing["variables"] = dict(_own_variables(listing["variables"]))
+            owners = [
+                [*package.key, [file.removeprefix(f"{listing['prefix']}/") for file in record.pop("files")]]
+                for package, record in _packages(listing)
+            ]
+            (folder / OWNERS_FILE).write_text(json.dumps(owners))
+            (folder / "listing.json").write_text(json.dumps(listing))
+
+        return cls(found, json.loads((cache.entry("images", name, fill) / "listing.json").read_text()), name)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        label, listing = self.found.label, self.listing
+        notes = []
+        if listing["rivals"]:
+            notes.append(f"{label} has several Pythons. {listing['prefix']} was used; {label}#PREFIX names another.")
+        if (visible := self.variables.get("CUDA_VISIBLE_DEVICES")) is not None:
+            notes.append(f"{label} sets CUDA_VISIBLE_DEVICES='{visible}', which Docker and --device override here.")
+        return tuple(notes)
+
+    @property
+    def base(self) -> Base:
+        return Base("image", self.found.location, self.found.state)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {name: value for name, value in self.listing["variables"].items() if not _FIXED.fullmatch(name)}
+
+    @property
+    def portable_variables(self) -> dict[str, str]:
+        """Without paths into its environment, which would shadow a rebuilt one."""
+        prefix = self.listing["prefix"] if self.listing["is_made"] else None  # not /usr, which is the system's too
+
+        def outside(value: str) -> str:
+            return ":".join(part for part in value.split(":") if not (prefix and Path(part).is_relative_to(prefix)))
+
+        return {name: outside(value) for name, value in self.variables.items() if outside(value) or not value}
+
+    @cached_property
+    def as_it_is(self) -> Lock:
+        """Only its variables can be taken apart from the rest."""
+        listing = self.listing
+        details = {
+            "location": self.found.location,
+            "prefix": listing["prefix"],
+            "python": listing["python"],
+            "environment": {name: value for name, value in listing["variables"].items() if _FIXED.fullmatch(name)},
+            "packages": [asdict(package) for package, _ in _packages(listing)],
+        }
+        variables = [Package("variable", name, value) for name, value in self.variables.items()]
+        whole = Package(*IMAGE, self.found.label, sha256=self.id, details=details)
+        return Lock.of([whole, *variables], host_platform(), Base("image"))
+
+    @property
+    def spec(self) -> EnvironmentSpec:
+        label, listing = self.found.label, self.listing
+        found = [_Listed(record) for record in listing["pip"]]
+        if listing["conda"]:
+            files = {record["name"]: installed.installed_file(record) for record in listing["conda"]}
+            pins = ("{name}={version}={build}".format(**r) for r in listing["conda"] if not files[r["name"]])
+            spec = EnvironmentSpec(
+                label, Path.cwd(), conda=tuple(pins), locked=tuple(filter(None, files.values())), is_record=True
+            )
+            spec = installed.with_distributions(spec, found)
+        else:
+            spec = installed.from_distributions(label, listing["version"], found)
+        return replace(spec, format="image", variables=self.portable_variables, notes=(*self.notes, *spec.notes))
+
+
+def _own_variables(variables: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """One that may hold a secret is neither stored nor set."""
+    for name, value in variables.items():
+        if name == "LD_LIBRARY_PATH":
+            value = ":".join(part for part in value.split(":") if part not in ("", DRIVER_FOLDER))
+            if not value:  # Apptainer's own
+                continue
+        if (
+            re.fullmatch(r"[A-Za-z_]\w*", name)
+            and not (_PASSING.fullmatch(name) or is_secret(name))
+            and value == redact(value)
+        ):
+            yield name, value
+
+
+def _packages(listing: Mapping[str, Any]) -> Iterator[tuple[Package, dict[str, Any]]]:
+    """Each with its record. A later one owns the files that an earlier one lists too."""
+    for record in listing["system"]:
+        yield Package("system", record["name"], record["version"]), record
+    for record in listing["conda"]:
+        depends = tuple(record.get("depends", ()))
+        yield (
+            Package(
+                "conda",
+                record["name"],
+                record["version"],
+                record["build"],
+                sha256=record.get("sha256", ""),
+                depends=depends,
+            ),
+            record,
+        )
+    for record in reversed(listing["pip"]):
+        distribution = _Listed(record)
+        if record["METADATA"] and (names := distribution.metadata.get_all("Name")):
+            name, version = canonicalize_name(names[0]), distribution.version
+            needs = (requirement(text) for text in distribution.metadata.get_all("Requires-Dist") or ())
+            depends = tuple(
+                f"{canonicalize_name(r.name)}{r.specifier}" for r in needs if r and "extra" not in str(r.marker)
+            )
+            wheel = Package("pip", name, version, depends=depends, provides=((name, version),))
+            yield replace(wheel, sha256=record["contents"]), record

@@ -1,0 +1,1 @@
+"""Sources of locks between two that differ by one group."""

@@ -1,0 +1,60 @@
+"""Mixes of two CUDA stacks, in which each of PyTorch, CUDA and cuDNN is as on one side or as on the other."""
+
+from collections.abc import Iterator, Set
+from dataclasses import dataclass
+from itertools import combinations
+
+from envbisect.experiment.evidence import Pair
+from envbisect.model.cuda_stack import AXES, Axis, Part, built_for, linked_cudnn, numbers, series, stack_of
+from envbisect.model.lock import Lock, Package
+
+
+def moved_axes(pair: Pair) -> list[Axis]:
+    fast, slow = map(stack_of, pair)
+    return [axis for axis in AXES if fast.version(axis) != slow.version(axis)]
+
+
+@dataclass(frozen=True)
+class Corner:
+    moved: frozenset[Axis]  # these are as on the slow side
+    parts: dict[Axis, Part]
+
+    @classmethod
+    def of(cls, pair: Pair, moved: Set[Axis]) -> "Corner":
+        sides = {axis: stack_of(pair.slow if axis in moved else pair.fast).parts for axis in AXES}
+        return cls(frozenset(moved), {axis: parts[axis] for axis, parts in sides.items() if axis in parts})
+
+    def may_use(self, torch: Package) -> bool:
+        """A cheap test that spares the solver most builds of torch."""
+        wanted, cuda, cudnn = (self.parts.get(axis) for axis in AXES)
+        if not (wanted and cuda and cudnn) or torch.version != wanted.version:
+            return False
+        compiled, installed = numbers(built_for(torch)), numbers(cuda.version)
+        fits_cuda = not compiled or (compiled[:1] == installed[:1] and compiled <= installed)
+        return fits_cuda and (cudnn.carrier is not None or series(linked_cudnn(torch)) == series(cudnn.version))
+
+    def pins(self) -> Iterator[list[str]]:
+        """For the toolkit and cuDNN: exact, then any patch, since not each was built for each toolkit."""
+        parts = [part for axis, part in self.parts.items() if axis != "pytorch"]
+        carriers = [part.carrier for part in parts if part.carrier and part.carrier.manager == "conda"]
+        # An older torch asks for cudnn, which brings the libcudnn that a newer one asks for.
+        for names in dict.fromkeys(tuple(c.name.removeprefix(start) for c in carriers) for start in ("lib", "")):
+            yield [f"{name} =={carrier.version}" for name, carrier in zip(names, carriers, strict=True)]
+            yield [f"{name} {series(carrier.version)}.*" for name, carrier in zip(names, carriers, strict=True)]
+
+    def is_met_by(self, lock: Lock) -> bool:
+        stack = stack_of(lock)
+        return all(
+            stack.version(axis) == part.version
+            or (axis != "pytorch" and series(stack.version(axis) or "") == series(part.version))
+            for axis, part in self.parts.items()
+        )
+
+
+def corners(pair: Pair) -> Iterator[Corner]:
+    """All but the two sides themselves. Those that keep the fast side's torch come first: a library is the smaller
+    download."""
+    axes = moved_axes(pair)
+    for size in range(1, len(axes)):
+        for moved in combinations(reversed(axes), size):
+            yield Corner.of(pair, set(moved))

@@ -1,0 +1,64 @@
+"""Forced swaps: one side's library under the other side's packages, although their metadata forbids it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from envbisect.experiment.evidence import Pair
+from envbisect.experiment.sample import Sample
+from envbisect.model.changes import Change, Keys
+from envbisect.model.cuda_stack import axis_of, dependency_names, generation, numbers, stack_of
+from envbisect.model.lock import PYTHON, Key, Lock
+
+
+@dataclass(frozen=True)
+class Swap:
+    subject: Key
+    keys: Keys  # the library's packages
+    lock: Lock
+    is_older: bool  # than the one that its users were built with, which its makers do not support
+
+    def is_in_effect(self, sample: Sample) -> bool:
+        """Whether a process loaded the swapped library, and no part of it from elsewhere."""
+        bypassed = set(sample.facts.get("bypassed", ()))
+        return not self.keys.isdisjoint(sample.loaded) and bypassed.isdisjoint(map(str, self.keys))
+
+
+def swaps(pair: Pair, family: Sequence[Change], others: Sequence[Change]) -> Iterator[Swap]:
+    """The newer library under its older users first: that is the direction in which libraries stay compatible."""
+    head = family[0]
+    versions = _versions(pair, head)
+    if versions is None or not _is_library(family, others):
+        return
+    keys = frozenset(change.key for change in family)
+    is_upgrade = versions[0] <= versions[1]
+    ways = [
+        Swap(head.key, keys, pair.fast.taking(keys, pair.slow), not is_upgrade),
+        Swap(head.key, keys, pair.slow.taking(keys, pair.fast), is_upgrade),
+    ]
+    yield from sorted(ways, key=lambda swap: swap.is_older)[: 2 if axis_of(head.key) else 1]
+
+
+def _versions(pair: Pair, head: Change) -> list[tuple[int, ...]] | None:
+    """None if there is nothing to swap. Another generation of CUDA or major version of cuDNN has other file names,
+    and each cuDNN is built for one generation of CUDA."""
+    axis = axis_of(head.key)
+    if axis in ("cuda", "cudnn"):
+        parts = [stack_of(lock).parts.get(axis) for lock in pair]
+        found = [numbers(part.version) for part in parts if part and part.carrier]
+        majors = {
+            (generation(stack.version("cuda") or ""), numbers(stack.version(axis) or "")[:1])
+            for stack in map(stack_of, pair)
+        }
+        return found if len(found) == 2 and len(majors) == 1 and not head.is_rebuild else None
+    if axis or len(head.sides) < 2 or head.is_rebuild:
+        return None
+    return [numbers(side.version) for side in head.sides]
+
+
+def _is_library(family: Sequence[Change], others: Sequence[Change]) -> bool:
+    """Something that another change depends on, and that is not built for one Python."""
+    own = [side for change in family for side in change.sides]
+    if any(p.key == PYTHON or (p.build if p.manager == "pip" else PYTHON.name in dependency_names(p)) for p in own):
+        return False
+    needed = {name for change in others for side in change.sides for name in dependency_names(side)}
+    return any(package.name in needed for package in own)

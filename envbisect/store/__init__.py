@@ -1,0 +1,1 @@
+"""The cache, and the prefixes that are built in it."""

@@ -1,0 +1,250 @@
+"""Builds a lock into a prefix, hard-linked from the shared package cache."""
+
+import asyncio
+import json
+import os
+import shutil
+import subprocess
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from rattler import install
+from rattler.exceptions import InstallerError
+
+from envbisect.errors import RunError, Unavailable, excerpt
+from envbisect.model.lock import PYTHON, Base, Key, Lock, Package
+from envbisect.model.records import spec_name, to_record
+from envbisect.store import overlay, wheels
+from envbisect.store.bytecode import install_bytecode
+from envbisect.store.cache import Cache
+from envbisect.store.distributions import distribution_at
+from envbisect.store.settings import conda_client
+
+OWNERS_FILE = ".owners.json"
+_EDITABLE_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Prefix:
+    path: Path
+
+    @property
+    def python(self) -> Path:
+        return self.path / "bin" / "python"
+
+    @cached_property
+    def owners(self) -> dict[str, Key]:
+        """The package that each file came from, by its path inside the prefix."""
+        return _read_owners(self.path)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """That its packages set."""
+        files = sorted((self.path / "etc" / "conda" / "env_vars.d").glob("*.json"))
+        return {name: str(value) for file in files for name, value in json.loads(file.read_text()).items()}
+
+    def holds(self, file: str) -> bool:
+        return file.startswith(f"{self.path}/") or self.owner(file) is not None
+
+    def owner(self, file: str) -> Key | None:
+        return self.owners.get(file.removeprefix(f"{self.path}/"))
+
+
+@dataclass(frozen=True)
+class ImagePrefix(Prefix):
+    """The environment inside an image. Its paths mean nothing on this machine."""
+
+    image: Package
+    listing: Path  # the folder in which the cache has its list of files
+
+    @property
+    def python(self) -> Path:
+        return Path(self.image.details["python"])
+
+    @cached_property
+    def owners(self) -> dict[str, Key]:
+        return _read_owners(self.listing)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return dict(self.image.details["environment"])
+
+    def holds(self, file: str) -> bool:
+        owner = self.owner(file)
+        return owner.manager != "system" if owner else file.startswith(f"{self.path}/")
+
+
+def _read_owners(folder: Path) -> dict[str, Key]:
+    listed = json.loads((folder / OWNERS_FILE).read_text())
+    return {path: Key(manager, name) for manager, name, paths in listed for path in paths}
+
+
+def _installed_part(lock: Lock) -> Lock:
+    installed = lock.without(package.key for package in lock.managed_by("variable"))
+    return replace(installed, base=Base()) if lock.base.kind == "image" else installed
+
+
+def is_built(lock: Lock, cache: Cache) -> bool:
+    return bool(lock.image) or cache.has("envs", _installed_part(lock).id)
+
+
+def downloads(lock: Lock, cache: Cache) -> dict[str, int]:
+    """The bytes of each package that is not in the cache yet, by package id. Some indexes tell no size."""
+    missing = [p for p in lock.managed_by("conda") if not (cache.root / "pkgs" / _stem(p)).exists()]
+    missing += [p for p in lock.managed_by("pip") if not wheels.is_unpacked(p, lock.packages[PYTHON].version, cache)]
+    return {package.id: package.size for package in missing}
+
+
+def build_prefix(lock: Lock, cache: Cache) -> Prefix:
+    """Locks that differ only in variables share a prefix."""
+    if image := lock.image:
+        return ImagePrefix(Path(image.details["prefix"]), image, cache.root / "images" / image.sha256)
+    require_downloaded(lock, cache)
+    return Prefix(cache.entry("envs", _installed_part(lock).id, lambda path: _Builder(lock, path, cache).build()))
+
+
+def require_downloaded(lock: Lock, cache: Cache) -> None:
+    wanted = downloads(lock, cache) if cache.offline and not is_built(lock, cache) else {}
+    if missing := [p.name for p in lock.packages.values() if p.id in wanted and not p.url.startswith("file:")]:
+        raise RunError(
+            f"With --offline, these cannot be downloaded: {', '.join(missing[:8])}.", "Run it once with the network."
+        )
+
+
+def build_interpreter(lock: Lock, cache: Cache) -> Path:
+    """The lock's Python with only the libraries that it needs to run."""
+    needed: set[Key] = set()
+    todo = [PYTHON]
+    while todo:
+        key = todo.pop()
+        if key in lock.packages and key not in needed and key.name != "pip":
+            needed.add(key)
+            todo += (Key("conda", spec_name(spec)) for spec in lock.packages[key].depends)
+    return build_prefix(lock.without(lock.packages.keys() - needed), cache).python
+
+
+def _stem(package: Package) -> str:
+    return f"{package.name}-{package.version}-{package.build}"
+
+
+class _Builder:
+    def __init__(self, lock: Lock, path: Path, cache: Cache) -> None:
+        self.lock, self.path, self.cache = lock, path, cache
+        self.owners: dict[str, Package] = {}
+        self.private: set[str] = set()  # files whose content may differ between prefixes
+
+    def build(self) -> None:
+        if self.lock.base.kind == "interpreter":
+            overlay.link_interpreter(self.lock.base, self.path)
+        else:
+            self._link_conda()
+        for package in self.lock.managed_by("conda"):
+            self._run_post_link(package)
+        for package in self.lock.managed_by("pip"):
+            self._link_wheel(package)
+        for package in self.lock.managed_by("system"):
+            linked = overlay.link_wrapped(package, self.path)
+            self.owners.update(dict.fromkeys(linked, package))
+            self.private.update(linked)
+        files: dict[str, list[str]] = {package.id: [] for package in self.lock.packages.values()}
+        for path, package in self.owners.items():
+            files[package.id].append(path)
+        packages = self.lock.packages.values()
+        if python := self.lock.packages.get(PYTHON):
+            shared = {p: [path for path in files[p.id] if path not in self.private] for p in packages}
+            install_bytecode(self.path, python, shared, self.cache)
+        (self.path / OWNERS_FILE).write_text(json.dumps([[*p.key, files[p.id]] for p in packages]))
+
+    def _link_conda(self) -> None:
+        packages = self.lock.managed_by("conda")
+        try:
+            asyncio.run(
+                install(
+                    [to_record(package) for package in packages],
+                    self.path,
+                    cache_dir=self.cache.folder("pkgs"),
+                    execute_link_scripts=False,
+                    show_progress=False,
+                    client=conda_client(),
+                )
+            )
+        except InstallerError as error:
+            raise Unavailable(
+                f"Packages could not be installed:\n{excerpt(str(error), 5)}",
+                f"Check the network and the free space in {self.cache.root}, then run the same command again.",
+            ) from None
+        for package in packages:
+            record = json.loads((self.path / "conda-meta" / f"{_stem(package)}.json").read_text())
+            self._note_files(package, record["paths_data"]["paths"])
+
+    def _note_files(self, package: Package, entries: Iterable[dict[str, Any]]) -> None:
+        for entry in entries:
+            self.owners[entry["_path"]] = package
+            if entry.get("prefix_placeholder"):
+                self.private.add(entry["_path"])
+
+    def _files_of(self, package: Package) -> list[str]:
+        return [path for path, owner in self.owners.items() if owner is package]
+
+    def _run_post_link(self, package: Package) -> None:
+        script = self.path / "bin" / f".{package.name}-post-link.sh"
+        if not script.exists():
+            return
+        # Scripts edit their package's configuration in place, which must not reach the cache.
+        for relative in self._files_of(package):
+            file = self.path / relative
+            if file.is_file() and not file.is_symlink() and file.stat().st_size < _EDITABLE_BYTES:
+                os.replace(shutil.copy2(file, f"{file}.private"), file)
+                self.private.add(relative)
+        environment = {
+            "PATH": f"{self.path}/bin:{os.defpath}",
+            "HOME": str(Path.home()),
+            "PREFIX": str(self.path),
+            "CONDA_PREFIX": str(self.path),
+            "PKG_NAME": package.name,
+            "PKG_VERSION": package.version,
+            "PKG_BUILDNUM": str(package.details["build_number"]),
+        }
+        done = subprocess.run(
+            ["bash", script], env=environment, input="", capture_output=True, text=True, errors="replace"
+        )
+        if done.returncode:
+            raise RunError(
+                f"The post-link script of {package.name} {package.version} failed:\n{excerpt(done.stderr)}",
+                "Check that the environment installs with conda, or pin another build of that package.",
+            )
+
+    def _link_wheel(self, wheel: Package) -> None:
+        for package in self.lock.managed_by("conda"):
+            if wheel.name in dict(package.provides):
+                self._uninstall(package, wheel.name)
+        python = self.lock.packages[PYTHON]
+        unpacked = wheels.unpack(wheel, self.path / "bin" / "python", python.version, self.cache)
+        self.owners.update(dict.fromkeys(wheels.link(unpacked, self.path), wheel))
+
+    def _uninstall(self, package: Package, distribution: str) -> None:
+        """Takes a conda package's Python files away, as pip does before it installs another version."""
+        paths = [path for path in self._files_of(package) if "/site-packages/" in path]
+        if len(package.provides) > 1:
+            paths = self._recorded_files(paths, distribution)
+        for path in paths:
+            wheels.remove(self.path / path)
+            del self.owners[path]
+        # An empty folder would still import, as a namespace package.
+        folders = {parent for path in paths for parent in Path(path).parents if "site-packages" in parent.parts[:-1]}
+        for folder in sorted(folders, reverse=True):
+            for empty in (self.path / folder / "__pycache__", self.path / folder):
+                with suppress(OSError):
+                    empty.rmdir()
+
+    def _recorded_files(self, paths: list[str], distribution: str) -> list[str]:
+        """Of a conda package that holds several distributions, the files of one."""
+        own = {path for path in paths if (found := distribution_at(path)) and found[0] == distribution}
+        for record in [path for path in own if path.endswith("/RECORD")]:
+            site = Path(record).parent.parent
+            own.update(str(site / line.split(",")[0]) for line in (self.path / record).read_text().splitlines())
+        return [path for path in paths if path in own]

@@ -1,0 +1,130 @@
+"""The size of the cache, and making it smaller. Prefixes are hard links, so a file counts once, and its space comes
+back only with its last link."""
+
+import os
+import re
+import shutil
+import stat
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from envbisect.errors import BadInput, Unavailable
+from envbisect.store.cache import Cache, write_atomically
+
+# Sizes are credited in this order, so that of envs is what the prefixes add to the packages.
+_SECTIONS = ("pkgs", "wheels", "bytecode", "envs", "tools", "jit", "sif", "images", "answers", "distributions")
+_NAMED_SECTIONS = ("sif", "jobs", "uv")  # these have entries that are named after us, and not by a hash
+_HASHED = re.compile(r"[0-9a-f]{16}(\.(sif|partial|json))?")
+_TRASH, _CAP = ".envbisect-trash", "cap"
+
+
+@dataclass(frozen=True)
+class _Entry:
+    section: str
+    path: Path
+    used: float
+
+
+def sizes(cache: Cache) -> dict[str, int]:
+    """In bytes, by section."""
+    seen, found = set(), Counter[str]()
+    for entry in _entries(cache):
+        for inode, size in _files(entry.path):
+            found[entry.section] += size * (inode not in seen)
+            seen.add(inode)
+    return dict(found)
+
+
+def cap(cache: Cache) -> int | None:
+    try:
+        return int((cache.root / _CAP).read_text())
+    except FileNotFoundError:
+        return None
+    except ValueError:
+        raise BadInput(f"{cache.root / _CAP} is damaged.", "Set it again with 'envbisect cache cap'.") from None
+
+
+def set_cap(cache: Cache, limit: int | None) -> None:
+    if limit is None:
+        (cache.root / _CAP).unlink(missing_ok=True)
+    else:
+        write_atomically(cache.folder() / _CAP, str(limit).encode())
+
+
+def prune(cache: Cache, keep_bytes: float = float("inf"), unused_since: float = 0.0) -> int:
+    """Removes what was used longest ago, until both limits are met. Returns the bytes that were freed."""
+    with cache.in_use(alone=True) as is_ours:
+        if not is_ours:
+            raise Unavailable("Another envbisect is using the cache.", "Prune it when that has ended.")
+        shutil.rmtree(cache.root / _TRASH, ignore_errors=True)
+        entries = _oldest_first(cache)
+        links, size_of = Counter[int](), {}
+        for inode, size in (file for entry in entries for file in _files(entry.path)):
+            links[inode] += 1
+            size_of[inode] = size
+        total = left = sum(size_of.values())
+        tools = [entry.path for entry in entries if entry.section == "tools"]
+        for entry in entries:
+            if left <= keep_bytes and entry.used >= unused_since:
+                break
+            for inode, size in _files(entry.path):
+                links[inode] -= 1
+                left -= size * (links[inode] == 0)
+            for tool in tools:
+                if (tool / "prefix").resolve() == entry.path.resolve():  # it is a link to this one
+                    _remove(cache, tool)
+            _remove(cache, entry.path)
+        return total - left
+
+
+def _entries(cache: Cache) -> Iterator[_Entry]:
+    """The cache may have been put into a folder that has an envs or an images of the user's, so names count."""
+    sections = dict.fromkeys(_SECTIONS + _NAMED_SECTIONS)
+    paths = [(section, path) for section in sections for path in sorted((cache.root / section).glob("*"))]
+    for section, path in (found for found in paths if _is_ours(*found)):
+        with suppress(FileNotFoundError):
+            yield _Entry(section, path, path.lstat().st_mtime)
+
+
+def _is_ours(section: str, path: Path) -> bool:
+    if section == "pkgs":  # rattler keeps a lock file beside each package
+        return os.path.exists(f"{path}.lock") or (path.suffix == ".lock" and path.with_suffix("").is_dir())
+    return bool(_HASHED.fullmatch(path.name)) or (section in _NAMED_SECTIONS and path.name.startswith("envbisect-"))
+
+
+def _oldest_first(cache: Cache) -> list[_Entry]:
+    """A package is used whenever a prefix is that has it. Of the two, the prefix goes first: it needs no download."""
+    entries = list(_entries(cache))
+    used_through: dict[str, float] = {}
+    for prefix in (entry for entry in entries if entry.section == "envs"):
+        for record in prefix.path.glob("conda-meta/*.json"):
+            used_through[record.stem] = max(used_through.get(record.stem, 0), prefix.used)
+
+    def last_use(entry: _Entry) -> float:
+        return max(
+            entry.used, used_through.get(entry.path.name.removesuffix(".lock"), 0) if entry.section == "pkgs" else 0
+        )
+
+    entries = [_Entry(entry.section, entry.path, last_use(entry)) for entry in entries]
+    return sorted(entries, key=lambda entry: (entry.used, entry.section != "envs"))
+
+
+def _files(path: Path) -> Iterator[tuple[int, int]]:
+    """The inode and the size on disk of everything at or under `path`. Links are not followed."""
+    todo = [str(path)]
+    while todo:
+        with suppress(OSError):
+            status = os.lstat(place := todo.pop())
+            yield status.st_ino, status.st_blocks * 512
+            if stat.S_ISDIR(status.st_mode):
+                todo += (f"{place}/{name}" for name in os.listdir(place))
+
+
+def _remove(cache: Cache, path: Path) -> None:
+    """It is moved away first, so that half of it is never taken for the whole."""
+    with suppress(FileNotFoundError):
+        path.rename(cache.folder(_TRASH) / "entry")
+    shutil.rmtree(cache.root / _TRASH, ignore_errors=True)

@@ -1,0 +1,44 @@
+"""Runs uv, which resolves and unpacks the pip layer."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from envbisect.errors import Unavailable, excerpt
+from envbisect.store.cache import Cache, mark_used
+from envbisect.store.settings import pip_settings
+
+_OUTAGE_SIGNS = ("error sending request", "Request failed after", "dns error", "No space left on device")
+
+
+class UvFailed(Exception):
+    """Carries what uv printed."""
+
+
+def run_uv(cache: Cache, *arguments: str | Path, stdin: str = "", folder: Path | None = None) -> str:
+    from uv import find_uv_bin  # only here: a machine without an index need not have it
+
+    outer = ("VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "PYTHONHOME")
+    environment = {name: value for name, value in os.environ.items() if name not in outer}
+    own = mark_used(cache.folder("uv", "envbisect-uv"))  # with the cache at ~/.cache, uv itself is the user's
+    environment |= {"UV_PYTHON_DOWNLOADS": "never", "UV_CACHE_DIR": str(own), "NO_COLOR": "1"}
+    environment |= {"GIT_TERMINAL_PROMPT": "0", "UV_INSECURE_HOST": pip_settings().get("trusted-host", "")}
+    environment = {name: value for name, value in environment.items() if value}
+    # Project settings are off: a pyproject.toml beside the user's file says nothing about their conda environment.
+    done = subprocess.run(
+        [find_uv_bin(), "--no-config", *arguments],
+        input=stdin,
+        cwd=folder,
+        env=environment,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    if done.returncode and any(sign in done.stderr for sign in _OUTAGE_SIGNS):
+        raise Unavailable(
+            f"pip packages could not be fetched:\n{excerpt(done.stderr, 5)}",
+            "Check the network, the index URL and the free disk space, then run the same command again.",
+        )
+    if done.returncode:
+        raise UvFailed(done.stderr)
+    return done.stdout

@@ -1,0 +1,91 @@
+"""Unpacks each wheel once into the cache, and links it into prefixes from there."""
+
+import csv
+import os
+import shutil
+from collections.abc import Iterator
+from importlib.metadata import PathDistribution
+from pathlib import Path
+
+from envbisect.errors import RunError, excerpt
+from envbisect.model.lock import Package, digest
+from envbisect.store.cache import Cache
+from envbisect.store.settings import with_login
+from envbisect.store.uv import UvFailed, run_uv
+
+
+def unpack(package: Package, python: Path, python_version: str, cache: Cache) -> Path:
+    """The package's files, laid out as in a prefix. A source archive is built into a wheel first."""
+
+    def fill(folder: Path) -> None:
+        pinned = f"{package.name} @ {with_login(package.url)}" + (
+            f" --hash=sha256:{package.sha256}" if package.sha256 else ""
+        )
+        arguments = ["--no-deps", "--python", str(python), "--prefix", str(folder / "files"), "-r", "-"]
+        try:
+            run_uv(cache, "pip", "install", *arguments, stdin=pinned)
+        except UvFailed as error:
+            raise RunError(
+                f"pip package {package.name} {package.version} cannot be installed:\n{excerpt(str(error))}",
+                "Pin a version that has a wheel for this Python, or take the package from conda.",
+            ) from None
+        (folder / "python").write_text(str(python))
+
+    return cache.entry("wheels", _entry_name(package, python_version), fill)
+
+
+def is_unpacked(package: Package, python_version: str, cache: Cache) -> bool:
+    return cache.has("wheels", _entry_name(package, python_version))
+
+
+def _entry_name(package: Package, python_version: str) -> str:
+    return digest(package.id, python_version.split(".")[:2])
+
+
+def distribution(unpacked: Path) -> PathDistribution:
+    return PathDistribution(next((unpacked / "files").glob("lib/*/site-packages/*.dist-info")))
+
+
+def link(unpacked: Path, prefix: Path) -> list[str]:
+    """Returns the paths that it placed, relative to the prefix."""
+    placed = []
+    unpacked_with = (unpacked / "python").read_bytes()
+    for source in _files(unpacked):
+        relative = source.relative_to(unpacked / "files")
+        target = prefix / relative
+        target.parent.mkdir(parents=True, exist_ok=True)
+        remove(target)
+        if relative.parts[0] == "bin" and unpacked_with in (script := source.read_bytes()):
+            target.write_bytes(script.replace(unpacked_with, os.fsencode(prefix / "bin" / "python")))
+            shutil.copymode(source, target)
+        else:
+            link_or_copy(source, target)
+        placed.append(str(relative))
+    return placed
+
+
+def _files(unpacked: Path) -> Iterator[Path]:
+    installed = distribution(unpacked)
+    for row in csv.reader((installed.read_text("RECORD") or "").splitlines()):
+        path = Path(os.path.normpath(str(installed.locate_file(row[0]))))
+        if path.is_file():
+            yield path
+
+
+def remove(path: Path) -> None:
+    """Unlinks a file and its bytecode. Writing over it instead would reach the cache through the hard link."""
+    if os.path.lexists(path):
+        path.unlink()
+        if path.suffix == ".py":
+            for compiled in (path.parent / "__pycache__").glob(f"{path.stem}.*.pyc"):
+                compiled.unlink()
+
+
+def link_or_copy(source: Path | str, target: Path | str) -> None:
+    try:
+        os.link(source, target)
+    except FileExistsError:
+        os.unlink(target)
+        link_or_copy(source, target)
+    except OSError:
+        shutil.copy2(source, target)
