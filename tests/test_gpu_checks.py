@@ -111,7 +111,7 @@ def test_the_checks_can_be_overridden(cuda_desk, gpu):
 )
 def test_which_stacks_fit_which_gpus(cuda, cudnn, capability, driver_cuda, fatal):
     device = Device("cuda", "", gpus=(Gpu("Card", "", capability, driver_cuda),))
-    found = preflight.findings({"it": lock(conda("cuda-version", cuda), conda("cudnn", cudnn))}, device)
+    found = preflight.obstacles({"it": lock(conda("cuda-version", cuda), conda("cudnn", cudnn))}, device)
     assert [finding.is_fatal for finding in found] == fatal
 
 

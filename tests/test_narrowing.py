@@ -101,7 +101,7 @@ def test_a_slowdown_that_was_fixed_is_not_the_one_in_new(bisect):
 def test_a_release_that_moves_a_companion_gives_it_no_cover(bisect):
     search = bisect(*TORCH, lambda env: 1 + (env["mkl"].version == "2024"), **BOTH)
     assert named(search)[0][0] == "mkl"
-    assert all(accused.boundary == "build" for accused in search.verdict().culprits[0].packages[1:])
+    assert all(blamed.boundary == "build" for blamed in search.verdict().culprits[0].packages[1:])
 
 
 def test_clears_a_companion(bisect):
@@ -169,4 +169,4 @@ def test_python_itself_comes_with_only_the_rebuilds_that_are_loaded(bisect):
     search = bisect(*PYTHONS, lambda env: 1 + (env["python"].version == "3.12.1"), loaded=["python", *COMPILED[:2]])
     first, *others = search.verdict().culprits[0].packages
     assert first.change.key.name == "python"
-    assert [(accused.change.key.name, accused.boundary) for accused in others] == [(n, "build") for n in COMPILED[:2]]
+    assert [(blamed.change.key.name, blamed.boundary) for blamed in others] == [(n, "build") for n in COMPILED[:2]]

@@ -206,7 +206,7 @@ def test_stopped_at_any_block_it_names_the_culprit_or_keeps_it_a_suspect():
     for blocks in range(total):
         verdict = play(OLD, NEW, adding(p7=1), blocks=blocks).verdict()
         assert verdict.out_of_time and verdict.kind != "no-slowdown"
-        listed = [accused.change for culprit in verdict.culprits for accused in culprit.packages] or verdict.suspects
+        listed = [blamed.change for culprit in verdict.culprits for blamed in culprit.packages] or verdict.suspects
         assert "p7" in [change.key.name for change in listed]
 
 

@@ -55,4 +55,4 @@ def play(old, new, seconds, seed=0, noise=0.03, loaded=(), terms=None, catalog=N
 
 
 def named(search):
-    return [[accused.change.key.name for accused in culprit.packages] for culprit in search.verdict().culprits]
+    return [[blamed.change.key.name for blamed in culprit.packages] for culprit in search.verdict().culprits]

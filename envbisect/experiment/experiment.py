@@ -11,7 +11,7 @@ from envbisect.model.changes import ChangeGraph
 from envbisect.model.lock import Lock
 from envbisect.model.needs import Implication
 
-Stage = Literal["ends", "search", "mend", "confirm", "rest", "narrow"]
+Stage = Literal["ends", "search", "crash", "confirm", "rest", "narrow"]
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ T = TypeVar("T")
 Steps = Generator[Request, list[Sample], T]
 
 
-class Lab:
+class Experiment:
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
         self.evidence = Evidence(terms.metric)

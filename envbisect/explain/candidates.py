@@ -12,23 +12,23 @@ from envbisect.model.lock import PYTHON, Key, Lock, Package
 from envbisect.model.records import exact_spec
 from envbisect.probe.worker import SETTING
 from envbisect.search.midpoints.sources import BUILDS_TRIED, Catalog, disturbance
-from envbisect.search.verdict import Accused, Culprit
+from envbisect.search.verdict import Blamed, Culprit
 
 HOT_SHARE = 0.15
 MOST_BUILDS = 2  # of other variants, over all hot libraries
 
-Kind = Literal["pin", "release", "build", "setting"]
+RemedyKind = Literal["pin", "release", "build", "setting"]
 
 
 @dataclass(frozen=True)
 class Candidate:
-    kind: Kind
+    kind: RemedyKind
     changes: tuple[str, ...]  # what the user would write: pins, or a setting
     lock: Lock
     keys: tuple[Key, ...] = ()  # what is pinned
 
     @classmethod
-    def pinning(cls, kind: Kind, lock: Lock, *keys: Key) -> "Candidate":
+    def pinning(cls, kind: RemedyKind, lock: Lock, *keys: Key) -> "Candidate":
         return cls(kind, tuple(_pin(key, lock) for key in keys), lock, keys)
 
     @property
@@ -39,7 +39,7 @@ class Candidate:
 class Candidates:
     def __init__(self, graph: ChangeGraph, culprits: Sequence[Culprit], catalog: Catalog | None, terms: Terms) -> None:
         self.graph, self.new, self.catalog, self.terms = graph, graph.new, catalog, terms
-        self.accused = {accused.change.key for culprit in culprits for accused in culprit.packages}
+        self.blamed = {blamed.change.key for culprit in culprits for blamed in culprit.packages}
         # Of an interaction, one member is enough.
         self.leaders = [culprit.packages[0] for culprit in culprits]
 
@@ -80,7 +80,7 @@ class Candidates:
             (p for p in self.new.managed_by("conda") if shares.get(p.name, 0) >= HOT_SHARE),
             key=lambda p: -shares[p.name],
         )
-        for package in (p for p in hot if self.catalog and p.key not in self.accused):
+        for package in (p for p in hot if self.catalog and p.key not in self.blamed):
             assert self.catalog
             same = [
                 b for b in self.catalog.builds(Change(package.key, package, package)) if b.version == package.version
@@ -104,10 +104,10 @@ class Candidates:
         variable = Package("variable", name, value)
         return replace(self.new, packages={**self.new.packages, variable.key: variable})
 
-    def _undone(self, leader: Accused, lock: Lock) -> Lock:
+    def _undone(self, leader: Blamed, lock: Lock) -> Lock:
         return lock.taking(self.graph.with_dependants([leader.change.key]), self.graph.old)
 
-    def _at_last_fast(self, leader: Accused, near: Lock) -> Lock | None:
+    def _at_last_fast(self, leader: Blamed, near: Lock) -> Lock | None:
         wanted = leader.last_fast
         if self.catalog is None or wanted is None or wanted.manager not in ("conda", "pip") or wanted.key == PYTHON:
             return None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from envbisect.experiment.comparisons import ABSENT_FRACTION, Comparison, lenient, screen
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.experiment import Lab, Steps
+from envbisect.experiment.experiment import Experiment, Steps
 from envbisect.experiment.statistics import Estimate
 from envbisect.model.changes import changes_between
 from envbisect.model.cuda_stack import dependency_names
@@ -18,19 +18,19 @@ class Minimal:
     estimate: Estimate
 
 
-def minimise(lab: Lab, boundary: Comparison, loaded: Iterable[Key]) -> Steps[Minimal]:
+def minimise(experiment: Experiment, boundary: Comparison, loaded: Iterable[Key]) -> Steps[Minimal]:
     """Leaves out what the benchmark was not seen to load, if the slowdown is still there without it."""
-    lab.begin("narrow", "Shrinking the two environments")
+    experiment.begin("narrow", "Shrinking the two environments")
     wanted = {PYTHON, *loaded, *changes_between(*boundary.pair)}
     wanted |= {Key("conda", "pip")} if any(lock.managed_by("pip") for lock in boundary.pair) else set()
     # What either side needs stays on both, so that they still differ by the culprit alone.
     kept = set().union(*(_with_dependencies(lock, wanted) for lock in boundary.pair))
     small = Pair(*(lock.without(lock.packages.keys() - kept) for lock in boundary.pair))
     if small != boundary.pair:
-        lab.names |= {small.fast.id: "minimal fast", small.slow.id: "minimal slow"}
-    yield from lab.run([boundary.pair.fast, *small], inspect=True)
-    if small != boundary.pair and (yield from screen(lab, small, boundary.estimate.mean * ABSENT_FRACTION)):
-        return Minimal(small, lenient(lab, small))
+        experiment.names |= {small.fast.id: "minimal fast", small.slow.id: "minimal slow"}
+    yield from experiment.run([boundary.pair.fast, *small], inspect=True)
+    if small != boundary.pair and (yield from screen(experiment, small, boundary.estimate.mean * ABSENT_FRACTION)):
+        return Minimal(small, lenient(experiment, small))
     return Minimal(boundary.pair, boundary.estimate)
 
 

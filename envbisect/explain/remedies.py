@@ -7,7 +7,7 @@ from typing import Literal, get_args
 
 from envbisect.experiment.comparisons import is_slower, lenient, strict
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.experiment import Lab, Steps
+from envbisect.experiment.experiment import Experiment, Steps
 from envbisect.experiment.sample import Sample, losses_agree
 from envbisect.experiment.statistics import Estimate, Noise
 from envbisect.explain.candidates import MOST_BUILDS, Candidate, Candidates
@@ -20,16 +20,16 @@ MOST_PAIRS = 12  # for the one that fixed.yml will hold
 SETTLING_BLOCKS = 9
 WORTH_CONFIRMING = 0.25  # of the gap, as logarithms
 
-Outcome = Literal[
+Relief = Literal[
     "restores", "about restores", "helps", "not settled", "little or no gain", "changes the result", "fails"
 ]
-_BEST_FIRST = get_args(Outcome)
+_BEST_FIRST = get_args(Relief)
 
 
 @dataclass(frozen=True)
 class Remedy:
     candidate: Candidate
-    outcome: Outcome
+    outcome: Relief
     to_old: Estimate | None = None  # its time over the old environment's
     gain: Estimate | None = None  # the new environment's time over its own
     problem: str = ""
@@ -41,10 +41,16 @@ class Remedy:
 
 class Remedies:
     def __init__(
-        self, lab: Lab, ends: Pair, slowdown: Estimate, losses: Sequence[float | None], is_stark: bool
+        self, experiment: Experiment, ends: Pair, slowdown: Estimate, losses: Sequence[float | None], is_stark: bool
     ) -> None:
         """`losses` are those of the two ends."""
-        self.lab, self.ends, self.slowdown, self.gap, self.losses = lab, ends, slowdown, slowdown.mean, losses
+        self.experiment, self.ends, self.slowdown, self.gap, self.losses = (
+            experiment,
+            ends,
+            slowdown,
+            slowdown.mean,
+            losses,
+        )
         self.is_stark = is_stark
         self._found: dict[Candidate, Remedy] = {}
         self._since: dict[Candidate, int] = {}  # where the fresh samples begin, for those that passed the screen
@@ -69,7 +75,7 @@ class Remedies:
         return [r for r in pinned if r.is_a_fix or (r.to_old and r.to_old.mean < self.gap * WORTH_CONFIRMING)]
 
     def run(self, candidates: Candidates, slow: Sample, shares: Mapping[str, float]) -> Steps[None]:
-        self.lab.begin("narrow", "Trying remedies")
+        self.experiment.begin("narrow", "Trying remedies")
         first = [
             *candidates.pins(),
             *islice(candidates.builds(shares), MOST_BUILDS),
@@ -92,14 +98,14 @@ class Remedies:
             elif candidate.lock not in known:
                 untried.append(candidate)
             known.add(candidate.lock)
-        self.lab.names |= {candidate.lock.id: candidate.name for candidate in untried}
-        self.lab.coarse = self.is_stark
+        self.experiment.names |= {candidate.lock.id: candidate.name for candidate in untried}
+        self.experiment.coarse = self.is_stark
         for _ in range(SCREEN_BLOCKS):
             yield from self._time([c for c in untried if self._is_unclear(c)], [self.ends.slow])
         self._found |= {candidate: self._judge(candidate) for candidate in untried}
         promising = [c for c in untried if self._found[c].outcome == "not settled"]
-        self.lab.coarse = False
-        self._since |= dict.fromkeys(promising, self.lab.evidence.blocks)
+        self.experiment.coarse = False
+        self._since |= dict.fromkeys(promising, self.experiment.evidence.blocks)
         for _ in range(LEAST_BLOCKS):
             yield from self._time(promising, self.ends)
             self._found |= {candidate: self._judge(candidate) for candidate in promising}
@@ -107,45 +113,49 @@ class Remedies:
     def _settle_the_fix(self) -> Steps[None]:
         """More samples for the likeliest fix, and for the next one if that falls behind."""
         for _ in range(SETTLING_BLOCKS):
-            open_ones = (r for r in self._contenders() if r.to_old and r.to_old.low < self.lab.terms.log_threshold)
+            open_ones = (
+                r for r in self._contenders() if r.to_old and r.to_old.low < self.experiment.terms.log_threshold
+            )
             best = next(open_ones, None)
             if best is None or best.outcome == "restores" or (best.to_old and best.to_old.pairs >= MOST_PAIRS):
                 return
             beside = [self.ends.slow] * (best.outcome == "not settled")
-            yield from self.lab.run([self.ends.fast, best.candidate.lock, *beside], repeats=True)
+            yield from self.experiment.run([self.ends.fast, best.candidate.lock, *beside], repeats=True)
             self._found[best.candidate] = self._judge(best.candidate)
 
     def _time(self, candidates: Sequence[Candidate], beside: Sequence[Lock]) -> Steps[None]:
-        locks = [c.lock for c in candidates if not self.lab.evidence.is_broken(c.lock)]
+        locks = [c.lock for c in candidates if not self.experiment.evidence.is_broken(c.lock)]
         for start in range(0, len(locks), BESIDE_THE_ENDS):
-            yield from self.lab.run([*beside, *locks[start : start + BESIDE_THE_ENDS]], repeats=True)
+            yield from self.experiment.run([*beside, *locks[start : start + BESIDE_THE_ENDS]], repeats=True)
 
     def _is_unclear(self, candidate: Candidate) -> bool:
-        gain = lenient(self.lab, Pair(candidate.lock, self.ends.slow))
+        gain = lenient(self.experiment, Pair(candidate.lock, self.ends.slow))
         return not gain.pairs or (-self.gap / 2 < gain.mean < self.gap / 2 and not gain.at_most)
 
     def _judge(self, candidate: Candidate) -> Remedy:
-        lab, lock = self.lab, candidate.lock
-        samples = lab.evidence.samples
-        if lab.evidence.is_broken(lock):
+        experiment, lock = self.experiment, candidate.lock
+        samples = experiment.evidence.samples
+        if experiment.evidence.is_broken(lock):
             return Remedy(
-                candidate, "fails", problem=(lab.evidence.failures(lock)[0].problem or "no result").splitlines()[0]
+                candidate,
+                "fails",
+                problem=(experiment.evidence.failures(lock)[0].problem or "no result").splitlines()[0],
             )
         own = samples[lock.id][0].facts
         if self.losses and "loss" in own and not any(losses_agree(own["loss"], loss) for loss in self.losses):
             return Remedy(candidate, "changes the result")
         if candidate not in self._since:
-            gain = lenient(lab, Pair(lock, self.ends.slow))
-            is_promising = gain.mean >= max(lab.terms.bar, self.gap * WORTH_CONFIRMING)
+            gain = lenient(experiment, Pair(lock, self.ends.slow))
+            is_promising = gain.mean >= max(experiment.terms.bar, self.gap * WORTH_CONFIRMING)
             return Remedy(candidate, "not settled" if is_promising else "little or no gain", gain=gain)
         since = self._since[candidate]
-        to_old = strict(lab, Pair(self.ends.fast, lock), Noise(), since)
-        gain = lab.evidence.compare(Pair(lock, self.ends.slow), 1 - lab.terms.confidence, Noise(), since)
-        outcome: Outcome = "not settled"
+        to_old = strict(experiment, Pair(self.ends.fast, lock), Noise(), since)
+        gain = experiment.evidence.compare(Pair(lock, self.ends.slow), 1 - experiment.terms.confidence, Noise(), since)
+        outcome: Relief = "not settled"
         if to_old.answer == "absent":
             outcome = "restores"
-        elif is_slower(gain, lab.terms):
-            outcome = "about restores" if to_old.estimate.mean < lab.terms.log_threshold else "helps"
-        elif gain.high < max(lab.terms.log_threshold, self.gap * WORTH_CONFIRMING):
+        elif is_slower(gain, experiment.terms):
+            outcome = "about restores" if to_old.estimate.mean < experiment.terms.log_threshold else "helps"
+        elif gain.high < max(experiment.terms.log_threshold, self.gap * WORTH_CONFIRMING):
             outcome = "little or no gain"
         return Remedy(candidate, outcome, to_old.estimate, gain)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from envbisect.errors import EnvbisectError, printable, redact
 from envbisect.experiment.driver import OutOfTime, follow
-from envbisect.experiment.experiment import Lab, Steps, T
+from envbisect.experiment.experiment import Experiment, Steps, T
 from envbisect.explain.bundle import lacks_code, torch_commits, write_bundle
 from envbisect.explain.candidates import Candidates
 from envbisect.explain.minimal import Minimal, minimise
@@ -45,7 +45,7 @@ class Explainer:
         self, search: Search, verdict: Verdict, session: Session, out: Path, deadline: float = math.inf
     ) -> None:
         self.search, self.verdict, self.session, self.out, self.deadline = search, verdict, session, out, deadline
-        self.ends, self.lab = search.ends, Lab(search.lab.terms)
+        self.ends, self.experiment = search.ends, Experiment(search.experiment.terms)
         self.found = Explanation()
 
     def run(self) -> Explanation:
@@ -85,7 +85,7 @@ class Explainer:
         if self.verdict.slowdown.at_least:
             self.found.notes.append("Nothing was profiled, because the new environment times out.")
             return
-        if self.lab.terms.metric.name in _NOT_IN_A_PROFILE:
+        if self.experiment.terms.metric.name in _NOT_IN_A_PROFILE:
             return
         self.session.progress.outlook("Profiling", None)
         for side in ("old", "new") if self.verdict.slowdown_is_proven else ("new",):
@@ -97,10 +97,12 @@ class Explainer:
     def _try_remedies(self) -> None:
         self._require_time()
         search, found = self.search, self.found
-        firsts = [search.lab.evidence.samples[end.id][0] for end in self.ends]
+        firsts = [search.experiment.evidence.samples[end.id][0] for end in self.ends]
         losses, slow = [sample.facts["loss"] for sample in firsts if "loss" in sample.facts], firsts[1]
-        remedies = Remedies(self.lab, self.ends, self.verdict.slowdown, losses, search.is_stark)
-        candidates = Candidates(search.lab.graph(self.ends), self.verdict.culprits, search.catalog, self.lab.terms)
+        remedies = Remedies(self.experiment, self.ends, self.verdict.slowdown, losses, search.is_stark)
+        candidates = Candidates(
+            search.experiment.graph(self.ends), self.verdict.culprits, search.catalog, self.experiment.terms
+        )
         try:
             self._drive(remedies.run(candidates, slow, found.new.packages if found.new else {}))
         finally:
@@ -119,8 +121,8 @@ class Explainer:
         elif self._is_free(BUNDLE):
             minimal = Minimal(boundary.pair, boundary.estimate)
             with self._noting("Shrinking the bundle"):
-                minimal = self._drive(minimise(self.lab, boundary, self.search.prior.loaded))
-            seen = {**self.search.lab.evidence.samples, **self.lab.evidence.samples}
+                minimal = self._drive(minimise(self.experiment, boundary, self.search.prior.loaded))
+            seen = {**self.search.experiment.evidence.samples, **self.experiment.evidence.samples}
             conditions, commits = self.session.executor.conditions, torch_commits(minimal.pair, seen)
             with self._writing(BUNDLE) as draft:
                 write_bundle(draft, minimal.pair, conditions, commits)

@@ -171,9 +171,9 @@ class Executor:
         return prefixes, broken
 
     def _build(self, lock: Lock, name: str) -> Prefix:
-        for finding in preflight.findings({"it": lock}, self.conditions.device) if self.conditions.gpu_checks else ():
-            if finding.is_fatal:
-                raise preflight.Unfit(finding.problem, finding.next_step)
+        for obstacle in preflight.obstacles({"it": lock}, self.conditions.device) if self.conditions.gpu_checks else ():
+            if obstacle.is_fatal:
+                raise preflight.Unfit(obstacle.problem, obstacle.next_step)
         if not is_built(lock, self.cache):
             size = sum(downloads(lock, self.cache).values())
             self.progress.doing(f"Building {name}" + (f" ({size / 1e6:,.0f} MB to download)" if size >= 1e6 else ""))

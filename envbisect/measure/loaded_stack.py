@@ -78,7 +78,7 @@ def _linked_in(trial: Trial, axis: Axis) -> list[Copy]:
     """A static library maps no file of its own."""
     stack = stack_of(trial.lock)
     part = stack.parts.get(axis)
-    is_static = part.carrier is None or axis == "cuda" if part else stack.gpu_build is None
+    is_static = part.package is None or axis == "cuda" if part else stack.gpu_build is None
     version = _reported(trial, axis) or (part.version if part else "")
     return [Copy(version=version, source=INSIDE_TORCH, files=[])] if is_static and (part or version) else []
 

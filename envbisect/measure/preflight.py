@@ -34,13 +34,13 @@ class Unfit(RunError):
 
 
 @dataclass(frozen=True)
-class Finding:
+class Obstacle:
     problem: str
     next_step: str
     is_fatal: bool = True
 
 
-def findings(locks: Mapping[str, Lock], device: Device) -> list[Finding]:
+def obstacles(locks: Mapping[str, Lock], device: Device) -> list[Obstacle]:
     """About environments, by label, that are to be compared on a device."""
     if device.request == "cpu":
         return []
@@ -56,26 +56,26 @@ def expects_gpu(lock: Lock, device: Device) -> bool:
     return device.request == "cuda" or (device.request == "auto" and (bool(stack.gpu_build) or "cuda" in stack.parts))
 
 
-def _cpu_builds(stacks: Mapping[str, Stack], device: Device) -> Iterator[Finding]:
+def _cpu_builds(stacks: Mapping[str, Stack], device: Device) -> Iterator[Obstacle]:
     on_gpu = [label for label, stack in stacks.items() if stack.gpu_build]
     for label, stack in stacks.items():
         if stack.gpu_build is False and stack.torch and (on_gpu or device.request == "cuda"):
             build = f"{stack.torch.key} {stack.torch.version} {stack.torch.build}".strip()
             other = f", while {on_gpu[0]} has a CUDA build. That alone makes training far slower" if on_gpu else ""
-            yield Finding(
+            yield Obstacle(
                 f"{label} has a CPU build of PyTorch ({build}){other}.",
                 "Pin a CUDA build there, such as pytorch=*=cuda*, or compare on the CPU with --device cpu.",
             )
 
 
-def _against_gpu(label: str, stack: Stack, gpu: Gpu) -> Iterator[Finding]:
+def _against_gpu(label: str, stack: Stack, gpu: Gpu) -> Iterator[Obstacle]:
     toolkit = numbers(stack.version("cuda") or "")
     if not toolkit:
         return
     needed = generation(written(toolkit))
     if needed > gpu.driver_cuda:
         driver = f"NVIDIA driver {_DRIVERS[needed]} or later" if needed in _DRIVERS else "a newer NVIDIA driver"
-        yield Finding(
+        yield Obstacle(
             f"{label} has CUDA {written(toolkit)}, which needs {driver}. This one goes up to CUDA "
             f"{written(gpu.driver_cuda)}.",
             "Upgrade the driver, or use a build for an older CUDA.",
@@ -89,13 +89,13 @@ def _against_gpu(label: str, stack: Stack, gpu: Gpu) -> Iterator[Finding]:
         # From CUDA 12 on, the libraries carry code that the driver can compile for later GPUs; cuDNN does from 9.
         compiles = gpu.capability > newest and toolkit >= (12,) and (not cudnn or cudnn >= (9,))
         outcome = " The driver may compile some, which can take minutes." if compiles else ""
-        yield Finding(
+        yield Obstacle(
             f"{label} has CUDA {written(toolkit)}, which has no kernels for {card}.{outcome}", other_gpu, not compiles
         )
     elif cudnn >= _CUDNN_NEEDS_TURING and gpu.capability < (7, 5):
-        yield Finding(f"{label} has cuDNN {written(cudnn)}, which has no kernels for {card}.", "Pin cudnn<9.11 there.")
+        yield Obstacle(f"{label} has cuDNN {written(cudnn)}, which has no kernels for {card}.", "Pin cudnn<9.11 there.")
     elif stack.built_for and gpu.capability[0] > _range(numbers(stack.built_for))[1][0]:
-        yield Finding(
+        yield Obstacle(
             f"The PyTorch of {label} was built with CUDA {stack.built_for}, and so has no kernels of its own for "
             f"{card}. The driver may compile some, which can take minutes.",
             other_gpu,

@@ -113,10 +113,10 @@ def open_session(
 
 def check_device(locks: Mapping[str, Lock], conditions: Conditions) -> list[str]:
     """Raises for what makes timing these environments, by label, pointless. Returns the lesser doubts."""
-    found = preflight.findings(locks, conditions.device)
-    if conditions.gpu_checks and (fatal := [finding for finding in found if finding.is_fatal]):
-        raise RunError("\n".join(finding.problem for finding in fatal), f"{fatal[0].next_step} {preflight.OVERRIDE}")
-    return [finding.problem for finding in found]
+    found = preflight.obstacles(locks, conditions.device)
+    if conditions.gpu_checks and (fatal := [obstacle for obstacle in found if obstacle.is_fatal]):
+        raise RunError("\n".join(obstacle.problem for obstacle in fatal), f"{fatal[0].next_step} {preflight.OVERRIDE}")
+    return [obstacle.problem for obstacle in found]
 
 
 def _fingerprint(locks: list[Lock], conditions: Conditions, runtime: Runtime) -> str:

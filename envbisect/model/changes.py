@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 
 import networkx as nx
 
-from envbisect.model.cuda_stack import Part, axis_of, carrier_rank, linked_cudnn, spelled_out, stack_of
+from envbisect.model.cuda_stack import Part, axis_of, linked_cudnn, spelled_out, stack_of, version_rank
 from envbisect.model.lock import Key, Lock, Package
 from envbisect.model.needs import Implication, implications, moves_between_managers
 from envbisect.model.records import spec_allows, spec_name
@@ -137,7 +137,7 @@ def _renamed_libraries(old: Lock, new: Lock, changes: Mapping[Key, Change]) -> s
     renamed = {
         axis
         for axis, part in after.parts.items()
-        if axis != "pytorch" and axis in before.parts and _carrier_key(part) != _carrier_key(before.parts[axis])
+        if axis != "pytorch" and axis in before.parts and _package_key(part) != _package_key(before.parts[axis])
     }
     torch = after.torch.key
     tied = [
@@ -148,8 +148,8 @@ def _renamed_libraries(old: Lock, new: Lock, changes: Mapping[Key, Change]) -> s
     return {edge for key in tied for edge in ((torch, key), (key, torch))}
 
 
-def _carrier_key(part: Part) -> Key | None:
-    return part.carrier.key if part.carrier else None
+def _package_key(part: Part) -> Key | None:
+    return part.package.key if part.package else None
 
 
 def families(changes: Sequence[Change]) -> list[list[Change]]:
@@ -168,19 +168,19 @@ def families(changes: Sequence[Change]) -> list[list[Change]]:
         if other and _in_lockstep(one, other)
     )
     links.add_edges_from(
-        (carrier.key, other.key)
-        for carrier in changes
-        if axis_of(carrier.key) and carrier_rank(carrier.key) is not None
+        (versioned.key, other.key)
+        for versioned in changes
+        if axis_of(versioned.key) and version_rank(versioned.key) is not None
         for other in changes
-        if (other.key.manager, axis_of(other.key)) == (carrier.key.manager, axis_of(carrier.key))
+        if (other.key.manager, axis_of(other.key)) == (versioned.key.manager, axis_of(versioned.key))
     )
     return [sorted(map(by_key.__getitem__, family), key=_precedence) for family in nx.connected_components(links)]
 
 
 def _precedence(change: Change) -> tuple[object, ...]:
-    rank = carrier_rank(change.key)
-    as_carrier = (0, change.new is None, change.old is None, rank) if rank is not None else (1,)
-    return as_carrier, len(change.key.name), change.key
+    rank = version_rank(change.key)
+    as_versioned = (0, change.new is None, change.old is None, rank) if rank is not None else (1,)
+    return as_versioned, len(change.key.name), change.key
 
 
 def _in_lockstep(one: Change, other: Change) -> bool:

@@ -26,8 +26,8 @@ _MEMBERS: dict[Axis, re.Pattern[str]] = {
         rf"|nvidia-(cuda-.+|{_LIBRARIES})(-cu\d+)?"
     ),
 }
-# The packages whose version is their axis's, best witness first.
-_CARRIERS = [
+# The packages whose version is their axis's, the most telling first.
+_VERSIONED = [
     re.compile(pattern)
     for pattern in (
         "pytorch-cuda",
@@ -50,7 +50,7 @@ _LINKED_CUDNN = re.compile(r"cudnn(\d[\d.]*)")
 @dataclass(frozen=True)
 class Part:
     version: str  # empty if the metadata does not tell
-    carrier: Package | None  # None for a library that is inside torch's own files
+    package: Package | None  # None for a library that is inside torch's own files
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Stack:
 
     @property
     def torch(self) -> Package | None:
-        return self.parts["pytorch"].carrier if "pytorch" in self.parts else None
+        return self.parts["pytorch"].package if "pytorch" in self.parts else None
 
     def version(self, axis: Axis) -> str | None:
         return self.parts[axis].version if axis in self.parts else None
@@ -74,9 +74,9 @@ def axis_of(key: Key) -> Axis | None:
     return next((axis for axis, members in _MEMBERS.items() if members.fullmatch(key.name)), None)
 
 
-def carrier_rank(key: Key) -> int | None:
+def version_rank(key: Key) -> int | None:
     """None unless this package's version is that of the toolkit, or of cuDNN."""
-    return next((rank for rank, name in enumerate(_CARRIERS) if name.fullmatch(key.name)), None)
+    return next((rank for rank, name in enumerate(_VERSIONED) if name.fullmatch(key.name)), None)
 
 
 def numbers(version: str) -> tuple[int, ...]:
@@ -156,13 +156,13 @@ def _installed(lock: Lock, axis: str, needs: set[str], torch: Package | None) ->
         (key.name not in needs, rank, key)
         for key in lock.packages
         if axis_of(key) == axis
-        and (rank := carrier_rank(key)) is not None
+        and (rank := version_rank(key)) is not None
         and (torch is None or key.manager == torch.manager)
     ]
     if not candidates:
         return None
-    carrier = lock.packages[min(candidates)[2]]
-    return Part(series(carrier.version) if axis == "cuda" else ".".join(carrier.version.split(".")[:3]), carrier)
+    package = lock.packages[min(candidates)[2]]
+    return Part(series(package.version) if axis == "cuda" else ".".join(package.version.split(".")[:3]), package)
 
 
 def _dotted(digits: str) -> str:

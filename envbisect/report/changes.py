@@ -38,13 +38,13 @@ def diff_json(ends: Ends) -> dict[str, Any]:
         "groups": [[str(change.key) for change in group] for group in _groups(ends)],
         "notes": list(map(redact, ends.notes)),
         "relaxations": relaxations_json([ends.old, ends.new]),
-        "erased": list(map(str, ends.erased)),
+        "erased": list(map(str, ends.lost)),
     }
 
 
 def diff_text(ends: Ends) -> str:
     notes = [*(f"Note: {redact(note)}" for note in ends.notes), *relaxation_lines([ends.old, ends.new])]
-    notes += [f"Relaxing has erased the differences in: {listing(ends.erased, 1000)}."] if ends.erased else []
+    notes += [f"Relaxing has erased the differences in: {listing(ends.lost, 1000)}."] if ends.lost else []
     groups = _groups(ends)
     if not groups:
         return "\n".join([f"{ends.old.label} and {ends.new.label} resolve to the same packages.", *notes])

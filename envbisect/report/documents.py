@@ -13,7 +13,7 @@ from envbisect.report.inspection import relaxations_json
 from envbisect.report.terminal import bisection_footer, bisection_text
 from envbisect.report.words import SCHEMA, estimate_json
 from envbisect.resolve.resolver import Resolved
-from envbisect.search.verdict import Accused, Cause, Culprit
+from envbisect.search.verdict import Blamed, Cause, Culprit
 
 
 def bisection_json(result: Result) -> dict[str, Any]:
@@ -32,7 +32,7 @@ def bisection_json(result: Result) -> dict[str, Any]:
         "learned": [{"change": str(change), "needs": str(needed)} for change, needed in verdict.learned],
         "warnings": observations.warnings(result),
         "relaxations": relaxations_json([result.ends.old, result.ends.new]),
-        "erased": list(map(str, result.ends.erased)),
+        "erased": list(map(str, result.ends.lost)),
         "metric": options.conditions.metric.name,
         "threshold": options.threshold,
         "confidence": options.confidence,
@@ -56,22 +56,22 @@ def _culprit(result: Result, culprit: Culprit) -> dict[str, Any]:
         **estimate_json(culprit.estimate),
         "added": culprit.added,
         "gradual": any(cause.gradual for cause in culprit.causes),
-        "packages": [_accused(accused) for accused in culprit.packages],
+        "packages": [_blamed(blamed) for blamed in culprit.packages],
         "evidence": [_evidence(result, cause) for cause in culprit.causes],
     }
 
 
-def _accused(accused: Accused) -> dict[str, Any]:
-    at = change_json(Change(accused.change.key, accused.last_fast, accused.first_slow))
+def _blamed(blamed: Blamed) -> dict[str, Any]:
+    at = change_json(Change(blamed.change.key, blamed.last_fast, blamed.first_slow))
     return {
-        **change_json(accused.change),
+        **change_json(blamed.change),
         "last_fast": at["old"],
         "first_slow": at["new"],
         "last_fast_build": at["old_build"],
         "first_slow_build": at["new_build"],
-        "boundary": accused.boundary,
-        "untested": list(accused.untested),
-        "releases_searched": accused.releases_searched,
+        "boundary": blamed.boundary,
+        "untested": list(blamed.untested),
+        "releases_searched": blamed.releases_searched,
     }
 
 
@@ -88,7 +88,7 @@ def _evidence(result: Result, cause: Cause) -> dict[str, Any]:
         "forced": cause.forced,
         "swaps": [{"package": str(swap.subject), "unsupported": swap.is_older} for swap in cause.swaps],
         "axes": stack.moved(*observations.stacks_across(result, cause)),
-        "further_steps": [{**_accused(step), **estimate_json(found.estimate)} for step, found in cause.further_steps],
+        "further_steps": [{**_blamed(step), **estimate_json(found.estimate)} for step, found in cause.further_steps],
         "also_undone": list(map(str, cause.also_undone)),
         "masked": cause.masked,
         "remainder_among": list(map(str, cause.remainder_among)),

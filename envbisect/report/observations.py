@@ -67,17 +67,17 @@ def warnings(result: Result) -> list[str]:
 
 def _about_relaxations(result: Result) -> Iterator[str]:
     ends = result.ends
-    accused = {accused.change.key for culprit in result.verdict.culprits for accused in culprit.packages}
+    blamed = {blamed.change.key for culprit in result.verdict.culprits for blamed in culprit.packages}
     for end in (ends.old, ends.new):
         for found in (
-            found for found in end.relaxations if not accused.isdisjoint([found.key, found.got and found.got.key])
+            found for found in end.relaxations if not blamed.isdisjoint([found.key, found.got and found.got.key])
         ):
             got = f"{found.got.key} {found.got.version} {found.got.build}".strip() if found.got else "nothing"
             yield (
                 f"A relaxation touches the culprit: {end.label} asks for {redact(found.pin.text)}, and {got} was timed "
                 "in its place. The original may behave otherwise."
             )
-    if (others := [key for key in ends.erased if key not in accused]) and not result.verdict.untried:
+    if (others := [key for key in ends.lost if key not in blamed]) and not result.verdict.untried:
         yield f"The inputs also differ in these, which could not be built as they are: {listing(others)}."
 
 

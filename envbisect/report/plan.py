@@ -34,8 +34,8 @@ def plan_json(plan: Plan) -> dict[str, Any]:
         "alone": plan.alone,
         "relaxations": relaxations_json([plan.ends.old, plan.ends.new]),
         "download_bytes": sum(planned.download for planned in plan.environments),
-        "problems": [finding.problem for finding in plan.findings if finding.is_fatal],
-        "warnings": [*plan.ends.notes, *(finding.problem for finding in plan.findings if not finding.is_fatal)],
+        "problems": [obstacle.problem for obstacle in plan.obstacles if obstacle.is_fatal],
+        "warnings": [*plan.ends.notes, *(obstacle.problem for obstacle in plan.obstacles if not obstacle.is_fatal)],
     }
 
 
@@ -77,6 +77,6 @@ def _lines(plan: Plan) -> Iterator[str]:
         "tries between two versions does."
     )
     yield f"Device: {plan.device.description}." + ("" if plan.device.gpus else " No driver or GPU was checked.")
-    for finding in plan.findings:
-        yield f"{'Would stop' if finding.is_fatal else 'Note'}: {finding.problem} {finding.next_step}"
+    for obstacle in plan.obstacles:
+        yield f"{'Would stop' if obstacle.is_fatal else 'Note'}: {obstacle.problem} {obstacle.next_step}"
     yield from (f"Note: {note}" for note in plan.ends.notes)

@@ -18,7 +18,7 @@ def loaded(samples: Sequence[Sample]) -> Loaded:
 
 def as_declared(lock: Lock, axis: Axis) -> str:
     part = stack_of(lock).parts.get(axis)
-    return "none" if part is None else (part.version or "unknown") + ("" if part.carrier else f" ({INSIDE_TORCH})")
+    return "none" if part is None else (part.version or "unknown") + ("" if part.package else f" ({INSIDE_TORCH})")
 
 
 def comparison(before: Loaded, after: Loaded) -> str:

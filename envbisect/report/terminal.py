@@ -13,7 +13,7 @@ from envbisect.model.lock import IMAGE
 from envbisect.report import observations, stack
 from envbisect.report.inspection import relaxation_lines
 from envbisect.report.words import count, describe, directions, duration, factor, interval, listing, ratio, sides
-from envbisect.search.verdict import Accused, Cause, Culprit
+from envbisect.search.verdict import Blamed, Cause, Culprit
 
 _SHOWN_CRASHES = 3
 _SHOWN_COMPANIONS = 8
@@ -137,7 +137,7 @@ class _Text:
             cause.near_old.pair == cause.near_new.pair
         )
         yield _row("undone next to new", self._effect(cause.near_new.estimate, self.better) + whole + others + same)
-        if parts := [accused.change.key for accused in cause.families[0][1:]]:
+        if parts := [blamed.change.key for blamed in cause.families[0][1:]]:
             yield _row("includes", listing(parts))
         companions = [
             Change(a.change.key, a.last_fast, a.first_slow) for family in cause.families[1:] for a in family[:1]
@@ -162,7 +162,7 @@ class _Text:
         if cause.masked:
             yield _row("masked", "another culprit causes the same slowdown, so undoing only one of them gains nothing")
 
-    def _boundary(self, cause: Cause, leader: Accused) -> Iterator[str]:
+    def _boundary(self, cause: Cause, leader: Blamed) -> Iterator[str]:
         at = Change(leader.change.key, leader.last_fast, leader.first_slow)
         effect = f": {self._effect(cause.boundary.estimate, self.worse)}" if cause.boundary else ""
         old, new = sides(at)
@@ -181,8 +181,8 @@ class _Text:
             yield _row("boundary", f"between {old} and {new}{effect}; {reason}")
         if leader.untested:
             yield _row("untested", f"{listing(leader.untested)} (skipped, or no build could be installed and run)")
-        for accused, comparison in cause.further_steps:
-            step = " -> ".join(sides(Change(accused.change.key, accused.last_fast, accused.first_slow)))
+        for blamed, comparison in cause.further_steps:
+            step = " -> ".join(sides(Change(blamed.change.key, blamed.last_fast, blamed.first_slow)))
             yield _row("another step", f"{step}: {self._effect(comparison.estimate, self.worse)}")
         if cause.gradual:
             yield _row("gradual", "the slowdown builds up over several releases")

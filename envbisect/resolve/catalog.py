@@ -71,7 +71,7 @@ class ChannelCatalog:
         wanted = [near.packages[key] for key in keep if key.name not in fixed]
         moved = [package for package in wanted if not meets(state.solution, exact_spec(package))]
         state.accept([exact_spec(package) for package in wanted if package not in moved])
-        state.climb([[[exact_spec(package)], *_loosened(package)] for package in moved])
+        state.take_first([[[exact_spec(package)], *_loosened(package)] for package in moved])
         return self._with_other_layers(list(state.solution.values()), near)
 
     def _with_other_layers(self, conda: list[Package], near: Lock) -> Lock | None:

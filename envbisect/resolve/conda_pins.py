@@ -13,11 +13,11 @@ from functools import cache
 from envbisect.errors import BadInput, excerpt
 from envbisect.inputs.pins import Pin
 from envbisect.model.changes import variant
-from envbisect.model.cuda_stack import axis_of, carrier_rank, dependency_names, numbers, series, stack_of
+from envbisect.model.cuda_stack import axis_of, dependency_names, numbers, series, stack_of, version_rank
 from envbisect.model.lock import PYTHON, Key, Lock, Package
 from envbisect.model.records import spec_allows
 from envbisect.resolve.conda_solver import Unsolvable, host_platform
-from envbisect.resolve.incremental import Incremental, Rung
+from envbisect.resolve.incremental import Incremental, Specs
 
 NEAREST_TRIED = 3
 TORCH = "pytorch"
@@ -69,7 +69,7 @@ class Problem:
     may_go_far: bool
     gpu: bool | None
     torch_is_unused: bool  # pip installs another over it
-    agreed: Mapping[str, Rung | None]  # how the other side has relaxed a pin, by its text; None if it left it out
+    agreed: Mapping[str, Specs | None]  # how the other side has relaxed a pin, by its text; None if it left it out
 
 
 def solve_relaxed(problem: Problem) -> list[Package]:
@@ -116,27 +116,27 @@ class _Relaxer:
         for pin in (pin for pin in pins if pin.name == PYTHON.name and pin.is_exact):
             minors = [series(version) for version in self._nearest(pin.name, str(pin.version))]
             allowed = [series(str(pin.version)), *(minors if self.problem.may_go_far else ())]
-            self._climb([pin], [[[f"python {minor}.*"] for minor in dict.fromkeys(allowed)]])
-        self._climb(torch, [self._ladder(pin, may_go_far=False) for pin in torch])
+            self._take_first([pin], [[[f"python {minor}.*"] for minor in dict.fromkeys(allowed)]])
+        self._take_first(torch, [self._options_for(pin, may_go_far=False) for pin in torch])
         # What a benchmark may import comes before the exact version of some library, which could rule it out.
         importable = [
             pin for pin in pins if any(PYTHON.name in dependency_names(b) for b in self.builds(pin.name)[-1:])
         ]
-        self.state.climb([[[pin.name, *self._device(pin)]] for pin in importable])
+        self.state.take_first([[[pin.name, *self._device(pin)]] for pin in importable])
 
         def urgency(pin: Pin) -> tuple[bool, ...]:
-            is_stack = carrier_rank(Key("conda", pin.name)) is not None
+            is_stack = version_rank(Key("conda", pin.name)) is not None
             return not is_stack, not _NUMERICAL.fullmatch(pin.name), pin.name != PYTHON.name, pin not in importable
 
         rest = sorted((pin for pin in pins if pin not in torch), key=urgency)
-        self._climb(rest, [self._ladder(pin, self._may_go_far(pin)) for pin in rest])
+        self._take_first(rest, [self._options_for(pin, self._may_go_far(pin)) for pin in rest])
         return list(self.state.solution.values())
 
     def _may_go_far(self, pin: Pin) -> bool:
         return self.problem.may_go_far or (pin.name == TORCH and self.problem.torch_is_unused)
 
-    def _climb(self, pins: Sequence[Pin], ladders: Sequence[Sequence[Rung]]) -> None:
-        failed = (pins[index] for index in self.state.climb(ladders))
+    def _take_first(self, pins: Sequence[Pin], choices: Sequence[Sequence[Specs]]) -> None:
+        failed = (pins[index] for index in self.state.take_first(choices))
         if stuck := [pin for pin in failed if not (self._may_go_far(pin) or _DISPENSABLE.fullmatch(pin.name))]:
             raise explain(self.problem, stuck)
 
@@ -146,7 +146,9 @@ class _Relaxer:
         own = [build for build in fitting if spec_allows(wanted, build.version, None)]
         words = [[f"{TORCH} * *{word}*"] for word in ({True: "cuda", False: "cpu", None: ""}[gpu],) if word]
         exact = [[f"{TORCH} =={build.version} {build.build}"] for build in reversed(own[-NEAREST_TRIED:])]
-        if own and any(self.state.accept([wanted, *rung]) for rung in [*words, *exact] if gpu is not None or rung):
+        if own and any(
+            self.state.accept([wanted, *option]) for option in [*words, *exact] if gpu is not None or option
+        ):
             return
         kind = {True: "CUDA build", False: "CPU build", None: "build"}[gpu]
         minors = ", ".join(dict.fromkeys(series(build.version) for build in fitting)) or "none"
@@ -157,15 +159,17 @@ class _Relaxer:
             "Add or map a channel that has it (--channel, --channel-map), or edit the pin.",
         )
 
-    def _ladder(self, pin: Pin, may_go_far: bool) -> list[Rung]:
+    def _options_for(self, pin: Pin, may_go_far: bool) -> list[Specs]:
         agreed = self.problem.agreed.get(pin.text)
         names = [pin.name, *renamed(pin.name)]
-        near = [rung for name in names for rung in self._near(self._as(pin, name))]
-        far = [rung for name in names for rung in self._far(self._as(pin, name))] if may_go_far else []
+        near = [option for name in names for option in self._near(self._as(pin, name))]
+        far = [option for name in names for option in self._far(self._as(pin, name))] if may_go_far else []
         alike = [[*agreed, *(f"{pin.name} * *{word}*" for word in self._words(pin))], agreed] if agreed else []
         device = self._device(pin)
-        rungs = dict.fromkeys((*rung, *([] if rung == [pin.text] else device)) for rung in (*alike, *near, *far))
-        return [rung for rung in rungs if self._exists(rung)]
+        options = dict.fromkeys(
+            (*option, *([] if option == [pin.text] else device)) for option in (*alike, *near, *far)
+        )
+        return [option for option in options if self._exists(option)]
 
     def _device(self, pin: Pin) -> list[str]:
         """A CUDA build stays one, where the channels have builds for each device."""
@@ -184,7 +188,7 @@ class _Relaxer:
         words = [f"{name} {limit} *{word}*" for word in self._words(replace(pin, name=name))]
         return replace(pin, name=name, version=version, text=next(iter(words), f"{name} {limit}"))
 
-    def _near(self, pin: Pin) -> Iterator[Rung]:
+    def _near(self, pin: Pin) -> Iterator[Specs]:
         yield [pin.text]
         version = str(pin.version)
         limits = [f"=={version}", f"{version}.*"] if pin.is_exact else [pin.version or "*"]
@@ -195,11 +199,11 @@ class _Relaxer:
             limits += [*(f"=={patch}" for patch in patches[:NEAREST_TRIED]), f"{series(version)}.*"]
         yield from self._with_and_without_variant(pin, limits)
 
-    def _far(self, pin: Pin) -> Iterator[Rung]:
+    def _far(self, pin: Pin) -> Iterator[Specs]:
         nearest = self._nearest(pin.name, str(pin.version))[:NEAREST_TRIED] if pin.is_exact else []
         return self._with_and_without_variant(pin, [*(f"=={version}" for version in nearest), "*"])
 
-    def _with_and_without_variant(self, pin: Pin, limits: Sequence[str]) -> Iterator[Rung]:
+    def _with_and_without_variant(self, pin: Pin, limits: Sequence[str]) -> Iterator[Specs]:
         """Another BLAS or threading model differs more than another patch, so the variant is given up last."""
         words = [f"{pin.name} * *{word}*" for word in self._words(pin)]
         for held in dict.fromkeys((tuple(words), ())):
@@ -216,9 +220,9 @@ class _Relaxer:
         fitting = (b for b in self.builds(name) if python is None or _fits(b, python))
         return sorted(dict.fromkeys(build.version for build in fitting), key=lambda other: distance(other, version))
 
-    def _exists(self, rung: Rung) -> bool:
-        builds = self.builds(re.split(r"[^\w.-]", rung[0].rpartition("::")[2])[0].lower())
-        return any(all(spec_allows(spec, build.version, build.build) for spec in rung) for build in builds)
+    def _exists(self, option: Specs) -> bool:
+        builds = self.builds(re.split(r"[^\w.-]", option[0].rpartition("::")[2])[0].lower())
+        return any(all(spec_allows(spec, build.version, build.build) for spec in option) for build in builds)
 
 
 def distance(version: str, wanted: str) -> tuple[int, ...]:

@@ -7,7 +7,7 @@ from envbisect.model.lock import Package
 from envbisect.model.records import spec_allows, spec_name
 from envbisect.resolve.conda_solver import Unsolvable
 
-Rung = Sequence[str]  # match specs that are taken together
+Specs = Sequence[str]  # match specs that are taken together
 
 
 def meets(solution: Mapping[str, Package], spec: str) -> bool:
@@ -21,7 +21,7 @@ class Incremental:
         self.specs: list[str] = []
         self.solution: dict[str, Package] = {}
 
-    def accept(self, more: Rung) -> bool:
+    def accept(self, more: Specs) -> bool:
         if not (self.solution and all(meets(self.solution, spec) for spec in more)):
             try:
                 self.solution = {package.name: package for package in self._solve([*self.specs, *more])}
@@ -30,17 +30,17 @@ class Incremental:
         self.specs += more
         return True
 
-    def climb(self, ladders: Sequence[Sequence[Rung]]) -> list[int]:
-        """Takes the first rung of each ladder that fits, earlier ladders first. Returns those of which none does."""
-        return list(self._climb(ladders, range(len(ladders))))
+    def take_first(self, choices: Sequence[Sequence[Specs]]) -> list[int]:
+        """Takes the first option of each choice that fits, earlier choices first. Returns those of which none does."""
+        return list(self._take_first(choices, range(len(choices))))
 
-    def _climb(self, ladders: Sequence[Sequence[Rung]], some: range) -> Iterable[int]:
+    def _take_first(self, choices: Sequence[Sequence[Specs]], some: range) -> Iterable[int]:
         if len(some) == 1:
-            return [] if any(map(self.accept, ladders[some[0]])) else some
-        if all(ladders[index] for index in some) and self.accept([s for index in some for s in ladders[index][0]]):
+            return [] if any(map(self.accept, choices[some[0]])) else some
+        if all(choices[index] for index in some) and self.accept([s for index in some for s in choices[index][0]]):
             return []
         return (
-            [*self._climb(ladders, some[: len(some) // 2]), *self._climb(ladders, some[len(some) // 2 :])]
+            [*self._take_first(choices, some[: len(some) // 2]), *self._take_first(choices, some[len(some) // 2 :])]
             if some
             else []
         )

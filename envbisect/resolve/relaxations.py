@@ -47,7 +47,7 @@ def provider(pin: Pin, lock: Lock) -> Package | None:
     return lock.packages.get(Key("pip", pypi_name(pin.name))) or next(providers, None)
 
 
-def erased(sides: Sequence[tuple[Sequence[Pin], Sequence[Relaxation], Lock]]) -> Iterator[Key]:
+def lost_differences(sides: Sequence[tuple[Sequence[Pin], Sequence[Relaxation], Lock]]) -> Iterator[Key]:
     """The packages in which the inputs differ, and whose difference a relaxation has wholly or partly removed. Only
     another build of each of two versions keeps it."""
     for key, relaxed in {found.key: found for _, own, _ in sides for found in own}.items():

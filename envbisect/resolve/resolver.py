@@ -14,7 +14,7 @@ from envbisect.model.lock import PYTHON, Lock, Package
 from envbisect.model.records import exact_spec
 from envbisect.progress import Progress
 from envbisect.resolve.conda_solver import CondaSolver, host_platform
-from envbisect.resolve.incremental import Rung, meets
+from envbisect.resolve.incremental import Specs, meets
 from envbisect.resolve.memory import Unknown, remembered
 from envbisect.resolve.options import Resolving
 from envbisect.resolve.pip_solver import OLDEST_PYTHON
@@ -89,13 +89,13 @@ class Resolver:
     def _solve_alike(self, sides: Sequence[Side]) -> None:
         """A version that all sides pin is relaxed on all of them if it is on one, or the relaxation would be a change.
         So is the choice of torch's device, which only a relaxed side is held to."""
-        agreed: dict[str, Rung | None] = {}
+        agreed: dict[str, Specs | None] = {}
         solved: list[Package] = []
         for side in (*sides, *sides[:-1]):
             own = {package.name: package for package in side.conda}
-            rungs = [agreed.get(pin.text) or () for pin in side.pins]
+            options = [agreed.get(pin.text) or () for pin in side.pins]
             is_behind = not side.is_relaxed and any(other.is_relaxed for other in sides)
-            if own and not is_behind and all(meets(own, spec) for rung in rungs for spec in rung):
+            if own and not is_behind and all(meets(own, spec) for option in options for spec in option):
                 continue
             side.is_relaxed |= is_behind
             side.solve_conda(agreed, solved)
@@ -138,7 +138,7 @@ class Resolver:
         return Resolved(label, lock, tuple(side.channels), side.all_notes(), side.pins, relaxed, side, side.spec)
 
 
-def _agreement(found: Relaxation, sides: Sequence[Side]) -> dict[str, Rung | None]:
+def _agreement(found: Relaxation, sides: Sequence[Side]) -> dict[str, Specs | None]:
     """What the same pin, or the same version in another build, has to become on every side."""
     pin, got = found.pin, found.got
     twins = [
@@ -146,7 +146,7 @@ def _agreement(found: Relaxation, sides: Sequence[Side]) -> dict[str, Rung | Non
     ]
     if not all(twins):
         return {}
-    agreed: dict[str, Rung | None] = {pin.text: [exact_spec(got)] if got else None}
+    agreed: dict[str, Specs | None] = {pin.text: [exact_spec(got)] if got else None}
     if got is None or found.kind != "build":
         others = (twin for own in twins for twin in own if twin != pin)
         agreed |= {twin.text: [f"{got.name} =={got.version}"] if got else None for twin in others}

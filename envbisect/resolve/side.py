@@ -14,7 +14,7 @@ from envbisect.model.records import exact_spec, spec_name
 from envbisect.resolve.conda_lock_solver import solve_with_conda_lock
 from envbisect.resolve.conda_pins import TORCH, NoSuchTorch, Problem, explain, solve_relaxed, wants_gpu
 from envbisect.resolve.conda_solver import CondaSolver, Unsolvable, host_platform
-from envbisect.resolve.incremental import Rung
+from envbisect.resolve.incremental import Specs
 from envbisect.resolve.index import Index
 from envbisect.resolve.locked import channel_of, refill, relocate_wheels
 from envbisect.resolve.options import Resolving
@@ -49,7 +49,7 @@ class Side:
     def needs_python(self) -> bool:
         return self.spec.has_pip and all(pin.manager == "pip" for pin in self.pins)
 
-    def solve_conda(self, agreed: Mapping[str, Rung | None], preferred: Sequence[Package]) -> None:
+    def solve_conda(self, agreed: Mapping[str, Specs | None], preferred: Sequence[Package]) -> None:
         """`agreed` and `preferred` make a relaxation come out as it did on the other side."""
         if self.spec.interpreter:
             return
@@ -101,7 +101,9 @@ class Side:
             *([chosen] if self.python and not self.options.python else []),
         )
 
-    def _solve(self, pins: list[Pin], agreed: Mapping[str, Rung | None], preferred: Sequence[Package]) -> list[Package]:
+    def _solve(
+        self, pins: list[Pin], agreed: Mapping[str, Specs | None], preferred: Sequence[Package]
+    ) -> list[Package]:
         spec = self.spec
         pins = [replace(pin, text=self.sources.in_channel(pin.text)) for pin in pins]
         if spec.has_pip and PYTHON.name not in (pin.name for pin in pins):

@@ -5,19 +5,19 @@ from collections.abc import Sequence
 
 from envbisect.experiment.comparisons import Comparison, lenient
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.experiment import Lab
+from envbisect.experiment.experiment import Experiment
 from envbisect.experiment.statistics import Estimate
 from envbisect.model.changes import Change, changes_between
 from envbisect.model.lock import Key
 from envbisect.search.groups import MINOR_RATIO
 from envbisect.search.prior import Prior
-from envbisect.search.releases import Boundary, Narrowing
-from envbisect.search.verdict import Accused, Cause, Culprit
+from envbisect.search.releases import Boundary, ReleaseSearch
+from envbisect.search.verdict import Blamed, Cause, Culprit
 
 
-def combined(lab: Lab, spans: Sequence[Pair]) -> Estimate | None:
+def combined(experiment: Experiment, spans: Sequence[Pair]) -> Estimate | None:
     """The ratios of several stretches, multiplied."""
-    parts = [estimate for span in spans if (estimate := lenient(lab, span)).pairs]
+    parts = [estimate for span in spans if (estimate := lenient(experiment, span)).pairs]
     if not parts:
         return None
     mean = sum(part.mean for part in parts)
@@ -27,15 +27,17 @@ def combined(lab: Lab, spans: Sequence[Pair]) -> Estimate | None:
 
 
 class Culprits:
-    def __init__(self, lab: Lab, ends: Pair, prior: Prior, findings: Sequence[Sequence[Narrowing]]) -> None:
-        self.lab, self.ends, self.prior, self.findings = lab, ends, prior, findings
+    def __init__(
+        self, experiment: Experiment, ends: Pair, prior: Prior, findings: Sequence[Sequence[ReleaseSearch]]
+    ) -> None:
+        self.experiment, self.ends, self.prior, self.findings = experiment, ends, prior, findings
         self.changes = changes_between(*ends)
 
     def largest_first(self) -> tuple[Culprit, ...]:
         culprits = [culprit for finding in self.findings for culprit in self._of(finding)]
         return tuple(sorted(culprits, key=lambda culprit: -abs(culprit.added)))
 
-    def _of(self, finding: Sequence[Narrowing]) -> list[Culprit]:
+    def _of(self, finding: Sequence[ReleaseSearch]) -> list[Culprit]:
         """One culprit, unless a group turned out to hold several."""
         causes = [cause for narrowing in finding for cause in self._causes(narrowing)]
         first = causes[0]
@@ -46,10 +48,10 @@ class Culprits:
         return [Culprit(tuple(causes), first.near_old.estimate, self._added(first.near_new))]
 
     def _added(self, comparison: Comparison) -> float:
-        ratio = comparison.estimate.ratio ** (-1 if self.lab.terms.metric.higher_is_better else 1)
-        return self.lab.evidence.typical_beside(comparison.pair.fast, self.ends) * (ratio - 1)
+        ratio = comparison.estimate.ratio ** (-1 if self.experiment.terms.metric.higher_is_better else 1)
+        return self.experiment.evidence.typical_beside(comparison.pair.fast, self.ends) * (ratio - 1)
 
-    def _causes(self, narrowing: Narrowing) -> list[Cause]:
+    def _causes(self, narrowing: ReleaseSearch) -> list[Cause]:
         guilty = narrowing.guilty
         boundaries = narrowing.boundaries or [Boundary(guilty.near_old, guilty.keys)]
         by_leader: dict[Key, list[Boundary]] = {}
@@ -67,7 +69,7 @@ class Culprits:
             listed = {change.key for family in families for change in family}
             causes.append(
                 Cause(
-                    tuple(self._accuse(family, main) for family in families),
+                    tuple(self._blame(family, main) for family in families),
                     guilty.near_old,
                     guilty.near_new,
                     boundary=None if main.comparison is guilty.near_old else main.comparison,
@@ -77,9 +79,9 @@ class Culprits:
                     swaps=main.swaps,
                     gradual=narrowing.gradual or bool(others),
                     further_steps=tuple(
-                        (self._accuse(self._families(other)[0], other)[0], other.comparison) for other in others
+                        (self._blame(self._families(other)[0], other)[0], other.comparison) for other in others
                     ),
-                    remainder=combined(self.lab, still_open),
+                    remainder=combined(self.experiment, still_open),
                     remainder_among=tuple(sorted(among)),
                     also_undone=self._others_undone(narrowing),
                     masked=guilty.masked,
@@ -88,18 +90,18 @@ class Culprits:
         return causes
 
     def _may_be_slower(self, span: Pair) -> bool:
-        found, threshold = lenient(self.lab, span), self.lab.terms.log_threshold
+        found, threshold = lenient(self.experiment, span), self.experiment.terms.log_threshold
         return not found.pairs or found.mean >= (threshold if found.low > 0 else max(threshold, math.log(MINOR_RATIO)))
 
     def _families(self, boundary: Boundary) -> list[list[Change]]:
         across = changes_between(*boundary.comparison.pair)
         return self.prior.ranked([across[key] for key in sorted(boundary.keys)])
 
-    def _accuse(self, family: list[Change], boundary: Boundary) -> tuple[Accused, ...]:
+    def _blame(self, family: list[Change], boundary: Boundary) -> tuple[Blamed, ...]:
         untested = boundary.untested.get(family[0].key)
-        return tuple(Accused(self.changes[c.key], c.old, c.new, untested or (), untested is not None) for c in family)
+        return tuple(Blamed(self.changes[c.key], c.old, c.new, untested or (), untested is not None) for c in family)
 
-    def _others_undone(self, narrowing: Narrowing) -> tuple[Key, ...]:
+    def _others_undone(self, narrowing: ReleaseSearch) -> tuple[Key, ...]:
         undone = changes_between(narrowing.guilty.near_new.pair.slow, self.ends.slow)
         groups = [
             other.guilty.keys for finding in self.findings for other in finding if other.guilty.keys <= undone.keys()

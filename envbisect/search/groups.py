@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 
 from envbisect.experiment.comparisons import ABSENT_FRACTION, Comparison, confirm, lenient, screen
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.experiment import Lab, Steps
+from envbisect.experiment.experiment import Experiment, Steps
 from envbisect.model.changes import Keys, changes_between
 from envbisect.model.lock import Key
 from envbisect.search.prior import Prior
-from envbisect.search.subsets import Suspect, isolate, mend
+from envbisect.search.subsets import Suspect, isolate, learn_need
 
 MAX_SUSPECTS = 16
 ATTEMPTS_A_SPAN = 3
@@ -25,7 +25,7 @@ MINOR_SHARE = 0.25  # of the whole gap, as logarithms
 
 
 @dataclass(frozen=True)
-class Guilty:
+class ConfirmedGroup:
     """One group, and the proof against it."""
 
     keys: Keys
@@ -34,12 +34,12 @@ class Guilty:
     masked: bool = False  # it showed next to new only once other culprits were undone
 
 
-Finding = tuple[Guilty, ...]  # several groups only if they are slow together and not apart
+Finding = tuple[ConfirmedGroup, ...]  # several groups only if they are slow together and not apart
 
 
-class Hunt:
-    def __init__(self, lab: Lab, ends: Pair, prior: Prior) -> None:
-        self.lab, self.ends, self.prior = lab, ends, prior
+class GroupSearch:
+    def __init__(self, experiment: Experiment, ends: Pair, prior: Prior) -> None:
+        self.experiment, self.ends, self.prior = experiment, ends, prior
         self.findings: list[Finding] = []
         self.unproven: list[Keys] = []  # suspects that were neither confirmed nor refuted
         self._remainders: list[Pair] = []  # spans in which no culprit was found
@@ -58,9 +58,9 @@ class Hunt:
             # A span stays on the list while it is searched, for a verdict that is asked for meanwhile.
             span = self._spans[-1]
             if span not in searched and span.fast != span.slow:
-                self.lab.begin("rest", "Checking what is left unexplained")
-                self.lab.coarse &= span == self.ends
-                worth_it = span == self.ends or (yield from screen(self.lab, span, self._minor()))
+                self.experiment.begin("rest", "Checking what is left unexplained")
+                self.experiment.coarse &= span == self.ends
+                worth_it = span == self.ends or (yield from screen(self.experiment, span, self._minor()))
                 if worth_it:
                     searched.add(span)
                 if not (worth_it and (yield from self._search(span))):
@@ -71,29 +71,31 @@ class Hunt:
 
     def _minor(self) -> float:
         """Beside a culprit, an effect smaller than this is stated with the rest, and not pursued."""
-        return min(math.log(MINOR_RATIO), MINOR_SHARE * lenient(self.lab, self.ends).mean) if self.findings else 0.0
+        return (
+            min(math.log(MINOR_RATIO), MINOR_SHARE * lenient(self.experiment, self.ends).mean) if self.findings else 0.0
+        )
 
     def _search(self, span: Pair) -> Steps[bool]:
         """Whether the span was cut."""
         for _ in range(ATTEMPTS_A_SPAN):
-            self.lab.begin("search", "Searching")
-            suspect = yield from isolate(self.lab, span, self.prior, self._refuted)
+            self.experiment.begin("search", "Searching")
+            suspect = yield from isolate(self.experiment, span, self.prior, self._refuted)
             if suspect is None or suspect.keys in self.unproven:
                 return False
             if (yield from self._try(suspect, span)):
                 return True
             self._refuted |= suspect.keys
-            self.lab.coarse = False
-            self.lab.begin("search", "Searching again")
-            yield from self._outweigh(span, suspect)
-            if not (yield from screen(self.lab, span, self._minor())):
+            self.experiment.coarse = False
+            self.experiment.begin("search", "Searching again")
+            yield from self._time_again(span, suspect)
+            if not (yield from screen(self.experiment, span, self._minor())):
                 return False
         return False
 
-    def _outweigh(self, span: Pair, suspect: Suspect) -> Steps[None]:
+    def _time_again(self, span: Pair, suspect: Suspect) -> Steps[None]:
         """The samples that misled the search are still on file, so it needs more of the same locks."""
         for _ in range(2):
-            yield from self.lab.run([span.fast, *suspect.pair], 4)
+            yield from self.experiment.run([span.fast, *suspect.pair], 4)
 
     def _try(self, suspect: Suspect, span: Pair, alone: bool = False) -> Steps[bool]:
         """Whether the suspect has an effect, and so cuts the span. `alone` rules out a search for partners."""
@@ -122,21 +124,27 @@ class Hunt:
         self._spans += [Pair(near_new.pair.slow, span.slow), Pair(span.fast, near_new.pair.fast)]
         return True
 
-    def _try_both_ways(self, suspect: Suspect, span: Pair) -> Steps[Guilty]:
+    def _try_both_ways(self, suspect: Suspect, span: Pair) -> Steps[ConfirmedGroup]:
         while True:
             keys = self._whole_groups(suspect.keys, span)
             pairs = [self._near_old(keys), self._near_new(keys, span)]
-            self.lab.begin("confirm", f"Confirming {self.name(keys)}")
-            near_old, near_new = yield from confirm(self.lab, pairs, suspect.rise, beside=span, minor=self._minor())
-            broken = self.lab.first_broken(*pairs)
+            self.experiment.begin("confirm", f"Confirming {self.name(keys)}")
+            near_old, near_new = yield from confirm(
+                self.experiment, pairs, suspect.rise, beside=span, minor=self._minor()
+            )
+            broken = self.experiment.first_broken(*pairs)
             if broken is None:
-                return Guilty(keys, near_old, near_new)
-            if not (yield from mend(self.lab, span if broken in pairs[1] else self.ends, broken, self.prior)):
-                return Guilty(keys, replace(near_old, answer="undecided"), replace(near_new, answer="undecided"))
+                return ConfirmedGroup(keys, near_old, near_new)
+            if not (
+                yield from learn_need(self.experiment, span if broken in pairs[1] else self.ends, broken, self.prior)
+            ):
+                return ConfirmedGroup(
+                    keys, replace(near_old, answer="undecided"), replace(near_new, answer="undecided")
+                )
 
     def _retry_unmasked(self, suspect: Suspect, span: Pair) -> Steps[None]:
         """A change may make no difference next to new because another culprit causes the same slowdown."""
-        graph = self.lab.graph(span)
+        graph = self.experiment.graph(span)
         others = {key for finding in self.findings for guilty in finding for key in guilty.keys}
         undone = graph.with_dependants(others - graph.with_needs(suspect.keys))
         if undone:
@@ -145,7 +153,7 @@ class Hunt:
                 self.findings.append((replace(tried, masked=True),))
                 self.unproven = [keys for keys in self.unproven if keys.isdisjoint(tried.keys)]
 
-    def _find_partners(self, first: Guilty, span: Pair) -> Steps[Finding | Suspect | None]:
+    def _find_partners(self, first: ConfirmedGroup, span: Pair) -> Steps[Finding | Suspect | None]:
         """`first` is slow next to new and harmless next to old. Holds it on, and searches for what it takes.
 
         A change that is slow by itself is returned as a suspect instead: undoing `first` would not be enough, and
@@ -153,49 +161,49 @@ class Hunt:
         """
         members = [first.keys]
         for _ in range(MAX_PARTNER_SEARCHES):
-            self.lab.begin("search", f"Searching for what makes {self.name(first.keys)} slow")
+            self.experiment.begin("search", f"Searching for what makes {self.name(first.keys)} slow")
             held = Pair(self._near_old(first.keys, members).slow, first.near_new.pair.slow)
-            partner = (yield from isolate(self.lab, held, self.prior)) if held.fast != held.slow else None
+            partner = (yield from isolate(self.experiment, held, self.prior)) if held.fast != held.slow else None
             if partner is None:
                 return None
-            if (yield from screen(self.lab, self._near_old(partner.keys), partner.rise * ABSENT_FRACTION)):
+            if (yield from screen(self.experiment, self._near_old(partner.keys), partner.rise * ABSENT_FRACTION)):
                 return partner
-            if (yield from screen(self.lab, self._near_old(first.keys, [*members, partner.keys]))):
+            if (yield from screen(self.experiment, self._near_old(first.keys, [*members, partner.keys]))):
                 return (yield from self._confirm_together(first, [*members, partner.keys], span))
-            if (yield from screen(self.lab, self._near_new(partner.keys, held))):  # one of three or more
+            if (yield from screen(self.experiment, self._near_new(partner.keys, held))):  # one of three or more
                 members.append(partner.keys)
             else:
-                yield from self._outweigh(held, partner)
+                yield from self._time_again(held, partner)
         return None
 
-    def _confirm_together(self, first: Guilty, members: Sequence[Keys], span: Pair) -> Steps[Finding | None]:
+    def _confirm_together(self, first: ConfirmedGroup, members: Sequence[Keys], span: Pair) -> Steps[Finding | None]:
         """Each member must matter, given the others next to old, and next to new."""
         while True:
             near_old = [self._near_old(keys, members) for keys in members]
             near_new = [self._near_new(keys, span) for keys in members[1:]]
-            self.lab.begin("confirm", "Confirming " + " together with ".join(map(self.name, members)))
-            found = yield from confirm(self.lab, near_old + near_new, first.near_new.estimate.mean)
-            broken = self.lab.first_broken(*near_old, *near_new)
-            if broken is None or not (yield from mend(self.lab, self.ends, broken, self.prior)):
+            self.experiment.begin("confirm", "Confirming " + " together with ".join(map(self.name, members)))
+            found = yield from confirm(self.experiment, near_old + near_new, first.near_new.estimate.mean)
+            broken = self.experiment.first_broken(*near_old, *near_new)
+            if broken is None or not (yield from learn_need(self.experiment, self.ends, broken, self.prior)):
                 break
         if any(comparison.answer != "slower" for comparison in found):
             return None
-        return tuple(map(Guilty, members, found[: len(members)], [first.near_new, *found[len(members) :]]))
+        return tuple(map(ConfirmedGroup, members, found[: len(members)], [first.near_new, *found[len(members) :]]))
 
     def _whole_groups(self, keys: Keys, span: Pair) -> Keys:
         """A need that was learned since may have tied more changes to the suspect."""
-        graph = self.lab.graph(span)
+        graph = self.experiment.graph(span)
         return graph.with_needs(keys) & graph.with_dependants(keys)
 
     def _near_old(self, keys: Keys, given: Sequence[Keys] = ()) -> Pair:
         """Old and what `keys` and `given` need: without `keys`, and with them."""
-        graph = self.lab.graph(self.ends)
+        graph = self.experiment.graph(self.ends)
         made = graph.with_needs(keys.union(*given))
         return Pair(graph.hybrid(made - graph.with_dependants(keys)), graph.hybrid(made))
 
     def _near_new(self, keys: Keys, span: Pair) -> Pair:
         """The span's slow end less what needs `keys`: without them, and with them."""
-        graph = self.lab.graph(span)
+        graph = self.experiment.graph(span)
         made = graph.keys - graph.with_dependants(keys)
         return Pair(graph.hybrid(made), graph.hybrid(made | keys))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.experiment import Lab, Steps
+from envbisect.experiment.experiment import Experiment, Steps
 from envbisect.model.lock import Lock
 from envbisect.search.belief import Belief, believe
 
@@ -53,12 +53,12 @@ class Step:
     broken: tuple[Lock, ...]
 
 
-def locate(lab: Lab, path: Path) -> Steps[Step | None]:
+def locate(experiment: Experiment, path: Path) -> Steps[Step | None]:
     """Each midpoint is timed beside the path's fast end. None if one of the ends does not run."""
-    evidence, reference, last = lab.evidence, path.ends.fast, len(path.weights)
+    evidence, reference, last = experiment.evidence, path.ends.fast, len(path.weights)
     cumulative = [total / sum(path.weights) for total in accumulate(path.weights, initial=0.0)]
     began = evidence.blocks
-    while not lab.first_broken(path.ends):
+    while not experiment.first_broken(path.ends):
         locks = {point: lock for point, lock in sorted(path.made.items()) if lock is not None}
         broken = {point for point, lock in locks.items() if evidence.is_broken(lock)}
         observed = {
@@ -69,16 +69,18 @@ def locate(lab: Lab, path: Path) -> Steps[Step | None]:
         }
         if last not in observed:
             opening = _opening(path, cumulative, broken)
-            opening += _quartiles(path, cumulative, 0, last, broken) if lab.terms.wide and len(opening) == 1 else []
-            yield from lab.run([reference, *opening, path.ends.slow], 1 + math.log2(last))
+            opening += (
+                _quartiles(path, cumulative, 0, last, broken) if experiment.terms.wide and len(opening) == 1 else []
+            )
+            yield from experiment.run([reference, *opening, path.ends.slow], 1 + math.log2(last))
             continue
         points = [0, *observed]
         shares = [cumulative[end] - cumulative[start] for start, end in pairwise(points)]
-        belief = believe(list(observed.values()), shares, _deviation(lab))
+        belief = believe(list(observed.values()), shares, _deviation(experiment))
         best = max(range(len(shares)), key=belief.rises.__getitem__)
         start, end = points[best : best + 2]
         plausible = [index for index, chance in enumerate(belief.chances) if chance > PLAUSIBLE or index == best]
-        lab.focus = Pair(locks[points[plausible[0]]], locks[points[plausible[-1] + 1]])
+        experiment.focus = Pair(locks[points[plausible[0]]], locks[points[plausible[-1] + 1]])
 
         middle = _midpoint(path, cumulative, start, end, broken)
         sure = belief.chances[best] >= (SURE_TO_STOP if middle is None else SURE_TO_SPLIT)
@@ -91,8 +93,8 @@ def locate(lab: Lab, path: Path) -> Steps[Step | None]:
         lock = locks[points[doubtful]] if doubtful is not None else middle
         assert lock is not None
         detail = f", {end - start} {path.unit} left" if end - start > 1 and path.unit else ""
-        beside = _quartiles(path, cumulative, start, end, broken) if lab.terms.wide and doubtful is None else []
-        yield from lab.run((reference, lock, *beside), 1 + math.log2(end - start), detail=detail)
+        beside = _quartiles(path, cumulative, start, end, broken) if experiment.terms.wide and doubtful is None else []
+        yield from experiment.run((reference, lock, *beside), 1 + math.log2(end - start), detail=detail)
     return None
 
 
@@ -114,8 +116,8 @@ def _quartiles(path: Path, cumulative: Sequence[float], start: int, end: int, br
     return [lock for half in halves if (lock := _midpoint(path, cumulative, *half, broken))]
 
 
-def _deviation(lab: Lab) -> float:
-    noise = lab.evidence.noise()
+def _deviation(experiment: Experiment) -> float:
+    noise = experiment.evidence.noise()
     return math.sqrt((noise.degrees * noise.variance + ASSUMED_DEVIATION**2) / (noise.degrees + 1))
 
 

@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 
 from envbisect.experiment.comparisons import Comparison, confirm, lenient, screen
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.experiment import Lab, Steps
+from envbisect.experiment.experiment import Experiment, Steps
 from envbisect.experiment.sample import losses_agree
 from envbisect.model.changes import Keys, changes_between
 from envbisect.model.lock import Key
-from envbisect.search.groups import Guilty
+from envbisect.search.groups import ConfirmedGroup
 from envbisect.search.locate import Path, Step, locate
 from envbisect.search.midpoints.sources import Catalog, Midpoints, Offer
 from envbisect.search.midpoints.swaps import Swap
@@ -53,9 +53,9 @@ class _Trail:
     halves: tuple[Pair, Pair] | None = None  # of a stretch of releases, cut at one that seemed half slow
 
 
-class Narrowing:
-    def __init__(self, lab: Lab, guilty: Guilty, prior: Prior, catalog: Catalog | None) -> None:
-        self.lab, self.guilty, self.prior, self.catalog = lab, guilty, prior, catalog
+class ReleaseSearch:
+    def __init__(self, experiment: Experiment, guilty: ConfirmedGroup, prior: Prior, catalog: Catalog | None) -> None:
+        self.experiment, self.guilty, self.prior, self.catalog = experiment, guilty, prior, catalog
         self.boundaries: list[Boundary] = []
         self.unsearched = [guilty.near_old.pair]  # the stretches that no boundary covers
         self.gradual = False
@@ -66,9 +66,9 @@ class Narrowing:
             if self.gradual or len(self.boundaries) >= MAX_BOUNDARIES:
                 return
             tried.add(span := spans[-1])
-            self.lab.begin("narrow", "Checking what is left unexplained")
-            self.lab.coarse &= not self.boundaries
-            if self.boundaries and not (yield from screen(self.lab, span, self._minor(span))):
+            self.experiment.begin("narrow", "Checking what is left unexplained")
+            self.experiment.coarse &= not self.boundaries
+            if self.boundaries and not (yield from screen(self.experiment, span, self._minor(span))):
                 continue
             if boundary := (yield from self._find_boundary(span)):
                 self.boundaries.append(boundary)
@@ -92,17 +92,19 @@ class Narrowing:
             keys = self.guilty.keys.intersection(changes_between(*trail.pair))
             if trail.pair == self.guilty.near_old.pair:
                 return Boundary(self.guilty.near_old, keys, trail.untested)
-            self.lab.begin("narrow", "Confirming the boundary")
+            self.experiment.begin("narrow", "Confirming the boundary")
             # Only the ends' own packages are known to show their speed at a glance.
             seen = {package.id for lock in span for package in lock.packages.values()}
-            self.lab.coarse &= all(package.id in seen for lock in trail.pair for package in lock.packages.values())
-            gap = lenient(self.lab, span).mean
-            (found,) = yield from confirm(self.lab, [trail.pair], gap / 2, beside=span, most=BOUNDARY_PAIRS)
+            self.experiment.coarse &= all(
+                package.id in seen for lock in trail.pair for package in lock.packages.values()
+            )
+            gap = lenient(self.experiment, span).mean
+            (found,) = yield from confirm(self.experiment, [trail.pair], gap / 2, beside=span, most=BOUNDARY_PAIRS)
             if trail.halves and found.estimate.mean < GRADUAL_BELOW * gap:
-                self.lab.begin("narrow", "Checking whether the slowdown is gradual")
-                halves = yield from confirm(self.lab, trail.halves, gap / 2, most=BOUNDARY_PAIRS)
+                self.experiment.begin("narrow", "Checking whether the slowdown is gradual")
+                halves = yield from confirm(self.experiment, trail.halves, gap / 2, most=BOUNDARY_PAIRS)
                 self.gradual = all(half.answer == "slower" for half in halves)
-            self.lab.coarse &= found.answer == "slower"
+            self.experiment.coarse &= found.answer == "slower"
             if found.answer == "slower":
                 keys = yield from self._common_to_all(keys, trail.earlier, gap)
                 return Boundary(found, keys, trail.untested, trail.ever_forced, tuple(trail.swaps))
@@ -114,7 +116,7 @@ class Narrowing:
         for pair in reversed(earlier):
             common = keys.intersection(changes_between(*pair))
             if common and common != keys:
-                (found,) = yield from confirm(self.lab, [pair], gap / 2, most=BOUNDARY_PAIRS)
+                (found,) = yield from confirm(self.experiment, [pair], gap / 2, most=BOUNDARY_PAIRS)
                 return common if found.answer == "slower" and found.estimate.high > gap * GRADUAL_BELOW else keys
         return keys
 
@@ -124,9 +126,9 @@ class Narrowing:
         for _ in range(MAX_SPLITS):
             if self.guilty.keys.isdisjoint(changes_between(*trail.pair)):
                 return None
-            if not trail.forced and len(self.lab.graph(trail.pair).groups) > 1:
-                self.lab.begin("narrow", "Clearing what moved along")
-                suspect = yield from isolate(self.lab, trail.pair, self.prior)
+            if not trail.forced and len(self.experiment.graph(trail.pair).groups) > 1:
+                self.experiment.begin("narrow", "Clearing what moved along")
+                suspect = yield from isolate(self.experiment, trail.pair, self.prior)
                 if suspect is None or suspect.keys.isdisjoint(self.guilty.keys):
                     return None
                 trail.pair = suspect.pair
@@ -136,15 +138,15 @@ class Narrowing:
 
     def _split(self, trail: _Trail, releases: bool) -> Steps[bool]:
         """Whether some midpoint brought the pair closer."""
-        midpoints = Midpoints(self.lab, trail.pair, self.prior, self.catalog, self.guilty.keys)
+        midpoints = Midpoints(self.experiment, trail.pair, self.prior, self.catalog, self.guilty.keys)
         listed = [c.key for c in midpoints.leaders if releases and self.catalog and self.catalog.builds(c)]
         untested: dict[Key, tuple[str, ...]] = dict.fromkeys(listed, ())
         for offer in midpoints.offers(releases):
-            self.lab.begin("narrow", _STATUS["swap" if offer.swap else offer.kind].format(offer.subject))
+            self.experiment.begin("narrow", _STATUS["swap" if offer.swap else offer.kind].format(offer.subject))
             if offer.swap and not (yield from self._takes_effect(offer.swap, trail.pair)):
                 continue
             step = yield from (
-                self._locate_release(offer.path) if offer.kind == "release" else locate(self.lab, offer.path)
+                self._locate_release(offer.path) if offer.kind == "release" else locate(self.experiment, offer.path)
             )
             if step is None:
                 return False
@@ -167,9 +169,9 @@ class Narrowing:
         return False
 
     def _takes_effect(self, swap: Swap, pair: Pair) -> Steps[bool]:
-        samples = self.lab.evidence.samples
+        samples = self.experiment.evidence.samples
         if not any(sample.loaded or sample.outcome != "ok" for sample in samples.get(swap.lock.id, ())):
-            yield from self.lab.run([pair.fast, swap.lock], 2, inspect=True)
+            yield from self.experiment.run([pair.fast, swap.lock], 2, inspect=True)
         return any(map(swap.is_in_effect, samples[swap.lock.id]))
 
     def _versions(self, pair: Pair) -> object:
@@ -180,9 +182,11 @@ class Narrowing:
 
     def _halves(self, path: Path) -> tuple[Pair, Pair] | None:
         fast, slow = path.ends
-        gap = lenient(self.lab, path.ends).mean
+        gap = lenient(self.experiment, path.ends).mean
         levels = {
-            lock: lenient(self.lab, Pair(fast, lock)) for lock in path.made.values() if lock and lock not in path.ends
+            lock: lenient(self.experiment, Pair(fast, lock))
+            for lock in path.made.values()
+            if lock and lock not in path.ends
         }
         misses = {lock: abs(level.mean - gap / 2) for lock, level in levels.items() if level.pairs}
         middle = min(misses, key=misses.__getitem__, default=None)
@@ -192,23 +196,25 @@ class Narrowing:
         """A forced lock is evidence only if it still does the same work."""
         if offer.kind != "forced":
             return True
-        losses = [self.lab.evidence.samples[lock.id][0].facts.get("loss") for lock in (*offer.path.ends, *step.pair)]
+        losses = [
+            self.experiment.evidence.samples[lock.id][0].facts.get("loss") for lock in (*offer.path.ends, *step.pair)
+        ]
         return all(any(losses_agree(loss, end) for end in losses[:2]) for loss in losses[2:])
 
     def _locate_release(self, path: Path) -> Steps[Step | None]:
         """Speed may fall, recover and fall again. Only the last fall explains the slow end."""
-        step = yield from locate(self.lab, path)
-        last, gap = len(path.weights), lenient(self.lab, path.ends).mean
+        step = yield from locate(self.experiment, path)
+        last, gap = len(path.weights), lenient(self.experiment, path.ends).mean
         if step is None or step.rise < gap + math.log(OVERSHOOT):
             return step
         later = {step.end + (last - step.end) * (n + 1) // (RECOVERY_CHECKS + 1) for n in range(RECOVERY_CHECKS)}
         for point in sorted(later - {step.end, last}, reverse=True):
             if (lock := path.at(point)) is None:
                 continue
-            yield from self.lab.run([path.ends.fast, lock])
+            yield from self.experiment.run([path.ends.fast, lock])
             ahead = Pair(lock, path.ends.slow)
-            if lenient(self.lab, Pair(path.ends.fast, lock)).mean < gap / 2 and (
-                yield from screen(self.lab, ahead, gap / 2)
+            if lenient(self.experiment, Pair(path.ends.fast, lock)).mean < gap / 2 and (
+                yield from screen(self.experiment, ahead, gap / 2)
             ):
                 found = yield from self._locate_release(path.onward_from(point, lock))
                 return found and Step(found.pair, point + found.start, point + found.end, found.rise, found.broken)

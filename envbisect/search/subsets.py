@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate, chain
 
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.experiment import Lab, Steps
+from envbisect.experiment.experiment import Experiment, Steps
 from envbisect.model.changes import Keys
 from envbisect.model.lock import Key, Lock
 from envbisect.search.locate import Path, locate
@@ -29,44 +29,44 @@ def chain_path(pair: Pair, groups: list[Keys], weights: Mapping[Key, float]) -> 
     return Path(pair, shares, lambda point: pair.fast.taking(chain(*groups[:point]), pair.slow), "groups")
 
 
-def isolate(lab: Lab, pair: Pair, prior: Prior, refuted: Set[Key] = frozenset()) -> Steps[Suspect | None]:
+def isolate(experiment: Experiment, pair: Pair, prior: Prior, refuted: Set[Key] = frozenset()) -> Steps[Suspect | None]:
     """The group that adds the most time between two locks; several, if what lies between them cannot be run.
 
     The hybrids are nested, so there is always a step to find, even if the slowdown takes two changes at once.
     """
     while True:
-        graph = lab.graph(pair)
+        graph = experiment.graph(pair)
         weights = prior.weights(graph.changes)
         groups = graph.chain(weights)
         doubted = {key: weight * (REFUTED_ODDS if key in refuted else 1) for key, weight in weights.items()}
-        step = yield from locate(lab, chain_path(pair, groups, doubted))
+        step = yield from locate(experiment, chain_path(pair, groups, doubted))
         if step is None:
             return None
-        if not (step.broken and (yield from mend(lab, step.pair, step.broken[0], prior))):
+        if not (step.broken and (yield from learn_need(experiment, step.pair, step.broken[0], prior))):
             return Suspect(frozenset(chain(*groups[step.start : step.end])), step.pair, step.rise)
         pair = step.pair
 
 
-def mend(lab: Lab, working: Pair, broken: Lock, prior: Prior) -> Steps[bool]:
+def learn_need(experiment: Experiment, working: Pair, broken: Lock, prior: Prior) -> Steps[bool]:
     """Learns the need that a broken hybrid lacks: which change breaks it, and which other one repairs it."""
-    if len(lab.learned) >= MAX_LEARNED or lab.first_broken(working):
+    if len(experiment.learned) >= MAX_LEARNED or experiment.first_broken(working):
         return False
-    before = lab.stage, lab.status
-    lab.begin("mend", "Finding out why a hybrid crashes")
-    breaks, first_broken = yield from _turning_point(lab, Pair(working.fast, broken), prior)
-    repairs, _ = yield from _turning_point(lab, Pair(first_broken, working.slow), prior)
-    lab.begin(*before)
+    before = experiment.stage, experiment.status
+    experiment.begin("crash", "Finding out why a hybrid crashes")
+    breaks, first_broken = yield from _turning_point(experiment, Pair(working.fast, broken), prior)
+    repairs, _ = yield from _turning_point(experiment, Pair(first_broken, working.slow), prior)
+    experiment.begin(*before)
     loaded_first = {key: key not in prior.loaded for key in sorted(breaks | repairs)}
     need = tuple(min(sorted(keys), key=loaded_first.__getitem__) for keys in (breaks, repairs))
-    if need in lab.learned:
+    if need in experiment.learned:
         return False
-    lab.learned.append((need[0], need[1]))
+    experiment.learned.append((need[0], need[1]))
     return True
 
 
-def _turning_point(lab: Lab, pair: Pair, prior: Prior) -> Steps[tuple[Keys, Lock]]:
+def _turning_point(experiment: Experiment, pair: Pair, prior: Prior) -> Steps[tuple[Keys, Lock]]:
     """The group at which hybrids turn from working to broken or back, and the hybrid just after it."""
-    graph = lab.graph(pair)
+    graph = experiment.graph(pair)
     weights = prior.weights(graph.changes)
     groups = graph.chain(weights)
     path = chain_path(pair, groups, weights)
@@ -77,9 +77,9 @@ def _turning_point(lab: Lab, pair: Pair, prior: Prior) -> Steps[tuple[Keys, Lock
         point = min((abs(cumulative[point] - half), point) for point in range(start + 1, end))[1]
         lock = path.at(point)
         assert lock is not None
-        if not lab.evidence.is_measured(lock):
-            yield from lab.run([lock], 1 + math.log2(end - start))
-        if lab.evidence.is_broken(lock) == lab.evidence.is_broken(pair.fast):
+        if not experiment.evidence.is_measured(lock):
+            yield from experiment.run([lock], 1 + math.log2(end - start))
+        if experiment.evidence.is_broken(lock) == experiment.evidence.is_broken(pair.fast):
             start = point
         else:
             end, turned = point, lock

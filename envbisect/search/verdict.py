@@ -11,7 +11,7 @@ from envbisect.search.midpoints.swaps import Swap
 
 
 @dataclass(frozen=True)
-class Accused:
+class Blamed:
     """A package that could not be cleared."""
 
     change: Change  # between the user's two environments
@@ -29,7 +29,7 @@ class Accused:
 class Cause:
     """One group's part in a culprit."""
 
-    families: tuple[tuple[Accused, ...], ...]  # likeliest first
+    families: tuple[tuple[Blamed, ...], ...]  # likeliest first
     near_old: Comparison  # of the whole group
     near_new: Comparison
     boundary: Comparison | None = None  # None if the group was not narrowed
@@ -38,7 +38,7 @@ class Cause:
     forced: bool = False
     swaps: tuple[Swap, ...] = ()
     gradual: bool = False
-    further_steps: tuple[tuple[Accused, Comparison], ...] = ()  # smaller ones, in the same package
+    further_steps: tuple[tuple[Blamed, Comparison], ...] = ()  # smaller ones, in the same package
     remainder: Estimate | None = None  # a slowdown within the group that lies beside its boundaries
     remainder_among: tuple[Key, ...] = ()
     also_undone: tuple[Key, ...] = ()  # other culprits that were undone on both sides of `near_new`
@@ -60,8 +60,8 @@ class Culprit:
         return "interaction" if len(self.causes) > 1 else "group" if len(self.causes[0].families) > 1 else "single"
 
     @property
-    def packages(self) -> list[Accused]:
-        return [accused for cause in self.causes for family in cause.families for accused in family]
+    def packages(self) -> list[Blamed]:
+        return [blamed for cause in self.causes for family in cause.families for blamed in family]
 
 
 @dataclass(frozen=True)

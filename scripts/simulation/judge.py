@@ -13,7 +13,7 @@ from envbisect.model.changes import Keys
 from envbisect.model.lock import Package
 from envbisect.model.records import exact_spec
 from envbisect.resolve.conda_solver import Unsolvable
-from envbisect.search.verdict import Accused, Cause, Verdict
+from envbisect.search.verdict import Blamed, Cause, Verdict
 from simulation.pairs import CHANNELS, catalog
 from simulation.scenarios import Fault, Scenario, version
 
@@ -33,7 +33,7 @@ def groups_of(verdict: Verdict) -> list[Keys] | None:
     if verdict.kind == "inconclusive":
         return None
     causes = [cause for culprit in verdict.culprits for cause in culprit.causes]
-    return [frozenset(accused.change.key for family in cause.families for accused in family) for cause in causes]
+    return [frozenset(blamed.change.key for family in cause.families for blamed in family) for cause in causes]
 
 
 def mark(scenario: Scenario, verdict: Verdict) -> Mark:
@@ -41,16 +41,16 @@ def mark(scenario: Scenario, verdict: Verdict) -> Mark:
     faults = {fault.key: fault for fault in scenario.faults}
     for cause in (cause for culprit in verdict.culprits for cause in culprit.causes):
         for family in cause.families:
-            for accused in family:
-                if fault := faults.get(accused.change.key):
-                    marks |= {_mark_releases(fault, accused, cause), _mark_companions(scenario, accused, family, cause)}
+            for blamed in family:
+                if fault := faults.get(blamed.change.key):
+                    marks |= {_mark_releases(fault, blamed, cause), _mark_companions(scenario, blamed, family, cause)}
     return "wrong" if "wrong" in marks else "inconclusive" if "inconclusive" in marks else "right"
 
 
-def _mark_releases(fault: Fault, accused: Accused, cause: Cause) -> Mark:
-    fast, slow = accused.last_fast, accused.first_slow
+def _mark_releases(fault: Fault, blamed: Blamed, cause: Cause) -> Mark:
+    fast, slow = blamed.last_fast, blamed.first_slow
     if fault.word:
-        return "right" if accused.boundary == "build" else "wrong"
+        return "right" if blamed.boundary == "build" else "wrong"
     if not fault.releases or fast is None or slow is None:
         return "right"
     within = sum(version(fast.version) < version(release) <= version(slow.version) for release in fault.releases)
@@ -58,12 +58,12 @@ def _mark_releases(fault: Fault, accused: Accused, cause: Cause) -> Mark:
         return "wrong"
     if len(fault.releases) > 1 and (cause.gradual or within < len(fault.releases) / 2):
         return "right" if cause.gradual else "inconclusive"
-    offered = {build.version for build in catalog().builds(accused.change)}
+    offered = {build.version for build in catalog().builds(blamed.change)}
     between = {v for v in offered if version(fast.version) < version(v) < version(slow.version)}
-    return "right" if between <= set(accused.untested) else "inconclusive"
+    return "right" if between <= set(blamed.untested) else "inconclusive"
 
 
-def _mark_companions(scenario: Scenario, guilty: Accused, own: tuple[Accused, ...], cause: Cause) -> Mark:
+def _mark_companions(scenario: Scenario, guilty: Blamed, own: tuple[Blamed, ...], cause: Cause) -> Mark:
     """An innocent could be separated if the solver can pair either side of the culprit with its other side."""
     tied = {key for need in scenario.hidden_needs for key in need} | {fault.key for fault in scenario.faults}
     for innocent, *_ in (family for family in cause.families if family is not own):

@@ -12,7 +12,7 @@ from envbisect.search.search import Search
 from envbisect.search.verdict import Verdict
 
 # Processes that usually follow a stage, for the estimate of the time left.
-_PROCESSES_AFTER = {"ends": 40, "search": 32, "mend": 36, "confirm": 18, "rest": 16, "narrow": 16}
+_PROCESSES_AFTER = {"ends": 40, "search": 32, "crash": 36, "confirm": 18, "rest": 16, "narrow": 16}
 
 
 @dataclass(frozen=True)
@@ -24,9 +24,9 @@ class Searched:
     def verdict(self) -> Verdict:
         """The search speaks of the locks. If those lack a difference that the inputs have, the cause may lie there."""
         verdict, ends = self.search.verdict(), self.ends
-        if verdict.kind != "no-slowdown" or not ends.erased:
+        if verdict.kind != "no-slowdown" or not ends.lost:
             return verdict
-        return replace(verdict, kind="inconclusive", suspects=tuple(map(ends.as_asked, ends.erased)), untried=True)
+        return replace(verdict, kind="inconclusive", suspects=tuple(map(ends.as_asked, ends.lost)), untried=True)
 
     def noting(self, *notes: str) -> "Searched":
         return replace(self, ends=replace(self.ends, notes=(*self.ends.notes, *notes)))

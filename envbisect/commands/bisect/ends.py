@@ -12,21 +12,21 @@ from envbisect.errors import BadInput, BadOption
 from envbisect.model.changes import Change, ChangeGraph
 from envbisect.model.lock import Key, Package
 from envbisect.resolve.catalog import ChannelCatalog
-from envbisect.resolve.relaxations import erased
+from envbisect.resolve.relaxations import lost_differences
 from envbisect.resolve.resolver import Resolved, Resolver
 from envbisect.resolve.wheel_catalog import WheelCatalog
 
 
-def erased_between(old: Resolved, new: Resolved) -> tuple[Key, ...]:
+def lost_between(old: Resolved, new: Resolved) -> tuple[Key, ...]:
     """What the inputs differ in and their locks do not."""
     folders = set(old.spec.folders) ^ set(new.spec.folders)
-    relaxed = erased([(end.pins, end.relaxations, end.lock) for end in (old, new)])
+    relaxed = lost_differences([(end.pins, end.relaxations, end.lock) for end in (old, new)])
     return (*relaxed, *(Key("pip", folder) for folder in sorted(folders)))
 
 
 def loose_pin_notes(old: Resolved, new: Resolved) -> Iterator[str]:
     is_exact = all(pin.build for pin in old.pins)
-    if old.lock == new.lock and old.label != new.label and not (is_exact or erased_between(old, new)):
+    if old.lock == new.lock and old.label != new.label and not (is_exact or lost_between(old, new)):
         yield (
             "A loose pin resolves to today's packages on both sides. To compare what was really installed, "
             "use the output of 'conda env export' from each environment, or bisect with --old-date."
@@ -40,7 +40,7 @@ class Ends:
     graph: ChangeGraph
     catalog: ChannelCatalog | None  # None for images as they are
     notes: tuple[str, ...]
-    erased: tuple[Key, ...]  # the inputs differ in these, and a relaxation has made the locks equal
+    lost: tuple[Key, ...]  # the inputs differ in these, and a relaxation has made the locks equal
 
     @classmethod
     def read(cls, old_file: Path, new_file: Path, resolver: Resolver, runtime: str = "auto") -> "Ends":
@@ -66,7 +66,7 @@ class Ends:
                 f"{old.label} and {new.label} do not sit on the same interpreter, so nothing lies between them.",
                 "Give both files the same interpreter:, or neither.",
             )
-        notes, lost = (*dict.fromkeys(old.notes + new.notes), *loose_pin_notes(old, new)), erased_between(old, new)
+        notes, lost = (*dict.fromkeys(old.notes + new.notes), *loose_pin_notes(old, new)), lost_between(old, new)
         wheels = WheelCatalog([new.spec, old.spec], resolver.cache)
         catalog = ChannelCatalog(resolver.solver, new.channels + old.channels, resolver.cache, wheels)
         return cls(old, new, ChangeGraph(old.lock, new.lock), catalog, notes, lost)

@@ -23,7 +23,7 @@ def search_images(gate: Searched, inputs: Inputs, search: Callable[[Ends, float]
     """`gate` has timed the two as they are. `search` takes the ends and the threshold."""
     if not gate.verdict.slowdown_is_proven:
         return gate
-    gap, threshold = gate.verdict.slowdown, gate.search.lab.terms.threshold
+    gap, threshold = gate.verdict.slowdown, gate.search.experiment.terms.threshold
     changes = changes_between(*(lock.contents for lock in gate.search.ends))
     as_they_are = f"As they are, {gate.ends.new.label} is {gap.ratio:.2f}x as slow as {gate.ends.old.label}."
     are_cleared, why = True, _OUTSIDE + "the two images have the same."
@@ -50,8 +50,8 @@ def search_images(gate: Searched, inputs: Inputs, search: Callable[[Ends, float]
     if not all(lock.image for lock in gate.search.ends):
         return gate.noting(why, "Variables and base systems can only be tested between two images.")
     found = search(gate.ends, threshold).noting(why)
-    accused = {accused.change.key for culprit in found.verdict.culprits for accused in culprit.packages}
-    return found.noting(_about_the_base(found, are_cleared)) if IMAGE in accused else found
+    blamed = {blamed.change.key for culprit in found.verdict.culprits for blamed in culprit.packages}
+    return found.noting(_about_the_base(found, are_cleared)) if IMAGE in blamed else found
 
 
 def _about_the_base(found: Searched, are_cleared: bool) -> str:

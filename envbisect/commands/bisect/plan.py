@@ -8,26 +8,26 @@ from typing import Literal
 from envbisect.commands.bisect.ends import Ends
 from envbisect.experiment.criterion import Terms
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.experiment import Lab
+from envbisect.experiment.experiment import Experiment
 from envbisect.measure import preflight
 from envbisect.measure.device import Device
 from envbisect.model.cuda_stack import AXES, Axis, axis_of, stack_of
 from envbisect.model.lock import Lock
 from envbisect.search.midpoints.sources import Midpoints
-from envbisect.search.midpoints.stacks import Corner, corners, moved_axes
+from envbisect.search.midpoints.stacks import Mix, mixes, moved_axes
 from envbisect.search.prior import Prior
 from envbisect.store.cache import Cache
 from envbisect.store.prefix import downloads
 
-Kind = Literal["end", "subset", "bridge", "forced", "forced, unsupported"]
-_BEST_FIRST: list[Kind] = ["end", "subset", "bridge", "forced", "forced, unsupported"]
+Making = Literal["end", "subset", "bridge", "forced", "forced, unsupported"]
+_BEST_FIRST: list[Making] = ["end", "subset", "bridge", "forced", "forced, unsupported"]
 _BESIDE_THE_HALVINGS = 5  # the ends, the confirmation, and a release or two
 
 
 @dataclass(frozen=True)
 class Planned:
     name: str
-    kind: Kind
+    kind: Making
     lock: Lock
     download: int = 0  # bytes, beyond the cache and the environments listed before it
 
@@ -39,7 +39,7 @@ class Plan:
     # For each axis that changes, the names of two environments that differ in no other axis; None if there are none.
     alone: dict[Axis, tuple[str, str] | None]
     likely_environments: int
-    findings: list[preflight.Finding]
+    obstacles: list[preflight.Obstacle]
     device: Device
 
 
@@ -47,7 +47,7 @@ def plan(ends: Ends, terms: Terms, narrow: bool, device: Device, cache: Cache) -
     pair = Pair(ends.old.lock, ends.new.lock)
     axes = moved_axes(pair)
     found = {frozenset(axes): Planned("new", "end", pair.slow), frozenset(): Planned("old", "end", pair.fast)}
-    found |= dict(_Hybrids(ends, terms, narrow).at_corners())
+    found |= dict(_Hybrids(ends, terms, narrow).with_mixes())
     edges = {axis: _best_edge(found, axis) for axis in axes}
     needed = [Planned("old", "end", pair.fast), Planned("new", "end", pair.slow)]
     needed += [planned for edge in edges.values() for planned in edge or () if planned.kind != "end"]
@@ -63,7 +63,7 @@ def plan(ends: Ends, terms: Terms, narrow: bool, device: Device, cache: Cache) -
         environments,
         {axis: edge and (edge[0].name, edge[1].name) for axis, edge in edges.items()},
         math.ceil(math.log2(groups)) + _BESIDE_THE_HALVINGS if groups else 0,
-        preflight.findings({end.label: end.lock for end in (ends.old, ends.new)}, device),
+        preflight.obstacles({end.label: end.lock for end in (ends.old, ends.new)}, device),
         device,
     )
 
@@ -87,20 +87,20 @@ class _Hybrids:
         self.graph, self.pair = ends.graph, Pair(ends.old.lock, ends.new.lock)
         stack = frozenset(key for lock in self.pair for key in lock.packages if axis_of(key))
         catalog = ends.catalog if narrow else None
-        self.midpoints = Midpoints(Lab(terms), self.pair, Prior(loaded=stack), catalog, self.graph.keys)
+        self.midpoints = Midpoints(Experiment(terms), self.pair, Prior(loaded=stack), catalog, self.graph.keys)
 
-    def at_corners(self) -> Iterator[tuple[frozenset[Axis], Planned]]:
-        for corner in corners(self.pair):
-            name = "old + " + ", ".join(title for axis, title in AXES.items() if axis in corner.moved)
+    def with_mixes(self) -> Iterator[tuple[frozenset[Axis], Planned]]:
+        for mix in mixes(self.pair):
+            name = "old + " + ", ".join(title for axis, title in AXES.items() if axis in mix.moved)
             fitting = (
-                Planned(name, kind, lock) for kind, lock in self._candidates(corner) if lock and corner.is_met_by(lock)
+                Planned(name, kind, lock) for kind, lock in self._candidates(mix) if lock and mix.is_met_by(lock)
             )
             if planned := next(fitting, None):
-                yield corner.moved, planned
+                yield mix.moved, planned
 
-    def _candidates(self, corner: Corner) -> Iterator[tuple[Kind, Lock | None]]:
-        parts = (stack_of(self.pair.slow).parts.get(axis) for axis in corner.moved)
-        yield "subset", self.graph.hybrid(self.graph.with_needs(p.carrier.key for p in parts if p and p.carrier))
-        yield "bridge", self.midpoints.at_corner(corner)
+    def _candidates(self, mix: Mix) -> Iterator[tuple[Making, Lock | None]]:
+        parts = (stack_of(self.pair.slow).parts.get(axis) for axis in mix.moved)
+        yield "subset", self.graph.hybrid(self.graph.with_needs(p.package.key for p in parts if p and p.package))
+        yield "bridge", self.midpoints.with_mix(mix)
         for swap in self.midpoints.swaps():
             yield "forced, unsupported" if swap.is_older else "forced", swap.lock

@@ -107,7 +107,7 @@ def bisect(old: Path, new: Path, options: Options, cache: Cache, progress: Progr
         if inputs.images:
             found = search_images(found, inputs, search)
         verdict, executor = found.verdict, session.executor
-        timed = [samples for search in searches for samples in search.lab.evidence.samples.values()]
+        timed = [samples for search in searches for samples in search.experiment.evidence.samples.values()]
         seconds = time.monotonic() - started + session.replayed_seconds
         inside = sum(sample.seconds for samples in timed for sample in samples)
         cost = Cost(
@@ -118,7 +118,7 @@ def bisect(old: Path, new: Path, options: Options, cache: Cache, progress: Progr
         is_cut_short = verdict.out_of_time or (explanation and explanation.out_of_time)
         if found.search.verdict().kind != "inconclusive" and not is_cut_short:
             session.journal.finish()
-    ends, samples = found.noting(*doubts, *executor.runtime.notes).ends, found.search.lab.evidence.samples
+    ends, samples = found.noting(*doubts, *executor.runtime.notes).ends, found.search.experiment.evidence.samples
     journal, runtime = session.journal.path, executor.runtime.name
     return Result(ends, options, verdict, cost, samples, session.names, journal, runtime, explanation)
 
@@ -142,7 +142,9 @@ def _explain(found: Searched, session: Session, options: Options, deadline: floa
     if verdict.culprits:
         closest = verdict.culprits[0].causes[0].closest.pair
         session.aliases = {"last-fast": closest.fast.id, "first-slow": closest.slow.id}
-    uses_torch = any("settings" in sample.facts for sample in search.lab.evidence.samples.get(search.ends.slow.id, ()))
+    uses_torch = any(
+        "settings" in sample.facts for sample in search.experiment.evidence.samples.get(search.ends.slow.id, ())
+    )
     if not options.explain or verdict.out_of_time or not (verdict.slowdown_is_proven or uses_torch):
         return None
     if names := ", ".join(str(culprit.packages[0].change.key) for culprit in verdict.culprits):

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from envbisect.commands.check.baseline import Times
-from envbisect.commands.check.sanity import Outcome, loss_fault
+from envbisect.commands.check.sanity import Grade, loss_fault
 from envbisect.commands.check.suite import Case
 from envbisect.errors import BadInput, RunError
 from envbisect.experiment.comparisons import compare_ends, is_slower
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.experiment import Lab, Steps
+from envbisect.experiment.experiment import Experiment, Steps
 from envbisect.experiment.sample import Sample
 from envbisect.experiment.statistics import NOISE_FLOOR, Estimate, look_at, t_quantile
 from envbisect.measure.checks import disturbances, doubts
@@ -23,7 +23,7 @@ SAVED_PROCESSES = 12
 @dataclass(frozen=True)
 class Judged:
     case: Case
-    outcome: Outcome
+    outcome: Grade
     ratio: Estimate | None = None
     baseline: float | None = None  # the typical value
     candidate: float | None = None
@@ -32,7 +32,7 @@ class Judged:
     is_doubted: bool = False  # more samples would not make it a pass
 
     def doubted(self, why: str) -> "Judged":
-        outcome: Outcome = "inconclusive" if self.outcome == "pass" else self.outcome
+        outcome: Grade = "inconclusive" if self.outcome == "pass" else self.outcome
         return replace(self.noting(why), outcome=outcome, is_doubted=True)
 
     def noting(self, *notes: str) -> "Judged":
@@ -43,46 +43,50 @@ class Judged:
         return self.outcome == "fail" and self.ratio is not None
 
 
-def side_by_side(lab: Lab, case: Case, pair: Pair) -> Steps[Judged]:
-    lab.begin("ends", f"Checking {case.name}")
-    yield from lab.run(pair, 3, inspect=True, repeats=True)
-    reference = lab.evidence.samples[pair.fast.id][0]
+def side_by_side(experiment: Experiment, case: Case, pair: Pair) -> Steps[Judged]:
+    experiment.begin("ends", f"Checking {case.name}")
+    yield from experiment.run(pair, 3, inspect=True, repeats=True)
+    reference = experiment.evidence.samples[pair.fast.id][0]
     require_working(reference, case, "the baseline")
-    require_gpu_in_both(reference.facts["device"], lab.evidence.samples[pair.slow.id][0])
-    if fault := _fault(lab, case, pair.slow, reference.facts.get("loss")):
+    require_gpu_in_both(reference.facts["device"], experiment.evidence.samples[pair.slow.id][0])
+    if fault := _fault(experiment, case, pair.slow, reference.facts.get("loss")):
         return Judged(case, "fail", detail=fault)
     if pair.fast == pair.slow:
         return Judged(case, "pass", detail="The two are the same environment.")
-    found = yield from compare_ends(lab, pair, until_likely=False)
-    if lab.evidence.is_broken(pair.fast):
-        require_working(lab.evidence.failures(pair.fast)[-1], case, "the baseline")
-    if fault := _fault(lab, case, pair.slow, reference.facts.get("loss")):
+    found = yield from compare_ends(experiment, pair, until_likely=False)
+    if experiment.evidence.is_broken(pair.fast):
+        require_working(experiment.evidence.failures(pair.fast)[-1], case, "the baseline")
+    if fault := _fault(experiment, case, pair.slow, reference.facts.get("loss")):
         return Judged(case, "fail", detail=fault)
-    outcomes: dict[str, Outcome] = {"slower": "fail", "absent": "pass", "undecided": "inconclusive"}
+    outcomes: dict[str, Grade] = {"slower": "fail", "absent": "pass", "undecided": "inconclusive"}
     return Judged(
-        case, outcomes[found.answer], found.estimate, lab.evidence.typical(pair.fast), lab.evidence.typical(pair.slow)
+        case,
+        outcomes[found.answer],
+        found.estimate,
+        experiment.evidence.typical(pair.fast),
+        experiment.evidence.typical(pair.slow),
     )
 
 
-def against_saved(lab: Lab, case: Case, candidate: Lock, saved: Times) -> Steps[Judged]:
+def against_saved(experiment: Experiment, case: Case, candidate: Lock, saved: Times) -> Steps[Judged]:
     """These times are not paired, so they cannot tell the candidate from a node that has changed."""
-    lab.begin("ends", f"Checking {case.name} against the saved times")
+    experiment.begin("ends", f"Checking {case.name} against the saved times")
     for taken in range(1, SAVED_PROCESSES + 1):
-        yield from lab.run([candidate], 3, inspect=taken == 1, repeats=True)
-        if fault := _fault(lab, case, candidate, saved.loss):
+        yield from experiment.run([candidate], 3, inspect=taken == 1, repeats=True)
+        if fault := _fault(experiment, case, candidate, saved.loss):
             return Judged(case, "fail", detail=fault)
-        values = values_of(lab, candidate)
+        values = values_of(experiment, candidate)
         count, share = look_at(len(values))
         if count != len(values):
             continue
-        found = _unpaired(saved.values, values, case.metric.higher_is_better, (1 - lab.terms.confidence) * share)
-        if any(sample.outcome == "timed-out" for sample in lab.evidence.samples[candidate.id]):
+        found = _unpaired(saved.values, values, case.metric.higher_is_better, (1 - experiment.terms.confidence) * share)
+        if any(sample.outcome == "timed-out" for sample in experiment.evidence.samples[candidate.id]):
             found = replace(found, high=math.inf, at_least=True)
-        outcome: Outcome = (
+        outcome: Grade = (
             "fail"
-            if is_slower(found, lab.terms)
+            if is_slower(found, experiment.terms)
             else "pass"
-            if found.high < lab.terms.log_threshold
+            if found.high < experiment.terms.log_threshold
             else "inconclusive"
         )
         if outcome != "inconclusive" or count == SAVED_PROCESSES:
@@ -91,29 +95,33 @@ def against_saved(lab: Lab, case: Case, candidate: Lock, saved: Times) -> Steps[
     return Judged(case, "inconclusive", against_saved=True)
 
 
-def with_doubts(judged: Judged, lab: Lab, candidate: Lock) -> Judged:
+def with_doubts(judged: Judged, experiment: Experiment, candidate: Lock) -> Judged:
     """A pass says that the candidate works, and that it was the two environments that were timed."""
-    evidence = lab.evidence
+    evidence = experiment.evidence
     if (crashed := evidence.failures(candidate)) and not evidence.is_broken(candidate):
         some = f"{len(crashed)} of the candidate's {len(evidence.samples[candidate.id])} processes"
         judged = judged.doubted(f"{some} failed: {crashed[0].problem or 'no result'}")
     for lock, (first, *_) in evidence.samples.items():
-        found = " ".join(doubts(f"the {lab.names[lock]}", first.facts))
+        found = " ".join(doubts(f"the {experiment.names[lock]}", first.facts))
         judged = judged.doubted(found) if first.facts.get("foreign_python") else judged.noting(found)
     return judged.noting(*disturbances([sample for samples in evidence.samples.values() for sample in samples]))
 
 
-def for_saving(lab: Lab, case: Case, lock: Lock) -> Steps[Judged]:
+def for_saving(experiment: Experiment, case: Case, lock: Lock) -> Steps[Judged]:
     """Alone, as a later candidate will be."""
-    lab.begin("ends", f"Timing {case.name} for the baseline")
-    while (left := SAVED_PROCESSES - len(values_of(lab, lock))) > 0:
-        yield from lab.run([lock], left, inspect=not lab.evidence.is_measured(lock), repeats=True)
-        require_working(lab.evidence.samples[lock.id][-1], case, "the environment to be saved")
-    return Judged(case, "pass", candidate=lab.evidence.typical(lock), detail="Saved.")
+    experiment.begin("ends", f"Timing {case.name} for the baseline")
+    while (left := SAVED_PROCESSES - len(values_of(experiment, lock))) > 0:
+        yield from experiment.run([lock], left, inspect=not experiment.evidence.is_measured(lock), repeats=True)
+        require_working(experiment.evidence.samples[lock.id][-1], case, "the environment to be saved")
+    return Judged(case, "pass", candidate=experiment.evidence.typical(lock), detail="Saved.")
 
 
-def values_of(lab: Lab, lock: Lock) -> list[float]:
-    return [value for sample in lab.evidence.samples.get(lock.id, ()) if (value := lab.terms.metric.value(sample))]
+def values_of(experiment: Experiment, lock: Lock) -> list[float]:
+    return [
+        value
+        for sample in experiment.evidence.samples.get(lock.id, ())
+        if (value := experiment.terms.metric.value(sample))
+    ]
 
 
 def require_working(sample: Sample, case: Case, where: str) -> None:
@@ -137,10 +145,10 @@ def require_gpu_in_both(baselines_device: str | None, candidate: Sample) -> None
         )
 
 
-def _fault(lab: Lab, case: Case, candidate: Lock, loss: float | None) -> str:
-    if lab.evidence.is_broken(candidate):
-        return f"It does not run: {lab.evidence.failures(candidate)[0].problem or 'it gives no result'}"
-    facts = lab.evidence.samples[candidate.id][0].facts
+def _fault(experiment: Experiment, case: Case, candidate: Lock, loss: float | None) -> str:
+    if experiment.evidence.is_broken(candidate):
+        return f"It does not run: {experiment.evidence.failures(candidate)[0].problem or 'it gives no result'}"
+    facts = experiment.evidence.samples[candidate.id][0].facts
     return loss_fault(facts["loss"], loss) if case.compare_loss and "loss" in facts else ""
 
 

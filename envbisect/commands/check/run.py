@@ -11,18 +11,18 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from envbisect.commands.bisect import run as bisection
-from envbisect.commands.bisect.ends import erased_between, loose_pin_notes
+from envbisect.commands.bisect.ends import loose_pin_notes, lost_between
 from envbisect.commands.check import judge
 from envbisect.commands.check.baseline import Baseline, Times, hardware_differences, read_baseline, workload_hash
 from envbisect.commands.check.judge import Judged
-from envbisect.commands.check.sanity import Outcome, Sanity, sanity
+from envbisect.commands.check.sanity import Grade, Sanity, sanity
 from envbisect.commands.check.suite import Case
 from envbisect.commands.given import Inputs
 from envbisect.errors import BadInput, EnvbisectError, RunError, listing
 from envbisect.experiment.criterion import Terms
 from envbisect.experiment.driver import OutOfTime, follow
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.experiment import Lab, Steps, T
+from envbisect.experiment.experiment import Experiment, Steps, T
 from envbisect.experiment.sample import Metric, Sample
 from envbisect.measure.executor import Conditions
 from envbisect.measure.session import Session, open_session
@@ -71,7 +71,7 @@ class Check:
         return self.out_of_time or (is_close and self.outcome == "inconclusive")
 
     @property
-    def outcome(self) -> Outcome:
+    def outcome(self) -> Grade:
         outcomes = {found.outcome for found in self.sanity} | {found.outcome for found in self.judged}
         return (
             "fail"
@@ -127,10 +127,10 @@ class _Checker:
         )
         self.found = Check(options, inputs, label, notes=[note for end in inputs for note in end.notes])
         are_built = len(inputs) > 1 and not any(end.lock.image for end in inputs)
-        self.erased = erased_between(*inputs) if are_built else ()
+        self.lost = lost_between(*inputs) if are_built else ()
         self.found.notes += loose_pin_notes(*inputs) if are_built else ()
         self.sessions: dict[object, Session] = {}
-        self.witness: Sample | None = None  # the candidate's process of the sanity pass
+        self.sanity_sample: Sample | None = None  # the candidate's process of the sanity pass
         for case in options.cases if self.saved else ():
             assert self.saved
             self.saved.times_of(case, options.conditions.variables)
@@ -149,8 +149,8 @@ class _Checker:
             judged = Judged(case, "skipped") if is_stopped else Judged(case, "inconclusive", detail="Out of time.")
             with self._within_the_budget():
                 judged = judged if is_stopped else self._judge(case)
-            if self.erased and judged.outcome in ("pass", "inconclusive"):
-                judged = judged.doubted(f"The inputs' difference in {listing(self.erased)} could not be built.")
+            if self.lost and judged.outcome in ("pass", "inconclusive"):
+                judged = judged.doubted(f"The inputs' difference in {listing(self.lost)} could not be built.")
             found.judged.append(judged)
         self.deadline = end
         if self.options.save:
@@ -170,7 +170,9 @@ class _Checker:
         conditions = self.options.conditions
         return replace(conditions, workload=case.workload, metric=case.metric)
 
-    def _follow(self, case: Case, locks: Sequence[Lock], procedure: Callable[[Lab], Steps[T]]) -> tuple[T, Lab]:
+    def _follow(
+        self, case: Case, locks: Sequence[Lock], procedure: Callable[[Experiment], Steps[T]]
+    ) -> tuple[T, Experiment]:
         """Each benchmark gets an equal part of the error rate."""
         options, conditions = self.options, self._conditions(case)
         identity = (conditions.workload.fingerprint(), case.metric.name, *locks)
@@ -182,12 +184,14 @@ class _Checker:
         self.found.runtime = session.executor.runtime.name
         self.found.notes += [note for note in session.executor.runtime.notes if note not in self.found.notes]
         confidence = 1 - (1 - options.confidence) / len(options.cases)
-        lab = Lab(Terms(case.threshold, confidence, case.metric, math.inf if options.budget else Terms.max_pairs))
-        lab.names = {locks[0].id: "baseline", locks[-1].id: "candidate"}
-        result = follow(procedure(lab), session, self.deadline)
+        experiment = Experiment(
+            Terms(case.threshold, confidence, case.metric, math.inf if options.budget else Terms.max_pairs)
+        )
+        experiment.names = {locks[0].id: "baseline", locks[-1].id: "candidate"}
+        result = follow(procedure(experiment), session, self.deadline)
         if len(locks) == 1:
-            self._require_one_kind_of_node(lab.evidence.samples[locks[0].id])
-        return result, lab
+            self._require_one_kind_of_node(experiment.evidence.samples[locks[0].id])
+        return result, experiment
 
     def _require_one_kind_of_node(self, samples: Sequence[Sample]) -> None:
         """For times that have no reference beside them. Each of Slurm's jobs may land on another node."""
@@ -211,12 +215,12 @@ class _Checker:
             self.found.notes.append("The baseline has no torch, so there was no sanity pass.")
             return
 
-        def one_block(lab: Lab) -> Steps[None]:
-            lab.begin("ends", "Sanity pass")
-            yield from lab.run(locks, inspect=True)
+        def one_block(experiment: Experiment) -> Steps[None]:
+            experiment.begin("ends", "Sanity pass")
+            yield from experiment.run(locks, inspect=True)
 
         samples = self._follow(case, locks, one_block)[1].evidence.samples
-        self.witness = own = samples[self.candidate.id][-1]
+        self.sanity_sample = own = samples[self.candidate.id][-1]
         self.found.hardware = own.facts.get("hardware", {})
         loss, device = (self.saved.sanity_loss, self.saved.device) if self.saved else (None, None)
         if self.pair:
@@ -236,19 +240,19 @@ class _Checker:
             return Judged(case, "skipped")
         if self.saved:
             times = self.saved.times_of(case, self.options.conditions.variables)
-            judged, lab = self._follow(
-                case, [self.candidate], lambda lab: judge.against_saved(lab, case, self.candidate, times)
+            judged, experiment = self._follow(
+                case, [self.candidate], lambda experiment: judge.against_saved(experiment, case, self.candidate, times)
             )
-            judged = judge.with_doubts(judged, lab, self.candidate)
+            judged = judge.with_doubts(judged, experiment, self.candidate)
             if judged.outcome == "pass" or judged.is_doubted or not judged.against_saved:
                 return judged
             if self._revived is None:
                 return judged.noting("The saved environment cannot be run again, so the node may be at fault.")
         pair = self.pair or self._revived
         assert pair
-        judged, lab = self._follow(case, pair, lambda lab: judge.side_by_side(lab, case, pair))
-        self.found.hardware = self.found.hardware or lab.evidence.samples[pair.fast.id][0].facts["hardware"]
-        judged = judge.with_doubts(judged, lab, pair.slow)
+        judged, experiment = self._follow(case, pair, lambda experiment: judge.side_by_side(experiment, case, pair))
+        self.found.hardware = self.found.hardware or experiment.evidence.samples[pair.fast.id][0].facts["hardware"]
+        judged = judge.with_doubts(judged, experiment, pair.slow)
         return judged.noting("Timed again beside the saved environment.") if self.saved else judged
 
     @cached_property
@@ -273,14 +277,14 @@ class _Checker:
             found.notes.append(f"{path} was not written, because the check did not pass.")
             return
         for index, case in enumerate(self.options.cases):
-            judged, lab = self._follow(
+            judged, experiment = self._follow(
                 case, [self.candidate], partial(judge.for_saving, case=case, lock=self.candidate)
             )
-            facts = lab.evidence.samples[self.candidate.id][0].facts
+            facts = experiment.evidence.samples[self.candidate.id][0].facts
             workload = workload_hash(case, self.options.conditions.variables)
-            times[case.name] = Times(workload, judge.values_of(lab, self.candidate), facts.get("loss"))
+            times[case.name] = Times(workload, judge.values_of(experiment, self.candidate), facts.get("loss"))
             found.judged[index] = judged if found.judged[index].outcome == "skipped" else found.judged[index]
-        seen = self.witness.facts if self.witness and found.sanity else {}
+        seen = self.sanity_sample.facts if self.sanity_sample and found.sanity else {}
         today = f"{datetime.now(UTC):%Y-%m-%d}"
         Baseline(
             found.inputs[-1].label, today, found.hardware, seen.get("device"), seen.get("loss"), times, self.candidate

@@ -8,7 +8,7 @@ from envbisect.experiment.sample import Sample, losses_agree
 from envbisect.measure.loaded_stack import cudnn_faults
 from envbisect.model.lock import Lock
 
-Outcome = Literal["pass", "fail", "inconclusive", "skipped"]
+Grade = Literal["pass", "fail", "inconclusive", "skipped"]
 
 IMPORTS, SEES_GPU, LAUNCHES = "torch imports", "the GPU is seen", "a kernel runs"
 OWN_CUDNN, SAME_LOSS = "the installed cuDNN is the one that loads", "the losses agree"
@@ -17,7 +17,7 @@ OWN_CUDNN, SAME_LOSS = "the installed cuDNN is the one that loads", "the losses 
 @dataclass(frozen=True)
 class Sanity:
     name: str
-    outcome: Outcome
+    outcome: Grade
     detail: str = ""
 
     @property

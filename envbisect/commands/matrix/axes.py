@@ -14,7 +14,7 @@ from envbisect.model.lock import Key, Lock
 
 MAX_CELLS = 500
 
-Kind = Literal["conda", "pip", "variable", "cuda", "cudnn", "cudnn wheel"]
+AxisKind = Literal["conda", "pip", "variable", "cuda", "cudnn", "cudnn wheel"]
 
 _NAMES = {"variable": re.compile(r"[A-Za-z_]\w*", re.ASCII)}
 _PACKAGE_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
@@ -25,7 +25,7 @@ _EXAMPLE = "Write it as --vary pytorch=2.3.1,2.5.1. A value is VERSION, VERSION=
 @dataclass(frozen=True)
 class Axis:
     title: str  # as the user wrote it
-    kind: Kind
+    kind: AxisKind
     name: str  # of the package or variable
     values: tuple[str, ...]
 
@@ -54,7 +54,7 @@ def _axis(text: str, base: Lock) -> Axis:
     return axis
 
 
-def _meaning(manager: str, name: str, base: Lock) -> tuple[Kind, str]:
+def _meaning(manager: str, name: str, base: Lock) -> tuple[AxisKind, str]:
     stack, wheel = stack_of(base), canonicalize_name(name)
     by_wheel = stack.torch is not None and stack.torch.manager == "pip"
     if manager:
@@ -70,8 +70,8 @@ def _meaning(manager: str, name: str, base: Lock) -> tuple[Kind, str]:
     if not by_wheel:
         return ("cuda", name) if name == "cuda" else ("cudnn", name)
     part = stack.parts.get("cudnn")
-    if name == "cudnn" and part and part.carrier:
-        return "cudnn wheel", part.carrier.name
+    if name == "cudnn" and part and part.package:
+        return "cudnn wheel", part.package.name
     raise BadInput(
         f"--vary {name}: the base's torch is a wheel, which brings its own.",
         "Vary the wheel, with its index listed under pip:, as in --vary pytorch=2.5.1+cu118,2.5.1+cu124.",

@@ -124,7 +124,7 @@ class Cells:
             return [_conda_pin(axis.name, value)]
         part = self.stack.parts.get("cuda" if axis.kind == "cuda" else "cudnn")
         names = ["cudatoolkit", "cuda-version", "pytorch-cuda"] if axis.kind == "cuda" else ["cudnn"]
-        names = list(dict.fromkeys([*([part.carrier.name] if part and part.carrier else []), *names]))
+        names = list(dict.fromkeys([*([part.package.name] if part and part.package else []), *names]))
         linked_in = [f"{self.stack.torch.name} * *{axis.kind}{value}*"] if self.stack.torch else []
         return [pin for pin in (*(_conda_pin(name, value) for name in names), *linked_in) if self._exists(pin)]
 
@@ -167,15 +167,15 @@ class Cells:
         if value is None:
             return lock
         part = stack_of(lock).parts.get("cudnn")
-        if part is None or part.carrier is None:
+        if part is None or part.package is None:
             raise _Impossible("this torch has its cuDNN built in")
-        if numbers(part.carrier.version)[: len(numbers(value))] == numbers(value):
+        if numbers(part.package.version)[: len(numbers(value))] == numbers(value):
             return lock
         if numbers(part.version)[0] != numbers(value)[0]:
             raise _Impossible(f"this torch is built for cuDNN {numbers(part.version)[0]}, whose files have other names")
         options = (*self.spec.pip_options, "--no-deps")
-        alone = replace(self.spec, locked=(), pip=(_pip_pin(part.carrier.name, value),), pip_options=options)
-        return lock.taking([part.carrier.key], self._complete(replace(alone, pip_constraints=()), lock))
+        alone = replace(self.spec, locked=(), pip=(_pip_pin(part.package.name, value),), pip_options=options)
+        return lock.taking([part.package.key], self._complete(replace(alone, pip_constraints=()), lock))
 
 
 def is_version_of(found: str, wanted: str) -> bool:

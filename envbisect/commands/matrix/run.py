@@ -72,11 +72,11 @@ def plan(base: Path, varied: Sequence[str], options: Options, resolver: Resolver
     notes, rows = list(resolved.notes), []
     counted: dict[str, int] = {}
     for cell in Cells(resolved, axes, resolver):
-        for finding in preflight.findings({"it": cell.lock}, options.conditions.device) if cell.lock else ():
-            if finding.is_fatal and options.conditions.gpu_checks:
-                cell = replace(cell, lock=None, reason=finding.problem.removesuffix("."))
+        for obstacle in preflight.obstacles({"it": cell.lock}, options.conditions.device) if cell.lock else ():
+            if obstacle.is_fatal and options.conditions.gpu_checks:
+                cell = replace(cell, lock=None, reason=obstacle.problem.removesuffix("."))
             else:
-                notes.append(f"{cell.name}: {finding.problem}")
+                notes.append(f"{cell.name}: {obstacle.problem}")
         before = sum(counted.values())
         counted |= downloads(cell.lock, resolver.cache) if cell.lock else {}
         rows.append(Row(cell, sum(counted.values()) - before))

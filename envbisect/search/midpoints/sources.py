@@ -6,13 +6,13 @@ from itertools import groupby, islice, pairwise, permutations
 from typing import Literal, Protocol
 
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.experiment import Lab
+from envbisect.experiment.experiment import Experiment
 from envbisect.model.changes import Change, changes_between, variant
 from envbisect.model.cuda_stack import axis_of, stack_of
 from envbisect.model.lock import PYTHON, Key, Lock, Package
 from envbisect.model.records import exact_spec, spec_allows, spec_name
 from envbisect.search.locate import Path
-from envbisect.search.midpoints.stacks import Corner, corners
+from envbisect.search.midpoints.stacks import Mix, mixes
 from envbisect.search.midpoints.swaps import Swap, swaps
 from envbisect.search.prior import Prior
 from envbisect.search.subsets import chain_path
@@ -49,8 +49,10 @@ class Offer:
 
 
 class Midpoints:
-    def __init__(self, lab: Lab, pair: Pair, prior: Prior, catalog: Catalog | None, accused: frozenset[Key]) -> None:
-        self.lab, self.pair, self.prior, self.catalog = lab, pair, prior, catalog
+    def __init__(
+        self, experiment: Experiment, pair: Pair, prior: Prior, catalog: Catalog | None, blamed: frozenset[Key]
+    ) -> None:
+        self.experiment, self.pair, self.prior, self.catalog = experiment, pair, prior, catalog
         self.changes = changes_between(*pair)
         self.families = prior.ranked(list(self.changes.values()))
         # What the solver can vary: the heads of families that are on both sides and more than rebuilt.
@@ -62,7 +64,7 @@ class Midpoints:
         acting = [family for family in heads if self._is_loaded(family)] or heads
         self.axes = [family[0] for family in acting if not family[0].is_rebuild]
         # Whose releases and builds are searched. A lone rebuild is no axis, but has builds to bisect.
-        searchable = [change for change in self.axes if change.key in accused][:SEARCHED_FAMILIES]
+        searchable = [change for change in self.axes if change.key in blamed][:SEARCHED_FAMILIES]
         self.leaders = searchable or [family[0] for family in heads if len(self.families) == 1]
 
     def offers(self, releases: bool) -> Iterator[Offer]:
@@ -80,17 +82,17 @@ class Midpoints:
 
     def _swap_offers(self) -> Iterator[Offer]:
         for swap in self.swaps():
-            self.lab.names.setdefault(swap.lock.id, f"forced swap of {swap.subject}")
+            self.experiment.names.setdefault(swap.lock.id, f"forced swap of {swap.subject}")
             yield Offer("forced", swap.subject, self._path_over(swap.lock), swap=swap)
 
-    def at_corner(self, corner: Corner) -> Lock | None:
+    def with_mix(self, mix: Mix) -> Lock | None:
         """A lock with a mix of the two CUDA stacks, if some build of torch allows it."""
         torches = [stack_of(lock).torch for lock in self.pair]
         if self.catalog is None or not all(torch and torch.manager == "conda" for torch in torches):
             return None
         change = Change(next(filter(None, torches)).key, *torches)
-        builds = [b for b in self.catalog.builds(change) if corner.may_use(b) and _holds_variant(change, b)]
-        for pins in corner.pins():
+        builds = [b for b in self.catalog.builds(change) if mix.may_use(b) and _holds_variant(change, b)]
+        for pins in mix.pins():
             # A channel has few CUDA builds, so Python may move if it has to. Later steps clear it again.
             lock = self._with_one_of(
                 self.catalog,
@@ -98,7 +100,7 @@ class Midpoints:
                 self.pair,
                 pins=[*pins, PYTHON.name] if PYTHON in self.pair.fast.packages else pins,
             )
-            if lock and corner.is_met_by(lock):
+            if lock and mix.is_met_by(lock):
                 return lock
         return None
 
@@ -112,11 +114,11 @@ class Midpoints:
             yield from ways
 
     def _stack_bridges(self) -> Iterator[Offer]:
-        for corner in corners(self.pair):
-            if lock := self.at_corner(corner):
+        for mix in mixes(self.pair):
+            if lock := self.with_mix(mix):
                 stack = stack_of(lock)
                 versions = ", ".join(f"{axis} {part.version}" for axis, part in stack.parts.items())
-                self.lab.names.setdefault(lock.id, f"bridge ({versions})")
+                self.experiment.names.setdefault(lock.id, f"bridge ({versions})")
                 assert stack.torch
                 yield self._bridge(stack.torch.key, lock)
 
@@ -156,7 +158,7 @@ class Midpoints:
 
     def _bridge(self, subject: Key, lock: Lock) -> Offer:
         package = lock.packages[subject]
-        self.lab.names.setdefault(lock.id, f"bridge ({package.name} {package.version})")
+        self.experiment.names.setdefault(lock.id, f"bridge ({package.name} {package.version})")
         return Offer("bridge", subject, self._path_over(lock))
 
     def _path_over(self, lock: Lock) -> Path:
@@ -197,7 +199,7 @@ class Midpoints:
             if lock is not None:
                 package = lock.packages[stops[0][0].key]
                 build = f" {package.build}" if unit == "builds" else ""
-                self.lab.names.setdefault(lock.id, f"{package.name} {package.version}{build}")
+                self.experiment.names.setdefault(lock.id, f"{package.name} {package.version}{build}")
             return lock
 
         return Path(self.pair, weights, make, unit, RELEASE_PATIENCE)
@@ -225,17 +227,19 @@ class Midpoints:
         return None
 
     def _solve(self, catalog: Catalog, pins: list[str], near: Lock, any_variant: bool = False) -> Lock | None:
-        pins = pins + [exact_spec(near.packages[key]) for key in sorted(self.lab.terms.held) if _is_conda(key, near)]
+        pins = pins + [
+            exact_spec(near.packages[key]) for key in sorted(self.experiment.terms.held) if _is_conda(key, near)
+        ]
         if PYTHON in near.packages and PYTHON.name not in map(spec_name, pins):
             pins.append(f"python {'.'.join(near.packages[PYTHON].version.split('.')[:2])}.*")
         common = [key for key in near.packages if all(_is_conda(key, side) for side in self.pair)]
-        skipped = self.lab.terms.skipped
+        skipped = self.experiment.terms.skipped
         pins += [f"{name} !={version}" for name, version in sorted(skipped) if Key("conda", name) in common]
         keep = sorted(common, key=lambda key: (key not in self.prior.loaded, key))
         return self._vetted(catalog.nearest(pins, near, keep), near, any_variant)
 
     def _vetted(self, lock: Lock | None, near: Lock, any_variant: bool) -> Lock | None:
-        if lock is None or lock in self.pair or not self.lab.terms.allow(near, lock):
+        if lock is None or lock in self.pair or not self.experiment.terms.allow(near, lock):
             return None
         # The solver may have got round a conflict by dropping what the benchmark needs, or through another variant.
         for key in (key for key in self.prior.loaded if all(_is_conda(key, side) for side in self.pair)):

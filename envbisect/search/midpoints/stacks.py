@@ -15,12 +15,12 @@ def moved_axes(pair: Pair) -> list[Axis]:
 
 
 @dataclass(frozen=True)
-class Corner:
+class Mix:
     moved: frozenset[Axis]  # these are as on the slow side
     parts: dict[Axis, Part]
 
     @classmethod
-    def of(cls, pair: Pair, moved: Set[Axis]) -> "Corner":
+    def of(cls, pair: Pair, moved: Set[Axis]) -> "Mix":
         sides = {axis: stack_of(pair.slow if axis in moved else pair.fast).parts for axis in AXES}
         return cls(frozenset(moved), {axis: parts[axis] for axis, parts in sides.items() if axis in parts})
 
@@ -31,16 +31,16 @@ class Corner:
             return False
         compiled, installed = numbers(built_for(torch)), numbers(cuda.version)
         fits_cuda = not compiled or (compiled[:1] == installed[:1] and compiled <= installed)
-        return fits_cuda and (cudnn.carrier is not None or series(linked_cudnn(torch)) == series(cudnn.version))
+        return fits_cuda and (cudnn.package is not None or series(linked_cudnn(torch)) == series(cudnn.version))
 
     def pins(self) -> Iterator[list[str]]:
         """For the toolkit and cuDNN: exact, then any patch, since not each was built for each toolkit."""
         parts = [part for axis, part in self.parts.items() if axis != "pytorch"]
-        carriers = [part.carrier for part in parts if part.carrier and part.carrier.manager == "conda"]
+        packages = [part.package for part in parts if part.package and part.package.manager == "conda"]
         # An older torch asks for cudnn, which brings the libcudnn that a newer one asks for.
-        for names in dict.fromkeys(tuple(c.name.removeprefix(start) for c in carriers) for start in ("lib", "")):
-            yield [f"{name} =={carrier.version}" for name, carrier in zip(names, carriers, strict=True)]
-            yield [f"{name} {series(carrier.version)}.*" for name, carrier in zip(names, carriers, strict=True)]
+        for names in dict.fromkeys(tuple(c.name.removeprefix(start) for c in packages) for start in ("lib", "")):
+            yield [f"{name} =={package.version}" for name, package in zip(names, packages, strict=True)]
+            yield [f"{name} {series(package.version)}.*" for name, package in zip(names, packages, strict=True)]
 
     def is_met_by(self, lock: Lock) -> bool:
         stack = stack_of(lock)
@@ -51,10 +51,10 @@ class Corner:
         )
 
 
-def corners(pair: Pair) -> Iterator[Corner]:
+def mixes(pair: Pair) -> Iterator[Mix]:
     """All but the two sides themselves. Those that keep the fast side's torch come first: a library is the smaller
     download."""
     axes = moved_axes(pair)
     for size in range(1, len(axes)):
         for moved in combinations(reversed(axes), size):
-            yield Corner.of(pair, set(moved))
+            yield Mix.of(pair, set(moved))

@@ -44,7 +44,7 @@ def _versions(pair: Pair, head: Change) -> list[tuple[int, ...]] | None:
     axis = axis_of(head.key)
     if axis in ("cuda", "cudnn"):
         parts = [stack_of(lock).parts.get(axis) for lock in pair]
-        found = [numbers(part.version) for part in parts if part and part.carrier]
+        found = [numbers(part.version) for part in parts if part and part.package]
         majors = {
             (generation(stack.version("cuda") or ""), numbers(stack.version(axis) or "")[:1])
             for stack in map(stack_of, pair)
