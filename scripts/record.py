@@ -13,9 +13,11 @@ from pathlib import Path
 from bursts import load_in_bursts
 from simulation.pairs import DATA, locks_of
 
-from envbisect.experiment.sample import Block, Sample
+from envbisect.experiment.protocol import Block
+from envbisect.experiment.sample import Sample
 from envbisect.measure.device import choose_device
-from envbisect.measure.executor import Conditions, Executor
+from envbisect.measure.conditions import Conditions
+from envbisect.measure.executor import Executor
 from envbisect.measure.workload import Benchmark
 from envbisect.model.lock import Key, Lock, Package
 from envbisect.progress import Progress

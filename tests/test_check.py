@@ -8,13 +8,15 @@ from dataclasses import replace
 import pytest
 from junitparser import Error, Failure, JUnitXml
 
-from envbisect.commands.check.run import Options, check
+from envbisect.commands.check.run import Agenda, check
 from envbisect.commands.check.sanity import IMPORTS, LAUNCHES, OWN_CUDNN, SAME_LOSS, SEES_GPU, sanity
 from envbisect.commands.check.suite import Case, read_suite
+from envbisect.commands.options import RunOptions
 from envbisect.errors import BadInput
-from envbisect.experiment.sample import Metric, Sample
+from envbisect.experiment.metric import Metric
+from envbisect.experiment.sample import Sample, Seen
+from envbisect.measure.conditions import Conditions
 from envbisect.measure.device import choose_device
-from envbisect.measure.executor import Conditions
 from envbisect.measure.workload import Benchmark
 from envbisect.progress import Progress
 from tests.test_cli import ENGINE, engines, pair
@@ -103,7 +105,7 @@ def test_a_candidate_that_crashes_now_and_then_is_no_pass(desk):
     assert desk.run("check", old, "--save-baseline", "saved.json", *options).code == 0
     for baseline in (old, "saved.json"):
         run = desk.run("check", new, "--baseline", baseline, *options)
-        assert run.code == 4 and "1 of the candidate's 4 processes failed: AssertionError: flaky" in run.out, run.out
+        assert run.code == 4 and "1 of 4 processes of the candidate failed: AssertionError: flaky" in run.out, run.out
 
 
 def test_a_command_that_ran_another_python_is_no_pass(desk):
@@ -133,11 +135,11 @@ def test_a_close_call_goes_on_from_its_samples(desk):
 def test_unpaired_times_are_refused_when_any_job_lands_on_other_hardware(desk, monkeypatch):
     old, _, _, bench = engines(desk)
     cases = [Case.of(Benchmark.named(str(desk.folder / bench)), Metric(), 1.05)]
-    options = Options(Conditions(cases[0].workload, choose_device("cpu")), cases, desk.folder / "out")
+    options = RunOptions(Conditions(cases[0].workload, choose_device("cpu")), desk.folder / "out", fresh=True)
 
     def checked(baseline, nodes, **more):
         monkeypatch.setattr("envbisect.measure.executor.hardware", lambda _: {"processor": next(nodes, "slow")})
-        return check(desk.folder / old, baseline, replace(options, fresh=True, **more), desk.cache, Progress())
+        return check(desk.folder / old, baseline, options, Agenda(cases, **more), desk.cache, Progress())
 
     saved = desk.folder / "saved.json"
     with pytest.raises(BadInput, match="jobs ran on different hardware"):
@@ -204,18 +206,18 @@ def test_the_sanity_pass_names_what_is_wrong():
         return {"version": "9.19.0", "source": source, "files": ["libcudnn.so.9"]}
 
     wheels = lock(pip("torch", "2.11.0"), pip("nvidia-cudnn-cu13", "9.19.0"))
-    facts = {"torch": "2.11.0", "device": "cuda", "loss": 1.0, "stack": {"cudnn": [copy("pip:nvidia-cudnn-cu13")]}}
-    good = Sample("id", "node", 0, "ok", {"startup": 1.0}, facts=facts)
+    seen = Seen(torch="2.11.0", device="cuda", loss=1.0, stack={"cudnn": [copy("pip:nvidia-cudnn-cu13")]})
+    good = Sample("id", "node", 0, "ok", {"startup": 1.0}, seen=seen)
     shadowed = {"cudnn": [copy("pip:nvidia-cudnn-cu13"), copy("/usr/lib/x86_64-linux-gnu")]}
     assert {check.outcome for check in sanity(wheels, good, True, 1.0)} == {"pass"}
-    bundled = replace(good, facts=facts | {"stack": {"cudnn": [copy("inside torch")]}})
+    bundled = replace(good, seen=replace(seen, stack={"cudnn": [copy("inside torch")]}))
     assert {check.outcome for check in sanity(wheels, bundled, True, 1.0)} == {"pass"}
     for name, sample in {
-        IMPORTS: replace(good, outcome="broken", metrics={}, facts={}),
-        SEES_GPU: replace(good, facts=facts | {"device": "cpu"}),
-        LAUNCHES: replace(good, outcome="broken", facts={}, problem="no kernel image is available"),
-        OWN_CUDNN: replace(good, facts=facts | {"stack": shadowed}),
-        SAME_LOSS: replace(good, facts=facts | {"loss": 2.0}),
+        IMPORTS: replace(good, outcome="broken", metrics={}, seen=Seen()),
+        SEES_GPU: replace(good, seen=replace(seen, device="cpu")),
+        LAUNCHES: replace(good, outcome="broken", seen=Seen(), problem="no kernel image is available"),
+        OWN_CUDNN: replace(good, seen=replace(seen, stack=shadowed)),
+        SAME_LOSS: replace(good, seen=replace(seen, loss=2.0)),
     }.items():
         assert [check.name for check in sanity(wheels, sample, True, 1.0) if check.outcome == "fail"] == [name]
 

@@ -5,16 +5,17 @@ import json
 import pytest
 
 from envbisect.commands.bisect import run as bisection
-from envbisect.experiment.sample import PHASE, Block
+from envbisect.commands.options import RunOptions
+from envbisect.experiment.metric import PHASE
+from envbisect.measure.conditions import Conditions
 from envbisect.measure.device import choose_device
-from envbisect.measure.executor import Conditions, Executor
 from envbisect.measure.loaded_stack import decode_cudnn
 from envbisect.measure.workload import Benchmark
 from envbisect.model.cuda_stack import AXES, series, stack_of
 from envbisect.progress import Progress
-from envbisect.runtimes.local import LocalRuntime
 from tests.conftest import ROOT, SHARED
 from tests.test_explaining import reproduce
+from tests.test_measuring import measure
 
 pytestmark = pytest.mark.network
 
@@ -25,11 +26,9 @@ FIRST_LOSS = 0.6659  # of unet3d at its CPU size, under every release
 
 def run_benchmark(desk, file, name="unet3d", device="cpu", **params):
     (lock,) = desk.locks(file)
-    conditions = Conditions(Benchmark.named(name, params), choose_device(device))
-    executor = Executor(conditions, LocalRuntime(desk.cache), desk.cache, Progress())
-    (sample,) = executor.run(Block((lock,), inspect=True), 0, {lock.id: "env"})
+    sample = measure(desk, Benchmark.named(name, params), lock, inspect=True, device=choose_device(device), timeout=300)
     assert sample.outcome == "ok", sample.problem
-    assert (name in ("matmul", "dataloader") or sample.metrics.keys() >= PHASES) and not sample.facts["shadowed"]
+    assert (name in ("matmul", "dataloader") or sample.metrics.keys() >= PHASES) and not sample.seen.shadowed
     return sample
 
 
@@ -60,8 +59,8 @@ def test_condas_pytorch_satisfies_a_real_wheel(online):
 
 
 def cuda_plan(desk, old=ENVS / "cuda-old.yml", new=ENVS / "cuda-new.yml"):
-    options = bisection.Options(Conditions(Benchmark.named("unet3d"), choose_device("cpu")))
-    return bisection.dry_run(old, new, options, desk.cache, Progress())
+    options = RunOptions(Conditions(Benchmark.named("unet3d"), choose_device("cpu")))
+    return bisection.dry_run(old, new, options, bisection.Hints(), desk.cache, Progress())
 
 
 @pytest.mark.parametrize(
@@ -92,16 +91,13 @@ def test_a_real_hybrid_maps_only_the_swapped_cudnn(online):
     (lock,) = (planned.lock for planned in plan.environments if planned.name == "old + cuDNN")
     old, new = (stack_of(end.lock) for end in (plan.ends.old, plan.ends.new))
     benchmark = Benchmark.named(str(online.folder / online.write("bench.py", LOAD_CUDNN)))
-    executor = Executor(
-        Conditions(benchmark, choose_device("cpu")), LocalRuntime(online.cache), online.cache, Progress()
-    )
-    (sample,) = executor.run(Block((lock,), inspect=True), 0, {lock.id: "hybrid"})
+    sample = measure(online, benchmark, lock, inspect=True, timeout=300)
     assert sample.outcome == "ok", sample.problem
-    print(sample.facts["stack"])
-    (copy,) = sample.facts["stack"]["cudnn"]
+    print(sample.seen.stack)
+    (copy,) = sample.seen.stack["cudnn"]
     assert stack_of(lock).torch == old.torch and len(copy["files"]) >= 7
     assert series(copy["version"]) == series(new.version("cudnn")) != series(old.version("cudnn"))
-    assert decode_cudnn(int(sample.facts["loss"])) == copy["version"]
+    assert decode_cudnn(int(sample.seen.loss)) == copy["version"]
 
 
 OLDEST = [("pytorch-cpu=1.1",), ("python=3.6", "pytorch=1.6=cpu*")]
@@ -115,7 +111,7 @@ LATER = [(f"pytorch {minor}.* cpu*",) for minor in MINORS]
     ids=" ".join,
 )
 def test_unet3d_does_the_same_work_on_every_pytorch(online, specs):
-    assert run_benchmark(online, online.forge("env.yml", *specs)).facts["loss"] == pytest.approx(FIRST_LOSS, rel=1e-3)
+    assert run_benchmark(online, online.forge("env.yml", *specs)).seen.loss == pytest.approx(FIRST_LOSS, rel=1e-3)
 
 
 FIRST_LOSSES = {"convtasnet": 0.9187, "covariance": 10.497, "csrnet": 0.3466, "dataloader": 0.9832, "matmul": 0.3837}
@@ -131,7 +127,7 @@ def test_a_benchmark_does_the_same_work_on_old_and_new_pytorch_or_says_what_it_n
     if (name, specs) == ("covariance", OLDEST[0]):
         assert "needs pytorch 1.6 or later" in online.run("profile", file, "--bench", name).err
     else:
-        assert run_benchmark(online, file, name).facts["loss"] == pytest.approx(FIRST_LOSSES[name], rel=1e-3)
+        assert run_benchmark(online, file, name).seen.loss == pytest.approx(FIRST_LOSSES[name], rel=1e-3)
 
 
 @pytest.mark.exhaustive
@@ -145,20 +141,32 @@ def test_csrnet_runs_on_the_wheels_of_its_time(online, version):
 @pytest.mark.timed
 def test_unet3d_takes_size_width_and_precision(online):
     sample = run_benchmark(online, ENVS / "new.yml", size="8x16x16", width="4", precision="bfloat16")
-    assert sample.facts["loss"] != pytest.approx(FIRST_LOSS, rel=1e-3)
+    assert sample.seen.loss != pytest.approx(FIRST_LOSS, rel=1e-3)
     assert {"pytorch", "libtorch"} <= {key.name for key in sample.hot}
 
 
-@pytest.mark.exhaustive
+TRUTHS = {file.parent: json.loads(file.read_text()) for file in sorted(SHARED.glob("cases/*/truth.json"))}
+TIMED = [case for case, truth in TRUTHS.items() if truth.get("symptom", "time") in ("time", "startup")]
+
+
 @pytest.mark.timed
-@pytest.mark.parametrize("case", sorted(SHARED.glob("cases/*")), ids=lambda case: case.name)
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(case, marks=[pytest.mark.exhaustive] * case.name.startswith(("torch", "nbformat")))
+        for case in TIMED
+    ],
+    ids=lambda case: case.name,
+)
 def test_finds_the_known_culprit_of_a_public_report(online, case):
-    truth = json.loads((case / "truth.json").read_text())
-    run = online.run(case / "old.yml", case / "new.yml", "--bench", case / "bench.py")
-    (culprit,) = run.json["culprits"]
-    leader = culprit["packages"][0]
-    assert (leader["name"], leader["last_fast"], leader["first_slow"]) == (
-        truth["package"],
-        truth["last_fast"],
-        truth["first_slow"],
-    )
+    truth = TRUTHS[case]
+    options = [case / word if word.endswith(".py") else word for word in truth.get("options", ["--bench", "bench.py"])]
+    run = online.run(*case.glob("old.*"), *case.glob("new.*"), *options)
+    print(run.out)
+    leader = run.json["culprits"][0]["packages"][0]
+    assert (leader["name"], leader["manager"]) == (truth["package"], truth["manager"])
+    if truth["last_fast"]:
+        assert (leader["last_fast"], leader["first_slow"]) == (truth["last_fast"], truth["first_slow"])
+    # What else the truth names: a wheel that the culprit swaps, or a package that it needs.
+    for text in filter(None, (truth.get("cause"), truth.get("with"))):
+        assert text.split()[0] in str([run.named[0], run.json["culprits"][0]["needs"]])

@@ -7,11 +7,13 @@ from types import SimpleNamespace
 import pytest
 
 from envbisect.experiment.evidence import Pair
+from envbisect.experiment.sample import Seen
 from envbisect.measure.loaded_stack import decode_cudnn, loaded_stack
 from envbisect.model.changes import ChangeGraph, changes_between, families
 from envbisect.model.cuda_stack import AXES, stack_of
+from envbisect.model.loaded_stack import cudnn_faults
 from envbisect.model.lock import Key
-from envbisect.report.stack import as_declared, as_loaded, cudnn_warnings
+from envbisect.report.stack import as_declared, as_loaded
 from envbisect.search.midpoints.swaps import swaps
 from tests.conftest import SHARED
 from tests.world import conda, lock, pip
@@ -144,7 +146,7 @@ def test_a_bundled_runtime_is_the_one_that_torch_was_built_with():
     }
     prefix = SimpleNamespace(owner=lambda file: Key("pip", owners[file]))
     trial = SimpleNamespace(
-        lock=lock(pip("torch", "2.0.1+cu118")), prefix=prefix, files=owners, facts={"torch": "2.0.1+cu118"}
+        lock=lock(pip("torch", "2.0.1+cu118")), prefix=prefix, files=owners, seen=Seen(torch="2.0.1+cu118")
     )
     assert [as_loaded(loaded_stack(trial), axis) for axis in ("pytorch", "cuda")] == ["2.0.1", "11.8 (inside torch)"]
 
@@ -172,7 +174,7 @@ def test_replays_the_libraries_that_a_real_gpu_run_mapped(way, cudnn, warning):
         return next((Key("pip", folders[part]) for part in Path(file).parts if part in folders), None)
 
     files = set(json.loads(recording.read_text())[way])
-    stack = loaded_stack(SimpleNamespace(lock=wheels, prefix=SimpleNamespace(owner=owner), files=files, facts={}))
+    stack = loaded_stack(SimpleNamespace(lock=wheels, prefix=SimpleNamespace(owner=owner), files=files, seen=Seen()))
     assert [as_loaded(stack, axis) for axis in AXES] == ["2.11.0", "13.0", cudnn]
-    warnings = list(cudnn_warnings("env", wheels, [SimpleNamespace(facts={"stack": stack})]))
+    warnings = list(cudnn_faults("env", wheels, stack, None))
     assert [warning in text for text in warnings] == ([True] if warning else [])

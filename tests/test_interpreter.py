@@ -73,7 +73,7 @@ def test_the_interpreters_scripts_run_in_the_environment(desk, venv):
 def test_the_interpreter_is_not_taken_for_another_python(desk, venv):
     lock = desk.locks(side(desk, "env.yml", venv / "nvidia/cudnn/lib", "9.19.0"))[0]
     command = Command("python -c 'import time; time.sleep(0.5)'")
-    assert measure(desk, command, lock, inspect=True).facts["foreign_python"] is None
+    assert measure(desk, command, lock, inspect=True).seen.foreign_python is None
 
 
 def test_a_changed_interpreter_is_another_base(desk, venv):

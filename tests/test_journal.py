@@ -4,13 +4,23 @@ from dataclasses import replace
 import pytest
 
 from envbisect.errors import BadInput
-from envbisect.experiment.sample import Sample
-from envbisect.measure.journal import Journal
+from envbisect.experiment.protocol import Private, Protocol
+from envbisect.experiment.sample import Sample, Seen, SharedFile, Turn
+from envbisect.measure.journal import Journal, read_blocks
 from envbisect.model.lock import Key
 from tests.world import conda, lock
 
 KEY = Key("pip", "torch")
-BLOCK = [Sample("a", "node", 0, "ok", {"step": 0.5}, 1.5, True, "", {"loss": 1}, (KEY,), {KEY: 0.5})]
+BLOCK = [Sample("a", "node", 0, "ok", {"step": 0.5}, 1.5, True, "", Seen(loss=1), (KEY,), {KEY: 0.5})]
+PROTOCOL = Protocol(private=(Private("/work/tuning.json", False),)).counting(20, 40, 4, lead=2)
+FULL = [
+    replace(
+        BLOCK[0],
+        protocol=PROTOCOL,
+        turns=(Turn(10, 5.0, {"forward": 1.0}),),
+        seen=Seen(shared=(SharedFile("a", "a", 1),)),
+    )
+]
 
 # A journal as format 1 wrote it. It has to open in every later release.
 FORMAT_1 = (
@@ -28,25 +38,29 @@ def blocks_in(folder, fingerprint="f", **options):
 
 @pytest.fixture
 def folder(tmp_path):
-    (tmp_path / "journals").mkdir()
-    (tmp_path / "journals" / "f-0001.jsonl").write_text(FORMAT_1)
+    with closing(Journal(tmp_path, "f")) as journal:
+        journal.record([], FULL)
     return tmp_path
 
 
-def test_format_1_opens(folder):
-    assert blocks_in(folder) == [BLOCK]
+def test_format_1_opens_and_is_left_whole_but_is_not_continued(folder):
+    (file := folder / "journals" / "f-0001.jsonl").write_text(FORMAT_1 + '{"samples": [{"lo')
+    with closing(Journal(folder, "f")) as journal:
+        assert (journal.blocks, journal.outdated) == ([], file)
+    assert read_blocks(file) == [BLOCK] and file.read_text() == FORMAT_1 + '{"samples": [{"lo'
 
 
 def test_a_line_cut_short_is_dropped_and_the_rest_goes_on(folder):
-    (folder / "journals" / "f-0001.jsonl").write_text(FORMAT_1 + '{"samples": [{"lo')
+    with (folder / "journals" / "f-0001.jsonl").open("a") as file:
+        file.write('{"samples": [{"lo')
     with closing(Journal(folder, "f")) as journal:
         journal.record([], BLOCK)
-    assert blocks_in(folder) == [BLOCK, BLOCK]
+    assert blocks_in(folder) == [FULL, BLOCK]
 
 
 def test_other_conditions_or_fresh_reuse_nothing_and_destroy_nothing(folder):
     assert blocks_in(folder, "g") == blocks_in(folder, fresh=True) == []
-    assert (folder / "journals" / "f-0001.jsonl").read_text() == FORMAT_1
+    assert read_blocks(folder / "journals" / "f-0001.jsonl") == [FULL]
 
 
 def test_a_finished_run_is_not_resumed(folder):

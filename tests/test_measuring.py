@@ -4,6 +4,7 @@ import ast
 import sys
 import textwrap
 import time
+from contextlib import closing
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
@@ -12,10 +13,12 @@ import pytest
 
 from envbisect import probe
 from envbisect.errors import BadInput
-from envbisect.experiment.sample import Block, Metric
+from envbisect.experiment.metric import Metric
+from envbisect.experiment.protocol import Block, Protocol
 from envbisect.measure import procfs
+from envbisect.measure.conditions import Conditions, Past
 from envbisect.measure.device import Device, choose_device
-from envbisect.measure.executor import Conditions, Executor
+from envbisect.measure.executor import Executor
 from envbisect.measure.workload import Benchmark, Command
 from envbisect.model.lock import Key
 from envbisect.progress import Progress
@@ -23,15 +26,19 @@ from envbisect.runtimes.host import inherited_variables
 from envbisect.runtimes.local import LocalRuntime
 
 
-def measure(desk, workload, *locks, inspect=False, device=None, variables=None, timeout=60, coarse=False, **params):
+def executor_of(desk, conditions):
+    return closing(Executor(conditions, LocalRuntime(desk.cache), desk.cache, Progress()))
+
+
+def measure(desk, workload, *locks, inspect=False, device=None, variables=None, timeout=60, protocol=None, **params):
     if isinstance(workload, str):
         workload = Benchmark.named(str(desk.folder / desk.bench(workload)), params)
     conditions = Conditions(
         replace(workload, timeout=timeout), device or choose_device("cpu"), variables=variables or {}
     )
-    executor = Executor(conditions, LocalRuntime(desk.cache), desk.cache, Progress())
-    locks = locks or (desk.lock(),)
-    samples = executor.run(Block(locks, inspect, coarse=coarse), 0, {lock.id: "env" for lock in locks})
+    block = Block(locks or (desk.lock(),), protocol or Protocol(inspect=inspect))
+    with executor_of(desk, conditions) as executor:
+        samples = executor.run(block, Past(), dict.fromkeys(block.signature, "env"))
     return samples if len(locks) > 1 else samples[0]
 
 
@@ -62,7 +69,7 @@ def test_times_phases_after_warm_up_whatever_the_benchmark_prints(desk):
     )
     expected = {"step": 0.04, "phase:forward": 0.01, "phase:backward": 0.03, "first-step": 9.03}
     assert {name: sample.metrics[name] for name in expected} == pytest.approx(expected)
-    assert sample.facts["loss"] == 0.25
+    assert sample.seen.loss == 0.25
 
 
 @pytest.mark.parametrize(
@@ -80,7 +87,7 @@ def test_brief_timing_spares_steps_and_holds_no_warm_up(desk, early, steps):
             open(os.environ["LOG"], "a").write("x")
         """
     log = desk.folder / "log"
-    sample = measure(desk, source, coarse=True, variables={"LOG": str(log)})
+    sample = measure(desk, source, protocol=Protocol(turns=2, brief=True), variables={"LOG": str(log)})
     assert sample.metrics["step"] == pytest.approx(0.2) and len(log.read_text()) == steps
 
 
@@ -200,7 +207,7 @@ def test_reports_what_was_loaded_and_what_was_shadowed(desk):
         desk, "import left, right\ndef step(_): spend(0.1)", desk.lock("left", "right", "engine"), inspect=True
     )
     assert [key for key in sample.loaded if key.name != "python"] == [Key("conda", "left")]
-    assert str(desk.folder / "right" / "__init__.py") in sample.facts["shadowed"]
+    assert str(desk.folder / "right" / "__init__.py") in sample.seen.shadowed
 
 
 @pytest.mark.parametrize(
@@ -215,17 +222,6 @@ def test_reports_what_was_loaded_and_what_was_shadowed(desk):
 def test_a_failure_is_a_sample(desk, body, outcome, problem):
     sample = measure(desk, f"def step(_): {body}", timeout=3)
     assert sample.outcome == outcome and problem in sample.problem
-
-
-def test_after_one_timeout_the_wait_is_shorter(desk, monkeypatch):
-    monkeypatch.setattr("envbisect.measure.executor.SHORTEST_WAIT", 1)
-    source = "import engine\ndef step(_): spend(0.01) if engine.COST < 0.02 else time.sleep(600)"
-    benchmark = replace(Benchmark.named(str(desk.folder / desk.bench(source))), timeout=3)
-    executor = Executor(Conditions(benchmark, choose_device("cpu")), LocalRuntime(desk.cache), desk.cache, Progress())
-    block = Block((desk.lock("engine=1.0"), desk.lock("engine=2.0")), inspect=True)
-    samples = [sample for n in range(2) for sample in executor.run(block, n, dict.fromkeys(block.signature, ""))]
-    cut_short = [(sample.problem[-3:], sample.metrics["step"]) for sample in samples if sample.outcome == "timed-out"]
-    assert cut_short == [("3 s", 1), ("1 s", 1)]
 
 
 def test_a_benchmark_can_spawn_workers_and_their_memory_counts(desk):
@@ -279,12 +275,12 @@ def test_a_command_must_use_the_environments_python(desk):
     with pytest.raises(BadInput, match="same Python on both sides"):
         Command(f"cd /tmp && {sys.executable} train.py")
     desk.write("train.sh", f"{sys.executable} -c 'import time; time.sleep(1)'")
-    assert measure(desk, Command(f"bash {desk.folder}/train.sh"), inspect=True).facts["foreign_python"]
+    assert measure(desk, Command(f"bash {desk.folder}/train.sh"), inspect=True).seen.foreign_python
 
 
 def test_an_environments_python_is_its_own_wherever_the_binary_is(desk):
     command = Command("python -c 'import time; time.sleep(0.5)'")
-    assert measure(desk, command, inspect=True).facts["foreign_python"] is None
+    assert measure(desk, command, inspect=True).seen.foreign_python is None
 
 
 # There is no GPU here: torch and the driver are stand-ins, whose work takes no time until it is waited for.
@@ -321,9 +317,9 @@ def test_queued_gpu_work_is_charged_to_the_phase_that_queued_it(desk):
     sample = on_fake_gpu(desk, "auto", "12.6")
     expected = {"phase:forward": 0.06, "phase:loss": 0, "step": 0.16, "device-memory": 7}
     assert {name: sample.metrics[name] for name in expected} == pytest.approx(expected)
-    assert sample.facts["device"] == "cuda" and "incompatibility" in sample.facts["cudnn_error"]
+    assert sample.seen.device == "cuda" and "incompatibility" in sample.seen.cudnn_error
 
 
 def test_a_cpu_build_is_refused_on_the_gpu_but_taken_by_auto(desk):
     assert "cannot use CUDA: it is a CPU build" in on_fake_gpu(desk, "cuda", None).problem
-    assert on_fake_gpu(desk, "auto", None).facts["device"] == "cpu"
+    assert on_fake_gpu(desk, "auto", None).seen.device == "cpu"

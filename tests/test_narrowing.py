@@ -2,10 +2,10 @@
 
 import pytest
 
-from envbisect.experiment.criterion import Terms
 from envbisect.model.lock import Key, Lock
 from envbisect.resolve.catalog import ChannelCatalog
 from envbisect.resolve.conda_solver import CondaSolver, host_platform
+from envbisect.search.options import SearchOptions
 from tests.channel import Channel
 from tests.world import named, play
 
@@ -83,7 +83,7 @@ def test_lists_releases_that_crash_or_were_skipped(bisect):
         assert env["solo"].version != "1.5"
         return None if env["solo"].version == "1.4" else 1 + (env["solo"].version >= "1.5")
 
-    search = bisect(*SOLO, seconds, terms=Terms(skipped=frozenset({("solo", "1.5")})))
+    search = bisect(*SOLO, seconds, options=SearchOptions(skipped=frozenset({("solo", "1.5")})))
     assert boundary(search) == ("1.3", "1.6") and leader(search).untested == ("1.4", "1.5")
 
 
@@ -100,12 +100,13 @@ def test_a_slowdown_that_was_fixed_is_not_the_one_in_new(bisect):
 
 def test_a_release_that_moves_a_companion_gives_it_no_cover(bisect):
     search = bisect(*TORCH, lambda env: 1 + (env["mkl"].version == "2024"), **BOTH)
-    assert named(search)[0][0] == "mkl"
-    assert all(blamed.boundary == "build" for blamed in search.verdict().culprits[0].packages[1:])
+    (culprit,) = search.verdict().culprits
+    assert [(blamed.change.key.name, blamed.boundary) for blamed in culprit.packages] == [("mkl", "version")]
+    assert {lock.packages[Key("conda", "torch")].version for lock in culprit.causes[0].boundary.pair} == {"1.4"}
 
 
 def test_clears_a_companion(bisect):
-    search = bisect(*TORCH, lambda env: 1 + (env["torch"].version >= "1.7"), **BOTH)
+    search = bisect(*TORCH, lambda env: 1 + (env["torch"].version >= "1.7"), noise=0.01, **BOTH)
     assert named(search) == [["torch"]] and boundary(search) == ("1.6", "1.7")
     assert search.verdict().culprits[0].causes[0].cleared == (Key("conda", "mkl"),)
 
@@ -126,13 +127,41 @@ def test_a_smaller_cause_in_the_group_is_not_cleared(bisect):
     assert (culprit.estimate.ratio, culprit.causes[0].remainder.ratio) == pytest.approx((5.5, 2), rel=0.1)
 
 
-@pytest.mark.parametrize(("first_slow", "helper"), [("1.1", 0.5), ("1.7", 0.5), ("1.7", 1.2)])
+@pytest.mark.parametrize("small", [1.1, 1.2])
+def test_a_member_is_cleared_only_by_an_interval(bisect, small):
+    def seconds(env):
+        return (1 + (env["torch"].version >= "1.7")) * (small if env["mkl"].version == "2024" else 1)
+
+    for seed in range(40):
+        (cause, *_) = bisect(*TORCH, seconds, seed=seed, noise=0.05, **BOTH).verdict().culprits[0].causes
+        assert not cause.cleared, seed
+
+
+@pytest.mark.parametrize("fast_again", [("1.3",), ("1.4", "1.5"), ("1.6", "1.7"), ("1.8",)])
+def test_a_slowdown_that_came_went_and_came_back_is_named_where_it_came_back(bisect, fast_again):
+    search = bisect(*SOLO, lambda env: 1 if env["solo"].version in ("1.0", "1.1", *fast_again) else 2)
+    assert boundary(search) == (fast_again[-1], RELEASES[RELEASES.index(fast_again[-1]) + 1])
+
+
+def test_stopped_among_the_releases_it_keeps_the_bounds_so_far(bisect):
+    def stopped(blocks):
+        return bisect(*SOLO, lambda env: 1 + (env["solo"].version >= "1.7"), blocks=blocks)
+
+    found = [leader(search) for search in map(stopped, range(len(stopped(99).requests))) if search.verdict().culprits]
+    bounds = [(b.unconfirmed.old.version, b.unconfirmed.new.version) for b in found if b.unconfirmed]
+    assert bounds[-1] == ("1.6", "1.7") and all(fast < "1.7" <= slow for fast, slow in bounds) and len(set(bounds)) > 1
+    assert all((b.last_fast.version, b.first_slow.version) == ("1.0", "1.9") for b in found if b.unconfirmed)
+
+
+@pytest.mark.parametrize(("first_slow", "helper"), [("1.1", 0.5), ("1.7", 0.2), ("1.7", 1.2)])
 def test_a_slow_package_that_only_midpoints_have_is_never_blamed_on_a_release(bisect, first_slow, helper):
     search = bisect(
         ["app 1.0"], ["app 1.9"], lambda env: 1 + (env["app"].version >= first_slow) + helper * ("helper" in env)
     )
     assert named(search) == [["app"]] and not search.verdict().culprits[0].causes[0].further_steps
-    assert not leader(search).releases_searched or boundary(search)[1] == first_slow
+    # A helper that costs more than the release hides it, and the answer then keeps to the two ends.
+    expected = ("1.0", "1.9") if helper > 1 else (RELEASES[RELEASES.index(first_slow) - 1], first_slow)
+    assert (boundary(search), leader(search).releases_searched) == (expected, helper < 1)
 
 
 def test_a_skipped_release_is_not_run_as_a_companion_either(bisect):
@@ -140,7 +169,7 @@ def test_a_skipped_release_is_not_run_as_a_companion_either(bisect):
         assert "helper" not in env
         return 1 + (env["app"].version >= "1.5")
 
-    search = bisect(["app 1.0"], ["app 1.9"], seconds, terms=Terms(skipped=frozenset({("helper", "1")})))
+    search = bisect(["app 1.0"], ["app 1.9"], seconds, options=SearchOptions(skipped=frozenset({("helper", "1")})))
     assert leader(search).untested == tuple(RELEASES[1:9])
 
 

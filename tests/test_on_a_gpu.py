@@ -88,10 +88,10 @@ def test_a_profile_has_kernels_or_operators_with_their_lines(rig):
 @pytest.mark.parametrize("benchmark", ["unet3d", "transformer"])
 def test_a_benchmark_runs_and_fits_8_gb(rig, benchmark):
     sample = run_benchmark(rig.desk, rig.file("env.yml"), benchmark, rig.device)
-    assert sample.facts["device"] == rig.device and sample.facts["stack"]["pytorch"] and sample.facts["loss"] > 0
+    assert sample.seen.device == rig.device and sample.seen.stack["pytorch"] and sample.seen.loss > 0
     if rig.device == "cuda":
-        assert sample.metrics["device-memory"] < 7e9 and sample.facts["gpu_state"]["sm_mhz"]
-        assert [copy["version"] for copy in sample.facts["stack"]["cudnn"]] == [rig.cudnns[0][1]]
+        assert sample.metrics["device-memory"] < 7e9 and sample.seen.gpu_state["sm_mhz"]
+        assert [copy["version"] for copy in sample.seen.stack["cudnn"]] == [rig.cudnns[0][1]]
 
 
 @ONLY_EXHAUSTIVE_ON_A_CPU

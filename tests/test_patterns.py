@@ -7,16 +7,16 @@ from pathlib import Path
 
 import pytest
 
+from envbisect.experiment.sample import Seen
 from envbisect.explain.growth import by_operator
 from envbisect.explain.operators import Operators
 from envbisect.explain.patterns import findings
 from envbisect.explain.profile import Planning, Profile
+from envbisect.measure.conditions import Conditions
 from envbisect.measure.device import choose_device
-from envbisect.measure.executor import Conditions, Executor
 from envbisect.measure.workload import Benchmark
-from envbisect.progress import Progress
-from envbisect.runtimes.local import LocalRuntime
 from tests.conftest import SHARED
+from tests.test_measuring import executor_of
 
 RECORDINGS = SHARED / "gpu-recordings"
 USERS = Path(__file__).with_name("user_benchmarks.py")
@@ -32,7 +32,8 @@ def patterns(profile):
 def profiled(desk, benchmark, params):
     (lock,) = desk.locks(desk.forge("env.yml", NEWEST))
     conditions = Conditions(Benchmark.named(str(benchmark), dict(p.split("=") for p in params)), choose_device("cpu"))
-    return Profile.of(Executor(conditions, LocalRuntime(desk.cache), desk.cache, Progress()).profile(lock, "env"))
+    with executor_of(desk, conditions) as executor:
+        return Profile.of(executor.profile(lock, "env"))
 
 
 @pytest.mark.network
@@ -111,10 +112,8 @@ def on_gpu(events=None, bench="unet3d", options=(), libraries="cudnn 9.19", sett
     steps = next(p["steps"] for p in processes if (p["bench"], p["options"], p["libraries"]) == wanted)
     later = [statistics.fmean(phase) for phase in zip(*steps[2:], strict=True)]
     operators = Operators.of([json.loads((RECORDINGS / f"profile-{events}.json").read_text())] if events else [])
-    facts = {"device": "cuda", "settings": settings or {"cudnn.benchmark": False}}
-    return Profile(sum(later), forward=sum(later[:3]), backward=later[3], operators=operators, facts=facts), sum(
-        steps[0]
-    )
+    seen = Seen(device="cuda", settings=settings or {"cudnn.benchmark": False})
+    return Profile(sum(later), forward=sum(later[:3]), backward=later[3], operators=operators, seen=seen), sum(steps[0])
 
 
 @recorded
@@ -145,7 +144,7 @@ def test_tf32_that_is_off_is_named_from_the_kernels():
     # On a card without TF32 the same times would point at cuDNN's choice, unless that is tuned already.
     older = replace(slow, operators=replace(slow.operators, kernels={}))
     assert patterns(older) == ["untuned-convolutions"]
-    assert patterns(replace(older, facts={"device": "cuda", "settings": {"cudnn.benchmark": True}})) == []
+    assert patterns(replace(older, seen=Seen(device="cuda", settings={"cudnn.benchmark": True}))) == []
 
 
 @recorded

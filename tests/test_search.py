@@ -1,15 +1,13 @@
 """The search over groups, on made-up timings."""
 
 import math
-from statistics import fmean
+import random
 
 import pytest
 
 from envbisect.errors import RunError
-from envbisect.experiment.criterion import Terms
-from envbisect.experiment.sample import Sample
 from envbisect.model.lock import Key
-from envbisect.search.search import Search
+from envbisect.search.options import SearchOptions
 from tests.world import conda, independent, lock, named, play, upgraded
 
 OLD, NEW = independent(30)
@@ -18,6 +16,17 @@ SEEDS = pytest.mark.parametrize("seed", range(8))
 
 def adding(**seconds):
     return lambda candidate: 1 + sum(seconds.get(name, 0) for name in upgraded(candidate))
+
+
+NEED = (Key("conda", "p10"), Key("conda", "p8"))
+
+
+def p10_needs_p8(culprit):
+    def seconds(candidate):
+        made = upgraded(candidate)
+        return None if "p10" in made and "p8" not in made else 1 + (culprit in made)
+
+    return seconds
 
 
 def environments(search, stage):
@@ -49,30 +58,10 @@ def test_a_good_prior_saves_environments_and_a_wrong_one_only_costs_some():
     assert len(environments(misled, "search")) <= math.log2(30) + 4
 
 
-@pytest.mark.parametrize(
-    ("slow_side", "is_brief"),
-    [
-        ([[3, 3, 3, 3]] * 3, True),
-        ([[1.8, 1.8, 2.6, 2.6], [3, 3, 3, 3], [3, 2, 3, 3]], True),
-        ([[1, 1, 1, 9]] * 3, False),
-        ([[3, 3, 3, 9]] * 3, False),
-        ([[1.5, 1.5, 1.5, 1.5]] * 3, False),
-    ],
-    ids=["stark", "stark but for the first process", "a periodic stall", "stark beside a stall", "mild"],
-)
-def test_only_a_gap_that_shows_at_a_glance_is_traced_with_brief_timings(slow_side, is_brief):
-    def sample(end, block, turns):
-        return Sample(end.id, "", block, "ok", {"step": fmean(turns)}, facts={"turns": turns, "early": turns[0]})
-
-    search = Search(OLD, NEW, Terms())
-    for block, turns in enumerate(slow_side):
-        if search.request.stage == "ends":
-            search.record([sample(OLD, block, [1, 1, 1, 1]), sample(NEW, block, turns)])
-    assert (search.request.stage, search.request.block.coarse) == ("search", is_brief)
-
-
 def test_a_suspect_is_tried_first():
-    search = play(OLD, NEW, adding(p17=1), loaded=["p3"], terms=Terms(suspects=frozenset({Key("conda", "p17")})))
+    search = play(
+        OLD, NEW, adding(p17=1), loaded=["p3"], options=SearchOptions(suspects=frozenset({Key("conda", "p17")}))
+    )
     assert [upgraded(candidate) for candidate in environments(search, "search")] == [{"p17"}]
 
 
@@ -142,15 +131,26 @@ def test_stopped_between_two_culprits_it_states_what_is_left():
     assert halfway and all(verdict.unexplained.ratio > 1.5 for verdict in halfway)
 
 
-@pytest.mark.parametrize("culprit", ["p0", "p12", "p19", "p9"])
-def test_learns_a_need_that_the_metadata_lacks(culprit):
-    def seconds(candidate):
-        made = upgraded(candidate)
-        return None if "p10" in made and "p8" not in made else 1 + (culprit in made)
+@pytest.mark.parametrize("culprit", ["p0", "p12", "p19", "p9", "p10"])
+def test_steps_around_a_need_that_the_metadata_lacks(culprit):
+    search = play(OLD, NEW, p10_needs_p8(culprit))
+    assert named(search) == [[culprit]] and set(search.verdict().learned) <= {NEED}
 
-    search = play(OLD, NEW, seconds)
-    assert named(search) == [[culprit]]
-    assert set(search.verdict().learned) <= {(Key("conda", "p10"), Key("conda", "p8"))}
+
+def test_learns_a_need_that_stands_in_its_way():
+    verdict = play(OLD, NEW, p10_needs_p8("p10")).verdict()
+    assert verdict.learned == (NEED,) and verdict.culprits[0].needs == [NEED[1]]
+
+
+@pytest.mark.parametrize("rate", [0.03, 0.15])
+def test_random_crashes_teach_no_need_and_end_no_run(rate):
+    def flaky(seed):
+        rng = random.Random(seed)
+        return lambda candidate: None if rng.random() < rate else adding(p7=1)(candidate)
+
+    searches = [play(OLD, NEW, flaky(seed), seed) for seed in range(60)]
+    assert all(named(search) == [["p7"]] and not search.verdict().learned for search in searches)
+    assert sum("failed: it crashed" in str(search.verdict().doubts) for search in searches) > 30
 
 
 def test_changes_that_crash_apart_are_named_together():
@@ -177,8 +177,8 @@ def test_old_has_to_run(seconds, message):
 
 
 def test_equal_locks_are_not_timed():
-    search = Search(OLD, OLD, Terms())
-    assert search.request is None and search.verdict().kind == "no-slowdown"
+    search = play(OLD, OLD, adding())
+    assert not search.requests and search.verdict().kind == "no-slowdown"
 
 
 def test_no_slowdown_needs_an_interval_that_excludes_the_threshold():
@@ -198,7 +198,22 @@ def test_files_the_wrong_way_round_show_a_speed_up():
 
 def test_a_slowdown_spread_over_everything_has_no_culprit():
     verdict = play(OLD, NEW, lambda candidate: 1 + 0.01 * len(upgraded(candidate)), noise=0.02).verdict()
-    assert verdict.kind == "inconclusive" and verdict.slowdown_is_proven and verdict.suspects
+    assert verdict.kind == "inconclusive" and verdict.slowdown_is_proven and len(verdict.suspects) > 20
+    assert verdict.spread.threshold < 1.02
+
+
+@SEEDS
+def test_says_over_which_changes_a_slowdown_is_spread_and_the_threshold_that_shows_them(seed):
+    eight = {f"p{number}" for number in random.Random(seed).sample(range(30), 8)}
+
+    def seconds(candidate):
+        return 1.03 ** len(eight & upgraded(candidate))
+
+    verdict = play(OLD, NEW, seconds, seed, noise=0.002).verdict()
+    assert {change.key.name for change in verdict.suspects} == eight
+    assert {
+        name for (name,) in named(play(OLD, NEW, seconds, seed, 0.002, threshold=verdict.spread.threshold))
+    } == eight
 
 
 def test_stopped_at_any_block_it_names_the_culprit_or_keeps_it_a_suspect():
@@ -217,7 +232,9 @@ def test_the_same_samples_give_the_same_requests():
 
 def test_a_wide_search_waits_fewer_times():
     def rounds(wide):
-        search = play(*independent(200), lambda lock: 2 if "p137" in upgraded(lock) else 1, terms=Terms(wide=wide))
+        search = play(
+            *independent(200), lambda lock: 2 if "p137" in upgraded(lock) else 1, options=SearchOptions(wide=wide)
+        )
         assert named(search) == [["p137"]]
         return sum(request.stage == "search" for request in search.requests)
 

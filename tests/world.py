@@ -2,10 +2,15 @@
 
 import math
 import random
+from contextlib import suppress
+from types import SimpleNamespace
 
-from envbisect.experiment.criterion import Terms
+from envbisect.experiment.criterion import Criterion
+from envbisect.experiment.driver import OutOfTime, drive
+from envbisect.experiment.evidence import Pair
 from envbisect.experiment.sample import Sample
 from envbisect.model.lock import Key, Lock, Package
+from envbisect.progress import Progress
 from envbisect.search.search import Search
 
 
@@ -33,24 +38,40 @@ def upgraded(candidate):
     return {package.name for package in candidate.packages.values() if package.version == "2"}
 
 
-def play(old, new, seconds, seed=0, noise=0.03, loaded=(), terms=None, catalog=None, timeout=math.inf, blocks=1000):
+def play(
+    old,
+    new,
+    seconds,
+    seed=0,
+    noise=0.03,
+    loaded=(),
+    options=None,
+    catalog=None,
+    timeout=math.inf,
+    blocks=1000,
+    threshold=1.05,
+):
     """Runs a search in which `seconds(lock)` is the true step time, or None for a crash."""
-    rng = random.Random(seed)
-    search = Search(old, new, terms or Terms(), catalog)
-    search.requests = []
-    while search.request and len(search.requests) < blocks:
-        search.requests.append(search.request)
-        drift, samples = rng.choice([1.0, 1.6]), []
-        for candidate in search.request.block.locks:
-            where, true = (candidate.id, "node", len(search.requests)), seconds(candidate)
-            if true is None:
-                samples.append(Sample(*where, "broken", problem="it crashed"))
-                continue
-            step = true * drift * math.exp(rng.gauss(0, noise))
-            outcome = "timed-out" if step > timeout else "ok"
-            seen = tuple(Key("conda", name) for name in loaded)
-            samples.append(Sample(*where, outcome, {"step": min(step, timeout)}, loaded=seen))
-        search.record(samples)
+    rng, search = random.Random(seed), Search(Pair(old, new), Criterion(threshold=threshold), options, catalog)
+    search.requests, seen = [], tuple(Key("conda", name) for name in loaded)
+
+    def sample(candidate, protocol, drift):
+        where, true = (candidate.id, "node", len(search.requests)), seconds(candidate)
+        if true is None:
+            return Sample(*where, "broken", problem="it crashed", protocol=protocol)
+        step, limit = true * drift * math.exp(rng.gauss(0, noise)), protocol.step_limit or timeout
+        outcome = "timed-out" if step > limit else "ok"
+        return Sample(*where, outcome, {"step": min(step, limit)}, loaded=seen, protocol=protocol)
+
+    def take(request):
+        if len(search.requests) >= blocks:
+            raise OutOfTime
+        search.requests.append(request)
+        drift = rng.choice([1.0, 1.6])
+        return [sample(candidate, request.block.protocol, drift) for candidate in request.block.locks]
+
+    with suppress(OutOfTime):
+        drive(search.run(), SimpleNamespace(take=take, progress=Progress(), is_out_of_time=False))
     return search
 
 

@@ -5,11 +5,10 @@ from typing import Any
 
 import click
 
-from envbisect.cli.measuring import conditions, measuring_options
+from envbisect.cli.measuring import measuring_options, run_options
 from envbisect.cli.output import answer, check_writable, json_option
 from envbisect.cli.resolving import resolving_options
 from envbisect.cli.values import assignments
-from envbisect.resolve.options import Resolving
 
 EXIT_CODES = {"culprit": 0, "no-slowdown": 3, "inconclusive": 4}
 
@@ -28,17 +27,10 @@ EXIT_CODES = {"culprit": 0, "no-slowdown": 3, "inconclusive": 4}
 def bisect(
     old: Path,
     new: Path,
-    threshold: float,
-    confidence: float,
-    budget: float | None,
     suspects: tuple[str, ...],
     held: tuple[str, ...],
     skipped: tuple[str, ...],
     no_narrow: bool,
-    no_explain: bool,
-    out: Path,
-    fresh: bool,
-    resolving: Resolving,
     dry_run: bool,
     json_file: str | None,
     **measuring: Any,
@@ -53,27 +45,14 @@ def bisect(
 
     check_writable(json_file, (old, new))
     releases = [(name, version.lstrip("=")) for name, version in assignments(skipped, "--skip", "PACKAGE=VERSION")]
-    options = run.Options(
-        conditions(dry_run=dry_run, **measuring),
-        out=out,
-        threshold=threshold,
-        confidence=confidence,
-        budget=budget,
-        suspects=suspects,
-        held=held,
-        skipped=releases,
-        narrow=not no_narrow,
-        fresh=fresh,
-        explain=not no_explain,
-        resolving=resolving,
-    )
+    options, hints = run_options(dry_run=dry_run, **measuring), run.Hints(suspects, held, releases, not no_narrow)
     if dry_run:
-        with cache_and_progress(resolving.offline) as (cache, progress):
-            plan = run.dry_run(old, new, options, cache, progress)
+        with cache_and_progress(options.resolving.offline) as (cache, progress):
+            plan = run.dry_run(old, new, options, hints, cache, progress)
         answer(plan_text(plan), plan_json(plan), json_file)
         return
-    with cache_and_progress(resolving.offline) as (cache, progress):
-        result = run.bisect(old, new, options, cache, progress)
+    with cache_and_progress(options.resolving.offline) as (cache, progress):
+        result = run.bisect(old, new, options, hints, cache, progress)
     document = bisection_json(result)
-    answer(as_terminal(save(out, "result", document)), document, json_file)
+    answer(as_terminal(save(options.out, "result", document)), document, json_file)
     raise SystemExit(EXIT_CODES[result.verdict.kind])

@@ -7,11 +7,10 @@ from typing import Any
 
 import click
 
-from envbisect.cli.measuring import conditions, measuring_options
+from envbisect.cli.measuring import measuring_options, run_options
 from envbisect.cli.output import answer, check_writable, json_option, write_text
 from envbisect.cli.resolving import resolving_options
 from envbisect.errors import BadInput
-from envbisect.resolve.options import Resolving
 
 EXIT_CODES = {"pass": 0, "inconclusive": 4, "fail": 5}
 _PATH = click.Path(path_type=Path)
@@ -42,15 +41,8 @@ def check(
     baseline: Path | None,
     suite: Path | None,
     bench: tuple[str, ...],
-    threshold: float,
-    confidence: float,
-    budget: float | None,
     bisect: bool,
-    no_explain: bool,
     save_baseline: Path | None,
-    out: Path,
-    fresh: bool,
-    resolving: Resolving,
     junit: str | None,
     json_file: str | None,
     **measuring: Any,
@@ -73,15 +65,13 @@ def check(
     check_writable(junit, inputs, "--junit")
     if save_baseline:  # it may replace a saved baseline, and no other input
         check_writable(save_baseline, tuple(path for path in inputs if not read_baseline(path)), "--save-baseline")
-    each = [conditions(bench=name, **measuring) for name in bench or ([None] if measuring["command"] else BUILT_IN)]
-    cases = (
-        read_suite(suite, threshold) if suite else distinct([Case.of(c.workload, c.metric, threshold) for c in each])
-    )
+    each = [run_options(bench=name, **measuring) for name in bench or ([None] if measuring["command"] else BUILT_IN)]
+    options = each[0]
+    named = [Case.of(one.conditions.workload, one.conditions.metric, options.threshold) for one in each]
+    cases = read_suite(suite, options.threshold) if suite else distinct(named)
     if timeout := measuring["timeout"]:
         cases = [replace(case, workload=replace(case.workload, timeout=timeout)) for case in cases]
-    options = run.Options(
-        each[0], cases, out, confidence, budget, fresh, bisect, not no_explain, save_baseline, resolving
-    )
+    agenda = run.Agenda(cases, bisect, save_baseline)
 
     def report(found: run.Check) -> tuple[dict[str, Any], str]:
         document, page = save_check(found)
@@ -89,8 +79,8 @@ def check(
             write_text(Path(junit), as_junit(document))
         return document, as_terminal(page)
 
-    with cache_and_progress(resolving.offline) as (cache, progress):
-        found = run.check(candidate, baseline, options, cache, progress, judged=report)
+    with cache_and_progress(options.resolving.offline) as (cache, progress):
+        found = run.check(candidate, baseline, options, agenda, cache, progress, judged=report)
     document, text = report(found)
     answer(text, document, json_file)
     raise SystemExit(EXIT_CODES[found.outcome])

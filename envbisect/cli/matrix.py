@@ -5,10 +5,9 @@ from typing import Any
 
 import click
 
-from envbisect.cli.measuring import conditions, measuring_options
+from envbisect.cli.measuring import measuring_options, run_options
 from envbisect.cli.output import answer, check_writable, json_option, write_text
 from envbisect.cli.resolving import resolving_options
-from envbisect.resolve.options import Resolving
 
 
 @click.command()
@@ -30,12 +29,6 @@ def matrix(
     base: Path,
     varied: tuple[str, ...],
     rounds: int,
-    threshold: float,
-    confidence: float,
-    budget: float | None,
-    resolving: Resolving,
-    out: Path,
-    fresh: bool,
     dry_run: bool,
     csv_file: str | None,
     json_file: str | None,
@@ -50,15 +43,15 @@ def matrix(
 
     check_writable(json_file, (base,))
     check_writable(csv_file, (base,), "--csv")
-    options = run.Options(conditions(dry_run=dry_run, **measuring), out, rounds, threshold, confidence, budget, fresh)
-    with cache_and_progress(resolving.offline) as (cache, progress):
-        result = run.plan(base, varied, options, Resolver(cache, progress, resolving))
+    options = run_options(dry_run=dry_run, **measuring)
+    with cache_and_progress(options.resolving.offline) as (cache, progress):
+        result = run.plan(base, varied, options, Resolver(cache, progress, options.resolving))
         if not dry_run:
-            result = run.measure(result, cache, progress)
+            result = run.measure(result, rounds, cache, progress)
     document, table = matrix_json(result), matrix_csv(result)
     if not dry_run:
-        save(out, "matrix", document)
-        write_text(out / "matrix.csv", table)
+        save(options.out, "matrix", document)
+        write_text(options.out / "matrix.csv", table)
     if csv_file not in (None, "-"):
         write_text(Path(str(csv_file)), table)
     answer(table.replace("\r\n", "\n").rstrip() if csv_file == "-" else document["summary"], document, json_file)

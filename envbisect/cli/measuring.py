@@ -13,9 +13,11 @@ from click.shell_completion import CompletionItem
 from envbisect.cli.slurm import SLURM_OPTIONS, chosen_slurm
 from envbisect.cli.values import Between, Duration, assignments
 from envbisect.errors import BadInput
+from envbisect.resolve.options import Resolving
 
 if TYPE_CHECKING:
-    from envbisect.measure.executor import Conditions
+    from envbisect.commands.options import RunOptions
+    from envbisect.measure.conditions import Conditions
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -105,6 +107,13 @@ def measuring_options(command: F, *, several: bool = False, plans: bool = True) 
         click.option(
             "--budget", type=Duration(), help="Wall time to spend at most, such as 20m. Lifts the cap on samples."
         ),
+        click.option(
+            "--watch",
+            type=Duration(),
+            default="30s",
+            show_default=True,
+            help="How long each environment runs uninterrupted before it is called no slower.",
+        ),
         *[click.option("--dry-run", is_flag=True, help="Show the plan and the download size. Needs no GPU.")] * plans,
         click.option(
             "--out", type=click.Path(path_type=Path), default="envbisect-out", show_default=True, help="The run folder."
@@ -117,7 +126,24 @@ def measuring_options(command: F, *, several: bool = False, plans: bool = True) 
     return command
 
 
-def conditions(
+def run_options(
+    out: Path,
+    threshold: float,
+    confidence: float,
+    budget: float | None,
+    watch: float,
+    fresh: bool,
+    resolving: Resolving,
+    no_explain: bool = False,
+    **measuring: Any,
+) -> "RunOptions":
+    from envbisect.commands.options import RunOptions
+
+    chosen = _conditions(**measuring)
+    return RunOptions(chosen, out, threshold, confidence, budget, watch, fresh, resolving, not no_explain)
+
+
+def _conditions(
     bench: str | None,
     params: Sequence[str],
     command: str | None,
@@ -133,8 +159,8 @@ def conditions(
     dry_run: bool = False,
     **executor: Any,
 ) -> "Conditions":
+    from envbisect.measure.conditions import Conditions
     from envbisect.measure.device import choose_device, device_of_a_job
-    from envbisect.measure.executor import Conditions
     from envbisect.measure.workload import Benchmark, Command, Workload, parse_metric
     from envbisect.runtimes.base import Mount, RuntimeChoice
 

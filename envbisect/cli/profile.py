@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from envbisect.cli.measuring import conditions, measuring_options
+from envbisect.cli.measuring import measuring_options, run_options
 from envbisect.cli.output import answer, check_writable, json_option
 from envbisect.cli.resolving import resolving_options
 from envbisect.resolve.options import Resolving
@@ -28,9 +28,7 @@ def profile(environment: Path, out: Path, resolving: Resolving, json_file: str |
 
     check_writable(json_file, (environment,))
     check_writable(out / "profile.json", (environment,), "--out")
-    for about_comparing in ("threshold", "confidence", "budget", "fresh"):
-        del measuring[about_comparing]
-    chosen = conditions(**measuring)
+    chosen = run_options(out=out, resolving=resolving, **measuring).conditions
     with cache_and_progress(resolving.offline) as (cache, progress):
         profiled = single.profile(environment, chosen, Resolver(cache, progress, resolving))
     document = profile_json(profiled, out)

@@ -130,7 +130,7 @@ def _noise(_: Cache) -> tuple[State, str]:
         Path(folder, "spin.py").write_text(_SPIN)
         for _pair in range(NOISE_PAIRS):
             one, other = trials = [Trial(Lock.of([], ""), Prefix(Path(folder)), start) for _side in range(2)]
-            take_turns(trials, Benchmark.named(f"{folder}/spin.py"), "cpu", inspect=False)
+            take_turns(trials, Benchmark.named(f"{folder}/spin.py"), "cpu")
             if problem := one.problem or other.problem:
                 return "problem", f"a process could not be timed: {problem}"
             differences.append(math.log(one.metrics["step"] / other.metrics["step"]))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from envbisect.commands.given import Inputs
 from envbisect.explain.profile import Profile
-from envbisect.measure.executor import Conditions
+from envbisect.measure.conditions import Conditions
 from envbisect.measure.session import check_device, open_executor
 from envbisect.resolve.resolver import Resolved, Resolver
 

@@ -1,35 +1,71 @@
-"""The terms that the user sets for a search."""
+"""What "worse" means, and how it is measured. Every verdict of every command goes through `Criterion.judge`."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal
 
-from envbisect.experiment.sample import Metric
-from envbisect.model.changes import changes_between
-from envbisect.model.lock import Key, Lock
+from envbisect.experiment.evidence import Difference, Pair, interval_of
+from envbisect.experiment.metric import Metric
+from envbisect.experiment.protocol import Protocol
+from envbisect.experiment.statistics import Estimate, Noise, look_at
+
+ABSENT_FRACTION = 1 / 3  # an effect is absent when it is surely below this much of what was expected
+STARK = 2.0  # a ratio that brief timings show well enough
+BRIEF_TURNS = 2
+
+Answer = Literal["worse", "same", "undecided"]
 
 
 @dataclass(frozen=True)
-class Terms:
-    threshold: float = 1.05  # the smallest ratio that counts as a slowdown
-    confidence: float = 0.95
-    metric: Metric = field(default_factory=Metric)
-    max_pairs: float = 48  # for one comparison; infinite when a time budget sets the limit instead
-    suspects: frozenset[Key] = frozenset()
-    held: frozenset[Key] = frozenset()
-    skipped: frozenset[tuple[str, str]] = frozenset()  # releases, as name and version
-    wide: bool = False  # several midpoints a block, where each block waits in a queue
+class Comparison:
+    pair: Pair
+    estimate: Estimate
+    answer: Answer
 
-    def allow(self, near: Lock, lock: Lock) -> bool:
-        """Whether a lock that was solved from `near` respects --skip and --hold."""
-        is_skipped = any((package.name, package.version) in self.skipped for package in lock.packages.values())
-        return not is_skipped and self.held.isdisjoint(changes_between(near, lock))
+
+@dataclass(frozen=True)
+class Criterion:
+    """A ratio of a metric."""
+
+    metric: Metric = field(default_factory=Metric)
+    threshold: float = 1.05  # the smallest ratio that counts
+    confidence: float = 0.95
+    watch: float = 30.0  # seconds that each end runs uninterrupted before it is called no worse
+    max_pairs: float = 48  # for one comparison; infinite when a time budget sets the limit instead
+    # Timing the ends settles these two.
+    full: Protocol = field(default_factory=Protocol)
+    may_be_brief: bool = False
 
     @property
     def log_threshold(self) -> float:
         return math.log(self.threshold)
 
     @property
-    def bar(self) -> float:
+    def margin(self) -> float:
         """What an interval must exclude for a slowdown to count. Zero would not do: a prefix has a constant luck of
         its own, and enough samples would find it."""
         return self.log_threshold / 2
+
+    def protocol(self, effect: float = 0.0) -> Protocol:
+        """For finding an effect of that size."""
+        return self._brief if self.may_be_brief and effect >= math.log(STARK) else self.full
+
+    @cached_property
+    def _brief(self) -> Protocol:
+        return replace(self.full, turns=BRIEF_TURNS, brief=True)
+
+    def same_below(self, expected: float = 0.0) -> float:
+        return max(self.log_threshold, expected * ABSENT_FRACTION)
+
+    def judge(self, estimate: Estimate, expected: float = 0.0) -> Answer:
+        if estimate.low > self.margin and estimate.mean >= self.log_threshold:
+            return "worse"
+        return "same" if estimate.high < self.same_below(expected) else "undecided"
+
+    def compare(self, pair: Pair, differences: Sequence[Difference], pooled: Noise, expected: float = 0) -> Comparison:
+        """As of the last look that the samples have reached."""
+        pairs, share = look_at(len(differences))
+        estimate = interval_of(list(differences[:pairs]), (1 - self.confidence) * share, pooled)
+        return Comparison(pair, estimate, self.judge(estimate, expected) if estimate.pairs == pairs else "undecided")

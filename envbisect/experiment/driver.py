@@ -1,22 +1,111 @@
-"""Measures what a pure procedure asks for."""
+"""The one loop between asking and measuring.
 
-from envbisect.experiment.experiment import Steps, T
-from envbisect.measure.session import Session
+A procedure is a generator. It yields requests and is sent their results, and has no other contact with the world. So
+resuming a run is replaying its journal into the procedure, and a simulator drives the very code that users run.
+"""
+
+import math
+import time
+import typing
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+from envbisect.experiment.protocol import Block
+from envbisect.experiment.sample import Sample
+from envbisect.progress import Progress
+
+Stage = Literal["ends", "search", "crash", "confirm", "rest", "narrow", "other"]
+
+
+@dataclass(frozen=True)
+class Measure:
+    """Is sent the block's samples."""
+
+    block: Block
+    stage: Stage
+    status: str  # what is being asked, for people
+    processes_left: int  # a guess at the rest of this stage
+    names: Mapping[str, str]  # of the locks, by id
+
+
+@dataclass(frozen=True)
+class Solve:
+    """Work with the channels, such as making a lock. Is sent its result."""
+
+    work: Callable[[], Any]
+
+
+@dataclass(frozen=True)
+class Say:
+    line: str
+
+
+T = TypeVar("T")
+Steps = Generator[Measure | Solve | Say, Any, T]
+
+
+def solve(work: Callable[[], T]) -> Steps[T]:
+    result: T = yield Solve(work)
+    return result
 
 
 class OutOfTime(Exception):
     pass
 
 
-def follow(steps: Steps[T], session: Session, deadline: float) -> T:
-    try:
-        request = next(steps)
-        while True:
-            for lock in request.block.locks:
-                session.name(lock, request.names.get(lock.id, "boundary"))
-            if (samples := session.take(request.block, request.status, None, deadline)) is None:
-                raise OutOfTime
-            request = steps.send(samples)
-    except StopIteration as stop:
-        found: T = stop.value
-        return found
+class Budget:
+    """Wall time from now on, less the waits for another run."""
+
+    def __init__(self, seconds: float | None = None) -> None:
+        self.seconds, self.waited, self._started = seconds or math.inf, 0.0, time.monotonic()
+
+    @property
+    def spent(self) -> float:
+        return time.monotonic() - self._started - self.waited
+
+    @property
+    def left(self) -> float:
+        return self.seconds - self.spent
+
+    @contextmanager
+    def a_part(self, parts: int) -> Iterator[None]:
+        """Within, it ends after that part of what is left."""
+        whole, self.seconds = self.seconds, self.spent + self.left / parts
+        try:
+            yield
+        finally:
+            self.seconds = whole
+
+
+class Session(typing.Protocol):
+    progress: Progress
+
+    @property
+    def is_out_of_time(self) -> bool: ...
+
+    def take(self, request: Measure) -> list[Sample]:
+        """Raises OutOfTime."""
+
+
+def drive(procedure: Steps[T], session: Session) -> T:
+    """Raises OutOfTime. What the procedure has found by then stays valid."""
+    result = None
+    while True:
+        try:
+            request = procedure.send(result)
+        except StopIteration as stop:
+            found: T = stop.value
+            return found
+        match request:
+            case Measure():
+                result = session.take(request)
+            case Solve():
+                if session.is_out_of_time:
+                    raise OutOfTime
+                session.progress.doing("Choosing the next environment")
+                result = request.work()
+            case Say():
+                result = None
+                session.progress.say(request.line)

@@ -1,6 +1,5 @@
 """All samples so far, arranged for comparing locks within blocks."""
 
-import heapq
 import math
 import statistics
 from collections import Counter, defaultdict
@@ -8,9 +7,15 @@ from dataclasses import replace
 from itertools import permutations
 from typing import NamedTuple
 
-from envbisect.experiment.sample import Metric, Sample
+from envbisect.experiment.metric import Metric
+from envbisect.experiment.protocol import Protocol
+from envbisect.experiment.sample import Sample
 from envbisect.experiment.statistics import Estimate, Noise, estimate
 from envbisect.model.lock import Lock
+
+ASSUMED_CRASH_RATE = 0.03  # of processes that crash at random, until more are seen to
+FALSELY_BROKEN = 0.001  # the chance that a lock which works is given up
+MOST_ATTEMPTS = 8
 
 
 class Pair(NamedTuple):
@@ -30,97 +35,109 @@ class Difference(NamedTuple):
 class Evidence:
     def __init__(self, metric: Metric) -> None:
         self.metric = metric
-        self.blocks = 0
+        self.blocks: list[list[Sample]] = []
         self.samples: defaultdict[str, list[Sample]] = defaultdict(list)
-        self._differences: defaultdict[tuple[str, str], list[Difference]] = defaultdict(list)
-        self._signatures: Counter[frozenset[str]] = Counter()
+        # Both by method.
+        self._differences: defaultdict[Protocol, dict[tuple[str, str], list[Difference]]] = defaultdict(dict)
+        self._signatures: defaultdict[Protocol, Counter[frozenset[str]]] = defaultdict(Counter)
+        self._attempts: defaultdict[str, list[Sample]] = defaultdict(list)
+        self._failures: defaultdict[str, list[Sample]] = defaultdict(list)
         self._device: str | None = None
 
     def add(self, block: list[Sample]) -> None:
-        sign = -1 if self.metric.higher_is_better else 1
-        costs = []
-        for sample in map(self._on_one_device, block):
+        block, method, timed = list(map(self._on_one_device, block)), block[0].protocol.method, list[Sample]()
+        for sample in block:
             self.samples[sample.lock].append(sample)
-            if (value := self.metric.value(sample)) is not None:
-                costs.append((sample.lock, sign * math.log(value), sample.outcome == "timed-out"))
-        for (fast, before, fast_cut), (slow, after, slow_cut) in permutations(costs, 2):
-            self._differences[fast, slow].append(Difference(self.blocks, after - before, fast_cut, slow_cut))
-        self._signatures[frozenset(lock for lock, _, cut in costs if not cut)] += 1
-        self.blocks += 1
+            if not method.traced:  # a long run may end for reasons of its own, such as its data running out
+                self._attempts[sample.lock].append(sample)
+                has_a_figure = self.metric.value(sample) or self.metric.is_cut_off(sample)
+                (timed if has_a_figure else self._failures[sample.lock]).append(sample)
+        for fast, slow in permutations(timed, 2):
+            cut = fast.outcome == "timed-out", slow.outcome == "timed-out"
+            found = Difference(len(self.blocks), self._difference(fast, slow), *cut)
+            self._differences[method].setdefault((fast.lock, slow.lock), []).append(found)
+        self._signatures[method][frozenset(sample.lock for sample in timed if sample.outcome == "ok")] += 1
+        self.blocks.append(block)
+
+    def _difference(self, fast: Sample, slow: Sample) -> float:
+        before, after = self.metric.cost(fast), self.metric.cost(slow)
+        if before is None or after is None:
+            return math.log(slow.metrics["step"] / fast.metrics["step"])
+        return after - before
 
     def _on_one_device(self, sample: Sample) -> Sample:
         """A process that fell back to the CPU is a finding, never a timing."""
-        device = sample.facts.get("device")
+        device = sample.seen.device
         self._device = self._device or device
         if sample.outcome == "ok" and device not in (None, self._device):
             return replace(sample, outcome="broken", problem=f"it ran on {device}, and the others on {self._device}")
         return sample
 
+    def attempts(self, lock: Lock) -> list[Sample]:
+        """Its samples, less the long runs."""
+        return self._attempts.get(lock.id, [])
+
     def failures(self, lock: Lock) -> list[Sample]:
-        return [sample for sample in self.samples.get(lock.id, ()) if self.metric.value(sample) is None]
+        return self._failures.get(lock.id, [])
+
+    def first(self, lock: Lock) -> Sample:
+        """The first that did not crash, if there is one. That is the inspected one, if any is."""
+        return next((sample for sample in self.attempts(lock) if sample.outcome != "broken"), self.attempts(lock)[0])
+
+    def timed(self, lock: Lock, protocol: Protocol) -> list[Sample]:
+        return [s for s in self.attempts(lock) if s.protocol.method == protocol.method and s.outcome != "broken"]
 
     def is_measured(self, lock: Lock) -> bool:
-        return lock.id in self.samples
+        return lock.id in self._attempts
 
     def is_broken(self, lock: Lock) -> bool:
         """A lock that has worked is forgiven an occasional crash."""
         failed = len(self.failures(lock))
-        worked = len(self.samples.get(lock.id, ())) - failed
+        worked = len(self.attempts(lock)) - failed
         return failed > (2 + worked if worked else 0)
 
-    def differences(self, pair: Pair, since: int = 0) -> list[Difference]:
-        return [found for found in self._differences.get((pair.fast.id, pair.slow.id), ()) if found.block >= since]
+    def may_be_unlucky(self, lock: Lock, least_attempts: int = 0) -> bool:
+        """Whether a lock that has only crashed deserves another process, at the rate at which the others crash."""
+        failures = self.failures(lock)
+        if not failures or len(failures) < len(self.attempts(lock)):
+            return False
+        if failures[-1].outcome != "broken" or failures[-1].seen.built is False or failures[-1].seen.lacks:
+            return False
+        counts = ((len(self._failures.get(other, ())), len(own)) for other, own in self._attempts.items())
+        rate = max([ASSUMED_CRASH_RATE, *(failed / (taken + 2) for failed, taken in counts if failed < taken)])
+        return len(failures) < min(MOST_ATTEMPTS, max(least_attempts, math.log(FALSELY_BROKEN, rate)))
 
-    def compare(
-        self, pair: Pair, error_rate: float, pooled: Noise, since: int = 0, most: int | None = None
-    ) -> Estimate:
-        differences = self.differences(pair, since)[:most]
-        found = estimate([difference.value for difference in differences], error_rate, pooled)
-        # A timeout is only a bound, so it can support one end of the interval.
-        if any(difference.slow_timed_out for difference in differences):
-            found = replace(found, high=math.inf, at_least=True)
-        if any(difference.fast_timed_out for difference in differences):
-            found = replace(found, low=-math.inf, at_most=True)
-        return found
+    def differences(self, pair: Pair, protocol: Protocol, since: int = 0) -> list[Difference]:
+        met = self._differences[protocol.method].get((pair.fast.id, pair.slow.id), ())
+        return [found for found in met if found.block >= since]
 
-    def noise(self) -> Noise:
+    def noise(self, protocol: Protocol) -> Noise:
         """Pooled over every pair of locks that has met more than once."""
         squares, terms = 0.0, 0
-        for (fast, slow), differences in self._differences.items():
+        for (fast, slow), differences in self._differences[protocol.method].items():
             if fast < slow and len(differences) > 1:
                 values = [d.value for d in differences if not (d.fast_timed_out or d.slow_timed_out)] or [0.0]
                 mean = sum(values) / len(values)
                 squares += sum((value - mean) ** 2 for value in values)
                 terms += len(values) - 1
         # The pairs of one block share processes, so there are fewer degrees of freedom than terms.
-        degrees = sum(max(0, len(locks) - 1) * (repeats - 1) for locks, repeats in self._signatures.items())
+        signatures = self._signatures[protocol.method]
+        degrees = sum(max(0, len(locks) - 1) * (repeats - 1) for locks, repeats in signatures.items())
         return Noise(squares / terms, degrees) if terms else Noise()
 
-    def typical(self, lock: Lock) -> float:
-        """The geometric mean of the metric."""
-        values = [value for sample in self.samples[lock.id] if (value := self.metric.value(sample))]
-        return statistics.geometric_mean(values)
+    def values(self, lock: Lock, protocol: Protocol) -> list[float]:
+        return [value for sample in self.timed(lock, protocol) if (value := self.metric.value(sample))]
 
-    def typical_beside(self, lock: Lock, ends: Pair) -> float:
-        """What the metric would have been while both ends were timed, however the machine has drifted since."""
-        blocks = {sample.block for sample in self.samples[ends.slow.id]}
-        values = [value for s in self.samples[ends.fast.id] if s.block in blocks and (value := self.metric.value(s))]
-        level = self._level(lock, ends.fast)
-        if level is None or not values:
-            return self.typical(lock)
-        return statistics.geometric_mean(values) * math.exp(-level if self.metric.higher_is_better else level)
+    def typical(self, lock: Lock, protocol: Protocol) -> float | None:
+        values = self.values(lock, protocol)
+        return statistics.geometric_mean(values) if values else None
 
-    def _level(self, lock: Lock, reference: Lock) -> float | None:
-        """The logarithm of its cost over the reference's, by the least noisy chain of locks that shared blocks."""
-        queue, reached = [(0.0, reference.id, 0.0)], set()
-        while queue:
-            variance, here, level = heapq.heappop(queue)
-            if here == lock.id:
-                return level
-            if here not in reached:
-                reached.add(here)
-                for there in self.samples.keys() - reached:
-                    met = self._differences.get((here, there), ())
-                    if values := [d.value for d in met if not (d.fast_timed_out or d.slow_timed_out)]:
-                        heapq.heappush(queue, (variance + 1 / len(values), there, level + statistics.fmean(values)))
-        return None
+
+def interval_of(differences: list[Difference], error_rate: float, pooled: Noise) -> Estimate:
+    found = estimate([difference.value for difference in differences], error_rate, pooled)
+    # A timeout is only a bound, so it can support one end of the interval.
+    if any(difference.slow_timed_out for difference in differences):
+        found = replace(found, high=math.inf, at_least=True)
+    if any(difference.fast_timed_out for difference in differences):
+        found = replace(found, low=-math.inf, at_most=True)
+    return found

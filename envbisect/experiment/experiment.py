@@ -1,47 +1,78 @@
-"""The search's only contact with the world: it asks for a block, and is sent the samples."""
+"""A procedure's samples under one criterion, and its way of asking for more."""
 
-from collections.abc import Generator, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Literal, TypeVar
+import copy
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 
-from envbisect.experiment.criterion import Terms
-from envbisect.experiment.evidence import Evidence, Pair
-from envbisect.experiment.sample import Block, Sample
+from envbisect.experiment.criterion import Comparison, Criterion
+from envbisect.experiment.driver import Measure, Stage, Steps
+from envbisect.experiment.evidence import Difference, Evidence, Pair, interval_of
+from envbisect.experiment.protocol import Block, Protocol
+from envbisect.experiment.sample import Sample
+from envbisect.experiment.statistics import Estimate, Noise
 from envbisect.model.changes import ChangeGraph
 from envbisect.model.lock import Lock
 from envbisect.model.needs import Implication
 
-Stage = Literal["ends", "search", "crash", "confirm", "rest", "narrow"]
+LENIENT_ERROR_RATE = 0.04
+ATTEMPTS_OF_AN_END = 3  # giving one up ends the run
 
 
-@dataclass(frozen=True)
-class Request:
-    block: Block
-    stage: Stage
-    status: str  # what is being asked, for people
-    processes_left: int  # a guess at the rest of this stage
-    names: Mapping[str, str]  # of the locks that have one, by id
-
-
-T = TypeVar("T")
-Steps = Generator[Request, list[Sample], T]
+@dataclass
+class _State:
+    criterion: Criterion
+    stage: Stage = "ends"
+    status: str = ""
+    focus: Pair | None = None
 
 
 class Experiment:
-    def __init__(self, terms: Terms) -> None:
-        self.terms = terms
-        self.evidence = Evidence(terms.metric)
+    """All that it estimates comes from the samples of one protocol."""
+
+    def __init__(self, criterion: Criterion, name: Callable[[Lock], str] = lambda _: "boundary") -> None:
+        self.evidence = Evidence(criterion.metric)
         self.locks: dict[str, Lock] = {}
-        self.names: dict[str, str] = {}
+        self.names: dict[str, str] = {}  # by lock id; `name` gives the others
         self.learned: list[Implication] = []  # needs that the metadata lacks
-        self.stage: Stage = "ends"
-        self.status = ""
-        self.coarse = False
+        self.changes_of_protocol: list[str] = []  # each with its reason, for people
+        self._name, self._state, self._effect = name, _State(criterion), 0.0
         self._graphs: dict[tuple[Pair, int], ChangeGraph] = {}
-        self.focus: Pair | None = None  # the closest pair that is believed to hold the step that is being sought
+
+    def seeking(self, effect: float) -> "Experiment":
+        """The same experiment, under the protocol for an effect of that size."""
+        view = copy.copy(self)
+        view._effect = effect
+        return view
+
+    @property
+    def criterion(self) -> Criterion:
+        return self._state.criterion
+
+    @property
+    def protocol(self) -> Protocol:
+        return self.criterion.protocol(self._effect)
+
+    def adopt(self, full: Protocol, may_be_brief: bool = False) -> None:
+        self._state.criterion = replace(self.criterion, full=full, may_be_brief=may_be_brief)
+
+    @property
+    def stage(self) -> Stage:
+        return self._state.stage
+
+    @property
+    def status(self) -> str:
+        return self._state.status
 
     def begin(self, stage: Stage, status: str) -> None:
-        self.stage, self.status = stage, status
+        self._state.stage, self._state.status = stage, status
+
+    @property
+    def focus(self) -> Pair | None:
+        """The closest pair that is believed to hold the step that is being sought."""
+        return self._state.focus
+
+    def focus_on(self, pair: Pair | None) -> None:
+        self._state.focus = pair
 
     def run(
         self,
@@ -51,12 +82,45 @@ class Experiment:
         detail: str = "",
         repeats: bool = False,
     ) -> Steps[None]:
-        block = Block(tuple(dict.fromkeys(locks)), inspect, repeats, self.coarse, self.stage == "ends")
+        """One block. A lock that crashes is tried again alone, until that cannot be chance."""
+        protocol = replace(self.protocol, inspect=inspect, startup=self.stage == "ends")
+        block = Block(tuple(dict.fromkeys(locks)), protocol, repeats)
+        samples = yield from self.take(block, blocks_left, detail)
+        if protocol.together and not all(sample.protocol.together for sample in samples):  # they did not fit
+            self.adopt(replace(self.criterion.full, together=False), self.criterion.may_be_brief)
+        for lock in block.locks:
+            while self.evidence.may_be_unlucky(lock, ATTEMPTS_OF_AN_END * (self.stage == "ends")):
+                yield from self.take(Block((lock,), protocol), blocks_left, detail)
+
+    def take(self, block: Block, blocks_left: float = 1, detail: str = "") -> Steps[list[Sample]]:
         self.locks.update((lock.id, lock) for lock in block.locks)
+        self.names.update({lock.id: self._name(lock) for lock in block.locks if lock.id not in self.names})
         left = round(blocks_left * len(block.locks))
-        samples = yield Request(block, self.stage, self.status + detail, left, self.names)
+        samples: list[Sample] = yield Measure(block, self.stage, self.status + detail, left, self.names)
         order = [lock.id for lock in block.locks]
         self.evidence.add(sorted(samples, key=lambda sample: order.index(sample.lock)))
+        return samples
+
+    @property
+    def blocks(self) -> int:
+        return len(self.evidence.blocks)
+
+    def differences(self, pair: Pair, since: int = 0) -> list[Difference]:
+        return self.evidence.differences(pair, self.protocol, since)
+
+    def noise(self) -> Noise:
+        return self.evidence.noise(self.protocol)
+
+    def typical(self, lock: Lock) -> float | None:
+        return self.evidence.typical(lock, self.protocol)
+
+    def strict(self, pair: Pair, pooled: Noise, since: int = 0, expected: float = 0.0) -> Comparison:
+        """What a verdict may rest on."""
+        return self.criterion.compare(pair, self.differences(pair, since), pooled, expected)
+
+    def lenient(self, pair: Pair, error_rate: float = LENIENT_ERROR_RATE) -> Estimate:
+        """For steering. It uses every sample there is, and promises nothing."""
+        return interval_of(self.differences(pair), error_rate, self.noise() if self.stage != "ends" else Noise())
 
     def graph(self, pair: Pair) -> ChangeGraph:
         question = (pair, len(self.learned))
@@ -64,5 +128,5 @@ class Experiment:
             self._graphs[question] = ChangeGraph(pair.fast, pair.slow, self.learned)
         return self._graphs[question]
 
-    def first_broken(self, *pairs: Pair) -> Lock | None:
+    def first_broken(self, *pairs: Iterable[Lock]) -> Lock | None:
         return next((lock for pair in pairs for lock in pair if self.evidence.is_broken(lock)), None)

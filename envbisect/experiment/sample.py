@@ -1,15 +1,16 @@
-"""What the search asks for, and what it gets back."""
+"""What one process has shown."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, NamedTuple, TypedDict
 
-from envbisect.model.lock import Key, Lock
+from envbisect.experiment.protocol import Protocol
+from envbisect.model.loaded_stack import LoadedStack
+from envbisect.model.lock import Key
 
 Outcome = Literal["ok", "broken", "timed-out"]
 
-PHASE = "phase:"  # the prefix of a metric that is one phase of a step
 ALIKE_WITHIN = 1.5  # two brief timings of one process; further apart, it was still warming up
 LOSS_TOLERANCE = 0.01  # wide enough for another BLAS or for TF32
 
@@ -21,25 +22,84 @@ def losses_agree(one: float | None, other: float | None) -> bool:
     return math.isclose(one, other, rel_tol=LOSS_TOLERANCE, abs_tol=1e-9)
 
 
-@dataclass(frozen=True)
-class Block:
-    """One fresh process of each lock, side by side on one node. Times are compared only within a block."""
+class Turn(NamedTuple):
+    """Or one stretch of a traced turn."""
 
-    locks: tuple[Lock, ...]
-    inspect: bool = False  # also find out what is loaded and where the time goes
-    repeats: bool = False  # it is likely to be asked for again
-    coarse: bool = False  # what is sought is so large that two turns show it
-    times_startup: bool = True  # else its processes may start at the same time
+    steps: int
+    seconds: float
+    phases: Mapping[str, float] = {}
+    peaks: Mapping[str, float] = {}  # of memory so far, if it is traced
 
     @property
-    def signature(self) -> tuple[str, ...]:
-        return tuple(sorted(lock.id for lock in self.locks))
+    def step(self) -> float:
+        return self.seconds / self.steps
+
+
+class SharedFile(NamedTuple):
+    """A file that a process read after one of another lock had written it."""
+
+    path: str
+    made: str  # the file, or the topmost folder round it, if the run made it
+    writers: int  # the number of locks that wrote it
+
+
+class GpuState(TypedDict):
+    sm_mhz: list[int] | None  # the lowest and the highest
+    celsius: list[int] | None
+    milliwatts: list[int] | None
+    throttling: list[str] | None
+    disturbed: list[str]
+
+
+@dataclass(frozen=True)
+class Seen:
+    """All but the figures. In JSON, these are the `facts`."""
+
+    # As the probe tells them. A command has no probe in it.
+    python: str | None = None
+    torch: str | None = None
+    torch_commit: str | None = None
+    threads: int | None = None
+    gpu: str | None = None
+    cuda: str | None = None
+    cudnn: int | None = None
+    cudnn_error: str | None = None
+    loss: float | None = None  # what the first step returned
+    diverged_at: int | None = None  # the first later step that returned no finite number
+    steps: int | None = None  # that count
+    all_steps: int | None = None
+    settled: bool | None = None  # whether the step time had stopped falling when the warm-up ended
+    early: float | None = None  # the step time then
+    # As the host sees them.
+    device: str | None = None
+    cores: int | None = None
+    hardware: Mapping[str, object] | None = None
+    stack: LoadedStack | None = None
+    gpu_state: GpuState | None = None
+    unit: str | None = None  # the word after a printed number
+    shared: Sequence[SharedFile] = ()
+    # Of an inspected process.
+    settings: Mapping[str, object] | None = None
+    untried: Sequence[str] = ()  # settings that might help
+    shadowed: Sequence[str] = ()  # files from outside, of which the environment has its own
+    bypassed: Sequence[str] = ()  # the packages that have those
+    foreign_python: str | None = None
+    # Of a failure.
+    built: bool | None = None
+    lacks: Literal["device"] | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        always = ("loss", "device", "foreign_python")
+        return {name: value for name, value in vars(self).items() if value is not None or name in always}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Seen":
+        known = {known.name: data[known.name] for known in fields(cls) if data.get(known.name, []) != []}
+        return cls(**{**known, "shared": tuple(SharedFile(*file) for file in data.get("shared", ()))})
 
 
 @dataclass(frozen=True)
 class Sample:
-    """One process."""
-
     lock: str
     node: str
     block: int
@@ -48,41 +108,31 @@ class Sample:
     seconds: float = 0.0  # its share of the block's wall time
     cold: bool = False  # the first process of its lock in this run
     problem: str = ""  # why it is not ok
-    facts: Mapping[str, Any] = field(default_factory=dict)  # versions, device, threads, loss
+    seen: Seen = Seen()
     loaded: tuple[Key, ...] = ()
     hot: Mapping[Key, float] = field(default_factory=dict)  # the fraction of a step spent in each package
+    protocol: Protocol = field(default_factory=Protocol)
+    turns: tuple[Turn, ...] = ()
+    processes: int = 1  # with those that warmed a cache for it, or were disturbed
+
+    @property
+    def steps(self) -> int:
+        return sum(turn.steps for turn in self.turns)
 
     def to_json(self) -> dict[str, Any]:
-        return {**asdict(self), "hot": [[*key, share] for key, share in self.hot.items()]}
+        data = {**vars(self), "hot": [[*key, share] for key, share in self.hot.items()]}
+        data["protocol"] = {known.name: getattr(self.protocol, known.name) for known in fields(Protocol)}
+        data["facts"] = data.pop("seen").to_json()
+        return data
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Sample":
-        keyed: dict[str, Any] = {
+        """A journal of format 1 has no protocol, and marks brief timings among the facts."""
+        typed: dict[str, Any] = {
+            "seen": Seen.from_json(data["facts"]),
             "loaded": tuple(Key(*key) for key in data["loaded"]),
             "hot": {Key(manager, name): share for manager, name, share in data["hot"]},
+            "protocol": Protocol.from_json(data.get("protocol", {"brief": "brief" in data["facts"]})),
+            "turns": tuple(Turn(*turn) for turn in data.get("turns", ())),
         }
-        return cls(**{**data, **keyed})
-
-
-@dataclass(frozen=True)
-class Metric:
-    """The figure that is compared."""
-
-    name: str = "step"
-    higher_is_better: bool = False
-
-    @property
-    def unit(self) -> Literal["seconds", "bytes", ""]:
-        return "" if self.name == "printed" else "bytes" if self.name.endswith("memory") else "seconds"
-
-    def value(self, sample: Sample) -> float | None:
-        """None if the sample says nothing. Only positive values have a ratio."""
-        value = sample.metrics.get(self.name)
-        return value if sample.outcome != "broken" and value is not None and value > 0 else None
-
-    def show(self, value: float) -> str:
-        units = {"seconds": ((1, "s"), (1e-3, "ms"), (1e-6, "us")), "bytes": ((1e9, "GB"), (1e6, "MB"))}
-        scales = units.get(self.unit, ((1, ""),))
-        scale, unit = next((choice for choice in scales if abs(value) >= choice[0]), scales[-1])
-        scaled = value / scale
-        return f"{scaled:,.0f} {unit}".strip() if abs(scaled) >= 99.95 else f"{scaled:#.3g} {unit}".strip()
+        return cls(**{name: value for name, value in {**data, **typed}.items() if name != "facts"})

@@ -12,8 +12,9 @@ from pathlib import Path
 from envbisect import probe
 from envbisect.errors import is_secret, redact_all
 from envbisect.experiment.evidence import Pair
+from envbisect.experiment.protocol import Protocol
 from envbisect.experiment.sample import Sample
-from envbisect.measure.executor import Conditions
+from envbisect.measure.conditions import Conditions
 from envbisect.measure.workload import Benchmark, Workload
 from envbisect.model.cuda_stack import release, stack_of
 from envbisect.model.lock import Lock
@@ -21,7 +22,7 @@ from envbisect.store.writers import explicit_list, pip_requirements
 
 BUNDLE_FORMAT = 1
 _ASSIGNMENT = re.compile(r"""(--[\w-]+(?= [^-])|[\w-]+(?==))([= ])("[^"]*"|'[^']*'|\S+)""")
-_PROBE_FILES = ("worker.py", "standalone.py", "settings.py", "reproduce.py")
+_PROBE_FILES = ("worker.py", "standalone.py", "settings.py", "printed.py", "reproduce.py")
 
 _RUN = """#!/usr/bin/env bash
 # Installs the two environments into envs/, then times the benchmark in each.
@@ -67,13 +68,13 @@ def torch_commits(pair: Pair, samples: Mapping[str, Sequence[Sample]]) -> list[s
         return []
 
     def commit(lock: Lock) -> str:
-        told = (str(sample.facts.get("torch_commit")) for sample in samples.get(lock.id, ()))
+        told = (str(sample.seen.torch_commit) for sample in samples.get(lock.id, ()))
         return next((text for text in told if re.fullmatch("[0-9a-f]{40}", text)), "")
 
     return [commit(lock) or tag for lock, tag in zip(pair, tags, strict=True)]
 
 
-def write_bundle(folder: Path, pair: Pair, conditions: Conditions, commits: Sequence[str]) -> None:
+def write_bundle(folder: Path, pair: Pair, conditions: Conditions, protocol: Protocol, commits: Sequence[str]) -> None:
     (folder / "probe").mkdir(parents=True)
     for name in _PROBE_FILES:
         shutil.copyfile(Path(probe.__file__).with_name(name), folder / "probe" / name)
@@ -84,6 +85,7 @@ def write_bundle(folder: Path, pair: Pair, conditions: Conditions, commits: Sequ
     _copy_sources(workload.sources, _root(workload), folder / "benchmark")
     if isinstance(workload, Benchmark):
         what: dict[str, object] = {"benchmark": workload.file.name, "params": _masked(workload.params)}
+        what |= {"skip": protocol.skip, "steps": protocol.steps * protocol.turns} if protocol.steps else {}
     else:
         command = _ASSIGNMENT.sub(
             lambda found: f"{found[1]}{found[2]}***" if is_secret(found[1]) else found[0], workload.text

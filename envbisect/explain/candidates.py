@@ -3,15 +3,15 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
-from envbisect.experiment.criterion import Terms
+from envbisect.experiment.sample import Sample
 from envbisect.model.changes import Change, ChangeGraph, variant
 from envbisect.model.cuda_stack import series, stack_of
 from envbisect.model.lock import PYTHON, Key, Lock, Package
-from envbisect.model.records import exact_spec
 from envbisect.probe.worker import SETTING
-from envbisect.search.midpoints.sources import BUILDS_TRIED, Catalog, disturbance
+from envbisect.search.midpoints.catalog import Catalog, with_one_of
+from envbisect.search.options import SearchOptions
 from envbisect.search.verdict import Blamed, Culprit
 
 HOT_SHARE = 0.15
@@ -37,24 +37,29 @@ class Candidate:
 
 
 class Candidates:
-    def __init__(self, graph: ChangeGraph, culprits: Sequence[Culprit], catalog: Catalog | None, terms: Terms) -> None:
-        self.graph, self.new, self.catalog, self.terms = graph, graph.new, catalog, terms
+    def __init__(
+        self, graph: ChangeGraph, culprits: Sequence[Culprit], catalog: Catalog | None, options: SearchOptions
+    ) -> None:
+        self.graph, self.new, self.catalog, self.options = graph, graph.new, catalog, options
         self.blamed = {blamed.change.key for culprit in culprits for blamed in culprit.packages}
         # Of an interaction, one member is enough.
-        self.leaders = [culprit.packages[0] for culprit in culprits]
+        self.leaders = [culprit.causes[0].leader for culprit in culprits]
+        # A wheel that came with another Python is pinned by that.
+        self.pinned = [culprit.packages[0].change.key for culprit in culprits]
 
     def pins(self) -> Iterator[Candidate]:
         """The largest culprit at its last fast build, then the next one as well, and so on."""
         lock = self.new
         for index, leader in enumerate(self.leaders):
-            lock = self._at_last_fast(leader, lock) or self._undone(leader, lock)
-            yield Candidate.pinning("pin", lock, *(pinned.change.key for pinned in self.leaders[: index + 1]))
+            is_own = self.pinned[index] == leader.change.key
+            lock = (self._at_last_fast(leader, lock) if is_own else None) or self._undone(leader, lock)
+            yield Candidate.pinning("pin", lock, *self.pinned[: index + 1])
 
     def undoing(self) -> Candidate:
         """Every culprit as in the old environment. This needs no solver, and takes along whatever is tied to them."""
         keys = [leader.change.key for leader in self.leaders]
         lock = self.graph.hybrid(self.graph.keys - self.graph.with_dependants(keys))
-        return Candidate.pinning("pin", lock, *keys)
+        return Candidate.pinning("pin", lock, *self.pinned)
 
     def releases(self, newest_first: bool) -> Iterator[Candidate]:
         """Of the largest culprit, after the new environment's and in its variant."""
@@ -89,15 +94,15 @@ class Candidates:
                 if lock := self._with_one_of([build for build in same if variant(build) == other], self.new):
                     yield Candidate.pinning("build", lock, package.key)
 
-    def settings(self, facts: Mapping[str, Any], loaded: Sequence[Key]) -> Iterator[Candidate]:
-        for setting in facts.get("untried", ()):
+    def settings(self, slow: Sample) -> Iterator[Candidate]:
+        for setting in slow.seen.untried:
             yield Candidate("setting", (setting,), self._with_variable(SETTING, setting))
-        cores = facts.get("cores") or len(os.sched_getaffinity(0))
-        names = " ".join(key.name for key in loaded)
-        pools = {"OMP_NUM_THREADS": "torch" in facts or "omp" in names, "OPENBLAS_NUM_THREADS": "openblas" in names}
-        for name in (name for name, is_there in pools.items() if is_there and facts.get("device") != "cuda"):
+        cores = slow.seen.cores or len(os.sched_getaffinity(0))
+        names = " ".join(key.name for key in slow.loaded)
+        pools = {"OMP_NUM_THREADS": slow.seen.torch or "omp" in names, "OPENBLAS_NUM_THREADS": "openblas" in names}
+        for name in (name for name, is_there in pools.items() if is_there and slow.seen.device != "cuda"):
             for threads in dict.fromkeys((1, cores // 2)) if cores > 1 else ():
-                if Key("variable", name) not in self.terms.held:
+                if Key("variable", name) not in self.options.held:
                     yield Candidate("setting", (f"{name}={threads}",), self._with_variable(name, str(threads)))
 
     def _with_variable(self, name: str, value: str) -> Lock:
@@ -121,20 +126,17 @@ class Candidates:
 
     def _with_one_of(self, builds: Sequence[Package], near: Lock) -> Lock | None:
         """Python's minor version stays, and so does the device that torch is built for."""
-        assert self.catalog
+        catalog = self.catalog
+        assert catalog
         python = [f"python {series(near.packages[PYTHON].version)}.*"] if PYTHON in near.packages else []
-        latest_first = builds[::-1]
         keep = [package.key for package in near.managed_by("conda")]
-        for build in sorted(latest_first, key=lambda b: disturbance(b, near) if b.manager == "conda" else 0)[
-            :BUILDS_TRIED
-        ]:
-            if build.manager == "pip":
-                lock = self.catalog.with_wheel(build.name, build.version, near)
-            else:
-                lock = self.catalog.nearest([exact_spec(build), *python], near, keep)
-            if lock and stack_of(lock).gpu_build == stack_of(near).gpu_build and self.terms.allow(near, lock):
-                return lock
-        return None
+        return with_one_of(
+            catalog,
+            builds,
+            [near],
+            lambda pin, _: catalog.nearest([pin, *python], near, keep),
+            lambda _, lock: stack_of(lock).gpu_build == stack_of(near).gpu_build and self.options.allow(near, lock),
+        )
 
 
 def _pin(key: Key, lock: Lock) -> str:

@@ -3,9 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from envbisect.experiment.comparisons import ABSENT_FRACTION, Comparison, lenient, screen
+from envbisect.experiment.comparisons import screen
+from envbisect.experiment.criterion import ABSENT_FRACTION, Comparison
+from envbisect.experiment.driver import Steps
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.experiment import Experiment, Steps
+from envbisect.experiment.experiment import Experiment
 from envbisect.experiment.statistics import Estimate
 from envbisect.model.changes import changes_between
 from envbisect.model.cuda_stack import dependency_names
@@ -20,7 +22,7 @@ class Minimal:
 
 def minimise(experiment: Experiment, boundary: Comparison, loaded: Iterable[Key]) -> Steps[Minimal]:
     """Leaves out what the benchmark was not seen to load, if the slowdown is still there without it."""
-    experiment.begin("narrow", "Shrinking the two environments")
+    experiment.begin("other", "Shrinking the two environments")
     wanted = {PYTHON, *loaded, *changes_between(*boundary.pair)}
     wanted |= {Key("conda", "pip")} if any(lock.managed_by("pip") for lock in boundary.pair) else set()
     # What either side needs stays on both, so that they still differ by the culprit alone.
@@ -30,7 +32,7 @@ def minimise(experiment: Experiment, boundary: Comparison, loaded: Iterable[Key]
         experiment.names |= {small.fast.id: "minimal fast", small.slow.id: "minimal slow"}
     yield from experiment.run([boundary.pair.fast, *small], inspect=True)
     if small != boundary.pair and (yield from screen(experiment, small, boundary.estimate.mean * ABSENT_FRACTION)):
-        return Minimal(small, lenient(experiment, small))
+        return Minimal(small, experiment.lenient(small))
     return Minimal(boundary.pair, boundary.estimate)
 
 

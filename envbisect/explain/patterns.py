@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from envbisect.experiment.sample import Metric
+from envbisect.experiment.metric import Metric
 from envbisect.explain.profile import Line, Nodes, Profile
 
 _show = Metric().show
@@ -123,7 +123,7 @@ def _shapes_planned_again(profile: Profile) -> Finding | None:
     planning = profile.planning
     if planning.steps < 0.75 or planning.ratio < 1.5 or planning.seconds < NOTABLE_SHARE / 2 * profile.step:
         return None
-    is_tuning = profile.facts.get("settings", {}).get("cudnn.benchmark")
+    is_tuning = profile.setting("cudnn.benchmark")
     return Finding(
         "shapes-planned-again",
         "Convolutions are planned again at each step",
@@ -157,7 +157,7 @@ def _tf32_is_off(profile: Profile) -> Finding | None:
     share = sum(kernel.device for kernel in full) / (profile.operators.total(on_device=True) or 1)
     if share < BUSY_GPU:
         return None
-    is_overridden = profile.facts.get("settings", {}).get("NVIDIA_TF32_OVERRIDE") == "0"
+    is_overridden = profile.setting("NVIDIA_TF32_OVERRIDE") == "0"
     return Finding(
         "tf32-off",
         "The GPU multiplies in full float32, without its tensor cores",
@@ -172,7 +172,7 @@ def _untuned_convolutions(profile: Profile) -> Finding | None:
     works = (spent for work, table in operators.by_work.items() if work.is_backward and "conv" in work.name.lower()
              for spent in table.values())  # fmt: skip
     share = sum(spent.device for spent in works) / (operators.total(on_device=True) or 1)
-    is_untuned = profile.facts.get("settings", {}).get("cudnn.benchmark") is False and not profile.planning.steps
+    is_untuned = profile.setting("cudnn.benchmark") is False and not profile.planning.steps
     if not is_untuned or share < BUSY_GPU or not 0 < 6 * profile.forward <= profile.backward or _tf32_is_off(profile):
         return None
     return Finding(

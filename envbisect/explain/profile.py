@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from envbisect.experiment.sample import Seen
 from envbisect.explain.operators import Operators
 from envbisect.measure.profiling import Recording
 
@@ -66,7 +67,7 @@ class Profile:
     packages: Mapping[str, float] = field(
         default_factory=dict
     )  # of the running threads' time, in each one's machine code
-    facts: Mapping[str, Any] = field(default_factory=dict)
+    seen: Seen = field(default_factory=Seen)
     notes: Sequence[str] = ()
 
     @classmethod
@@ -89,13 +90,16 @@ class Profile:
             _planning(readings.get("shapes", {}).get("steps", ())),
             _functions(readings.get("functions", {}).get("functions", ())),
             {str(key): share for key, share in recording.native.items()},
-            recording.facts,
+            recording.seen,
             recording.notes,
         )
 
     @property
     def on_gpu(self) -> bool:
-        return self.facts.get("device") == "cuda"
+        return self.seen.device == "cuda"
+
+    def setting(self, name: str) -> object:
+        return (self.seen.settings or {}).get(name)
 
     @property
     def warm_up(self) -> float:

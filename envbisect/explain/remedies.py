@@ -1,13 +1,13 @@
-"""Times each candidate beside the two ends. Like the search, it only asks for blocks."""
+"""Times each candidate beside the two ends. Like the search, it is a procedure."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import Literal, get_args
 
-from envbisect.experiment.comparisons import is_slower, lenient, strict
-from envbisect.experiment.evidence import Pair
-from envbisect.experiment.experiment import Experiment, Steps
+from envbisect.experiment.driver import Steps, solve
+from envbisect.experiment.evidence import Pair, interval_of
+from envbisect.experiment.experiment import Experiment
 from envbisect.experiment.sample import Sample, losses_agree
 from envbisect.experiment.statistics import Estimate, Noise
 from envbisect.explain.candidates import MOST_BUILDS, Candidate, Candidates
@@ -40,18 +40,14 @@ class Remedy:
 
 
 class Remedies:
-    def __init__(
-        self, experiment: Experiment, ends: Pair, slowdown: Estimate, losses: Sequence[float | None], is_stark: bool
-    ) -> None:
+    def __init__(self, experiment: Experiment, ends: Pair, slowdown: Estimate, losses: Sequence[float | None]) -> None:
         """`losses` are those of the two ends."""
-        self.experiment, self.ends, self.slowdown, self.gap, self.losses = (
-            experiment,
-            ends,
-            slowdown,
+        self.experiment, self.ends, self.slowdown, self.losses = experiment, ends, slowdown, losses
+        self.gap, self.criterion, self.screening = (
             slowdown.mean,
-            losses,
+            experiment.criterion,
+            experiment.seeking(slowdown.mean),
         )
-        self.is_stark = is_stark
         self._found: dict[Candidate, Remedy] = {}
         self._since: dict[Candidate, int] = {}  # where the fresh samples begin, for those that passed the screen
 
@@ -75,14 +71,15 @@ class Remedies:
         return [r for r in pinned if r.is_a_fix or (r.to_old and r.to_old.mean < self.gap * WORTH_CONFIRMING)]
 
     def run(self, candidates: Candidates, slow: Sample, shares: Mapping[str, float]) -> Steps[None]:
-        self.experiment.begin("narrow", "Trying remedies")
-        first = [
-            *candidates.pins(),
-            *islice(candidates.builds(shares), MOST_BUILDS),
-            *islice(candidates.releases(newest_first=True), 1),
-            *candidates.settings(slow.facts, slow.loaded),
-        ]
-        yield from self._try(first)
+        self.experiment.begin("other", "Trying remedies")
+        yield from self._try(
+            chain(
+                candidates.pins(),
+                islice(candidates.builds(shares), MOST_BUILDS),
+                islice(candidates.releases(newest_first=True), 1),
+                candidates.settings(slow),
+            )
+        )
         if any(remedy.candidate.kind == "release" for remedy in self._contenders()):
             yield from self._try(islice(candidates.releases(newest_first=False), 1))
         yield from self._settle_the_fix()
@@ -92,30 +89,26 @@ class Remedies:
 
     def _try(self, candidates: Iterable[Candidate]) -> Steps[None]:
         known, untried = {self.ends.slow, *(candidate.lock for candidate in self._found)}, []
-        for candidate in candidates:
+        for candidate in (yield from solve(lambda: list(candidates))):
             if candidate.lock == self.ends.fast and candidate.lock not in known:  # nothing else differs
                 self._found[candidate] = Remedy(candidate, "restores", Estimate(0.0, 0.0, 0.0, 0), self.slowdown)
             elif candidate.lock not in known:
                 untried.append(candidate)
             known.add(candidate.lock)
         self.experiment.names |= {candidate.lock.id: candidate.name for candidate in untried}
-        self.experiment.coarse = self.is_stark
         for _ in range(SCREEN_BLOCKS):
-            yield from self._time([c for c in untried if self._is_unclear(c)], [self.ends.slow])
+            yield from self._time(self.screening, [c for c in untried if self._is_unclear(c)], [self.ends.slow])
         self._found |= {candidate: self._judge(candidate) for candidate in untried}
         promising = [c for c in untried if self._found[c].outcome == "not settled"]
-        self.experiment.coarse = False
-        self._since |= dict.fromkeys(promising, self.experiment.evidence.blocks)
+        self._since |= dict.fromkeys(promising, self.experiment.blocks)
         for _ in range(LEAST_BLOCKS):
-            yield from self._time(promising, self.ends)
+            yield from self._time(self.experiment, promising, self.ends)
             self._found |= {candidate: self._judge(candidate) for candidate in promising}
 
     def _settle_the_fix(self) -> Steps[None]:
         """More samples for the likeliest fix, and for the next one if that falls behind."""
         for _ in range(SETTLING_BLOCKS):
-            open_ones = (
-                r for r in self._contenders() if r.to_old and r.to_old.low < self.experiment.terms.log_threshold
-            )
+            open_ones = (r for r in self._contenders() if r.to_old and r.to_old.low < self.criterion.log_threshold)
             best = next(open_ones, None)
             if best is None or best.outcome == "restores" or (best.to_old and best.to_old.pairs >= MOST_PAIRS):
                 return
@@ -123,39 +116,40 @@ class Remedies:
             yield from self.experiment.run([self.ends.fast, best.candidate.lock, *beside], repeats=True)
             self._found[best.candidate] = self._judge(best.candidate)
 
-    def _time(self, candidates: Sequence[Candidate], beside: Sequence[Lock]) -> Steps[None]:
+    def _time(self, experiment: Experiment, candidates: Sequence[Candidate], beside: Sequence[Lock]) -> Steps[None]:
         locks = [c.lock for c in candidates if not self.experiment.evidence.is_broken(c.lock)]
         for start in range(0, len(locks), BESIDE_THE_ENDS):
-            yield from self.experiment.run([*beside, *locks[start : start + BESIDE_THE_ENDS]], repeats=True)
+            yield from experiment.run([*beside, *locks[start : start + BESIDE_THE_ENDS]], repeats=True)
 
     def _is_unclear(self, candidate: Candidate) -> bool:
-        gain = lenient(self.experiment, Pair(candidate.lock, self.ends.slow))
+        gain = self.screening.lenient(Pair(candidate.lock, self.ends.slow))
         return not gain.pairs or (-self.gap / 2 < gain.mean < self.gap / 2 and not gain.at_most)
 
     def _judge(self, candidate: Candidate) -> Remedy:
         experiment, lock = self.experiment, candidate.lock
-        samples = experiment.evidence.samples
         if experiment.evidence.is_broken(lock):
             return Remedy(
                 candidate,
                 "fails",
                 problem=(experiment.evidence.failures(lock)[0].problem or "no result").splitlines()[0],
             )
-        own = samples[lock.id][0].facts
-        if self.losses and "loss" in own and not any(losses_agree(own["loss"], loss) for loss in self.losses):
+        own = experiment.evidence.first(lock).seen
+        if self.losses and own.python and not any(losses_agree(own.loss, loss) for loss in self.losses):
             return Remedy(candidate, "changes the result")
         if candidate not in self._since:
-            gain = lenient(experiment, Pair(lock, self.ends.slow))
-            is_promising = gain.mean >= max(experiment.terms.bar, self.gap * WORTH_CONFIRMING)
+            gain = self.screening.lenient(Pair(lock, self.ends.slow))
+            is_promising = gain.mean >= max(self.criterion.margin, self.gap * WORTH_CONFIRMING)
             return Remedy(candidate, "not settled" if is_promising else "little or no gain", gain=gain)
         since = self._since[candidate]
-        to_old = strict(experiment, Pair(self.ends.fast, lock), Noise(), since)
-        gain = experiment.evidence.compare(Pair(lock, self.ends.slow), 1 - experiment.terms.confidence, Noise(), since)
+        to_old = experiment.strict(Pair(self.ends.fast, lock), Noise(), since)
+        gain = interval_of(
+            experiment.differences(Pair(lock, self.ends.slow), since), 1 - self.criterion.confidence, Noise()
+        )
         outcome: Relief = "not settled"
-        if to_old.answer == "absent":
+        if to_old.answer == "same":
             outcome = "restores"
-        elif is_slower(gain, experiment.terms):
-            outcome = "about restores" if to_old.estimate.mean < experiment.terms.log_threshold else "helps"
-        elif gain.high < max(experiment.terms.log_threshold, self.gap * WORTH_CONFIRMING):
+        elif self.criterion.judge(gain) == "worse":
+            outcome = "about restores" if to_old.estimate.mean < self.criterion.log_threshold else "helps"
+        elif gain.high < max(self.criterion.log_threshold, self.gap * WORTH_CONFIRMING):
             outcome = "little or no gain"
         return Remedy(candidate, outcome, to_old.estimate, gain)

@@ -1,6 +1,5 @@
 """What follows a verdict: where the time went, what restores it, and a way for others to see it."""
 
-import math
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from envbisect.errors import EnvbisectError, printable, redact
-from envbisect.experiment.driver import OutOfTime, follow
-from envbisect.experiment.experiment import Experiment, Steps, T
+from envbisect.experiment.driver import OutOfTime, drive
+from envbisect.experiment.experiment import Experiment
 from envbisect.explain.bundle import lacks_code, torch_commits, write_bundle
 from envbisect.explain.candidates import Candidates
 from envbisect.explain.minimal import Minimal, minimise
@@ -23,6 +22,7 @@ from envbisect.search.verdict import Verdict
 from envbisect.store.writers import environment_yml
 
 _NOT_IN_A_PROFILE = ("startup", "first-step", "memory", "device-memory")
+_STEPS_BEFORE_A_PROFILE = 8
 
 
 @dataclass
@@ -41,11 +41,10 @@ class Explanation:
 class Explainer:
     """The verdict stands whatever happens here, so a failure becomes a note."""
 
-    def __init__(
-        self, search: Search, verdict: Verdict, session: Session, out: Path, deadline: float = math.inf
-    ) -> None:
-        self.search, self.verdict, self.session, self.out, self.deadline = search, verdict, session, out, deadline
-        self.ends, self.experiment = search.ends, Experiment(search.experiment.terms)
+    def __init__(self, search: Search, verdict: Verdict, session: Session, out: Path) -> None:
+        self.search, self.verdict, self.session, self.out = search, verdict, session, out
+        self.ends, self.experiment = search.ends, Experiment(search.experiment.criterion)
+        self.experiment.names |= search.experiment.names
         self.found = Explanation()
 
     def run(self) -> Explanation:
@@ -77,7 +76,7 @@ class Explainer:
             place(Path(folder, name), self.out, name)
 
     def _require_time(self) -> None:
-        if time.monotonic() >= self.deadline:
+        if self.session.executor.budget.left <= 0:
             raise OutOfTime
 
     def _profile(self) -> None:
@@ -85,7 +84,10 @@ class Explainer:
         if self.verdict.slowdown.at_least:
             self.found.notes.append("Nothing was profiled, because the new environment times out.")
             return
-        if self.experiment.terms.metric.name in _NOT_IN_A_PROFILE:
+        if self.experiment.criterion.metric.name in _NOT_IN_A_PROFILE:
+            return
+        if (skip := self.experiment.protocol.skip) > _STEPS_BEFORE_A_PROFILE:
+            self.found.notes.append(f"Nothing was profiled, because the first {skip:,} steps are not like the rest.")
             return
         self.session.progress.outlook("Profiling", None)
         for side in ("old", "new") if self.verdict.slowdown_is_proven else ("new",):
@@ -97,14 +99,13 @@ class Explainer:
     def _try_remedies(self) -> None:
         self._require_time()
         search, found = self.search, self.found
-        firsts = [search.experiment.evidence.samples[end.id][0] for end in self.ends]
-        losses, slow = [sample.facts["loss"] for sample in firsts if "loss" in sample.facts], firsts[1]
-        remedies = Remedies(self.experiment, self.ends, self.verdict.slowdown, losses, search.is_stark)
-        candidates = Candidates(
-            search.experiment.graph(self.ends), self.verdict.culprits, search.catalog, self.experiment.terms
-        )
+        firsts = list(map(search.experiment.evidence.first, self.ends))
+        losses, slow = [sample.seen.loss for sample in firsts if sample.seen.python], firsts[1]
+        remedies = Remedies(self.experiment, self.ends, self.verdict.slowdown, losses)
+        graph = search.experiment.graph(self.ends)
+        candidates = Candidates(graph, self.verdict.culprits, search.catalog, search.options)
         try:
-            self._drive(remedies.run(candidates, slow, found.new.packages if found.new else {}))
+            drive(remedies.run(candidates, slow, found.new.packages if found.new else {}), self.session)
         finally:
             found.remedies = remedies.best_first
             if (fix := remedies.fix) and fix.candidate.lock.is_portable and self._is_free(FIXED):
@@ -121,11 +122,11 @@ class Explainer:
         elif self._is_free(BUNDLE):
             minimal = Minimal(boundary.pair, boundary.estimate)
             with self._noting("Shrinking the bundle"):
-                minimal = self._drive(minimise(self.experiment, boundary, self.search.prior.loaded))
+                minimal = drive(minimise(self.experiment, boundary, self.search.prior.loaded), self.session)
             seen = {**self.search.experiment.evidence.samples, **self.experiment.evidence.samples}
             conditions, commits = self.session.executor.conditions, torch_commits(minimal.pair, seen)
             with self._writing(BUNDLE) as draft:
-                write_bundle(draft, minimal.pair, conditions, commits)
+                write_bundle(draft, minimal.pair, conditions, self.experiment.protocol, commits)
             self.found.minimal, self.found.torch_commits = minimal, commits
             if lacks_code(conditions.workload):
                 self.found.notes.append(
@@ -140,6 +141,3 @@ class Explainer:
                 f"{name} was not written, because the one in the run folder is yours, edited or in use."
             )
         return not is_taken
-
-    def _drive(self, steps: Steps[T]) -> T:
-        return follow(steps, self.session, self.deadline)

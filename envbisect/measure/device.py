@@ -7,6 +7,7 @@ import re
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -107,11 +108,16 @@ def device_of_a_job(option: str, gpus: int) -> Device:
     return Device("auto" if option == "auto" else "cuda", "the GPU of a Slurm node")
 
 
+@cache
+def _processor() -> str:
+    model = re.search(r"^(?:model name|CPU part)\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return model[1] if model else platform.machine()
+
+
 def hardware(device: Device) -> dict[str, object]:
     """What must be the same for times from another day to mean anything."""
-    model = re.search(r"^(?:model name|CPU part)\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return {
-        "processor": model[1] if model else platform.machine(),
+        "processor": _processor(),
         "cores": len(os.sched_getaffinity(0)),
         "gpus": [gpu.name for gpu in device.gpus],
     }

@@ -1,72 +1,56 @@
-"""Runs blocks on this machine, one at a time."""
+"""Runs blocks on this machine, one at a time. It keeps nothing from one to the next but built and open things."""
 
-import math
 import os
 import platform
 import random
 import shutil
+import signal
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any, Self
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Self
 
 from envbisect.errors import RunError, Unavailable
-from envbisect.experiment.sample import Block, Metric, Sample
-from envbisect.measure import checks, preflight, procfs
-from envbisect.measure.command import run_command
-from envbisect.measure.device import Device, hardware
-from envbisect.measure.loaded_stack import loaded_stack
+from envbisect.experiment.driver import Budget
+from envbisect.experiment.protocol import Block, Protocol
+from envbisect.experiment.sample import GpuState, Sample, Seen
+from envbisect.measure import checks, preflight
+from envbisect.measure.conditions import Conditions, Past
+from envbisect.measure.device import hardware
+from envbisect.measure.homes import Homes
 from envbisect.measure.profiling import Recording, record
-from envbisect.measure.slurm.options import Slurm
+from envbisect.measure.shared_files import SharedFiles
 from envbisect.measure.telemetry import Telemetry
+from envbisect.measure.timing import time_block
 from envbisect.measure.trial import Trial
-from envbisect.measure.turns import MEMORY_HEADROOM, NoRoom, take_turns
-from envbisect.measure.workload import Benchmark, Command, Workload
 from envbisect.model.lock import Lock
 from envbisect.progress import Progress
-from envbisect.runtimes.base import Runtime, RuntimeChoice
+from envbisect.runtimes.base import Runtime
 from envbisect.runtimes.choose import open_runtime
 from envbisect.store.cache import Cache
 from envbisect.store.prefix import Prefix, build_prefix, downloads, is_built
 
 MAX_PADDING = 4096
 LEAST_FREE_BYTES = 2**20
-# A command that takes longer than this hardly notices cold caches, so its first run counts.
-COLD_START_MATTERS_BELOW = 30.0
-SHORTEST_WAIT = 10.0
 RETAKES = 3  # in a row. A GPU that is still disturbed then, such as a laptop's, always is.
-WAIT_FACTOR = 20  # times the first step of a process that finished
-
-
-@dataclass(frozen=True)
-class Conditions:
-    """Everything about a measurement but the lock."""
-
-    workload: Workload
-    device: Device
-    metric: Metric = field(default_factory=Metric)
-    variables: Mapping[str, str] = field(default_factory=dict)
-    runtime: RuntimeChoice = field(default_factory=RuntimeChoice)
-    gpu_checks: bool = True
-    slurm: Slurm | None = None  # else blocks run on this machine
+NOTABLE_BYTES = 200e6  # in a lock's HOME
 
 
 class Executor:
     def __init__(self, conditions: Conditions, runtime: Runtime, cache: Cache, progress: Progress) -> None:
         self.conditions, self.runtime, self.cache, self.progress = conditions, runtime, cache, progress
-        self.side_by_side = True
-        self.deadline = math.inf  # for waiting in a queue
-        self.unrecorded = 0  # processes that warmed a cache, or were disturbed
-        self.warm: set[str] = set()
+        self.budget = Budget()
         self._telemetry = Telemetry.of(conditions.device.gpus[0]) if conditions.device.gpus else None
-        self._retakes_left = RETAKES
-        self._largest = 0.0  # bytes, of one process
+        self._exits = ExitStack()
+        self._exits.callback(runtime.close)
 
     @classmethod
-    def open(cls, locks: list[Lock], conditions: Conditions, cache: Cache, progress: Progress) -> Self:
+    def open(
+        cls, locks: list[Lock], conditions: Conditions, cache: Cache, progress: Progress, budget: Budget | None = None
+    ) -> Self:
         """To be closed. `locks` are the environments that the user asked for."""
         device, folders = conditions.device, conditions.workload.folders
         gpus = [gpu.uuid for gpu in device.gpus]
@@ -75,13 +59,14 @@ class Executor:
             undo.callback(runtime.close)
             progress.say(f"Device: {device.description}. Runtime: {runtime.description}.")
             executor = cls(conditions, runtime, cache, progress)
+            executor.budget = budget or executor.budget
             if conditions.gpu_checks and any(preflight.expects_gpu(lock, device) for lock in locks):
                 executor.require_idle_gpu()
             undo.pop_all()
         return executor
 
     def close(self) -> None:
-        self.runtime.close()
+        self._exits.close()
 
     def require_idle_gpu(self) -> None:
         with self._device_to_ourselves():
@@ -91,47 +76,36 @@ class Executor:
                     f"Wait for it, or choose another GPU with --device cuda:N. {preflight.OVERRIDE}",
                 )
 
-    def batch(self, block: Block, number: int, names: Mapping[str, str]) -> Iterator[list[Sample]]:
+    def batch(self, block: Block, past: Past, names: Mapping[str, str]) -> Iterator[list[Sample]]:
         """The block's samples. Where waiting is dear, also those of repeats that have not been asked for yet."""
-        yield self.run(block, number, names)
+        yield self.run(block, past, names)
 
-    def run(self, block: Block, number: int, names: Mapping[str, str]) -> list[Sample]:
+    def run(self, block: Block, past: Past, names: Mapping[str, str]) -> list[Sample]:
         """One sample for each lock. `names` says what to call the locks, by id."""
-        sample = partial(Sample, node=platform.node(), block=number)
-        prefixes, samples = self._build_all(block, number, names)
+        prefixes, samples = self._build_all(block, past, names)
+        if not prefixes:
+            return samples
         # Rotation gives each lock each place in turn, also when the same block is repeated only a few times.
-        order = list(prefixes)
-        order = order[number % len(order) :] + order[: number % len(order)] if order else []
+        order = list(prefixes.items())
+        order = order[past.blocks % len(order) :] + order[: past.blocks % len(order)]
         with self._device_to_ourselves():
             self.progress.doing("Timing " + ", ".join(names[lock.id] for lock in prefixes))
             started = time.perf_counter()
-            trials = self._measure_undisturbed([(lock, prefixes[lock]) for lock in order], number, block)
-        seconds = (time.perf_counter() - started) / max(1, len(trials))
-        for trial in (trial for trial in trials if trial.outcome != "ok"):
-            self._require_a_sound_machine(trial.problem)
-        if block.inspect:
-            self._shorten_the_wait(trials)
+            trials = self._measure_undisturbed(order, block.protocol, past)
+        seconds, machine = (time.perf_counter() - started) / len(trials), hardware(self.conditions.device)
         for trial in trials:
-            self._check(trial, block.inspect)
-            loaded = {owner for owner in map(trial.prefix.owner, trial.files) if owner} if block.inspect else set()
-            samples.append(
-                sample(
-                    trial.lock.id,
-                    outcome=trial.outcome,
-                    metrics=trial.metrics,
-                    seconds=seconds,
-                    cold=trial.lock.id not in self.warm,
-                    problem=trial.problem.replace(f"{trial.prefix.path}/", ""),
-                    facts=trial.facts,
-                    loaded=tuple(sorted(loaded)),
-                    hot=trial.hot,
-                )
-            )
-            self.warm.add(trial.lock.id)
-        return samples
+            if trial.outcome == "ok":
+                trial.note(cores=len(os.sched_getaffinity(0)), hardware=machine)
+                checks.check(trial, self.conditions.device)
+            else:
+                self._require_a_sound_machine(trial.problem)
+            if block.protocol.inspect:
+                self._mention_downloads(trial.lock, names[trial.lock.id])
+        ran = [trial.sample(platform.node(), past.blocks, seconds, trial.lock.id not in past.warm) for trial in trials]
+        return [*ran, *(replace(sample, protocol=ran[0].protocol) for sample in samples)]
 
     def profile(self, lock: Lock, name: str) -> Recording:
-        new_trial = partial(self._trial, lock, self._build(lock, name), 0)
+        new_trial = partial(self._trial, lock, self._build(lock, name), Protocol(inspect=True), 0)
         with self._device_to_ourselves():
             self.progress.doing(f"Profiling {name}")
             return record(new_trial, self.conditions.workload, self.conditions.device.request, name)
@@ -150,13 +124,19 @@ class Executor:
                 "Make room ('envbisect cache prune' helps), then run the same command again.",
             )
 
-    def _device_to_ourselves(self) -> AbstractContextManager[None]:
-        waiting = partial(self.progress.doing, "Waiting for another envbisect to finish a measurement")
-        return self.cache.exclusive(f"device-{platform.node()}-{self.conditions.device.slot}", waiting)
+    @contextmanager
+    def _device_to_ourselves(self) -> Iterator[None]:
+        since: list[float] = []
 
-    def _build_all(
-        self, block: Block, number: int, names: Mapping[str, str]
-    ) -> tuple[dict[Lock, Prefix], list[Sample]]:
+        def on_wait() -> None:
+            since.append(time.monotonic())
+            self.progress.doing("Waiting for another envbisect to finish a measurement")
+
+        with self.cache.exclusive(f"device-{platform.node()}-{self.conditions.device.slot}", on_wait):
+            self.budget.waited += sum(time.monotonic() - start for start in since)
+            yield
+
+    def _build_all(self, block: Block, past: Past, names: Mapping[str, str]) -> tuple[dict[Lock, Prefix], list[Sample]]:
         """The prefixes, and a sample for each lock that has none."""
         prefixes, broken = {}, []
         for lock in block.locks:
@@ -166,8 +146,9 @@ class Executor:
                 raise
             except RunError as error:
                 self._require_a_sound_machine(error.cause)
-                facts = {"built": False, **({"lacks": "device"} if isinstance(error, preflight.Unfit) else {})}
-                broken.append(Sample(lock.id, platform.node(), number, "broken", problem=error.cause, facts=facts))
+                seen = Seen(built=False, lacks="device" if isinstance(error, preflight.Unfit) else None)
+                where = lock.id, platform.node(), past.blocks
+                broken.append(Sample(*where, "broken", problem=error.cause, seen=seen, protocol=block.protocol))
         return prefixes, broken
 
     def _build(self, lock: Lock, name: str) -> Prefix:
@@ -181,115 +162,81 @@ class Executor:
         self.runtime.prepare(lock, prefix)
         return prefix
 
-    def _trial(self, lock: Lock, prefix: Prefix, number: int) -> Trial:
-        extra = {
+    @cached_property
+    def _homes(self) -> Homes:
+        real = self.conditions.variables.get("HOME") or os.environ.get("HOME", "")
+        homes = Homes(real if self.runtime.sees_home else "", self.cache)
+        self._exits.callback(homes.close)
+        return homes
+
+    @cached_property
+    def _shared(self) -> SharedFiles | None:
+        roots = [os.getcwd(), *map(str, self.conditions.workload.folders)]
+        try:
+            shared = SharedFiles(roots, self._homes.real, self._homes.mirrored, str(self.cache.root))
+        except OSError as error:
+            self.progress.say(f"Files that pass between the environments cannot be noticed: {error.strerror}.")
+            return None
+        self._exits.callback(shared.close)
+        return shared
+
+    def _mention_downloads(self, lock: Lock, name: str) -> None:
+        if (size := self._homes.bytes_written(lock)) > NOTABLE_BYTES:
+            self.progress.say(
+                f"  {name} wrote {size / 1e6:,.0f} MB into its HOME, and so will each other environment. If that is a "
+                "download, run the workload once by itself first."
+            )
+
+    def _variables(self, lock: Lock, protocol: Protocol, number: int) -> dict[str, str]:
+        given, own = self.conditions.variables, self._homes.variables(lock, protocol.private)
+        return {
             # The same within a block, so that both sides do the same work; different between blocks, so that no
             # lucky hash order lasts. The padding moves the stack for the same reason.
             "PYTHONHASHSEED": str(number),
             "ENVBISECT_PADDING": "x" * random.Random(f"{lock.id}{number}").randrange(MAX_PADDING),
-            **self.conditions.variables,
+            **({**given, **own} if self.runtime.sees_home else {**own, **given}),
             **self.conditions.device.variables,
         }
-        return Trial(lock, prefix, partial(self.runtime.start, lock, prefix, extra=extra))
 
-    def _measure_undisturbed(self, built: Sequence[tuple[Lock, Prefix]], number: int, block: Block) -> list[Trial]:
+    def _trial(self, lock: Lock, prefix: Prefix, protocol: Protocol, number: int) -> Trial:
+        start = partial(self.runtime.start, lock, prefix, extra=self._variables(lock, protocol, number))
+        return Trial(lock, prefix, start, protocol)
+
+    def _measure_undisturbed(self, built: Sequence[tuple[Lock, Prefix]], protocol: Protocol, past: Past) -> list[Trial]:
         """A block is retaken whole, because its samples are only compared with each other."""
-        while True:
-            state: dict[str, Any] = {}
-            with self._telemetry.watching(state.update) if self._telemetry else nullcontext():
-                trials = self._measure(built, number, block)
-            on_gpu = [trial for trial in trials if state and self._may_have_used_gpu(trial)]
-            for trial in on_gpu:
-                trial.facts["gpu_state"] = state
-            if not (on_gpu and state["disturbed"]):
-                self._retakes_left = RETAKES
-                return trials
-            if not (self._retakes_left and self.conditions.gpu_checks):
-                return trials
-            self._retakes_left -= 1
-            self.unrecorded += len(trials)
-            self.progress.say(f"  Disturbed by {' and '.join(state['disturbed'])}; timing these again.")
+        spent = [0] * len(built)
+        for retakes in range(RETAKES + 1):
+            states: list[GpuState] = []
+            with _stops() as causes, self._telemetry.watching(states.append) if self._telemetry else nullcontext():
+                trials = self._measure(built, protocol, past)
+            for trial in (trial for trial in trials if states and self._may_have_used_gpu(trial)):
+                trial.note(gpu_state=states[0])
+                causes += states[0]["disturbed"] if self.conditions.gpu_checks and not past.is_disturbed else []
+            spent = [before + trial.processes for before, trial in zip(spent, trials, strict=True)]
+            if not causes or retakes == RETAKES:
+                break
+            self.progress.say(f"  Disturbed by {' and '.join(dict.fromkeys(causes))}; timing these again.")
+        for trial, processes in zip(trials, spent, strict=True):
+            trial.processes = processes
+        return trials
+
+    def _measure(self, built: Sequence[tuple[Lock, Prefix]], protocol: Protocol, past: Past) -> list[Trial]:
+        def new_trial(lock: Lock, prefix: Prefix, protocol: Protocol) -> Trial:
+            return self._trial(lock, prefix, protocol, past.blocks)
+
+        return time_block(built, protocol, past, self.conditions, new_trial, self._shared, self.progress)
 
     def _may_have_used_gpu(self, trial: Trial) -> bool:
         used = checks.device_used(trial)
         return used == "cuda" if used else preflight.expects_gpu(trial.lock, self.conditions.device)
 
-    def _measure(self, built: Sequence[tuple[Lock, Prefix]], number: int, block: Block) -> list[Trial]:
-        workload, inspect = self.conditions.workload, block.inspect
-        if isinstance(workload, Command):
-            return [self._time_command(workload, lock, prefix, number, inspect) for lock, prefix in built]
-        if self.conditions.metric.name in ("startup", "first-step"):
-            for lock, prefix in built:
-                if lock.id not in self.warm:
-                    self._step([self._trial(lock, prefix, number)], workload, inspect=False)
-                    self._primed(lock)
-        if self.side_by_side:
-            try:
-                trials = [self._trial(*pair, number) for pair in built]
-                return self._step(trials, workload, inspect, block.coarse, self._starting_at_once(block))
-            except NoRoom:
-                self.side_by_side = False
-                self.progress.say("The processes do not fit in memory together, so they now run one after the other.")
-        return [self._step([self._trial(*pair, number)], workload, inspect)[0] for pair in built]
 
-    def _starting_at_once(self, block: Block) -> int:
-        """Imports are most of a process's life. Only processes whose size is known, and that surely fit, share them."""
-        may_share = not block.times_startup and self.conditions.metric.name not in ("startup", "first-step")
-        fits = 0 < self._largest * len(block.locks) * MEMORY_HEADROOM < procfs.available_memory()
-        return len(os.sched_getaffinity(0)) if may_share and fits else 1
-
-    def _step(
-        self, trials: list[Trial], benchmark: Benchmark, inspect: bool, coarse: bool = False, at_once: int = 1
-    ) -> list[Trial]:
-        take_turns(trials, benchmark, self.conditions.device.request, inspect, coarse, at_once)
-        self._largest = max([self._largest, *(trial.metrics.get("memory", 0) for trial in trials)])
-        return trials
-
-    def _time_command(self, command: Command, lock: Lock, prefix: Prefix, number: int, inspect: bool) -> Trial:
-        is_cold = lock.id not in self.warm
-        first = self._trial(lock, prefix, number)
-        wants_memory = self.conditions.metric.name == "memory"
-        run_command(first, command, watch=wants_memory or is_cold or inspect)
-        if not (is_cold or inspect) or first.outcome != "ok" or first.metrics["step"] > COLD_START_MATTERS_BELOW:
-            return first
-        self._primed(lock)
-        second = self._trial(lock, prefix, number)
-        run_command(second, command, watch=wants_memory)
-        second.files |= first.files
-        second.programs |= first.programs
-        second.metrics["cold-step"] = first.metrics["step"]
-        return second
-
-    def _shorten_the_wait(self, trials: Sequence[Trial]) -> None:
-        """If an end times out, many hybrids will. Far less patience tells them from the ones that finish."""
-        workload = self.conditions.workload
-        cut_short = [trial for trial in trials if trial.outcome == "timed-out" and "step" in trial.metrics]
-        finished = [
-            trial.metrics.get("first-step") or trial.metrics["step"] for trial in trials if trial.outcome == "ok"
-        ]
-        if cut_short and finished and workload.step_limit == math.inf:
-            limit = min(workload.timeout, math.ceil(max(SHORTEST_WAIT, WAIT_FACTOR * max(finished))))
-            self.conditions = replace(self.conditions, workload=replace(workload, step_limit=limit))
-            for trial in cut_short:
-                # Equal bounds, or the search would see a step between two timeouts.
-                trial.metrics |= {name: limit for name in ("step", "first-step") if trial.metrics.get(name, 0) > limit}
-
-    def _primed(self, lock: Lock) -> None:
-        self.warm.add(lock.id)
-        self.unrecorded += 1
-
-    def _check(self, trial: Trial, inspect: bool) -> None:
-        if trial.outcome != "ok":
-            return
-        trial.facts |= {"device": checks.device_used(trial), "cores": len(os.sched_getaffinity(0))}
-        trial.facts["hardware"] = hardware(self.conditions.device)
-        if stack := loaded_stack(trial):
-            trial.facts["stack"] = stack
-        if problem := checks.mismatch(trial):
-            trial.fail(problem)
-        elif self.conditions.device.request == "cuda" and trial.facts["device"] == "cpu":
-            trial.fail("it was asked to run on the GPU, and ran on the CPU")
-        elif inspect:
-            shadowed = checks.shadowed(trial)
-            trial.facts |= {"shadowed": list(shadowed), "bypassed": sorted(set(map(str, shadowed.values())))}
-            trial.facts["foreign_python"] = checks.foreign_interpreter(trial)
+@contextmanager
+def _stops() -> Iterator[list[str]]:
+    """Ctrl-Z stops this process, and neither the clock nor what it is timing. We learn of it when we go on."""
+    found: list[str] = []
+    before = signal.signal(signal.SIGCONT, lambda *_: found.append("a stop of envbisect"))
+    try:
+        yield found
+    finally:
+        signal.signal(signal.SIGCONT, before)

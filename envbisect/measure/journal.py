@@ -12,7 +12,7 @@ from envbisect.experiment.sample import Sample
 from envbisect.measure.run_folder import save_lock
 from envbisect.model.lock import Lock
 
-JOURNAL_FORMAT = 1
+JOURNAL_FORMAT = 2  # 1 is read for reports, and not continued: its samples have no protocol
 
 
 class Journal:
@@ -29,7 +29,9 @@ class Journal:
             entries, length = _read(earlier[-1]) if earlier and not fresh else ([], 0)
             seen = [s["facts"].get("hardware") for entry in entries for s in entry.get("samples", ())]
             is_elsewhere = hardware and any(other not in (None, hardware) for other in seen)
-            if entries and not (entries[-1].get("finished") or is_elsewhere):
+            is_open = entries and not (entries[-1].get("finished") or is_elsewhere)
+            self.outdated = earlier[-1] if is_open and entries[0]["format"] != JOURNAL_FORMAT else None
+            if is_open and not self.outdated:
                 self.path = earlier[-1]
             else:
                 number = int(earlier[-1].stem[-4:]) + 1 if earlier else 1
@@ -87,6 +89,6 @@ def _read(path: Path) -> tuple[list[dict[str, Any]], int]:
         except ValueError:
             break
         length += len(line) + 1
-    if entries and entries[0].get("format") != JOURNAL_FORMAT:
+    if entries and entries[0].get("format") not in (1, JOURNAL_FORMAT):
         raise BadInput(f"{path} was written by a newer envbisect.", "Upgrade envbisect, or start again with --fresh.")
     return entries, length

@@ -1,32 +1,21 @@
-"""PyTorch, CUDA and cuDNN as a process really loaded them.
+"""Finds the PyTorch, CUDA and cuDNN that a process really loaded.
 
 Every mapped cuDNN file counts. With a system cuDNN first in LD_LIBRARY_PATH, libcudnn.so still comes from the
 environment, while the engines that do the work do not.
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePath
-from typing import Any, TypedDict
 
-from envbisect.errors import listing
 from envbisect.measure.trial import Trial
 from envbisect.model.cuda_stack import Axis, axis_of, release, series, stack_of
-from envbisect.model.lock import Lock
-
-INSIDE_TORCH = "inside torch"
+from envbisect.model.loaded_stack import INSIDE_TORCH, Copy
 
 _FILES: dict[Axis, re.Pattern[str]] = {
     "cuda": re.compile(r"libcudart[-.].*"),
     "cudnn": re.compile(r"libcudnn.*\.so.*"),
 }
 _FULL_VERSION = re.compile(r"\.so\.(\d+\.\d+(?:\.\d+)?)")
-
-
-class Copy(TypedDict):
-    version: str  # empty if it cannot be told
-    source: str  # a package, a folder that belongs to none, or INSIDE_TORCH
-    files: list[str]
 
 
 def decode_cudnn(number: int) -> str:
@@ -48,7 +37,7 @@ def _torch(trial: Trial) -> list[Copy]:
     files = (file for file in sorted(trial.files) if re.search(r"/torch/(__init__\.py|_C\.[^/]*so)$", file))
     file = next(files, None)
     owner = trial.prefix.owner(file) if file else None
-    version = trial.facts.get("torch") or (trial.lock.contents.packages[owner].version if owner else "")
+    version = trial.seen.torch or (trial.lock.contents.packages[owner].version if owner else "")
     source = str(owner or (PurePath(file).parent if file else ""))
     return [Copy(version=release(version), source=source, files=[])] if version or file else []
 
@@ -86,38 +75,5 @@ def _linked_in(trial: Trial, axis: Axis) -> list[Copy]:
 def _reported(trial: Trial, axis: Axis) -> str:
     """torch tells the cuDNN that it loaded, but only the CUDA that it was built with."""
     if axis == "cuda":
-        return series(trial.facts.get("cuda") or stack_of(trial.lock).built_for)
-    return decode_cudnn(trial.facts["cudnn"]) if trial.facts.get("cudnn") else ""
-
-
-def as_loaded(stack: Mapping[str, Sequence[Mapping[str, Any]]], axis: Axis) -> str:
-    copies = stack.get(axis, ())
-
-    def show(copy: Mapping[str, Any]) -> str:
-        source = copy["source"]
-        is_notable = axis != "pytorch" and (len(copies) > 1 or source == INSIDE_TORCH or source.startswith("/"))
-        return (copy["version"] or "unknown") + (f" ({source})" if is_notable else "")
-
-    return " + ".join(map(show, copies)) or "none"
-
-
-def cudnn_faults(label: str, lock: Lock, facts: Mapping[str, Any]) -> Iterator[str]:
-    """Ways in which the cuDNN that a process used is not the one that is installed."""
-    copies = facts.get("stack", {}).get("cudnn", ())
-    installed = [package for key, package in sorted(lock.contents.packages.items()) if axis_of(key) == "cudnn"]
-    # An image's base system often has one that torch is not meant to use.
-    installed = [package for package in installed if not (lock.image and package.manager == "system")]
-    sources = {copy["source"] for copy in copies}
-    # A metapackage has no files of its own, so conda's cuDNN packages count as one.
-    used_managers = {package.manager for package in installed if str(package.key) in sources}
-    idle = [
-        p for p in installed if str(p.key) not in sources and not (p.manager == "conda" and "conda" in used_managers)
-    ]
-    if copies and idle:
-        in_use = as_loaded({"cudnn": copies}, "cudnn")
-        yield f"The {idle[0].key} package of {label} ({idle[0].version}) was not in use: cuDNN {in_use} was."
-    if len(copies) > 1:
-        parts = (f"{listing(copy['files'], 2)} from {copy['source']}" for copy in copies)
-        yield f"{label} ran on a mix of cuDNNs: {'; '.join(parts)}. Check LD_LIBRARY_PATH and LD_PRELOAD."
-    if error := facts.get("cudnn_error"):
-        yield f"The cuDNN of {label} fails torch's version check, so its makers do not support the pair: {error}"
+        return series(trial.seen.cuda or stack_of(trial.lock).built_for)
+    return decode_cudnn(trial.seen.cudnn) if trial.seen.cudnn else ""

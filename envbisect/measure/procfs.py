@@ -1,12 +1,14 @@
 """Looks into running processes from outside, through /proc. A process may end at any moment, so nothing here fails."""
 
 import os
-import shutil
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from itertools import count, takewhile
 from pathlib import Path
+
+import psutil
 
 from envbisect.runtimes.process import Process
 
@@ -32,24 +34,29 @@ def mapped_files(pids: Iterable[int]) -> set[str]:
 
 
 def program(pid: int) -> str:
-    """The path that it was started by, with links left as they are. Empty once the process has ended."""
-    variables = dict(entry.partition("=")[::2] for entry in _read(f"/proc/{pid}/environ").split("\0"))
-    name = _read(f"/proc/{pid}/cmdline").partition("\0")[0]
-    return shutil.which(name, path=variables.get("PATH", "")) or name
+    """The path that it was started by, as it sees it, with links left as they are. Empty once it has ended."""
+    with suppress(psutil.Error, IndexError):
+        process = psutil.Process(pid)
+        name = process.cmdline()[0]
+        folders = [process.cwd()] if "/" in name else process.environ().get("PATH", "").split(":")
+        places = (os.path.normpath(os.path.join(folder, name)) for folder in folders)
+        return next((place for place in places if os.path.lexists(f"/proc/{pid}/root{place}")), name)
+    return ""
 
 
-def _kilobytes(path: str, field: str) -> int:
-    lines = _read(path).splitlines()
-    return next((int(line.split()[1]) * 1024 for line in lines if line.startswith(field)), 0)
+def is_virtualenv(pid: int, python: str) -> bool:
+    return os.path.exists(f"/proc/{pid}/root{Path(python).parent.parent}/pyvenv.cfg")
 
 
 def peak_memory(pids: Iterable[int]) -> int:
-    return sum(_kilobytes(f"/proc/{pid}/status", "VmHWM") for pid in pids)
+    """psutil has only the present size."""
+    lines = (line for pid in pids for line in _read(f"/proc/{pid}/status").splitlines())
+    return sum(int(line.split()[1]) * 1024 for line in lines if line.startswith("VmHWM"))
 
 
 def available_memory() -> float:
     """Bytes that more processes could use, within the limit of our control group if it has one."""
-    available: float = _kilobytes("/proc/meminfo", "MemAvailable") or float("inf")
+    available: float = psutil.virtual_memory().available
     group = Path("/sys/fs/cgroup" + _read("/proc/self/cgroup").rpartition("::")[2].strip())
     for folder in (group, *group.parents):
         if (limit := _read(folder / "memory.max").strip()).isdigit():

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from envbisect.errors import RunError
+from envbisect.experiment.sample import Seen
 from envbisect.measure.command import run_command
 from envbisect.measure.trial import Trial
 from envbisect.measure.worker import Worker, WorkerFailed
@@ -19,7 +20,7 @@ _WITHOUT_TORCH = {"functions": "Python functions"}
 @dataclass(frozen=True)
 class Recording:
     readings: Mapping[str, Any]  # by instrument, as probe/profiler.py gives them
-    facts: Mapping[str, Any] = field(default_factory=dict)
+    seen: Seen = field(default_factory=Seen)
     native: Mapping[Key, float] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
@@ -43,16 +44,16 @@ def _record_benchmark(trial: Trial, benchmark: Benchmark, device: str, name: str
             worker.finish_loading()
             readings["steps"] = worker.look("steps")
             worker.take_turn()
-            worker.finish(inspect=True)
+            worker.finish()
         _require_success(trial, name)
-        for instrument, title in (_WITH_TORCH if "settings" in trial.facts else _WITHOUT_TORCH).items():
+        for instrument, title in (_WITH_TORCH if trial.seen.settings is not None else _WITHOUT_TORCH).items():
             try:
                 readings[instrument] = worker.look(instrument)
             except WorkerFailed:
                 notes.append(f"{title} could not be profiled in {name}: {trial.problem.splitlines()[0]}")
                 if trial.outcome == "timed-out" or worker.process.exit_status(0) is not None:
                     break
-    return Recording(readings, trial.facts, trial.native, tuple(notes))
+    return Recording(readings, trial.seen, trial.native, tuple(notes))
 
 
 def _require_success(trial: Trial, name: str) -> None:

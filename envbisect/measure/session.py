@@ -3,18 +3,23 @@
 import os
 import platform
 import statistics
-import time
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 
 from envbisect import __version__
 from envbisect.errors import EnvbisectError, RunError, Unavailable
-from envbisect.experiment.sample import Block, Sample
+from envbisect.experiment.doubts import Doubt, notes
+from envbisect.experiment.driver import Budget, Measure, OutOfTime, Stage
+from envbisect.experiment.protocol import Protocol
+from envbisect.experiment.sample import Sample
 from envbisect.measure import preflight
+from envbisect.measure.conditions import Conditions, Past
 from envbisect.measure.device import hardware
-from envbisect.measure.executor import Conditions, Executor
+from envbisect.measure.executor import Executor
 from envbisect.measure.journal import Journal
 from envbisect.measure.run_folder import save_names
 from envbisect.measure.slurm.executor import SlurmExecutor
@@ -24,79 +29,106 @@ from envbisect.progress import Progress
 from envbisect.runtimes.base import Runtime
 from envbisect.store.cache import Cache
 
+NOTABLE_WAIT = 1.0
+
 
 class Session:
+    """Answers a request from the journal if it can, and else by measuring."""
+
     def __init__(self, executor: Executor, journal: Journal, progress: Progress) -> None:
         self.executor, self.journal, self.progress = executor, journal, progress
         self.names: dict[str, str] = {}  # by lock id
         self.aliases: dict[str, str] = {}  # further names, to lock ids
+        self.processes_after: Mapping[Stage, int] = {}  # that usually follow a stage, for the time left
         self.replayed_seconds = 0.0
         self._workload = code_of(executor.conditions.workload)
         self._resumed_at = len(journal.blocks)
-        self._recorded: defaultdict[tuple[str, ...], deque[list[Sample]]] = defaultdict(deque)
+        # The machine's caches, and each lock's HOME, have not lasted.
+        self._past = replace(reduce(Past.after, journal.blocks, Past()), warm=frozenset())
+        self._recorded: defaultdict[tuple[str, ...], list[list[Sample]]] = defaultdict(list)
         for samples in journal.blocks:
             self._recorded[tuple(sorted(sample.lock for sample in samples))].append(samples)
 
-    def name(self, lock: Lock, name: str) -> None:
-        """A lock keeps its first name, and no two share one."""
-        if lock.id not in self.names:
+    @property
+    def is_out_of_time(self) -> bool:
+        """Never while the journal is replayed, so that no budget costs what has been measured before."""
+        is_replaying = self._past.blocks == self._resumed_at and any(self._recorded.values())
+        return self.executor.budget.left <= 0 and not is_replaying
+
+    @property
+    def doubts(self) -> list[Doubt]:
+        waited = self.executor.budget.waited
+        said = f"Another envbisect held the device for {waited:.0f} s. That wait was not counted towards the budget."
+        return notes([*self.executor.runtime.notes, *[said] * (waited >= NOTABLE_WAIT)])
+
+    def take(self, request: Measure) -> list[Sample]:
+        block = request.block
+        for lock in (lock for lock in block.locks if lock.id not in self.names):
+            name = request.names[lock.id]  # a lock keeps its first name, and no two share one
             namesakes = sum(taken.partition(" #")[0] == name for taken in self.names.values())
             self.names[lock.id] = f"{name} #{namesakes + 1}" if namesakes else name
-
-    def take(self, block: Block, stage: str, processes_left: int | None, deadline: float) -> list[Sample] | None:
-        """The samples that an interrupted run took for this block, or else new ones. None after the deadline."""
         waiting = self._recorded[block.signature]
-        if (samples := next((s for s in waiting if _can_serve(s, block)), None)) is not None:
+        if (samples := next((s for s in waiting if _can_serve(s[0].protocol, block.protocol)), None)) is not None:
             waiting.remove(samples)
             self.replayed_seconds += sum(sample.seconds for sample in samples if sample.block < self._resumed_at)
             return samples
-        if time.monotonic() >= deadline:
-            return None
-        seconds = [sample.seconds for samples in self.journal.blocks[-8:] for sample in samples]
-        self.progress.outlook(stage, processes_left * statistics.fmean(seconds) if seconds and processes_left else None)
-        taken, self.executor.deadline = [], deadline
-        for samples in self.executor.batch(block, len(self.journal.blocks), self.names):
+        if not (taken := list(self._measure(request)) if self.executor.budget.left > 0 else []):
+            raise OutOfTime
+        waiting += taken[1:]
+        return taken[0]
+
+    def _measure(self, request: Measure) -> Iterator[list[Sample]]:
+        block, after = request.block, self.processes_after.get(request.stage)
+        seconds = [s.seconds for samples in self.journal.blocks[-8:] for s in samples if not s.protocol.traced]
+        left = (request.processes_left + after) * statistics.fmean(seconds) if seconds and after is not None else None
+        self.progress.outlook(request.status, left)
+        for samples in self.executor.batch(block, self._past, self.names):
             if code_of(self.executor.conditions.workload) != self._workload:
                 raise Unavailable(
                     "The benchmark was edited during the run.", "Undo that to resume, or run it again as it is."
                 )
             self.journal.record(block.locks, samples)
+            self._past = self._past.after(samples)
             by_lock = {sample.lock: sample for sample in samples}
             self.progress.say("  " + " | ".join(self._shown(by_lock[lock.id]) for lock in block.locks))
-            taken.append(samples)
-        waiting += taken[1:]
-        return taken[0] if taken else None
+            yield samples
 
     def _shown(self, sample: Sample) -> str:
         metric = self.executor.conditions.metric
-        value = metric.value(sample)
-        shown = "fails" if value is None else ("over " if sample.outcome == "timed-out" else "") + metric.show(value)
-        return f"{self.names[sample.lock]}: {shown}"
+        if (value := metric.value(sample)) is None:
+            return f"{self.names[sample.lock]}: {'times out' if sample.outcome == 'timed-out' else 'fails'}"
+        return f"{self.names[sample.lock]}: {'over ' * (sample.outcome == 'timed-out')}{metric.show(value)}"
 
 
-def _can_serve(samples: list[Sample], block: Block) -> bool:
-    """A job's spare repeats were not inspected, and may have been timed briefly."""
-    facts = [sample.facts for sample in samples if sample.outcome == "ok"]
-    is_inspected, is_brief = all("shadowed" in own for own in facts), any("brief" in own for own in facts)
-    return (is_inspected or not block.inspect) and (block.coarse or not is_brief)
+def _can_serve(taken: Protocol, asked: Protocol) -> bool:
+    """A job's spare repeats were not inspected. Processes that did not fit together ran one after the other."""
+    is_alike = asked.method in (taken.method, replace(taken.method, together=True))
+    return is_alike and (taken.inspect or not asked.inspect) and (taken.startup or not asked.startup)
 
 
-def open_executor(locks: list[Lock], conditions: Conditions, cache: Cache, progress: Progress) -> Executor:
-    return (SlurmExecutor if conditions.slurm else Executor).open(locks, conditions, cache, progress)
+def open_executor(
+    locks: list[Lock], conditions: Conditions, cache: Cache, progress: Progress, budget: Budget | None = None
+) -> Executor:
+    return (SlurmExecutor if conditions.slurm else Executor).open(locks, conditions, cache, progress, budget)
 
 
 @contextmanager
 def open_session(
-    locks: list[Lock], conditions: Conditions, out: Path, fresh: bool, cache: Cache, progress: Progress
+    locks: list[Lock], conditions: Conditions, out: Path, fresh: bool, budget: Budget, cache: Cache, progress: Progress
 ) -> Iterator[Session]:
     """`locks` are the environments that the user asked for. With the conditions, they identify the run."""
     here = None if conditions.slurm else hardware(conditions.device)
     with (
-        closing(open_executor(locks, conditions, cache, progress)) as executor,
+        closing(open_executor(locks, conditions, cache, progress, budget)) as executor,
         closing(Journal(out, _fingerprint(locks, conditions, executor.runtime), fresh, here)) as journal,
     ):
         if journal.blocks:
             progress.say(f"Resuming with {sum(map(len, journal.blocks))} samples; --fresh starts again.")
+        elif journal.outdated:
+            progress.say(
+                f"Measuring anew: the unfinished run in {journal.outdated.name} is of an earlier release, whose "
+                "samples do not say how they were timed. That journal is left as it is."
+            )
         session = Session(executor, journal, progress)
         try:
             yield session

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from envbisect.experiment.sample import GpuState
 from envbisect.measure.device import Gpu
 
 INTERVAL = 0.1
@@ -32,7 +33,7 @@ class Reading:
     reasons: int | None = None
 
 
-def summary(readings: Sequence[Reading]) -> dict[str, Any]:
+def summary(readings: Sequence[Reading]) -> GpuState:
     """What a sample records."""
 
     def span(name: str) -> list[int] | None:
@@ -41,7 +42,9 @@ def summary(readings: Sequence[Reading]) -> dict[str, Any]:
 
     throttles = {bit: name for bit, name in THROTTLES.items() if any((r.reasons or 0) & bit for r in readings)}
     return {
-        **{name: span(name) for name in ("sm_mhz", "celsius", "milliwatts")},
+        "sm_mhz": span("sm_mhz"),
+        "celsius": span("celsius"),
+        "milliwatts": span("milliwatts"),
         "throttling": list(throttles.values()) if span("reasons") else None,
         "disturbed": [name for bit, name in throttles.items() if bit != _HEALTHY],
     }
@@ -93,7 +96,7 @@ class Telemetry:
         return f"{mean}% load{who}" if mean >= BUSY_PERCENT else None
 
     @contextmanager
-    def watching(self, record: Callable[[dict[str, Any]], None]) -> Iterator[None]:
+    def watching(self, record: Callable[[GpuState], None]) -> Iterator[None]:
         """Passes on a summary of the time within, by whose end all of our own processes must have ended."""
         readings, over, before = [self.read()], threading.Event(), self.users()
         was_busy = (before or not self._lists_processes) and self.occupation()

@@ -1,10 +1,11 @@
 """What one process has shown so far, on its way to becoming a sample."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from envbisect.experiment.sample import Outcome
+from envbisect.experiment.protocol import Protocol
+from envbisect.experiment.sample import Outcome, Sample, Seen, Turn
 from envbisect.model.lock import Key, Lock
 from envbisect.runtimes.process import Process
 from envbisect.store.prefix import Prefix
@@ -15,17 +16,42 @@ class Trial:
     lock: Lock
     prefix: Prefix
     start: Callable[[Sequence[str]], Process]  # runs a command in the lock
+    protocol: Protocol = field(default_factory=Protocol)
+    has_run: Callable[[], None] = lambda: None  # is told each time that the process has been stopped or ended
+    processes: int = 1
     outcome: Outcome = "ok"
     problem: str = ""
     metrics: dict[str, float] = field(default_factory=dict)
-    facts: dict[str, Any] = field(default_factory=dict)
+    seen: Seen = field(default_factory=Seen)
+    turns: list[Turn] = field(default_factory=list)
     files: set[str] = field(default_factory=set)  # modules imported and libraries mapped
-    programs: set[str] = field(default_factory=set)  # that a command ran
     hot: dict[Key, float] = field(default_factory=dict)  # the fraction of a step in each package, or called from it
     native: dict[Key, float] = field(default_factory=dict)  # the fraction in each package's own machine code
 
     def fail(self, problem: str, outcome: Outcome = "broken") -> None:
         self.outcome, self.problem = outcome, problem
+
+    def note(self, **seen: Any) -> None:
+        self.seen = replace(self.seen, **seen)
+
+    def sample(self, node: str, block: int, seconds: float, cold: bool) -> Sample:
+        loaded = {owner for owner in map(self.prefix.owner, self.files) if owner} if self.protocol.inspect else set()
+        return Sample(
+            self.lock.id,
+            node,
+            block,
+            self.outcome,
+            self.metrics,
+            seconds,
+            cold and self.processes == 1,
+            self.problem.replace(f"{self.prefix.path}/", ""),
+            self.seen,
+            tuple(sorted(loaded)),
+            self.hot,
+            self.protocol,
+            tuple(self.turns),
+            self.processes,
+        )
 
     def shares(self, by_file: Mapping[str, float]) -> dict[Key, float]:
         """Each package's fraction of some amount that is given by file."""

@@ -10,10 +10,9 @@ from functools import partial
 
 from envbisect.measure import procfs
 from envbisect.measure.trial import Trial
-from envbisect.measure.worker import BRIEF_TURNS, Worker, WorkerFailed
+from envbisect.measure.worker import Worker, WorkerFailed
 from envbisect.measure.workload import Benchmark
 
-MAX_ROUNDS = 10
 MIN_ROUNDS = 2
 SECONDS_EACH = 1.5  # with long steps, the rounds end when the processes have been timed this long on average
 MEMORY_HEADROOM = 1.5
@@ -23,13 +22,12 @@ class NoRoom(Exception):
     """The processes do not fit in host or device memory together."""
 
 
-def take_turns(
-    trials: Sequence[Trial], benchmark: Benchmark, device: str, inspect: bool, coarse: bool = False, at_once: int = 1
-) -> None:
-    """`at_once` processes import and set up together, and then have no start-up time. Each warms up alone.
-    With `coarse` they warm up in turns, and the end of that is all the timing that they get."""
+def take_turns(trials: Sequence[Trial], benchmark: Benchmark, device: str, at_once: int = 1) -> None:
+    """`at_once` processes import and set up together, and then have no start-up time. Each warms up alone, unless the
+    protocol is brief."""
     live: list[Worker] = []
-    warm_alone = Worker.take_first_step if coarse else Worker.warm_up
+    protocol = trials[0].protocol
+    warm_alone = Worker.take_first_step if protocol.brief else Worker.warm_up
 
     def attempt(worker: Worker, action: Callable[[], None]) -> None:
         try:
@@ -38,7 +36,7 @@ def take_turns(
             if len(live) > 1 and _lacked_memory(worker.trial):
                 raise NoRoom from None
             live.remove(worker)
-            worker.process.close()
+            worker.close()
 
     with ExitStack() as cleanup:
         for start in range(0, len(trials), at_once):
@@ -48,28 +46,29 @@ def take_turns(
             group = []
             for trial in trials[start : start + at_once]:
                 group.append(Worker(trial, benchmark, device))
-                cleanup.callback(group[-1].process.close)
+                cleanup.callback(group[-1].close)
             live += group
             for action in (Worker.begin_loading, Worker.finish_loading, warm_alone):
                 for worker in [worker for worker in group if worker in live]:
                     attempt(worker, partial(action, worker))
             for worker in group if len(group) > 1 else ():
                 worker.trial.metrics.pop("startup", None)
-        if coarse:
+        if protocol.brief:
             while cold := [worker for worker in live if not worker.is_warm]:
                 for worker in cold:
                     attempt(worker, worker.warm_further)
             for worker in live:
                 worker.count_the_last_windows()
-                worker.trial.facts["brief"] = True
-        for done in range(BRIEF_TURNS if coarse else MAX_ROUNDS):
-            if done >= MIN_ROUNDS and sum(worker.seconds for worker in live) >= SECONDS_EACH * len(live):
+        for done in range(protocol.turns):
+            is_enough = done >= MIN_ROUNDS and sum(worker.seconds for worker in live) >= SECONDS_EACH * len(live)
+            if is_enough and not protocol.steps:
                 break
             for worker in live[:: -1 if done % 2 else 1]:
-                if len(worker.turns) == done:
+                if len(worker.trial.turns) == done:
                     attempt(worker, worker.take_turn)
         for worker in list(live):
-            attempt(worker, partial(worker.finish, inspect))
+            attempt(worker, worker.finish)
+            worker.close()
 
 
 def _lacked_memory(trial: Trial) -> bool:

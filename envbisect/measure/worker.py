@@ -5,39 +5,39 @@ import math
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from envbisect import probe
 from envbisect.errors import BadInput, excerpt
-from envbisect.experiment.sample import ALIKE_WITHIN, PHASE
+from envbisect.experiment.metric import PHASE
+from envbisect.experiment.protocol import BURST_SECONDS
+from envbisect.experiment.sample import ALIKE_WITHIN, Turn
 from envbisect.measure import procfs
 from envbisect.measure.trial import Trial
 from envbisect.measure.workload import Benchmark
 from envbisect.model.lock import PYTHON
 from envbisect.runtimes.process import Process, describe_exit
 
-BURST_SECONDS = 0.1
 WARM_UP_WINDOWS = 12
 WARM_UP_SECONDS = 10.0  # after the first step, which may take any time
 SETTLED_WITHIN = 1.12
-BRIEF_TURNS = 2
+LAST_WINDOWS = 2
+STRETCH_SECONDS = 1.0  # after which a long turn is heard from
+MOST_STRETCHES = 300  # of a traced turn
+ROOM_TO_GROW = 1 / 3  # of the available memory, for a traced turn that leaks
 PROFILE_SECONDS = 0.6
 
 _PROBE = Path(probe.__file__).with_name("worker.py")
 
 
-class Burst(NamedTuple):
-    steps: int
-    seconds: float
-    phases: dict[str, float]
-
-    @property
-    def step(self) -> float:
-        return self.seconds / self.steps
-
-
 class WorkerFailed(Exception):
     """The reason is on the trial."""
+
+
+def _joined(turns: Sequence[Turn]) -> Turn:
+    names = dict.fromkeys(name for turn in turns for name in turn.phases)
+    phases = {name: sum(turn.phases.get(name, 0.0) for turn in turns) for name in names}
+    return Turn(sum(turn.steps for turn in turns), sum(turn.seconds for turn in turns), phases)
 
 
 def has_settled(step_times: Sequence[float]) -> bool:
@@ -54,16 +54,15 @@ class Worker:
     """Between calls the process is stopped, because an idle thread pool spins."""
 
     def __init__(self, trial: Trial, benchmark: Benchmark, device: str) -> None:
-        self.trial, self.benchmark, self.device = trial, benchmark, device
+        self.trial, self.protocol, self.benchmark, self.device = trial, trial.protocol, benchmark, device
         self.process: Process = trial.start([str(trial.prefix.python), str(_PROBE)])
         self.cycle = 1
         self._loading_since = 0.0
-        self.windows: list[Burst] = []  # of the warm-up, after the first step
-        self.turns: list[Burst] = []
+        self.windows: list[Turn] = []  # of the warm-up, after the first step
 
     @property
     def seconds(self) -> float:
-        return sum(turn.seconds for turn in self.turns)
+        return sum(turn.seconds for turn in self.trial.turns)
 
     @property
     def has_settled(self) -> bool:
@@ -89,44 +88,73 @@ class Worker:
         self._note_memory()
 
     def warm_further(self) -> None:
-        self.windows.append(self._burst(BURST_SECONDS))
-        trial = self.trial
-        trial.metrics["warm-up"] = trial.metrics["first-step"] + sum(window.seconds for window in self.windows)
-        trial.facts["settled"] = len(self.windows) < 2 or self.has_settled
-        trial.facts["early"] = min(window.step for window in self.windows[-BRIEF_TURNS:])
+        self._count_as_warm_up(self._burst(BURST_SECONDS))
+        early = min(window.step for window in self.windows[-LAST_WINDOWS:])
+        self.trial.note(settled=len(self.windows) < 2 or self.has_settled, early=early)
 
     def warm_up(self) -> None:
         self.take_first_step()
-        while not self.is_warm:
-            self.warm_further()
+        if not self.protocol.steps:
+            while not self.is_warm:
+                self.warm_further()
+        elif self.protocol.together:  # else no stop comes between it and the turn
+            self._count_as_warm_up(self._burst(0, self.protocol.skip))
         self._note_memory()
+
+    def _count_as_warm_up(self, window: Turn) -> None:
+        self.windows.append(window)
+        self.trial.metrics["warm-up"] = self.trial.metrics["first-step"] + sum(w.seconds for w in self.windows)
 
     def count_the_last_windows(self) -> None:
         """As its turns, unless one of them may hold one-off work."""
-        last = self.windows[-BRIEF_TURNS:]
+        last = self.windows[-LAST_WINDOWS:]
         if self.has_settled and max(w.step for w in last) < ALIKE_WITHIN * min(w.step for w in last):
-            self.turns = last
+            self.trial.turns = last
 
     def take_turn(self) -> None:
-        self.turns.append(self._burst(BURST_SECONDS))
+        protocol, turns = self.protocol, self.trial.turns
+        if protocol.traced:
+            stretch, room = max(BURST_SECONDS, protocol.seconds / MOST_STRETCHES), procfs.available_memory()
+            self._send(
+                do="step", seconds=protocol.seconds, steps=protocol.steps, stretch=stretch, room=room * ROOM_TO_GROW
+            )
+            self._follow(turns, stretch)  # what came before a crash is kept
+        else:
+            skip = 0 if protocol.together or turns else protocol.skip
+            if skip + protocol.lead:
+                self._send(do="step", seconds=0, steps=skip + protocol.lead, stretch=STRETCH_SECONDS)
+            self._send(do="step", seconds=protocol.seconds, steps=protocol.steps, stretch=STRETCH_SECONDS)
+            uncounted = self._follow([]) if skip + protocol.lead else []
+            turns.append(_joined(self._follow([])))
+            if skip:
+                self._count_as_warm_up(_joined(uncounted))
+        self._stop()
 
-    def _burst(self, seconds: float) -> Burst:
-        return Burst(**self._ask("step", do="step", seconds=seconds))
+    def _burst(self, seconds: float, steps: int = 0) -> Turn:
+        self._send(do="step", seconds=seconds, steps=steps, stretch=STRETCH_SECONDS)
+        stretches = self._follow([])
+        self._stop()
+        return _joined(stretches)
+
+    def _follow(self, stretches: list[Turn], seconds: float = STRETCH_SECONDS) -> list[Turn]:
+        while True:
+            told = self._read("step", seconds if "first-step" in self.trial.metrics else 0)
+            stretches.append(Turn(told["steps"], told["seconds"], told["phases"], told["peaks"]))
+            if not told["more"]:
+                return stretches
 
     def _note_memory(self) -> None:
         self.trial.metrics["memory"] = procfs.peak_memory(self.process.family())
 
-    def finish(self, inspect: bool) -> None:
-        trial, steps = self.trial, sum(turn.steps for turn in self.turns)
-        trial.metrics["step"] = self.seconds / steps
-        for name in dict.fromkeys(name for turn in self.turns for name in turn.phases):
-            trial.metrics[PHASE + name] = sum(turn.phases.get(name, 0.0) for turn in self.turns) / steps
-        trial.facts["turns"] = [turn.step for turn in self.turns]
+    def finish(self) -> None:
+        trial, whole, inspect = self.trial, _joined(self.trial.turns), self.protocol.inspect
+        trial.metrics["step"] = whole.step
+        trial.metrics |= {PHASE + name: seconds / whole.steps for name, seconds in whole.phases.items()}
         seen = self._ask("report", do="observe", closely=inspect)
         family = self.process.family()
         memory = max(trial.metrics.get("memory", 0), seen["metrics"]["memory"], procfs.peak_memory(family))
         trial.metrics |= {**seen["metrics"], "memory": memory}
-        trial.facts |= {**seen["facts"], "loss": seen["loss"], "steps": steps}
+        trial.note(**seen["facts"], steps=whole.steps)
         trial.files = set(seen["modules"]) | procfs.mapped_files(family)
         if inspect and trial.metrics["step"] * self.cycle < WARM_UP_SECONDS:
             self._find_hot_packages()
@@ -142,7 +170,7 @@ class Worker:
             interpreted = json.loads(self.process.receive(0)).get("files", {})
         except (EOFError, TimeoutError):
             interpreted = {}
-        self.process.pause()
+        self._stop()
         in_native, in_source = self.trial.shares(native), self.trial.shares(interpreted)
         self.trial.native = dict(in_native)
         in_native.pop(PYTHON, None)  # the interpreter's time belongs to the package whose source it runs
@@ -161,9 +189,22 @@ class Worker:
         self.process.resume()
         self.process.send(json.dumps(request).encode())
 
-    def _reply(self, stage: str) -> Any:
-        reply = json.loads(self._receive(stage))
+    def _stop(self) -> None:
         self.process.pause()
+        self.trial.has_run()
+
+    def close(self) -> None:
+        self.process.close()
+        self.trial.has_run()
+
+    def _reply(self, stage: str) -> Any:
+        try:
+            return self._read(stage)
+        finally:
+            self._stop()
+
+    def _read(self, stage: str, grace: float = 0.0) -> Any:
+        reply = json.loads(self._receive(stage, grace))
         if "error" in reply:
             if reply["kind"] == "input":
                 raise BadInput(
@@ -171,14 +212,14 @@ class Worker:
                     "A benchmark defines step(state), and may define setup(), whose arguments --param sets.",
                 )
             self.trial.fail(reply["error"])
-            self.trial.facts |= {"lacks": "device"} if reply["kind"] == "device" else {}
+            self.trial.note(lacks="device" if reply["kind"] == "device" else None)
             raise WorkerFailed
         return reply
 
-    def _receive(self, stage: str) -> bytes:
-        limit = min(self.benchmark.timeout, self.benchmark.step_limit if stage == "step" else math.inf)
+    def _receive(self, stage: str, grace: float = 0.0) -> bytes:
+        limit = min(self.benchmark.timeout, (stage == "step" and self.protocol.step_limit) or math.inf)
         try:
-            return self.process.receive(limit * self.cycle)
+            return self.process.receive(limit * self.cycle + grace)
         except TimeoutError:
             is_first = "first-step" not in self.trial.metrics
             which_step = "the first step, which may include one-off work," if is_first else "a step"
@@ -187,6 +228,8 @@ class Worker:
             self.trial.metrics[stage] = limit
             if stage == "step" and is_first:
                 self.trial.metrics["first-step"] = limit
+            elif stage == "step" and self.protocol.traced:
+                self.trial.turns.append(Turn(1, limit))
         except EOFError:
             ending = describe_exit(self.process.exit_status(1.0))
             self.trial.fail(f"the process {ending}\n{excerpt(self.process.output(), 4)}".rstrip())

@@ -2,7 +2,6 @@
 
 import ast
 import hashlib
-import math
 import os
 import re
 import shlex
@@ -16,7 +15,7 @@ from typing import NamedTuple
 
 from envbisect import probe
 from envbisect.errors import BadInput
-from envbisect.experiment.sample import PHASE, Metric
+from envbisect.experiment.metric import PHASE, Metric
 from envbisect.measure.sources import files_of_module, with_imports
 from envbisect.model.lock import digest
 
@@ -54,7 +53,6 @@ class Benchmark:
     file: Path
     params: Mapping[str, str] = field(default_factory=dict)
     timeout: float = 300.0  # for starting, and for any one step
-    step_limit: float = math.inf  # a shorter limit for a step
 
     @classmethod
     def named(cls, name: str, params: Mapping[str, str] | None = None) -> "Benchmark":
@@ -94,7 +92,6 @@ class Command:
     text: str
     pattern: str = ""  # a regular expression whose group is a number in the output
     timeout: float = 3600.0
-    step_limit: float = math.inf  # the whole command is one step
 
     def __post_init__(self) -> None:
         for word in self._words():

@@ -2,6 +2,7 @@
 
 import argparse
 import glob
+import importlib
 import json
 import math
 import os
@@ -44,6 +45,7 @@ def measure(job: Dict[str, Any], side: str) -> float:
             "2",
             "./" + job["benchmark"],
         ]
+        command[2:2] = [f"--{name}={job[name]}" for name in ("skip", "steps") if name in job]
         command += ["{}={}".format(*param) for param in job["params"].items()]
     started = time.perf_counter()
     process = subprocess.Popen(
@@ -58,7 +60,7 @@ def measure(job: Dict[str, Any], side: str) -> float:
     if status:
         sys.exit(f"{output}\nThe benchmark failed in envs/{side}.")
     if job.get("pattern"):
-        return float(re.findall(job["pattern"], output, re.MULTILINE)[-1])
+        return float(importlib.import_module("printed").last_number(job["pattern"], output)[0])
     if "command" not in job:
         figures = json.loads(output[output.rindex('{\n  "step"') :])
     name = job["metric"]

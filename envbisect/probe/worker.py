@@ -8,8 +8,8 @@ import json
 import os
 import sys
 import time
-from types import GeneratorType, ModuleType
-from typing import Any, Callable, Dict, List, Optional
+from types import AsyncGeneratorType, GeneratorType, ModuleType
+from typing import Any, Callable, Dict, Iterator, List, Optional
 
 Message = Dict[str, Any]
 
@@ -127,7 +127,8 @@ class Runner:
         seed()
         setup = getattr(module, "setup", None)
         arguments = setup_arguments(setup, request["params"], request["device"])
-        self.state = setup(**arguments) if setup else None
+        self.loop: Any = None
+        self.state = self.awaited(setup(**arguments)) if setup else None
         if SETTING in os.environ:
             sibling("settings").APPLY[os.environ[SETTING]]()
         self.step = module.step
@@ -135,10 +136,30 @@ class Runner:
         self.cycle = max(1, int(getattr(module, "CYCLE", 1)))
         self.steps_taken = 0
         self.first_loss: Optional[float] = None
+        self.diverged_at: Optional[int] = None
+
+    def awaited(self, result: Any) -> Any:
+        """What a hook that is `async` returns. All of them share one event loop."""
+        if not hasattr(type(result), "__await__"):
+            return result
+        if self.loop is None:
+            import asyncio
+
+            self.loop = asyncio.new_event_loop()
+            asyncio.set_event_loop(self.loop)
+        return self.loop.run_until_complete(result)
+
+    def phases_of(self, step: Any) -> Iterator[Any]:
+        """An `async` step that yields, as a plain one."""
+        try:
+            while True:
+                yield self.awaited(step.__anext__())
+        except StopAsyncIteration:
+            return
 
     def synchronize(self) -> None:
         if self.hook:
-            self.hook(self.state)
+            self.awaited(self.hook(self.state))
         torch = torch_on_gpu()
         if torch:
             torch.cuda.synchronize()
@@ -148,6 +169,7 @@ class Runner:
         self.synchronize()
         start = mark = time.perf_counter()
         result = self.step(self.state)
+        result = self.phases_of(result) if isinstance(result, AsyncGeneratorType) else self.awaited(result)
         if isinstance(result, GeneratorType):
             generator = result
             try:
@@ -162,20 +184,43 @@ class Runner:
                 result = stop.value
         self.synchronize()
         seconds = time.perf_counter() - start
-        if self.steps_taken == 0:
-            self.first_loss = as_number(result)
         self.steps_taken += 1
+        if self.steps_taken == 1:
+            number = as_number(result)
+            self.first_loss = number if number is not None and number - number == 0 else None
+        elif self.first_loss is not None and self.diverged_at is None:
+            number = as_number(result)
+            self.diverged_at = self.steps_taken if number is not None and number - number != 0 else None
         return seconds
 
-    def burst(self, seconds: float) -> Message:
-        """Whole cycles, at least one, until `seconds` have passed."""
+    def burst(self, seconds: float, steps: float = 0, pause_after: float = float("inf")) -> Message:
+        """Whole cycles, at least one, until `seconds` have passed and `steps` are taken, or until `pause_after`."""
         phases: Dict[str, float] = {}
-        total, steps = 0.0, 0
-        deadline = time.perf_counter() + seconds
-        while steps == 0 or steps % self.cycle or time.perf_counter() < deadline:
+        total, taken, start = 0.0, 0, time.perf_counter()
+        while True:
             total += self.timed_step(phases)
-            steps += 1
-        return {"steps": steps, "seconds": total, "phases": phases}
+            taken += 1
+            passed = time.perf_counter() - start
+            if taken % self.cycle == 0 and ((passed >= seconds and taken >= steps) or passed >= pause_after):
+                return {"steps": taken, "seconds": total, "phases": phases}
+
+    def bursts(self, seconds: float, steps: int, stretch: float, room: float = 0) -> Iterator[Message]:
+        """One long burst, told in stretches so that the host can tell it from a hang. With `room` they tell the memory
+        too, and end when that has grown by so many bytes."""
+        deadline, most = time.perf_counter() + seconds, room and room + peak_memory()
+        while True:
+            try:
+                told = self.burst(deadline - time.perf_counter(), steps, stretch)
+            except StopIteration as error:  # within a generator, Python would rename it
+                yield describe(error)
+                return
+            steps -= told["steps"]
+            told["peaks"] = peaks() if room else {}
+            is_full = room and told["peaks"]["memory"] > most
+            told["more"] = not is_full and (steps > 0 or time.perf_counter() < deadline)
+            yield told
+            if not told["more"]:
+                return
 
     def profile(self, seconds: float) -> Message:
         """Steps, untimed, and notes how long each source file was the innermost running one."""
@@ -203,12 +248,11 @@ class Runner:
     def observe(self, closely: bool = False) -> Message:
         torch = sys.modules.get("torch")
         facts: Message = {"python": "{}.{}.{}".format(*sys.version_info)}
-        metrics = {"memory": peak_memory()}
+        facts.update(loss=self.first_loss, diverged_at=self.diverged_at, all_steps=self.steps_taken)
         if torch:
             facts.update(torch=str(torch.__version__), threads=torch.get_num_threads(), device="cpu")
         if torch and torch_on_gpu():
             facts.update(device="cuda", gpu=torch.cuda.get_device_name(0), cuda=torch.version.cuda)
-            metrics["device-memory"] = torch.cuda.max_memory_allocated()
             try:
                 facts["cudnn"] = torch.backends.cudnn.version()
             except RuntimeError as error:  # the cuDNN that loaded is older than the one torch was compiled for
@@ -222,17 +266,21 @@ class Runner:
             except Exception:  # these only serve the explanation, and must not cost a timing
                 pass
             facts["torch_commit"] = getattr(getattr(torch, "version", None), "git_version", None)
-        return {"facts": facts, "metrics": metrics, "loss": self.first_loss, "modules": modules}
+        return {"facts": facts, "metrics": peaks(), "modules": modules}
 
 
 def as_number(value: Any) -> Optional[float]:
     if value is None or isinstance(value, (str, bytes)):
         return None
     try:
-        number = float(value.item() if hasattr(value, "item") else value)
+        return float(value.item() if hasattr(value, "item") else value)
     except Exception:  # a step may return anything
         return None
-    return number if number - number == 0 else None
+
+
+def peaks() -> Dict[str, int]:
+    torch = torch_on_gpu()
+    return {"memory": peak_memory(), **({"device-memory": torch.cuda.max_memory_allocated()} if torch else {})}
 
 
 def peak_memory() -> int:
@@ -265,33 +313,44 @@ def describe(error: BaseException) -> Message:
     return {"error": f"{type(error).__name__}: {str(error).strip()[:500]}{where}", "kind": "crash"}
 
 
+class Server:
+    def __init__(self, new_runner: Callable[[Message], Runner] = Runner) -> None:
+        self.new_runner = new_runner
+        self.profiler: Any = None
+
+    def replies(self, request: Message) -> Iterator[Message]:
+        try:
+            action = request.pop("do")
+            if action == "load":
+                self.runner = self.new_runner(request)
+                self.runner.synchronize()
+                yield {"cycle": self.runner.cycle}
+            elif action == "step":
+                yield from self.runner.bursts(**request)
+            elif action == "profile":
+                yield self.runner.profile(request["seconds"])
+            elif action == "look":
+                self.profiler = self.profiler or sibling("profiler").Profiler(self.runner, sibling, torch_on_gpu)
+                yield getattr(self.profiler, request["at"])()
+            else:
+                yield self.runner.observe(request["closely"])
+        except GeneratorExit:
+            raise
+        except BaseException as error:  # sys.exit() in a benchmark is a failure too
+            yield describe(error)
+
+
 def main() -> None:
     if sys.path and sys.path[0] == os.path.dirname(__file__):
         del sys.path[0]  # our file names must not shadow the benchmark's imports
     for descriptor in (REQUESTS, REPLIES):
         os.set_inheritable(descriptor, False)
-    profiler: Any = None
+    server = Server()
     with open(REQUESTS, "rb") as requests, open(REPLIES, "wb") as replies:
         for line in requests:
-            request = json.loads(line.decode())
-            try:
-                if request["do"] == "load":
-                    runner = Runner(request)
-                    runner.synchronize()
-                    reply: Message = {"cycle": runner.cycle}
-                elif request["do"] == "step":
-                    reply = runner.burst(request["seconds"])
-                elif request["do"] == "profile":
-                    reply = runner.profile(request["seconds"])
-                elif request["do"] == "look":
-                    profiler = profiler or sibling("profiler").Profiler(runner, sibling, torch_on_gpu)
-                    reply = getattr(profiler, request["at"])()
-                else:
-                    reply = runner.observe(request["closely"])
-            except BaseException as error:  # sys.exit() in a benchmark is a failure too
-                reply = describe(error)
-            replies.write(json.dumps(reply).encode() + b"\n")
-            replies.flush()
+            for reply in server.replies(json.loads(line.decode())):
+                replies.write(json.dumps(reply).encode() + b"\n")
+                replies.flush()
 
 
 if __name__ == "__main__":

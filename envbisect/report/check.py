@@ -10,7 +10,16 @@ from envbisect.report.documents import bisection_json
 from envbisect.report.folder import save
 from envbisect.report.inspection import relaxation_lines, relaxations_json
 from envbisect.report.pages.model import Page
-from envbisect.report.words import SCHEMA, count, duration, estimate_json, listing
+from envbisect.report.words import (
+    SCHEMA,
+    count,
+    doubts_json,
+    duration,
+    estimate_json,
+    listing,
+    watched_json,
+    watched_text,
+)
 
 
 def save_check(check: Check) -> tuple[dict[str, Any], Page]:
@@ -59,6 +68,8 @@ def _benchmark(judged: Judged) -> dict[str, Any]:
         "candidate": judged.candidate,
         "against_saved": judged.against_saved,
         "detail": judged.detail,
+        "doubts": doubts_json(judged.doubts),
+        "watched": watched_json(judged.watched),
     }
 
 
@@ -73,13 +84,16 @@ def _summary(check: Check) -> Iterator[str]:
         yield f"Fail: {against}. Failed: {named}."
     elif check.outcome == "inconclusive":
         yield f"Inconclusive: {against}. Not settled: {named or 'what the budget cut short'}."
+        yield from (f"{j.case.name}: {doubt.text}" for j in check.judged for doubt in j.doubts if doubt.is_grave)
         if check.needs_samples:
             yield "What would settle it: more samples (add --budget 1h), a wider threshold, or --fresh on a quiet node."
     elif check.baseline:
         yield f"Pass: {against}. Within the threshold on {count(len(check.judged), 'benchmark')}."
+        seen = [judged.watched for judged in check.judged if judged.watched]
+        yield from map(watched_text, sorted(seen, key=lambda watched: (watched.steps == 1, watched.seconds))[:1])
     else:
         yield f"Timed {candidate} on {count(len(check.judged), 'benchmark')}."
-    if not check.options.bisect and any(judged.is_slower for judged in check.judged):
+    if not check.agenda.bisect and any(judged.is_slower for judged in check.judged):
         yield "--bisect goes on to the culprit."
     yield from (f"Note: {note}" for note in check.notes)
     yield from relaxation_lines(check.inputs)

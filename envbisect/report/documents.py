@@ -11,8 +11,9 @@ from envbisect.report.changes import change_json
 from envbisect.report.explanation import explanation_json
 from envbisect.report.inspection import relaxations_json
 from envbisect.report.terminal import bisection_footer, bisection_text
-from envbisect.report.words import SCHEMA, estimate_json
+from envbisect.report.words import SCHEMA, doubts_json, estimate_json, watched_json
 from envbisect.resolve.resolver import Resolved
+from envbisect.search.spread import Spread
 from envbisect.search.verdict import Blamed, Cause, Culprit
 
 
@@ -30,7 +31,10 @@ def bisection_json(result: Result) -> dict[str, Any]:
         "out_of_time": verdict.out_of_time,
         "broken": [{"lock": lock, "name": result.names[lock], "problem": why} for lock, why in verdict.broken.items()],
         "learned": [{"change": str(change), "needs": str(needed)} for change, needed in verdict.learned],
-        "warnings": observations.warnings(result),
+        "warnings": [doubt.text for doubt in verdict.doubts],
+        "doubts": doubts_json(verdict.doubts),
+        "watched": watched_json(verdict.watched),
+        "spread": verdict.spread and _spread(verdict.spread),
         "relaxations": relaxations_json([result.ends.old, result.ends.new]),
         "erased": list(map(str, result.ends.lost)),
         "metric": options.conditions.metric.name,
@@ -38,10 +42,11 @@ def bisection_json(result: Result) -> dict[str, Any]:
         "confidence": options.confidence,
         "device": observations.device_used(result),
         "runtime": result.runtime,
-        "old": _end(result.ends.old, old),
-        "new": _end(result.ends.new, new),
+        "old": _end(result, result.ends.old, old),
+        "new": _end(result, result.ends.new, new),
         "cost": {name: round(value, 1) for name, value in asdict(result.cost).items()},
         "explanation": result.explanation and explanation_json(result, result.explanation),
+        "protocol": asdict(result.experiment.protocol),
         "higher_is_better": options.conditions.metric.higher_is_better,
         "journal": result.journal and result.journal.name,
         "environments": dict(result.names),
@@ -50,11 +55,17 @@ def bisection_json(result: Result) -> dict[str, Any]:
     }
 
 
+def _spread(spread: Spread) -> dict[str, Any]:
+    parts = [{"changes": list(map(str, sorted(part.keys))), **estimate_json(part.estimate)} for part in spread.parts]
+    return {"parts": parts, "threshold": spread.threshold}
+
+
 def _culprit(result: Result, culprit: Culprit) -> dict[str, Any]:
     return {
         "kind": culprit.kind,
         **estimate_json(culprit.estimate),
         "added": culprit.added,
+        "needs": list(map(str, culprit.needs)),
         "gradual": any(cause.gradual for cause in culprit.causes),
         "packages": [_blamed(blamed) for blamed in culprit.packages],
         "evidence": [_evidence(result, cause) for cause in culprit.causes],
@@ -63,6 +74,7 @@ def _culprit(result: Result, culprit: Culprit) -> dict[str, Any]:
 
 def _blamed(blamed: Blamed) -> dict[str, Any]:
     at = change_json(Change(blamed.change.key, blamed.last_fast, blamed.first_slow))
+    so_far = blamed.unconfirmed and change_json(blamed.unconfirmed)
     return {
         **change_json(blamed.change),
         "last_fast": at["old"],
@@ -72,6 +84,7 @@ def _blamed(blamed: Blamed) -> dict[str, Any]:
         "boundary": blamed.boundary,
         "untested": list(blamed.untested),
         "releases_searched": blamed.releases_searched,
+        "unconfirmed": so_far and {"last_fast": so_far["old"], "first_slow": so_far["new"]},
     }
 
 
@@ -83,6 +96,7 @@ def _evidence(result: Result, cause: Cause) -> dict[str, Any]:
             name: found and {**estimate_json(found.estimate), "locks": [lock.id for lock in found.pair]}
             for name, found in comparisons.items()
         },
+        "through_python": cause.python is not None,
         "cleared": list(map(str, cause.cleared)),
         "also_moved": [change_json(change) for change in cause.also_moved],
         "forced": cause.forced,
@@ -96,12 +110,13 @@ def _evidence(result: Result, cause: Cause) -> dict[str, Any]:
     }
 
 
-def _end(end: Resolved, samples: list[Sample]) -> dict[str, Any]:
+def _end(result: Result, end: Resolved, samples: list[Sample]) -> dict[str, Any]:
+    first = observations.inspected(result, end.lock)
     return {
         "input": end.label,
         "lock": end.lock.id,
         "metrics": observations.typical_metrics(samples),
-        "stack": stack.loaded(samples),
-        "first_process": dict(samples[0].metrics) if samples else None,
-        "facts": dict(samples[0].facts) if samples else None,
+        "stack": stack.loaded(result.experiment.evidence.attempts(end.lock)),
+        "first_process": first and dict(first.metrics),
+        "facts": first and {**first.seen.to_json(), "turns": [turn.step for turn in first.turns]},
     }

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from envbisect.commands.bisect.run import Result
-from envbisect.experiment.sample import PHASE
+from envbisect.experiment.metric import PHASE
 from envbisect.explain.growth import Growth, by_operator, ranked
 from envbisect.explain.remedies import Remedy
 from envbisect.explain.run import Explanation
@@ -63,7 +63,7 @@ def _growth(result: Result, found: Explanation) -> dict[str, Any]:
 
 
 def _settings(result: Result) -> list[dict[str, Any]]:
-    old, new = (samples[0].facts.get("settings", {}) for samples in observations.end_samples(result))
+    old, new = (sample.seen.settings or {} for sample in observations.inspected_ends(result))
     # A switch that one release lacks says nothing about a default. A variable that one side lacks does.
     names = [
         name

@@ -10,7 +10,7 @@ from tabulate import tabulate
 from envbisect.commands.matrix.effects import Effect
 from envbisect.commands.matrix.run import Matrix, Row
 from envbisect.errors import redact
-from envbisect.experiment.sample import PHASE
+from envbisect.experiment.metric import PHASE
 from envbisect.model.cuda_stack import AXES, stack_of
 from envbisect.report import stack
 from envbisect.report.inspection import relaxation_lines, relaxations_json
@@ -18,6 +18,7 @@ from envbisect.report.words import (
     SCHEMA,
     count,
     directions,
+    doubts_json,
     duration,
     estimate_json,
     factor,
@@ -25,6 +26,8 @@ from envbisect.report.words import (
     listing,
     ratio,
     size,
+    watched_json,
+    watched_text,
 )
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -45,9 +48,11 @@ def matrix_text(matrix: Matrix) -> str:
         for row in matrix.rows
     ]
     width = len(header) if any(row[-1] for row in rows) else -1
-    lines = [tabulate([row[:width] for row in rows], header[:width], disable_numparse=True), ""]
+    lines = [doubt.text for doubt in matrix.doubts if doubt.is_grave]
+    lines += [tabulate([row[:width] for row in rows], header[:width], disable_numparse=True), ""]
     lines += [_effect(matrix, effect) for effect in matrix.effects]
-    lines += [f"Note: {note}" for note in _notes(matrix)]
+    lines += [watched_text(matrix.watched)] if matrix.watched else []
+    lines += [f"Note: {doubt.text}" for doubt in matrix.doubts if not doubt.is_grave]
     lines += relaxation_lines([matrix.base])
     possible = f"{sum(row.cell.lock is not None for row in matrix.rows)} of {count(len(matrix.rows), 'combination')}"
     if is_plan:
@@ -98,7 +103,9 @@ def matrix_json(matrix: Matrix) -> dict[str, Any]:
             for effect in matrix.effects
         ],
         "download_bytes": sum(row.download for row in matrix.rows),
-        "warnings": _notes(matrix),
+        "warnings": [doubt.text for doubt in matrix.doubts],
+        "doubts": doubts_json(matrix.doubts),
+        "watched": watched_json(matrix.watched),
         "summary": matrix_text(matrix),
     }
 
@@ -158,7 +165,7 @@ def _figures(matrix: Matrix, row: Row) -> list[str]:
 
 
 def _effect(matrix: Matrix, effect: Effect) -> str:
-    found, bar = effect.estimate, math.log(matrix.options.threshold)
+    found = effect.estimate
     title = f"{effect.axis.title} {effect.before or '(unset)'} -> {effect.after or '(unset)'}"
     if effect.companions:
         title += f" (which also moves {listing(effect.companions)})"
@@ -167,25 +174,18 @@ def _effect(matrix: Matrix, effect: Effect) -> str:
         return f"{title}: unknown, because no two cells that finished differ in this alone{left_out}"
     worse, better = directions(matrix.metric)
     least, most = math.log(min(effect.each)), math.log(max(effect.each))
-    if abs(found.mean) >= bar and (found.low > bar / 2 or found.high < -bar / 2):
-        judged = worse if found.mean > 0 else better
-    else:
-        is_flat = -bar < min(found.low, least) and max(found.high, most) < bar and not effect.timeouts
-        judged = "no difference" if is_flat else "not settled"
-    spread = f"; {factor(least)}x to {factor(most)}x by row" if most - least > bar else ""
+    judged = {"worse": worse, "better": better, "same": "no difference", "undecided": "not settled"}[effect.answer]
+    spread = (
+        f"; {factor(least)}x to {factor(most)}x by row" if most - least > math.log(matrix.options.threshold) else ""
+    )
     return f"{title}: {ratio(found)} ({interval(found)}), {judged}{spread}{left_out}"
 
 
 def _device(matrix: Matrix) -> str:
     device = matrix.options.conditions.device
-    used = {sample.facts.get("device") for row in matrix.rows if row.value for sample in row.samples}
+    used = {sample.seen.device for row in matrix.rows if row.value for sample in row.samples}
     return (
         f"cpu (the benchmark did not use {device.description})"
         if device.gpus and used == {"cpu"}
         else device.description
     )
-
-
-def _notes(matrix: Matrix) -> list[str]:
-    rows = [(row.cell.name, row.cell.lock, row.samples) for row in matrix.rows if row.cell.lock]
-    return [*matrix.notes, *(note for row in rows for note in stack.cudnn_warnings(*row))]

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from envbisect.commands.profile import Profiled
-from envbisect.experiment.sample import Metric
+from envbisect.experiment.metric import Metric
 from envbisect.explain.operators import Spent
 from envbisect.explain.patterns import findings
 from envbisect.explain.profile import Profile
@@ -48,7 +48,7 @@ def profile_json(profiled: Profiled, out: Path) -> dict[str, Any]:
         "kernels": _longest(profile, operators.kernels.values(), 1.0),
         "functions": _shares(profile.functions, profile.step),
         "packages": _shares(profile.packages, profile.step),
-        "facts": dict(profile.facts),
+        "facts": profile.seen.to_json(),
         "runtime": profiled.runtime,
         "relaxations": relaxations_json([profiled.environment]),
         "warnings": list(profiled.notes),
@@ -92,7 +92,7 @@ def _summary(profiled: Profiled) -> Iterator[str]:
         passes = f"{_seconds(profile.backward)} against {_seconds(profile.forward)}"
         ratio = profile.backward / profile.forward
         yield f"Backward takes {ratio:.1f}x as long as all before it ({passes}). About 2x is usual."
-    if "torch" in profile.facts and not findings(profile):
+    if profile.seen.torch and not findings(profile):
         yield "None of the known patterns shows."
     yield from (f"Note: {note}" for note in profiled.notes)
     yield from relaxation_lines([profiled.environment])

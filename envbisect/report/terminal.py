@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from envbisect.commands.bisect.run import Result
-from envbisect.experiment.sample import PHASE
+from envbisect.experiment.metric import PHASE
 from envbisect.experiment.statistics import Estimate
 from envbisect.measure.workload import Command
 from envbisect.model.changes import Change
@@ -12,7 +12,19 @@ from envbisect.model.cuda_stack import AXES
 from envbisect.model.lock import IMAGE
 from envbisect.report import observations, stack
 from envbisect.report.inspection import relaxation_lines
-from envbisect.report.words import count, describe, directions, duration, factor, interval, listing, ratio, sides
+from envbisect.report.words import (
+    count,
+    describe,
+    directions,
+    duration,
+    factor,
+    interval,
+    listing,
+    ratio,
+    sides,
+    watched_text,
+)
+from envbisect.search.spread import Spread
 from envbisect.search.verdict import Blamed, Cause, Culprit
 
 _SHOWN_CRASHES = 3
@@ -46,6 +58,7 @@ class _Text:
         self.result, self.verdict = result, result.verdict
         self.old, self.new = result.ends.old.label, result.ends.new.label
         self.metric = result.options.conditions.metric
+        self.is_doubted = any(doubt.is_grave for doubt in self.verdict.doubts)
         self.worse, self.better = directions(self.metric)
         self.before, self.after = (
             observations.typical_metrics(samples).get(self.metric.name) for samples in observations.end_samples(result)
@@ -53,15 +66,18 @@ class _Text:
 
     def lines(self) -> Iterator[str]:
         verdict = self.verdict
+        for index, doubt in enumerate(doubt for doubt in verdict.doubts if doubt.is_grave):
+            yield "Inconclusive: " * (verdict.kind == "inconclusive" and not index) + doubt.text
         if not self.result.ends.graph.keys:
-            title = "Inconclusive" if verdict.untried else "No slowdown"
+            title = "As built" if verdict.untried else "No slowdown"
             yield f"{title}: {self.old} and {self.new} resolve to the same packages, so nothing was timed."
         else:
             yield from self._headline()
         for culprit in verdict.culprits:
             yield ""
             yield from self._culprit(culprit)
-        remarks = [*self._what_is_open(), *self._crashes(), *(f"Note: {n}" for n in observations.warnings(self.result))]
+        remarks = [*self._what_is_open(), *self._crashes()]
+        remarks += (f"Note: {doubt.text}" for doubt in verdict.doubts if not doubt.is_grave)
         remarks += relaxation_lines([self.result.ends.old, self.result.ends.new])
         if remarks:
             yield from ("", *remarks)
@@ -69,10 +85,10 @@ class _Text:
     def _headline(self) -> Iterator[str]:
         gap, options = self.verdict.slowdown, self.result.options
         within = f"{options.confidence * 100:g}% interval {interval(gap)}"
-        if self.before is None or self.after is None:
-            yield "Inconclusive: nothing was timed."
+        if self.before is None or not gap.pairs:
+            yield from [] if self.is_doubted else ["Inconclusive: nothing was timed."]
             return
-        after = "over " * gap.at_least + self.metric.show(self.after)
+        after = "a timeout" if self.after is None else "over " * gap.at_least + self.metric.show(self.after)
         figures = f"{self.metric.show(self.before)} -> {after}{self._of_what()}"
         measured = f"{self.new} is {ratio(gap)} {self.old} ({within}), {figures}."
         if self.verdict.slowdown_is_proven:
@@ -81,16 +97,17 @@ class _Text:
             yield f"No slowdown of {options.threshold:g}x or more: {measured}"
             if gap.high < 0 and gap.mean < -math.log(options.threshold):
                 yield f"It is {factor(-gap.mean)}x {self.better}. If the files are the wrong way round, swap them."
+            yield from [watched_text(self.verdict.watched)] if self.verdict.watched else []
         else:
-            yield f"Inconclusive: {measured}"
+            yield f"{'As timed' if self.is_doubted else 'Inconclusive'}: {measured}"
         graph = self.result.ends.graph
-        loaded = {key for side in observations.end_samples(self.result) for key in side[0].loaded}
+        loaded = {key for sample in observations.inspected_ends(self.result) for key in sample.loaded}
         used = sum(not loaded.isdisjoint(group) for group in graph.groups)
         seen = (
             f"; the benchmark was seen to load {used} of them" if loaded and not self.result.ends.old.lock.image else ""
         )
         yield f"{count(len(graph.keys), 'change')} in {count(len(graph.groups), 'group')}{seen}."
-        if any(stacks := list(map(stack.loaded, observations.end_samples(self.result)))):
+        if any(stacks := [stack.loaded([sample]) for sample in observations.inspected_ends(self.result)]):
             yield f"As loaded: {stack.comparison(*stacks)}."
 
     def _of_what(self) -> str:
@@ -117,7 +134,8 @@ class _Text:
             group = f"one of {len(cause.families)} packages that could not be separated, likeliest " * (
                 len(cause.families) > 1
             )
-            yield f"{title}: {group}{describe(leader.change)}"
+            through = f"{describe(cause.python.change)}, through " if cause.python else ""
+            yield f"{title}: {through}{group}{describe(leader.change)}"
             yield from self._cause(cause, together=culprit.kind == "interaction")
         if self.before and self.after and not self.verdict.slowdown.at_least:
             gap = self.before * (self.verdict.slowdown.ratio ** (-1 if self.metric.higher_is_better else 1) - 1)
@@ -131,6 +149,7 @@ class _Text:
         yield from self._other_manager(leader.change)
         whole = ", with its whole group" if cause.boundary and (cause.cleared or cause.remainder_among) else ""
         given = whole + (", given the rest" if together else "")
+        given += f", with {listing(cause.needs)} in place, which it needs" if cause.needs and not together else ""
         others = f", with {listing(cause.also_undone)} already undone" if cause.also_undone else ""
         yield _row("made next to old", f"{self._effect(cause.near_old.estimate, self.worse)}{given}")
         same = " (the same pair: every other change needs it or is needed by it)" * (
@@ -169,11 +188,19 @@ class _Text:
         if at.key.manager == "variable" or at.key == IMAGE or len(at.sides) < 2:
             if cause.boundary:
                 yield _row("on its own", effect.removeprefix(": "))
+        elif cause.python:
+            kinds = ("a compiled wheel" if side.build else "a wheel for any Python" for side in at.sides)
+            yield _row(
+                "cause", "the same release has {} for the old Python, and {} for the new".format(*kinds) + effect
+            )
         elif at.same_version:
             what = "the build variant, not a release" if at.changes_variant else "a build, not a release"
             yield _row("cause", f"{what}: {old} -> {new}{effect}")
         elif leader.releases_searched:
             yield _row("largest step" if cause.gradual else "boundary", f"last fast {old}, first slow {new}{effect}")
+        elif leader.unconfirmed:
+            yield _row("boundary", f"between {old} and {new}{effect}")
+            yield _row("so far", "last fast {}, first slow {} (unconfirmed)".format(*sides(leader.unconfirmed)))
         else:
             reason = (
                 "no single release could be confirmed" if cause.gradual else "the releases between were not searched"
@@ -204,7 +231,7 @@ class _Text:
                 yield _row("", f"{names} move together: {self._why_not_apart(cause)}")
 
     def _why_not_apart(self, cause: Cause) -> str:
-        if not self.result.options.narrow or self.verdict.out_of_time:
+        if not self.result.hints.narrow or self.verdict.out_of_time:
             return "other builds were not tried"
         if cause.families[0][0].change.key.manager == "pip":
             return "no swap separates them (other builds of a wheel are not searched)"
@@ -220,8 +247,12 @@ class _Text:
         verdict = self.verdict
         suspects = listing(change.key for change in verdict.suspects)
         if verdict.untried:
-            yield f"As built, the two are not apart by the threshold. But these changes could not be built: {suspects}."
             yield "What would settle it: a channel or an index that has them (--channel, --channel-map)."
+            return
+        if self.is_doubted and not (verdict.slowdown_is_proven or verdict.out_of_time):
+            return  # more samples would not help
+        if verdict.spread:
+            yield from self._spread(verdict.spread)
             return
         if verdict.kind == "culprit":
             if rest := verdict.unexplained:
@@ -237,6 +268,16 @@ class _Text:
         if verdict.out_of_time:
             yield "The budget ran out. The same command goes on from here."
         elif verdict.kind == "inconclusive":
+            yield self._what_would_settle()
+
+    def _spread(self, spread: Spread) -> Iterator[str]:
+        yield "Inconclusive: no one change causes it. The slowdown is spread over these:"
+        for part in spread.parts:
+            names = listing((change.key for change in self.verdict.suspects if change.key in part.keys), 12)
+            yield f"  {ratio(part.estimate)} ({interval(part.estimate)})  {names}"
+        if spread.threshold < self.result.options.threshold:
+            yield f"What would show them one by one: --threshold {spread.threshold:g}, on a quiet machine."
+        else:
             yield self._what_would_settle()
 
     def _what_would_settle(self) -> str:

@@ -2,13 +2,15 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from envbisect.errors import listing as listing
 from envbisect.errors import redact_all
-from envbisect.experiment.sample import Metric
+from envbisect.experiment.doubts import Doubt
+from envbisect.experiment.metric import Metric
 from envbisect.experiment.statistics import Estimate
+from envbisect.experiment.watching import Watched
 from envbisect.model.changes import Change
 from envbisect.model.lock import Package
 
@@ -94,6 +96,25 @@ def estimate_json(estimate: Estimate) -> dict[str, Any]:
         "pairs": estimate.pairs,
         "at_least": estimate.at_least,
     }
+
+
+def watched_text(watched: Watched) -> str:
+    runs = f", {watched.runs} times" * (watched.runs > 1)
+    span = f"Each ran alone and uninterrupted for {Metric().show(watched.seconds)} or more"
+    if watched.steps == 1:
+        return f"{span}, to its end."
+    return f"{span} ({watched.steps:,} steps){runs}. For what only shows later, raise --watch."
+
+
+def watched_json(watched: Watched | None) -> dict[str, Any] | None:
+    if watched is None:
+        return None
+    ratio = None if watched.ratio is None else round(math.exp(watched.ratio), _JSON_DECIMALS)
+    return {"steps": watched.steps, "seconds": round(watched.seconds, 3), "runs": watched.runs, "ratio": ratio}
+
+
+def doubts_json(doubts: Sequence[Doubt]) -> list[dict[str, str]]:
+    return [{"text": doubt.text, "rules_out": doubt.rules_out} for doubt in doubts if doubt.is_grave]
 
 
 def as_json(document: Mapping[str, Any]) -> str:

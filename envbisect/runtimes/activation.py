@@ -8,11 +8,14 @@ from envbisect.runtimes.host import SYSTEM_PATH
 from envbisect.store.cache import Cache, mark_used
 from envbisect.store.prefix import Prefix
 
+FOLDER = "ENVBISECT_FOLDER"  # the variable that names another working folder
+
 # Moves our channel to descriptors 3 and 4 before anything can print into it, and sends one empty line when the
 # environment is active. The command comes as arguments, so no text of the user's is parsed here.
 _ACTIVATE = """
 exec 3<&0 4>&1 </dev/null 1>&2
 activate() { for script in "$CONDA_PREFIX"/etc/conda/activate.d/*.sh; do [ ! -f "$script" ] || . "$script"; done; }
+[ -z "$ENVBISECT_FOLDER" ] || cd "$ENVBISECT_FOLDER" || exit
 activate 3<&- 4>&-
 echo >&4
 exec "$@"

@@ -65,6 +65,7 @@ class Runtime(ABC):
     name: str
     description: str  # for the user, with the reason if it was not the first choice
     identity: object  # whatever about it could change a timing
+    sees_home = False  # the user's
     advice = ""  # what to try when a benchmark does not run in it
     notes: Sequence[str] = ()  # doubts that belong in the answer
 

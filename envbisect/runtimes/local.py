@@ -13,6 +13,7 @@ from envbisect.store.prefix import Prefix
 
 class LocalRuntime(Runtime):
     name = "local"
+    sees_home = True
 
     def __init__(self, cache: Cache, reason: str = "") -> None:
         self.cache = cache

@@ -8,11 +8,11 @@ import subprocess
 import tempfile
 import time
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
+
+import psutil
 
 from envbisect.runtimes import strays
 
@@ -20,17 +20,16 @@ _OUTPUT_KEPT = 2**20
 _PUNCH_HOLE = 3  # FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE
 
 
-class Listed(NamedTuple):
-    pid: int
-    parent: int
-    group: int
+def descendants(pid: int) -> list[int]:
+    with suppress(psutil.Error):
+        return [child.pid for child in psutil.Process(pid).children(recursive=True)]
+    return []
 
 
-def process_table() -> Iterator[Listed]:
-    for entry in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError, ValueError):
-            _, parent, group, *_ = (entry / "stat").read_bytes().rpartition(b")")[2].split()
-            yield Listed(int(entry.name), int(parent), int(group))
+def group_of(pid: int) -> int | None:
+    with suppress(OSError):
+        return os.getpgid(pid)
+    return None
 
 
 class Process(ABC):
@@ -99,15 +98,13 @@ class Process(ABC):
     def family(self) -> list[int]:
         """The ids of the process and of its live descendants. Signals then also reach the process groups that they
         have started, as timeout and torchrun do."""
-        children, group_of = defaultdict(list), {}
-        for pid, parent, group in process_table():
-            children[parent].append(pid)
-            group_of[pid] = group
-        members = [pid for pid, group in group_of.items() if group in self._groups]
-        for pid in members:  # grows as it is walked
-            members += [child for child in children[pid] if child not in members]
-        self._groups = {self.pid, *(group_of[pid] for pid in members)} - {os.getpgrp()}
-        return members
+        groups = {pid: group for pid in psutil.pids() if (group := group_of(pid))}
+        members: dict[int, None] = {}
+        for pid in groups:
+            if groups[pid] in self._groups and pid not in members:
+                members |= dict.fromkeys([pid, *descendants(pid)])
+        self._groups = {self.pid, *(groups[pid] for pid in members if pid in groups)} - {os.getpgrp()}
+        return list(members)
 
     def close(self) -> None:
         if not self._output.closed:

@@ -4,13 +4,13 @@ Each process gets a variable with a value of its own, which all of its descendan
 """
 
 import os
-import signal
 import subprocess
 import uuid
 from contextlib import suppress
 from functools import cache
 from itertools import count
-from pathlib import Path
+
+import psutil
 
 MARK = "ENVBISECT_PROCESS"
 
@@ -35,16 +35,13 @@ def new_mark() -> str:
 
 
 def end_marked(mark: str) -> None:
-    wanted = f"{MARK}={mark}\0".encode()
     for _ in range(5):  # one may fork while the others are killed
-        found = False
-        for entry in Path("/proc").glob("[0-9]*"):
-            with suppress(OSError):
-                if wanted in (entry / "environ").read_bytes():
-                    os.kill(int(entry.name), signal.SIGKILL)
-                    found = True
-        if not found:
+        processes = psutil.process_iter(["environ"])
+        if not (marked := [process for process in processes if (process.info["environ"] or {}).get(MARK) == mark]):
             return
+        for process in marked:
+            with suppress(psutil.Error):
+                process.kill()
 
 
 @cache

@@ -1,4 +1,1 @@
-"""The search. It is pure: samples so far -> the next block, or a verdict. It builds and runs nothing.
-
-So resuming a run is replaying its journal, and a simulator drives the very code that users run.
-"""
+"""The search: from two locks to the guilty groups, then to their releases. It is a procedure, and runs nothing."""

@@ -1,14 +1,18 @@
-"""Puts what the hunt and the narrowing proved into the culprits of a verdict."""
+"""Puts what the searches of groups and of releases proved into the culprits of a verdict."""
 
 import math
+import statistics
 from collections.abc import Sequence
+from functools import cached_property
 
-from envbisect.experiment.comparisons import Comparison, lenient
+from envbisect.experiment.criterion import Comparison
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.experiment import Experiment
+from envbisect.experiment.levels import Level, comparable, levels
 from envbisect.experiment.statistics import Estimate
 from envbisect.model.changes import Change, changes_between
-from envbisect.model.lock import Key
+from envbisect.model.cuda_stack import series
+from envbisect.model.lock import PYTHON, Key
 from envbisect.search.groups import MINOR_RATIO
 from envbisect.search.prior import Prior
 from envbisect.search.releases import Boundary, ReleaseSearch
@@ -17,7 +21,7 @@ from envbisect.search.verdict import Blamed, Cause, Culprit
 
 def combined(experiment: Experiment, spans: Sequence[Pair]) -> Estimate | None:
     """The ratios of several stretches, multiplied."""
-    parts = [estimate for span in spans if (estimate := lenient(experiment, span)).pairs]
+    parts = [estimate for span in spans if (estimate := experiment.lenient(span)).pairs]
     if not parts:
         return None
     mean = sum(part.mean for part in parts)
@@ -28,38 +32,53 @@ def combined(experiment: Experiment, spans: Sequence[Pair]) -> Estimate | None:
 
 class Culprits:
     def __init__(
-        self, experiment: Experiment, ends: Pair, prior: Prior, findings: Sequence[Sequence[ReleaseSearch]]
+        self, experiment: Experiment, ends: Pair, prior: Prior, searches: Sequence[Sequence[ReleaseSearch]]
     ) -> None:
-        self.experiment, self.ends, self.prior, self.findings = experiment, ends, prior, findings
+        """The `searches` of one entry are those of groups that are only slow together."""
+        self.experiment, self.ends, self.prior, self.searches = experiment, ends, prior, searches
         self.changes = changes_between(*ends)
 
     def largest_first(self) -> tuple[Culprit, ...]:
-        culprits = [culprit for finding in self.findings for culprit in self._of(finding)]
+        culprits = [culprit for together in self.searches for culprit in self._of(together)]
         return tuple(sorted(culprits, key=lambda culprit: -abs(culprit.added)))
 
-    def _of(self, finding: Sequence[ReleaseSearch]) -> list[Culprit]:
+    def _of(self, together: Sequence[ReleaseSearch]) -> list[Culprit]:
         """One culprit, unless a group turned out to hold several."""
-        causes = [cause for narrowing in finding for cause in self._causes(narrowing)]
-        first = causes[0]
-        is_part = len(causes) > 1 or (first.remainder is not None and not first.gradual)
-        if len(finding) == 1 and is_part and first.boundary:
+        causes = [cause for search in together for cause in self._causes(search)]
+        first, search = causes[0], together[0]
+        is_part = len(causes) > 1 or (any(map(self._may_be_slower, search.unsearched)) and not first.gradual)
+        if len(together) == 1 and is_part and first.boundary:
             return [Culprit((c,), c.boundary.estimate, self._added(c.boundary)) for c in causes if c.boundary]
         # What undoing it gains, since those gains add up to the whole gap even where one change amplifies another.
         return [Culprit(tuple(causes), first.near_old.estimate, self._added(first.near_new))]
 
-    def _added(self, comparison: Comparison) -> float:
-        ratio = comparison.estimate.ratio ** (-1 if self.experiment.terms.metric.higher_is_better else 1)
-        return self.experiment.evidence.typical_beside(comparison.pair.fast, self.ends) * (ratio - 1)
+    @cached_property
+    def _levels(self) -> dict[str, Level]:
+        criterion = self.experiment.criterion
+        blocks = comparable(self.experiment.evidence.blocks, criterion.full)
+        return levels(blocks, criterion.metric, self.ends.fast.id, criterion.confidence)
 
-    def _causes(self, narrowing: ReleaseSearch) -> list[Cause]:
-        guilty = narrowing.guilty
-        boundaries = narrowing.boundaries or [Boundary(guilty.near_old, guilty.keys)]
+    def _added(self, comparison: Comparison) -> float:
+        """At the speed that the machine had while both ends were timed, however it has drifted since."""
+        experiment, metric = self.experiment, self.experiment.criterion.metric
+        old, new = (experiment.evidence.timed(lock, experiment.protocol) for lock in self.ends)
+        met = {sample.block for sample in new}
+        values = [value for sample in old if sample.block in met and (value := metric.value(sample))]
+        level = self._levels.get(comparison.pair.fast.id, Level(0.0, 0.0)).mean
+        base = statistics.geometric_mean(values) * math.exp(metric.sign * level) if values else 0.0
+        return base * (comparison.estimate.ratio**metric.sign - 1)
+
+    def _causes(self, search: ReleaseSearch) -> list[Cause]:
+        group = search.group
+        boundaries = search.boundaries or [Boundary(group.near_old, group.keys)]
         by_leader: dict[Key, list[Boundary]] = {}
         for boundary in sorted(boundaries, key=lambda found: -found.comparison.estimate.mean):
             by_leader.setdefault(self._families(boundary)[0][0].key, []).append(boundary)
-        still_open = [span for span in narrowing.unsearched if narrowing.boundaries and self._may_be_slower(span)]
-        among = guilty.keys & {key for span in still_open for key in changes_between(*span)}
-        cleared = guilty.keys.difference(among, *(boundary.keys for boundary in boundaries))
+        # A member is cleared only if it moves in no boundary, and an interval clears each stretch that it moves in.
+        still_open = [span for span in search.unsearched if search.boundaries and self._is_open(search, span)]
+        blamed = frozenset().union(*(boundary.keys for boundary in boundaries))
+        among = group.keys & {key for span in still_open for key in changes_between(*span)}
+        among |= group.keys & {key for found in boundaries for key in changes_between(*found.comparison.pair)} - blamed
 
         causes = []
         for main, *others in by_leader.values():
@@ -69,41 +88,66 @@ class Culprits:
             listed = {change.key for family in families for change in family}
             causes.append(
                 Cause(
-                    tuple(self._blame(family, main) for family in families),
-                    guilty.near_old,
-                    guilty.near_new,
-                    boundary=None if main.comparison is guilty.near_old else main.comparison,
-                    cleared=tuple(sorted(cleared)),
+                    tuple(self._blame(family, main, search) for family in families),
+                    group.near_old,
+                    group.near_new,
+                    boundary=None if main.comparison is group.near_old else main.comparison,
+                    needs=tuple(changes_between(self.ends.fast, group.near_old.pair.fast)),
+                    python=self._python_behind(leading[0], listed),
+                    cleared=tuple(sorted(group.keys - among - blamed)),
                     also_moved=tuple(c for c in changes_between(*main.comparison.pair).values() if c.key not in listed),
                     forced=main.forced,
                     swaps=main.swaps,
-                    gradual=narrowing.gradual or bool(others),
+                    gradual=search.gradual or bool(others),
                     further_steps=tuple(
-                        (self._blame(self._families(other)[0], other)[0], other.comparison) for other in others
+                        (self._blame(self._families(other)[0], other, search)[0], other.comparison) for other in others
                     ),
                     remainder=combined(self.experiment, still_open),
                     remainder_among=tuple(sorted(among)),
-                    also_undone=self._others_undone(narrowing),
-                    masked=guilty.masked,
+                    also_undone=self._others_undone(search),
+                    masked=group.masked,
                 )
             )
         return causes
 
+    def _is_open(self, search: ReleaseSearch, span: Pair) -> bool:
+        if search.moves_other_members(span):
+            return self.experiment.strict(span, self.experiment.noise()).answer != "same"
+        return self._may_be_slower(span)
+
     def _may_be_slower(self, span: Pair) -> bool:
-        found, threshold = lenient(self.experiment, span), self.experiment.terms.log_threshold
+        found, threshold = self.experiment.lenient(span), self.experiment.criterion.log_threshold
         return not found.pairs or found.mean >= (threshold if found.low > 0 else max(threshold, math.log(MINOR_RATIO)))
+
+    def _python_behind(self, leader: Change, listed: set[Key]) -> Blamed | None:
+        """Nobody chooses another file of the same release of a wheel. It comes with another Python."""
+        python, whole = self.changes.get(PYTHON), self.changes[leader.key]
+        if leader.key.manager != "pip" or python is None or PYTHON in listed or not whole.same_version:
+            return None
+        is_swapped = len({series(side.version) for side in python.sides}) == 2
+        is_tied = len({side.build for side in whole.sides}) == 2
+        return Blamed(python, python.old, python.new) if is_swapped and is_tied else None
 
     def _families(self, boundary: Boundary) -> list[list[Change]]:
         across = changes_between(*boundary.comparison.pair)
         return self.prior.ranked([across[key] for key in sorted(boundary.keys)])
 
-    def _blame(self, family: list[Change], boundary: Boundary) -> tuple[Blamed, ...]:
-        untested = boundary.untested.get(family[0].key)
-        return tuple(Blamed(self.changes[c.key], c.old, c.new, untested or (), untested is not None) for c in family)
+    def _blame(self, family: list[Change], boundary: Boundary, search: ReleaseSearch) -> tuple[Blamed, ...]:
+        untested, reached = boundary.untested.get(family[0].key), search.unconfirmed
+        so_far = changes_between(*reached) if reached and not search.boundaries else {}
+        return tuple(
+            Blamed(
+                self.changes[change.key],
+                change.old,
+                change.new,
+                untested or (),
+                untested is not None,
+                so_far.get(change.key) if so_far.get(change.key) != change else None,
+            )
+            for change in family
+        )
 
-    def _others_undone(self, narrowing: ReleaseSearch) -> tuple[Key, ...]:
-        undone = changes_between(narrowing.guilty.near_new.pair.slow, self.ends.slow)
-        groups = [
-            other.guilty.keys for finding in self.findings for other in finding if other.guilty.keys <= undone.keys()
-        ]
+    def _others_undone(self, search: ReleaseSearch) -> tuple[Key, ...]:
+        undone = changes_between(search.group.near_new.pair.slow, self.ends.slow).keys()
+        groups = [other.group.keys for together in self.searches for other in together if other.group.keys <= undone]
         return tuple(self.prior.ranked([self.changes[key] for key in sorted(keys)])[0][0].key for keys in groups)

@@ -9,11 +9,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from envbisect.experiment.comparisons import ABSENT_FRACTION, Comparison, confirm, lenient, screen
+from envbisect.experiment.comparisons import confirm, screen
+from envbisect.experiment.criterion import ABSENT_FRACTION, Comparison
+from envbisect.experiment.driver import Say, Steps
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.experiment import Experiment, Steps
+from envbisect.experiment.experiment import Experiment
 from envbisect.model.changes import Keys, changes_between
 from envbisect.model.lock import Key
+from envbisect.search.options import SearchOptions
 from envbisect.search.prior import Prior
 from envbisect.search.subsets import Suspect, isolate, learn_need
 
@@ -21,7 +24,7 @@ MAX_SUSPECTS = 16
 ATTEMPTS_A_SPAN = 3
 MAX_PARTNER_SEARCHES = 5
 MINOR_RATIO = 1.12
-MINOR_SHARE = 0.25  # of the whole gap, as logarithms
+MINOR_SHARE = 0.25  # of the largest culprit's effect, as logarithms
 
 
 @dataclass(frozen=True)
@@ -34,13 +37,13 @@ class ConfirmedGroup:
     masked: bool = False  # it showed next to new only once other culprits were undone
 
 
-Finding = tuple[ConfirmedGroup, ...]  # several groups only if they are slow together and not apart
+Together = tuple[ConfirmedGroup, ...]  # several groups only if they are slow together and not apart
 
 
 class GroupSearch:
-    def __init__(self, experiment: Experiment, ends: Pair, prior: Prior) -> None:
-        self.experiment, self.ends, self.prior = experiment, ends, prior
-        self.findings: list[Finding] = []
+    def __init__(self, experiment: Experiment, ends: Pair, prior: Prior, options: SearchOptions) -> None:
+        self.experiment, self.ends, self.prior, self.wide = experiment, ends, prior, options.wide
+        self.confirmed: list[Together] = []
         self.unproven: list[Keys] = []  # suspects that were neither confirmed nor refuted
         self._remainders: list[Pair] = []  # spans in which no culprit was found
         self._spans = [ends]
@@ -49,7 +52,7 @@ class GroupSearch:
 
     @property
     def unsearched(self) -> list[Pair]:
-        """The stretches between old and new that no finding covers."""
+        """The stretches between old and new that no confirmed group covers."""
         return [span for span in self._remainders + self._spans if span.fast != span.slow]
 
     def run(self) -> Steps[None]:
@@ -59,7 +62,6 @@ class GroupSearch:
             span = self._spans[-1]
             if span not in searched and span.fast != span.slow:
                 self.experiment.begin("rest", "Checking what is left unexplained")
-                self.experiment.coarse &= span == self.ends
                 worth_it = span == self.ends or (yield from screen(self.experiment, span, self._minor()))
                 if worth_it:
                     searched.add(span)
@@ -71,21 +73,25 @@ class GroupSearch:
 
     def _minor(self) -> float:
         """Beside a culprit, an effect smaller than this is stated with the rest, and not pursued."""
-        return (
-            min(math.log(MINOR_RATIO), MINOR_SHARE * lenient(self.experiment, self.ends).mean) if self.findings else 0.0
-        )
+        largest = max((group.near_old.estimate.mean for groups in self.confirmed for group in groups), default=0.0)
+        return min(math.log(MINOR_RATIO), MINOR_SHARE * largest)
+
+    def _confirm(self, together: Together) -> Steps[None]:
+        self.confirmed.append(together)
+        yield Say(f"Confirmed both ways: {' with '.join(self.name(group.keys) for group in together)}.")
 
     def _search(self, span: Pair) -> Steps[bool]:
-        """Whether the span was cut."""
-        for _ in range(ATTEMPTS_A_SPAN):
-            self.experiment.begin("search", "Searching")
-            suspect = yield from isolate(self.experiment, span, self.prior, self._refuted)
+        """Whether the span was cut. The first suspect is expected to hold the whole gap, and any other a small part."""
+        for attempt in range(ATTEMPTS_A_SPAN):
+            is_first = span == self.ends and not attempt
+            experiment = self.experiment.seeking(self.experiment.lenient(span).mean if is_first else 0.0)
+            experiment.begin("search", "Searching")
+            suspect = yield from isolate(experiment, span, self.prior, self.wide, self._refuted)
             if suspect is None or suspect.keys in self.unproven:
                 return False
-            if (yield from self._try(suspect, span)):
+            if (yield from self._try(experiment, suspect, span)):
                 return True
             self._refuted |= suspect.keys
-            self.experiment.coarse = False
             self.experiment.begin("search", "Searching again")
             yield from self._time_again(span, suspect)
             if not (yield from screen(self.experiment, span, self._minor())):
@@ -97,41 +103,39 @@ class GroupSearch:
         for _ in range(2):
             yield from self.experiment.run([span.fast, *suspect.pair], 4)
 
-    def _try(self, suspect: Suspect, span: Pair, alone: bool = False) -> Steps[bool]:
+    def _try(self, experiment: Experiment, suspect: Suspect, span: Pair, alone: bool = False) -> Steps[bool]:
         """Whether the suspect has an effect, and so cuts the span. `alone` rules out a search for partners."""
-        tried = yield from self._try_both_ways(suspect, span)
+        tried = yield from self._try_both_ways(experiment, suspect, span)
         near_old, near_new = tried.near_old, tried.near_new
-        if "slower" not in (near_old.answer, near_new.answer):
-            is_minor = self.findings and max(near_old.estimate.mean, near_new.estimate.mean) < self._minor()
+        if "worse" not in (near_old.answer, near_new.answer):
+            is_minor = self.confirmed and max(near_old.estimate.mean, near_new.estimate.mean) < self._minor()
             if "undecided" in (near_old.answer, near_new.answer) and not is_minor:
                 self.unproven.append(tried.keys)
             return False
         if max(near_old.estimate.mean, near_new.estimate.mean) < self._minor():
             self._remainders.append(near_new.pair)
         elif near_old.answer == near_new.answer:
-            self.findings.append((tried,))
-        elif near_old.answer == "slower":
+            yield from self._confirm((tried,))
+        elif near_old.answer == "worse":
             self._masked.append((suspect, span))
             self.unproven.append(tried.keys)
         else:
-            found = (yield from self._find_partners(tried, span)) if near_old.answer == "absent" and not alone else None
-            if isinstance(found, Suspect) and (yield from self._try(found, span, alone=True)):
+            found = (yield from self._find_partners(tried, span)) if near_old.answer == "same" and not alone else None
+            if isinstance(found, Suspect) and (yield from self._try(self.experiment, found, span, alone=True)):
                 return True
             if isinstance(found, tuple):
-                self.findings.append(found)
+                yield from self._confirm(found)
             else:
                 self.unproven.append(tried.keys)
         self._spans += [Pair(near_new.pair.slow, span.slow), Pair(span.fast, near_new.pair.fast)]
         return True
 
-    def _try_both_ways(self, suspect: Suspect, span: Pair) -> Steps[ConfirmedGroup]:
+    def _try_both_ways(self, experiment: Experiment, suspect: Suspect, span: Pair) -> Steps[ConfirmedGroup]:
         while True:
             keys = self._whole_groups(suspect.keys, span)
             pairs = [self._near_old(keys), self._near_new(keys, span)]
             self.experiment.begin("confirm", f"Confirming {self.name(keys)}")
-            near_old, near_new = yield from confirm(
-                self.experiment, pairs, suspect.rise, beside=span, minor=self._minor()
-            )
+            near_old, near_new = yield from confirm(experiment, pairs, suspect.rise, beside=span, minor=self._minor())
             broken = self.experiment.first_broken(*pairs)
             if broken is None:
                 return ConfirmedGroup(keys, near_old, near_new)
@@ -145,15 +149,16 @@ class GroupSearch:
     def _retry_unmasked(self, suspect: Suspect, span: Pair) -> Steps[None]:
         """A change may make no difference next to new because another culprit causes the same slowdown."""
         graph = self.experiment.graph(span)
-        others = {key for finding in self.findings for guilty in finding for key in guilty.keys}
+        others = {key for together in self.confirmed for group in together for key in group.keys}
         undone = graph.with_dependants(others - graph.with_needs(suspect.keys))
         if undone:
-            tried = yield from self._try_both_ways(suspect, Pair(span.fast, span.slow.taking(undone, span.fast)))
-            if tried.near_old.answer == tried.near_new.answer == "slower":
-                self.findings.append((replace(tried, masked=True),))
+            without = Pair(span.fast, span.slow.taking(undone, span.fast))
+            tried = yield from self._try_both_ways(self.experiment, suspect, without)
+            if tried.near_old.answer == tried.near_new.answer == "worse":
+                yield from self._confirm((replace(tried, masked=True),))
                 self.unproven = [keys for keys in self.unproven if keys.isdisjoint(tried.keys)]
 
-    def _find_partners(self, first: ConfirmedGroup, span: Pair) -> Steps[Finding | Suspect | None]:
+    def _find_partners(self, first: ConfirmedGroup, span: Pair) -> Steps[Together | Suspect | None]:
         """`first` is slow next to new and harmless next to old. Holds it on, and searches for what it takes.
 
         A change that is slow by itself is returned as a suspect instead: undoing `first` would not be enough, and
@@ -163,7 +168,9 @@ class GroupSearch:
         for _ in range(MAX_PARTNER_SEARCHES):
             self.experiment.begin("search", f"Searching for what makes {self.name(first.keys)} slow")
             held = Pair(self._near_old(first.keys, members).slow, first.near_new.pair.slow)
-            partner = (yield from isolate(self.experiment, held, self.prior)) if held.fast != held.slow else None
+            partner = (
+                (yield from isolate(self.experiment, held, self.prior, self.wide)) if held.fast != held.slow else None
+            )
             if partner is None:
                 return None
             if (yield from screen(self.experiment, self._near_old(partner.keys), partner.rise * ABSENT_FRACTION)):
@@ -176,7 +183,7 @@ class GroupSearch:
                 yield from self._time_again(held, partner)
         return None
 
-    def _confirm_together(self, first: ConfirmedGroup, members: Sequence[Keys], span: Pair) -> Steps[Finding | None]:
+    def _confirm_together(self, first: ConfirmedGroup, members: Sequence[Keys], span: Pair) -> Steps[Together | None]:
         """Each member must matter, given the others next to old, and next to new."""
         while True:
             near_old = [self._near_old(keys, members) for keys in members]
@@ -186,7 +193,7 @@ class GroupSearch:
             broken = self.experiment.first_broken(*near_old, *near_new)
             if broken is None or not (yield from learn_need(self.experiment, self.ends, broken, self.prior)):
                 break
-        if any(comparison.answer != "slower" for comparison in found):
+        if any(comparison.answer != "worse" for comparison in found):
             return None
         return tuple(map(ConfirmedGroup, members, found[: len(members)], [first.near_new, *found[len(members) :]]))
 

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import accumulate, pairwise
 
+from envbisect.experiment.driver import Steps, solve
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.experiment import Experiment, Steps
+from envbisect.experiment.experiment import Experiment
 from envbisect.model.lock import Lock
 from envbisect.search.belief import Belief, believe
 
@@ -32,14 +34,17 @@ class Path:
     def __post_init__(self) -> None:
         self.made |= {0: self.ends.fast, len(self.weights): self.ends.slow}
 
-    def at(self, point: int) -> Lock | None:
+    def at(self, point: int) -> Steps[Lock | None]:
+        return self.made[point] if point in self.made else (yield from solve(partial(self._make_once, point)))
+
+    def _make_once(self, point: int) -> Lock | None:
         if point not in self.made:
             self.made[point] = self.make(point)
         return self.made[point]
 
     def onward_from(self, start: int, lock: Lock) -> "Path":
         ends = Pair(lock, self.ends.slow)
-        return Path(ends, self.weights[start:], lambda point: self.at(start + point), self.unit, self.patience)
+        return Path(ends, self.weights[start:], lambda n: self._make_once(start + n), self.unit, self.patience)
 
 
 @dataclass(frozen=True)
@@ -53,11 +58,12 @@ class Step:
     broken: tuple[Lock, ...]
 
 
-def locate(experiment: Experiment, path: Path) -> Steps[Step | None]:
-    """Each midpoint is timed beside the path's fast end. None if one of the ends does not run."""
+def locate(experiment: Experiment, path: Path, wide: bool = False) -> Steps[Step | None]:
+    """Each midpoint is timed beside the path's fast end, and with `wide` so are the quartiles.
+    None if one of the ends does not run."""
     evidence, reference, last = experiment.evidence, path.ends.fast, len(path.weights)
     cumulative = [total / sum(path.weights) for total in accumulate(path.weights, initial=0.0)]
-    began = evidence.blocks
+    began = experiment.blocks
     while not experiment.first_broken(path.ends):
         locks = {point: lock for point, lock in sorted(path.made.items()) if lock is not None}
         broken = {point for point, lock in locks.items() if evidence.is_broken(lock)}
@@ -65,26 +71,25 @@ def locate(experiment: Experiment, path: Path) -> Steps[Step | None]:
             point: values
             for point, lock in locks.items()
             if point not in broken
-            and (values := [found.value for found in evidence.differences(Pair(reference, lock))])
+            and (values := [found.value for found in experiment.differences(Pair(reference, lock))])
         }
         if last not in observed:
-            opening = _opening(path, cumulative, broken)
-            opening += (
-                _quartiles(path, cumulative, 0, last, broken) if experiment.terms.wide and len(opening) == 1 else []
-            )
+            opening = yield from _opening(path, cumulative, broken)
+            if wide and len(opening) == 1:
+                opening += yield from _quartiles(path, cumulative, 0, last, broken)
             yield from experiment.run([reference, *opening, path.ends.slow], 1 + math.log2(last))
             continue
         points = [0, *observed]
         shares = [cumulative[end] - cumulative[start] for start, end in pairwise(points)]
-        belief = believe(list(observed.values()), shares, _deviation(experiment))
+        belief = believe(list(observed.values()), shares, deviation(experiment))
         best = max(range(len(shares)), key=belief.rises.__getitem__)
         start, end = points[best : best + 2]
         plausible = [index for index, chance in enumerate(belief.chances) if chance > PLAUSIBLE or index == best]
-        experiment.focus = Pair(locks[points[plausible[0]]], locks[points[plausible[-1] + 1]])
+        experiment.focus_on(Pair(locks[points[plausible[0]]], locks[points[plausible[-1] + 1]]))
 
-        middle = _midpoint(path, cumulative, start, end, broken)
+        middle = yield from _midpoint(path, cumulative, start, end, broken)
         sure = belief.chances[best] >= (SURE_TO_STOP if middle is None else SURE_TO_SPLIT)
-        out_of_repeats = evidence.blocks - began - len(observed) >= SPARE_BLOCKS + 2 * math.log2(last)
+        out_of_repeats = experiment.blocks - began - len(observed) >= SPARE_BLOCKS + 2 * math.log2(last)
         doubtful = None if sure or out_of_repeats else _doubtful_point(belief, best, [0, *map(len, observed.values())])
         if doubtful is None and middle is None:
             rise = belief.levels[best + 1] - belief.levels[best]
@@ -93,31 +98,36 @@ def locate(experiment: Experiment, path: Path) -> Steps[Step | None]:
         lock = locks[points[doubtful]] if doubtful is not None else middle
         assert lock is not None
         detail = f", {end - start} {path.unit} left" if end - start > 1 and path.unit else ""
-        beside = _quartiles(path, cumulative, start, end, broken) if experiment.terms.wide and doubtful is None else []
+        beside = (yield from _quartiles(path, cumulative, start, end, broken)) if wide and doubtful is None else []
         yield from experiment.run((reference, lock, *beside), 1 + math.log2(end - start), detail=detail)
     return None
 
 
-def _opening(path: Path, cumulative: Sequence[float], broken: set[int]) -> list[Lock]:
+def _opening(path: Path, cumulative: Sequence[float], broken: set[int]) -> Steps[list[Lock]]:
     """The midpoints that are likely to be wanted anyway. Timing them with the ends spares a reference process each."""
     last = len(path.weights)
     for point, (before, after) in enumerate(pairwise(cumulative)):
         if after - before > 0.5:
-            return [lock for side in (point, point + 1) if side not in broken and (lock := path.at(side))]
-    middle = _midpoint(path, cumulative, 0, last, broken)
+            sides = []
+            for side in sorted({point, point + 1} - broken):
+                sides.append((yield from path.at(side)))
+            return list(filter(None, sides))
+    middle = yield from _midpoint(path, cumulative, 0, last, broken)
     return [middle] if middle else []
 
 
-def _quartiles(path: Path, cumulative: Sequence[float], start: int, end: int, broken: set[int]) -> list[Lock]:
+def _quartiles(path: Path, cumulative: Sequence[float], start: int, end: int, broken: set[int]) -> Steps[list[Lock]]:
     """The midpoints of the two halves."""
-    middle = _midpoint(path, cumulative, start, end, broken)
+    middle = yield from _midpoint(path, cumulative, start, end, broken)
     point = next((point for point, lock in path.made.items() if middle and lock == middle), None)
-    halves = ((start, point), (point, end)) if point else ()
-    return [lock for half in halves if (lock := _midpoint(path, cumulative, *half, broken))]
+    found = []
+    for half in ((start, point), (point, end)) if point else ():
+        found.append((yield from _midpoint(path, cumulative, *half, broken)))
+    return list(filter(None, found))
 
 
-def _deviation(experiment: Experiment) -> float:
-    noise = experiment.evidence.noise()
+def deviation(experiment: Experiment) -> float:
+    noise = experiment.noise()
     return math.sqrt((noise.degrees * noise.variance + ASSUMED_DEVIATION**2) / (noise.degrees + 1))
 
 
@@ -131,7 +141,7 @@ def _doubtful_point(belief: Belief, segment: int, repeats: Sequence[int]) -> int
     return max(open_points, key=belief.doubts.__getitem__)
 
 
-def _midpoint(path: Path, cumulative: Sequence[float], start: int, end: int, broken: set[int]) -> Lock | None:
+def _midpoint(path: Path, cumulative: Sequence[float], start: int, end: int, broken: set[int]) -> Steps[Lock | None]:
     """The point that halves the prior weight. Breakage comes in stretches, so next to it, the farthest point."""
     obstacles = [point for point in broken if start < point < end]
     if len(obstacles) >= path.patience:
@@ -144,6 +154,6 @@ def _midpoint(path: Path, cumulative: Sequence[float], start: int, end: int, bro
         return abs(cumulative[point] - half)
 
     for point in sorted(set(range(start + 1, end)) - broken, key=lambda point: (awkwardness(point), point)):
-        if (lock := path.at(point)) is not None and lock not in path.ends:
+        if (lock := (yield from path.at(point))) is not None and lock not in path.ends:
             return lock
     return None

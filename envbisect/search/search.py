@@ -3,102 +3,124 @@
 from dataclasses import replace
 
 from envbisect.errors import BadInput, RunError
-from envbisect.experiment.comparisons import compare_ends, pairs_to_settle, strict
-from envbisect.experiment.criterion import Terms
+from envbisect.experiment.comparisons import pairs_to_settle
+from envbisect.experiment.criterion import Comparison, Criterion
+from envbisect.experiment.doubts import doubts_about
+from envbisect.experiment.driver import Say, Steps
+from envbisect.experiment.ends import allow_brief_timing, keep_files_apart, meet, time_ends
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.experiment import Experiment, Request, Steps
-from envbisect.experiment.sample import PHASE, Sample
+from envbisect.experiment.experiment import Experiment
+from envbisect.experiment.metric import PHASE
 from envbisect.experiment.statistics import Estimate, Noise
-from envbisect.model.changes import Change, changes_between
+from envbisect.experiment.watching import check_timing, watched
+from envbisect.model.changes import Change, Keys, changes_between
 from envbisect.model.lock import Lock
 from envbisect.search.culprits import Culprits, combined
-from envbisect.search.glance import STARK, shows_at_a_glance
 from envbisect.search.groups import GroupSearch
-from envbisect.search.midpoints.sources import Catalog
+from envbisect.search.midpoints.catalog import Catalog
+from envbisect.search.options import SearchOptions
 from envbisect.search.prior import Prior
 from envbisect.search.releases import ReleaseSearch
+from envbisect.search.spread import Spread, SpreadSearch
 from envbisect.search.verdict import Verdict
 
 
 class Search:
-    """While `request` is set, run its block and pass the samples to `record`. `verdict` can be asked at any time."""
+    """`run` is the procedure. `verdict` can be asked at any time."""
 
     def __init__(
         self,
-        old: Lock,
-        new: Lock,
-        terms: Terms,
+        ends: Pair,
+        criterion: Criterion,
+        options: SearchOptions | None = None,
         catalog: Catalog | None = None,
         labels: tuple[str, str] = ("old", "new"),
         ends_only: bool = False,
     ) -> None:
-        self.ends_only = ends_only
-        self.ends, self.catalog = Pair(old, new), catalog
-        self.experiment = Experiment(terms)
-        self.experiment.names |= {old.id: labels[0], new.id: labels[1]}
-        self.prior = Prior(suspects=terms.suspects)
-        self._groups = GroupSearch(self.experiment, self.ends, self.prior)
-        self.is_stark = False
-        self._narrowings: list[list[ReleaseSearch]] = []
-        self._steps = self._run()
-        self.request: Request | None = next(self._steps, None)
+        self.ends, self.options, self.catalog, self.ends_only = ends, options or SearchOptions(), catalog, ends_only
+        self.labels = dict(zip(ends, labels, strict=True))
+        self.experiment = Experiment(criterion, self._name)
+        self.prior = Prior(suspects=self.options.suspects)
+        self.is_finished = ends.fast == ends.slow
+        self._forget()
 
-    def record(self, samples: list[Sample]) -> None:
-        try:
-            self.request = self._steps.send(samples)
-        except StopIteration:
-            self.request = None
+    def _forget(self) -> None:
+        self._gap: Comparison | None = None  # once the timing of the ends has been checked
+        self._groups = GroupSearch(self.experiment, self.ends, self.prior, self.options)
+        self._releases: list[list[ReleaseSearch]] = []
+        self._spread: Spread | None = None
 
-    def _run(self) -> Steps[None]:
-        experiment, ends = self.experiment, self.ends
-        if ends.fast == ends.slow:
+    def run(self) -> Steps[None]:
+        if self.is_finished:
             return
+        self.experiment.begin("ends", "Measuring the slowdown")
+        yield from meet(self.experiment, self.ends)
+        self._require_working_ends()
+        old, new = map(self.experiment.evidence.first, self.ends)
+        self.prior = Prior.from_samples(old, new, self.options.suspects)
+        while not (yield from self._attempt()):
+            yield Say("What was timed so far does not hold, so the search starts again.")
+        self._require_working_ends()
+        self.is_finished = True
+
+    def _attempt(self) -> Steps[bool]:
+        """False if the protocol turned out not to be faithful."""
+        self._forget()
+        experiment, ends = self.experiment, self.ends
         experiment.begin("ends", "Measuring the slowdown")
-        yield from experiment.run(ends, 3, inspect=True, repeats=True)
-        self._require_working_ends()
-        old, new = (experiment.evidence.samples[lock.id][0] for lock in ends)
-        self.prior = self._groups.prior = Prior.from_samples(old, new, experiment.terms.suspects)
-        experiment.coarse = self.is_stark = self._is_stark_so_far()
-        likely = yield from compare_ends(experiment, ends, until_likely=not self.ends_only)
-        if not self.is_stark:  # then all blocks so far were timed in full, and the first may have been the odd one
-            experiment.coarse = self.is_stark = self._is_stark_so_far()
-        if likely.answer == "slower" and not self.ends_only:
-            yield from self._groups.run()
-            experiment.begin("ends", "Measuring the slowdown")
-            if (yield from compare_ends(experiment, ends, until_likely=False)).answer == "slower":
-                for narrowing in (narrowing for finding in self._findings() for narrowing in finding):
-                    experiment.coarse = self.is_stark and narrowing.guilty.near_old.estimate.ratio >= STARK
-                    yield from narrowing.run()
-        self._require_working_ends()
+        self._gap = yield from time_ends(experiment, ends, until_likely=not self.ends_only)
+        if self._gap.answer != "worse" or self.ends_only:
+            return True
+        allow_brief_timing(experiment, ends)
+        self._gap, before = replace(self._gap, answer="undecided"), replace(experiment.protocol, together=True)
+        yield from self._groups.run()
+        experiment.begin("ends", "Measuring the slowdown")
+        self._gap = yield from time_ends(experiment, ends)
+        if self._gap.answer != "worse":
+            return True
+        if replace(experiment.protocol, together=True) != before:
+            return False
+        if not self._groups.confirmed:
+            self._spread = yield from SpreadSearch(experiment, ends, self.prior).run()
+        searches = [search for together in self._release_searches() for search in together]
+        for search in searches:
+            yield from search.run()
+        proofs = [proof for search in searches for proof in search.proofs]
+        for proof in (proof for proof in proofs if len(proofs) > 1 or not self._is_of_the_ends(proof.pair)):
+            experiment.begin("narrow", "Checking the timing of what was found")
+            view = experiment if experiment.differences(proof.pair) else experiment.seeking(self._gap.estimate.mean)
+            if (yield from check_timing(view, {proof.pair: True})):
+                return False
+        return not (yield from keep_files_apart(experiment))
 
-    def _is_stark_so_far(self) -> bool:
-        """In most blocks of the two ends."""
-        shown = list(map(shows_at_a_glance, *(self.experiment.evidence.samples[lock.id] for lock in self.ends)))
-        return self.experiment.terms.metric.name == "step" and not self.ends_only and 2 * sum(shown) > len(shown)
+    def _is_of_the_ends(self, pair: Pair) -> bool:
+        """Then a lone culprit's timing was checked with theirs."""
+        known = {package.id for lock in self.ends for package in lock.packages.values()}
+        return all(package.id in known for lock in pair for package in lock.packages.values())
 
-    @property
-    def confirmed(self) -> list[str]:
-        """The names of the groups that are guilty so far."""
-        return [
-            " with ".join(self._groups.name(guilty.keys) for guilty in finding) for finding in self._groups.findings
-        ]
+    def _name(self, lock: Lock) -> str:
+        if lock in self.ends:
+            is_rebuilt = lock.container and not lock.image
+            return ("old" if lock == self.ends.fast else "new") + " (built)" * bool(is_rebuilt)
+        made, undone = (changes_between(end, lock) for end in self.ends)
+        side, sign, changes = ("old", "+", made) if len(made) <= len(undone) else ("new", "-", undone)
+        return f"{side} {sign} " + (", ".join(map(str, changes)) if len(changes) < 3 else f"{len(changes)} changes")
 
-    def _findings(self) -> list[list[ReleaseSearch]]:
-        for finding in self._groups.findings[len(self._narrowings) :]:
-            self._narrowings.append(
-                [ReleaseSearch(self.experiment, guilty, self.prior, self.catalog) for guilty in finding]
-            )
-        return self._narrowings
+    def _release_searches(self) -> list[list[ReleaseSearch]]:
+        for together in self._groups.confirmed[len(self._releases) :]:
+            shared = self.prior, self.options, self.catalog
+            self._releases.append([ReleaseSearch(self.experiment, group, *shared) for group in together])
+        return self._releases
 
     def _require_working_ends(self) -> None:
         """The slow end may time out, which says that it is at least that slow. The fast end has to finish."""
-        evidence, metric = self.experiment.evidence, self.experiment.terms.metric
-        for lock in self.ends:
-            first = evidence.samples[lock.id][0]
+        evidence, metric = self.experiment.evidence, self.experiment.criterion.metric
+        for lock, name in self.labels.items():
+            first = evidence.first(lock)
             hangs = lock == self.ends.fast and first.outcome == "timed-out"
             if not (hangs or evidence.is_broken(lock)):
                 continue
-            failure, name = first if hangs else evidence.failures(lock)[-1], self.experiment.names[lock.id]
+            failure = first if hangs else evidence.failures(lock)[-1]
             if failure.outcome == "ok":
                 offered = ", ".join(found.removeprefix(PHASE) for found in failure.metrics)
                 raise BadInput(
@@ -110,51 +132,59 @@ class Search:
                     f"The benchmark hangs in {name}: {failure.problem}.",
                     "If it is only slow, raise --timeout or give it less work.",
                 )
-            if failure.facts.get("built") is False:
+            if failure.seen.built is False:
                 raise RunError(f"{name} cannot be built. {failure.problem}", "Both environments have to install.")
+            failed, taken = len(evidence.failures(lock)), len(evidence.attempts(lock))
             raise RunError(
-                f"The benchmark fails in {name}: {failure.problem}",
+                f"The benchmark fails in {name}{f', {failed} times of {taken}' * (failed < taken)}: {failure.problem}",
                 "It has to run in both environments. Fix it, or add what it needs to that file.",
             )
 
     def verdict(self) -> Verdict:
-        experiment, ends = self.experiment, self.ends
+        experiment, ends, evidence = self.experiment, self.ends, self.experiment.evidence
         if ends.fast == ends.slow:
             return Verdict("no-slowdown", Estimate(0.0, 0.0, 0.0, 0))
-        gap = strict(experiment, ends, Noise())
-        broken = [lock for lock in experiment.locks.values() if experiment.evidence.is_broken(lock)]
+        gap = experiment.strict(ends, Noise())
+        if self._gap is None:
+            gap = replace(gap, answer="undecided")
+        elif self._gap.answer != gap.answer and (self._gap.answer != "undecided" or gap.answer == "same"):
+            gap = self._gap  # a decision stands, though later samples were taken for other ends
+        broken = [lock for lock in experiment.locks.values() if evidence.is_broken(lock)]
         verdict = Verdict(
             "inconclusive",
             gap.estimate,
-            slowdown_is_proven=gap.answer == "slower",
-            out_of_time=self.request is not None,
-            broken={lock.id: experiment.evidence.failures(lock)[0].problem for lock in broken},
+            slowdown_is_proven=gap.answer == "worse",
+            out_of_time=not self.is_finished,
+            broken={lock.id: evidence.failures(lock)[0].problem for lock in broken},
             learned=tuple(experiment.learned),
+            watched=watched(experiment, ends),
         )
-        if gap.answer == "absent":
-            return replace(verdict, kind="no-slowdown")
-        if gap.answer == "slower" and self._groups.findings:
-            return replace(
+        if gap.answer == "same":
+            verdict = replace(verdict, kind="no-slowdown")
+        elif gap.answer == "worse" and self._groups.confirmed:
+            verdict = replace(
                 verdict,
                 kind="culprit",
-                culprits=Culprits(experiment, ends, self.prior, self._findings()).largest_first(),
-                suspects=self._suspects(only_tried=True),
+                culprits=Culprits(experiment, ends, self.prior, self._release_searches()).largest_first(),
+                suspects=self._ranked(frozenset().union(*self._groups.unproven)),
                 unexplained=combined(experiment, self._groups.unsearched),
             )
-        needed = (
-            pairs_to_settle(gap.estimate, experiment.terms)
-            if gap.answer == "undecided" and gap.estimate.pairs > 2
-            else None
-        )
-        return replace(verdict, suspects=self._suspects(only_tried=False), pairs_to_settle=needed)
+        else:
+            is_close = gap.answer == "undecided" and gap.estimate.pairs > 2
+            needed = pairs_to_settle(gap.estimate, experiment.criterion) if is_close else None
+            verdict = replace(verdict, suspects=self._suspects(), pairs_to_settle=needed, spread=self._spread)
+        return verdict.doubted(doubts_about(experiment, self.labels))
 
-    def _suspects(self, only_tried: bool) -> tuple[Change, ...]:
+    def _suspects(self) -> tuple[Change, ...]:
         """Those that were tried and not cleared; without any, all that the search has not ruled out."""
-        changes = changes_between(*self.ends)
-        guilty = [group.keys for finding in self._groups.findings for group in finding]
-        keys = frozenset().union(*self._groups.unproven, *([] if only_tried else guilty))
-        if not keys and not only_tried:
-            interrupted = self.request is not None and self.experiment.focus
-            keys = frozenset(changes_between(*(interrupted or self.ends)))
-        families = self.prior.ranked([change for key, change in changes.items() if key in keys])
-        return tuple(change for family in families for change in family)
+        if self._spread:
+            return tuple(change for part in self._spread.parts for change in self._ranked(part.keys))
+        confirmed = (group.keys for together in self._groups.confirmed for group in together)
+        reached = self.ends if self.is_finished else self.experiment.focus or self.ends
+        return self._ranked(
+            frozenset().union(*self._groups.unproven, *confirmed) or frozenset(changes_between(*reached))
+        )
+
+    def _ranked(self, keys: Keys) -> tuple[Change, ...]:
+        changes = [change for key, change in changes_between(*self.ends).items() if key in keys]
+        return tuple(change for family in self.prior.ranked(changes) for change in family)

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from itertools import accumulate, chain
 
+from envbisect.experiment.driver import Steps
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.experiment import Experiment, Steps
+from envbisect.experiment.experiment import Experiment
 from envbisect.model.changes import Keys
 from envbisect.model.lock import Key, Lock
 from envbisect.search.locate import Path, locate
@@ -29,7 +30,9 @@ def chain_path(pair: Pair, groups: list[Keys], weights: Mapping[Key, float]) -> 
     return Path(pair, shares, lambda point: pair.fast.taking(chain(*groups[:point]), pair.slow), "groups")
 
 
-def isolate(experiment: Experiment, pair: Pair, prior: Prior, refuted: Set[Key] = frozenset()) -> Steps[Suspect | None]:
+def isolate(
+    experiment: Experiment, pair: Pair, prior: Prior, wide: bool, refuted: Set[Key] = frozenset()
+) -> Steps[Suspect | None]:
     """The group that adds the most time between two locks; several, if what lies between them cannot be run.
 
     The hybrids are nested, so there is always a step to find, even if the slowdown takes two changes at once.
@@ -39,7 +42,7 @@ def isolate(experiment: Experiment, pair: Pair, prior: Prior, refuted: Set[Key] 
         weights = prior.weights(graph.changes)
         groups = graph.chain(weights)
         doubted = {key: weight * (REFUTED_ODDS if key in refuted else 1) for key, weight in weights.items()}
-        step = yield from locate(experiment, chain_path(pair, groups, doubted))
+        step = yield from locate(experiment, chain_path(pair, groups, doubted), wide)
         if step is None:
             return None
         if not (step.broken and (yield from learn_need(experiment, step.pair, step.broken[0], prior))):
@@ -48,14 +51,20 @@ def isolate(experiment: Experiment, pair: Pair, prior: Prior, refuted: Set[Key] 
 
 
 def learn_need(experiment: Experiment, working: Pair, broken: Lock, prior: Prior) -> Steps[bool]:
-    """Learns the need that a broken hybrid lacks: which change breaks it, and which other one repairs it."""
+    """Learns the need that a broken hybrid lacks: which change breaks it, and which other one repairs it. True if it is
+    worth trying again."""
     if len(experiment.learned) >= MAX_LEARNED or experiment.first_broken(working):
         return False
     before = experiment.stage, experiment.status
     experiment.begin("crash", "Finding out why a hybrid crashes")
-    breaks, first_broken = yield from _turning_point(experiment, Pair(working.fast, broken), prior)
-    repairs, _ = yield from _turning_point(experiment, Pair(first_broken, working.slow), prior)
+    breaks, (_, first_broken) = yield from _turning_point(experiment, Pair(working.fast, broken), prior)
+    repairs, (last_broken, _) = yield from _turning_point(experiment, Pair(first_broken, working.slow), prior)
+    # The need rests on two hybrids that crashed. If either runs now, it was chance.
+    for lock in dict.fromkeys((first_broken, last_broken)):
+        yield from experiment.run([lock])
     experiment.begin(*before)
+    if not all(map(experiment.evidence.is_broken, (first_broken, last_broken))):
+        return True
     loaded_first = {key: key not in prior.loaded for key in sorted(breaks | repairs)}
     need = tuple(min(sorted(keys), key=loaded_first.__getitem__) for keys in (breaks, repairs))
     if need in experiment.learned:
@@ -64,23 +73,23 @@ def learn_need(experiment: Experiment, working: Pair, broken: Lock, prior: Prior
     return True
 
 
-def _turning_point(experiment: Experiment, pair: Pair, prior: Prior) -> Steps[tuple[Keys, Lock]]:
-    """The group at which hybrids turn from working to broken or back, and the hybrid just after it."""
+def _turning_point(experiment: Experiment, pair: Pair, prior: Prior) -> Steps[tuple[Keys, Pair]]:
+    """The group at which hybrids turn from working to broken or back, and the hybrids on either side of it."""
     graph = experiment.graph(pair)
     weights = prior.weights(graph.changes)
     groups = graph.chain(weights)
     path = chain_path(pair, groups, weights)
     cumulative = list(accumulate(path.weights, initial=0.0))
-    start, end, turned = 0, len(groups), pair.slow
+    start, end, around = 0, len(groups), pair
     while end - start > 1:
         half = (cumulative[start] + cumulative[end]) / 2
         point = min((abs(cumulative[point] - half), point) for point in range(start + 1, end))[1]
-        lock = path.at(point)
+        lock = yield from path.at(point)
         assert lock is not None
         if not experiment.evidence.is_measured(lock):
             yield from experiment.run([lock], 1 + math.log2(end - start))
         if experiment.evidence.is_broken(lock) == experiment.evidence.is_broken(pair.fast):
-            start = point
+            start, around = point, Pair(lock, around.slow)
         else:
-            end, turned = point, lock
-    return groups[start], turned
+            end, around = point, Pair(around.fast, lock)
+    return groups[start], around

@@ -1,13 +1,17 @@
 """What a search concludes."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from envbisect.experiment.comparisons import Comparison
+from envbisect.experiment.criterion import Comparison
+from envbisect.experiment.doubts import Doubt
 from envbisect.experiment.statistics import Estimate
+from envbisect.experiment.watching import Watched
 from envbisect.model.changes import Change
 from envbisect.model.lock import Key, Package
-from envbisect.search.midpoints.swaps import Swap
+from envbisect.search.midpoints.between import Swap
+from envbisect.search.spread import Spread
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,7 @@ class Blamed:
     first_slow: Package | None
     untested: tuple[str, ...] = ()
     releases_searched: bool = False
+    unconfirmed: Change | None = None  # how close the search of releases had come when the budget ran out
 
     @property
     def boundary(self) -> Literal["version", "build"]:
@@ -33,16 +38,22 @@ class Cause:
     near_old: Comparison  # of the whole group
     near_new: Comparison
     boundary: Comparison | None = None  # None if the group was not narrowed
-    cleared: tuple[Key, ...] = ()  # members of the group that were tested apart
+    needs: tuple[Key, ...] = ()  # the other changes that were in place on both sides of `near_old`
+    python: Blamed | None = None  # if it is Python's change that swapped the leading wheel for another of its release
+    cleared: tuple[Key, ...] = ()  # members of the group that were tested apart, and are within the threshold
     also_moved: tuple[Change, ...] = ()  # across the boundary, though equal in the user's environments
     forced: bool = False
     swaps: tuple[Swap, ...] = ()
     gradual: bool = False
     further_steps: tuple[tuple[Blamed, Comparison], ...] = ()  # smaller ones, in the same package
-    remainder: Estimate | None = None  # a slowdown within the group that lies beside its boundaries
+    remainder: Estimate | None = None  # what lies beside the boundaries, if that was not cleared
     remainder_among: tuple[Key, ...] = ()
     also_undone: tuple[Key, ...] = ()  # other culprits that were undone on both sides of `near_new`
     masked: bool = False  # in new itself, another culprit causes the same slowdown
+
+    @property
+    def leader(self) -> Blamed:
+        return self.families[0][0]
 
     @property
     def closest(self) -> Comparison:
@@ -57,11 +68,18 @@ class Culprit:
 
     @property
     def kind(self) -> Literal["single", "group", "interaction"]:
-        return "interaction" if len(self.causes) > 1 else "group" if len(self.causes[0].families) > 1 else "single"
+        first, *others = self.causes
+        return "interaction" if others else "group" if len(first.families) > 1 or first.python else "single"
 
     @property
     def packages(self) -> list[Blamed]:
-        return [blamed for cause in self.causes for family in cause.families for blamed in family]
+        pythons = [cause.python for cause in self.causes if cause.python]
+        return [*pythons[:1], *(blamed for cause in self.causes for family in cause.families for blamed in family)]
+
+    @property
+    def needs(self) -> list[Key]:
+        own = {blamed.change.key for blamed in self.packages}
+        return sorted({key for cause in self.causes for key in cause.needs} - own)
 
 
 @dataclass(frozen=True)
@@ -77,3 +95,17 @@ class Verdict:
     untried: bool = False  # the locks are equally fast, and lack the suspects
     broken: dict[str, str] = field(default_factory=dict)  # why, by lock id
     learned: tuple[tuple[Key, Key], ...] = ()
+    spread: Spread | None = None
+    watched: Watched | None = None
+    doubts: tuple[Doubt, ...] = ()  # the gravest first
+
+    def doubted(self, doubts: Iterable[Doubt]) -> "Verdict":
+        """With these too, and without what they rule out."""
+        every = tuple(sorted(dict.fromkeys((*self.doubts, *doubts)), key=lambda doubt: doubt.rank))
+        ruled_out = {doubt.rules_out for doubt in every}
+        if "any verdict" in ruled_out:
+            blamed = tuple(blamed.change for culprit in self.culprits for blamed in culprit.packages)
+            without = replace(self, slowdown_is_proven=False, culprits=(), spread=None, pairs_to_settle=None)
+            return replace(without, kind="inconclusive", suspects=blamed or self.suspects, doubts=every)
+        is_void = self.kind == "no-slowdown" and "an all-clear" in ruled_out
+        return replace(self, kind="inconclusive" if is_void else self.kind, doubts=every)

@@ -1,7 +1,7 @@
 """The two environments that are compared, and the packages in them that the user has singled out."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -40,7 +40,7 @@ class Ends:
     graph: ChangeGraph
     catalog: ChannelCatalog | None  # None for images as they are
     notes: tuple[str, ...]
-    lost: tuple[Key, ...]  # the inputs differ in these, and a relaxation has made the locks equal
+    lost: tuple[Key, ...]  # the inputs differ in these, and their locks do not
 
     @classmethod
     def read(cls, old_file: Path, new_file: Path, resolver: Resolver, runtime: str = "auto") -> "Ends":
@@ -77,6 +77,16 @@ class Ends:
             return next((Package(key.manager, key.name, pin.version or "*", pin.build or "") for pin in pins), None)
 
         return Change(key, asked(self.old), asked(self.new))
+
+    def relaxations_of(self, keys: Set[Key]) -> Iterator[str]:
+        for end in (self.old, self.new):
+            for found in end.relaxations:
+                if not keys.isdisjoint([found.key, found.got and found.got.key]):
+                    got = f"{found.got.key} {found.got.version} {found.got.build}".strip() if found.got else "nothing"
+                    yield (
+                        f"A relaxation touches the culprit: {end.label} asks for {found.pin.text}, and {got} was timed "
+                        "in its place. The original may behave otherwise."
+                    )
 
     def keys_named(self, names: Iterable[str], option: str, changed: bool) -> frozenset[Key]:
         """A name is written as `diff` prints it; without a manager it means any."""

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable
 
-from envbisect.commands.bisect.drive import Searched
 from envbisect.commands.bisect.ends import Ends
+from envbisect.commands.bisect.searched import Searched
 from envbisect.commands.given import Inputs
 from envbisect.errors import BadInput, BadOption, RunError, Unavailable, listing
-from envbisect.experiment.comparisons import ABSENT_FRACTION
+from envbisect.experiment.criterion import ABSENT_FRACTION
 from envbisect.model.changes import changes_between
 from envbisect.model.lock import IMAGE
 
@@ -23,7 +23,7 @@ def search_images(gate: Searched, inputs: Inputs, search: Callable[[Ends, float]
     """`gate` has timed the two as they are. `search` takes the ends and the threshold."""
     if not gate.verdict.slowdown_is_proven:
         return gate
-    gap, threshold = gate.verdict.slowdown, gate.search.experiment.terms.threshold
+    gap, threshold = gate.verdict.slowdown, gate.search.experiment.criterion.threshold
     changes = changes_between(*(lock.contents for lock in gate.search.ends))
     as_they_are = f"As they are, {gate.ends.new.label} is {gap.ratio:.2f}x as slow as {gate.ends.old.label}."
     are_cleared, why = True, _OUTSIDE + "the two images have the same."

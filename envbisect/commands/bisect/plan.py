@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from typing import Literal
 
 from envbisect.commands.bisect.ends import Ends
-from envbisect.experiment.criterion import Terms
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.experiment import Experiment
 from envbisect.measure import preflight
 from envbisect.measure.device import Device
 from envbisect.model.cuda_stack import AXES, Axis, axis_of, stack_of
 from envbisect.model.lock import Lock
-from envbisect.search.midpoints.sources import Midpoints
-from envbisect.search.midpoints.stacks import Mix, mixes, moved_axes
+from envbisect.search.midpoints.between import Between
+from envbisect.search.midpoints.stacks import Mix, mixes, moved_axes, with_mix
+from envbisect.search.midpoints.swaps import swap_offers
+from envbisect.search.options import SearchOptions
 from envbisect.search.prior import Prior
 from envbisect.store.cache import Cache
 from envbisect.store.prefix import downloads
@@ -43,11 +43,11 @@ class Plan:
     device: Device
 
 
-def plan(ends: Ends, terms: Terms, narrow: bool, device: Device, cache: Cache) -> Plan:
+def plan(ends: Ends, options: SearchOptions, narrow: bool, device: Device, cache: Cache) -> Plan:
     pair = Pair(ends.old.lock, ends.new.lock)
     axes = moved_axes(pair)
     found = {frozenset(axes): Planned("new", "end", pair.slow), frozenset(): Planned("old", "end", pair.fast)}
-    found |= dict(_Hybrids(ends, terms, narrow).with_mixes())
+    found |= dict(_Hybrids(ends, options, narrow).with_mixes())
     edges = {axis: _best_edge(found, axis) for axis in axes}
     needed = [Planned("old", "end", pair.fast), Planned("new", "end", pair.slow)]
     needed += [planned for edge in edges.values() for planned in edge or () if planned.kind != "end"]
@@ -83,11 +83,11 @@ def _best_edge(found: dict[frozenset[Axis], Planned], axis: Axis) -> tuple[Plann
 class _Hybrids:
     """Asks the search's own sources of midpoints, as if the benchmark had loaded the three axes."""
 
-    def __init__(self, ends: Ends, terms: Terms, narrow: bool) -> None:
+    def __init__(self, ends: Ends, options: SearchOptions, narrow: bool) -> None:
         self.graph, self.pair = ends.graph, Pair(ends.old.lock, ends.new.lock)
         stack = frozenset(key for lock in self.pair for key in lock.packages if axis_of(key))
-        catalog = ends.catalog if narrow else None
-        self.midpoints = Midpoints(Experiment(terms), self.pair, Prior(loaded=stack), catalog, self.graph.keys)
+        self.catalog = ends.catalog if narrow else None
+        self.between = Between(self.pair, Prior(loaded=stack), options, self.graph.keys, {})
 
     def with_mixes(self) -> Iterator[tuple[frozenset[Axis], Planned]]:
         for mix in mixes(self.pair):
@@ -101,6 +101,6 @@ class _Hybrids:
     def _candidates(self, mix: Mix) -> Iterator[tuple[Making, Lock | None]]:
         parts = (stack_of(self.pair.slow).parts.get(axis) for axis in mix.moved)
         yield "subset", self.graph.hybrid(self.graph.with_needs(p.package.key for p in parts if p and p.package))
-        yield "bridge", self.midpoints.with_mix(mix)
-        for swap in self.midpoints.swaps():
+        yield "bridge", with_mix(self.between, self.catalog, mix) if self.catalog else None
+        for swap in filter(None, (offer.swap for offer in swap_offers(self.between))):
             yield "forced, unsupported" if swap.is_older else "forced", swap.lock

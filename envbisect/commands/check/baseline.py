@@ -24,6 +24,7 @@ class Times:
     workload: str  # a hash of what was timed
     values: list[float]  # one for each process
     loss: float | None
+    is_steady: bool = True  # a long run kept that pace, or was not tried
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ def read_baseline(path: Path) -> Baseline | None:
         if int(document[_MARK]) != BASELINE_FORMAT:
             raise BadInput(f"{path} was written by a newer envbisect.", "Upgrade envbisect.")
         times = {
-            name: Times(t["workload"], list(map(float, t["values"])), t["loss"])
+            name: Times(t["workload"], list(map(float, t["values"])), t["loss"], bool(t.get("is_steady", True)))
             for name, t in document["times"].items()
         }
         if not all(len(t.values) > 1 and all(0 < value < math.inf for value in t.values) for t in times.values()):

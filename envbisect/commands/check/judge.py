@@ -2,22 +2,26 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from envbisect.commands.check.baseline import Times
 from envbisect.commands.check.sanity import Grade, loss_fault
 from envbisect.commands.check.suite import Case
 from envbisect.errors import BadInput, RunError
-from envbisect.experiment.comparisons import compare_ends, is_slower
+from envbisect.experiment.criterion import Answer
+from envbisect.experiment.doubts import Doubt, diverged_at, divergence, doubts_about
+from envbisect.experiment.driver import Steps
+from envbisect.experiment.ends import meet, time_ends
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.experiment import Experiment, Steps
+from envbisect.experiment.experiment import Experiment
 from envbisect.experiment.sample import Sample
 from envbisect.experiment.statistics import NOISE_FLOOR, Estimate, look_at, t_quantile
-from envbisect.measure.checks import disturbances, doubts
+from envbisect.experiment.watching import Watched, is_steady, watched
 from envbisect.model.lock import Lock
 
 SAVED_PROCESSES = 12
+_GRADES: dict[Answer, Grade] = {"worse": "fail", "same": "pass", "undecided": "inconclusive"}
 
 
 @dataclass(frozen=True)
@@ -27,16 +31,26 @@ class Judged:
     ratio: Estimate | None = None
     baseline: float | None = None  # the typical value
     candidate: float | None = None
-    detail: str = ""
+    remark: str = ""
     against_saved: bool = False
-    is_doubted: bool = False  # more samples would not make it a pass
+    watched: Watched | None = None
+    doubts: tuple[Doubt, ...] = ()  # the gravest first
 
-    def doubted(self, why: str) -> "Judged":
-        outcome: Grade = "inconclusive" if self.outcome == "pass" else self.outcome
-        return replace(self.noting(why), outcome=outcome, is_doubted=True)
+    def doubted(self, doubts: Iterable[Doubt]) -> "Judged":
+        """With these too, and without what they rule out."""
+        every = tuple(sorted((*self.doubts, *doubts), key=lambda doubt: doubt.rank))
+        is_void = any(doubt.rules_out == "any verdict" for doubt in every) and self.is_slower
+        is_void |= any(doubt.is_grave for doubt in every) and self.outcome == "pass"
+        return replace(self, outcome="inconclusive" if is_void else self.outcome, doubts=every)
 
-    def noting(self, *notes: str) -> "Judged":
-        return replace(self, detail=" ".join(filter(None, (self.detail, *notes))))
+    @property
+    def is_doubted(self) -> bool:
+        """More samples would not make it a pass."""
+        return any(doubt.is_grave for doubt in self.doubts)
+
+    @property
+    def detail(self) -> str:
+        return " ".join(filter(None, (self.remark, *(doubt.text for doubt in self.doubts))))
 
     @property
     def is_slower(self) -> bool:
@@ -45,116 +59,104 @@ class Judged:
 
 def side_by_side(experiment: Experiment, case: Case, pair: Pair) -> Steps[Judged]:
     experiment.begin("ends", f"Checking {case.name}")
-    yield from experiment.run(pair, 3, inspect=True, repeats=True)
-    reference = experiment.evidence.samples[pair.fast.id][0]
-    require_working(reference, case, "the baseline")
-    require_gpu_in_both(reference.facts["device"], experiment.evidence.samples[pair.slow.id][0])
-    if fault := _fault(experiment, case, pair.slow, reference.facts.get("loss")):
-        return Judged(case, "fail", detail=fault)
+    yield from meet(experiment, pair)
+    reference = require_working(experiment, pair.fast, case, "the baseline")
+    require_gpu_in_both(reference.seen.device, experiment.evidence.first(pair.slow))
+    if fault := _fault(experiment, case, pair, reference.seen.loss):
+        return Judged(case, "fail", remark=fault)
     if pair.fast == pair.slow:
-        return Judged(case, "pass", detail="The two are the same environment.")
-    found = yield from compare_ends(experiment, pair, until_likely=False)
-    if experiment.evidence.is_broken(pair.fast):
-        require_working(experiment.evidence.failures(pair.fast)[-1], case, "the baseline")
-    if fault := _fault(experiment, case, pair.slow, reference.facts.get("loss")):
-        return Judged(case, "fail", detail=fault)
-    outcomes: dict[str, Grade] = {"slower": "fail", "absent": "pass", "undecided": "inconclusive"}
-    return Judged(
-        case,
-        outcomes[found.answer],
-        found.estimate,
-        experiment.evidence.typical(pair.fast),
-        experiment.evidence.typical(pair.slow),
-    )
+        return Judged(case, "pass", remark="The two are the same environment.")
+    found = yield from time_ends(experiment, pair)
+    require_working(experiment, pair.fast, case, "the baseline")
+    if fault := _fault(experiment, case, pair, reference.seen.loss):
+        return Judged(case, "fail", remark=fault)
+    before, after = map(experiment.typical, pair)
+    judged = Judged(case, _GRADES[found.answer], found.estimate, before, after, watched=watched(experiment, pair))
+    doubts = doubts_about(experiment, {pair.fast: "the baseline", pair.slow: "the candidate"})
+    return judged.doubted(doubts)
 
 
 def against_saved(experiment: Experiment, case: Case, candidate: Lock, saved: Times) -> Steps[Judged]:
     """These times are not paired, so they cannot tell the candidate from a node that has changed."""
     experiment.begin("ends", f"Checking {case.name} against the saved times")
-    for taken in range(1, SAVED_PROCESSES + 1):
-        yield from experiment.run([candidate], 3, inspect=taken == 1, repeats=True)
-        if fault := _fault(experiment, case, candidate, saved.loss):
-            return Judged(case, "fail", detail=fault)
-        values = values_of(experiment, candidate)
-        count, share = look_at(len(values))
-        if count != len(values):
-            continue
-        found = _unpaired(saved.values, values, case.metric.higher_is_better, (1 - experiment.terms.confidence) * share)
-        if any(sample.outcome == "timed-out" for sample in experiment.evidence.samples[candidate.id]):
-            found = replace(found, high=math.inf, at_least=True)
-        outcome: Grade = (
-            "fail"
-            if is_slower(found, experiment.terms)
-            else "pass"
-            if found.high < experiment.terms.log_threshold
-            else "inconclusive"
-        )
-        if outcome != "inconclusive" or count == SAVED_PROCESSES:
+    judged, criterion = Judged(case, "inconclusive", against_saved=True), experiment.criterion
+    while judged.outcome == "inconclusive" and len(values_of(experiment, candidate)) < SAVED_PROCESSES:
+        yield from experiment.run([candidate], 3, inspect=not experiment.blocks, repeats=True)
+        if fault := _fault(experiment, case, [candidate], saved.loss):
+            return Judged(case, "fail", remark=fault)
+        if case.metric.is_cut_off(last := experiment.evidence.attempts(candidate)[-1]):
+            return Judged(case, "fail", remark=f"It is too slow to finish: {last.problem}.", against_saved=True)
+        count, share = look_at(len(values := values_of(experiment, candidate)))
+        if count == len(values):
+            found = _unpaired(saved.values, values, case.metric.sign, (1 - criterion.confidence) * share)
+            if any(sample.outcome == "timed-out" for sample in experiment.evidence.attempts(candidate)):
+                found = replace(found, high=math.inf, at_least=True)
             before, after = map(statistics.geometric_mean, (saved.values, values))
-            return Judged(case, outcome, found, before, after, against_saved=True)
-    return Judged(case, "inconclusive", against_saved=True)
+            judged = Judged(case, _GRADES[criterion.judge(found)], found, before, after, against_saved=True)
+    if judged.outcome == "pass":
+        why = ""
+        if not (saved.is_steady and (yield from is_steady(experiment, candidate))):
+            why = "Left to run, it does not keep the pace of its first steps, which are all that was saved."
+        elif step := diverged_at(experiment, candidate):
+            why = f"Its step {step:,} returns no finite number."
+        judged = replace(judged, outcome="inconclusive" if why else "pass", remark=why)
+    doubts = doubts_about(experiment, {candidate: "the candidate"})
+    return replace(judged, watched=watched(experiment, [candidate])).doubted(doubts)
 
 
-def with_doubts(judged: Judged, experiment: Experiment, candidate: Lock) -> Judged:
-    """A pass says that the candidate works, and that it was the two environments that were timed."""
-    evidence = experiment.evidence
-    if (crashed := evidence.failures(candidate)) and not evidence.is_broken(candidate):
-        some = f"{len(crashed)} of the candidate's {len(evidence.samples[candidate.id])} processes"
-        judged = judged.doubted(f"{some} failed: {crashed[0].problem or 'no result'}")
-    for lock, (first, *_) in evidence.samples.items():
-        found = " ".join(doubts(f"the {experiment.names[lock]}", first.facts))
-        judged = judged.doubted(found) if first.facts.get("foreign_python") else judged.noting(found)
-    return judged.noting(*disturbances([sample for samples in evidence.samples.values() for sample in samples]))
-
-
-def for_saving(experiment: Experiment, case: Case, lock: Lock) -> Steps[Judged]:
-    """Alone, as a later candidate will be."""
+def for_saving(experiment: Experiment, case: Case, lock: Lock) -> Steps[tuple[Judged, bool]]:
+    """Alone, as a later candidate will be. Also whether a long run keeps that pace."""
     experiment.begin("ends", f"Timing {case.name} for the baseline")
     while (left := SAVED_PROCESSES - len(values_of(experiment, lock))) > 0:
-        yield from experiment.run([lock], left, inspect=not experiment.evidence.is_measured(lock), repeats=True)
-        require_working(experiment.evidence.samples[lock.id][-1], case, "the environment to be saved")
-    return Judged(case, "pass", candidate=experiment.evidence.typical(lock), detail="Saved.")
+        yield from experiment.run([lock], left, inspect=not experiment.blocks, repeats=True)
+        require_working(experiment, lock, case, "the environment to be saved")
+    steady = yield from is_steady(experiment, lock)
+    judged = Judged(case, "pass", None, None, experiment.typical(lock), "Saved.", watched=watched(experiment, [lock]))
+    return judged.doubted(doubts_about(experiment, {lock: "the environment to be saved"})), steady
 
 
 def values_of(experiment: Experiment, lock: Lock) -> list[float]:
-    return [
-        value
-        for sample in experiment.evidence.samples.get(lock.id, ())
-        if (value := experiment.terms.metric.value(sample))
-    ]
+    return experiment.evidence.values(lock, experiment.protocol)
 
 
-def require_working(sample: Sample, case: Case, where: str) -> None:
-    if sample.outcome != "ok":
+def require_working(experiment: Experiment, lock: Lock, case: Case, where: str) -> Sample:
+    """Returns its first sample."""
+    evidence = experiment.evidence
+    timeouts = [sample for sample in evidence.attempts(lock) if sample.outcome == "timed-out"]
+    for sample in (evidence.failures(lock) if evidence.is_broken(lock) else timeouts)[-1:]:
+        if sample.outcome == "ok":
+            offered = ", ".join(sample.metrics)
+            raise BadInput(f"{case.name} gives no '{case.metric.name}'.", f"Choose one of these metrics: {offered}.")
         raise RunError(
             f"{case.name} does not run in {where}: {sample.problem}",
             "Mend it, or choose other benchmarks with --bench or --suite.",
         )
-    if case.metric.value(sample) is None:
-        raise BadInput(
-            f"{case.name} gives no '{case.metric.name}'.", f"Choose one of these metrics: {', '.join(sample.metrics)}."
-        )
+    return evidence.first(lock)
 
 
 def require_gpu_in_both(baselines_device: str | None, candidate: Sample) -> None:
     """The other way round, it is the candidate that fails."""
-    if baselines_device == "cpu" and candidate.facts.get("device") == "cuda":
+    if baselines_device == "cpu" and candidate.seen.device == "cuda":
         raise RunError(
             "The baseline ran on the CPU and the candidate on the GPU, so their times do not compare.",
             "Take a baseline that uses the GPU, or compare the two with --device cpu.",
         )
 
 
-def _fault(experiment: Experiment, case: Case, candidate: Lock, loss: float | None) -> str:
-    if experiment.evidence.is_broken(candidate):
-        return f"It does not run: {experiment.evidence.failures(candidate)[0].problem or 'it gives no result'}"
-    facts = experiment.evidence.samples[candidate.id][0].facts
-    return loss_fault(facts["loss"], loss) if case.compare_loss and "loss" in facts else ""
+def _fault(experiment: Experiment, case: Case, locks: Sequence[Lock], loss: float | None) -> str:
+    """Of the candidate, which is the last of `locks`."""
+    evidence, candidate = experiment.evidence, locks[-1]
+    if evidence.is_broken(candidate):
+        return f"It does not run: {evidence.failures(candidate)[0].problem or 'it gives no result'}"
+    if len(locks) > 1 and (step := divergence(experiment, Pair(*locks))):
+        return f"Its step {step:,} returns no finite number, and the baseline's does."
+    seen = evidence.first(candidate).seen
+    return loss_fault(seen.loss, loss) if case.compare_loss and seen.python else ""
 
 
-def _unpaired(before: Sequence[float], after: Sequence[float], higher_is_better: bool, error_rate: float) -> Estimate:
+def _unpaired(before: Sequence[float], after: Sequence[float], sign: int, error_rate: float) -> Estimate:
     """Welch's interval, with the degrees of freedom of the smaller side."""
-    old, new = ([math.log(value) * (-1 if higher_is_better else 1) for value in values] for values in (before, after))
+    old, new = ([sign * math.log(value) for value in values] for values in (before, after))
     mean = statistics.fmean(new) - statistics.fmean(old)
     variances = [max(statistics.variance(side), NOISE_FLOOR**2) / len(side) for side in (old, new)]
     margin = t_quantile(min(len(old), len(new)) - 1, error_rate) * math.sqrt(sum(variances))

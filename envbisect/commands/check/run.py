@@ -1,9 +1,8 @@
 """A check, from its two inputs to its outcome."""
 
-import math
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -18,19 +17,19 @@ from envbisect.commands.check.judge import Judged
 from envbisect.commands.check.sanity import Grade, Sanity, sanity
 from envbisect.commands.check.suite import Case
 from envbisect.commands.given import Inputs
+from envbisect.commands.options import RunOptions
 from envbisect.errors import BadInput, EnvbisectError, RunError, listing
-from envbisect.experiment.criterion import Terms
-from envbisect.experiment.driver import OutOfTime, follow
+from envbisect.experiment.doubts import Doubt
+from envbisect.experiment.driver import Budget, OutOfTime, Steps, T, drive
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.experiment import Experiment, Steps, T
-from envbisect.experiment.sample import Metric, Sample
-from envbisect.measure.executor import Conditions
-from envbisect.measure.session import Session, open_session
+from envbisect.experiment.experiment import Experiment
+from envbisect.experiment.metric import Metric
+from envbisect.experiment.sample import Sample, Seen
+from envbisect.measure.session import Session
 from envbisect.measure.workload import Benchmark
 from envbisect.model.cuda_stack import stack_of
 from envbisect.model.lock import Lock
 from envbisect.progress import Progress
-from envbisect.resolve.options import Resolving
 from envbisect.resolve.resolver import Resolved, Resolver
 from envbisect.store.cache import Cache
 from envbisect.store.prefix import require_downloaded
@@ -38,28 +37,24 @@ from envbisect.store.writers import conda_lock_yml
 
 
 @dataclass(frozen=True)
-class Options:
-    conditions: Conditions  # each case brings its own workload and metric
+class Agenda:
+    """What only a check is told. Each case brings its own workload, metric and threshold."""
+
     cases: Sequence[Case]
-    out: Path = Path("envbisect-out")
-    confidence: float = 0.95  # of the whole suite
-    budget: float | None = None
-    fresh: bool = False
     bisect: bool = False
-    explain: bool = True
     save: Path | None = None
-    resolving: Resolving = field(default_factory=Resolving)
 
 
 @dataclass
 class Check:
-    options: Options
+    options: RunOptions  # its confidence is that of the whole suite
+    agenda: Agenda
     inputs: Sequence[Resolved]  # the candidate last
     baseline: str | None
     sanity: Sequence[Sanity] = ()
     judged: list[Judged] = field(default_factory=list)
     bisections: dict[str, bisection.Result] = field(default_factory=dict)  # by the name of the benchmark
-    hardware: dict[str, object] = field(default_factory=dict)
+    hardware: Mapping[str, object] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     runtime: str = ""
     seconds: float = 0.0
@@ -85,15 +80,16 @@ class Check:
 def check(
     candidate: Path,
     baseline: Path | None,
-    options: Options,
+    options: RunOptions,
+    agenda: Agenda,
     cache: Cache,
     progress: Progress,
     judged: Callable[[Check], object] = lambda _: None,
 ) -> Check:
     """Without a baseline, it only times the candidate to save it. `judged` is told the outcome before any bisection."""
-    started = time.monotonic()
+    started, resolver = time.monotonic(), Resolver(cache, progress, options.resolving)
     with ExitStack() as sessions:
-        checker = _Checker(candidate, baseline, options, Resolver(cache, progress, options.resolving), sessions)
+        checker = _Checker(candidate, baseline, options, agenda, resolver, sessions)
         checker.run()
         checker.found.seconds = time.monotonic() - started
         judged(checker.found)
@@ -107,10 +103,16 @@ def check(
 
 class _Checker:
     def __init__(
-        self, candidate: Path, baseline: Path | None, options: Options, resolver: Resolver, exits: ExitStack
+        self,
+        candidate: Path,
+        baseline: Path | None,
+        options: RunOptions,
+        agenda: Agenda,
+        resolver: Resolver,
+        exits: ExitStack,
     ) -> None:
-        self.options, self.resolver, self.exits = options, resolver, exits
-        self.deadline = time.monotonic() + (options.budget or math.inf)
+        self.options, self.agenda, self.resolver, self.exits = options, agenda, resolver, exits
+        self.budget = Budget(options.budget)
         self.saved = read_baseline(baseline) if baseline else None
         self.arguments = [candidate] if baseline is None or self.saved else [baseline, candidate]
         inputs = self._read(self.arguments, pull=True)
@@ -125,13 +127,13 @@ class _Checker:
             if baseline
             else None
         )
-        self.found = Check(options, inputs, label, notes=[note for end in inputs for note in end.notes])
+        self.found = Check(options, agenda, inputs, label, notes=[note for end in inputs for note in end.notes])
         are_built = len(inputs) > 1 and not any(end.lock.image for end in inputs)
         self.lost = lost_between(*inputs) if are_built else ()
         self.found.notes += loose_pin_notes(*inputs) if are_built else ()
         self.sessions: dict[object, Session] = {}
         self.sanity_sample: Sample | None = None  # the candidate's process of the sanity pass
-        for case in options.cases if self.saved else ():
+        for case in agenda.cases if self.saved else ():
             assert self.saved
             self.saved.times_of(case, options.conditions.variables)
 
@@ -139,23 +141,23 @@ class _Checker:
         return Inputs(arguments, self.resolver, self.options.conditions.runtime.name, pull).as_they_are()
 
     def run(self) -> None:
-        found, cases, end = self.found, self.options.cases, self.deadline
+        found, cases = self.found, self.agenda.cases
         with self._within_the_budget():
             self._sanity_pass()
         is_stopped = any(check.stops_the_suite for check in found.sanity)
         for index, case in enumerate(cases):
+            judged = Judged(case, "skipped") if is_stopped else Judged(case, "inconclusive", remark="Out of time.")
             # An equal part of what is left, so that one close call does not keep the others from running.
-            self.deadline = time.monotonic() + (end - time.monotonic()) / (len(cases) - index)
-            judged = Judged(case, "skipped") if is_stopped else Judged(case, "inconclusive", detail="Out of time.")
-            with self._within_the_budget():
+            with self.budget.a_part(len(cases) - index), self._within_the_budget():
                 judged = judged if is_stopped else self._judge(case)
             if self.lost and judged.outcome in ("pass", "inconclusive"):
-                judged = judged.doubted(f"The inputs' difference in {listing(self.lost)} could not be built.")
+                why = f"The inputs' difference in {listing(self.lost)} could not be built."
+                judged = judged.doubted([Doubt(why, "an all-clear")])
             found.judged.append(judged)
-        self.deadline = end
-        if self.options.save:
+        if self.agenda.save:
             with self._within_the_budget():
-                self._save(self.options.save)
+                self._save(self.agenda.save)
+        found.notes += dict.fromkeys(doubt.text for session in self.sessions.values() for doubt in session.doubts)
         if found.out_of_time:
             found.notes.append("The budget ran out. The same command goes on from here.")
 
@@ -166,36 +168,31 @@ class _Checker:
         except OutOfTime:
             self.found.out_of_time = True
 
-    def _conditions(self, case: Case) -> Conditions:
-        conditions = self.options.conditions
-        return replace(conditions, workload=case.workload, metric=case.metric)
+    def _options(self, case: Case) -> RunOptions:
+        conditions = replace(self.options.conditions, workload=case.workload, metric=case.metric)
+        return replace(self.options, conditions=conditions, threshold=case.threshold)
 
-    def _follow(
+    def _drive(
         self, case: Case, locks: Sequence[Lock], procedure: Callable[[Experiment], Steps[T]]
     ) -> tuple[T, Experiment]:
         """Each benchmark gets an equal part of the error rate."""
-        options, conditions = self.options, self._conditions(case)
-        identity = (conditions.workload.fingerprint(), case.metric.name, *locks)
+        confidence = 1 - (1 - self.options.confidence) / len(self.agenda.cases)
+        options = replace(self._options(case), confidence=confidence, out=self.options.out / "check")
+        identity = (case.workload.fingerprint(), case.metric.name, *locks)
         if identity not in self.sessions:
-            cache, progress = self.resolver.cache, self.resolver.progress
-            opening = open_session(list(locks), conditions, options.out / "check", options.fresh, cache, progress)
+            opening = options.session(locks, self.budget, self.resolver.cache, self.resolver.progress)
             self.sessions[identity] = self.exits.enter_context(opening)
         session = self.sessions[identity]
         self.found.runtime = session.executor.runtime.name
-        self.found.notes += [note for note in session.executor.runtime.notes if note not in self.found.notes]
-        confidence = 1 - (1 - options.confidence) / len(options.cases)
-        experiment = Experiment(
-            Terms(case.threshold, confidence, case.metric, math.inf if options.budget else Terms.max_pairs)
-        )
-        experiment.names = {locks[0].id: "baseline", locks[-1].id: "candidate"}
-        result = follow(procedure(experiment), session, self.deadline)
+        experiment = Experiment(options.criterion, lambda lock: "candidate" if lock == locks[-1] else "baseline")
+        result = drive(procedure(experiment), session)
         if len(locks) == 1:
             self._require_one_kind_of_node(experiment.evidence.samples[locks[0].id])
         return result, experiment
 
     def _require_one_kind_of_node(self, samples: Sequence[Sample]) -> None:
         """For times that have no reference beside them. Each of Slurm's jobs may land on another node."""
-        for here in (sample.facts["hardware"] for sample in samples if "hardware" in sample.facts):
+        for here in filter(None, (sample.seen.hardware for sample in samples)):
             if self.saved:
                 self.saved.require_same_hardware(here)
             self.found.hardware = self.found.hardware or here
@@ -210,7 +207,7 @@ class _Checker:
         reference = self.saved.lock if self.saved else locks[0]
         # Without torch there is nothing to check, but the hardware still has to be known before anything is compared.
         has_torch = stack_of(reference).torch is not None
-        case = Case("the sanity pass", Benchmark.for_sanity(), Metric(), 2) if has_torch else self.options.cases[0]
+        case = Case("the sanity pass", Benchmark.for_sanity(), Metric(), 2) if has_torch else self.agenda.cases[0]
         if not has_torch and self.pair:
             self.found.notes.append("The baseline has no torch, so there was no sanity pass.")
             return
@@ -219,13 +216,13 @@ class _Checker:
             experiment.begin("ends", "Sanity pass")
             yield from experiment.run(locks, inspect=True)
 
-        samples = self._follow(case, locks, one_block)[1].evidence.samples
-        self.sanity_sample = own = samples[self.candidate.id][-1]
-        self.found.hardware = own.facts.get("hardware", {})
+        experiment = self._drive(case, locks, one_block)[1]
+        self.sanity_sample = own = experiment.evidence.first(self.candidate)
+        self.found.hardware = own.seen.hardware or {}
         loss, device = (self.saved.sanity_loss, self.saved.device) if self.saved else (None, None)
         if self.pair:
-            judge.require_working(first := samples[reference.id][0], case, "the baseline")
-            loss, device = first.facts["loss"], first.facts["device"]
+            seen = judge.require_working(experiment, reference, case, "the baseline").seen
+            loss, device = seen.loss, seen.device
         judge.require_gpu_in_both(device, own)
         if has_torch:
             request = self.options.conditions.device.request
@@ -240,20 +237,19 @@ class _Checker:
             return Judged(case, "skipped")
         if self.saved:
             times = self.saved.times_of(case, self.options.conditions.variables)
-            judged, experiment = self._follow(
-                case, [self.candidate], lambda experiment: judge.against_saved(experiment, case, self.candidate, times)
-            )
-            judged = judge.with_doubts(judged, experiment, self.candidate)
+            alone = partial(judge.against_saved, case=case, candidate=self.candidate, saved=times)
+            judged, _ = self._drive(case, [self.candidate], alone)
             if judged.outcome == "pass" or judged.is_doubted or not judged.against_saved:
                 return judged
             if self._revived is None:
-                return judged.noting("The saved environment cannot be run again, so the node may be at fault.")
+                return judged.doubted(
+                    [Doubt("The saved environment cannot be run again, so the node may be at fault.")]
+                )
         pair = self.pair or self._revived
         assert pair
-        judged, experiment = self._follow(case, pair, lambda experiment: judge.side_by_side(experiment, case, pair))
-        self.found.hardware = self.found.hardware or experiment.evidence.samples[pair.fast.id][0].facts["hardware"]
-        judged = judge.with_doubts(judged, experiment, pair.slow)
-        return judged.noting("Timed again beside the saved environment.") if self.saved else judged
+        judged, experiment = self._drive(case, pair, partial(judge.side_by_side, case=case, pair=pair))
+        self.found.hardware = self.found.hardware or experiment.evidence.first(pair.fast).seen.hardware or {}
+        return judged.doubted([Doubt("Timed again beside the saved environment.")] * bool(self.saved))
 
     @cached_property
     def _revived(self) -> Pair | None:
@@ -276,42 +272,37 @@ class _Checker:
         if found.outcome != "pass":
             found.notes.append(f"{path} was not written, because the check did not pass.")
             return
-        for index, case in enumerate(self.options.cases):
-            judged, experiment = self._follow(
-                case, [self.candidate], partial(judge.for_saving, case=case, lock=self.candidate)
-            )
-            facts = experiment.evidence.samples[self.candidate.id][0].facts
+        for index, case in enumerate(self.agenda.cases):
+            saving = partial(judge.for_saving, case=case, lock=self.candidate)
+            (judged, is_steady), experiment = self._drive(case, [self.candidate], saving)
             workload = workload_hash(case, self.options.conditions.variables)
-            times[case.name] = Times(workload, judge.values_of(experiment, self.candidate), facts.get("loss"))
+            loss = experiment.evidence.first(self.candidate).seen.loss
+            times[case.name] = Times(workload, judge.values_of(experiment, self.candidate), loss, is_steady)
             found.judged[index] = judged if found.judged[index].outcome == "skipped" else found.judged[index]
-        seen = self.sanity_sample.facts if self.sanity_sample and found.sanity else {}
+        if found.outcome != "pass":
+            found.notes.append(f"{path} was not written, because its times are in doubt.")
+            return
+        seen = self.sanity_sample.seen if self.sanity_sample and found.sanity else Seen()
         today = f"{datetime.now(UTC):%Y-%m-%d}"
-        Baseline(
-            found.inputs[-1].label, today, found.hardware, seen.get("device"), seen.get("loss"), times, self.candidate
-        ).save(path)
+        Baseline(found.inputs[-1].label, today, found.hardware, seen.device, seen.loss, times, self.candidate).save(
+            path
+        )
         found.notes.append(f"Saved the candidate as a baseline: {path}")
 
     def bisect_failures(self) -> None:
         options, resolver = self.options, self.resolver
         for number, judged in enumerate(self.found.judged, 1):
-            if not (options.bisect and judged.is_slower):
+            if not (self.agenda.bisect and judged.is_slower):
                 continue
-            case, left = judged.case, max(1e-3, self.deadline - time.monotonic())
+            case, left = judged.case, max(1e-3, self.budget.left) if options.budget else None
             out = options.out / f"{number}-{re.sub(r'[^A-Za-z0-9_-]', '_', case.name)[:60]}"
-            chosen = bisection.Options(
-                self._conditions(case),
-                out,
-                case.threshold,
-                options.confidence,
-                left if options.budget else None,
-                fresh=options.fresh,
-                resolving=options.resolving,
-                explain=options.explain,
-            )
+            chosen = replace(self._options(case), out=out, budget=left)
             try:
                 if len(self.arguments) < 2:
                     raise RunError("The saved environment cannot be had any more.", "")
                 old, new = self.arguments
-                self.found.bisections[case.name] = bisection.bisect(old, new, chosen, resolver.cache, resolver.progress)
+                self.found.bisections[case.name] = bisection.bisect(
+                    old, new, chosen, bisection.Hints(), resolver.cache, resolver.progress
+                )
             except EnvbisectError as error:
                 self.found.notes.append(f"{case.name} could not be bisected. {' '.join(error.cause.split())}")

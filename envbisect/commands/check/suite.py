@@ -9,7 +9,7 @@ from pathlib import Path
 import yaml
 
 from envbisect.errors import BadInput
-from envbisect.experiment.sample import Metric
+from envbisect.experiment.metric import Metric
 from envbisect.inputs.text import Text
 from envbisect.inputs.yaml_nodes import YamlFile
 from envbisect.measure.workload import Benchmark, Command, Workload, built_in_benchmarks, parse_metric

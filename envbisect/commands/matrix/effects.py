@@ -3,11 +3,14 @@
 import math
 import statistics
 from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Literal
 
 from envbisect.commands.matrix.axes import Axis
 from envbisect.commands.matrix.cells import Cell
+from envbisect.experiment.criterion import Criterion
+from envbisect.experiment.doubts import Doubt
 from envbisect.experiment.statistics import Estimate, Noise, estimate
 from envbisect.model.changes import changes_between, families
 from envbisect.model.cuda_stack import axis_of
@@ -24,6 +27,11 @@ class Effect:
     each: tuple[float, ...] = ()  # the ratio in each such pair of cells. If they differ, the axes interact.
     companions: tuple[Key, ...] = ()  # loaded packages that had to move too
     timeouts: int = 0  # cells at either value that timed out, and so are not in the estimate
+    answer: Literal["worse", "better", "same", "undecided"] = "undecided"
+
+    def doubted(self, doubts: Sequence[Doubt]) -> "Effect":
+        voiding = {"any verdict", "an all-clear" if self.answer == "same" else ""}
+        return replace(self, answer="undecided") if any(doubt.rules_out in voiding for doubt in doubts) else self
 
 
 def effects(
@@ -32,7 +40,7 @@ def effects(
     levels: Mapping[Lock, Sequence[float]],
     timed_out: Set[tuple[str, ...]],
     loaded: frozenset[Key],
-    error_rate: float,
+    criterion: Criterion,
 ) -> list[Effect]:
     """From each value to the next. `levels` holds, round by round, a lock's log ratio to the common reference."""
     locks = {cell.values: cell.lock for cell in cells if cell.lock and levels.get(cell.lock)}
@@ -50,10 +58,22 @@ def effects(
             by_round = [statistics.fmean(rises) for rises in zip(*by_pair, strict=False)]
             companions = {key for pair in pairs for key in _companions(axis, *pair, loaded)}
             each = tuple(math.exp(statistics.fmean(rises)) for rises in by_pair)
-            overall = estimate(by_round, error_rate, Noise()) if by_round else None
+            overall = estimate(by_round, 1 - criterion.confidence, Noise()) if by_round else None
             timeouts = sum(values[index] in (before, after) for values in timed_out)
-            found.append(Effect(axis, before, after, overall, each, tuple(sorted(companions)), timeouts))
+            effect = Effect(axis, before, after, overall, each, tuple(sorted(companions)), timeouts)
+            found.append(_judged(effect, criterion))
     return found
+
+
+def _judged(effect: Effect, criterion: Criterion) -> Effect:
+    """Both ways. No difference must hold for each pair of cells."""
+    if (up := effect.estimate) is None:
+        return effect
+    answers = [criterion.judge(way) for way in (up, replace(up, mean=-up.mean, low=-up.high, high=-up.low))]
+    if "worse" in answers:
+        return replace(effect, answer="worse" if answers[0] == "worse" else "better")
+    is_even = all(abs(math.log(ratio)) < criterion.log_threshold for ratio in effect.each) and not effect.timeouts
+    return replace(effect, answer="same") if answers == ["same", "same"] and is_even else effect
 
 
 def _companions(axis: Axis, one: Lock, other: Lock, loaded: frozenset[Key]) -> list[Key]:

@@ -1,8 +1,7 @@
 """Plans a matrix, and times its cells in rounds beside one reference."""
 
-import math
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -10,13 +9,18 @@ from envbisect.commands.given import Inputs
 from envbisect.commands.matrix.axes import Axis, read_axes
 from envbisect.commands.matrix.cells import Cell, Cells, is_version_of
 from envbisect.commands.matrix.effects import Effect, effects
+from envbisect.commands.options import RunOptions
 from envbisect.errors import BadInput, RunError
-from envbisect.experiment.evidence import Evidence, Pair
-from envbisect.experiment.sample import Block, Metric, Sample, losses_agree
+from envbisect.experiment.doubts import Doubt, doubts_about, is_pointless, notes
+from envbisect.experiment.driver import Budget, OutOfTime, Steps, drive
+from envbisect.experiment.ends import keep_files_apart, take_equal_steps
+from envbisect.experiment.evidence import Evidence, Pair, interval_of
+from envbisect.experiment.experiment import Experiment
+from envbisect.experiment.metric import Metric
+from envbisect.experiment.sample import Sample
 from envbisect.experiment.statistics import Estimate, Noise
+from envbisect.experiment.watching import Watched, check_timing, watched
 from envbisect.measure import preflight
-from envbisect.measure.executor import Conditions
-from envbisect.measure.session import Session, open_session
 from envbisect.model.cuda_stack import axis_of
 from envbisect.model.lock import Lock
 from envbisect.progress import Progress
@@ -25,17 +29,7 @@ from envbisect.store.cache import Cache
 from envbisect.store.prefix import downloads
 
 CELLS_A_BLOCK = 3  # beside the reference; more would rarely fit on a GPU
-
-
-@dataclass(frozen=True)
-class Options:
-    conditions: Conditions
-    out: Path = Path("envbisect-out")
-    rounds: int = 5
-    threshold: float = 1.05
-    confidence: float = 0.95
-    budget: float | None = None
-    fresh: bool = False
+_OUT_OF_TIME = Doubt("The budget ran out. The same command goes on from here.", "an all-clear")
 
 
 @dataclass(frozen=True)
@@ -52,56 +46,58 @@ class Matrix:
     base: Resolved
     axes: Sequence[Axis]
     rows: Sequence[Row]
-    options: Options
-    notes: Sequence[str] = ()
+    options: RunOptions
+    doubts: Sequence[Doubt] = ()  # the gravest first
     reference: Cell | None = None  # None until it is timed
     effects: Sequence[Effect] = field(default_factory=tuple)
     runtime: str = ""
     seconds: float = 0.0
+    watched: Watched | None = None  # the least of any cell
 
     @property
     def metric(self) -> Metric:
         return self.options.conditions.metric
 
 
-def plan(base: Path, varied: Sequence[str], options: Options, resolver: Resolver) -> Matrix:
+def plan(base: Path, varied: Sequence[str], options: RunOptions, resolver: Resolver) -> Matrix:
     if resolver.cache.offline:
         raise BadInput("matrix solves each of its cells, which takes the network.", "Leave out --offline.")
     (resolved,) = Inputs([base], resolver, options.conditions.runtime.name).rebuilt()
     axes = read_axes(varied, resolved.lock)
-    notes, rows = list(resolved.notes), []
+    remarks, rows = list(resolved.notes), []
     counted: dict[str, int] = {}
     for cell in Cells(resolved, axes, resolver):
         for obstacle in preflight.obstacles({"it": cell.lock}, options.conditions.device) if cell.lock else ():
             if obstacle.is_fatal and options.conditions.gpu_checks:
                 cell = replace(cell, lock=None, reason=obstacle.problem.removesuffix("."))
             else:
-                notes.append(f"{cell.name}: {obstacle.problem}")
+                remarks.append(f"{cell.name}: {obstacle.problem}")
         before = sum(counted.values())
         counted |= downloads(cell.lock, resolver.cache) if cell.lock else {}
         rows.append(Row(cell, sum(counted.values()) - before))
-    return Matrix(resolved, axes, rows, options, notes)
+    return Matrix(resolved, axes, rows, options, notes(remarks))
 
 
-def measure(matrix: Matrix, cache: Cache, progress: Progress) -> Matrix:
-    started, options = time.monotonic(), matrix.options
+def measure(matrix: Matrix, rounds: int, cache: Cache, progress: Progress) -> Matrix:
+    options, budget = matrix.options, Budget(matrix.options.budget)
     names = {row.cell.lock: row.cell.name for row in reversed(matrix.rows) if row.cell.lock}
     locks = list(dict.fromkeys(row.cell.lock for row in matrix.rows if row.cell.lock))
     if not locks:
         raise _nothing_ran("can be built", [row.cell for row in matrix.rows])
-    evidence = Evidence(matrix.metric)
-    with open_session(locks, options.conditions, options.out, options.fresh, cache, progress) as session:
-        session.names = {lock.id: names[lock] for lock in locks}
-        is_complete = _take_rounds(session, evidence, locks, options.rounds, started + (options.budget or math.inf))
-        timed = _Table(matrix, evidence, locks).filled()
+    experiment, is_complete = Experiment(options.criterion, names.__getitem__), False
+    with options.session(locks, budget, cache, progress) as session:
+        session.names, session.processes_after = {lock.id: names[lock] for lock in locks}, {"ends": 0}
+        with suppress(OutOfTime):
+            drive(_time_cells(experiment, locks, rounds), session)
+            is_complete = True
+        unfinished = [] if is_complete else [_OUT_OF_TIME]
+        timed = _Table(matrix, experiment, {lock: names[lock] for lock in locks}).filled([*session.doubts, *unfinished])
         if is_complete and timed.reference is None:
             raise _nothing_ran("ran", [row.cell for row in timed.rows])
         if is_complete:
             session.journal.finish()
-    notes = [*timed.notes, *session.executor.runtime.notes]
-    notes += [] if is_complete else ["The budget ran out. The same command goes on from here."]
-    seconds = time.monotonic() - started + session.replayed_seconds
-    return replace(timed, notes=notes, runtime=session.executor.runtime.description, seconds=seconds)
+    seconds = budget.spent + session.replayed_seconds
+    return replace(timed, runtime=session.executor.runtime.description, seconds=seconds)
 
 
 def _nothing_ran(what: str, cells: Sequence[Cell]) -> RunError:
@@ -114,69 +110,85 @@ def _usable(evidence: Evidence, locks: Sequence[Lock]) -> list[Lock]:
     return [
         lock
         for lock in locks
-        if not evidence.is_broken(lock) and all(s.outcome != "timed-out" for s in evidence.samples.get(lock.id, ()))
+        if not evidence.is_broken(lock) and all(s.outcome != "timed-out" for s in evidence.attempts(lock))
     ]
 
 
-def _take_rounds(session: Session, evidence: Evidence, locks: Sequence[Lock], rounds: int, deadline: float) -> bool:
-    """Until each cell has met the reference, the first one that runs, `rounds` times. False if time ran out."""
-    while usable := _usable(evidence, locks):
+def _time_cells(experiment: Experiment, locks: Sequence[Lock], rounds: int) -> Steps[None]:
+    while (yield from _take_rounds(experiment, locks, rounds)):
+        reference, *others = _usable(experiment.evidence, locks)
+        pairs = (Pair(reference, lock) for lock in others)
+        claims = {pair: experiment.criterion.judge(experiment.lenient(pair)) == "worse" for pair in pairs}
+        experiment.begin("ends", "Checking the timing")
+        if not ((yield from check_timing(experiment, claims)) or (yield from keep_files_apart(experiment))):
+            return
+
+
+def _take_rounds(experiment: Experiment, locks: Sequence[Lock], rounds: int) -> Steps[bool]:
+    """Until each cell has met the reference, the first one that runs, `rounds` times. False if that cannot be."""
+    evidence = experiment.evidence
+    while (usable := _usable(evidence, locks)) and not is_pointless(experiment, usable):
         reference, *others = usable
-        met = {lock: len(evidence.differences(Pair(reference, lock))) for lock in others}
-        done = min(met.values(), default=len(evidence.samples.get(reference.id, ())))
+        met = {lock: len(experiment.differences(Pair(reference, lock))) for lock in others}
+        done = min(met.values(), default=len(evidence.timed(reference, experiment.protocol)))
         if done >= rounds:
-            break
+            return True
         chosen = [reference, *[lock for lock in others if met[lock] == done][:CELLS_A_BLOCK]]
-        block = Block(tuple(chosen), inspect=not all(map(evidence.is_measured, chosen)), repeats=True)
-        left = sum(max(0, rounds - count) for count in met.values()) * (CELLS_A_BLOCK + 1) // CELLS_A_BLOCK
-        if (samples := session.take(block, f"Round {done + 1} of {rounds}", left, deadline)) is None:
-            return False
-        evidence.add(sorted(samples, key=lambda sample: [lock.id for lock in chosen].index(sample.lock)))
-    return True
+        left = sum(max(0, rounds - count) for count in met.values()) / CELLS_A_BLOCK
+        experiment.begin("ends", f"Round {done + 1} of {rounds}")
+        yield from experiment.run(chosen, left, inspect=not all(map(evidence.is_measured, chosen)), repeats=True)
+        take_equal_steps(experiment, chosen)
+        yield from keep_files_apart(experiment)
+    return False
 
 
 class _Table:
-    def __init__(self, matrix: Matrix, evidence: Evidence, locks: Sequence[Lock]) -> None:
-        self.matrix, self.evidence = matrix, evidence
-        self.reference = next(filter(evidence.is_measured, _usable(evidence, locks)), None)
-        self.error_rate = 1 - matrix.options.confidence
+    def __init__(self, matrix: Matrix, experiment: Experiment, names: Mapping[Lock, str]) -> None:
+        self.matrix, self.experiment, self.evidence, self.names = matrix, experiment, experiment.evidence, names
+        self.reference = next(filter(self.evidence.is_measured, _usable(self.evidence, list(names))), None)
 
-    def filled(self) -> Matrix:
-        rows = [self._row(row) for row in self.matrix.rows]
-        if self.reference is None:
-            return replace(self.matrix, rows=rows)
+    def filled(self, more: Sequence[Doubt]) -> Matrix:
+        matrix, experiment, reference = self.matrix, self.experiment, self.reference
+        rows = [self._row(row) for row in matrix.rows]
+        if reference is None:
+            return replace(matrix, rows=rows, doubts=[*more, *matrix.doubts])
         levels = {
-            row.cell.lock: [found.value for found in self.evidence.differences(Pair(self.reference, row.cell.lock))]
+            row.cell.lock: [found.value for found in experiment.differences(Pair(reference, row.cell.lock))]
             for row in rows
             if row.cell.lock and row.ratio and not row.ratio.at_least
         }
-        levels[self.reference] = [0.0] * max(map(len, levels.values()), default=0)
+        seen = [watched(experiment, [reference, lock]) for lock in levels]
+        levels[reference] = [0.0] * max(map(len, levels.values()), default=0)
         timed_out = {row.cell.values for row in rows if any(sample.outcome == "timed-out" for sample in row.samples)}
         loaded = frozenset(key for row in rows for sample in row.samples for key in sample.loaded)
+        own = doubts_about(experiment, {reference: self.names[reference], **self.names})
+        doubts = sorted([*matrix.doubts, *own, *more], key=lambda doubt: doubt.rank)
+        found = effects(matrix.axes, [row.cell for row in rows], levels, timed_out, loaded, experiment.criterion)
         return replace(
-            self.matrix,
+            matrix,
             rows=rows,
-            notes=[*self.matrix.notes, *self._doubts(rows, self.reference)],
-            reference=next(row.cell for row in rows if row.cell.lock == self.reference),
-            effects=effects(self.matrix.axes, [row.cell for row in rows], levels, timed_out, loaded, self.error_rate),
+            doubts=doubts,
+            reference=next(row.cell for row in rows if row.cell.lock == reference),
+            effects=[effect.doubted(doubts) for effect in found],
+            watched=min(filter(None, seen), key=lambda least: least.seconds) if seen and all(seen) else None,
         )
 
     def _row(self, row: Row) -> Row:
-        lock, evidence = row.cell.lock, self.evidence
+        lock, experiment, metric = row.cell.lock, self.experiment, self.matrix.metric
         if lock is None:
             return row
-        row = replace(row, samples=tuple(evidence.samples.get(lock.id, ())))
+        first = [self.evidence.first(lock)] if self.evidence.is_measured(lock) else []
+        row = replace(row, samples=(*first, *(s for s in self.evidence.attempts(lock) if s is not first[0])))
         if problem := self._problem(row, lock):
             return replace(row, cell=replace(row.cell, reason=problem))
         if self.reference is None:
             return replace(row, cell=replace(row.cell, reason=row.samples[0].problem))
-        if lock == self.reference:
-            return replace(row, value=evidence.typical(lock))
-        ratio = evidence.compare(Pair(self.reference, lock), self.error_rate, Noise())
+        base, met = experiment.typical(self.reference), experiment.differences(Pair(self.reference, lock))
+        if not (base and met):
+            return replace(row, value=experiment.typical(lock) or metric.value(row.samples[0]))
+        ratio = interval_of(met, 1 - experiment.criterion.confidence, Noise())
         # From the ratio, so that the column of times does not show the machine's drift between blocks.
-        direction = -1 if self.matrix.metric.higher_is_better else 1
-        value = evidence.typical(self.reference) * ratio.ratio**direction if ratio.pairs else evidence.typical(lock)
-        return replace(row, value=value, ratio=ratio if ratio.pairs else None)
+        return replace(row, value=base * ratio.ratio**metric.sign, ratio=ratio)
 
     def _problem(self, row: Row, lock: Lock) -> str:
         if not row.samples:
@@ -186,18 +198,7 @@ class _Table:
         if row.cell.forced and not any(axis_of(key) == "cudnn" for key in row.samples[0].loaded):
             return "the swapped cuDNN was not loaded"
         for axis, value in zip(self.matrix.axes, row.cell.values, strict=True):
-            for copy in row.samples[0].facts.get("stack", {}).get(axis.kind.removesuffix(" wheel"), ()):
+            for copy in (row.samples[0].seen.stack or {}).get(axis.kind.removesuffix(" wheel"), ()):
                 if copy["version"] and not is_version_of(copy["version"], value):
                     return f"it loaded {axis.title} {copy['version']} from {copy['source']}"
         return ""
-
-    def _doubts(self, rows: Sequence[Row], reference: Lock) -> Iterator[str]:
-        loss = self.evidence.samples[reference.id][0].facts.get("loss")
-        for row in (row for row in rows if row.value):
-            facts = row.samples[0].facts
-            if row.samples[0].outcome == "ok" and not losses_agree(facts.get("loss"), loss):
-                yield f"{row.cell.name} returns another loss than the reference: it may not be doing the same work."
-            if facts.get("shadowed"):
-                yield f"{row.cell.name} has its own copy of {facts['shadowed'][0]}, and did not use it."
-            if any(sample.facts.get("gpu_state", {}).get("disturbed") for sample in row.samples):
-                yield f"{row.cell.name} has samples that were taken while the GPU was throttled or shared."

@@ -13,10 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from envbisect.errors import EnvbisectError, Unavailable, excerpt
-from envbisect.experiment.sample import Block, Sample
-from envbisect.measure.executor import Conditions, Executor
+from envbisect.experiment.protocol import Block
+from envbisect.experiment.sample import Sample
+from envbisect.measure.conditions import Conditions, Past
+from envbisect.measure.executor import Executor
 from envbisect.measure.profiling import Recording
-from envbisect.measure.slurm.node import Learned, Task
+from envbisect.measure.slurm.node import Task
 from envbisect.measure.slurm.queue import Job
 from envbisect.model.lock import Lock
 from envbisect.progress import Progress
@@ -35,21 +37,26 @@ class SlurmExecutor(Executor):
         assert conditions.slurm
         super().__init__(replace(conditions, runtime=runtime.as_chosen(conditions.runtime)), runtime, cache, progress)
         self.slurm = conditions.slurm
-        self._taken: Counter[tuple[str, ...]] = Counter()
+        self._taken: Counter[object] = Counter()
 
-    def batch(self, block: Block, number: int, names: Mapping[str, str]) -> Iterator[list[Sample]]:
+    def batch(self, block: Block, past: Past, names: Mapping[str, str]) -> Iterator[list[Sample]]:
         """Each job for a block doubles its samples, so that a long comparison waits in the queue only a few times."""
-        prefixes, broken = self._build_all(block, number, names)
+        prefixes, broken = self._build_all(block, past, names)
         if not prefixes:
             yield broken
             return
-        repeats = max(LEAST_REPEATS, self._taken[block.signature]) if block.repeats and not broken else 1
+        repeats = (
+            max(LEAST_REPEATS, self._taken[block.signature, block.protocol.method])
+            if block.repeats and not broken
+            else 1
+        )
+        past = replace(past, warm=frozenset())  # each job has a node and homes of its own
         work = partial(
-            _repeat, replace(block, locks=tuple(prefixes)), number, dict(names), repeats, self.slurm.minutes * 30
+            _repeat, replace(block, locks=tuple(prefixes)), past, dict(names), repeats, self.slurm.minutes * 30
         )
         for samples in self._submit(list(prefixes), work):
-            self._taken[block.signature] += 1
-            yield [*broken, *samples]
+            self._taken[block.signature, block.protocol.method] += 1
+            yield [*samples, *(replace(sample, protocol=samples[0].protocol) for sample in broken)]
 
     def profile(self, lock: Lock, name: str) -> Recording:
         self._build(lock, name)
@@ -59,17 +66,17 @@ class SlurmExecutor(Executor):
         return recordings[0]
 
     def _submit(self, locks: list[Lock], work: Callable[[Executor], Iterator[Any]]) -> Iterator[Any]:
-        """At least one result, unless the deadline passes in the queue."""
+        """At least one result, unless the budget runs out in the queue."""
         for _ in range(MOST_LOST):
             folder = Path(tempfile.mkdtemp(prefix="envbisect-", dir=self.cache.folder("jobs")))
-            task = Task(self.conditions, locks, self.cache, Learned.of(self), partial(_then_done, work), folder)
+            task = Task(self.conditions, locks, self.cache, partial(_then_done, work), folder)
             job = None
             try:
                 job = Job(self.slurm, folder, task)
                 if (yield from self._follow(job, task)):
                     return
                 job.cancel()
-                if time.monotonic() >= self.deadline:
+                if self.budget.left <= 0:
                     return
                 output = job.output()
             except BaseException:
@@ -90,18 +97,17 @@ class SlurmExecutor(Executor):
         ask_at, give_up_at = time.monotonic() + pause, float("inf")
         while time.monotonic() < give_up_at:
             if task.file(index).name in os.listdir(task.folder):  # listing a folder gets past NFS's cache
-                result, learned = pickle.loads(task.file(index).read_bytes())
+                result = pickle.loads(task.file(index).read_bytes())
                 if isinstance(result, EnvbisectError):
                     raise result
                 if result is None:
                     break
-                learned.teach(self)
                 index += 1
                 yield result
                 continue
             if time.monotonic() >= ask_at:
                 state, pause = job.state(), min(pause * 1.2, _QUEUE_POLL_SECONDS[1])
-                if state and not state.startswith("RUNNING") and time.monotonic() >= self.deadline:
+                if state and not state.startswith("RUNNING") and self.budget.left <= 0:
                     break
                 ask_at = time.monotonic() + pause if state else float("inf")
                 give_up_at = give_up_at if state else time.monotonic() + LATE_FILE_SECONDS
@@ -117,12 +123,13 @@ def _then_done(work: Callable[[Executor], Iterator[Any]], executor: Executor) ->
 
 
 def _repeat(
-    block: Block, number: int, names: Mapping[str, str], repeats: int, seconds: float, executor: Executor
+    block: Block, past: Past, names: Mapping[str, str], repeats: int, seconds: float, executor: Executor
 ) -> Iterator[list[Sample]]:
     """Stops early after `seconds`, or when a lock does not run."""
     started = time.monotonic()
-    for index in range(repeats):
-        yield (samples := executor.run(replace(block, inspect=block.inspect and not index), number + index, names))
+    for _ in range(repeats):
+        yield (samples := executor.run(block, past, names))
+        block, past = replace(block, protocol=replace(samples[0].protocol, inspect=False)), past.after(samples)
         if time.monotonic() - started > seconds or any(sample.outcome != "ok" for sample in samples):
             return
 

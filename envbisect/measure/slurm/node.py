@@ -6,32 +6,15 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from envbisect.errors import EnvbisectError
+from envbisect.measure.conditions import Conditions
 from envbisect.measure.device import choose_device
-from envbisect.measure.executor import Conditions, Executor
-from envbisect.measure.workload import Workload
+from envbisect.measure.executor import Executor
 from envbisect.model.lock import Lock
 from envbisect.progress import Progress
 from envbisect.store.cache import Cache, write_atomically
-
-
-class Learned(NamedTuple):
-    """What an executor knows from one block to the next."""
-
-    workload: Workload
-    side_by_side: bool
-    warm: set[str]
-    unrecorded: int
-
-    @classmethod
-    def of(cls, executor: Executor) -> "Learned":
-        return cls(executor.conditions.workload, executor.side_by_side, executor.warm, executor.unrecorded)
-
-    def teach(self, executor: Executor) -> None:
-        executor.conditions = replace(executor.conditions, workload=self.workload)
-        executor.side_by_side, executor.warm, executor.unrecorded = self.side_by_side, self.warm, self.unrecorded
 
 
 @dataclass(frozen=True)
@@ -39,7 +22,6 @@ class Task:
     conditions: Conditions
     locks: list[Lock]
     cache: Cache
-    learned: Learned
     work: Callable[[Executor], Iterator[Any]]
     folder: Path
 
@@ -54,15 +36,13 @@ class Task:
         try:
             with closing(self._executor()) as executor:
                 for result in self.work(executor):
-                    write_atomically(self.file(index), pickle.dumps((result, Learned.of(executor))))
+                    write_atomically(self.file(index), pickle.dumps(result))
                     index += 1
         except EnvbisectError as error:
-            write_atomically(self.file(index), pickle.dumps((error, self.learned)))
+            write_atomically(self.file(index), pickle.dumps(error))
 
     def _executor(self) -> Executor:
         assert self.conditions.slurm
         option = "cpu" if self.conditions.device.request == "cpu" else self.conditions.slurm.device
         conditions = replace(self.conditions, device=choose_device(option), slurm=None)
-        executor = Executor.open(self.locks, conditions, replace(self.cache, offline=True), Progress())
-        self.learned.teach(executor)
-        return executor
+        return Executor.open(self.locks, conditions, replace(self.cache, offline=True), Progress())

@@ -10,11 +10,14 @@ from rattler import Version
 from rattler.exceptions import InvalidVersionError
 
 from envbisect.errors import BadInput
-from envbisect.experiment.sample import PHASE, Metric, Sample
+from envbisect.experiment.levels import comparable
+from envbisect.experiment.metric import PHASE, Metric
+from envbisect.experiment.protocol import Protocol
+from envbisect.experiment.sample import Sample
 from envbisect.measure.journal import read_blocks
 from envbisect.measure.run_folder import load_lock, load_names
 from envbisect.model.lock import Key, Package
-from envbisect.report.pages.levels import Levels, levels
+from envbisect.report.pages.levels import Levels, plotted
 from envbisect.report.pages.model import (
     Document,
     Page,
@@ -57,6 +60,8 @@ def title_of(document: Document) -> str:
 def _named(culprit: Document) -> str:
     if culprit["kind"] == "interaction":
         return " and ".join(proof["package"] for proof in culprit["evidence"]) + " together"
+    if culprit["evidence"][0].get("through_python"):
+        return f"python, through {culprit['evidence'][0]['package']}"
     return f"{culprit['packages'][0]['name']}{' or a package that moves with it' * (culprit['kind'] == 'group')}"
 
 
@@ -163,9 +168,9 @@ def _remedies(explanation: Document) -> Iterator[Part]:
 
 
 def _plots(document: Document, folder: Path) -> Iterator[Section]:
-    blocks = _blocks(document, folder)
+    blocks = comparable(_blocks(document, folder), Protocol.from_json(document.get("protocol", {})))
     metric = Metric(document["metric"], document.get("higher_is_better", False))
-    found = levels(blocks, metric, document["old"]["lock"], document["confidence"])
+    found = plotted(blocks, metric, document["old"]["lock"], document["confidence"])
     if not found.points:
         return
     names = document.get("environments") or {lock: name for name, lock in reversed(load_names(folder).items())}

@@ -4,7 +4,7 @@ import re
 from xml.etree import ElementTree
 
 from envbisect.errors import printable, redact
-from envbisect.experiment.sample import Metric
+from envbisect.experiment.metric import Metric
 from envbisect.report.pages.bisection import title_of
 from envbisect.report.pages.model import Document, Page, Part, Section, Table, Verbatim, shown_ratio, spread_of
 

@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from envbisect.experiment.sample import Metric, Sample
-from envbisect.experiment.statistics import Noise, estimate
+from envbisect.experiment.levels import levels
+from envbisect.experiment.metric import Metric
+from envbisect.experiment.sample import Sample
 from envbisect.report.pages.model import Spread
 
 
@@ -16,26 +17,13 @@ class Levels:
     points: list[tuple[int, float, str]]  # block, ratio and lock
 
 
-def levels(blocks: Sequence[Sequence[Sample]], metric: Metric, reference: str, confidence: float) -> Levels:
-    """Times only compare within a block. So each environment is placed through the one, already placed, that it met
-    most often, and its interval includes that one's."""
-    sign = -1 if metric.higher_is_better else 1
+def plotted(blocks: Sequence[Sequence[Sample]], metric: Metric, reference: str, confidence: float) -> Levels:
     costs: defaultdict[str, dict[int, float]] = defaultdict(dict)
     for number, block in enumerate(blocks):
         for sample in block:
-            if value := metric.value(sample):
-                costs[sample.lock][number] = sign * math.log(value)
-    placed = {reference: (0.0, 0.0)} if reference in costs else {}  # the level and its margin
-
-    def meetings(lock: str, other: str) -> float:
-        return len(costs[lock].keys() & costs[other].keys()) * (2 if other == reference else 1)
-
-    while links := [(lock, other) for lock in costs if lock not in placed for other in placed if meetings(lock, other)]:
-        lock, anchor = max(links, key=lambda link: meetings(*link))
-        shared = [cost - costs[anchor][number] for number, cost in costs[lock].items() if number in costs[anchor]]
-        found = estimate(shared, 1 - confidence, Noise())
-        placed[lock] = (placed[anchor][0] + found.mean, math.hypot(placed[anchor][1], found.high - found.mean))
-
+            if (cost := metric.cost(sample)) is not None:
+                costs[sample.lock][number] = cost
+    placed = levels(blocks, metric, reference, confidence) if reference in costs else {}
     points = []
     for number in range(len(blocks)):
         present = [lock for lock in placed if number in costs[lock]]

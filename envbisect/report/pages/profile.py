@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from envbisect.experiment.sample import Metric
+from envbisect.experiment.metric import Metric
 from envbisect.report.pages.model import Document, Page, Part, Section, Table, Verbatim
 
 _seconds = Metric().show

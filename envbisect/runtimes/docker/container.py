@@ -19,7 +19,7 @@ from docker.types import Mount as DockerMount
 from envbisect.errors import excerpt
 from envbisect.runtimes.base import Mount
 from envbisect.runtimes.docker.daemon import FAILURES, Daemon, NoDocker
-from envbisect.runtimes.process import Process, from_shell, process_table
+from envbisect.runtimes.process import Process, descendants, from_shell, group_of
 
 _CHANNEL = "/run/envbisect"
 _START_TIMEOUT = 20.0
@@ -83,8 +83,8 @@ class Contained(Process):
         supervisor = container.attrs["State"]["Pid"]
         deadline = time.monotonic() + _START_TIMEOUT
         while self._is_ours(supervisor) and time.monotonic() < deadline:
-            for pid, parent, group in process_table():
-                if parent == supervisor and group == pid:
+            for pid in descendants(supervisor):  # it has none of its own yet
+                if group_of(pid) == pid:
                     return supervisor, pid
             time.sleep(_POLL_INTERVAL)
         printed = excerpt((self._folder / "output").read_text(errors="replace"), 3)

@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from envbisect.experiment.evidence import Pair
+from envbisect.model.changes import Change
 from envbisect.model.cuda_stack import AXES, Axis, Part, built_for, linked_cudnn, numbers, series, stack_of
-from envbisect.model.lock import Lock, Package
+from envbisect.model.lock import PYTHON, Lock, Package
+from envbisect.search.midpoints.between import Between, Offer, holds_variant
+from envbisect.search.midpoints.catalog import Catalog
 
 
 def moved_axes(pair: Pair) -> list[Axis]:
@@ -58,3 +61,24 @@ def mixes(pair: Pair) -> Iterator[Mix]:
     for size in range(1, len(axes)):
         for moved in combinations(reversed(axes), size):
             yield Mix.of(pair, set(moved))
+
+
+def with_mix(between: Between, catalog: Catalog, mix: Mix) -> Lock | None:
+    """If some build of torch allows it."""
+    torches = [stack_of(lock).torch for lock in between.pair]
+    if not all(torch and torch.manager == "conda" for torch in torches):
+        return None
+    change = Change(next(filter(None, torches)).key, *torches)
+    builds = [build for build in catalog.builds(change) if mix.may_use(build) and holds_variant(change, build)]
+    # A channel has few CUDA builds, so Python may move if it has to. Later steps clear it again.
+    python = [PYTHON.name] * (PYTHON in between.pair.fast.packages)
+    locks = (between.with_one_of(catalog, builds, between.pair, pins=[*pins, *python]) for pins in mix.pins())
+    return next((lock for lock in locks if lock and mix.is_met_by(lock)), None)
+
+
+def stack_bridges(between: Between, catalog: Catalog) -> Iterator[Offer]:
+    for lock in filter(None, (with_mix(between, catalog, mix) for mix in mixes(between.pair))):
+        stack = stack_of(lock)
+        versions = ", ".join(f"{axis} {part.version}" for axis, part in stack.parts.items())
+        assert stack.torch
+        yield Offer("bridge", stack.torch.key, between.path_over(lock, f"bridge ({versions})"))

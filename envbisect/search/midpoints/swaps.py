@@ -1,26 +1,25 @@
 """Forced swaps: one side's library under the other side's packages, although their metadata forbids it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from itertools import chain, islice
 
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.sample import Sample
-from envbisect.model.changes import Change, Keys
+from envbisect.model.changes import Change
 from envbisect.model.cuda_stack import axis_of, dependency_names, generation, numbers, stack_of
-from envbisect.model.lock import PYTHON, Key, Lock
+from envbisect.model.lock import PYTHON
+from envbisect.search.midpoints.between import Between, Offer, Swap
+
+SWAPPED_FAMILIES = 4
 
 
-@dataclass(frozen=True)
-class Swap:
-    subject: Key
-    keys: Keys  # the library's packages
-    lock: Lock
-    is_older: bool  # than the one that its users were built with, which its makers do not support
-
-    def is_in_effect(self, sample: Sample) -> bool:
-        """Whether a process loaded the swapped library, and no part of it from elsewhere."""
-        bypassed = set(sample.facts.get("bypassed", ()))
-        return not self.keys.isdisjoint(sample.loaded) and bypassed.isdisjoint(map(str, self.keys))
+def swap_offers(between: Between) -> Iterator[Offer]:
+    loaded = sorted(filter(between.is_loaded, between.families), key=lambda family: axis_of(family[0].key) is None)
+    possible = (
+        list(swaps(between.pair, family, [change for other in loaded if other is not family for change in other]))
+        for family in loaded
+    )
+    for swap in chain.from_iterable(islice(filter(None, possible), SWAPPED_FAMILIES)):
+        yield Offer("forced", swap.subject, between.path_over(swap.lock, f"forced swap of {swap.subject}"), swap=swap)
 
 
 def swaps(pair: Pair, family: Sequence[Change], others: Sequence[Change]) -> Iterator[Swap]:

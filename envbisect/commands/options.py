@@ -1,0 +1,39 @@
+"""The options of every command that compares timings."""
+
+import math
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from envbisect.experiment.criterion import Criterion
+from envbisect.experiment.driver import Budget
+from envbisect.measure.conditions import Conditions
+from envbisect.measure.session import Session, open_session
+from envbisect.model.lock import Lock
+from envbisect.progress import Progress
+from envbisect.resolve.options import Resolving
+from envbisect.store.cache import Cache
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    conditions: Conditions
+    out: Path = Path("envbisect-out")
+    threshold: float = Criterion.threshold
+    confidence: float = Criterion.confidence
+    budget: float | None = None  # seconds of wall time
+    watch: float = Criterion.watch
+    fresh: bool = False
+    resolving: Resolving = field(default_factory=Resolving)
+    explain: bool = True  # profiles, remedies and a bundle, after a bisection's verdict
+
+    @property
+    def criterion(self) -> Criterion:
+        most = math.inf if self.budget else Criterion.max_pairs
+        return Criterion(self.conditions.metric, self.threshold, self.confidence, self.watch, most)
+
+    def session(
+        self, locks: Sequence[Lock], budget: Budget, cache: Cache, progress: Progress
+    ) -> AbstractContextManager[Session]:
+        return open_session(list(locks), self.conditions, self.out, self.fresh, budget, cache, progress)

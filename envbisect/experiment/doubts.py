@@ -1,0 +1,250 @@
+"""Why the samples may not mean what they seem to. Every command reads this one list, and so does every report."""
+
+import os
+import statistics
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from envbisect.errors import listing
+from envbisect.experiment.evidence import Pair
+from envbisect.experiment.experiment import Experiment
+from envbisect.experiment.metric import PHASE, Metric
+from envbisect.experiment.sample import Sample, SharedFile, losses_agree
+from envbisect.experiment.traces import Trace, Watch, Window, long_runs, watches
+from envbisect.experiment.watching import MOST_FAILED
+from envbisect.model.changes import changes_between
+from envbisect.model.loaded_stack import cudnn_faults
+from envbisect.model.lock import Lock
+
+# Start-up and warm-up are mentioned when they took this much longer.
+NOTABLE_RATIO = 2.0
+NOTABLE_SECONDS = 0.5
+NOTABLE_BYTES = 100e6
+
+Labels = Mapping[Lock, str]
+
+
+@dataclass(frozen=True)
+class Doubt:
+    text: str
+    # An all-clear is "no slowdown", a pass, or "no difference". One that rules out anything is said first.
+    rules_out: Literal["nothing", "an all-clear", "any verdict"] = "nothing"
+
+    @property
+    def is_grave(self) -> bool:
+        return self.rules_out != "nothing"
+
+    @property
+    def rank(self) -> int:
+        return ("any verdict", "an all-clear", "nothing").index(self.rules_out)
+
+
+def notes(texts: Iterable[str]) -> list[Doubt]:
+    return [Doubt(text) for text in texts]
+
+
+def doubts_about(experiment: Experiment, labels: Labels) -> list[Doubt]:
+    """Each lock of `labels` is compared with the first. The gravest come first."""
+    evidence = experiment.evidence
+    locks = [lock for lock in labels if evidence.is_measured(lock) and not evidence.is_broken(lock)]
+    found = [doubt for lock in locks for doubt in _about_one(experiment, lock, labels)]
+    found += _about_crashes(experiment, locks, labels)
+    for pair in (Pair(locks[0], other) for other in locks[1:]):
+        found += _about_what_ran(experiment, pair, labels)
+        found += _about_long_runs(experiment, pair, labels)
+        found += _about_starts(experiment, pair, labels)
+    found += [*_about_files(experiment), *notes(experiment.changes_of_protocol[-1:]), *_about_the_gpu(experiment)]
+    return sorted(dict.fromkeys(found), key=lambda doubt: doubt.rank)
+
+
+def is_pointless(experiment: Experiment, locks: Sequence[Lock]) -> bool:
+    """Whether no further sample could lead to a verdict."""
+    return any(d.rules_out == "any verdict" for d in doubts_about(experiment, dict.fromkeys(locks, "")))
+
+
+def shared_files(experiment: Experiment) -> list[SharedFile]:
+    """That passed between locks under the present protocol, and in two blocks: an editor reads a file only once."""
+    private = experiment.protocol.private
+    blocks = (block for block in experiment.evidence.blocks if block[0].protocol.private == private)
+    sightings = [{file.path: file for sample in block for file in sample.seen.shared} for block in blocks]
+    counts = Counter(path for files in sightings for path in files)
+    latest = {path: file for files in sightings for path, file in files.items()}
+    return [file for path, file in sorted(latest.items()) if counts[path] > 1]
+
+
+def _about_one(experiment: Experiment, lock: Lock, labels: Labels) -> Iterator[Doubt]:
+    first, label, metric = experiment.evidence.first(lock), labels[lock], experiment.criterion.metric
+    if first.outcome == "timed-out":
+        where = f", though the time may have gone elsewhere than to {metric.name.removeprefix(PHASE)}"
+        unsure = where * metric.name.startswith(PHASE)
+        yield Doubt(f"In {label}, {first.problem}. It is at least this slow{unsure}; --timeout raises the limit.")
+    if outside := first.seen.shadowed:
+        yield Doubt(f"{label} has its own copy of these, but they were loaded from elsewhere: {listing(outside, 3)}.")
+    if python := first.seen.foreign_python:
+        # Variables reach any Python.
+        only_variables = all(key.manager == "variable" for other in labels for key in changes_between(lock, other))
+        yield Doubt(
+            f"The command ran {_short(python)}, which is no part of {label}: it may not have used it. Write the "
+            "command so that it runs plain 'python', as in 'python -m pytest', with no 'uv run', 'poetry run' or "
+            "virtualenv in front.",
+            "an all-clear" if only_variables else "any verdict",
+        )
+    timed = experiment.evidence.timed(lock, experiment.protocol)
+    if sum(sample.seen.settled is False for sample in timed) > len(timed) / 2:
+        yield Doubt(f"In {label} the step time was still changing when warm-up ended.")
+    yield from notes(cudnn_faults(label, lock, first.seen.stack, first.seen.cudnn_error))
+
+
+def _about_crashes(experiment: Experiment, locks: Sequence[Lock], labels: Labels) -> Iterator[Doubt]:
+    evidence = experiment.evidence
+
+    for lock in filter(evidence.failures, locks):
+        # Only the reference's own crashes can excuse as many.
+        failures, excused = evidence.failures(lock), 2 * len(evidence.failures(locks[0])) * (len(locks) > 1)
+        is_worse = len(failures) > excused + bool(excused)
+        yield Doubt(
+            f"{len(failures)} of {len(evidence.attempts(lock))} processes of {labels[lock]} failed: {_why(failures)}",
+            "an all-clear" if is_worse else "nothing",
+        )
+    others = (lock for lock in experiment.locks.values() if lock not in labels and not evidence.is_broken(lock))
+    if forgiven := [sample for lock in others for sample in evidence.failures(lock)]:
+        yield Doubt(f"In environments that otherwise ran, {len(forgiven)} process(es) failed: {_why(forgiven)}")
+
+
+def _about_what_ran(experiment: Experiment, pair: Pair, labels: Labels) -> Iterator[Doubt]:
+    (old, new), (before, after) = map(labels.__getitem__, pair), (experiment.evidence.first(lock).seen for lock in pair)
+    if before.python and after.python and not losses_agree(before.loss, after.loss):
+        yield Doubt(
+            f"The first step returned {shown_loss(before.loss)} in {old} and {shown_loss(after.loss)} in {new}: "
+            "the two sides may not be doing the same work."
+        )
+    elif step := divergence(experiment, pair):
+        yield Doubt(
+            f"Step {step:,} returned a finite number in {old} and none in {new}: the two do not do the same work.",
+            "an all-clear",
+        )
+    if before.threads and after.threads and before.threads != after.threads:
+        yield Doubt(f"torch uses {before.threads} thread(s) in {old} and {after.threads} in {new}.")
+    if before.unit is not None and after.unit is not None and before.unit != after.unit:
+        yield Doubt(
+            f"The printed number is followed by '{before.unit}' in {old} and by '{after.unit}' in {new}, so the two "
+            "may be in different units. Print it in one unit, or put what follows it into the pattern.",
+            "any verdict",
+        )
+
+
+def shown_loss(loss: float | None) -> str:
+    return "no finite number" if loss is None else f"{loss:.6g}"
+
+
+def diverged_at(experiment: Experiment, lock: Lock) -> int | None:
+    return min(filter(None, (sample.seen.diverged_at for sample in experiment.evidence.samples[lock.id])), default=None)
+
+
+def divergence(experiment: Experiment, pair: Pair) -> int | None:
+    """The step at which the slow side's loss stops being finite, if the fast side's stays so well beyond it."""
+    step, own = diverged_at(experiment, pair.slow), diverged_at(experiment, pair.fast)
+    reached = max(sample.seen.all_steps or 0 for sample in experiment.evidence.samples[pair.fast.id])
+    return step if step and (own >= 2 * step if own else reached >= step) else None
+
+
+def _about_long_runs(experiment: Experiment, pair: Pair, labels: Labels) -> Iterator[Doubt]:
+    runs, taken = (find(experiment.evidence, pair, experiment.protocol) for find in (long_runs, watches))
+    for old, new in long_runs(experiment.evidence, pair, experiment.protocol):
+        if new.outcome != "ok" and (old.outcome == "ok" or old.steps > 2 * new.steps):
+            # It may only be faster, and so have reached the end of its data.
+            text = f"Left to run, {labels[pair.slow]} failed after {new.steps + 1:,} step(s): {_why([new])}"
+            yield Doubt(text, "an all-clear" if new.steps < old.steps else "nothing")
+            break
+        if old.outcome != "ok":
+            yield Doubt(f"Left to run, {labels[pair.fast]} failed after {old.steps + 1:,} step(s): {_why([old])}")
+            break
+    if len(runs) >= MOST_FAILED and not taken:
+        yield Doubt("The timing could not be checked, because no uninterrupted run got going.", "an all-clear")
+    if whole := [run for run in watches(experiment.evidence, pair, experiment.protocol) if run.is_whole]:
+        yield from _about_warming_and_leaking(whole, experiment.criterion.metric, labels[pair.slow])
+
+
+def _about_warming_and_leaking(runs: Sequence[Watch], metric: Metric, label: str) -> Iterator[Doubt]:
+    def warming(run: Watch, side: int) -> float:
+        """What the first half takes beyond the pace of the second, as a part of that."""
+        trace = Trace(run.traces[side].sample, Metric())
+        return trace.value(Window(0, run.late.skip)) / trace.value(run.late) - 1
+
+    def leak(run: Watch, side: int) -> float:
+        trace = Trace(run.traces[side].sample, Metric("memory"))
+        return trace.value(run.late) - trace.value(Window(0, run.late.skip))
+
+    first = runs[0]
+    extra = min(warming(run, 1) - max(0, warming(run, 0)) for run in runs)
+    seconds = extra * first.late.skip * Trace(first.traces[1].sample, Metric()).value(first.late)
+    if len(runs) > 1 and extra > 0.05 and seconds > NOTABLE_SECONDS and _warms_up_early(first):
+        yield Doubt(f"{label} has a longer warm-up: its early steps take {Metric().show(seconds)} more in all.")
+    if metric.name != "memory" and leak(first, 1) > NOTABLE_BYTES + NOTABLE_RATIO * leak(first, 0):
+        grown = f"{Metric('memory').show(leak(first, 1))} in {first.late.steps:,} steps"
+        yield Doubt(f"The memory of {label} keeps growing, by {grown}. To bisect that: --metric memory")
+
+
+def _warms_up_early(run: Watch) -> bool:
+    """The machine's drift can make half a run slower, but hardly its very first steps so much."""
+    early = Window(0, min(4, run.late.skip))
+    timed = Watch(tuple(Trace(trace.sample, Metric()) for trace in run.traces))
+    return timed.cost(early) - timed.cost() > 0.25
+
+
+def _about_starts(experiment: Experiment, pair: Pair, labels: Labels) -> Iterator[Doubt]:
+    old, new = ([s for s in experiment.evidence.attempts(lock) if s.outcome == "ok" and not s.cold] for lock in pair)
+    for name, what in (("startup", "Start-up (imports and setup)"), ("first-step", "The first step")):
+        before, after = ([s.metrics[name] for s in side if name in s.metrics] for side in (old, new))
+        if not (before and after and experiment.criterion.metric.name == "step"):
+            continue
+        # A first step is notable only for what it costs beyond an ordinary one.
+        ordinary = statistics.median(sample.metrics["step"] for sample in new) if name == "first-step" else 0.0
+        if min(after) - ordinary > max(max(before) * NOTABLE_RATIO, max(before) + NOTABLE_SECONDS):
+            times = " -> ".join(Metric(name).show(statistics.geometric_mean(side)) for side in (before, after))
+            where = f" in {labels[pair.slow]}" * (len(labels) > 2)
+            yield Doubt(f"{what} also grew{where}, {times}. To bisect that: --metric {name}")
+
+
+def _about_files(experiment: Experiment) -> Iterator[Doubt]:
+    private = experiment.protocol.private
+    copied = {entry.path for entry in private if entry.is_copy}
+    earlier = (file for block in experiment.evidence.blocks for sample in block for file in sample.seen.shared)
+    # A copy of what one side has written into holds that side's state, unless the other writes it afresh.
+    writers = {file.path: file.writers for file in earlier if file.path in copied} if copied else {}
+    passing = [path for path, count in writers.items() if count < 2]
+    if private and (passing := sorted({*passing, *(file.path for file in shared_files(experiment))})):
+        yield _passed_on(passing)
+    elif private:
+        yield Doubt(
+            f"{listing(_short(entry.path) for entry in private)} passed from one environment to the next, so each was "
+            "given its own. The one that is left holds one side's state: remove it before another run."
+        )
+    elif files := shared_files(experiment):
+        yield Doubt(_passed_on([file.path for file in files]).text, "an all-clear")
+
+
+def _passed_on(paths: Sequence[str]) -> Doubt:
+    return Doubt(
+        f"One environment wrote {listing(map(_short, paths), 3)} and another read it, so neither ran as it would "
+        "alone. If it holds state, such as a cache or a tuning, remove it and have the workload keep it under "
+        "$HOME/.cache, which each environment has for itself. If it is only data, run the same command again.",
+        "any verdict",
+    )
+
+
+def _about_the_gpu(experiment: Experiment) -> Iterator[Doubt]:
+    states = [sample.seen.gpu_state for block in experiment.evidence.blocks for sample in block]
+    if disturbed := [state["disturbed"] for state in states if state and state["disturbed"]]:
+        causes = listing(sorted({cause for causes in disturbed for cause in causes}))
+        yield Doubt(f"{len(disturbed)} of {len(states)} samples were kept although the GPU was disturbed ({causes}).")
+
+
+def _why(failures: Sequence[Sample]) -> str:
+    return (failures[0].problem or "no result").splitlines()[0].rstrip(".") + "."
+
+
+def _short(path: str) -> str:
+    return path.removeprefix(os.getcwd() + "/")

@@ -1,0 +1,105 @@
+"""Times the two ends, and settles the protocol for all that follows."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+from statistics import fmean, median
+
+from envbisect.experiment.comparisons import compare_ends
+from envbisect.experiment.criterion import STARK, Comparison
+from envbisect.experiment.doubts import is_pointless, shared_files
+from envbisect.experiment.driver import Say, Steps
+from envbisect.experiment.evidence import Pair
+from envbisect.experiment.experiment import Experiment
+from envbisect.experiment.protocol import Private
+from envbisect.experiment.sample import ALIKE_WITHIN, Sample
+from envbisect.experiment.statistics import Noise
+from envbisect.experiment.watching import check_timing
+from envbisect.model.lock import Lock
+
+SHORTEST_WAIT = 10.0
+WAIT_FACTOR = 20  # times the first step of a process that finished
+PAIRS_BEFORE_THE_WATCH = 3
+MOST_SEPARATIONS = 3
+STEADY_WITHIN = 1.12  # the mean of a process's turns, over their median
+
+
+def meet(experiment: Experiment, locks: Sequence[Lock]) -> Steps[None]:
+    """The first block of some locks, and what follows from it for the protocol."""
+    yield from experiment.run(locks, 3, inspect=True, repeats=True)
+    firsts, protocol = [experiment.evidence.first(lock) for lock in locks], experiment.criterion.full
+    finished = [sample for sample in firsts if sample.outcome == "ok"]
+    waits = [s.metrics["step"] for s in firsts if s.outcome == "timed-out" and "step" in s.metrics]
+    if waits and finished:
+        # If an end times out, many hybrids will. Far less patience tells them from the ones that finish.
+        longest = max(sample.metrics.get("first-step") or sample.metrics["step"] for sample in finished)
+        limit = math.ceil(max(SHORTEST_WAIT, WAIT_FACTOR * longest))
+        protocol = replace(protocol, step_limit=limit) if limit < min(waits) else protocol
+    experiment.adopt(protocol)
+    take_equal_steps(experiment, locks)
+
+
+def take_equal_steps(experiment: Experiment, locks: Sequence[Lock]) -> None:
+    """Where memory is compared, or the faster side would keep that of more steps."""
+    protocol, firsts = experiment.criterion.full, map(experiment.evidence.first, locks)
+    steps = [sample.steps for sample in firsts if sample.outcome == "ok" and sample.turns]
+    if experiment.criterion.metric.unit == "bytes" and steps and not protocol.steps:
+        experiment.adopt(protocol.counting(1, min(steps), 1))
+
+
+def keep_files_apart(experiment: Experiment) -> Steps[bool]:
+    """Whether the protocol had to change, because one lock read what another had written."""
+    protocol = experiment.criterion.full
+    found = {Private(file.made or file.path, not file.made) for file in shared_files(experiment)}
+    separations = len({block[0].protocol.private for block in experiment.evidence.blocks}) - 1
+    if found <= set(protocol.private) or separations >= MOST_SEPARATIONS:
+        return False
+    experiment.adopt(replace(protocol, private=tuple(sorted({*protocol.private, *found}))))
+    yield Say("  One environment read a file that another had written. Starting again, each with its own.")
+    return True
+
+
+def time_ends(experiment: Experiment, ends: Pair, until_likely: bool = False) -> Steps[Comparison]:
+    """After `meet`. The timing is checked early, since a change of protocol voids all samples, and again at the end."""
+    most: float = PAIRS_BEFORE_THE_WATCH
+    while not is_pointless(experiment, ends):
+        found = yield from compare_ends(experiment, ends, until_likely, most)
+        if (yield from keep_files_apart(experiment)):
+            most = PAIRS_BEFORE_THE_WATCH
+            continue
+        if is_pointless(experiment, ends):
+            break
+        # Before it is proven, a gap of several times the noise is likely enough to be one.
+        likely, criterion = experiment.lenient(ends), experiment.criterion
+        is_likely = criterion.judge(likely) == "worse" or likely.mean > criterion.log_threshold + 2 * likely.deviation
+        is_worse = found.answer == "worse" or (found.answer == "undecided" and is_likely)
+        if (yield from check_timing(experiment, {ends: is_worse})) or (yield from keep_files_apart(experiment)):
+            most = PAIRS_BEFORE_THE_WATCH
+        elif most == math.inf:
+            return found
+        else:
+            most = math.inf
+    return replace(experiment.strict(ends, Noise()), answer="undecided")
+
+
+def allow_brief_timing(experiment: Experiment, ends: Pair) -> None:
+    """If, in most blocks of the ends, the gap is so stark that two turns of a process tell all about it."""
+    criterion = experiment.criterion
+    shown = list(map(_shows_briefly, *(experiment.evidence.timed(lock, criterion.full) for lock in ends)))
+    is_plain = criterion.metric.name == "step" and not criterion.full.steps
+    experiment.adopt(criterion.full, may_be_brief=is_plain and 2 * sum(shown) > len(shown))
+
+
+def _shows_briefly(old: Sample, new: Sample) -> bool:
+    if not (_is_even(old) and _is_even(new)):
+        return False
+    return min(map(fmean, pairwise(turn.step for turn in new.turns))) >= STARK * old.metrics["step"]
+
+
+def _is_even(sample: Sample) -> bool:
+    """Two turns would miss a periodic stall, and mistake a warm-up that holds its level for a while."""
+    if sample.outcome != "ok" or len(sample.turns) < 2 or sample.seen.early is None:
+        return False
+    steps = [turn.step for turn in sample.turns]
+    return fmean(steps) < STEADY_WITHIN * median(steps) and sample.seen.early < ALIKE_WITHIN * median(steps)

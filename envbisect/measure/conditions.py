@@ -1,0 +1,44 @@
+"""What an executor is told: the conditions of a whole run, and what its earlier blocks have shown."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from envbisect.experiment.metric import Metric
+from envbisect.experiment.sample import Sample
+from envbisect.measure.device import Device
+from envbisect.measure.slurm.options import Slurm
+from envbisect.measure.workload import Workload
+from envbisect.runtimes.base import RuntimeChoice
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """Everything about a measurement but the lock and the protocol."""
+
+    workload: Workload
+    device: Device
+    metric: Metric = field(default_factory=Metric)
+    variables: Mapping[str, str] = field(default_factory=dict)
+    runtime: RuntimeChoice = field(default_factory=RuntimeChoice)
+    gpu_checks: bool = True
+    slurm: Slurm | None = None  # else blocks run on this machine
+
+
+@dataclass(frozen=True)
+class Past:
+    """All that one block passes on to the next. It follows from their samples, and so from the journal."""
+
+    blocks: int = 0
+    warm: frozenset[str] = frozenset()  # the locks that have filled the machine's caches
+    largest: float = 0.0  # bytes, of one process
+    is_disturbed: bool = False  # the last block was kept although its GPU was
+    shared: frozenset[str] = frozenset()  # files that have passed between locks
+
+    def after(self, samples: Sequence[Sample]) -> "Past":
+        return Past(
+            self.blocks + 1,
+            self.warm | {sample.lock for sample in samples},
+            max(self.largest, *(sample.metrics.get("memory", 0) for sample in samples)),
+            any(sample.seen.gpu_state and sample.seen.gpu_state["disturbed"] for sample in samples),
+            self.shared | {file.path for sample in samples for file in sample.seen.shared},
+        )

@@ -1,0 +1,61 @@
+"""Speed may fall, recover and fall again over the releases. Only the last fall explains the slow end."""
+
+import math
+from dataclasses import replace
+from itertools import pairwise
+
+from envbisect.experiment.comparisons import screen
+from envbisect.experiment.driver import Steps
+from envbisect.experiment.evidence import Pair
+from envbisect.experiment.experiment import Experiment
+from envbisect.model.changes import changes_between
+from envbisect.model.lock import Lock
+from envbisect.search.locate import Path, Step, deviation, locate
+
+MORE_RELEASES = 6  # than the bisection has timed
+MOST_BYTES = 2e9  # of their packages
+MOST_PAIRS = 5
+A_BLOCK = 3  # beside the reference
+
+
+def locate_last_rise(experiment: Experiment, path: Path, wide: bool) -> Steps[Step | None]:
+    if (step := (yield from locate(experiment, path, wide))) is None:
+        return None
+    reference, gap = path.ends.fast, experiment.lenient(path.ends).mean
+    # A release has recovered if it is back below both of these.
+    limit = min(gap / 2, experiment.lenient(Pair(reference, step.pair.slow)).mean - step.rise / 2)
+    later = yield from _later_releases(path, step.end)
+
+    def level(lock: Lock) -> float:
+        return experiment.lenient(Pair(reference, lock)).mean
+
+    def is_unsure(lock: Lock) -> bool:
+        pairs = len(experiment.differences(Pair(reference, lock)))
+        is_near = pairs == 0 or abs(level(lock) - limit) < 2 * deviation(experiment) / math.sqrt(pairs)
+        return is_near and pairs < MOST_PAIRS and not experiment.first_broken([reference, lock])
+
+    while unsure := list(filter(is_unsure, later.values())):
+        yield from experiment.run([reference, *unsure[:A_BLOCK]], detail=", looking for a later one that is fast")
+    for point, lock in sorted(later.items(), reverse=True):
+        is_fast = experiment.differences(Pair(reference, lock)) and level(lock) < limit
+        if is_fast and (yield from screen(experiment, Pair(lock, path.ends.slow), gap / 2)):
+            found = yield from locate_last_rise(experiment, path.onward_from(point, lock), wide)
+            return found and replace(found, start=point + found.start, end=point + found.end)
+    return step
+
+
+def _later_releases(path: Path, first_slow: int) -> Steps[dict[int, Lock]]:
+    """Those that were timed, and some more, each in the middle of the longest stretch that has none."""
+    last, made, size = len(path.weights), 0, 0
+    later = {point: lock for point, lock in path.made.items() if lock and first_slow < point < last}
+    while made < MORE_RELEASES:
+        known = sorted(point for point in path.made if point >= first_slow)
+        start, end = max(pairwise(known), key=lambda ends: (ends[1] - ends[0], ends), default=(0, 0))
+        if end - start < 2:
+            break
+        if (lock := (yield from path.at(point := (start + end) // 2))) and lock not in path.ends:
+            size += sum(change.new.size for change in changes_between(path.ends.slow, lock).values() if change.new)
+            if size > MOST_BYTES:
+                break
+            later[point], made = lock, made + 1
+    return later
