@@ -6,17 +6,17 @@ scripts/run python scripts/record.py noise NAME PAIR [--load]    step times of e
 
 import argparse
 import json
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 from bursts import load_in_bursts
 from simulation.pairs import DATA, locks_of
 
-from envbisect.experiment.protocol import Block
+from envbisect.experiment.protocol import Block, Protocol
 from envbisect.experiment.sample import Sample
+from envbisect.measure.conditions import Conditions, Past
 from envbisect.measure.device import choose_device
-from envbisect.measure.conditions import Conditions
 from envbisect.measure.executor import Executor
 from envbisect.measure.workload import Benchmark
 from envbisect.model.lock import Key, Lock, Package
@@ -31,9 +31,9 @@ COPY = Key("variable", "COPY")
 def measure(benchmark: str, locks: list[Lock], blocks: int, inspect: bool) -> list[list[Sample]]:
     file = Path(__file__).parent / "simulation" / benchmark
     conditions = Conditions(Benchmark.named(str(file) if file.exists() else benchmark), choose_device("cpu"))
-    executor = Executor(conditions, LocalRuntime(Cache.default()), Cache.default(), Progress())
-    names = {lock.id: "" for lock in locks}
-    rows = [executor.run(Block(tuple(locks), inspect), number, names) for number in range(blocks)]
+    block, names = Block(tuple(locks), Protocol(inspect=inspect)), {lock.id: "" for lock in locks}
+    with closing(Executor(conditions, LocalRuntime(Cache.default()), Cache.default(), Progress())) as executor:
+        rows = [executor.run(block, Past(number), names) for number in range(blocks)]
     if problems := [sample.problem for row in rows for sample in row if sample.outcome != "ok"]:
         raise SystemExit(problems[0])
     return rows

@@ -1,78 +1,59 @@
 """Prints the tables of docs/accuracy.md. Needs conda-forge's index, and downloads no package.
 
-scripts/run python scripts/simulate.py kinds     envbisect and its rivals, on every kind of scenario
+scripts/run python scripts/simulate.py kinds     envbisect on every kind of scenario
+scripts/run python scripts/simulate.py rivals    envbisect and its rivals, as far as the group
 scripts/run python scripts/simulate.py scaling   the environments needed at 20, 100 and 500 changes
 """
 
 import argparse
 import os
 import statistics
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from itertools import repeat
 from multiprocessing import get_context
 
-from simulation.judge import Mark, groups_of, mark, mark_groups
+from simulation.bisection import Outcome, simulate
+from simulation.judge import Mark, mark_groups
 from simulation.machine import Machine
-from simulation.pairs import catalog
 from simulation.rivals import RIVALS
-from simulation.scenarios import KINDS, Scenario, for_scaling
+from simulation.scenarios import KINDS, for_scaling
 from tabulate import tabulate
 
-from envbisect.experiment.criterion import Terms
-from envbisect.model.lock import Lock
-from envbisect.search.search import Search
-
-Outcome = tuple[Mark, int, int, float]
+SEEDS_A_JOB = 25
 
 
-def run_envbisect(scenario: Scenario, seed: int, narrow: bool = True) -> tuple[Outcome, Outcome, int]:
-    """The outcome at the end, the outcome when the groups are confirmed, and the hybrids that the search took."""
-    machine = Machine(scenario, seed)
-    search = Search(*scenario.ends, Terms(), catalog() if narrow else None)
-    at_groups: Outcome | None = None
-    hybrids: set[Lock] = set()
-    while True:
-        request = search.request
-        if at_groups is None and (request is None or request.stage == "narrow"):
-            at_groups = (mark_groups(scenario, groups_of(search.verdict())), *machine.bill)
-        if at_groups and (request is None or not narrow):
-            whole = (mark(scenario, search.verdict()), *machine.bill) if narrow else at_groups
-            return whole, at_groups, len(hybrids - set(scenario.ends))
-        assert request is not None
-        if request.stage == "search":
-            hybrids.update(request.block.locks)
-        search.record(machine.run(request.block.locks))
-
-
-def kind_rows(kind: str, count: int) -> list[list[object]]:
-    outcomes: dict[str, list[Outcome]] = {name: [] for name in ("envbisect", "envbisect, to the group", *RIVALS)}
-    for seed in range(count):
+def outcomes_of(kind: str, seeds: range, with_rivals: bool) -> dict[str, list[Outcome]]:
+    outcomes = defaultdict(list)
+    for seed in seeds:
         scenario = KINDS[kind](seed)
-        whole, at_groups, _ = run_envbisect(scenario, seed)
-        outcomes["envbisect"].append(whole)
-        outcomes["envbisect, to the group"].append(at_groups)
-        for name, rival in RIVALS.items():
-            machine = Machine(scenario, seed)
-            outcomes[name].append((mark_groups(scenario, rival(machine)), *machine.bill))
-    rows: list[list[object]] = []
-    for name, found in outcomes.items():
-        marks, environments, processes, seconds = zip(*found, strict=True)
+        outcomes["envbisect"].append(simulate(scenario, seed, narrow=not with_rivals).outcome)
+        for name, rival in RIVALS.items() if with_rivals else ():
+            with (machine := Machine(scenario, seed)).running():
+                outcomes[name].append(Outcome(mark_groups(scenario, rival(machine)), *machine.bill))
+    return outcomes
+
+
+def kind_rows(kind: str, parts: list[dict[str, list[Outcome]]]) -> Iterator[list[object]]:
+    for name in parts[0]:
+        marks, environments, processes, seconds = zip(*(found for part in parts for found in part[name]), strict=True)
         costs = [f"{statistics.fmean(values):.0f}" for values in (environments, processes)]
-        rows.append(["" if rows else kind, name, *shares(marks), *costs, f"{statistics.fmean(seconds) / 60:.1f}"])
-    return rows
+        yield [kind, *[name] * (len(parts[0]) > 1), *shares(marks), *costs, f"{statistics.fmean(seconds) / 60:.0f}"]
 
 
 def scaling_rows(case: tuple[str, str], count: int) -> list[list[object]]:
     scenarios = [for_scaling(seed, *case) for seed in range(count)]
-    runs = [run_envbisect(scenario, seed, narrow=False) for seed, scenario in enumerate(scenarios)]
+    runs = [simulate(scenario, seed, narrow=False) for seed, scenario in enumerate(scenarios)]
     graph = scenarios[0].pair.graph
-    hybrids, processes = statistics.median(run[2] for run in runs), statistics.median(run[0][2] for run in runs)
+    hybrids = statistics.median(run.hybrids for run in runs)
+    processes = statistics.median(run.outcome.processes for run in runs)
     return [
         [
             len(graph.keys),
             len(graph.groups),
             case[1],
-            *shares([run[0][0] for run in runs]),
+            *shares([run.outcome.mark for run in runs]),
             f"{hybrids:g}",
             f"{processes:g}",
         ]
@@ -86,21 +67,26 @@ def shares(marks: list[Mark] | tuple[Mark, ...]) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("table", choices=["kinds", "scaling"])
-    parser.add_argument("--count", type=int, default=1000, help="scenarios for each row")
+    parser.add_argument("table", choices=["kinds", "rivals", "scaling"])
+    parser.add_argument("--count", type=int, default=300, help="scenarios for each row")
     parser.add_argument("--kind", action="append", choices=list(KINDS), help="only these kinds")
     options = parser.parse_args()
     marks = ["right %", "wrong %", "inconclusive %"]
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the workers have the cores already
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
-        if options.table == "kinds":
-            header = ["scenario", "method", *marks, "environments", "processes", "minutes"]
-            jobs = [pool.submit(kind_rows, kind, options.count) for kind in options.kind or KINDS]
-        else:
+        if options.table == "scaling":
             header = ["changes", "groups", "prior", *marks, "hybrids searched", "processes in all"]
             cases = [(pair, prior) for pair in ("20", "100", "500") for prior in ("recorded", "flat", "misleading")]
-            jobs = [pool.submit(scaling_rows, case, options.count) for case in cases]
-        print(tabulate([row for job in jobs for row in job.result()], header, "github", disable_numparse=True))
+            rows = [row for found in pool.map(scaling_rows, cases, repeat(options.count)) for row in found]
+        else:
+            with_rivals = options.table == "rivals"
+            header = ["scenario", *["method"] * with_rivals, *marks, "environments", "processes", "minutes"]
+            seeds = [range(options.count)[n : n + SEEDS_A_JOB] for n in range(0, options.count, SEEDS_A_JOB)]
+            jobs = {
+                k: [pool.submit(outcomes_of, k, some, with_rivals) for some in seeds] for k in options.kind or KINDS
+            }
+            rows = [row for kind in jobs for row in kind_rows(kind, [job.result() for job in jobs[kind]])]
+    print(tabulate(rows, header, "github", disable_numparse=True))
 
 
 if __name__ == "__main__":

@@ -55,7 +55,11 @@ def doubts_about(experiment: Experiment, labels: Labels) -> list[Doubt]:
         found += _about_what_ran(experiment, pair, labels)
         found += _about_long_runs(experiment, pair, labels)
         found += _about_starts(experiment, pair, labels)
-    found += [*_about_files(experiment), *notes(experiment.changes_of_protocol[-1:]), *_about_the_gpu(experiment)]
+    found += [
+        *_about_files(experiment),
+        *notes(filter(None, [" ".join(experiment.changes_of_protocol)])),
+        *_about_the_gpu(experiment),
+    ]
     return sorted(dict.fromkeys(found), key=lambda doubt: doubt.rank)
 
 

@@ -15,7 +15,7 @@ from envbisect.experiment.experiment import Experiment
 from envbisect.experiment.protocol import Private
 from envbisect.experiment.sample import ALIKE_WITHIN, Sample
 from envbisect.experiment.statistics import Noise
-from envbisect.experiment.watching import check_timing
+from envbisect.experiment.watching import check_timing, seems_worse
 from envbisect.model.lock import Lock
 
 SHORTEST_WAIT = 10.0
@@ -70,10 +70,7 @@ def time_ends(experiment: Experiment, ends: Pair, until_likely: bool = False) ->
             continue
         if is_pointless(experiment, ends):
             break
-        # Before it is proven, a gap of several times the noise is likely enough to be one.
-        likely, criterion = experiment.lenient(ends), experiment.criterion
-        is_likely = criterion.judge(likely) == "worse" or likely.mean > criterion.log_threshold + 2 * likely.deviation
-        is_worse = found.answer == "worse" or (found.answer == "undecided" and is_likely)
+        is_worse = found.answer == "worse" or (found.answer == "undecided" and seems_worse(experiment, ends))
         if (yield from check_timing(experiment, {ends: is_worse})) or (yield from keep_files_apart(experiment)):
             most = PAIRS_BEFORE_THE_WATCH
         elif most == math.inf:

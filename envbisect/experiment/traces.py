@@ -47,8 +47,15 @@ class Trace:
         spent = (t.phases.get(phase, 0.0) if phase != name and t.phases else t.seconds for t in turns)
         return steps, list(accumulate(spent, initial=0.0))
 
+    @cached_property
+    def unrest(self) -> float:
+        """The variance of its logarithm between the three last quarters."""
+        quarter = max(1, self.sample.steps // 4)
+        return statistics.variance(math.log(self.value(Window(n * quarter, quarter))) for n in (1, 2, 3))
+
     def value(self, window: Window) -> float:
-        before, after = np.interp([window.skip, window.skip + window.steps], *self._course)
+        skip = min(window.skip, self.sample.steps - window.steps)
+        before, after = np.interp([skip, skip + window.steps], *self._course)
         return max(1e-12, float(after if self.metric.unit == "bytes" else (after - before) / window.steps))
 
 

@@ -7,7 +7,7 @@ agrees. A long run meets the drift in full, so it is repeated until chance is ru
 
 import math
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -15,19 +15,22 @@ from envbisect.experiment.driver import Say, Steps
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.experiment import Experiment
 from envbisect.experiment.protocol import Block, Protocol
-from envbisect.experiment.statistics import BORROWED_DEGREES, Estimate
+from envbisect.experiment.statistics import BORROWED_DEGREES, Estimate, t_quantile
 from envbisect.experiment.traces import LEAST_STEPS, Watch, Window, long_runs, shortest_window, watches
 from envbisect.model.lock import Lock
 
-MOST_WATCHES = 10  # of one length
+MOST_WATCHES = 12  # of one length
 MOST_FAILED = 3
 PAIRS_A_BLOCK = 5
 RESOLUTION = math.log(1.5)  # a disagreement of this size is to be noticed, however noisy the machine
 ODDS = 100  # against one of that size, at which the turns are believed
 LEAST_DRIFT = 0.02
 TOLERANCE, TOLERATED_SHARE = 0.025, 0.12  # of a gap, as logarithms
-TRIAL_PAIRS = 3
+FALSE_ALARM, LAST_FALSE_ALARM = 0.002, 0.03  # at each watch, and at the last
+BEYOND_DOUBT = 8  # standard errors
+TRIAL_PAIRS = 2
 LONG_TURNS = 4
+LATE_ENOUGH = 0.75  # of the second half's place and length, which vary from run to run
 
 
 def has_steps(experiment: Experiment, locks: Sequence[Lock]) -> bool:
@@ -54,6 +57,7 @@ class _Alone:
     runs: list[Watch]
     ratio: float
     variance: float  # of that mean
+    degrees: int
 
     def error(self, timed: Estimate) -> float:
         """Of its difference from a ratio that was timed otherwise."""
@@ -61,14 +65,16 @@ class _Alone:
 
 
 def _summed_up(experiment: Experiment, pair: Pair, runs: list[Watch]) -> _Alone:
-    """Until there are several runs, their scatter is taken from how each lock's time has drifted between blocks."""
+    """Until there are many runs, their scatter is also told by the drift between blocks and within a run. That is
+    taken from the steadier of the two locks, since the other's may be just what is being looked for."""
     levels = [list(map(math.log, experiment.evidence.values(lock, experiment.protocol))) for lock in pair]
-    degrees = min(BORROWED_DEGREES, min(map(len, levels)) - 1)
-    drift = sum(map(statistics.variance, levels)) if degrees > 0 else 0.0
+    between = min(statistics.variance(own) if len(own) > 1 else 0.0 for own in levels)
+    within = min(statistics.fmean(run.traces[side].unrest for run in runs) for side in (0, 1))
     ratios = [run.cost() for run in runs]
+    degrees = BORROWED_DEGREES + len(ratios) - 1
     own = statistics.pvariance(ratios) * len(ratios)
-    variance = (max(0, degrees) * drift + own) / max(1, degrees + len(ratios) - 1)
-    return _Alone(runs, statistics.fmean(ratios), max(variance, LEAST_DRIFT**2) / len(ratios))
+    variance = max(LEAST_DRIFT**2, (BORROWED_DEGREES * 2 * max(between, within) + own) / degrees)
+    return _Alone(runs, statistics.fmean(ratios), max(variance, own / len(ratios)) / len(ratios), degrees)
 
 
 def _most(experiment: Experiment) -> float:
@@ -85,7 +91,7 @@ def _weigh(
     if not is_worse and max(abs(alone) + 2 * error, abs(turns)) < threshold:
         return "agrees"
     tolerance, is_last = max(TOLERANCE, TOLERATED_SHARE * abs(turns)), len(found.runs) >= MOST_WATCHES
-    if miss > tolerance + (2 if is_last else 2.5) * error:
+    if miss > tolerance + t_quantile(found.degrees, LAST_FALSE_ALARM if is_last else FALSE_ALARM) * error:
         return "differs"
     # What would make the verdict wrong: a gap that is not there, or one that the turns hide.
     feared = min(0, turns - RESOLUTION) if is_worse else max(0, turns) + RESOLUTION
@@ -93,25 +99,32 @@ def _weigh(
     return "agrees" if is_last or (log_odds >= math.log(ODDS) and miss < tolerance + 1.5 * error) else "unsure"
 
 
+def seems_worse(experiment: Experiment, pair: Pair) -> bool:
+    """Before it is proven, a gap of several times the noise is likely enough to be one."""
+    found, criterion = experiment.lenient(pair), experiment.criterion
+    is_wide = found.pairs > 1 and found.mean > criterion.log_threshold + 2 * found.deviation
+    return is_wide or criterion.judge(found) == "worse"
+
+
 def check_timing(experiment: Experiment, claims: Mapping[Pair, bool]) -> Steps[bool]:
     """Whether the protocol had to change, after which nothing that was timed before counts. `claims` says of each pair
     whether the turns find it worse. A gap only has to show; its absence takes the whole of the watch."""
+    has_changed = False
     while needs := {pair: need for pair in claims if (need := _need(experiment, pair, claims[pair]))}:
         for pair, need in needs.items():
-            if isinstance(need, _Alone):
-                if (yield from _adapt(experiment, pair, need, experiment.lenient(pair))):
-                    return True
-                claims = {other: is_worse for other, is_worse in claims.items() if other != pair}
+            if isinstance(need, Protocol):
+                yield from _change_to(experiment, need, pair)
+                has_changed, claims = True, {pair: seems_worse(experiment, pair)}
                 break
         else:
             whole = "whole" in needs.values()
             some = [pair for pair, need in needs.items() if (need == "whole") == whole][: PAIRS_A_BLOCK if whole else 1]
             yield from watch(experiment, list(dict.fromkeys(lock for pair in some for lock in pair)), whole)
-    return False
+    return has_changed
 
 
-def _need(experiment: Experiment, pair: Pair, is_worse: bool) -> Literal["short", "whole"] | _Alone | None:
-    """Another watch, or another protocol because of what the watches show."""
+def _need(experiment: Experiment, pair: Pair, is_worse: bool) -> Literal["short", "whole"] | Protocol | None:
+    """Another watch, another protocol, or nothing."""
     evidence, timed = experiment.evidence, experiment.lenient(pair)
     if not timed.pairs or timed.at_least or timed.at_most or experiment.first_broken(pair):
         return None
@@ -124,51 +137,49 @@ def _need(experiment: Experiment, pair: Pair, is_worse: bool) -> Literal["short"
     found = _summed_up(experiment, pair, runs)
     verdict = _weigh(experiment, found, timed, is_worse)
     if verdict == "differs" and runs[0].is_whole and len(taken) > 1:
-        return found
+        # The runs that raised the alarm are biased towards it. They must not bring down one protocol after another.
+        is_sure = abs(found.ratio - timed.mean) > BEYOND_DOUBT * found.error(timed) or len(runs) >= MOST_WATCHES
+        began = evidence.timed(pair.slow, experiment.protocol)[0].block
+        if is_sure or runs[-1].traces[0].sample.block > began:
+            return _next_protocol(experiment, pair, found, timed)
     return None if verdict == "agrees" else "whole" if runs[0].is_whole or verdict == "differs" else "short"
 
 
-def _adapt(experiment: Experiment, pair: Pair, found: _Alone, timed: Estimate) -> Steps[bool]:
-    before, most = experiment.criterion.full, _most(experiment)
-    tolerance = max(TOLERANCE, TOLERATED_SHARE / 2 * abs(found.ratio))
-    window = shortest_window(found.runs, found.ratio, tolerance + math.sqrt(found.variance), most)
-    used = {block[0].protocol.method for block in experiment.evidence.blocks}
-    options = [p for p in dict.fromkeys(_protocols(before, window, found.runs)) if p.method not in used]
-    status, figures = experiment.status, f"{math.exp(found.ratio):.2f}x, and the short turns {timed.ratio:.2f}x"
-    if options:
-        yield Say(f"  Uninterrupted runs show {figures}. Looking for a way of timing that agrees.")
-    for protocol in options:
-        experiment.adopt(protocol)
-        experiment.begin(experiment.stage, f"Timing {described(protocol)}")
-        is_fit = not protocol.together  # those are the real thing
-        for _ in range(0 if is_fit else TRIAL_PAIRS):
-            yield from experiment.run(pair, TRIAL_PAIRS, repeats=True)
-            trial = experiment.lenient(pair)
-            trial = replace(trial, deviation=max(trial.deviation, timed.deviation))
-            miss, noise = abs(min(trial.mean, most) - min(found.ratio, most)), 2 * found.error(trial)
-            is_fit = bool(trial.pairs) and miss < min(tolerance + noise, abs(timed.mean - found.ratio) / 2)
-            if trial.pairs and miss > tolerance + 2 * noise:
-                break
-        if is_fit:
-            experiment.begin(experiment.stage, status)
-            experiment.changes_of_protocol.append(
-                f"Uninterrupted runs showed {figures}. So each process was timed {described(protocol)}."
-            )
-            return True
-    experiment.adopt(before)
-    return False
+def _next_protocol(experiment: Experiment, pair: Pair, found: _Alone, timed: Estimate) -> Protocol | None:
+    """Later steps, if the runs themselves show the timed ratio at the steps that were timed. Else fewer stops. None
+    ends earlier than the present one, which another pair may have needed."""
+    now, late = experiment.criterion.full, min((run.late for run in found.runs), key=sum)
+    taken = Window(now.skip or 2, experiment.evidence.timed(pair.slow, experiment.protocol)[0].steps)
+    there = statistics.fmean(run.cost(taken) for run in found.runs) if sum(taken) <= sum(late) else found.ratio
+    is_early = abs(there - timed.mean) < abs(there - found.ratio) or experiment.criterion.metric.unit == "bytes"
+
+    def over(window: Window, with_lead: bool) -> Protocol:
+        if not now.together:
+            return now.uninterrupted(*window)
+        lead = max(2, window.steps // LONG_TURNS) * with_lead
+        return now.counting(*window, LONG_TURNS if lead else Protocol.turns, lead)
+
+    if not now.steps or (experiment.criterion.metric.unit == "bytes" and not experiment.changes_of_protocol):
+        tolerance = max(TOLERANCE, TOLERATED_SHARE / 2 * abs(found.ratio)) + math.sqrt(found.variance)
+        return over(shortest_window(found.runs, found.ratio, tolerance, _most(experiment)), with_lead=not is_early)
+    is_late = taken.skip >= LATE_ENOUGH * late.skip and taken.steps >= LATE_ENOUGH * late.steps
+    later = None if is_late else over(Window(*map(max, taken, late)), with_lead=False)
+    is_noisy = abs(found.ratio - timed.mean) < BEYOND_DOUBT * found.error(timed)
+    if (later and (is_early or is_noisy)) or not now.together:
+        return later
+    return now.uninterrupted(*taken) if now.lead else over(taken, with_lead=True)
 
 
-def _protocols(now: Protocol, window: Window, runs: Sequence[Watch]) -> Iterator[Protocol]:
-    """The cheapest and steadiest first. None ends earlier than the present one, which another pair may have needed."""
-    late = min((run.late for run in runs), key=sum)
-    window, late = (Window(max(w.skip, now.skip), max(w.steps, now.steps * now.turns)) for w in (window, late))
-    if now.together:
-        yield now.counting(*window, Protocol.turns, now.lead)
-        yield now.counting(*window, LONG_TURNS, lead=max(2, now.lead, window.steps // LONG_TURNS))
-        yield now.counting(*late, Protocol.turns, now.lead)
-    yield now.uninterrupted(*window)
-    yield now.uninterrupted(*late)
+def _change_to(experiment: Experiment, protocol: Protocol, pair: Pair) -> Steps[None]:
+    runs = [run for run in watches(experiment.evidence, pair, protocol) if run.is_whole]
+    alone = math.exp(statistics.fmean(run.cost() for run in runs))
+    shown = f"Left to run, the two are {alone:.2f}x apart, but {experiment.lenient(pair).ratio:.2f}x in turns."
+    first = experiment.changes_of_protocol[:1] or [shown]
+    experiment.changes_of_protocol[:] = [*first, f"So each process was timed {described(protocol)}."]
+    yield Say(f"  {shown} Now timing each {described(protocol)}.")
+    experiment.adopt(protocol)
+    for _ in range(TRIAL_PAIRS):
+        yield from experiment.run(pair, TRIAL_PAIRS, repeats=True)
 
 
 def described(protocol: Protocol) -> str:

@@ -121,17 +121,20 @@ def torch_on_gpu() -> Optional[ModuleType]:
 
 
 class Runner:
+    loop: Any = None
+
     def __init__(self, request: Message) -> None:
         sys.path.insert(0, os.path.dirname(request["file"]))
         module = load(request["file"])
         seed()
         setup = getattr(module, "setup", None)
         arguments = setup_arguments(setup, request["params"], request["device"])
-        self.loop: Any = None
-        self.state = self.awaited(setup(**arguments)) if setup else None
+        self.begin(module, self.awaited(setup(**arguments)) if setup else None)
         if SETTING in os.environ:
             sibling("settings").APPLY[os.environ[SETTING]]()
-        self.step = module.step
+
+    def begin(self, module: Any, state: Any) -> None:
+        self.step, self.state = module.step, state
         self.hook = getattr(module, "synchronize", None)
         self.cycle = max(1, int(getattr(module, "CYCLE", 1)))
         self.steps_taken = 0

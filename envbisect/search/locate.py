@@ -42,7 +42,9 @@ class Path:
             self.made[point] = self.make(point)
         return self.made[point]
 
-    def onward_from(self, start: int, lock: Lock) -> "Path":
+    def onward_from(self, start: int) -> "Path":
+        lock = self.made[start]
+        assert lock
         ends = Pair(lock, self.ends.slow)
         return Path(ends, self.weights[start:], lambda n: self._make_once(start + n), self.unit, self.patience)
 

@@ -24,24 +24,31 @@ def locate_last_rise(experiment: Experiment, path: Path, wide: bool) -> Steps[St
     reference, gap = path.ends.fast, experiment.lenient(path.ends).mean
     # A release has recovered if it is back below both of these.
     limit = min(gap / 2, experiment.lenient(Pair(reference, step.pair.slow)).mean - step.rise / 2)
-    later = yield from _later_releases(path, step.end)
+    if point := (yield from find_recovery(experiment, Pair(reference, path.ends.slow), path, step.end, limit)):
+        found = yield from locate_last_rise(experiment, path.onward_from(point), wide)
+        return found and replace(found, start=point + found.start, end=point + found.end)
+    return step
+
+
+def find_recovery(experiment: Experiment, ends: Pair, path: Path, first_slow: int, limit: float) -> Steps[int | None]:
+    """The latest point after `first_slow` that is under `limit` above the fast end, and faster than the slow one."""
+    later = yield from _later_releases(path, first_slow)
 
     def level(lock: Lock) -> float:
-        return experiment.lenient(Pair(reference, lock)).mean
+        return experiment.lenient(Pair(ends.fast, lock)).mean
 
     def is_unsure(lock: Lock) -> bool:
-        pairs = len(experiment.differences(Pair(reference, lock)))
+        pairs = len(experiment.differences(Pair(ends.fast, lock)))
         is_near = pairs == 0 or abs(level(lock) - limit) < 2 * deviation(experiment) / math.sqrt(pairs)
-        return is_near and pairs < MOST_PAIRS and not experiment.first_broken([reference, lock])
+        return is_near and pairs < MOST_PAIRS and not experiment.first_broken([ends.fast, lock])
 
     while unsure := list(filter(is_unsure, later.values())):
-        yield from experiment.run([reference, *unsure[:A_BLOCK]], detail=", looking for a later one that is fast")
+        yield from experiment.run([ends.fast, *unsure[:A_BLOCK]], detail=", looking for a later one that is fast")
     for point, lock in sorted(later.items(), reverse=True):
-        is_fast = experiment.differences(Pair(reference, lock)) and level(lock) < limit
-        if is_fast and (yield from screen(experiment, Pair(lock, path.ends.slow), gap / 2)):
-            found = yield from locate_last_rise(experiment, path.onward_from(point, lock), wide)
-            return found and replace(found, start=point + found.start, end=point + found.end)
-    return step
+        is_fast = experiment.differences(Pair(ends.fast, lock)) and level(lock) < limit
+        if is_fast and (yield from screen(experiment, Pair(lock, ends.slow), max(0.0, limit))):
+            return point
+    return None
 
 
 def _later_releases(path: Path, first_slow: int) -> Steps[dict[int, Lock]]:

@@ -1,8 +1,11 @@
 """Marks an answer against the planted truth.
 
 right         every culprit is named, between the right releases, and no innocent that could be separated is listed;
-              a gradual slowdown is called so, unless the boundary holds half of it
-wrong         a culprit holds no guilty package or has the wrong releases, or "no slowdown" was said of a slowdown
+              a gradual slowdown is called so, unless the boundary holds half of it; a small culprit that is tied
+              to a large one is at least kept a suspect; a thin spread is called so, over all its packages; and
+              where new only crashes at times, that is said in place of an all-clear
+wrong         a culprit holds no guilty package or has the wrong releases; "no slowdown" was said of a slowdown, or
+              of an environment that crashes; a guilty package is called cleared; or a need was learned that is none
 inconclusive  anything else, which includes an answer that is true but incomplete or too wide
 """
 
@@ -10,7 +13,7 @@ from functools import cache
 from typing import Literal
 
 from envbisect.model.changes import Keys
-from envbisect.model.lock import Package
+from envbisect.model.lock import Key, Package
 from envbisect.model.records import exact_spec
 from envbisect.resolve.conda_solver import Unsolvable
 from envbisect.search.verdict import Blamed, Cause, Verdict
@@ -20,11 +23,15 @@ from simulation.scenarios import Fault, Scenario, version
 Mark = Literal["right", "wrong", "inconclusive"]
 
 
+def _all_guilty(scenario: Scenario) -> set[Key]:
+    return {fault.key for fault in (*scenario.faults, *(scenario.small or ())[:1])}
+
+
 def mark_groups(scenario: Scenario, blamed: list[Keys] | None) -> Mark:
     guilty = {fault.key for fault in scenario.faults}
     if blamed is None:
         return "inconclusive"
-    if any(group.isdisjoint(guilty) for group in blamed) or (guilty and not blamed):
+    if any(group.isdisjoint(_all_guilty(scenario)) for group in blamed) or ((guilty or scenario.flaky) and not blamed):
         return "wrong"
     return "right" if guilty <= frozenset().union(*blamed) else "inconclusive"
 
@@ -37,14 +44,33 @@ def groups_of(verdict: Verdict) -> list[Keys] | None:
 
 
 def mark(scenario: Scenario, verdict: Verdict) -> Mark:
-    marks = {mark_groups(scenario, groups_of(verdict))}
+    marks = {_mark_verdict(scenario, verdict), *(_mark_need(scenario, need) for need in verdict.learned)}
     faults = {fault.key: fault for fault in scenario.faults}
     for cause in (cause for culprit in verdict.culprits for cause in culprit.causes):
+        if not _all_guilty(scenario).isdisjoint(cause.cleared):
+            return "wrong"
         for family in cause.families:
             for blamed in family:
                 if fault := faults.get(blamed.change.key):
                     marks |= {_mark_releases(fault, blamed, cause), _mark_companions(scenario, blamed, family, cause)}
     return "wrong" if "wrong" in marks else "inconclusive" if "inconclusive" in marks else "right"
+
+
+def _mark_verdict(scenario: Scenario, verdict: Verdict) -> Mark:
+    if verdict.kind == "inconclusive" and scenario.flaky:
+        return "right" if any(doubt.is_grave and "failed" in doubt.text for doubt in verdict.doubts) else "inconclusive"
+    if verdict.spread and scenario.is_spread:
+        return "right" if _all_guilty(scenario) <= {change.key for change in verdict.suspects} else "inconclusive"
+    return mark_groups(scenario, groups_of(verdict))
+
+
+def _mark_need(scenario: Scenario, need: tuple[Key, Key]) -> Mark:
+    """One member stands for its group."""
+
+    def groups(keys: tuple[Key, Key]) -> set[Keys]:
+        return {scenario.pair.group_of.get(key, frozenset([key])) for key in keys}
+
+    return "right" if groups(need) in map(groups, scenario.hidden_needs) else "wrong"
 
 
 def _mark_releases(fault: Fault, blamed: Blamed, cause: Cause) -> Mark:
@@ -65,7 +91,7 @@ def _mark_releases(fault: Fault, blamed: Blamed, cause: Cause) -> Mark:
 
 def _mark_companions(scenario: Scenario, guilty: Blamed, own: tuple[Blamed, ...], cause: Cause) -> Mark:
     """An innocent could be separated if the solver can pair either side of the culprit with its other side."""
-    tied = {key for need in scenario.hidden_needs for key in need} | {fault.key for fault in scenario.faults}
+    tied = {key for need in scenario.hidden_needs for key in need} | _all_guilty(scenario)
     for innocent, *_ in (family for family in cause.families if family is not own):
         if innocent.change.key not in tied and (
             _go_together(guilty.first_slow, innocent.last_fast) or _go_together(guilty.last_fast, innocent.first_slow)

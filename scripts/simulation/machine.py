@@ -1,55 +1,171 @@
-"""A simulated machine: runs a scenario's environments in recorded noise, and keeps the bill."""
+"""A simulated machine. Only the steps and the clock are made up: the probe's loop, the warm-up, the turns, the
+timeouts, the session and its replay of a journal are those that users run."""
 
+import json
 import math
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, cast
+from unittest.mock import patch
 
-from envbisect.experiment.sample import Outcome, Sample
-from envbisect.model.lock import Lock
-from simulation.noise import Noise
-from simulation.scenarios import TIMEOUT, Scenario
+from envbisect.experiment.protocol import Block, Protocol
+from envbisect.experiment.sample import Sample
+from envbisect.measure import executor, procfs, worker
+from envbisect.measure.conditions import Conditions, Past
+from envbisect.measure.device import choose_device
+from envbisect.measure.journal import Journal
+from envbisect.measure.session import Session
+from envbisect.measure.workload import Benchmark
+from envbisect.model.lock import Key, Lock
+from envbisect.probe import worker as probe
+from envbisect.progress import Progress
+from envbisect.runtimes.base import Runtime
+from envbisect.runtimes.process import Process
+from envbisect.store.cache import Cache
+from envbisect.store.prefix import Prefix
+from simulation.noise import JITTER_SECONDS, Noise
+from simulation.scenarios import Scenario
 
 # With a warm cache, as measured on the example pair.
 BUILD_SECONDS = 1.0
-PROCESS_SECONDS = 4.0
+STARTUP_SECONDS = 2.0
 
 
-class Machine:
+class Machine(Runtime):
+    name = description = "simulated"
+
     def __init__(self, scenario: Scenario, seed: int) -> None:
         self.scenario, self.noise = scenario, Noise(seed, scenario.deviation)
-        self.built: set[str] = set()
-        self.processes = self.timeouts = self.blocks = 0
+        self.now, self.processes, self.built = 0.0, 0, set[str]()
+        conditions = Conditions(Benchmark("simulated", Path("/simulated/bench.py")), choose_device("cpu"))
+        self.executor = _Executor(conditions, self, Cache.default(), Progress())
 
-    def run(self, locks: Sequence[Lock]) -> list[Sample]:
-        self.blocks += 1
-        self.processes += len(locks)
-        self.built.update(lock.id for lock in locks)
-        samples = []
-        for lock, (drift, offset) in zip(locks, self.noise.block([lock.id for lock in locks]), strict=True):
-            true = self.scenario.seconds(lock)
-            if true is None:
-                samples.append(Sample(lock.id, "", self.blocks, "broken", problem="crash"))
-                continue
-            step = true * math.exp(drift + offset * (2 if self.scenario.erratic and true > 1.1 else 1))
-            self.timeouts += step > TIMEOUT
-            outcome: Outcome = "timed-out" if step > TIMEOUT else "ok"
-            samples.append(
-                Sample(
-                    lock.id,
-                    "",
-                    self.blocks,
-                    outcome,
-                    {"step": min(step, TIMEOUT)},
-                    PROCESS_SECONDS,
-                    loaded=self.scenario.pair.loaded,
-                )
-            )
-        return samples
+    def start(self, lock: Lock, prefix: Prefix, command: Sequence[str], extra: Mapping[str, str]) -> Process:
+        self.processes += 1
+        self.now += BUILD_SECONDS * (lock.id not in self.built)
+        self.built.add(lock.id)
+        return _Process(self, lock)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        clock = SimpleNamespace(perf_counter=lambda: self.now, monotonic=lambda: self.now)
+        with ExitStack() as patches:
+            for module in (probe, worker, executor):
+                patches.enter_context(patch.object(module, "time", clock))
+            patches.enter_context(patch.multiple(probe, peak_memory=lambda: 10**8, module_files=list))
+            patches.enter_context(patch.object(procfs, "available_memory", lambda: 10**11))
+            yield
+
+    def session(self, earlier: Sequence[Sequence[Sample]] = ()) -> Session:
+        """That resumes from the `earlier` blocks."""
+        blocks = [[Sample.from_json(json.loads(json.dumps(s.to_json()))) for s in block] for block in earlier]
+        journal = SimpleNamespace(blocks=blocks, record=lambda _, samples: blocks.append(samples))
+        return Session(self.executor, cast(Journal, journal), Progress())
 
     def time(self, lock: Lock) -> float | None:
-        return self.run([lock])[0].metrics.get("step")
+        """One process by itself, as a rival would run it."""
+        (sample,) = self.executor.run(Block((lock,)), Past(), {lock.id: ""})
+        return sample.metrics.get("step")
 
     @property
     def bill(self) -> tuple[int, int, float]:
         """Environments, processes and modelled seconds."""
-        seconds = len(self.built) * BUILD_SECONDS + self.processes * PROCESS_SECONDS + self.timeouts * TIMEOUT
-        return len(self.built), self.processes, seconds
+        return len(self.built), self.processes, self.now
+
+
+class _Prefix(Prefix):
+    """Each package has one file, which is called as it is."""
+
+    owners: dict[str, Key] = {}  # noqa: RUF012
+
+    def owner(self, file: str) -> Key:
+        return Key("conda", file)
+
+
+class _Executor(executor.Executor):
+    """Without files."""
+
+    _shared = None
+
+    def _build(self, lock: Lock, name: str) -> Prefix:
+        return _Prefix(Path("/simulated"))
+
+    def _variables(self, lock: Lock, protocol: Protocol, number: int) -> dict[str, str]:
+        return {}
+
+    def _mention_downloads(self, lock: Lock, name: str) -> None:
+        pass
+
+    @contextmanager
+    def _device_to_ourselves(self) -> Iterator[None]:
+        yield
+
+
+class _Runner(probe.Runner):
+    def __init__(self, machine: Machine, lock: Lock, process: "_Process") -> None:
+        self.machine, self.process, noise = machine, process, machine.noise
+        machine.now += STARTUP_SECONDS
+        if (program := machine.scenario.program(lock, noise.rng)) is None:
+            raise probe.Refusal("crash", "it crashed")
+        self.program, self.luck = program, noise.luck(lock.id, machine.now)
+        self.unrest = 2 if machine.scenario.erratic and program.ratio > 1.1 else 1
+        self.speed, self.speed_until = 1.0, 0.0
+        self.begin(SimpleNamespace(step=self._step), None)
+
+    def _step(self, _state: None) -> None:
+        machine, noise = self.machine, self.machine.noise
+        if machine.now >= self.speed_until:
+            self.speed = math.exp(noise.drift(machine.now) + self.unrest * (self.luck + noise.jitter()))
+            self.speed_until = machine.now + JITTER_SECONDS
+        machine.now += self.program.step(machine.now, self.process.resumed_at, self.speed)
+
+    def profile(self, seconds: float) -> probe.Message:
+        """The prior gets no hint of where the time grew."""
+        self.machine.now += seconds
+        return {}
+
+    def observe(self, closely: bool = False) -> probe.Message:
+        loaded = [key.name for key in self.machine.scenario.pair.loaded] if closely else []
+        seen = super().observe()
+        return {**seen, "facts": {**seen["facts"], "python": None}, "modules": loaded}
+
+
+class _Process(Process):
+    """The probe's server, called directly."""
+
+    def __init__(self, machine: Machine, lock: Lock) -> None:
+        self.machine, self.resumed_at = machine, machine.now
+        self._server = probe.Server(lambda _: _Runner(machine, lock, self))
+        self._replies: deque[Iterator[Any]] = deque([iter([None])])  # the line that says that activation is over
+
+    def send(self, line: bytes) -> None:
+        self._replies.append(self._server.replies(json.loads(line)))
+
+    def receive(self, timeout: float) -> bytes:
+        deadline, reply = self.machine.now + (timeout or math.inf), next(self._replies[0])
+        if self.machine.now > deadline:
+            self.machine.now = deadline
+            raise TimeoutError
+        if not (reply and reply.get("more")):
+            self._replies.popleft()
+        return json.dumps(reply).encode()
+
+    def resume(self) -> None:
+        self.resumed_at = self.machine.now
+
+    def has_reply(self) -> bool:
+        return True
+
+    def family(self) -> list[int]:
+        return []
+
+    def exit_status(self, timeout: float) -> int | None:
+        return None
+
+    def _reap(self) -> None:
+        pass
+
+    pause = close = _reap

@@ -1,4 +1,4 @@
-"""Replays recorded timings of equal processes: the drift and bursts between blocks, and the offsets within one."""
+"""Replays recorded timings of equal processes: the machine's drift, and each process's offset from it."""
 
 import json
 import math
@@ -8,7 +8,11 @@ from functools import cache
 
 from simulation.pairs import DATA
 
-PREFIX_LUCK = 0.005  # assumed, not recorded: a constant offset for each environment
+# These three are assumed, not recorded.
+PREFIX_LUCK = 0.005  # a constant offset for each environment
+BLOCK_SECONDS = 10.0  # from one recorded block to the next
+PASSING_SHARE = 0.25  # of a process's variance over ten turns, that changes from each tenth of a second to the next
+JITTER_SECONDS = 0.1
 
 
 @cache
@@ -28,23 +32,31 @@ def process_deviation(trace: str) -> float:
 
 
 class Noise:
-    """Equal seeds give equal streams, so that rival methods meet the same machine."""
+    """Equal seeds give equal machines, so that rival methods meet the same one."""
 
     def __init__(self, seed: int, deviation: float | None = None) -> None:
         self.rng, self.seed = random.Random(seed), seed
         trace = self.rng.choice(sorted(traces()))
         self.rows = traces()[trace]
         self.scale = deviation / process_deviation(trace) if deviation else 1.0
-        self.position = self.rng.randrange(len(self.rows))
+        self._levels = list(map(statistics.fmean, self.rows))
+        self._jitter = self.scale * process_deviation(trace) * math.sqrt(10 * PASSING_SHARE)
+        self._start = self.rng.randrange(len(self.rows))
 
-    def block(self, locks: list[str]) -> list[tuple[float, float]]:
-        """For each process: the drift that it shares with the others, and its own offset."""
-        self.position += 1
-        row = self.rows[self.position % len(self.rows)]
-        drift = statistics.fmean(row)
+    def drift(self, now: float) -> float:
+        """It goes in straight lines from one recorded block to the next."""
+        index, part = divmod(self._start + now / BLOCK_SECONDS, 1)
+        before, after = (self._levels[(int(index) + n) % len(self.rows)] for n in (0, 1))
+        return self.scale * (before + part * (after - before))
+
+    def luck(self, lock: str, now: float) -> float:
+        """Of a process that starts then."""
+        index = int(self._start + now / BLOCK_SECONDS) % len(self.rows)
+        row = self.rows[index]
         # Offsets from a block's own mean are a little too small, and sum to zero; these are independent draws.
-        widen = self.scale * math.sqrt(len(row) / (len(row) - 1))
-        return [
-            (drift, widen * (self.rng.choice(row) - drift) + random.Random(f"{self.seed}{lock}").gauss(0, PREFIX_LUCK))
-            for lock in locks
-        ]
+        widen = self.scale * math.sqrt((1 - PASSING_SHARE) * len(row) / (len(row) - 1))
+        offset = widen * (self.rng.choice(row) - self._levels[index])
+        return offset + random.Random(f"{self.seed}{lock}").gauss(0, PREFIX_LUCK)
+
+    def jitter(self) -> float:
+        return self.rng.gauss(0, self._jitter)

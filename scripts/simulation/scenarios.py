@@ -5,15 +5,17 @@ import random
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache
-from itertools import combinations
+from itertools import combinations, permutations
 
 from rattler import Version
 
+from envbisect.measure.workload import Benchmark
 from envbisect.model.changes import families, variant
 from envbisect.model.lock import PYTHON, Key, Lock, Package
 from simulation.pairs import RealPair, catalog, real_pair
+from simulation.programs import STEP_SECONDS, Course, Program
 
-TIMEOUT = 300.0  # in steps of the fast side
+TIMEOUT = Benchmark.timeout / STEP_SECONDS  # in steps of the fast side
 # These bound the number of different solves, which take most of a simulation's time.
 UNLOADED_POOL = 10
 SET_POOL = 16
@@ -28,11 +30,14 @@ class Fault:
     key: Key
     releases: tuple[str, ...] = ()  # each adds an equal part
     word: str = ""  # of the slow variant
+    earlier: tuple[str, str] | None = None  # it was slow from the first of these releases, and fixed in the second
 
     def extent(self, lock: Lock) -> float:
         package = lock.packages.get(self.key)
         if package is None:
             return 0.0
+        if self.earlier and version(self.earlier[0]) <= version(package.version) < version(self.earlier[1]):
+            return 1.0
         if self.releases:
             return sum(version(package.version) >= version(release) for release in self.releases) / len(self.releases)
         return float(not self.word or self.word in variant(package))
@@ -43,6 +48,12 @@ class Scenario:
     pair: RealPair
     culprits: list[tuple[tuple[Fault, ...], float]] = field(default_factory=list)  # faults that act together, ratio
     speed_up: tuple[Fault, float] | None = None
+    course: Course = field(default_factory=Course)
+    warm_up: tuple[Fault, float, float] | None = None  # what brings one, its ratio, and the seconds that it lasts
+    small: tuple[Fault, float] | None = None  # tied to the culprit; it need only be kept a suspect
+    is_spread: bool = False
+    crash_rate: float = 0.0  # of every process
+    flaky: tuple[Fault, float] | None = None  # what makes processes crash, and how often
     hidden_needs: list[tuple[Key, Key]] = field(default_factory=list)  # new first crashes with old second
     erratic: bool = False  # the slow side is twice as noisy
     swapped: bool = False
@@ -54,10 +65,18 @@ class Scenario:
 
     @property
     def faults(self) -> list[Fault]:
-        return [] if self.swapped else [fault for faults, _ in self.culprits for fault in faults]
+        is_harmless = self.swapped or self.course.shape == "short reads"
+        return [] if is_harmless else [fault for faults, _ in self.culprits for fault in faults]
 
-    def seconds(self, lock: Lock) -> float | None:
-        """The true step time; None for a crash."""
+    def program(self, lock: Lock, rng: random.Random) -> Program | None:
+        """None for a crash."""
+        rate = self.crash_rate + (self.flaky[1] * self.flaky[0].extent(lock) if self.flaky else 0)
+        if (ratio := self._ratio(lock)) is None or (rate and rng.random() < rate):
+            return None
+        is_warming = self.warm_up and self.warm_up[0].extent(lock)
+        return Program(self.course, ratio, self.warm_up[1:] if self.warm_up and is_warming else (1.0, 0.0))
+
+    def _ratio(self, lock: Lock) -> float | None:
         old, new, present = self.pair.old.packages, self.pair.new.packages, lock.packages
         if any(
             present.get(one) == new.get(one) and present.get(other) == old.get(other)
@@ -67,7 +86,8 @@ class Scenario:
         if any(key in old and key in new and key not in present for key in self.pair.loaded):
             return None
         added = sum(ratio ** math.prod(fault.extent(lock) for fault in faults) - 1 for faults, ratio in self.culprits)
-        return (1 + added) * (self.speed_up[1] ** self.speed_up[0].extent(lock) if self.speed_up else 1)
+        factors = filter(None, (self.speed_up, self.small))
+        return (1 + added) * math.prod(float(ratio ** fault.extent(lock)) for fault, ratio in factors)
 
 
 @cache
@@ -158,6 +178,69 @@ class Planter:
         word = min(variant(change.sides[1]) - variant(change.sides[0]))
         return self.plant(((self.rng.choice([Fault(change.key, word=word), self.fault(change.key)]),), self.ratio()))
 
+    def warming(self) -> Scenario:
+        """A warm-up of 2x to 4x that holds its level for 1 to 8 s: in new alone, beside a culprit, or in the culprit's
+        last fast release."""
+        scenario, where = self.single(low=1.5), self.rng.randrange(3)
+        (culprit,) = scenario.faults
+        releases = upgrades(self.name)[culprit.key]
+        if where == 2 and (index := releases.index(culprit.releases[0])):
+            fault = Fault(culprit.key, ("99999",), earlier=(releases[index - 1], releases[index]))
+        else:
+            fault = self.fault(self.rng.choice([key for key in pools(self.name)[0] if key != culprit.key]))
+        warm_up = fault, self.ratio(2, 4), self.rng.uniform(1, 8)
+        return replace(scenario if where else self.plant(), warm_up=warm_up)
+
+    def coursing(self, course: Course, low: float = 1.5, high: float = 5.0) -> Scenario:
+        return replace(self.single(low=low, high=high), course=course)
+
+    def late(self) -> Scenario:
+        return self.coursing(Course("late", self.rng.uniform(3, 12)))
+
+    def stalling(self) -> Scenario:
+        return self.coursing(Course("stall", self.rng.randint(50, 200)))
+
+    def waiting(self) -> Scenario:
+        courses = [Course("prefetch"), Course("rate limit"), Course("short reads", self.ratio(1.5, 2.0))]
+        return self.coursing(self.rng.choice(courses), high=3.0)
+
+    def flaky(self) -> Scenario:
+        """A culprit where 3% to 10% of all processes crash; or no slowdown, and 30% to 50% of new's crash."""
+        if self.rng.random() < 0.75:
+            return replace(self.single(), crash_rate=self.rng.uniform(0.03, 0.1))
+        return replace(
+            self.plant(), flaky=(self.fault(self.rng.choice(pools(self.name)[0])), self.rng.uniform(0.3, 0.5))
+        )
+
+    def tied(self) -> Scenario:
+        large, small = self.rng.choice(tied_pairs(self.name))
+        scenario = self.plant(((self.fault(large),), self.ratio(2, 3)))
+        return replace(scenario, small=(self.fault(small), self.ratio(1.1, 1.2)))
+
+    def again(self) -> Scenario:
+        """Fast again for a sixth of its releases or more."""
+        key = self.rng.choice([key for key in pools(self.name)[0] if len(upgrades(self.name)[key]) >= 4])
+        releases = upgrades(self.name)[key]
+        triples = [cuts for cuts in combinations(range(len(releases)), 3) if cuts[2] - cuts[1] >= len(releases) / 6]
+        first, fixed, last = (releases[index] for index in self.rng.choice(triples))
+        return self.plant(((Fault(key, (last,), earlier=(first, fixed)),), self.ratio(1.5)))
+
+    def spread(self) -> Scenario:
+        """Eight packages of 3% to 4% each."""
+        heads = {self.pair.group_of[key]: key for pool in pools(self.name)[::-1] for key in pool}
+        loaded_first = sorted(
+            self.rng.sample(list(heads.values()), len(heads)), key=lambda k: k not in self.pair.loaded
+        )
+        culprits = (((self.fault(key),), self.ratio(1.03, 1.04)) for key in loaded_first[:8])
+        return replace(self.plant(*culprits), is_spread=True)
+
+
+@cache
+def tied_pairs(name: str) -> list[tuple[Key, Key]]:
+    group_of = real_pair(name).group_of
+    found = [(one, other) for one, other in permutations(pools(name)[0], 2) if other in group_of[one]]
+    return random.Random(0).sample(found, min(SET_POOL, len(found)))
+
 
 KINDS: dict[str, Callable[[int], Scenario]] = {
     "one culprit": lambda seed: Planter(seed).single(),
@@ -170,6 +253,15 @@ KINDS: dict[str, Callable[[int], Scenario]] = {
     "gradual": lambda seed: Planter(seed, "100").gradual(),
     "new Python": lambda seed: Planter(seed, "python").python_or_package(),
     "new variant": lambda seed: Planter(seed, "variant").variant_or_release(),
+    "long warm-up": lambda seed: Planter(seed).warming(),
+    "late slowdown": lambda seed: Planter(seed).late(),
+    "rare stall": lambda seed: Planter(seed).stalling(),
+    "leak": lambda seed: Planter(seed).coursing(Course("leak")),
+    "hidden waits": lambda seed: Planter(seed).waiting(),
+    "flaky crashes": lambda seed: Planter(seed).flaky(),
+    "small beside large": lambda seed: Planter(seed, "python").tied(),
+    "slow, fast, slow": lambda seed: Planter(seed, "100").again(),
+    "spread thinly": lambda seed: Planter(seed, "100").spread(),
     "wrong way round": lambda seed: replace(Planter(seed).single(), swapped=True),
     "equal": lambda seed: Planter(seed).plant(),
 }

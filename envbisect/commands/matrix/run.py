@@ -19,7 +19,7 @@ from envbisect.experiment.experiment import Experiment
 from envbisect.experiment.metric import Metric
 from envbisect.experiment.sample import Sample
 from envbisect.experiment.statistics import Estimate, Noise
-from envbisect.experiment.watching import Watched, check_timing, watched
+from envbisect.experiment.watching import Watched, check_timing, seems_worse, watched
 from envbisect.measure import preflight
 from envbisect.model.cuda_stack import axis_of
 from envbisect.model.lock import Lock
@@ -118,7 +118,7 @@ def _time_cells(experiment: Experiment, locks: Sequence[Lock], rounds: int) -> S
     while (yield from _take_rounds(experiment, locks, rounds)):
         reference, *others = _usable(experiment.evidence, locks)
         pairs = (Pair(reference, lock) for lock in others)
-        claims = {pair: experiment.criterion.judge(experiment.lenient(pair)) == "worse" for pair in pairs}
+        claims = {pair: seems_worse(experiment, pair) for pair in pairs}
         experiment.begin("ends", "Checking the timing")
         if not ((yield from check_timing(experiment, claims)) or (yield from keep_files_apart(experiment))):
             return
