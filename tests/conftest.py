@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -29,7 +30,9 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
+RELEASE = "0393c60"
 FILLERS = [f"filler{number}" for number in range(6)]
+THIN = [f"thin{number}" for number in range(8)]
 
 # Benchmarks in the quick tests advance the probe's clock instead of working, so their timings are exact.
 FAKE_CLOCK = """
@@ -59,6 +62,7 @@ def wait_until(condition):
 def pytest_addoption(parser):
     parser.addoption("--exhaustive", action="store_true", help="also run the tests that download many gigabytes")
     parser.addoption("--record", action="store_true", help="write the transcripts of seeded searches anew")
+    parser.addoption("--released", action="store_true", help=f"give the tests' commands to release {RELEASE}")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -89,6 +93,16 @@ def channel(tmp_path_factory):
     for version in ("1.0", "2.0", "3.0"):
         for backend, cost in (("fastblas", 0.01), ("slowblas", 0.04)):
             channel.add_module("tensor", version, f"COST = {cost}", build=f"{backend}_h0000000_0", depends=[backend])
+    for version in ("1.0", "2.0"):
+        # The metadata ties the second to the first, and one of its releases goes with both.
+        channel.add_module("large", version, depends=[f"small >={float(version) - 0.5},<={float(version) + 0.5}"])
+        channel.add_module("rider", version, depends=[f"carrier >={version}"])
+        channel.add_module("carrier", version)
+        channel.add("terminfo", version, {"lib/libtinfo.so.6": ""})
+        for name in THIN:
+            channel.add_module(name, version)
+    for version in ("1.0", "1.5", "2.0"):
+        channel.add_module("small", version)
     channel.add("fastblas", "1.0", {"lib/fastblas.txt": ""})
     channel.add("slowblas", "1.0", {"lib/slowblas.txt": ""}, constrains=["fastblas <0"])
     for version, workers in (("1.0", 4), ("2.0", 1)):
@@ -164,7 +178,7 @@ class Desk:
 
     def __init__(self, folder, channel, wheels, cache):
         self.folder, self.channel, self.wheels, self.cache = folder, channel, wheels, cache
-        self.started = []
+        self.started, self.release = [], None
 
     def env(self, name, *conda, pip=(), variables=None):
         section = [{"pip": ["--no-index", f"--find-links {self.wheels}", *pip]}] if pip else []
@@ -197,6 +211,9 @@ class Desk:
         command = [sys.executable, "-m", "envbisect", *map(str, arguments)]
         command += ["--no-explain"] if is_bisection and not explain else []
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        if self.release:
+            command = [word for word in command if not word.startswith("--watch=")]
+            pipes["env"] = {**os.environ, "PYTHONPATH": str(self.release)}
         self.started.append(subprocess.Popen(command, cwd=self.folder, text=True, **pipes))
         return self.started[-1]
 
@@ -211,10 +228,28 @@ class Desk:
         return Run(process.returncode, out, err, json.loads(answer.read_text()) if answer.exists() else None)
 
 
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    """The code of the last release, out of the history."""
+    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"this checkout lacks the commit {RELEASE}")
+    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=(folder := tmp_path_factory.mktemp("release")), check=True)
+    return folder
+
+
 @pytest.fixture
-def desk(tmp_path, channel, wheels, cache, monkeypatch):
+def home(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("HOME", str(folder := tmp_path_factory.mktemp("home")))
+    return folder
+
+
+@pytest.fixture
+def desk(tmp_path, channel, wheels, cache, home, monkeypatch, request):
     monkeypatch.setenv("ENVBISECT_CACHE", str(cache.root))
-    yield (desk := Desk(tmp_path, channel, wheels, cache))
+    desk = Desk(tmp_path, channel, wheels, cache)
+    desk.release = request.getfixturevalue("release") if request.config.getoption("--released") else None
+    yield desk
     for process in desk.started:  # one that a failed test left would keep the device from all later ones
         process.kill()
 

@@ -56,7 +56,9 @@ def test_hostile_names_stay_text(desk, browser):
         colours.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
     assert len(colours) == 2
     journal = next(out.glob("journals/*")).read_text().splitlines()
-    samples = sum(len(json.loads(line).get("samples", ())) for line in journal)
+    samples = sum(
+        not sample["protocol"]["traced"] for line in journal for sample in json.loads(line).get("samples", ())
+    )
     assert page.locator(".trace circle").count() == page.locator("section:last-child circle").count() == samples
     assert any(title.startswith("Time by release") for title in page.locator("h2").all_inner_texts())
 

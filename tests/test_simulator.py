@@ -2,6 +2,7 @@
 
 import importlib
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,13 +12,14 @@ pytestmark = pytest.mark.network
 
 
 @pytest.fixture
-def simulate(monkeypatch):
+def simulation(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "scripts")
-    return importlib.import_module("simulate")
+    names = ("bisection", "judge", "machine", "rivals", "scenarios")
+    return SimpleNamespace(**{name: importlib.import_module(f"simulation.{name}") for name in names})
 
 
-def test_an_answer_is_marked_against_what_was_planted(simulate):
-    scenarios = importlib.import_module("simulation.scenarios")
+def test_an_answer_is_marked_against_what_was_planted(simulation):
+    scenarios, mark = simulation.scenarios, simulation.judge.mark
     planter = scenarios.Planter(0, "20")
     numpy, scipy = (key for key in scenarios.pools("20")[0] if key.name in ("numpy", "scipy"))
     first, *_, last = scenarios.upgrades("20")[numpy]
@@ -26,18 +28,26 @@ def test_an_answer_is_marked_against_what_was_planted(simulate):
         return replace(planter.plant(*(((fault,), 3.0) for fault in faults)), deviation=0.01)
 
     truth = scenarios.Fault(numpy, (first,))
-    machine = simulate.Machine(planted(truth), 0)
-    search = simulate.Search(*machine.scenario.ends, simulate.Terms(), simulate.catalog())
-    while search.request:
-        search.record(machine.run(search.request.block.locks))
+    verdict = simulation.bisection.simulate(planted(truth), 0).search.verdict()
     truths = [[truth], [scenarios.Fault(numpy, (last,))], [planter.fault(scipy)], [], [truth, planter.fault(scipy)]]
-    marks = [simulate.mark(planted(*faults), search.verdict()) for faults in truths]
+    marks = [mark(planted(*faults), verdict) for faults in truths]
     assert marks == ["right", "wrong", "wrong", "wrong", "inconclusive"]
 
+    (culprit,) = verdict.culprits
+    clearing = replace(verdict, culprits=(replace(culprit, causes=(replace(culprit.causes[0], cleared=(scipy,)),)),))
+    with_small = replace(planted(truth), small=(planter.fault(scipy), 1.1))
+    assert (mark(planted(truth), clearing), mark(with_small, clearing)) == ("right", "wrong")
 
-def test_every_rival_finds_a_plain_culprit_on_a_quiet_machine(simulate):
-    scenario = replace(
-        importlib.import_module("simulation.scenarios").Planter(0, "20").single(low=50, high=50), erratic=False
+    learning, with_need = (
+        replace(verdict, learned=((numpy, scipy),)),
+        replace(planted(truth), hidden_needs=[(numpy, scipy)]),
     )
-    for name, rival in simulate.RIVALS.items():
-        assert simulate.mark_groups(scenario, rival(simulate.Machine(scenario, 0))) == "right", name
+    assert (mark(with_need, learning), mark(planted(truth), learning)) == ("right", "wrong")
+    assert mark(replace(planted(), flaky=(truth, 0.4)), replace(verdict, kind="no-slowdown", culprits=())) == "wrong"
+
+
+def test_every_rival_finds_a_plain_culprit_on_a_quiet_machine(simulation):
+    scenario = replace(simulation.scenarios.Planter(0, "20").single(low=50, high=50), erratic=False)
+    for name, rival in simulation.rivals.RIVALS.items():
+        with (machine := simulation.machine.Machine(scenario, 0)).running():
+            assert simulation.judge.mark_groups(scenario, rival(machine)) == "right", name

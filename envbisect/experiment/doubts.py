@@ -168,10 +168,10 @@ def _about_long_runs(experiment: Experiment, pair: Pair, labels: Labels) -> Iter
     if len(runs) >= MOST_FAILED and not taken:
         yield Doubt("The timing could not be checked, because no uninterrupted run got going.", "an all-clear")
     if whole := [run for run in watches(experiment.evidence, pair, experiment.protocol) if run.is_whole]:
-        yield from _about_warming_and_leaking(whole, experiment.criterion.metric, labels[pair.slow])
+        yield from _about_warming_and_leaking(experiment, whole, labels[pair.slow])
 
 
-def _about_warming_and_leaking(runs: Sequence[Watch], metric: Metric, label: str) -> Iterator[Doubt]:
+def _about_warming_and_leaking(experiment: Experiment, runs: Sequence[Watch], label: str) -> Iterator[Doubt]:
     def warming(run: Watch, side: int) -> float:
         """What the first half takes beyond the pace of the second, as a part of that."""
         trace = Trace(run.traces[side].sample, Metric())
@@ -181,12 +181,12 @@ def _about_warming_and_leaking(runs: Sequence[Watch], metric: Metric, label: str
         trace = Trace(run.traces[side].sample, Metric("memory"))
         return trace.value(run.late) - trace.value(Window(0, run.late.skip))
 
-    first = runs[0]
+    first, is_repeated = runs[0], len(runs) > 1 or experiment.changes_of_protocol
     extra = min(warming(run, 1) - max(0, warming(run, 0)) for run in runs)
     seconds = extra * first.late.skip * Trace(first.traces[1].sample, Metric()).value(first.late)
-    if len(runs) > 1 and extra > 0.05 and seconds > NOTABLE_SECONDS and _warms_up_early(first):
+    if is_repeated and extra > 0.05 and seconds > NOTABLE_SECONDS and _warms_up_early(first):
         yield Doubt(f"{label} has a longer warm-up: its early steps take {Metric().show(seconds)} more in all.")
-    if metric.name != "memory" and leak(first, 1) > NOTABLE_BYTES + NOTABLE_RATIO * leak(first, 0):
+    if experiment.criterion.metric.name != "memory" and leak(first, 1) > NOTABLE_BYTES + NOTABLE_RATIO * leak(first, 0):
         grown = f"{Metric('memory').show(leak(first, 1))} in {first.late.steps:,} steps"
         yield Doubt(f"The memory of {label} keeps growing, by {grown}. To bisect that: --metric memory")
 

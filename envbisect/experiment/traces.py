@@ -70,8 +70,12 @@ class Watch:
         return min(trace.sample.steps for trace in self.traces)
 
     @property
+    def lengths(self) -> list[float]:
+        return [sum(turn.seconds for turn in trace.sample.turns) for trace in self.traces]
+
+    @property
     def seconds(self) -> float:
-        return min(sum(turn.seconds for turn in trace.sample.turns) for trace in self.traces)
+        return min(self.lengths)
 
     @property
     def is_whole(self) -> bool:
@@ -118,4 +122,7 @@ def shortest_window(runs: Sequence[Watch], wanted: float, tolerance: float, most
 
     lengths = takewhile(lambda length: length < late.steps, (least * 2**doubling for doubling in count()))
     windows = [Window(skip, n) for n in lengths for skip in range(2, total - n + 1, max(1, total // _STARTS))]
-    return next(filter(fits, sorted(windows, key=sum)), late)
+    first = next(filter(fits, sorted(windows, key=sum)), late)
+    # A warm-up that lasts some seconds takes more steps when the machine is faster.
+    safer = Window(min(2 * first.skip, max(first.skip, late.skip), total - first.steps), first.steps)
+    return safer if safer.skip > first.skip > 2 and fits(safer) else first

@@ -11,6 +11,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import numpy as np
+
 from envbisect.experiment.driver import Say, Steps
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.experiment import Experiment
@@ -30,6 +32,7 @@ FALSE_ALARM, LAST_FALSE_ALARM = 0.002, 0.03  # at each watch, and at the last
 BEYOND_DOUBT = 8  # standard errors
 TRIAL_PAIRS = 2
 LONG_TURNS = 4
+LONG_ENOUGH = 0.7  # of the time that a short watch was meant to take
 LATE_ENOUGH = 0.75  # of the second half's place and length, which vary from run to run
 
 
@@ -45,7 +48,8 @@ def watch(experiment: Experiment, locks: Sequence[Lock], whole: bool = True) -> 
     if whole:
         protocol, detail = replace(protocol, seconds=seconds), f": each runs alone for {seconds:g} s"
     else:
-        slowest = max(experiment.evidence.first(lock).metrics["step"] for lock in locks)
+        finished = ([s for s in experiment.evidence.attempts(lock) if s.outcome == "ok"] for lock in locks)
+        slowest = max(min(sample.metrics["step"] for sample in own) for own in finished)
         protocol, detail = replace(protocol, steps=max(LEAST_STEPS, round(seconds / 2 / slowest))), ": each runs alone"
     yield from experiment.take(Block(tuple(locks), protocol), detail=detail)
 
@@ -66,9 +70,12 @@ class _Alone:
 
 def _summed_up(experiment: Experiment, pair: Pair, runs: list[Watch]) -> _Alone:
     """Until there are many runs, their scatter is also told by the drift between blocks and within a run. That is
-    taken from the steadier of the two locks, since the other's may be just what is being looked for."""
-    levels = [list(map(math.log, experiment.evidence.values(lock, experiment.protocol))) for lock in pair]
-    between = min(statistics.variance(own) if len(own) > 1 else 0.0 for own in levels)
+    taken from the steadier of the two locks, since the other's may be just what is being looked for, or from a third
+    that has seen more of the machine."""
+    levels = {lock: experiment.evidence.values(lock, experiment.protocol) for lock in experiment.locks.values()}
+    drifts = {lock: float(np.var(np.log(own), ddof=1)) if len(own) > 1 else 0.0 for lock, own in levels.items()}
+    longest = max(levels, key=lambda lock: len(levels[lock]))
+    between = max(min(drifts[lock] for lock in pair), drifts[longest] * (longest not in pair))
     within = min(statistics.fmean(run.traces[side].unrest for run in runs) for side in (0, 1))
     ratios = [run.cost() for run in runs]
     degrees = BORROWED_DEGREES + len(ratios) - 1
@@ -134,6 +141,8 @@ def _need(experiment: Experiment, pair: Pair, is_worse: bool) -> Literal["short"
         return None
     if not (runs := [run for run in taken if run.is_whole] or (taken if is_worse else [])):
         return "short" if is_worse else "whole"
+    if not all(run.is_whole or max(run.lengths) >= LONG_ENOUGH * experiment.criterion.watch / 2 for run in runs):
+        return "whole"  # the steps have become faster, and a warm-up may have outlasted them
     found = _summed_up(experiment, pair, runs)
     verdict = _weigh(experiment, found, timed, is_worse)
     if verdict == "differs" and runs[0].is_whole and len(taken) > 1:

@@ -11,6 +11,7 @@ from rattler import Version
 
 from envbisect.measure.workload import Benchmark
 from envbisect.model.changes import families, variant
+from envbisect.model.cuda_stack import series
 from envbisect.model.lock import PYTHON, Key, Lock, Package
 from simulation.pairs import RealPair, catalog, real_pair
 from simulation.programs import STEP_SECONDS, Course, Program
@@ -218,11 +219,13 @@ class Planter:
         return replace(scenario, small=(self.fault(small), self.ratio(1.1, 1.2)))
 
     def again(self) -> Scenario:
-        """Fast again for a sixth of its releases or more."""
+        """Fast again for a sixth of its releases or more, of which one can be installed: else nobody could tell."""
         key = self.rng.choice([key for key in pools(self.name)[0] if len(upgrades(self.name)[key]) >= 4])
         releases = upgrades(self.name)[key]
         triples = [cuts for cuts in combinations(range(len(releases)), 3) if cuts[2] - cuts[1] >= len(releases) / 6]
-        first, fixed, last = (releases[index] for index in self.rng.choice(triples))
+        self.rng.shuffle(triples)
+        seen = (t for t in triples if any(can_be_installed(self.name, key, v) for v in releases[t[1] : t[2]]))
+        first, fixed, last = (releases[index] for index in next(seen))
         return self.plant(((Fault(key, (last,), earlier=(first, fixed)),), self.ratio(1.5)))
 
     def spread(self) -> Scenario:
@@ -233,6 +236,13 @@ class Planter:
         )
         culprits = (((self.fault(key),), self.ratio(1.03, 1.04)) for key in loaded_first[:8])
         return replace(self.plant(*culprits), is_spread=True)
+
+
+def can_be_installed(name: str, key: Key, release: str) -> bool:
+    pair = real_pair(name)
+    needed = [k for k in pair.loaded if k in pair.old.packages and k in pair.new.packages and k not in (key, PYTHON)]
+    specs = [f"{key.name} =={release}", f"python {series(pair.new.packages[PYTHON].version)}.*"]
+    return catalog().nearest([*specs, *(other.name for other in needed)], pair.new, ()) is not None
 
 
 @cache

@@ -45,7 +45,7 @@ class Trace:
 
 @dataclass(frozen=True)
 class HeatMap:
-    mix: str
+    corner: str
     columns: Sequence[str]
     rows: Mapping[str, Sequence[tuple[str, float | None]]]  # each cell's text and ratio
 

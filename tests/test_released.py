@@ -1,0 +1,51 @@
+"""What the last release stored still works. That release's own code writes it here."""
+
+import signal
+
+from tests.conftest import HOLD, wait_until
+from tests.test_cli import ENGINE, engines
+
+
+def test_its_run_folder_baseline_and_cache_serve_offline(desk, server, release):
+    old, new, *bench = engines(desk)
+    desk.release = release
+    before = desk.run(old, new, *bench, explain=True)
+    assert desk.run("check", old, "--save-baseline", "saved.json", *bench, "--out", "saving").code == 0
+    assert "watched" not in before.json
+
+    desk.release = None
+    server.requests.clear()
+    assert desk.run("report").out == before.out
+    assert desk.run("export", "first-slow", "--format", "environment").code == 0
+    assert desk.run("check", old, "--baseline", "saved.json", *bench, "--offline").code == 0
+    assert desk.run("check", new, "--baseline", "saved.json", *bench, "--offline").code == 5
+    after = desk.run(old, new, *bench, "--offline")
+    (found,) = after.json["culprits"][0]["packages"]
+    assert (found["last_fast"], found["first_slow"], server.requests) == ("1.2", "1.3", [])
+    assert fields(before.json) - fields(before.json["explanation"], "explanation") <= fields(after.json)
+
+
+def fields(value, path=""):
+    if isinstance(value, list):
+        return {field for item in value for field in fields(item, path)}
+    if not isinstance(value, dict) or path == "environments":
+        return set()
+    inner = {f"{path}.{key}".lstrip("."): item for key, item in value.items()}
+    return {*inner, *(field for name, item in inner.items() for field in fields(item, name))}
+
+
+def test_its_unfinished_run_is_measured_anew_and_left_whole(desk, release):
+    arguments = engines(desk, HOLD + ENGINE)
+    desk.release, _ = release, desk.write("hold", "")
+    process = desk.start(*arguments)
+    wait_until((desk.folder / "held").exists)
+    process.send_signal(signal.SIGINT)
+    process.communicate()
+    (desk.folder / "hold").unlink()
+    (journal,) = (desk.folder / "envbisect-out" / "journals").iterdir()
+    written = journal.read_bytes()
+
+    desk.release = None
+    run = desk.run(*arguments)
+    assert run.named == [["engine"]] and f"Measuring anew: the unfinished run in {journal.name}" in run.err
+    assert journal.read_bytes() == written and written.count(b"\n") > 3
