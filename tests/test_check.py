@@ -42,6 +42,7 @@ def outcomes(run):
     return {found["name"]: found["outcome"] for found in run.json["benchmarks"]}
 
 
+@pytest.mark.slow
 def test_a_suite_fails_names_the_culprit_and_writes_junit(desk):
     old, new, *_ = engines(desk, SCALED)
     run = desk.run(
@@ -123,6 +124,7 @@ def test_a_baseline_that_misses_the_gpu_is_not_held_against_the_candidate(desk):
     assert run.code == 1 and "The baseline ran on the CPU" in run.err
 
 
+@pytest.mark.slow
 def test_a_close_call_goes_on_from_its_samples(desk):
     source = "import engine, os\nn = int(os.environ['PYTHONHASHSEED'])\n"
     source += "def step(_): spend(1 if engine.VERSION == '1.0' else 1.05 * (4, 0.25)[n % 2])"
@@ -149,6 +151,7 @@ def test_unpaired_times_are_refused_when_any_job_lands_on_other_hardware(desk, m
         checked(saved, iter(["slow", "slow", "fast"]))
 
 
+@pytest.mark.slow
 def test_a_saved_baseline(desk):
     old, new, *bench = engines(desk, SCALED)
     assert desk.run("check", old, "--save-baseline", "saved.json", *bench).code == 0

@@ -143,6 +143,7 @@ def test_bisects_a_command_by_the_rate_that_it_prints(desk):
     assert run.named == [["engine"]] and "3.00x worse" in run.out and "100 -> 33.3" in run.out
 
 
+@pytest.mark.slow
 def test_bisects_a_command_by_its_time(desk):
     desk.write("train.py", "import engine, time; time.sleep(30 * (engine.COST - 0.01))")
     run = desk.run(*engines(desk)[:2], "--command", "python train.py", "--no-narrow", "--threshold", "2")
@@ -176,6 +177,7 @@ def test_a_slower_warm_up_is_pointed_out_and_can_be_bisected(desk):
     assert desk.run(*engines(desk, source), "--metric", "first-step").named == [["engine"]]
 
 
+@pytest.mark.slow
 def test_a_new_environment_that_hangs_is_at_least_that_slow(desk):
     files = [desk.env(f"{version}.yml", f"engine={version}") for version in ("1.0", "2.0")]
     bench = desk.bench("import engine\ndef step(_): spend(0.01) if engine.COST < 0.02 else time.sleep(600)")

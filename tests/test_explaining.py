@@ -27,6 +27,7 @@ def reproduce(folder, *arguments):
     return float(done.stdout.splitlines()[-1].split()[2].removesuffix("x"))
 
 
+@pytest.mark.slow
 def test_one_pin_restores_the_speed_and_the_rest_stays_new(desk):
     source = "import engine\ndef turn(): spend(engine.COST)\ndef step(_): turn()"
     arguments = engines(desk, source)

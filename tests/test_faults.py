@@ -16,6 +16,8 @@ from tests.channel import add_wheel
 from tests.conftest import HOLD, wait_until
 from tests.test_cli import ENGINE, engines
 
+pytestmark = pytest.mark.slow
+
 
 def boundary(run):
     assert run.code == 0, run.err

@@ -90,6 +90,7 @@ def test_a_cpu_build_on_one_side_is_named(cuda_desk, gpu):
     assert "Would stop: new.yml has a CPU build" in cuda_desk.run(*files, "--dry-run").out
 
 
+@pytest.mark.slow
 def test_the_checks_can_be_overridden(cuda_desk, gpu):
     gpu(driver=11080, busy_percent=97)
     run = cuda_desk.run(*conda_pair(cuda_desk), *planted("pytorch", "9"), "--no-gpu-checks")

@@ -23,6 +23,7 @@ def own_cache(desk, monkeypatch):
     return Cache(desk.folder / "cache")
 
 
+@pytest.mark.slow
 def test_prune_removes_what_was_used_longest_ago_and_nothing_else(desk, own_cache):
     desk.run("cache", "add", desk.env("stale.yml", "engine=1.1"))
     for path in own_cache.root.glob("*/*"):
@@ -54,6 +55,7 @@ def test_what_offline_runs_use_is_not_pruned_as_stale(desk, own_cache):
     assert [desk.run(*command).code for command in (offline, ["cache", "prune"], offline)] == [0, 0, 0]
 
 
+@pytest.mark.slow
 def test_a_cap_holds_after_each_run(desk, own_cache):
     assert desk.run("cache", "cap", "lots").code == 2 and desk.run("cache", "cap", "300K").code == 0
     for _ in range(2):
@@ -63,6 +65,7 @@ def test_a_cap_holds_after_each_run(desk, own_cache):
     assert desk.run("cache").json["cap"] is None
 
 
+@pytest.mark.slow
 def test_doctor(desk, monkeypatch):
     run = desk.run("doctor", "--offline")
     items = {item["name"]: item for item in run.json["items"]}
@@ -70,6 +73,7 @@ def test_doctor(desk, monkeypatch):
     assert "GB free" in items["cache"]["detail"]
 
 
+@pytest.mark.slow
 def test_the_api_also_works_in_an_event_loop(desk, monkeypatch):
     monkeypatch.chdir(desk.folder)
     old, new, _, bench = engines(desk, "import engine\ndef setup(on=False): assert on\ndef step(_): spend(engine.COST)")

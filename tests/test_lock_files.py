@@ -28,6 +28,7 @@ def test_an_export_reads_back_as_the_same_lock(desk, form):
     assert copy.packages[Key("pip", "models")].depends == ("flame>=1.0",)
 
 
+@pytest.mark.slow
 def test_exports_any_environment_of_a_run(desk):
     assert "There is no run" in desk.run("export", "old").err
     desk.run(*engines(desk))
@@ -41,6 +42,7 @@ def test_exports_any_environment_of_a_run(desk):
     assert "not the name of an image" in desk.run("export", "old", "--base-image", "debian\nRUN id").err
 
 
+@pytest.mark.slow
 def test_says_that_a_forced_mix_will_not_solve(cuda_desk):
     cuda_desk.run(*wheel_pair(cuda_desk), *planted("cudnn", "9.5"))
     notes = [cuda_desk.run("export", name, "--format", "environment").out for name in ("old", "first-slow")]

@@ -2,8 +2,12 @@
 
 import signal
 
+import pytest
+
 from tests.conftest import HOLD, wait_until
 from tests.test_cli import ENGINE, engines
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_bisection_resumes_and_a_check_runs_offline(desk, server):

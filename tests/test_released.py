@@ -2,8 +2,12 @@
 
 import signal
 
+import pytest
+
 from tests.conftest import HOLD, wait_until
 from tests.test_cli import ENGINE, engines
+
+pytestmark = pytest.mark.slow
 
 
 def test_its_run_folder_baseline_and_cache_serve_offline(desk, server, release):
@@ -11,6 +15,7 @@ def test_its_run_folder_baseline_and_cache_serve_offline(desk, server, release):
     desk.release = release
     before = desk.run(old, new, *bench, explain=True)
     assert desk.run("check", old, "--save-baseline", "saved.json", *bench, "--out", "saving").code == 0
+    assert desk.run("check", new, "--baseline", "saved.json", *bench, "--out", "saving").code == 5
     assert "watched" not in before.json
 
     desk.release = None

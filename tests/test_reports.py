@@ -92,6 +92,7 @@ def test_a_page_and_the_terminal_round_a_ratio_alike(value):
     assert shown_ratio(estimate_json(found)) == f"{ratio(found)} ({interval(found)})"
 
 
+@pytest.mark.slow
 def test_report_makes_the_same_files_again(desk):
     run, out = desk.run(*engines(desk), explain=True), desk.folder / "envbisect-out"
     written = {name: (out / name).read_text() for name in ("report.md", "report.html")}

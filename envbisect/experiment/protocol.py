@@ -25,6 +25,7 @@ class Protocol:
     seconds: float = BURST_SECONDS  # of a turn, at least
     steps: int = 0  # of a turn, at least. With these, all processes take the same steps, and `skip` is the warm-up.
     skip: int = 0
+    skip_seconds: float = 0.0  # that the skipped steps last, at least
     lead: int = 0  # steps at the start of each turn that do not count
     together: bool = True  # else each process runs to its end before the next one starts
     brief: bool = False  # the processes warm up in turns, and the end of that counts

@@ -53,6 +53,15 @@ class Trace:
         quarter = max(1, self.sample.steps // 4)
         return statistics.variance(math.log(self.value(Window(n * quarter, quarter))) for n in (1, 2, 3))
 
+    @property
+    def fading(self) -> float:
+        """The logarithm of its figure over that of its last third."""
+        steps, third = self.sample.steps, max(1, self.sample.steps // 3)
+        return math.log(self.value(Window(0, steps)) / self.value(Window(steps - third, third)))
+
+    def seconds_until(self, steps: int) -> float:
+        return Trace(self.sample, Metric()).value(Window(0, steps)) * steps
+
     def value(self, window: Window) -> float:
         skip = min(window.skip, self.sample.steps - window.steps)
         before, after = np.interp([skip, skip + window.steps], *self._course)
@@ -98,6 +107,13 @@ def long_runs(evidence: Evidence, locks: Sequence[Lock], protocol: Protocol) -> 
     traced = (block for block in evidence.blocks if block[0].protocol.traced)
     by_lock = ({s.lock: s for s in block} for block in traced if block[0].protocol.private == protocol.private)
     return [[block[lock.id] for lock in locks] for block in by_lock if all(lock.id in block for lock in locks)]
+
+
+def in_turns(evidence: Evidence, locks: Sequence[Lock], protocol: Protocol) -> list[list[Trace]]:
+    """The course of these locks' turns, in each block in which all of them finished."""
+    timed = [{s.block: s for s in evidence.timed(lock, protocol) if s.outcome == "ok" and s.turns} for lock in locks]
+    blocks = (number for number in timed[0] if all(number in own for own in timed))
+    return [[Trace(own[number], evidence.metric) for own in timed] for number in blocks]
 
 
 def watches(evidence: Evidence, locks: Sequence[Lock], protocol: Protocol) -> list[Watch]:

@@ -17,8 +17,17 @@ from envbisect.experiment.driver import Say, Steps
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.experiment import Experiment
 from envbisect.experiment.protocol import Block, Protocol
-from envbisect.experiment.statistics import BORROWED_DEGREES, Estimate, t_quantile
-from envbisect.experiment.traces import LEAST_STEPS, Watch, Window, long_runs, shortest_window, watches
+from envbisect.experiment.statistics import BORROWED_DEGREES, Estimate, Noise, estimate, t_quantile
+from envbisect.experiment.traces import (
+    LEAST_STEPS,
+    WINDOW_STEPS,
+    Watch,
+    Window,
+    in_turns,
+    long_runs,
+    shortest_window,
+    watches,
+)
 from envbisect.model.lock import Lock
 
 MOST_WATCHES = 12  # of one length
@@ -29,6 +38,7 @@ ODDS = 100  # against one of that size, at which the turns are believed
 LEAST_DRIFT = 0.02
 TOLERANCE, TOLERATED_SHARE = 0.025, 0.12  # of a gap, as logarithms
 FALSE_ALARM, LAST_FALSE_ALARM = 0.002, 0.03  # at each watch, and at the last
+FADING_ALARM = 0.2
 BEYOND_DOUBT = 8  # standard errors
 TRIAL_PAIRS = 2
 LONG_TURNS = 4
@@ -135,6 +145,8 @@ def _need(experiment: Experiment, pair: Pair, is_worse: bool) -> Literal["short"
     evidence, timed = experiment.evidence, experiment.lenient(pair)
     if not timed.pairs or timed.at_least or timed.at_most or experiment.first_broken(pair):
         return None
+    if is_worse and (later := _past_a_fading_gap(experiment, pair, timed)):
+        return later
     taken = watches(evidence, pair, experiment.protocol)
     failed = len(long_runs(evidence, pair, experiment.protocol)) - len(taken)
     if failed >= MOST_FAILED or not has_steps(experiment, pair):
@@ -154,23 +166,47 @@ def _need(experiment: Experiment, pair: Pair, is_worse: bool) -> Literal["short"
     return None if verdict == "agrees" else "whole" if runs[0].is_whole or verdict == "differs" else "short"
 
 
+def _past_a_fading_gap(experiment: Experiment, pair: Pair, timed: Estimate) -> Protocol | None:
+    """A warm-up that ends within the turns leaves a gap too small for a long run to refute. But the turns show it:
+    by their end, most of the gap is gone."""
+    now, blocks = experiment.protocol, in_turns(experiment.evidence, pair, experiment.protocol)
+    if now.steps or now.brief:
+        return None
+    gone = estimate([slow.fading - fast.fading for fast, slow in blocks], FADING_ALARM, Noise())
+    if not (gone.low > 0 and gone.mean > timed.mean / 2):
+        return None
+    samples = [trace.sample for block in blocks for trace in block]
+    seconds = max(s.metrics["warm-up"] - s.metrics["first-step"] + s.steps * s.metrics["step"] for s in samples)
+    steps = min(sample.steps for sample in samples)
+    skip = max(slow.sample.seen.all_steps or steps for _, slow in blocks)
+    return replace(now, skip_seconds=round(seconds, 1)).counting(skip, max(WINDOW_STEPS, steps), Protocol.turns)
+
+
 def _next_protocol(experiment: Experiment, pair: Pair, found: _Alone, timed: Estimate) -> Protocol | None:
     """Later steps, if the runs themselves show the timed ratio at the steps that were timed. Else fewer stops. None
     ends earlier than the present one, which another pair may have needed."""
     now, late = experiment.criterion.full, min((run.late for run in found.runs), key=sum)
     taken = Window(now.skip or 2, experiment.evidence.timed(pair.slow, experiment.protocol)[0].steps)
     there = statistics.fmean(run.cost(taken) for run in found.runs) if sum(taken) <= sum(late) else found.ratio
-    is_early = abs(there - timed.mean) < abs(there - found.ratio) or experiment.criterion.metric.unit == "bytes"
+    is_memory = experiment.criterion.metric.unit == "bytes"
+    is_early = abs(there - timed.mean) < abs(there - found.ratio) or is_memory
+    traces = [trace for run in found.runs for trace in run.traces]
+    is_warming = is_early and not is_memory and sum(math.log(t.value(taken) / t.value(late)) for t in traces) > 0
 
     def over(window: Window, with_lead: bool) -> Protocol:
+        # A warm-up may last some seconds rather than some steps, and a hybrid may be faster than either side.
+        seconds = max(trace.seconds_until(window.skip) for trace in traces) * is_warming
+        base = replace(now, skip_seconds=max(now.skip_seconds, round(min(seconds, experiment.criterion.watch / 2), 1)))
         if not now.together:
-            return now.uninterrupted(*window)
+            return base.uninterrupted(*window)
         lead = max(2, window.steps // LONG_TURNS) * with_lead
-        return now.counting(*window, LONG_TURNS if lead else Protocol.turns, lead)
+        return base.counting(*window, LONG_TURNS if lead else Protocol.turns, lead)
 
-    if not now.steps or (experiment.criterion.metric.unit == "bytes" and not experiment.changes_of_protocol):
+    if not now.steps or (is_memory and not experiment.changes_of_protocol):
         tolerance = max(TOLERANCE, TOLERATED_SHARE / 2 * abs(found.ratio)) + math.sqrt(found.variance)
-        return over(shortest_window(found.runs, found.ratio, tolerance, _most(experiment)), with_lead=not is_early)
+        window = shortest_window(found.runs, found.ratio, tolerance, _most(experiment))
+        # The end of the warm-up may lie within that window, too thinned out to show.
+        return over(window._replace(skip=min(sum(window), late.skip)) if is_warming else window, not is_early)
     is_late = taken.skip >= LATE_ENOUGH * late.skip and taken.steps >= LATE_ENOUGH * late.steps
     later = None if is_late else over(Window(*map(max, taken, late)), with_lead=False)
     is_noisy = abs(found.ratio - timed.mean) < BEYOND_DOUBT * found.error(timed)
@@ -180,9 +216,10 @@ def _next_protocol(experiment: Experiment, pair: Pair, found: _Alone, timed: Est
 
 
 def _change_to(experiment: Experiment, protocol: Protocol, pair: Pair) -> Steps[None]:
-    runs = [run for run in watches(experiment.evidence, pair, protocol) if run.is_whole]
-    alone = math.exp(statistics.fmean(run.cost() for run in runs))
-    shown = f"Left to run, the two are {alone:.2f}x apart, but {experiment.lenient(pair).ratio:.2f}x in turns."
+    shown = f"The two are {experiment.lenient(pair).ratio:.2f}x apart in turns, but that fades by their end."
+    if runs := [run for run in watches(experiment.evidence, pair, protocol) if run.is_whole]:
+        alone = math.exp(statistics.fmean(run.cost() for run in runs))
+        shown = f"Left to run, the two are {alone:.2f}x apart, but {experiment.lenient(pair).ratio:.2f}x in turns."
     first = experiment.changes_of_protocol[:1] or [shown]
     experiment.changes_of_protocol[:] = [*first, f"So each process was timed {described(protocol)}."]
     yield Say(f"  {shown} Now timing each {described(protocol)}.")
@@ -193,6 +230,7 @@ def _change_to(experiment: Experiment, protocol: Protocol, pair: Pair) -> Steps[
 
 def described(protocol: Protocol) -> str:
     steps = f"over {protocol.steps * protocol.turns:,} steps after its first {protocol.skip + 1:,}"
+    steps += f" and at least {protocol.skip_seconds:g} s" * bool(protocol.skip_seconds)
     if not protocol.together:
         return f"{steps}, one after the other"
     return f"{steps}, in {'long turns whose first steps do not count' if protocol.lead else 'turns'}"

@@ -85,7 +85,9 @@ def write_bundle(folder: Path, pair: Pair, conditions: Conditions, protocol: Pro
     _copy_sources(workload.sources, _root(workload), folder / "benchmark")
     if isinstance(workload, Benchmark):
         what: dict[str, object] = {"benchmark": workload.file.name, "params": _masked(workload.params)}
-        what |= {"skip": protocol.skip, "steps": protocol.steps * protocol.turns} if protocol.steps else {}
+        if protocol.steps:
+            what |= {"skip": protocol.skip, "skip-seconds": protocol.skip_seconds}
+            what["steps"] = protocol.steps * protocol.turns
     else:
         command = _ASSIGNMENT.sub(
             lambda found: f"{found[1]}{found[2]}***" if is_secret(found[1]) else found[0], workload.text

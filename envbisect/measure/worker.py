@@ -98,7 +98,7 @@ class Worker:
             while not self.is_warm:
                 self.warm_further()
         elif self.protocol.together:  # else no stop comes between it and the turn
-            self._count_as_warm_up(self._burst(0, self.protocol.skip))
+            self._count_as_warm_up(self._burst(self.protocol.skip_seconds, self.protocol.skip))
         self._note_memory()
 
     def _count_as_warm_up(self, window: Turn) -> None:
@@ -120,9 +120,9 @@ class Worker:
             )
             self._follow(turns, stretch)  # what came before a crash is kept
         else:
-            skip = 0 if protocol.together or turns else protocol.skip
+            skip, seconds = (0, 0.0) if protocol.together or turns else (protocol.skip, protocol.skip_seconds)
             if skip + protocol.lead:
-                self._send(do="step", seconds=0, steps=skip + protocol.lead, stretch=STRETCH_SECONDS)
+                self._send(do="step", seconds=seconds, steps=skip + protocol.lead, stretch=STRETCH_SECONDS)
             self._send(do="step", seconds=protocol.seconds, steps=protocol.steps, stretch=STRETCH_SECONDS)
             uncounted = self._follow([]) if skip + protocol.lead else []
             turns.append(_joined(self._follow([])))

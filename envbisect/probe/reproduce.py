@@ -45,7 +45,7 @@ def measure(job: Dict[str, Any], side: str) -> float:
             "2",
             "./" + job["benchmark"],
         ]
-        command[2:2] = [f"--{name}={job[name]}" for name in ("skip", "steps") if name in job]
+        command[2:2] = [f"--{name}={job[name]}" for name in ("skip", "skip-seconds", "steps") if name in job]
         command += ["{}={}".format(*param) for param in job["params"].items()]
     started = time.perf_counter()
     process = subprocess.Popen(

@@ -18,6 +18,7 @@ def main() -> None:
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
     parser.add_argument("--seconds", type=float, default=5.0, help="how long to time it (default: 5)")
     parser.add_argument("--skip", type=int, default=0, help="steps to take before the timing, at least")
+    parser.add_argument("--skip-seconds", type=float, default=0.0, help="how long those steps last, at least")
     parser.add_argument("--steps", type=int, default=0, help="steps to time, in place of --seconds")
     options = parser.parse_args()
     built_in = os.path.join(HERE, "benchmarks", options.benchmark + ".py")
@@ -35,7 +36,7 @@ def main() -> None:
         sys.exit(worker.describe(error)["error"])
     startup = time.perf_counter() - started
     first = runner.burst(0)
-    runner.burst(0 if options.steps else WARM_UP_SECONDS, options.skip)
+    runner.burst(options.skip_seconds if options.steps else WARM_UP_SECONDS, options.skip)
     timed, seen = runner.burst(0 if options.steps else options.seconds, options.steps), runner.observe()
     result = {"step": timed["seconds"] / timed["steps"], "first-step": first["seconds"], "steps": timed["steps"]}
     result["phases"] = {name: seconds / timed["steps"] for name, seconds in timed["phases"].items()}
