@@ -182,6 +182,19 @@ def test_a_warm_up_that_holds_its_level_is_no_slowdown(desk):
     assert (run.code, ratio) == (3, 1) and "has a longer warm-up" in run.out, run.out
 
 
+@pytest.mark.parametrize("lasts", [1.2, 4], ids=["ends within the turns", "outlasts them"])
+def test_a_warm_up_of_some_seconds_is_no_second_culprit(desk, lasts):
+    """Without the culprit, those seconds hold three times as many steps as they do in new."""
+    source = f"""
+        import left, right
+        def step(_):
+            is_warming = right.VERSION == "2.0" and time.perf_counter() < {lasts}
+            spend((0.06 if is_warming else 0.02) * (3 if left.VERSION == "2.0" else 1))
+        """
+    run = desk.run(*ends(desk, "left", "right"), "--bench", desk.bench(source))
+    assert run.named == [["left"]] and run.json["unexplained"]["ratio"] == 1, run.out
+
+
 # Memory, and printed numbers.
 
 KEEPS = """

@@ -8,6 +8,7 @@ from tests.conftest import SHARED
 
 pytestmark = pytest.mark.network
 
+NEED_AN_ANCIENT_TORCH = ()
 UNIQUE = "import numpy\nids = numpy.random.default_rng(0).integers(0, 10**6, 10**5)\ndef step(_): numpy.unique(ids)"
 
 REPORT = """My training got slow after I rebuilt the environment. Output of collect_env:
@@ -73,4 +74,7 @@ def test_two_pasted_outputs_of_collect_env(online):
 def test_a_corpus_file_resolves_or_names_the_pin_in_its_way(online, name):
     run = online.run("export", SHARED / "corpus" / name, "--format", "conda-lock", "--channel-map", "*=conda-forge")
     print(run.out, run.err)
-    assert run.code == 0 or (run.code == 2 and "stands in the way" in run.err)
+    if name in NEED_AN_ANCIENT_TORCH:
+        assert run.code == 2 and "torch" in run.err and "stands in the way" in run.err
+    else:
+        assert run.code == 0 and "package:" in run.out + "".join(f.read_text() for f in online.folder.rglob("*.yml"))

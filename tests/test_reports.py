@@ -114,12 +114,14 @@ def test_reports_carry_no_password_and_no_home_folder(desk, monkeypatch):
     assert str(desk.folder) not in (desk.folder / "envbisect-out" / "report.md").read_text()
 
 
-def test_a_run_folder_from_before_there_were_reports_opens(desk):
-    out = shutil.copytree(STORED / "run-format-1", desk.folder / "kept")
+@pytest.mark.parametrize("stored", ["run-format-1", "run-format-2"])
+def test_a_stored_run_folder_opens(desk, stored):
+    out = shutil.copytree(STORED / stored, desk.folder / "kept")
     run = desk.run("report", out)
     assert run.code == 0 and "Culprit: engine 1.2 h0000000_0 -> 1.3 h0000000_0: 3.00x" in run.out
     page = (out / "report.html").read_text()
-    assert "Time by release of engine" in page and "engine 1.3" in page and "3.00x" in (out / "matrix.html").read_text()
+    assert "Time by release of engine" in page and "engine 1.3" in page
+    assert stored != "run-format-1" or "3.00x" in (out / "matrix.html").read_text()
     assert desk.run("export", "first-slow", "--run", out, "--format", "environment").code == 0
 
 

@@ -64,7 +64,7 @@ def test_gives_the_local_answer_although_a_job_is_cancelled(desk):
     assert process.returncode == 0 and f"Job {job} ended without a result" in err, err
     found, jobs = json.loads(out), set((desk.folder / "jobs").read_text().split())
     assert found["culprits"][0]["packages"] == desk.run(*engines(desk)).json["culprits"][0]["packages"]
-    assert len(jobs) <= 7 and found["slowdown"]["ratio"] == 3
+    assert len(jobs) <= 9 and found["slowdown"]["ratio"] == 3
 
 
 def test_ctrl_c_cancels_the_job(desk):

@@ -163,6 +163,8 @@ def _need(experiment: Experiment, pair: Pair, is_worse: bool) -> Literal["short"
         began = evidence.timed(pair.slow, experiment.protocol)[0].block
         if is_sure or runs[-1].traces[0].sample.block > began:
             return _next_protocol(experiment, pair, found, timed)
+    if is_worse and runs[0].is_whole and len(runs) == 1 < len(taken):
+        return "whole"  # the short runs raised an alarm, which one long run may silence by luck
     return None if verdict == "agrees" else "whole" if runs[0].is_whole or verdict == "differs" else "short"
 
 

@@ -24,15 +24,15 @@ def locate_last_rise(experiment: Experiment, path: Path, wide: bool) -> Steps[St
     reference, gap = path.ends.fast, experiment.lenient(path.ends).mean
     # A release has recovered if it is back below both of these.
     limit = min(gap / 2, experiment.lenient(Pair(reference, step.pair.slow)).mean - step.rise / 2)
-    if point := (yield from find_recovery(experiment, Pair(reference, path.ends.slow), path, step.end, limit)):
+    if point := (yield from _find_recovery(experiment, path, step.end, limit)):
         found = yield from locate_last_rise(experiment, path.onward_from(point), wide)
         return found and replace(found, start=point + found.start, end=point + found.end)
     return step
 
 
-def find_recovery(experiment: Experiment, ends: Pair, path: Path, first_slow: int, limit: float) -> Steps[int | None]:
+def _find_recovery(experiment: Experiment, path: Path, first_slow: int, limit: float) -> Steps[int | None]:
     """The latest point after `first_slow` that is under `limit` above the fast end, and faster than the slow one."""
-    later = yield from _later_releases(path, first_slow)
+    ends, later = path.ends, (yield from _later_releases(path, first_slow))
 
     def level(lock: Lock) -> float:
         return experiment.lenient(Pair(ends.fast, lock)).mean
@@ -53,8 +53,8 @@ def find_recovery(experiment: Experiment, ends: Pair, path: Path, first_slow: in
 
 def _later_releases(path: Path, first_slow: int) -> Steps[dict[int, Lock]]:
     """Those that were timed, and some more, each in the middle of the longest stretch that has none."""
-    last, made, size = len(path.weights), 0, 0
-    later = {point: lock for point, lock in path.made.items() if lock and first_slow < point < last}
+    made, size = 0, 0
+    later = {point: lock for point, lock in path.made.items() if lock and lock not in path.ends and point > first_slow}
     while made < MORE_RELEASES:
         known = sorted(point for point in path.made if point >= first_slow)
         start, end = max(pairwise(known), key=lambda ends: (ends[1] - ends[0], ends), default=(0, 0))

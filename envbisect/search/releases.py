@@ -16,16 +16,15 @@ from envbisect.experiment.evidence import Pair
 from envbisect.experiment.experiment import Experiment
 from envbisect.experiment.sample import losses_agree
 from envbisect.model.changes import Keys, changes_between
-from envbisect.model.lock import Key, Lock
+from envbisect.model.lock import Key
 from envbisect.search.groups import ConfirmedGroup
 from envbisect.search.locate import Path, Step, locate
 from envbisect.search.midpoints.between import Between, Offer, Swap
 from envbisect.search.midpoints.catalog import Catalog
-from envbisect.search.midpoints.releases import releases as releases_of
 from envbisect.search.midpoints.sources import offers
 from envbisect.search.options import SearchOptions
 from envbisect.search.prior import Prior
-from envbisect.search.recovery import find_recovery, locate_last_rise
+from envbisect.search.recovery import locate_last_rise
 from envbisect.search.subsets import isolate
 
 MAX_SPLITS = 16
@@ -55,7 +54,6 @@ class _Trail:
     ever_forced: bool = False
     swaps: list[Swap] = field(default_factory=list)
     earlier: list[Pair] = field(default_factory=list)
-    searched: Key | None = None  # the package whose releases were the first to be bisected
     halves: tuple[Pair, Pair] | None = None  # of a stretch of releases, cut at one that seemed half slow
 
 
@@ -167,27 +165,9 @@ class ReleaseSearch:
                     return None
                 trail.pair = suspect.pair
             if not (yield from self._split(experiment, trail, releases)):
-                if not (lock := (yield from self._later_fast_one(experiment, trail, span)) if releases else None):
-                    break
-                self._trail = trail = _Trail(Pair(lock, span.slow))
+                break
         experiment.focus_on(None)
         return trail if self.group.keys.intersection(changes_between(*trail.pair)) else None
-
-    def _later_fast_one(self, experiment: Experiment, trail: _Trail, span: Pair) -> Steps[Lock | None]:
-        """A package that was brought along by another's releases has skipped some of its own, and may have recovered
-        in those."""
-        key = self.prior.ranked(list(changes_between(*trail.pair).values()))[0][0].key
-        rest, catalog = Pair(trail.pair.slow, span.slow), self.catalog
-        change, gap = changes_between(*rest).get(key), self._gap(span)
-        if not (catalog and change and key in trail.untested) or key == trail.searched or len(change.sides) < 2:
-            return None
-        between = Between(rest, self.prior, self.options, self.group.keys, experiment.names)
-        offer = yield from solve(partial(next, releases_of(between, catalog, change), None))
-        if offer is None or offer.kind != "release":
-            return None
-        experiment.begin("narrow", _STATUS["release"].format(key))
-        point = yield from find_recovery(experiment, Pair(trail.pair.fast, span.slow), offer.path, 0, gap / 2)
-        return offer.path.made[point] if point else None
 
     def _split(self, experiment: Experiment, trail: _Trail, releases: bool) -> Steps[bool]:
         """Whether some midpoint brought the pair closer."""
@@ -209,7 +189,6 @@ class ReleaseSearch:
                 return False
             if offer.kind == "release":
                 untested[offer.subject] = offer.releases
-                trail.searched = trail.searched or offer.subject
                 if len(between.axes) == 1:  # else one half may be a companion's doing
                     trail.halves = trail.halves or _halves(experiment, offer.path)
             # A midpoint may move a companion back to where an earlier one took it from, and so on for ever.
