@@ -18,6 +18,7 @@ from envbisect.model.lock import Lock
 
 LEAST_STEPS = 6  # of a run, however long a step takes
 WINDOW_STEPS, WINDOW_SECONDS = 8, 1.5  # the least that a protocol times
+STALL = 6  # times the usual length of a run's stretches
 _STARTS = 24  # of a window, that are tried along a run
 
 
@@ -92,6 +93,11 @@ class Watch:
         return bool(self.traces[0].sample.protocol.seconds)
 
     @property
+    def stalls(self) -> bool:
+        lengths = ([turn.seconds for turn in trace.sample.turns] for trace in self.traces)
+        return any(max(own) > STALL * statistics.median(own) for own in lengths)
+
+    @property
     def late(self) -> Window:
         """The second half stands for the program as it really runs. What comes before may be warm-up."""
         return Window(self.steps // 2, self.steps - self.steps // 2)
@@ -138,7 +144,4 @@ def shortest_window(runs: Sequence[Watch], wanted: float, tolerance: float, most
 
     lengths = takewhile(lambda length: length < late.steps, (least * 2**doubling for doubling in count()))
     windows = [Window(skip, n) for n in lengths for skip in range(2, total - n + 1, max(1, total // _STARTS))]
-    first = next(filter(fits, sorted(windows, key=sum)), late)
-    # A warm-up that lasts some seconds takes more steps when the machine is faster.
-    safer = Window(min(2 * first.skip, max(first.skip, late.skip), total - first.steps), first.steps)
-    return safer if safer.skip > first.skip > 2 and fits(safer) else first
+    return next(filter(fits, sorted(windows, key=sum)), late)

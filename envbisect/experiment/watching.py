@@ -113,7 +113,9 @@ def _weigh(
     # What would make the verdict wrong: a gap that is not there, or one that the turns hide.
     feared = min(0, turns - RESOLUTION) if is_worse else max(0, turns) + RESOLUTION
     log_odds = ((alone - feared) ** 2 - miss**2) / (2 * error**2)
-    return "agrees" if is_last or (log_odds >= math.log(ODDS) and miss < tolerance + 1.5 * error) else "unsure"
+    if is_last:
+        return "agrees" if log_odds >= 0 else "differs"
+    return "agrees" if log_odds >= math.log(ODDS) and miss < tolerance + 1.5 * error else "unsure"
 
 
 def seems_worse(experiment: Experiment, pair: Pair) -> bool:
@@ -193,11 +195,13 @@ def _next_protocol(experiment: Experiment, pair: Pair, found: _Alone, timed: Est
     is_memory = experiment.criterion.metric.unit == "bytes"
     is_early = abs(there - timed.mean) < abs(there - found.ratio) or is_memory
     traces = [trace for run in found.runs for trace in run.traces]
-    is_warming = is_early and not is_memory and sum(math.log(t.value(taken) / t.value(late)) for t in traces) > 0
+    # A warm-up may last some seconds rather than some steps, and so may what comes before a late slowdown. A stall
+    # is only met reliably by counting.
+    may_go_by_the_clock = is_early and not is_memory and not all(run.stalls for run in found.runs)
+    is_warming = may_go_by_the_clock and sum(math.log(t.value(taken) / t.value(late)) for t in traces) > 0
 
     def over(window: Window, with_lead: bool) -> Protocol:
-        # A warm-up may last some seconds rather than some steps, and a hybrid may be faster than either side.
-        seconds = max(trace.seconds_until(window.skip) for trace in traces) * is_warming
+        seconds = max(trace.seconds_until(window.skip) for trace in traces) * may_go_by_the_clock
         base = replace(now, skip_seconds=max(now.skip_seconds, round(min(seconds, experiment.criterion.watch / 2), 1)))
         if not now.together:
             return base.uninterrupted(*window)
