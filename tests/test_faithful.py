@@ -119,21 +119,60 @@ def test_a_cache_that_suits_only_its_writer_is_no_slowdown(desk, path):
     ("command", "path", "code"),
     [("bisect", "~/.tuning", 0), ("bisect", "tuning.txt", 0), ("check", "tuning.txt", 5), ("matrix", "tuning.txt", 0)],
 )
-def test_a_tuning_file_does_not_pass_from_one_side_to_the_other(desk, home, command, path, code):
-    (home / ".cache" / "models").mkdir(parents=True)
-    (home / ".cache" / "models" / "weights").write_text("there")
-    desk.write("data.csv", "there")
-    ratio, run = ratio_by(command, desk, "--bench", desk.bench(TUNING), f"--param=path={path}")
+def test_a_tuning_file_does_not_pass_from_one_side_to_the_other(desk, home, tuning, command, path, code):
+    ratio, run = ratio_by(command, desk, *tuning(path))
     assert (run.code, ratio) == (code, 3) and not (home / ".tuning").exists(), run.out
     assert path.startswith("~") or "tuning.txt passed from one environment to the next" in said(run)
 
 
-def test_a_file_that_cannot_be_kept_apart_is_named_and_rules_out_an_all_clear(desk, home):
+def test_a_file_that_cannot_be_kept_apart_is_named_and_rules_out_an_all_clear(desk, tuning):
+    run = desk.run(*ends(desk), *tuning(desk.folder / "tuning.txt"))
+    assert run.code == 4 and run.out.startswith("Inconclusive: One environment wrote tuning.txt and another read it")
+
+
+@pytest.fixture
+def tuning(desk, home):
     (home / ".cache" / "models").mkdir(parents=True)
     (home / ".cache" / "models" / "weights").write_text("there")
     desk.write("data.csv", "there")
-    run = desk.run(*ends(desk), "--bench", desk.bench(TUNING), f"--param=path={desk.folder}/tuning.txt")
-    assert run.code == 4 and run.out.startswith("Inconclusive: One environment wrote tuning.txt and another read it")
+    return lambda path: ["--bench", desk.bench(TUNING), f"--param=path={path}"]
+
+
+def test_state_in_a_folder_that_is_too_large_to_mirror_is_noticed(desk, home, tuning):
+    for number in range(700):
+        (home / ".cache" / "models" / str(number)).touch()
+    assert ratio_by("bisect", desk, *tuning("~/.cache/models/tuning"))[0] == 3
+
+
+def test_state_that_an_earlier_run_has_left_is_not_trusted(desk, tuning):
+    old, new = ends(desk)
+    assert desk.run("check", old, "--save-baseline", "saved.json", *tuning("tuning.txt")).code == 0
+    run = desk.run("check", new, "--baseline", "saved.json", "--bisect", *tuning("tuning.txt"))
+    assert run.code == 5 and run.json["benchmarks"][0]["bisection"]["verdict"] == "culprit", run.out
+
+
+def test_a_command_has_the_real_home_until_a_file_passes_through_it(desk, home):
+    (home / "data").mkdir()
+    (home / "data" / "a").write_text("precious")
+    copying = "cp -r ~/data copy && rm copy/a && rm -r copy && python -c 'print(1)'"
+    assert desk.run(*ends(desk), "--command", copying, "--metric", r"lower:(\d+)").code == 3
+    assert (home / "data" / "a").exists()
+    tuned = "test -e ~/.tuning || python -c 'import left; print(left.VERSION)' >~/.tuning; cat ~/.tuning"
+    assert ratio_by("bisect", desk, "--command", tuned, "--metric", r"lower:([\d.]+)")[0] == 2
+
+
+def test_a_file_that_was_there_and_is_replaced_is_copied_for_each(desk):
+    desk.write("count", "0")
+    source = """
+        import os, left
+        def setup():
+            with open("next", "w") as file:
+                file.write(str(int(open("count").read()) + 1))
+            os.replace("next", "count")
+        def step(_): spend(0.02 * float(left.VERSION))
+        """
+    ratio, run = ratio_by("bisect", desk, "--bench", desk.bench(source))
+    assert (run.code, ratio) == (0, 2) and "count passed from one environment to the next" in said(run)
 
 
 # What shows only in a long run.
@@ -193,6 +232,47 @@ def test_a_warm_up_of_some_seconds_is_no_second_culprit(desk, lasts):
         """
     run = desk.run(*ends(desk, "left", "right"), "--bench", desk.bench(source))
     assert run.named == [["left"]] and run.json["unexplained"]["ratio"] == 1, run.out
+
+
+def test_a_small_slowdown_that_comes_late_is_no_pass(desk):
+    bench = desk.bench(COURSE.format(old=0.02, new="0.0216 if _now > 5 else 0.0205"))
+    ratio, run = ratio_by("check", desk, "--bench", bench)
+    assert (run.code, ratio) == (5, 1.08), run.out
+
+
+def test_later_steps_are_not_sought_beyond_the_end_of_the_data(desk):
+    bench = desk.bench(
+        COURSE.format(old=0.02, new="0.06 if n > 500 else 0.02").replace("count(1)", "islice(itertools.count(), 600)")
+    )
+    assert ratio_by("check", desk, "--bench", bench)[1].code == 5
+
+
+def test_a_crash_in_the_long_run_is_no_pass_against_saved_times(desk):
+    (old, new), bench = ends(desk), desk.bench(COURSE.format(old=0.02, new="0.02 if n < 250 else 1 / 0"))
+    desk.run("check", old, "--save-baseline", "saved.json", "--bench", bench)
+    run = desk.run("check", new, "--baseline", "saved.json", "--bench", bench)
+    assert run.code == 4 and "ZeroDivisionError" in run.out
+
+
+def test_two_slow_cells_of_a_matrix_are_watched_before_they_are_called_equal(desk):
+    step = "def step(_): spend({'1.0': 0.02, '1.5': 0.06, '2.0': 0.18 if _now > 20 else 0.06}[small.VERSION])"
+    options = ["--vary", "small=1.0,1.5,2.0", "--rounds", 3, "--bench", desk.bench(f"import small\n{step}")]
+    run = desk.run("matrix", desk.env("base.yml", "small=1.0"), *options)
+    assert run.json["effects"][1]["ratio"]["ratio"] > 1.5, run.out
+
+
+def test_a_long_run_that_no_protocol_agrees_with_rules_out_an_all_clear(desk):
+    """The benchmark peeks at how it is run, in place of a cause that only the long runs meet."""
+    source = """
+        import left, sys
+        def step(_):
+            frame = sys._getframe()
+            while frame and "room" not in frame.f_locals:
+                frame = frame.f_back
+            spend(0.06 if left.VERSION == "2.0" and _now > 5 and frame and frame.f_locals["room"] else 0.02)
+        """
+    run = ratio_by("bisect", desk, "--bench", desk.bench(source))[1]
+    assert run.code == 4 and "no way of timing agreed" in said(run)
 
 
 # Memory, and printed numbers.

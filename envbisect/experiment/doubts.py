@@ -1,5 +1,6 @@
 """Why the samples may not mean what they seem to. Every command reads this one list, and so does every report."""
 
+import math
 import os
 import statistics
 from collections import Counter
@@ -167,6 +168,15 @@ def _about_long_runs(experiment: Experiment, pair: Pair, labels: Labels) -> Iter
             break
     if len(runs) >= MOST_FAILED and not taken:
         yield Doubt("The timing could not be checked, because no uninterrupted run got going.", "an all-clear")
+    if pair in experiment.disagreements:
+        alone, turns = experiment.disagreements[pair]
+        is_gone = alone < experiment.criterion.log_threshold <= turns
+        yield Doubt(
+            f"Left to run, {labels[pair.slow]} and {labels[pair.fast]} are {math.exp(alone):.2f}x apart, but "
+            f"{math.exp(turns):.2f}x as they were timed, and no way of timing agreed. Time the whole program with "
+            "--command.",
+            "any verdict" if is_gone else "an all-clear" if alone > turns else "nothing",
+        )
     if whole := [run for run in watches(experiment.evidence, pair, experiment.protocol) if run.is_whole]:
         yield from _about_warming_and_leaking(experiment, whole, labels[pair.slow])
 
@@ -224,7 +234,7 @@ def _about_files(experiment: Experiment) -> Iterator[Doubt]:
     elif private:
         yield Doubt(
             f"{listing(_short(entry.path) for entry in private)} passed from one environment to the next, so each was "
-            "given its own. The one that is left holds one side's state: remove it before another run."
+            "given its own. The one that is left holds one side's state: remove it before your own runs."
         )
     elif files := shared_files(experiment):
         yield Doubt(_passed_on([file.path for file in files]).text, "an all-clear")
@@ -233,8 +243,9 @@ def _about_files(experiment: Experiment) -> Iterator[Doubt]:
 def _passed_on(paths: Sequence[str]) -> Doubt:
     return Doubt(
         f"One environment wrote {listing(map(_short, paths), 3)} and another read it, so neither ran as it would "
-        "alone. If it holds state, such as a cache or a tuning, remove it and have the workload keep it under "
-        "$HOME/.cache, which each environment has for itself. If it is only data, run the same command again.",
+        "alone. If it holds state, such as a cache or a tuning, remove it and have the workload reach it "
+        "through $HOME or by a relative path, so that each environment gets its own. If it is only data, touch it and "
+        "run the same command again.",
         "any verdict",
     )
 

@@ -35,6 +35,7 @@ class Experiment:
         self.names: dict[str, str] = {}  # by lock id; `name` gives the others
         self.learned: list[Implication] = []  # needs that the metadata lacks
         self.changes_of_protocol: list[str] = []  # for people: why there were any, and the last
+        self.disagreements: dict[Pair, tuple[float, float]] = {}  # that no protocol mends: alone, and as timed
         self._name, self._state, self._effect = name, _State(criterion), 0.0
         self._graphs: dict[tuple[Pair, int], ChangeGraph] = {}
 

@@ -113,9 +113,10 @@ def _weigh(
     # What would make the verdict wrong: a gap that is not there, or one that the turns hide.
     feared = min(0, turns - RESOLUTION) if is_worse else max(0, turns) + RESOLUTION
     log_odds = ((alone - feared) ** 2 - miss**2) / (2 * error**2)
+    beyond = (alone - threshold) / error if not is_worse and turns < threshold else 0.0
     if is_last:
-        return "agrees" if log_odds >= 0 else "differs"
-    return "agrees" if log_odds >= math.log(ODDS) and miss < tolerance + 1.5 * error else "unsure"
+        return "agrees" if log_odds >= 0 and beyond < 2 else "differs"
+    return "agrees" if log_odds >= math.log(ODDS) and miss < tolerance + 1.5 * error and beyond < 1 else "unsure"
 
 
 def seems_worse(experiment: Experiment, pair: Pair) -> bool:
@@ -125,7 +126,7 @@ def seems_worse(experiment: Experiment, pair: Pair) -> bool:
     return is_wide or criterion.judge(found) == "worse"
 
 
-def check_timing(experiment: Experiment, claims: Mapping[Pair, bool]) -> Steps[bool]:
+def check_timing(experiment: Experiment, claims: Mapping[Pair, bool], always_whole: bool = False) -> Steps[bool]:
     """Whether the protocol had to change, after which nothing that was timed before counts. `claims` says of each pair
     whether the turns find it worse. A gap only has to show; its absence takes the whole of the watch."""
     has_changed = False
@@ -136,15 +137,16 @@ def check_timing(experiment: Experiment, claims: Mapping[Pair, bool]) -> Steps[b
                 has_changed, claims = True, {pair: seems_worse(experiment, pair)}
                 break
         else:
-            whole = "whole" in needs.values()
-            some = [pair for pair, need in needs.items() if (need == "whole") == whole][: PAIRS_A_BLOCK if whole else 1]
-            yield from watch(experiment, list(dict.fromkeys(lock for pair in some for lock in pair)), whole)
+            whole = [pair for pair, need in needs.items() if need == "whole" or always_whole]
+            some = whole[:PAIRS_A_BLOCK] or list(needs)[:1]
+            yield from watch(experiment, list(dict.fromkeys(lock for pair in some for lock in pair)), bool(whole))
     return has_changed
 
 
 def _need(experiment: Experiment, pair: Pair, is_worse: bool) -> Literal["short", "whole"] | Protocol | None:
     """Another watch, another protocol, or nothing."""
     evidence, timed = experiment.evidence, experiment.lenient(pair)
+    experiment.disagreements.pop(pair, None)
     if not timed.pairs or timed.at_least or timed.at_most or experiment.first_broken(pair):
         return None
     if is_worse and (later := _past_a_fading_gap(experiment, pair, timed)):
@@ -164,7 +166,9 @@ def _need(experiment: Experiment, pair: Pair, is_worse: bool) -> Literal["short"
         is_sure = abs(found.ratio - timed.mean) > BEYOND_DOUBT * found.error(timed) or len(runs) >= MOST_WATCHES
         began = evidence.timed(pair.slow, experiment.protocol)[0].block
         if is_sure or runs[-1].traces[0].sample.block > began:
-            return _next_protocol(experiment, pair, found, timed)
+            if (protocol := _next_protocol(experiment, pair, found, timed)) is None:
+                experiment.disagreements[pair] = found.ratio, timed.mean
+            return protocol
     if is_worse and runs[0].is_whole and len(runs) == 1 < len(taken):
         return "whole"  # the short runs raised an alarm, which one long run may silence by luck
     return None if verdict == "agrees" else "whole" if runs[0].is_whole or verdict == "differs" else "short"
@@ -197,12 +201,14 @@ def _next_protocol(experiment: Experiment, pair: Pair, found: _Alone, timed: Est
     traces = [trace for run in found.runs for trace in run.traces]
     # A warm-up may last some seconds rather than some steps, and so may what comes before a late slowdown. A stall
     # is only met reliably by counting.
-    may_go_by_the_clock = is_early and not is_memory and not all(run.stalls for run in found.runs)
-    is_warming = may_go_by_the_clock and sum(math.log(t.value(taken) / t.value(late)) for t in traces) > 0
+    runs_out = any(trace.sample.outcome != "ok" for trace in traces)  # of data, perhaps
+    may_go_by_the_clock = is_early and not (is_memory or runs_out or all(run.stalls for run in found.runs))
 
     def over(window: Window, with_lead: bool) -> Protocol:
         seconds = max(trace.seconds_until(window.skip) for trace in traces) * may_go_by_the_clock
         base = replace(now, skip_seconds=max(now.skip_seconds, round(min(seconds, experiment.criterion.watch / 2), 1)))
+        if runs_out and window.steps > Protocol.turns:  # equal turns would round it up
+            window = window._replace(steps=window.steps - window.steps % Protocol.turns)
         if not now.together:
             return base.uninterrupted(*window)
         lead = max(2, window.steps // LONG_TURNS) * with_lead
@@ -211,8 +217,9 @@ def _next_protocol(experiment: Experiment, pair: Pair, found: _Alone, timed: Est
     if not now.steps or (is_memory and not experiment.changes_of_protocol):
         tolerance = max(TOLERANCE, TOLERATED_SHARE / 2 * abs(found.ratio)) + math.sqrt(found.variance)
         window = shortest_window(found.runs, found.ratio, tolerance, _most(experiment))
-        # The end of the warm-up may lie within that window, too thinned out to show.
-        return over(window._replace(skip=min(sum(window), late.skip)) if is_warming else window, not is_early)
+        # The change of pace may lie within that window, too thinned out to show.
+        beyond = max(window.skip, min(sum(window), late.skip)) if may_go_by_the_clock else window.skip
+        return over(Window(beyond, window.steps), with_lead=not is_early)
     is_late = taken.skip >= LATE_ENOUGH * late.skip and taken.steps >= LATE_ENOUGH * late.steps
     later = None if is_late else over(Window(*map(max, taken, late)), with_lead=False)
     is_noisy = abs(found.ratio - timed.mean) < BEYOND_DOUBT * found.error(timed)
@@ -250,6 +257,8 @@ def is_steady(experiment: Experiment, lock: Lock) -> Steps[bool]:
     for _ in range(2):
         yield from watch(experiment, [lock])
         if runs := watches(experiment.evidence, [lock], experiment.protocol):
+            if runs[-1].traces[0].sample.outcome != "ok":
+                return False
             miss = abs(statistics.fmean(run.cost() for run in runs) - statistics.fmean(values))
             error = statistics.stdev(values) * math.sqrt(1 / len(runs) + 1 / len(values))
             if miss < experiment.criterion.margin + 2 * error:

@@ -26,6 +26,7 @@ from envbisect.measure.shared_files import SharedFiles
 from envbisect.measure.telemetry import Telemetry
 from envbisect.measure.timing import time_block
 from envbisect.measure.trial import Trial
+from envbisect.measure.workload import Command
 from envbisect.model.lock import Lock
 from envbisect.progress import Progress
 from envbisect.runtimes.base import Runtime
@@ -164,8 +165,9 @@ class Executor:
 
     @cached_property
     def _homes(self) -> Homes:
-        real = self.conditions.variables.get("HOME") or os.environ.get("HOME", "")
-        homes = Homes(real if self.runtime.sees_home else "", self.cache)
+        given = self.conditions.variables.get("HOME")
+        real = (given or os.environ.get("HOME", "")) if self.runtime.sees_home else ""
+        homes = Homes(real, self.cache, only_if_needed=bool(given) or isinstance(self.conditions.workload, Command))
         self._exits.callback(homes.close)
         return homes
 
@@ -173,7 +175,7 @@ class Executor:
     def _shared(self) -> SharedFiles | None:
         roots = [os.getcwd(), *map(str, self.conditions.workload.folders)]
         try:
-            shared = SharedFiles(roots, self._homes.real, self._homes.mirrored, str(self.cache.root))
+            shared = SharedFiles(roots, self._homes, self.cache)
         except OSError as error:
             self.progress.say(f"Files that pass between the environments cannot be noticed: {error.strerror}.")
             return None

@@ -2,7 +2,8 @@
 
 It is a mirror of the user's: the hidden folders are made anew and filled with links, and all else is a link. So data
 and models stay readable, and new files stay apart. The working folder is mirrored only round a file that has passed
-from one lock to another.
+from one lock to another. So is the HOME of a command: `cp -r` copies a link, and what is then done to the copy is done
+to the original.
 """
 
 import os
@@ -31,15 +32,16 @@ def entries(folder: str, most: int | None = None) -> list[os.DirEntry[str]]:
 
 
 class Homes:
-    def __init__(self, real: str, cache: Cache) -> None:
+    def __init__(self, real: str, cache: Cache, only_if_needed: bool) -> None:
         """`real` is the user's HOME, or empty where processes do not see it."""
         self.real, self.cache = os.path.abspath(real) if real else "", cache
+        self.is_shared = bool(real) and only_if_needed  # until a file passes through it
         self._run, self._made = uuid.uuid4().hex, set[Path]()
 
     @cached_property
     def mirrored(self) -> set[str]:
         """The folders of the user's HOME that are made anew."""
-        found, left = set(), MOST_LINKS
+        found, left = set(), 0 if self.is_shared else MOST_LINKS
         todo = deque(entry.path for entry in entries(self.real) if entry.name.startswith(".") and entry.is_dir())
         while todo and left > 0:
             inside = entries(folder := todo.popleft(), left + 1)
@@ -53,10 +55,10 @@ class Homes:
         # Every runtime shows a process its lock's folder of compiled kernels.
         base, here = jit_folder(lock, self.cache) / f"home-{digest(self._run, private)}", Path.cwd()
         in_the_way = {str(parent) for entry in private for parent in Path(entry.path).parents}
-        variables = {"HOME": str(base / "home")}
+        variables = {} if self.is_shared and self.real not in in_the_way else {"HOME": str(base / "home")}
         if str(here) in in_the_way:
             variables[FOLDER] = str(base / "work" / here.name)
-        if base not in self._made:
+        if variables and base not in self._made:
             self._made.add(base)
             base.mkdir(mode=0o700)
             _mirror(self.real, base / "home", self.mirrored | in_the_way, dict(private))

@@ -4,19 +4,24 @@ The kernel reports what is written and read, and not by whom. But only one proce
 happened since the last one was stopped is that of the one that has just run.
 """
 
+import json
 import os
-from collections import defaultdict, deque
-from collections.abc import Iterable, Set
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import PurePath
 
 import psutil
 from inotify_simple import INotify, flags
 
 from envbisect.experiment.sample import SharedFile
-from envbisect.measure.homes import entries
+from envbisect.measure.homes import Homes, entries
+from envbisect.model.lock import digest
+from envbisect.store.cache import Cache, write_atomically
 
 MOST_FOLDERS = 1000  # for each root, nearest first
 MOST_FILES = 2000  # that are written, and of one folder's entries
+MOST_STATE = 10e6  # bytes; more that a run leaves in one place is taken for data
 _HARMLESS = ("__pycache__", ".pytest_cache", ".git")
 _WRITES = flags.MODIFY | flags.CREATE | flags.MOVED_TO
 _READS = flags.ACCESS | flags.CLOSE_NOWRITE
@@ -24,9 +29,9 @@ _SOMEONE = ""  # in place of a lock
 
 
 class SharedFiles:
-    def __init__(self, roots: Iterable[str], home: str, mirrored: Set[str], ignored: str) -> None:
-        """Of `home`, the hidden folders count only as far as they are `mirrored`. Raises OSError."""
-        self._kernel, self._ignored = INotify(), ignored
+    def __init__(self, roots: Iterable[str], homes: Homes, cache: Cache) -> None:
+        """Raises OSError."""
+        self._kernel, self._ignored = INotify(), str(cache.root)
         self._folders: dict[int, str] = {}
         self._files: dict[int, str] = {}
         self._made: set[str] = set()
@@ -35,11 +40,23 @@ class SharedFiles:
         self._read: defaultdict[str, set[str]] = defaultdict(set)  # by lock: what another had written
         for root in roots:
             self._watch_tree([root])
-        self._watch_tree(e.path for e in entries(home) if e.is_dir() and not e.name.startswith("."))
-        # A new file in one of these goes to a lock's own HOME. So one that appears here is some other program's.
-        self._linked_only = {home, *mirrored}.difference(self._folders.values()) if home else set()
+        # A new file in one of these goes to a lock's own HOME. So one that appears there is some other program's.
+        anew = set() if homes.is_shared or not homes.real else {homes.real, *homes.mirrored}
+        linked = [e.path for folder in sorted(anew) for e in entries(folder) if e.is_dir() and e.path not in anew]
+        self._watch_tree([homes.real] if homes.is_shared else sorted(linked, key=lambda path: path.count("/")))
+        self._linked_only = anew.difference(self._folders.values())
         for folder in self._linked_only:
             self._watch_folder(folder)
+        self._at_first = {f: {entry.name for entry in entries(f, MOST_FILES)} for f in self._folders.values()}
+        self._ledger = cache.folder("left") / digest(os.getcwd())
+        self._recall()
+
+    def _recall(self) -> None:
+        """What earlier runs in this folder have left is still the state of the lock that wrote it."""
+        for path, lock, top, written in json.loads(self._ledger.read_text()) if self._ledger.exists() else ():
+            if (found := _stat(path)) and found.st_mtime_ns == written:
+                self._made.add(top)
+                self._written(path, lock)
 
     def begin_block(self, known: Iterable[str]) -> None:
         """`known` are the files that have passed between locks before, perhaps in another job or before a stop."""
@@ -65,8 +82,8 @@ class SharedFiles:
         return self._writers.keys() - self._last_writer.keys()
 
     def _credit_write(self, path: str, mask: int, lock: str) -> None:
-        # What is moved into place may have replaced a file. Starting out without that one does no harm.
-        self._made |= {path} if mask & (flags.CREATE | flags.MOVED_TO) else set()
+        is_new = os.path.basename(path) not in self._at_first.get(os.path.dirname(path), ())
+        self._made |= {path} if is_new and mask & (flags.CREATE | flags.MOVED_TO) else set()
         inside = (entry for folder in self._watch_tree([path]) for entry in entries(folder, MOST_FILES))
         for file in (entry.path for entry in inside if entry.is_file()) if mask & flags.ISDIR else [path]:
             self._written(file, lock)
@@ -88,7 +105,8 @@ class SharedFiles:
         return tuple(SharedFile(path, self._top(path), len(self._writers[path])) for path in sorted(paths - held))
 
     def _top(self, path: str) -> str:
-        return min((made for made in self._made if f"{path}/".startswith(f"{made}/")), key=len, default="")
+        above = (path, *map(str, PurePath(path).parents))
+        return min(self._made.intersection(above), key=len, default="")
 
     def _watch_tree(self, tops: Iterable[str]) -> list[str]:
         todo, found = deque(tops), list[str]()
@@ -107,3 +125,16 @@ class SharedFiles:
 
     def close(self) -> None:
         self._kernel.close()
+        left = [(path, top, found) for path in self._last_writer if (top := self._top(path)) and (found := _stat(path))]
+        sizes = Counter[str]()
+        for _, top, found in left:
+            sizes[top] += found.st_size
+        rows = [(p, self._last_writer[p], top, found.st_mtime_ns) for p, top, found in left if sizes[top] <= MOST_STATE]
+        with suppress(OSError):  # a full disk has an error of its own
+            write_atomically(self._ledger, json.dumps(rows).encode()) if rows else self._ledger.unlink(missing_ok=True)
+
+
+def _stat(path: str) -> os.stat_result | None:
+    with suppress(OSError):
+        return os.stat(path)
+    return None

@@ -15,7 +15,7 @@ from envbisect.errors import BadInput, Unavailable
 from envbisect.store.cache import Cache, write_atomically
 
 # Sizes are credited in this order, so that of envs is what the prefixes add to the packages.
-_SECTIONS = ("pkgs", "wheels", "bytecode", "envs", "tools", "jit", "sif", "images", "answers", "distributions")
+_SECTIONS = ("pkgs", "wheels", "bytecode", "envs", "tools", "jit", "sif", "images", "answers", "distributions", "left")
 _NAMED_SECTIONS = ("sif", "jobs", "uv")  # these have entries that are named after us, and not by a hash
 _HASHED = re.compile(r"[0-9a-f]{16}(\.(sif|partial|json))?")
 _TRASH, _CAP = ".envbisect-trash", "cap"

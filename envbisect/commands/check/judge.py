@@ -12,7 +12,7 @@ from envbisect.errors import BadInput, RunError
 from envbisect.experiment.criterion import Answer
 from envbisect.experiment.doubts import Doubt, diverged_at, divergence, doubts_about
 from envbisect.experiment.driver import Steps
-from envbisect.experiment.ends import meet, time_ends
+from envbisect.experiment.ends import keep_files_apart, meet, time_ends
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.experiment import Experiment
 from envbisect.experiment.sample import Sample
@@ -82,6 +82,8 @@ def against_saved(experiment: Experiment, case: Case, candidate: Lock, saved: Ti
     judged, criterion = Judged(case, "inconclusive", against_saved=True), experiment.criterion
     while judged.outcome == "inconclusive" and len(values_of(experiment, candidate)) < SAVED_PROCESSES:
         yield from experiment.run([candidate], 3, inspect=not experiment.blocks, repeats=True)
+        if (yield from keep_files_apart(experiment)):  # from those that the baseline has left
+            continue
         if fault := _fault(experiment, case, [candidate], saved.loss):
             return Judged(case, "fail", remark=fault)
         if case.metric.is_cut_off(last := experiment.evidence.attempts(candidate)[-1]):
@@ -96,7 +98,7 @@ def against_saved(experiment: Experiment, case: Case, candidate: Lock, saved: Ti
     if judged.outcome == "pass":
         why = ""
         if not (saved.is_steady and (yield from is_steady(experiment, candidate))):
-            why = "Left to run, it does not keep the pace of its first steps, which are all that was saved."
+            why = "Left to run, it fails or does not keep the pace of its first steps, which are all that was saved."
         elif step := diverged_at(experiment, candidate):
             why = f"Its step {step:,} returns no finite number."
         judged = replace(judged, outcome="inconclusive" if why else "pass", remark=why)

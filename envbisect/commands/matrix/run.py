@@ -120,7 +120,9 @@ def _time_cells(experiment: Experiment, locks: Sequence[Lock], rounds: int) -> S
         pairs = (Pair(reference, lock) for lock in others)
         claims = {pair: seems_worse(experiment, pair) for pair in pairs}
         experiment.begin("ends", "Checking the timing")
-        if not ((yield from check_timing(experiment, claims)) or (yield from keep_files_apart(experiment))):
+        # Two cells that are both slower than the reference may be called equal, and that takes the whole watch.
+        has_changed = yield from check_timing(experiment, claims, always_whole=len(others) > 1)
+        if not (has_changed or (yield from keep_files_apart(experiment))):
             return
 
 
