@@ -8,7 +8,7 @@ from tests.conftest import SHARED
 
 pytestmark = pytest.mark.network
 
-NEED_AN_ANCIENT_TORCH = ()
+CORPUS = json.loads((SHARED / "corpus/expected.json").read_text()) if SHARED.exists() else {}
 UNIQUE = "import numpy\nids = numpy.random.default_rng(0).integers(0, 10**6, 10**5)\ndef step(_): numpy.unique(ids)"
 
 REPORT = """My training got slow after I rebuilt the environment. Output of collect_env:
@@ -70,11 +70,12 @@ def test_two_pasted_outputs_of_collect_env(online):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("name", json.loads((SHARED / "corpus/expected.json").read_text()) if SHARED.exists() else [])
-def test_a_corpus_file_resolves_or_names_the_pin_in_its_way(online, name):
-    run = online.run("export", SHARED / "corpus" / name, "--format", "conda-lock", "--channel-map", "*=conda-forge")
-    print(run.out, run.err)
-    if name in NEED_AN_ANCIENT_TORCH:
+@pytest.mark.parametrize("name", CORPUS)
+def test_a_corpus_file_resolves_unless_its_torch_is_gone(online, name):
+    options = ["--format", "conda-lock", "--to", "lock.yml", "--channel-map", "*=conda-forge"]
+    run = online.run("export", SHARED / "corpus" / name, *options)
+    is_gone = any(s["name"] in ("torch", "pytorch") and s["version"].startswith("0.") for s in CORPUS[name]["spot"])
+    if run.code and is_gone:
         assert run.code == 2 and "torch" in run.err and "stands in the way" in run.err
     else:
-        assert run.code == 0 and "package:" in run.out + "".join(f.read_text() for f in online.folder.rglob("*.yml"))
+        assert run.code == 0 and "name: python" in (online.folder / "lock.yml").read_text(), run.err
