@@ -11,6 +11,8 @@ import pytest
 
 from tests.conftest import wait_until
 
+pytestmark = pytest.mark.slow
+
 A_MB = 1e6
 
 
@@ -69,14 +71,12 @@ RATE_LIMIT = """
     """
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("source", [PREFETCH, RATE_LIMIT], ids=["loader", "rate limit"])
 def test_a_wait_that_the_turns_would_hide_fails_a_check(desk, source):
     ratio, run = ratio_by("check", desk, *really(desk, source), "--threshold", "1.25", "--watch=4")
     assert run.code == 5 and ratio == pytest.approx(1.4, abs=0.07), run.out
 
 
-@pytest.mark.slow
 def test_many_short_reads_are_no_slower_than_one_long_one(desk):
     reads = ["--param=reads=30", "--param=old=0.24", "--param=new=0.24", "--threshold", "1.2"]
     ratio, run = ratio_by("bisect", desk, *really(desk, PREFETCH), *reads, "--watch=4")
@@ -369,7 +369,6 @@ def test_a_timeout_bounds_a_printed_number(desk):
     assert run.named == [["left"]] and run.json["slowdown"]["at_least"] and "at least this slow" in run.out
 
 
-@pytest.mark.slow
 def test_a_shortened_timeout_lasts_through_a_stop(desk):
     hangs = "import os\nopen('new' + os.environ['PYTHONHASHSEED'] + left.VERSION, 'w')\n"
     arguments = [*ends(desk), "--bench", desk.bench(textwrap.dedent(HANGS) + hangs), "--timeout", 13, "--budget"]

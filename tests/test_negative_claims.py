@@ -8,6 +8,8 @@ import pytest
 from tests.conftest import FILLERS, THIN
 from tests.test_faithful import ends, said
 
+pytestmark = pytest.mark.slow
+
 # Equal in each run, and different for each process.
 SEEDED = """
 import os, random
@@ -57,7 +59,6 @@ def test_a_first_failure_is_repeated_before_it_means_anything(desk, block):
     assert "failed: AssertionError: unlucky" in run.out
 
 
-@pytest.mark.slow
 def test_a_slowdown_that_is_spread_thinly_is_called_so(desk):
     source = "def step(_): spend(0.05 * 1.03 ** VERSIONS.count('2.0'))"
     run = desk.run(*ends(desk, *THIN, *FILLERS), *seeded(desk, 0, THIN, source))
@@ -72,7 +73,6 @@ def test_a_culprit_names_what_it_needs(desk):
     assert "with carrier in place, which it needs" in run.out and run.json["culprits"][0]["needs"] == ["carrier"]
 
 
-@pytest.mark.slow
 def test_a_budget_that_ends_among_the_releases_gives_the_bounds_so_far(desk):
     source = "import os, engine\nif engine.VERSION not in ('1.0', '2.0') and not os.path.exists('late'):\n"
     source += "    os.mkdir('late'), time.sleep(12)\ndef step(_): spend(engine.COST)"
@@ -84,7 +84,6 @@ def test_a_budget_that_ends_among_the_releases_gives_the_bounds_so_far(desk):
     assert so_far["last_fast"] <= "1.2" and so_far["first_slow"] >= "1.3"
 
 
-@pytest.mark.slow
 def test_a_wait_for_another_run_is_said_and_is_no_part_of_the_budget(desk):
     bench = desk.bench("import left\ndef step(_): spend(0.05 * float(left.VERSION))")
     with desk.cache.exclusive(f"device-{platform.node()}-cpu"):
