@@ -107,7 +107,7 @@ class Check:
 
 def bisect(
     old: Input,
-    new: Input,
+    new: Input | None = None,
     *,
     bench: Input | None = None,
     params: Mapping[str, object] | None = None,
@@ -123,7 +123,11 @@ def bisect(
 
 
 def diff(
-    old: Input, new: Input, *, options: Sequence[str] = (), progress: Callable[[str], object] | None = None
+    old: Input,
+    new: Input | None = None,
+    *,
+    options: Sequence[str] = (),
+    progress: Callable[[str], object] | None = None,
 ) -> Diff:
     found = _run("diff", options, [old, new], progress)
     return Diff([_of(Change, change) for change in found["changes"]], found["groups"], found)
@@ -164,10 +168,15 @@ def _flags(**values: Input | float | None) -> list[str]:
 
 
 def _params(params: Mapping[str, object] | None) -> list[str]:
-    return [
-        f"--param={name}={value if isinstance(value, str) else json.dumps(value)}"
-        for name, value in (params or {}).items()
-    ]
+    found = []
+    for name, value in (params or {}).items():
+        try:
+            text = os.fspath(value) if isinstance(value, str | os.PathLike) else json.dumps(value, default=os.fspath)
+        except (TypeError, ValueError):
+            problem = f"The parameter {name} is a {type(value).__name__}, which cannot reach another process."
+            raise BadInput(problem, "Give text, a path, or what JSON can hold.") from None
+        found.append(f"--param={name}={text}")
+    return found
 
 
 def _of(kind: type[_T], found: Mapping[str, Any]) -> _T:
@@ -182,7 +191,9 @@ def _bisection(found: Mapping[str, Any]) -> Bisection:
     return Bisection(found["verdict"], _of(Ratio, found["slowdown"]), culprits, suspects, found)
 
 
-def _run(name: str, options: Sequence[str], inputs: Sequence[Input], progress: Callable[[str], object] | None) -> Any:
+def _run(
+    name: str, options: Sequence[str], inputs: Sequence[Input | None], progress: Callable[[str], object] | None
+) -> Any:
     arguments = [
         sys.executable,
         "-P",
@@ -192,7 +203,7 @@ def _run(name: str, options: Sequence[str], inputs: Sequence[Input], progress: C
         *options,
         "--json=-",
         "--",
-        *(os.fspath(given) for given in inputs),
+        *(os.fspath(given) for given in inputs if given is not None),
     ]
     said: list[str] = []
     with (

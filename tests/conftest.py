@@ -20,6 +20,7 @@ from envbisect.cli import main
 from envbisect.progress import Progress
 from envbisect.resolve.resolver import Resolver
 from envbisect.store.cache import Cache
+from envbisect.store.settings import condarc, pip_settings
 from tests.channel import PLACEHOLDER, Channel, add_wheel
 from tests.cuda_channel import BENCH, like_conda_forge, like_pypi
 
@@ -150,10 +151,19 @@ def cache(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True, scope="session")
-def no_local_wheels_of_the_users():
+def no_sources_of_the_users(tmp_path_factory):
+    """No folder of wheels, and no default channel beside the generated one."""
+    (file := tmp_path_factory.mktemp("conda") / "condarc").write_text("channels: []")
     with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CONDARC", str(file))
         patch.setenv("PIP_FIND_LINKS", " ")
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_settings_of_an_earlier_test():
+    condarc.cache_clear()
+    pip_settings.cache_clear()
 
 
 @pytest.fixture(autouse=True)
@@ -274,12 +284,15 @@ def cuda_desk(desk, cuda_sources):
 
 @pytest.fixture
 def server(desk, monkeypatch):
-    """With a cache of its own. `spoil` changes the packages on their way."""
-    state = SimpleNamespace(requests=[], spoil=None)
+    """With a cache of its own. `spoil` changes the packages on their way, and `refuse` may give a path a status."""
+    state = SimpleNamespace(requests=[], spoil=None, refuse=lambda path: None)
 
     class Handler(SimpleHTTPRequestHandler):
         def log_message(self, *_):
             state.requests.append(self.path)
+
+        def send_head(self):
+            return self.send_error(status) if (status := state.refuse(self.path)) else super().send_head()
 
         def copyfile(self, source, target):
             content = source.read()

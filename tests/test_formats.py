@@ -16,9 +16,10 @@ from packaging.utils import canonicalize_name
 from envbisect.errors import BadInput
 from envbisect.inputs.pins import pins_of
 from envbisect.inputs.read import read_input, read_text
-from envbisect.inputs.text import Text
+from envbisect.inputs.text import Text, read_bytes
 from envbisect.model.lock import Lock, Package
 from envbisect.report.inspection import inspection_json
+from envbisect.report.words import as_json
 from envbisect.store.prefix import build_prefix
 from envbisect.store.writers import conda_lock_yml, environment_yml, explicit_list
 from tests.channel import PYTHON, SITE
@@ -78,6 +79,28 @@ SAMPLES = {
         f"- pypi: {URL}/timm-0.9.whl\n  name: timm\n  version: 0.9\n",
         [PYTHON_3_10, TIMM],
     ),
+    "pixi list": (
+        "Package Version Build Size Kind Source\npython 3.10 h1_0 29.1 MiB conda https://host/c/\n"
+        "timm 0.9 42 KiB pypi timm-0.9-py3-none-any.whl\n",
+        [PYTHON_3_10, TIMM],
+    ),
+    "uv tree": ("mine v0.1\n├── numpy v1.20\n└── timm[all] v0.9 (extra: a)\n    └── numpy v1.20 (*)\n", OF_PIP),
+    "a library's report": (
+        "- `timm` version: 0.9\n- Platform: Linux-6.5\n- Python version: 3.10\n- Jax version: not installed\n"
+        "- Numpy version (GPU?): 1.20 (False)\n- CUDA version: 12.1\n",
+        [*OF_PIP[::-1], ("conda", "python", "3.10", None)],
+    ),
+    "pyproject.toml": ('[project]\nname = "mine"\ndependencies = [\n  "numpy==1.20",\n  "timm==0.9",\n]\n', OF_PIP),
+    "script": ('# /// script\n# dependencies = ["numpy==1.20",\n#   "timm==0.9"]\n# ///\nimport numpy\n', OF_PIP),
+    "pylock.toml": ('lock-version = "1.0"\n\n[[packages]]\nname = "timm"\nversion = "0.9"\n', [TIMM]),
+    "poetry.lock": (
+        '[[package]]\nname = "timm"\nversion = "0.9"\n\n[package.dependencies]\n'
+        'colorama = {version = "*", markers = "os_name == \'nt\'"}\n\n'
+        '[[package]]\nname = "colorama"\nversion = "0.4"\n\n[metadata]\nlock-version = "2.0"\n',
+        [TIMM],
+    ),
+    "pdm.lock": ('[metadata]\nlock_version = "4.3"\n\n[[package]]\nname = "timm"\nversion = "0.9"\n', [TIMM]),
+    "Pipfile.lock": ('{\n "_meta": {},\n "default": {"timm": {"version": "==0.9"}}\n}\n', [TIMM]),
     "conda-lock.yml": (
         "version: 1\nmetadata: {}\npackage:\n- {name: python, version: 3.10, manager: conda, platform: linux-64,\n"
         f"   url: '{URL}/python-3.10-h1_0.conda'}}\n",
@@ -88,6 +111,7 @@ SAMPLES = {
 PASTINGS = {
     "as is": str.encode,
     "bom": lambda text: text.encode("utf-8-sig"),
+    "utf-16 without a mark": lambda text: text.encode("utf-16-le"),
     "powershell": lambda text: ("PS C:\\Users\\me> conda list\n" + text).replace("\n", "\r\n").encode("utf-16"),
     "prompt": lambda text: f"(base) me@box:~/work$ pip freeze\n{text}(base) me@box:~/work$ ".encode(),
     "prose": lambda text: f"Hi, here is my environment:\n\n{text}\nAny idea why it is slow?\nThanks!".encode(),
@@ -98,9 +122,11 @@ PASTINGS = {
 }
 
 
-def read(content):
-    data = content if isinstance(content, bytes) else content.encode()
-    return read_text(Text.read(Path("input"), lambda _: data), "linux-64")
+def read(content, names=()):
+    data, file = content if isinstance(content, bytes) else content.encode(), Path("/absent/input")
+    return read_text(
+        Text.read(file, lambda path: data if path == file else read_bytes(path), "input"), "linux-64", names
+    )
 
 
 def listed(spec):
@@ -122,9 +148,11 @@ def test_a_table_needs_no_header_and_may_have_tabs():
 
 
 def test_editable_and_vcs_lines_are_honoured_or_named():
-    spec = read("-e git+https://host/a.git@v1#egg=alpha\ngit+https://host/b.git\n-e .\n-e src/mine\nnumpy==1.0\n")
+    spec = read(
+        "-e git+https://host/a.git@v1#egg=alpha\ngit+https://host/b.git\n-e ./absent\n-e src/mine\nnumpy==1.0\n"
+    )
     assert spec.pip == ("alpha @ git+https://host/a.git@v1", "git+https://host/b.git", "numpy==1.0")
-    assert ["left out '.'" in spec.notes[0], "left out './src/mine'" in spec.notes[1]] == [True, True]
+    assert ["left out './absent'" in spec.notes[0], "left out './src/mine'" in spec.notes[1]] == [True, True]
     table = read("Package Version Editable project location\n--- --- ---\nmine 0.1 /home/me/mine\nnumpy 1.0\n")
     assert (table.pip, table.editable) == (("numpy==1.0",), ("mine==0.1",))
 
@@ -141,12 +169,19 @@ def test_a_url_is_not_a_prompt(line):
     assert len(read(f"{line}\nnumpy==1.0\n\nThanks").pip) == 2
 
 
-def test_tells_conda_specs_from_pips_and_reads_what_uv_prints():
+def test_tells_conda_specs_from_pips():
     for text in ("python=3.10\nnumpy>=1.2\npytorch>=2", "python 3.10\nnumpy 1.26"):
         assert read(text).format == "conda specs"
-    assert listed(read("Using Python 3.12.3 environment at: .venv\n" + SAMPLES["pip list"][0])) == OF_PIP
-    spec = read("torch==2.0.1 --index-url https://host/cu118")
-    assert (spec.pip, spec.pip_options) == (("torch==2.0.1",), ("--index-url https://host/cu118",))
+    assert listed(spec := read("python==3.9\ntimm==0.9")) == [TIMM, ("conda", "python", "3.9", None)] and spec.python
+
+
+def test_an_index_counts_only_on_a_line_of_its_own():
+    spec = read("torch==2.0.1 --index-url https://host/cu118\n-i https://host/a --extra-index-url https://host/b")
+    assert (spec.pip, spec.pip_options) == (
+        ("torch==2.0.1",),
+        ("-i https://host/a", "--extra-index-url https://host/b"),
+    )
+    assert "line 1: ignored --index-url after a requirement, as pip does" in spec.notes[0]
 
 
 def test_collect_env_keeps_a_wheel_that_lies_over_a_conda_package():
@@ -168,7 +203,7 @@ def test_minor_version_pins_make_no_record():
 )
 def test_no_secret_is_shown(content):
     try:
-        shown = json.dumps(inspection_json(read(content)))
+        shown = as_json(inspection_json(read(content)))
     except BadInput as error:
         shown = str(error)
     assert "host" in shown and "SECRET" not in shown
@@ -178,6 +213,14 @@ def test_lines_for_another_os_are_left_out():
     assert read(
         "dependencies:\n- a  # [win]\n- b  # [not win]\n- c  # [unix]\n- sel(osx): d\n- sel(linux): e\n"
     ).conda == ("b", "c", "e")
+    lines = [
+        "a  # [win or osx]",
+        "b  #[not (win or osx)]",
+        "c  # [linux and s390x]",
+        "d  # [see above]",
+        "sel(not win): e",
+    ]
+    assert read("dependencies:\n" + "".join(f"- {line}\n" for line in lines)).conda == ("b", "d", "e")
 
 
 BOMB = "dependencies: [a]\nx0: &x0 [a, a]\n" + "".join(f"x{n + 1}: &x{n + 1} [*x{n}, *x{n}]\n" for n in range(40))
@@ -190,13 +233,13 @@ BOMB = "dependencies: [a]\nx0: &x0 [a, a]\n" + "".join(f"x{n + 1}: &x{n + 1} [*x
         ("numpy==1.0\nand then I installed\ntimm==3.0\n", "line 2: 'and then I installed' is not"),
         ("numpy==1.0\ntimm=>3\n", "line 2"),
         ("numpy 1.0 py_0\nnumpy 2.0 py_0\n", "line 2: numpy is listed again, and differs from line 1"),
-        (SAMPLES["pip list"][0] * 2, "line 5: a second listing"),
-        ("old:\n```\nnumpy==1.0\n```\nnew:\n```\nnumpy==2.0\n```\n", "line 7: a second listing"),
+        (SAMPLES["pip list"][0] * 2, "line 5: a second environment"),
+        ("old:\n```\nnumpy==1.0\n```\nnew:\n```\nnumpy==2.0\n```\n", "line 7: a second environment"),
         (SAMPLES["collect_env"][0] * 2, "line 7: a second environment"),
         ('[\n{"name": "a",\n', "line 3: not valid JSON"),
         ("[\n" * 100_000, "nested too deeply"),
         ("torch==2.0.1\n```\nnumpy==1.26.0\n```", "line 1: a package stands outside"),
-        (SAMPLES["pip list --format=json"][0] * 2, "line 2: a second listing"),
+        (SAMPLES["pip list --format=json"][0] * 2, "line 2: a second environment"),
         ("a==1\nb==1; python_version ~= 'x'\nc==1", "line 2"),
         ("-i https://me:p[w@host/\na==1", "line 1: the URL of -i cannot be read"),
         ("\r" * 2**20, "more than 200,000 lines"),
@@ -267,9 +310,14 @@ def test_what_is_written_reads_back(write, builds, variables):
 
 
 @pytest.mark.skipif(not SHARED.exists(), reason="needs ../shared")
-def test_agrees_with_the_corpus():
-    for name, expected in json.loads((SHARED / "corpus" / "expected.json").read_text()).items():
-        found = inspection_json(read_input(SHARED / "corpus" / name, "linux-64"))
+@pytest.mark.parametrize("corpus", ["corpus", "corpus-2"])
+def test_agrees_with_the_corpus(corpus):
+    for name, expected in json.loads((SHARED / corpus / "expected.json").read_text()).items():
+        if "two-envs" in name:
+            with pytest.raises(BadInput, match="line 21: a second environment"):
+                read_input(SHARED / corpus / name, "linux-64")
+            continue
+        found = inspection_json(read_input(SHARED / corpus / name, "linux-64"))
         counts = {manager: sum(p["manager"] == manager for p in found["packages"]) for manager in ("conda", "pip")}
         for field, value in {**counts, "channels": found["channels"]}.items():
             assert expected[field] in (None, value), (name, field)

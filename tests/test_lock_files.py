@@ -71,7 +71,7 @@ def edited_lock(desk, edit):
     [
         (lambda lock: lock.update(version=2), "its version is 2"),
         (lambda lock: lock["package"][0].pop("url"), "engine has no url:"),
-        (lambda lock: lock["package"][0].update(url="engine.zip"), "engine.zip is neither"),
+        (lambda lock: lock["package"][0].update(url="engine.zip"), "engine.zip' is neither"),
         (lambda lock: lock["package"][0]["hash"].update(sha256="f" * 64), "has another hash"),
         (lambda lock: lock["package"][0]["hash"].update(md5="oops"), "the md5 of engine is damaged"),
         (lambda lock: lock["package"].append("engine"), "a package is not a mapping"),

@@ -50,24 +50,13 @@ def test_only_a_record_goes_beyond_the_patch(desk):
     )
 
 
-@pytest.mark.parametrize("order", [1, -1])
-def test_a_pin_that_one_side_must_give_up_is_given_up_on_both(desk, order):
-    files = [
-        listing(desk, "old.yml", "engine 2.0 h0000000_0"),
-        listing(desk, "new.yml", "needy 1.0 h0000000_0", "engine 2.0 h0000000_0"),
-    ]
-    run = desk.run("diff", *files[::order])
-    assert [change["name"] for change in run.json["changes"]] == ["needy"]
-    assert relaxed(run) == relaxed(run, "new.yml") == {"engine": ("version", "1.3", "h0000000_0")}
-
-
 @pytest.mark.parametrize("other", [[], ["left=1.0"]], ids=["equal locks", "equal times"])
 def test_an_erased_difference_rules_out_no_slowdown(desk, other):
     files = [desk.env("old.yml", "patched=1.0.5", *other), desk.env("new.yml", "patched=1.0.6")]
     run = desk.run(*files, "--bench", desk.bench(PATCHED))
     assert (run.code, run.json["verdict"], run.json["erased"]) == (4, "inconclusive", ["patched"])
     assert [(s["name"], s["old"], s["new"]) for s in run.json["suspects"]] == [("patched", "1.0.5", "1.0.6")]
-    assert "No slowdown" not in run.out and "could not be built: patched" in run.out
+    assert "No slowdown" not in run.out and "may hold the difference: patched" in run.out
 
 
 @pytest.mark.parametrize(
@@ -81,14 +70,6 @@ def test_an_erased_difference_rules_out_no_slowdown(desk, other):
 def test_other_differences_that_were_not_built(desk, sides):
     files = [desk.env(f"{n}.yml", *side.get("conda", ()), pip=side.get("pip", ())) for n, side in enumerate(sides)]
     assert desk.run(*files, "--bench", desk.bench("def step(_): spend(0.01)")).code == 4
-
-
-def test_a_version_is_relaxed_alike_whatever_its_builds(desk):
-    files = [
-        listing(desk, "old.yml", "engine 2.0 gone_0"),
-        listing(desk, "new.yml", "needy 1.0 h0000000_0", "engine 2.0 gone_1"),
-    ]
-    assert [change["name"] for change in desk.run("diff", *files).json["changes"]] == ["needy"]
 
 
 def test_relaxing_one_side_does_not_change_its_torch_alone(cuda_desk):

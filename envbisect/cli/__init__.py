@@ -23,6 +23,7 @@ from envbisect.cli.matrix import matrix
 from envbisect.cli.profile import profile
 from envbisect.cli.report import report
 from envbisect.errors import EnvbisectError, printable
+from envbisect.masking import masked
 
 INTERRUPTED = 130
 
@@ -49,15 +50,18 @@ class _BisectByDefault(click.Group):
         except BrokenPipeError:
             raise  # click ends quietly
         except OSError as error:
-            _fail(
-                f"Error: {error}\nCheck the free space and the permissions there, then run the same command again.", 1
-            )
+            from envbisect.store.cache import Cache
+
+            own = Cache.default()
+            advice = own.advice(error) if str(own.root) in str(error) else ""
+            usual = "Check the free space and the permissions there, then run the same command again."
+            _fail(f"Error: {error}\n{advice or usual}", 1)
         except KeyboardInterrupt:
             _fail("Interrupted. The same command goes on from here.", INTERRUPTED)
 
 
 def _fail(message: str, exit_code: int) -> None:
-    click.echo(printable(message), err=True)
+    click.echo(printable(masked(message)), err=True)
     sys.exit(exit_code)
 
 
@@ -70,6 +74,8 @@ def main() -> None:
       envbisect old.yml new.yml --bench unet3d
       envbisect old.yml new.yml --bench my_benchmark.py
       envbisect old.yml new.yml --command "python train.py --steps 50"
+      envbisect env.yml --old-date 2025-03-01 --bench unet3d
+      envbisect uv.lock@HEAD~1 uv.lock --command "pytest -q"
       envbisect profile env.yml --bench my_benchmark.py
       envbisect check new.sif --baseline current.sif --bisect
       envbisect matrix base.yml --vary pytorch=2.3,2.5 --vary cuda=11.8,12.6 --bench unet3d
@@ -89,6 +95,10 @@ for command in (bisect, diff, inspect, profile, matrix, check, report, export, b
 def run() -> None:
     """The program. It ends without Python's own shutdown, which one of rattler's threads can turn into an abort, and
     so into a wrong exit code. All that needs cleaning up has been by then."""
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:  # it was closed, and the next file that we open would take its place
+            os.dup2(os.open(os.devnull, os.O_RDWR), number)
+            setattr(sys, name, os.fdopen(number, "w" if number else "r"))
     try:
         main(prog_name="envbisect")
     except SystemExit as ending:

@@ -7,7 +7,7 @@ import click
 
 from envbisect.cli.measuring import measuring_options, run_options
 from envbisect.cli.output import answer, check_writable, json_option
-from envbisect.cli.resolving import resolving_options
+from envbisect.cli.resolving import resolving_options, the_same_input
 from envbisect.cli.values import assignments
 
 EXIT_CODES = {"culprit": 0, "no-slowdown": 3, "inconclusive": 4}
@@ -15,7 +15,7 @@ EXIT_CODES = {"culprit": 0, "no-slowdown": 3, "inconclusive": 4}
 
 @click.command()
 @click.argument("old", type=click.Path(path_type=Path))
-@click.argument("new", type=click.Path(path_type=Path))
+@click.argument("new", type=click.Path(path_type=Path), required=False)
 @measuring_options
 @click.option("--suspect", "suspects", metavar="PACKAGE", multiple=True, help="Test this change first.")
 @click.option("--hold", "held", metavar="PACKAGE", multiple=True, help="Keep this package as it is in OLD, everywhere.")
@@ -26,7 +26,7 @@ EXIT_CODES = {"culprit": 0, "no-slowdown": 3, "inconclusive": 4}
 @resolving_options("old-date", "new-date")
 def bisect(
     old: Path,
-    new: Path,
+    new: Path | None,
     suspects: tuple[str, ...],
     held: tuple[str, ...],
     skipped: tuple[str, ...],
@@ -43,6 +43,7 @@ def bisect(
     from envbisect.report.pages.text import as_terminal
     from envbisect.report.plan import plan_json, plan_text
 
+    new = new or the_same_input(old, measuring["resolving"])
     check_writable(json_file, (old, new))
     releases = [(name, version.lstrip("=")) for name, version in assignments(skipped, "--skip", "PACKAGE=VERSION")]
     options, hints = run_options(dry_run=dry_run, **measuring), run.Hints(suspects, held, releases, not no_narrow)

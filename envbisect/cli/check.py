@@ -53,7 +53,6 @@ def check(
     from envbisect.commands.check.baseline import read_baseline
     from envbisect.commands.check.suite import BUILT_IN, Case, distinct, read_suite
     from envbisect.report.check import save_check
-    from envbisect.report.pages.check import as_junit
     from envbisect.report.pages.text import as_terminal
 
     if not (baseline or save_baseline):
@@ -76,7 +75,7 @@ def check(
     def report(found: run.Check) -> tuple[dict[str, Any], str]:
         document, page = save_check(found)
         if junit:
-            write_text(Path(junit), as_junit(document))
+            write_text(Path(junit), (options.out / "junit.xml").read_text(encoding="utf-8"))
         return document, as_terminal(page)
 
     with cache_and_progress(options.resolving.offline) as (cache, progress):

@@ -8,7 +8,8 @@ from rich.console import Console
 from rich.status import Status
 from rich.text import Text
 
-from envbisect.errors import printable, redact
+from envbisect.errors import printable
+from envbisect.masking import masked
 from envbisect.progress import Progress
 
 _REDRAWS_A_SECOND = 2  # drawing takes time from the benchmark
@@ -21,7 +22,7 @@ class _Lines(Progress):
         self._announced = ""
 
     def say(self, line: str) -> None:
-        self.console.print(Text(printable(redact(line))), soft_wrap=True)
+        self.console.print(Text(printable(masked(line))), soft_wrap=True)
 
     def doing(self, activity: str) -> None:
         # The line that follows a measurement already says what was timed.

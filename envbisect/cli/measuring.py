@@ -13,6 +13,7 @@ from click.shell_completion import CompletionItem
 from envbisect.cli.slurm import SLURM_OPTIONS, chosen_slurm
 from envbisect.cli.values import Between, Duration, assignments
 from envbisect.errors import BadInput
+from envbisect.masking import hidden
 from envbisect.resolve.options import Resolving
 
 if TYPE_CHECKING:
@@ -140,6 +141,7 @@ def run_options(
     from envbisect.commands.options import RunOptions
 
     chosen = _conditions(**measuring)
+    resolving = replace(resolving, for_gpu=bool(chosen.slurm and chosen.slurm.gpus and chosen.device.request != "cpu"))
     return RunOptions(chosen, out, threshold, confidence, budget, watch, fresh, resolving, not no_explain)
 
 
@@ -180,12 +182,14 @@ def _conditions(
         else Command(str(command), pattern)
     )
     given = [f"{text}={os.environ[text]}" if text in os.environ else text for text in variables]
+    chosen_variables = dict(assignments(given, "--env", "NAME=VALUE, or as the name of a variable that is set"))
+    hidden({**chosen_variables, **(workload.params if isinstance(workload, Benchmark) else {})})  # should it print them
     slurm = chosen_slurm(device, **executor)
     return Conditions(
         replace(workload, timeout=timeout) if timeout else workload,
         device_of_a_job(slurm.device, slurm.gpus) if slurm else choose_device(device, must_exist=not dry_run),
         chosen,
-        dict(assignments(given, "--env", "NAME=VALUE, or as the name of a variable that is set")),
+        chosen_variables,
         choice,
         gpu_checks=not no_gpu_checks,
         slurm=slurm,

@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-from envbisect.errors import BadInput, printable, redact
+from envbisect.errors import BadInput, printable
+from envbisect.masking import masked
 
 json_option = click.option(
     "--json",
@@ -43,4 +44,4 @@ def answer(text: str, document: dict[str, Any], json_file: str | None) -> None:
             click.echo(as_json(document), nl=False)
             return
         write_text(Path(json_file), as_json(document))
-    click.echo(printable(redact(text)))
+    click.echo(printable(masked(text)))

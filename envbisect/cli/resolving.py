@@ -4,6 +4,7 @@ import functools
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 import click
@@ -63,3 +64,12 @@ def resolving_options(*dates: str) -> Callable[[Command], Command]:
         return gathered
 
     return decorate
+
+
+def the_same_input(old: Path, resolving: Resolving) -> Path:
+    if not resolving.dates[0]:
+        raise BadInput(
+            f"There is nothing to compare {old} with.",
+            "Give a second environment, or the day on which it was still good: --old-date 2025-03-01.",
+        )
+    return old

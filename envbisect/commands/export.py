@@ -4,7 +4,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from envbisect.errors import BadInput, Unavailable, redact
+from envbisect.errors import BadInput, Unavailable, listing
+from envbisect.masking import MASK, masked
 from envbisect.model.lock import Lock
 from envbisect.model.needs import unmet_needs
 from envbisect.progress import Progress
@@ -69,13 +70,17 @@ def _build_image(lock: Lock, tag: str, base_image: str, cache: Cache, progress: 
 
 
 def _has_credentials(lock: Lock) -> bool:
-    return any("***" in redact(package.url) for package in lock.packages.values())
+    return any(MASK in masked(package.url) for package in lock.packages.values())
 
 
 def _notes(lock: Lock, form: str) -> list[str]:
     notes = []
     if _has_credentials(lock):
         notes.append("Credentials in URLs are masked with ***. Fill them in before you install.")
+    if secrets := [name for name, value in lock.variables.items() if MASK in value]:
+        notes.append(f"These variables hold secrets, so set them yourself: {listing(secrets)}.")
+    if form in ("dockerfile", "image") and lock.projects:
+        notes.append(f"Your own code is not in it: {listing(lock.projects.values())}.")
     if form == "conda-lock" and lock.variables:
         notes.append(f"conda-lock sets no variables. Set these yourself: {', '.join(lock.variables)}.")
     if form == "environment" and (unmet := unmet_needs(lock)):

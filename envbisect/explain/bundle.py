@@ -10,10 +10,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from envbisect import probe
-from envbisect.errors import is_secret, redact_all
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.protocol import Protocol
 from envbisect.experiment.sample import Sample
+from envbisect.masking import MASK, hidden, is_secret, masked
 from envbisect.measure.conditions import Conditions
 from envbisect.measure.workload import Benchmark, Workload
 from envbisect.model.cuda_stack import release, stack_of
@@ -84,19 +84,19 @@ def write_bundle(folder: Path, pair: Pair, conditions: Conditions, protocol: Pro
     workload = conditions.workload
     _copy_sources(workload.sources, _root(workload), folder / "benchmark")
     if isinstance(workload, Benchmark):
-        what: dict[str, object] = {"benchmark": workload.file.name, "params": _masked(workload.params)}
+        what: dict[str, object] = {"benchmark": workload.file.name, "params": hidden(workload.params)}
         if protocol.steps:
             what |= {"skip": protocol.skip, "skip-seconds": protocol.skip_seconds}
             what["steps"] = protocol.steps * protocol.turns
     else:
         command = _ASSIGNMENT.sub(
-            lambda found: f"{found[1]}{found[2]}***" if is_secret(found[1]) else found[0], workload.text
+            lambda found: f"{found[1]}{found[2]}{MASK}" if is_secret(found[1], found[3]) else found[0], workload.text
         )
         what = {"command": command, "pattern": workload.pattern}
-    variables = {side: _masked({**conditions.variables, **lock.variables}) for side, lock in pair._asdict().items()}
+    variables = {side: hidden({**conditions.variables, **lock.variables}) for side, lock in pair._asdict().items()}
     metric = {"metric": conditions.metric.name, "higher_is_better": conditions.metric.higher_is_better}
     job = {"format": BUNDLE_FORMAT, **what, **metric, "device": conditions.device.request, "variables": variables}
-    (folder / "job.json").write_text(json.dumps(redact_all(job), indent=2) + "\n")
+    (folder / "job.json").write_text(json.dumps(masked(job), indent=2) + "\n")
     (folder / "run.sh").write_text(_RUN)
     source = "\nIn PyTorch's repository, a source bisection starts with:\n\n    git bisect start {1} {0}\n"
     is_plain = commits and all(re.fullmatch(r"[\w.]+", commit) for commit in commits)
@@ -109,10 +109,6 @@ def lacks_code(workload: Workload) -> bool:
 
 def _root(workload: Workload) -> Path:
     return workload.file.parent if isinstance(workload, Benchmark) else Path.cwd()
-
-
-def _masked(values: Mapping[str, str]) -> dict[str, str]:
-    return {name: "***" if is_secret(name) else value for name, value in values.items()}
 
 
 def _copy_sources(files: Iterable[Path], root: Path, target: Path) -> None:

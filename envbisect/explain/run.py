@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from envbisect.errors import EnvbisectError, printable, redact
+from envbisect.errors import EnvbisectError, listing, printable
 from envbisect.experiment.driver import OutOfTime, drive
 from envbisect.experiment.experiment import Experiment
 from envbisect.explain.bundle import lacks_code, torch_commits, write_bundle
@@ -16,6 +16,7 @@ from envbisect.explain.minimal import Minimal, minimise
 from envbisect.explain.profile import Profile
 from envbisect.explain.remedies import Remedies, Remedy
 from envbisect.explain.written import BUNDLE, FIXED, place
+from envbisect.masking import masked
 from envbisect.measure.session import Session
 from envbisect.search.search import Search
 from envbisect.search.verdict import Verdict
@@ -112,7 +113,7 @@ class Explainer:
                 pins = "".join(f"#   {printable(' '.join(pin.split()))}\n" for pin in fix.candidate.changes)
                 header = f"# Exactly what envbisect timed: the new environment with\n{pins}"
                 with self._writing(FIXED) as draft:
-                    draft.write_text(redact(header + environment_yml(fix.candidate.lock, "fixed")), encoding="utf-8")
+                    draft.write_text(masked(header) + environment_yml(fix.candidate.lock, "fixed"), encoding="utf-8")
                 found.fix = fix
 
     def _bundle(self) -> None:
@@ -132,7 +133,10 @@ class Explainer:
                 self.found.notes.append(
                     f"Any code that the command takes from elsewhere has to be added to {BUNDLE}/benchmark."
                 )
-            if any(package.url.startswith("file:") for lock in minimal.pair for package in lock.packages.values()):
+            if projects := minimal.pair.slow.projects:
+                self.found.notes.append(f"The bundle lacks your own project: {listing(key.name for key in projects)}.")
+            others = (package for lock in minimal.pair for package in lock.without(projects).packages.values())
+            if any(package.url.startswith("file:") for package in others):
                 self.found.notes.append("The bundle installs some packages from folders of this machine.")
 
     def _is_free(self, name: str) -> bool:

@@ -1,6 +1,8 @@
 """Reads conda's environment.yml."""
 
+import ast
 import os
+import platform
 import re
 from pathlib import Path
 
@@ -14,7 +16,15 @@ from envbisect.inputs.spec import EnvironmentSpec, WrappedFiles
 from envbisect.inputs.yaml_nodes import YamlFile, is_blank
 
 _KNOWN_SECTIONS = {"name", "prefix", "channels", "dependencies", "variables", "platforms", "category", "envbisect"}
-_SELECTOR = re.compile(r"#\s*\[(not )?(linux|linux64|unix|win|win64|osx)\]$")
+_SELECTOR = re.compile(r"#\s*\[([\w ()]+)\]$")
+_MACHINE = platform.machine()
+# The names of conda-build's selectors, and whether each holds here.
+_SELECTED = {
+    **dict.fromkeys(["osx", "osx64", "win", "win32", "win64", "arm64", "linux32", "armv6l", "armv7l"], False),
+    **dict.fromkeys(["linux", "unix"], True),
+    **dict.fromkeys(["linux64", "x86", "x86_64"], _MACHINE == "x86_64"),
+    **{name: name == _MACHINE for name in ("aarch64", "ppc64le", "s390x")},
+}
 
 
 def read_environment_yml(file: YamlFile) -> EnvironmentSpec:
@@ -44,11 +54,12 @@ class _Reader:
             raise BadInput(f"{file.label} has both an interpreter and dependencies.", "Remove one of the two.")
         channels = file.sequence(sections.get("channels"), "channels")
         variables = file.mapping(sections.get("variables"), "variables")
+        names = [file.text(item, "a channel") for item in channels if not is_blank(item) and self._is_for_here(item)]
         return EnvironmentSpec(
             file.label,
             file.folder,
             "environment.yml",
-            channels=tuple(file.text(item, "a channel") for item in channels if not is_blank(item)),
+            channels=tuple(names),
             conda=tuple(dict.fromkeys(self.conda)),
             variables={name: file.variable(name, value) for name, value in variables.items()},
             interpreter=interpreter,
@@ -64,17 +75,17 @@ class _Reader:
             return
         for key, value in self.file.mapping(item, "a dependency").items():
             if key == "pip":
-                for line in filter(self._is_for_linux, self.file.sequence(value, "pip")):
+                for line in filter(self._is_for_here, self.file.sequence(value, "pip")):
                     self.pip.add(self.file.text(line, "a pip requirement"), self.file.source, line.start_mark.line + 1)
-            elif key in ("sel(linux)", "sel(unix)"):
+            elif (selected := _holds(key[3:]) if key.startswith("sel(") else None) is True:
                 self._add_conda(value)
-            elif key not in ("sel(win)", "sel(osx)"):
+            elif selected is None:
                 raise self.file.error(
                     item, "only pip: may have a colon here", "Write a conda package as '- name=version'."
                 )
 
     def _add_conda(self, node: yaml.Node) -> None:
-        if is_blank(node) or not self._is_for_linux(node):
+        if is_blank(node) or not self._is_for_here(node):
             return
         text = self.file.text(node, "a dependency")
         if conda_pin(text) is None:
@@ -82,12 +93,14 @@ class _Reader:
             raise self.file.error(node, problem, "Write it as name, name=version or name=version=build.")
         self.conda.append(text)
 
-    def _is_for_linux(self, node: yaml.Node) -> bool:
+    def _is_for_here(self, node: yaml.Node) -> bool:
         """By a selector such as '# [win]', as conda-lock reads them."""
         line = "".join(self.file.source.lines[node.start_mark.line : node.start_mark.line + 1])
-        selector = _SELECTOR.search(line[-40:])
-        if selector and selector[2].startswith(("linux", "unix")) == bool(selector[1]):
-            self.notes.append(f"{self.file.label}: left out line {node.start_mark.line + 1}, which is for another OS.")
+        selector = _SELECTOR.search(line[-100:])
+        if selector and _holds(selector[1]) is False:
+            self.notes.append(
+                f"{self.file.label}: left out line {node.start_mark.line + 1}, which is for another OS or processor."
+            )
             return False
         return True
 
@@ -102,3 +115,20 @@ class _Reader:
     def _path(self, text: str) -> Path:
         """Links are not resolved: a virtualenv's python is one."""
         return self.file.folder / os.path.expanduser(text)
+
+
+def _holds(selector: str) -> bool | None:
+    """None for a comment that is no selector."""
+
+    def value(node: ast.AST) -> bool:
+        match node:
+            case ast.BoolOp(op, values):
+                return (all if isinstance(op, ast.And) else any)(list(map(value, values)))
+            case ast.UnaryOp(ast.Not(), operand):
+                return not value(operand)
+        return _SELECTED[getattr(node, "id", "")]
+
+    try:
+        return value(ast.parse(selector.strip(), mode="eval").body)
+    except (KeyError, SyntaxError, ValueError, MemoryError, RecursionError):
+        return None

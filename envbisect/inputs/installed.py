@@ -9,13 +9,15 @@ from dataclasses import replace
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from packaging.utils import canonicalize_name
 
 from envbisect.errors import BadInput, excerpt
 from envbisect.inputs.listings import Row, from_rows
 from envbisect.inputs.pins import conda_file, requirement
-from envbisect.inputs.spec import EnvironmentSpec, LockedFile
+from envbisect.inputs.spec import EnvironmentSpec, LockedFile, Project
 from envbisect.inputs.text import Text
 
 _QUESTION = """
@@ -80,13 +82,15 @@ def read_installed(path: Path, label: str) -> EnvironmentSpec:
             f"{label} is a folder, and neither a conda environment nor a virtualenv.", "Name one of those, or a file."
         )
     about = ask_interpreter(python, label)
-    return from_distributions(label, about["version"], distributions(path=about["sites"]))
+    return from_distributions(label, about["version"], distributions(path=about["sites"]), is_here=True)
 
 
-def from_distributions(label: str, python: str, found: Iterable[Distribution]) -> EnvironmentSpec:
+def from_distributions(
+    label: str, python: str, found: Iterable[Distribution], is_here: bool = False
+) -> EnvironmentSpec:
     note = f"{label} is rebuilt on conda-forge's Python {python}, which may be built differently from its own."
     spec = EnvironmentSpec(label, Path.cwd(), "virtualenv", python=python, notes=(note,), is_record=True)
-    return with_distributions(spec, found)
+    return with_distributions(spec, found, is_here)
 
 
 def installed_file(record: Mapping[str, Any]) -> LockedFile | None:
@@ -118,7 +122,7 @@ def read_revision(prefix: Path, number: int, label: str) -> EnvironmentSpec:
     then = from_rows(
         replace(history, label=label), "conda revision", sorted(revisions[index].values()), notes + now.notes
     )
-    return replace(then, pip=now.pip, variables=now.variables)
+    return replace(then, pip=now.pip, projects=now.projects, variables=now.variables)
 
 
 def _read_prefix(prefix: Path, label: str) -> EnvironmentSpec:
@@ -139,24 +143,29 @@ def _read_prefix(prefix: Path, label: str) -> EnvironmentSpec:
     folders = sorted(
         {path.resolve() for path in prefix.glob("lib/python*/site-packages/*-info") if path.name not in owned}
     )
-    return with_distributions(spec, map(Distribution.at, folders))
+    return with_distributions(spec, map(Distribution.at, folders), is_here=True)
 
 
-def with_distributions(spec: EnvironmentSpec, found: Iterable[Distribution]) -> EnvironmentSpec:
-    lines: dict[str, tuple[str, bool]] = {}
+def with_distributions(spec: EnvironmentSpec, found: Iterable[Distribution], is_here: bool = False) -> EnvironmentSpec:
+    """`is_here` says that its paths are this machine's, and not an image's."""
+    lines: dict[str, tuple[str, str | None]] = {}
     for distribution in found:
         if name := next(iter(distribution.metadata.get_all("Name") or ()), ""):
             lines.setdefault(canonicalize_name(name), _frozen(name, distribution))
-    pip, editable = (tuple(line for line, own in sorted(lines.values()) if own == wanted) for wanted in (False, True))
+    own = {line: Path(url2pathname(urlsplit(url).path)) for line, url in sorted(lines.values()) if url is not None}
+    here = {line: folder for line, folder in own.items() if is_here and folder.name and os.path.isdir(folder)}
     notes = (
-        f"{spec.label}: left out {line}, an editable install. If needed, pass --env PYTHONPATH=FOLDER."
-        for line in editable
+        f"{spec.label}: left out {line}, an editable install whose folder is not here."
+        for line in own
+        if line not in here
     )
-    return replace(spec, pip=pip, editable=editable, notes=(*spec.notes, *notes))
+    pip = tuple(line for line, url in sorted(lines.values()) if url is None)
+    projects = tuple(map(Project, here.values()))
+    return replace(spec, pip=pip, editable=tuple(own), projects=projects, notes=(*spec.notes, *notes))
 
 
-def _frozen(name: str, distribution: Distribution) -> tuple[str, bool]:
-    """The line that pip freeze would print, and whether it is an editable install."""
+def _frozen(name: str, distribution: Distribution) -> tuple[str, str | None]:
+    """The line that pip freeze would print, and the URL of its folder if it is an editable install."""
     try:
         origin = json.loads(distribution.read_text("direct_url.json") or "{}")
     except ValueError:
@@ -167,7 +176,8 @@ def _frozen(name: str, distribution: Distribution) -> tuple[str, bool]:
         line = f"{name} @ {vcs.get('vcs')}+{origin.get('url')}@{vcs.get('commit_id')}{inner}"
     elif "archive_info" in origin:
         line = f"{name} @ {origin.get('url')}{inner}"
-    return line if requirement(line) else name, bool(origin.get("dir_info", {}).get("editable"))
+    is_editable = origin.get("dir_info", {}).get("editable")
+    return line if requirement(line) else name, str(origin.get("url", "")) if is_editable else None
 
 
 def _json(path: Path) -> dict[str, Any]:

@@ -1,8 +1,9 @@
-"""What conda and pip print of an environment: conda list in its four forms, and pip list."""
+"""What conda, pip, pixi and uv print of an environment."""
 
 import json
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from envbisect.errors import BadInput
@@ -14,8 +15,13 @@ from envbisect.inputs.text import Text
 TABLE_HEADER = r"(#\s*)?(Name|Package)\s+Version\b"
 
 _ROW = re.compile(rf"({NAME})\s+\(?({VERSION})\)?(?:\s+(.*))?", re.ASCII)
-_BUILD_AND_CHANNEL = re.compile(r"(<\w+>|[\w.+]+)(?:\s+(\S+))?(?:\s+\[\w+\])?", re.ASCII)
-_DECORATION = re.compile(rf"{TABLE_HEADER}.*|[-─=\s]+|(List of packages in|Using Python \S+) environment.*")
+_BUILD_AND_CHANNEL = re.compile(r"(<\w+>|[\w.+]+)(?:\s+\[[\w, ]+\])?(?:\s+(\S+))?(?:\s+\[\w+\])?", re.ASCII)
+_OF_PIXI = re.compile(r"(?:([\w.+]+)\s+)??(?:[\d.]+ [KMG]?i?B\s+)?(conda|pypi)\s+(\S+)( \(editable\))?", re.ASCII)
+_BRANCH = re.compile(rf"([│├└─|`+\s-]*)({NAME})(?:\[[\w,.-]+\])? v({VERSION})(?: [(\[].*)?", re.ASCII)
+_USING = r"Using Python (\S+) environment.*"
+_DECORATION = re.compile(
+    rf"{TABLE_HEADER}.*|[-─=\s]+|{_USING}|List of packages in environment.*|Environment: \S+|Installed for: .*"
+)
 _OF_ANACONDA = re.compile(r"(.*/)?pkgs/(main|free|r|msys2)/?")
 
 
@@ -36,6 +42,11 @@ class Row(NamedTuple):
 
 def conda_row(line: str) -> Row | None:
     match = _ROW.fullmatch(line)
+    if match and (of_pixi := _OF_PIXI.fullmatch(match[3] or "")):
+        build, kind, source, is_editable = of_pixi.groups()
+        if kind == "pypi":
+            return Row(match[1], match[2], channel="<develop>" if is_editable else "")
+        return Row(match[1], match[2], build or "*", "" if source.endswith((".conda", ".bz2")) else source)
     rest = match and _BUILD_AND_CHANNEL.fullmatch(match[3] or "")
     if not (match and rest and re.search(r"\d|^custom$", match[2])):
         return None
@@ -52,18 +63,39 @@ def pip_row(line: str) -> Row | None:
 
 def read_table(text: Text) -> EnvironmentSpec:
     headers = text.find(TABLE_HEADER)
-    if len(headers) > 1:
-        raise text.error(headers[1], "a second listing begins here", "Keep one environment in each file.")
     body = Text(
         text.label, text.path, tuple("" if _DECORATION.fullmatch(line.strip()) else line for line in text.lines)
     )
     lines = [line for _, line in body.numbered()]
+    header = text.lines[headers[0] - 1] if headers else ""
     is_conda = (
-        "Name" in text.lines[headers[0] - 1] if headers else sum(map(bool, map(conda_row, lines))) * 2 > len(lines)
+        "Name" in header or "Kind" in header or (not header and sum(map(bool, map(conda_row, lines))) * 2 > len(lines))
     )
-    form = "conda list" if is_conda else "pip list"
+    is_pixi = any((match := _ROW.fullmatch(line)) and _OF_PIXI.fullmatch(match[3] or "") for line in lines)
+    form = "pixi list" if is_pixi else "conda list" if is_conda else "pip list"
     rows, notes = body.rows(conda_row if is_conda else pip_row, f"a row of {form}")
-    return from_rows(text, form, rows, notes)
+    return replace(from_rows(text, form, rows, notes), python=_python_of_uv(text))
+
+
+def is_tree(text: Text) -> bool:
+    return any((match := _BRANCH.fullmatch(line[:300])) and match[1] for _, line in text.numbered())
+
+
+def read_tree(text: Text) -> EnvironmentSpec:
+    """Of `uv tree`, whose roots are the user's own projects, and of `uv pip tree`."""
+    is_project = bool(text.find(r"Resolved \d+ package"))
+    body = text.without(text.find(rf"Resolved \d+ package|\(\*\) |{_USING}|Using CPython|[│├└─\s]+$"))
+    found, notes = body.rows(lambda line: _BRANCH.fullmatch(line[:300]), "a row of uv tree")
+    roots = [match for _, match in found if not match[1]]
+    own = {root[2] for root in roots} if is_project or (len(roots) == 1 and not _python_of_uv(text)) else set()
+    rows = [(number, Row(match[2], match[3])) for number, match in found if match[2] not in own]
+    notes += tuple(f"{text.label}: left out {name}, the project itself." for name in sorted(own))
+    return replace(from_rows(text, "uv tree", rows, notes), python=_python_of_uv(text))
+
+
+def _python_of_uv(text: Text) -> str:
+    said = (re.match(r"Using C?Python (\d+\.\d+(\.\d+)?)", line) for _, line in text.numbered())
+    return next((match[1] for match in said if match), "")
 
 
 def read_conda_specs(text: Text) -> EnvironmentSpec:
@@ -107,11 +139,8 @@ def read_json(text: Text) -> EnvironmentSpec:
         problem = f"not valid JSON ({getattr(error, 'msg', 'nested too deeply')})"
         raise text.error(first - 1 + getattr(error, "lineno", 1), problem, "Save the whole output again.") from None
     if '"name"' in content[end:]:
-        raise text.error(
-            first + content.count("\n", 0, end) + 1,
-            "a second listing begins here",
-            "Keep one environment in each file.",
-        )
+        second = first + content.count("\n", 0, end) + 1
+        raise text.error(second, "a second environment begins here", "Keep one environment in each file.")
     rows = [(first, _json_row(entry, text)) for entry in entries]
     return from_rows(
         text, "pip list --format=json" if all(not row.build for _, row in rows) else "conda list --json", rows, ()
@@ -143,7 +172,7 @@ def from_rows(text: Text, form: str, rows: list[tuple[int, Row]], notes: tuple[s
             raise text.error(number, f"'{row.name[:80]} {row.version[:80]}' is not a package", "Correct or remove it.")
         if row.is_editable:
             editable.append(line)
-            notes += (f"{text.label}: {row.name} was an editable install. If needed, pass --env PYTHONPATH=FOLDER.",)
+            notes += (f"{text.label}: {row.name} was an editable install, so it does not come from an index.",)
         elif row.is_pip:
             pip.append(line)
         else:

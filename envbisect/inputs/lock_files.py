@@ -1,13 +1,16 @@
-"""conda-lock.yml, version 1, and pixi.lock, versions 4 to 6."""
+"""conda-lock.yml, version 1, and pixi.lock, versions 4 to 7."""
 
 import os
 import re
 from collections.abc import Iterable
 from dataclasses import replace
+from urllib.request import url2pathname
 
 import yaml
 
-from envbisect.errors import BadInput, redact
+from envbisect.errors import BadInput, quoted
+from envbisect.inputs.choice import Choice
+from envbisect.inputs.manifests import with_projects
 from envbisect.inputs.pins import conda_file, requirement
 from envbisect.inputs.spec import EnvironmentSpec, LockedFile
 from envbisect.inputs.yaml_nodes import YamlFile, is_blank
@@ -18,7 +21,7 @@ _INSTALLED_CATEGORIES = ("main", "dev")  # as by `conda-lock install`
 _AGAIN = "Write the lock again."
 
 
-def read_conda_lock(file: YamlFile, platform: str) -> EnvironmentSpec:
+def read_conda_lock(file: YamlFile, platform: str, choice: Choice) -> EnvironmentSpec:
     _require_version(file, ["1"])
     metadata = file.mapping(file.sections["metadata"], "metadata")
     entries = [
@@ -27,47 +30,65 @@ def read_conda_lock(file: YamlFile, platform: str) -> EnvironmentSpec:
     ]
     chosen, notes = _platform(file, (name for name, _ in entries), platform)
     own = [(file.field(entry, "category", "a package", "main"), entry) for name, entry in entries if name == chosen]
-    if extras := sorted({category for category, _ in own}.difference(_INSTALLED_CATEGORIES)):
-        notes += (f"{file.label}: left out the optional categories {', '.join(extras)}.",)
+    categories, others = choice.among(file.label, {category for category, _ in own}, _INSTALLED_CATEGORIES)
     custom = file.mapping(metadata.get("custom_metadata"), "custom_metadata")
     names = {
         key.removeprefix(VARIABLE_PREFIX): value for key, value in custom.items() if key.startswith(VARIABLE_PREFIX)
     }
-    return EnvironmentSpec(
+    files = list(dict.fromkeys(_of_conda_lock(file, entry) for kind, entry in own if kind in categories))
+    places = {
+        found: url2pathname(found.url.removeprefix("file://")) for found in files if found.url.startswith("file:")
+    }
+    folders = {found: place for found, place in places.items() if found.manager == "pip" and os.path.isdir(place)}
+    spec = EnvironmentSpec(
         file.label,
         file.folder,
         "conda-lock.yml",
         channels=_channels(file, metadata.get("channels")),
-        locked=tuple(
-            dict.fromkeys(_of_conda_lock(file, entry) for kind, entry in own if kind in _INSTALLED_CATEGORIES)
-        ),
+        locked=tuple(found for found in files if found not in folders),
         variables={name: file.variable(name, value) for name, value in names.items()},
-        notes=notes,
+        notes=notes + others,
         is_record=True,
     )
+    return with_projects(spec, folders.values())
 
 
-def read_pixi_lock(file: YamlFile, platform: str) -> EnvironmentSpec:
-    _require_version(file, ["4", "5", "6"])
+def read_pixi_lock(file: YamlFile, platform: str, choice: Choice) -> EnvironmentSpec:
+    _require_version(file, ["4", "5", "6", "7"])
     environments = file.mapping(file.sections["environments"], "environments")
-    name = "default" if "default" in environments else next(iter(environments), "")
+    usual = "default" if "default" in environments else next(iter(environments), "")
+    name = choice.one_of(file.label, list(environments)) or usual
     environment = file.mapping(environments.get(name), name)
     by_platform = file.mapping(environment.get("packages"), "packages")
-    chosen, notes = _platform(file, by_platform, platform)
-    if len(environments) > 1:
-        notes += (f"{file.label} has {len(environments)} environments, of which '{name}' was read.",)
+    # From version 7 on, a platform may have a name of its own.
+    subdirs = {
+        (own := file.field(entry, "name", "a platform")): file.field(entry, "subdir", own, own)
+        for entry in file.sequence(file.sections.get("platforms"), "platforms")
+    }
+    by_subdir = {subdirs.get(own, own): own for own in sorted(by_platform, key=lambda own: own == platform)}
+    subdir, notes = _platform(file, by_subdir, platform)
+    chosen = by_subdir[subdir]
+    if others := [other for other in environments if other != name]:
+        notes += (f"{file.label}: read the environment '{name}'. {Choice.advice(others)}",)
     records = {_location(file, entry)[1]: entry for entry in file.sequence(file.sections["packages"], "packages")}
-    locked = []
+    locked, projects = [], []
     for entry in file.sequence(by_platform[chosen], chosen):
         kind, location = _location(file, entry)
         if location not in records:
             raise file.error(entry, f"{location} has no record", _AGAIN)
+        if (
+            kind in ("pypi", "conda_source")
+            and "://" not in location
+            and not location.endswith((".whl", ".gz", ".zip"))
+        ):
+            projects.append(location)
+            continue
         record = file.mapping(records[location], location)
         url = location if "://" in location else (file.folder / location.replace("\0", "")).as_uri()
         depends = tuple(file.text(need, "depends") for need in file.sequence(record.get("depends"), "depends"))
         locked.append(_locked(file, records[location], "pip" if kind == "pypi" else "conda", url, record, depends))
     indexes = [file.text(url, "an index") for url in file.sequence(environment.get("indexes"), "indexes")]
-    return EnvironmentSpec(
+    spec = EnvironmentSpec(
         file.label,
         file.folder,
         "pixi.lock",
@@ -77,11 +98,12 @@ def read_pixi_lock(file: YamlFile, platform: str) -> EnvironmentSpec:
         notes=notes,
         is_record=True,
     )
+    return with_projects(spec, projects)
 
 
 def _location(file: YamlFile, entry: yaml.Node) -> tuple[str, str]:
     fields = file.mapping(entry, "a package")
-    key = next((key for key in ("conda", "pypi", "url", "path") if key in fields), "url")
+    key = next((key for key in ("conda", "pypi", "conda_source", "url", "path") if key in fields), "url")
     return key, file.field(entry, key, "a package")
 
 
@@ -105,7 +127,7 @@ def _locked(
         name, version = (file.field(entry, field, "a package") for field in ("name", "version"))
         found = LockedFile("pip", name, version, url) if requirement(f"{name}=={version}") else None
     if found is None:
-        raise file.error(entry, f"{redact(url)[:200]} is neither a conda package nor one for pip", _AGAIN)
+        raise file.error(entry, f"{quoted(url)} is neither a conda package nor one for pip", _AGAIN)
     digests = {"md5": "", "sha256": ""}
     for kind, length in (("md5", 32), ("sha256", 64)):
         digest = file.text(hashes[kind], kind) if kind in hashes and not is_blank(hashes[kind]) else ""
@@ -135,4 +157,7 @@ def _platform(file: YamlFile, offered: Iterable[str], wanted: str) -> tuple[str,
 
 
 def _channels(file: YamlFile, node: yaml.Node | None) -> tuple[str, ...]:
-    return tuple(file.field(channel, "url", "a channel") for channel in file.sequence(node, "channels"))
+    return tuple(
+        file.text(entry, "a channel") if isinstance(entry, yaml.ScalarNode) else file.field(entry, "url", "a channel")
+        for entry in file.sequence(node, "channels")
+    )

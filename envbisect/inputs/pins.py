@@ -11,6 +11,7 @@ from rattler import MatchSpec
 from rattler.exceptions import InvalidMatchSpecError
 
 from envbisect.inputs.spec import EnvironmentSpec, LockedFile
+from envbisect.model.cuda_stack import series
 
 MAX_REQUIREMENT = 1000  # characters; parsers recurse on parentheses
 
@@ -60,6 +61,16 @@ def requirement(text: str) -> Requirement | None:
     except (InvalidRequirement, KeyError, RecursionError, SyntaxError, ValueError):
         return None
     return None if parsed is None or parsed.name.endswith((".whl", ".tar.gz", ".zip")) else parsed
+
+
+def markers_of(python: str) -> dict[str, str]:
+    return {"python_version": series(python), "python_full_version": python, "implementation_version": python}
+
+
+def applies(line: str, python: str) -> bool:
+    """Whether its marker, if it has one, holds on this machine."""
+    marker = parsed.marker if ";" in line and (parsed := requirement(line)) else None
+    return marker is None or marker.evaluate({**markers_of(python), "extra": ""})
 
 
 @lru_cache(maxsize=2**14)

@@ -18,6 +18,27 @@ class LockedFile:
 
 
 @dataclass(frozen=True)
+class LockedRelease:
+    """Which of its files is taken depends on the Python."""
+
+    name: str
+    version: str
+    sha256s: tuple[str, ...]
+    is_private: bool  # it comes from another index than most
+
+
+@dataclass(frozen=True)
+class Project:
+    """A folder of the user's own code, which is installed as by `pip install -e`."""
+
+    folder: Path
+    is_package: bool = True  # else it is only put on the path
+    # Unless its requirements are in the spec already, they are known only once it is built.
+    with_requirements: bool = False
+    extras: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class WrappedFiles:
     """Files of this machine that count as one package."""
 
@@ -40,10 +61,9 @@ class EnvironmentSpec:
     pip: tuple[str, ...] = ()  # requirements
     pip_constraints: tuple[str, ...] = ()  # these limit a package without asking for it
     pip_options: tuple[str, ...] = ()  # whole lines, such as "--index-url URL"
-    editable: tuple[
-        str, ...
-    ] = ()  # as name==version. They are named and never installed: the index's may be a stranger's.
-    folders: tuple[str, ...] = ()  # pip lines that were left out, because they have no fixed content
+    # As name==version. They never come from an index, whose package of that name may be a stranger's.
+    editable: tuple[str, ...] = ()
+    folders: tuple[str, ...] = ()  # pip lines that were left out, because the folder is not on this machine
     variables: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()  # what was assumed or left out
     locked: tuple[LockedFile, ...] = ()  # exact files, beside or instead of requirements
@@ -54,7 +74,12 @@ class EnvironmentSpec:
     python: str = ""  # of a listing that has it apart from its packages
     gpu: bool | None = None  # whether its torch was a CUDA build, if it says so apart from its packages
     date: datetime | None = None  # nothing published later is taken
+    # The fields from here on stay out of the repr, by which the cache finds what an earlier release has stored.
+    goes_back: bool = field(default=False, repr=False)  # a pin that is newer than the date gives way
+    requires_python: str = field(default="", repr=False)  # of a project, as a specifier
+    projects: tuple[Project, ...] = field(default=(), repr=False)
+    releases: tuple[LockedRelease, ...] = field(default=(), repr=False)  # what a project's lock says of `pip`
 
     @property
     def has_pip(self) -> bool:
-        return bool(self.pip) or any(file.manager == "pip" for file in self.locked)
+        return bool(self.pip or self.projects) or any(file.manager == "pip" for file in self.locked)

@@ -1,12 +1,15 @@
 """Bytes -> the lines of one listing, however an editor or a shell saved it, and whatever was pasted round it."""
 
-import codecs
+import math
 import re
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import TypeVar
+
+from charset_normalizer import from_bytes
 
 from envbisect.errors import BadInput, quoted
 
@@ -15,7 +18,8 @@ MAX_LINES = 200_000
 
 T = TypeVar("T")
 
-_FENCE = re.compile(r"\s*(`{3,}|~{3,})[\w-]*\s*")
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+_FENCE = re.compile(r"\s*(`{3,}|~{3,})\s*[\w-]*\s*")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _PROMPT = re.compile(
     r"(\([^)]*\) *)?(PS [^>]*>|[A-Z]:\\[^>]*>|\[[^]]*\][$#]|[$%\u276f\u279c!]|>>>"
@@ -48,8 +52,8 @@ class Text:
         label, data = label or str(path), fetch(path)
         if len(data) > MAX_BYTES:
             raise BadInput(f"{label} is larger than {MAX_BYTES >> 20} MB.", "Check that it is an environment file.")
-        text = _decode(data)
-        if "\0" in text:
+        decoded = from_bytes(data, steps=1, threshold=math.inf, cp_isolation=_ENCODINGS).best()
+        if decoded is None or "\0" in (text := str(decoded)):
             raise BadInput(f"{label} is not a text file.", "Check the path, or save the file as UTF-8.")
         # No-break and zero-width spaces come from text that was copied off a web page.
         text = re.sub("[\u200b\ufeff\x1a]", "", _COLOUR.sub("", text)).replace("\xa0", " ")
@@ -77,15 +81,33 @@ class Text:
             part = tuple(line[1:] for line in part)
         return replace(self, lines=("",) * (first - 1) + tuple(textwrap.dedent("\n".join(part)).split("\n")))
 
-    def code_blocks(self) -> list["Text"]:
-        """What stands between Markdown fences. The last may be left open."""
-        fences = [number for number, line in enumerate(self.lines, 1) if _FENCE.fullmatch(line[:80])]
-        ends = [*fences[1::2], len(self.lines) + 1]
-        return [self.only(start + 1, end - 1) for start, end in zip(fences[:200:2], ends, strict=False)]
+    @property
+    def first(self) -> int:
+        return next((number for number, _ in self.numbered()), 1)
 
-    def outside(self, blocks: list["Text"]) -> "Text":
-        inside = {number for block in blocks for number, _ in block.numbered()}
-        return replace(self, lines=tuple("" if n in inside else line for n, line in enumerate(self.lines, 1)))
+    def between_fences(self) -> list["Text"]:
+        """Markdown's prose and code blocks in turn, prose first. The last block may be left open."""
+        fences = [number for number, line in enumerate(self.lines, 1) if _FENCE.fullmatch(line[:80])][:200]
+        return [self.only(start + 1, end - 1) for start, end in pairwise([0, *fences, len(self.lines) + 1])]
+
+    def split_at(self, numbers: Sequence[int]) -> list["Text"]:
+        return [self.only(start, end - 1) for start, end in pairwise([1, *numbers[:100], len(self.lines) + 1])]
+
+    def without(self, numbers: Container[int]) -> "Text":
+        return replace(self, lines=tuple("" if n in numbers else line for n, line in enumerate(self.lines, 1)))
+
+    def without_talk(self, own: str) -> "Text":
+        """Less the prompts and prose before the first line that starts like `own`, and after the last."""
+        found = [number for number in self.find(own) if not is_prompt(self.lines[number - 1])]
+        first, last = min(found, default=0), max(found, default=len(self.lines))
+        return self.without({n for n, line in self.numbered() if not first <= n <= last and is_talk(line)})
+
+    def beside(self, name: str | Path) -> "Text | None":
+        """A neighbouring file, as it was at the same commit."""
+        try:
+            return Text.read(self.path.parent / name, self.fetch)
+        except BadInput:
+            return None
 
     def rows(self, parse: Callable[[str], T | None], what: str) -> tuple[list[tuple[int, T]], tuple[str, ...]]:
         """The lines that parse, and a note on those that are only talk round them. Between two rows, a line that
@@ -114,15 +136,3 @@ def is_prompt(line: str) -> bool:
 
 def is_talk(line: str) -> bool:
     return is_prompt(line) or bool(_FENCE.fullmatch(line[:80]) or _PROSE.fullmatch(line[:150] + line[150:][-1:]))
-
-
-def _decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    for encoding, zeros in (("utf-16-le", data[1:40:2]), ("utf-16-be", data[:40:2])):
-        if len(zeros) > 3 and not any(zeros):
-            return data.decode(encoding, errors="replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")

@@ -11,12 +11,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Self
 
 from envbisect.errors import RunError, Unavailable
 from envbisect.experiment.driver import Budget
 from envbisect.experiment.protocol import Block, Protocol
 from envbisect.experiment.sample import GpuState, Sample, Seen
+from envbisect.masking import masked
 from envbisect.measure import checks, preflight
 from envbisect.measure.conditions import Conditions, Past
 from envbisect.measure.device import hardware
@@ -31,9 +33,11 @@ from envbisect.model.lock import Lock
 from envbisect.progress import Progress
 from envbisect.runtimes.base import Runtime
 from envbisect.runtimes.choose import open_runtime
+from envbisect.runtimes.host import what_was_withheld
 from envbisect.store.cache import Cache
 from envbisect.store.prefix import Prefix, build_prefix, downloads, is_built
 
+XDG_FOLDERS = ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME")
 MAX_PADDING = 4096
 LEAST_FREE_BYTES = 2**20
 RETAKES = 3  # in a row. A GPU that is still disturbed then, such as a laptop's, always is.
@@ -53,7 +57,8 @@ class Executor:
         cls, locks: list[Lock], conditions: Conditions, cache: Cache, progress: Progress, budget: Budget | None = None
     ) -> Self:
         """To be closed. `locks` are the environments that the user asked for."""
-        device, folders = conditions.device, conditions.workload.folders
+        device = conditions.device
+        folders = [*conditions.workload.folders, *{Path(own) for lock in locks for own in lock.projects.values()}]
         gpus = [gpu.uuid for gpu in device.gpus]
         runtime = open_runtime(conditions.runtime, locks, gpus, folders, conditions.variables, cache, progress)
         with ExitStack() as undo:
@@ -100,6 +105,10 @@ class Executor:
                 checks.check(trial, self.conditions.device)
             else:
                 self._require_a_sound_machine(trial.problem)
+                passed = {**self.runtime.inherited, **self.conditions.variables, **trial.lock.variables}
+                trial.problem = masked(
+                    "\n".join([trial.problem, *what_was_withheld(trial.problem, passed)]), shortest=1
+                )
             if block.protocol.inspect:
                 self._mention_downloads(trial.lock, names[trial.lock.id])
         ran = [trial.sample(platform.node(), past.blocks, seconds, trial.lock.id not in past.warm) for trial in trials]
@@ -174,6 +183,8 @@ class Executor:
     @cached_property
     def _shared(self) -> SharedFiles | None:
         roots = [os.getcwd(), *map(str, self.conditions.workload.folders)]
+        # These stand for parts of HOME, and state in them would pass between the sides as it does there.
+        roots += (self.runtime.inherited[name] for name in XDG_FOLDERS if name in self.runtime.inherited)
         try:
             shared = SharedFiles(roots, self._homes, self.cache)
         except OSError as error:

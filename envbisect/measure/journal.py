@@ -9,6 +9,7 @@ from typing import Any
 
 from envbisect.errors import BadInput
 from envbisect.experiment.sample import Sample
+from envbisect.masking import masked
 from envbisect.measure.run_folder import save_lock
 from envbisect.model.lock import Lock
 
@@ -66,7 +67,7 @@ class Journal:
         self._file.close()
 
     def _append(self, entry: dict[str, Any]) -> None:
-        line = json.dumps(entry).encode() + b"\n"
+        line = json.dumps(masked(entry)).encode() + b"\n"
         while line:  # on a full disk the first write is short, and only the second fails
             line = line[self._file.write(line) :]
         os.fsync(self._file.fileno())

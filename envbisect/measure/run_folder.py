@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from envbisect.errors import BadInput, redact_all
+from envbisect.errors import BadInput
+from envbisect.masking import masked
 from envbisect.model.lock import LOCK_FORMAT, Lock
 from envbisect.store.cache import write_atomically
 
@@ -14,14 +15,14 @@ NAMES_FORMAT = 1
 
 def save_lock(folder: Path, lock: Lock) -> None:
     if not (path := folder / "locks" / f"{lock.id}.json").exists():
-        write_atomically(path, json.dumps(redact_all(lock.to_json()), indent=1).encode())
+        write_atomically(path, json.dumps(masked(lock.to_json()), indent=1).encode())
 
 
 def save_names(folder: Path, names: Mapping[str, str]) -> None:
     """`names` leads to lock ids. It replaces those of an earlier run, whose locks stay."""
     write_atomically(
         folder / "environments.json",
-        json.dumps({"format": NAMES_FORMAT, "names": redact_all(names)}, indent=1).encode(),
+        json.dumps({"format": NAMES_FORMAT, "names": masked(names)}, indent=1).encode(),
     )
 
 

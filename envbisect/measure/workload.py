@@ -95,7 +95,7 @@ class Command:
 
     def __post_init__(self) -> None:
         for word in self._words():
-            if "/" in word and INTERPRETER.fullmatch(Path(word).name) and Path(word).expanduser().is_file():
+            if "/" in word and INTERPRETER.fullmatch(Path(word).name) and os.path.isfile(os.path.expanduser(word)):
                 raise BadInput(
                     f"The command runs {word}, which would be the same Python on both sides.",
                     "Write plain 'python', which is each environment's own.",

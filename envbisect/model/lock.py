@@ -101,6 +101,13 @@ class Lock:
         return {package.name: package.version for package in self.managed_by("variable")}
 
     @property
+    def projects(self) -> dict[Key, str]:
+        """The folders of the user's own code."""
+        return {
+            key: package.details["project"] for key, package in self.packages.items() if "project" in package.details
+        }
+
+    @property
     def image(self) -> Package | None:
         """Of a lock that runs an image's own environment, and installs nothing."""
         return self.packages.get(IMAGE) if self.base.kind == "image" else None

@@ -24,7 +24,7 @@ def variables(job: Dict[str, Any], side: str) -> Dict[str, str]:
     for path in sorted(glob.glob(os.path.join(glob.escape(prefix), "etc/conda/env_vars.d/*.json"))):
         with open(path) as file:
             found.update((name, str(value)) for name, value in json.load(file).items())
-    found.update((name, value) for name, value in job["variables"][side].items() if value != "***")
+    found.update((name, value) for name, value in job["variables"][side].items() if "***" not in value)
     found.update(CONDA_PREFIX=prefix, PYTHONNOUSERSITE="1")
     found["PATH"] = os.pathsep.join([os.path.join(prefix, "bin"), found.get("PATH", os.defpath)])
     if job["device"] == "cpu":

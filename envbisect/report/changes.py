@@ -5,10 +5,9 @@ from typing import Any
 from tabulate import tabulate
 
 from envbisect.commands.bisect.ends import Ends
-from envbisect.errors import redact
 from envbisect.model.changes import Change
 from envbisect.report.inspection import relaxation_lines, relaxations_json
-from envbisect.report.words import SCHEMA, count, listing, sides
+from envbisect.report.words import SCHEMA, count, doubts_json, sides
 from envbisect.search.prior import Prior
 
 
@@ -31,20 +30,24 @@ def _groups(ends: Ends) -> list[list[Change]]:
     return [[change for family in families for change in family] for families in ranked]
 
 
+def _notes(ends: Ends) -> list[str]:
+    return list(dict.fromkeys([*(doubt.text for doubt in ends.gaps.all_doubts()), *ends.notes]))
+
+
 def diff_json(ends: Ends) -> dict[str, Any]:
     return {
         "schema": SCHEMA,
         "changes": [change_json(change) for change in ends.graph.changes.values()],
         "groups": [[str(change.key) for change in group] for group in _groups(ends)],
-        "notes": list(map(redact, ends.notes)),
+        "notes": _notes(ends),
         "relaxations": relaxations_json([ends.old, ends.new]),
-        "erased": list(map(str, ends.lost)),
+        "erased": list(map(str, ends.gaps.lost)),
+        "doubts": doubts_json(ends.gaps.all_doubts()),
     }
 
 
 def diff_text(ends: Ends) -> str:
-    notes = [*(f"Note: {redact(note)}" for note in ends.notes), *relaxation_lines([ends.old, ends.new])]
-    notes += [f"Relaxing has erased the differences in: {listing(ends.lost, 1000)}."] if ends.lost else []
+    notes = [*(f"Note: {note}" for note in _notes(ends)), *relaxation_lines([ends.old, ends.new])]
     groups = _groups(ends)
     if not groups:
         return "\n".join([f"{ends.old.label} and {ends.new.label} resolve to the same packages.", *notes])

@@ -95,5 +95,6 @@ def _summary(check: Check) -> Iterator[str]:
         yield f"Timed {candidate} on {count(len(check.judged), 'benchmark')}."
     if not check.agenda.bisect and any(judged.is_slower for judged in check.judged):
         yield "--bisect goes on to the culprit."
-    yield from (f"Note: {note}" for note in check.notes)
+    said = {doubt.text for judged in check.judged for doubt in judged.doubts if check.outcome == "inconclusive"}
+    yield from (f"Note: {note}" for note in check.notes if note not in said)
     yield from relaxation_lines(check.inputs)

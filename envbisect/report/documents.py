@@ -36,7 +36,7 @@ def bisection_json(result: Result) -> dict[str, Any]:
         "watched": watched_json(verdict.watched),
         "spread": verdict.spread and _spread(verdict.spread),
         "relaxations": relaxations_json([result.ends.old, result.ends.new]),
-        "erased": list(map(str, result.ends.lost)),
+        "erased": list(map(str, result.ends.gaps.lost)),
         "metric": options.conditions.metric.name,
         "threshold": options.threshold,
         "confidence": options.confidence,

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from envbisect.errors import BadInput
+from envbisect.masking import masked
 from envbisect.report.pages.bisection import bisection_page
 from envbisect.report.pages.check import as_junit, check_page
 from envbisect.report.pages.html import as_html
@@ -28,7 +29,7 @@ def save(folder: Path, answer: str, document: Document) -> Page:
     """Writes the JSON first, from which the rest can be made again."""
     folder.mkdir(parents=True, exist_ok=True)
     write_atomically(folder / f"{answer}.json", as_json(document).encode())
-    return _render(folder, answer, document)
+    return _render(folder, answer, masked(document))
 
 
 def render_again(folder: Path) -> Iterator[tuple[Page, Path]]:

@@ -1,14 +1,15 @@
 """What was read from an input, and what had to be relaxed in it."""
 
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tabulate import tabulate
 
-from envbisect.errors import redact
 from envbisect.inputs.pins import pins_of, pip_pin
 from envbisect.inputs.spec import EnvironmentSpec, WrappedFiles
+from envbisect.masking import hidden
 from envbisect.model.lock import Package
 from envbisect.report.words import SCHEMA, count
 from envbisect.resolve.relaxations import Relaxation
@@ -30,15 +31,17 @@ def inspection_json(spec: EnvironmentSpec, system: Sequence[Package] = ()) -> di
     return {
         "schema": SCHEMA,
         "format": spec.format,
-        "channels": list(map(redact, spec.channels)),
+        "channels": list(spec.channels),
         "packages": [{"name": p.name, "manager": p.manager, "version": p.version, "build": p.build} for p in pins]
         + ([] if any(pin.name == "python" for pin in pins) else python)
         + [{"name": files.name, "manager": "system", "version": files.version, "build": None} for files in installed],
-        "unnamed": [redact(line) for line in spec.pip if pip_pin(line) is None],
-        "pip_options": list(map(redact, spec.pip_options)),
-        "variables": {name: redact(value) for name, value in spec.variables.items()},
+        "unnamed": [line for line in spec.pip if pip_pin(line) is None],
+        "pip_options": list(spec.pip_options),
+        "variables": hidden(spec.variables),
+        "python": spec.python or re.sub(r"^==([\d.]+?)(\.\*)?$", r"\1", spec.requires_python) or None,
+        "projects": [str(project.folder) for project in spec.projects],
         "date": spec.date and spec.date.isoformat(),
-        "notes": list(map(redact, spec.notes)),
+        "notes": list(spec.notes),
     }
 
 
@@ -52,11 +55,13 @@ def inspection_text(spec: EnvironmentSpec, system: Sequence[Package] = ()) -> st
     found["variables"] = [f"{name}={value!r}" for name, value in found["variables"].items()]
     for title, field in (
         ("Channels", "channels"),
+        ("Your own code", "projects"),
         ("For pip", "unnamed"),
         ("pip options", "pip_options"),
         ("Variables", "variables"),
     ):
         lines += [f"{title}: {', '.join(found[field])}"] if found[field] else []
+    lines += [f"Python: {found['python']}"] if spec.requires_python else []
     lines += [f"Solved as of {spec.date:%Y-%m-%d %H:%M %z}."] if spec.date else []
     return "\n".join([*lines, *(f"Note: {note}" for note in found["notes"])])
 
@@ -68,7 +73,7 @@ def relaxations_json(ends: Sequence[Resolved]) -> list[dict[str, Any]]:
             "name": found.pin.name,
             "manager": found.pin.manager,
             "kind": found.kind,
-            "asked": redact(found.pin.text),
+            "asked": found.pin.text,
             "got": found.got
             and {"name": found.got.name, "version": found.got.version, "build": found.got.build or None},
         }

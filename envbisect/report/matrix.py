@@ -9,8 +9,8 @@ from tabulate import tabulate
 
 from envbisect.commands.matrix.effects import Effect
 from envbisect.commands.matrix.run import Matrix, Row
-from envbisect.errors import redact
 from envbisect.experiment.metric import PHASE
+from envbisect.masking import masked
 from envbisect.model.cuda_stack import AXES, stack_of
 from envbisect.report import stack
 from envbisect.report.inspection import relaxation_lines, relaxations_json
@@ -129,7 +129,7 @@ def matrix_csv(matrix: Matrix) -> str:
         rows.append([*cell["values"].values(), cell["status"], cell["value"], *map(figures.get, bounds)])
         rows[-1] += [cell["reason"], cell["lock"], *map((cell["stack"] or {}).get, AXES)]
     csv.writer(output).writerows([_inert(value) for value in row] for row in rows)
-    return redact(output.getvalue())
+    return masked(output.getvalue())
 
 
 def _inert(value: object) -> object:

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from envbisect.errors import listing as listing
-from envbisect.errors import redact_all
 from envbisect.experiment.doubts import Doubt
 from envbisect.experiment.metric import Metric
 from envbisect.experiment.statistics import Estimate
 from envbisect.experiment.watching import Watched
+from envbisect.masking import masked
 from envbisect.model.changes import Change
 from envbisect.model.lock import Package
 
@@ -118,4 +118,4 @@ def doubts_json(doubts: Sequence[Doubt]) -> list[dict[str, str]]:
 
 
 def as_json(document: Mapping[str, Any]) -> str:
-    return json.dumps(redact_all(document), indent=2) + "\n"
+    return json.dumps(masked(document), indent=2) + "\n"

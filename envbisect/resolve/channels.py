@@ -1,5 +1,6 @@
 """Channel names -> URLs, by .condarc and --channel-map."""
 
+import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -8,12 +9,13 @@ from rattler import Channel, ChannelConfig
 from rattler.exceptions import InvalidChannelError
 
 from envbisect.errors import BadInput
-from envbisect.store.settings import condarc
+from envbisect.masking import masked
+from envbisect.store.settings import condarc, remember_login
 
 FALLBACK = "conda-forge"
 ANY = "*"
 
-_DEFAULTS = ("main", "r")
+_DEFAULTS = ("https://repo.anaconda.com/pkgs/main", "https://repo.anaconda.com/pkgs/r")
 
 
 def channel_urls(names: Iterable[str], folder: Path) -> list[str]:
@@ -23,8 +25,8 @@ def channel_urls(names: Iterable[str], folder: Path) -> list[str]:
 
 def short_name(channel: str) -> str:
     """What a user calls it: the path of a URL, and 'defaults' for the parts of that."""
-    name = re.sub(r"^https?://[^/]*/?", "", channel).rstrip("/")
-    return "defaults" if name.startswith("pkgs/") or name in _DEFAULTS else name
+    name = re.sub(r"^https?://[^/]*/?(t/[^/]+/)?", "", masked(channel)).rstrip("/")
+    return "defaults" if name.startswith("pkgs/") or name in ("main", "r") else name
 
 
 def mapped(channel: str, channel_map: Mapping[str, str]) -> str:
@@ -35,7 +37,9 @@ def mapped(channel: str, channel_map: Mapping[str, str]) -> str:
 
 
 def _expand(name: str, folder: Path) -> list[str]:
-    settings = condarc()
+    settings, name = condarc(), os.path.expandvars(name)
+    if unset := re.search(r"\$\{?(\w+)", name):
+        raise BadInput(f"The channel {name} needs the variable {unset[1]}, which is not set.", "Export it.")
     # A lock file has a public channel by its URL, which the user's mirror should serve all the same.
     if name.startswith(usual := _url(FALLBACK, folder).removesuffix(f"{FALLBACK}/")):
         name = name.removeprefix(usual).strip("/")
@@ -53,6 +57,6 @@ def _expand(name: str, folder: Path) -> list[str]:
 
 def _url(name: str, folder: Path) -> str:
     try:
-        return Channel(name, ChannelConfig(root_dir=str(folder))).base_url
+        return Channel(remember_login(name), ChannelConfig(root_dir=str(folder))).base_url
     except InvalidChannelError as error:
         raise BadInput(f"'{name}' is not a channel: {error}.", "Give a name, a URL or a file:// URL.") from None

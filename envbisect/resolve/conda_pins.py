@@ -2,21 +2,25 @@
 
 A pin gives up its build, then its patch version. If the input records a real environment, or was written for other
 channels, it may go on to the nearest version, and at last be left out. PyTorch never leaves its minor version, and
-never turns from a CUDA build into a CPU build.
+never turns from a CUDA build into a CPU build. Beyond that, no pin that can be met moves for one that cannot.
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+
+from rattler import Version
 
 from envbisect.errors import BadInput, excerpt
 from envbisect.inputs.pins import Pin
 from envbisect.model.changes import variant
 from envbisect.model.cuda_stack import axis_of, dependency_names, numbers, series, stack_of, version_rank
 from envbisect.model.lock import PYTHON, Key, Lock, Package
-from envbisect.model.records import spec_allows
+from envbisect.model.records import spec_allows, spec_name
+from envbisect.model.versions import nearest_first
 from envbisect.resolve.conda_solver import Unsolvable, host_platform
+from envbisect.resolve.dispensable import is_of_another_os, only_selects
 from envbisect.resolve.incremental import Incremental, Specs
 
 NEAREST_TRIED = 3
@@ -29,12 +33,6 @@ _RENAMED = {
     "pyg": "pytorch_geometric",
     "numpy-base": "numpy",
 }
-# These only select a build of pytorch, or belong to another OS.
-_DISPENSABLE = re.compile(
-    r"cpuonly|pytorch-mutex|_pytorch_select|cuda\d+|vc|vc14_runtime|vs20\d\d_runtime|vcomp14|ucrt|icc_rt|m2w64-.*|msys2-.*"
-    r"|pywin32.*|pywinpty|winpty|wincertstore|win_inet_pton|pyreadline3?|(console|powershell)_shortcut"
-    r"|appnope|libcxx(abi)?|pyobjc-.*|python\.app"
-)
 _NUMERICAL = re.compile(r"numpy|blas|libblas|mkl|libopenblas")
 _SHOWN_BUILDS = 6
 
@@ -69,10 +67,11 @@ class Problem:
     may_go_far: bool
     gpu: bool | None
     torch_is_unused: bool  # pip installs another over it
-    agreed: Mapping[str, Specs | None]  # how the other side has relaxed a pin, by its text; None if it left it out
+    is_settling: Callable[[int], None]  # is told how many pins are left
 
 
-def solve_relaxed(problem: Problem) -> list[Package]:
+def relaxed_specs(problem: Problem) -> list[str]:
+    """That can be solved, in the order of the pins."""
     return _Relaxer(problem).solve()
 
 
@@ -108,36 +107,47 @@ class _Relaxer:
         self.problem, self.builds = problem, cache(problem.builds)
         self.state = Incremental(problem.solve)
 
-    def solve(self) -> list[Package]:
-        pins = [pin for pin in self.problem.pins if self.problem.agreed.get(pin.text, ()) is not None]
+    def solve(self) -> list[str]:
+        pins = list(self.problem.pins)
         torch = [pin for pin in pins if pin.name == TORCH and not self.problem.torch_is_unused]
         for pin in torch:
             self._require_torch(pin)
-        for pin in (pin for pin in pins if pin.name == PYTHON.name and pin.is_exact):
-            minors = [series(version) for version in self._nearest(pin.name, str(pin.version))]
-            allowed = [series(str(pin.version)), *(minors if self.problem.may_go_far else ())]
-            self._take_first([pin], [[[f"python {minor}.*"] for minor in dict.fromkeys(allowed)]])
+        for pin in (pin for pin in pins if pin.name == PYTHON.name):
+            self._take_first([pin], [self._minors(pin)])
         self._take_first(torch, [self._options_for(pin, may_go_far=False) for pin in torch])
-        # What a benchmark may import comes before the exact version of some library, which could rule it out.
-        importable = [
+        importable = {
             pin for pin in pins if any(PYTHON.name in dependency_names(b) for b in self.builds(pin.name)[-1:])
-        ]
-        self.state.take_first([[[pin.name, *self._device(pin)]] for pin in importable])
+        }
 
         def urgency(pin: Pin) -> tuple[bool, ...]:
             is_stack = version_rank(Key("conda", pin.name)) is not None
             return not is_stack, not _NUMERICAL.fullmatch(pin.name), pin.name != PYTHON.name, pin not in importable
 
         rest = sorted((pin for pin in pins if pin not in torch), key=urgency)
+        as_asked = [pin for pin in rest if self._exists([pin.text])]
+        self.problem.is_settling(len(rest))
+        met = set(as_asked) - {as_asked[index] for index in self.state.take_first([[[pin.text]] for pin in as_asked])}
+        rest = [pin for pin in rest if pin not in met]
+        self.problem.is_settling(len(rest))
+        # What a benchmark may import comes before the nearest version of some library, which could rule it out.
+        self.state.take_first([[[pin.name, *self._device(pin)]] for pin in rest if pin in importable])
         self._take_first(rest, [self._options_for(pin, self._may_go_far(pin)) for pin in rest])
-        return list(self.state.solution.values())
+        places = {pin.name: place for place, pin in enumerate(pins)}
+        return sorted(self.state.specs, key=lambda spec: places.get(spec_name(spec), len(pins)))
+
+    def _minors(self, python: Pin) -> list[Specs]:
+        if not python.is_exact:
+            return [[python.text], *[[PYTHON.name]] * self.problem.may_go_far]
+        others = self._nearest(python.name, str(python.version)) if self.problem.may_go_far else []
+        return [[f"python {minor}.*"] for minor in dict.fromkeys(map(series, [str(python.version), *others]))]
 
     def _may_go_far(self, pin: Pin) -> bool:
         return self.problem.may_go_far or (pin.name == TORCH and self.problem.torch_is_unused)
 
     def _take_first(self, pins: Sequence[Pin], choices: Sequence[Sequence[Specs]]) -> None:
         failed = (pins[index] for index in self.state.take_first(choices))
-        if stuck := [pin for pin in failed if not (self._may_go_far(pin) or _DISPENSABLE.fullmatch(pin.name))]:
+        keys = {pin: Key("conda", pin.name) for pin in failed if not self._may_go_far(pin)}
+        if stuck := [pin for pin, key in keys.items() if not (is_of_another_os(key) or only_selects(key))]:
             raise explain(self.problem, stuck)
 
     def _require_torch(self, pin: Pin) -> None:
@@ -146,9 +156,7 @@ class _Relaxer:
         own = [build for build in fitting if spec_allows(wanted, build.version, None)]
         words = [[f"{TORCH} * *{word}*"] for word in ({True: "cuda", False: "cpu", None: ""}[gpu],) if word]
         exact = [[f"{TORCH} =={build.version} {build.build}"] for build in reversed(own[-NEAREST_TRIED:])]
-        if own and any(
-            self.state.accept([wanted, *option]) for option in [*words, *exact] if gpu is not None or option
-        ):
+        if own and any(self.state.accept([wanted, *option]) for option in ([[]] if gpu is None else [*words, *exact])):
             return
         kind = {True: "CUDA build", False: "CPU build", None: "build"}[gpu]
         minors = ", ".join(dict.fromkeys(series(build.version) for build in fitting)) or "none"
@@ -160,15 +168,11 @@ class _Relaxer:
         )
 
     def _options_for(self, pin: Pin, may_go_far: bool) -> list[Specs]:
-        agreed = self.problem.agreed.get(pin.text)
         names = [pin.name, *renamed(pin.name)]
         near = [option for name in names for option in self._near(self._as(pin, name))]
         far = [option for name in names for option in self._far(self._as(pin, name))] if may_go_far else []
-        alike = [[*agreed, *(f"{pin.name} * *{word}*" for word in self._words(pin))], agreed] if agreed else []
         device = self._device(pin)
-        options = dict.fromkeys(
-            (*option, *([] if option == [pin.text] else device)) for option in (*alike, *near, *far)
-        )
+        options = dict.fromkeys((*option, *([] if option == [pin.text] else device)) for option in (*near, *far))
         return [option for option in options if self._exists(option)]
 
     def _device(self, pin: Pin) -> list[str]:
@@ -218,20 +222,11 @@ class _Relaxer:
         """Of those that fit the Python chosen so far."""
         python = self.state.solution.get(PYTHON.name) if name != PYTHON.name else None
         fitting = (b for b in self.builds(name) if python is None or _fits(b, python))
-        return sorted(dict.fromkeys(build.version for build in fitting), key=lambda other: distance(other, version))
+        return nearest_first((build.version for build in fitting), version, Version)
 
     def _exists(self, option: Specs) -> bool:
         builds = self.builds(re.split(r"[^\w.-]", option[0].rpartition("::")[2])[0].lower())
         return any(all(spec_allows(spec, build.version, build.build) for spec in option) for build in builds)
-
-
-def distance(version: str, wanted: str) -> tuple[int, ...]:
-    """The first number in which they differ counts most. Beyond it, the nearer end of that series is the closer."""
-    ours, theirs = (*numbers(version), 0, 0, 0)[:4], (*numbers(wanted), 0, 0, 0)[:4]
-    for place, (a, b) in enumerate(zip(ours, theirs, strict=False)):
-        if a != b:
-            return -place, abs(a - b), a < b, *(part if a > b else -part for part in ours[place + 1 :])
-    return (-len(ours),)
 
 
 def _fits(build: Package, python: Package) -> bool:

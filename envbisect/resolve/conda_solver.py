@@ -18,6 +18,7 @@ from rattler import (
     Subdir,
     Version,
     VirtualPackage,
+    VirtualPackageOverrides,
     solve,
 )
 from rattler.exceptions import GatewayError, SolverError
@@ -26,13 +27,14 @@ from envbisect.errors import BadInput, EnvbisectError, Unavailable, excerpt
 from envbisect.model.lock import Package
 from envbisect.model.records import from_record, spec_name, to_record
 from envbisect.store.cache import Cache
-from envbisect.store.settings import apply_network_settings, conda_client, condarc
+from envbisect.store.network import LOGIN_ADVICE, is_login_problem, patience, reason
+from envbisect.store.settings import apply_network_settings, conda_client, condarc, with_login
 
 _ANY_CUDA = "99"
 _PRIORITIES = {
     "strict": ChannelPriority.Strict,
-    "disabled": ChannelPriority.Disabled,
-    "false": ChannelPriority.Disabled,
+    "disabled": ChannelPriority.VersionFirst,
+    "false": ChannelPriority.VersionFirst,
 }
 
 
@@ -40,20 +42,30 @@ class Unsolvable(Exception):
     """Carries the solver's explanation."""
 
 
+class Unwritable(Unavailable):
+    """The cache is at fault, and not the channel."""
+
+
 def host_platform() -> str:
     return str(Subdir.current())
 
 
 class CondaSolver:
-    def __init__(self, cache: Cache) -> None:
+    def __init__(self, cache: Cache, for_gpu: bool = False) -> None:
+        """`for_gpu` stands in a driver for one that is elsewhere."""
+        self._cache = cache
         apply_network_settings(cache)
-        self._gateway = Gateway(cache_dir=cache.folder("repodata"), client=conda_client())
+        self._gateway = Gateway(cache_dir=cache.folder("repodata"), client=conda_client(5 * patience()))
         self._priority = _PRIORITIES.get(str(condarc().get("channel_priority")).lower(), ChannelPriority.Flexible)
         self._failures: dict[str, EnvbisectError | None] = {}
         # Converting records takes longer than solving, and a search solves many times over the same ones.
         self._packages: dict[str, Package] = {}
         self._records: dict[str, RepoDataRecord] = {}
-        self._virtual = [package.into_generic() for package in VirtualPackage.detect()]
+        self._virtual = [
+            package.into_generic() for package in VirtualPackage.detect(VirtualPackageOverrides.from_env())
+        ]
+        self.assumes_driver = for_gpu and not any(map(_is_driver, self._virtual))
+        self._virtual = self.virtual_packages(self.assumes_driver)
         self.has_cuda = any(map(_is_driver, self._virtual))
 
     def virtual_packages(self, assume_cuda: bool) -> list[GenericVirtualPackage]:
@@ -89,7 +101,7 @@ class CondaSolver:
         except SolverError as error:
             raise Unsolvable(re.sub(r"^Cannot solve the request because of: ", "", str(error))) from None
         except GatewayError as error:
-            raise _unreachable(error) from None
+            raise self._unreachable(error) from None
         return [self._package(record) for record in records]
 
     def failure_of(self, channel: str) -> EnvbisectError | None:
@@ -98,6 +110,8 @@ class CondaSolver:
             try:
                 self.matching([channel], ["python"])
                 self._failures[channel] = None
+            except Unwritable:
+                raise
             except EnvbisectError as error:
                 self._failures[channel] = error
         return self._failures[channel]
@@ -110,12 +124,22 @@ class CondaSolver:
     def matching(self, channels: Sequence[str], specs: Sequence[str]) -> list[Package]:
         subdirs: list[Any] = [Subdir.current(), "noarch"]
         try:
-            found = asyncio.run(self._gateway.query(list(channels), subdirs, map(_matcher, specs), recursive=False))
+            found = asyncio.run(
+                self._gateway.query(_with_named_channels(channels, ()), subdirs, map(_matcher, specs), recursive=False)
+            )
         except GatewayError as error:
-            raise _unreachable(error) from None
+            raise self._unreachable(error) from None
         records = [record for source in found for record in source]
         records.sort(key=lambda record: (record.version, record.build_number, record.file_name))
         return [self._package(record) for record in records]
+
+    def _unreachable(self, error: GatewayError) -> BadInput | Unavailable:
+        if advice := self._cache.advice(error):
+            return Unwritable(f"A channel's index cannot be stored:\n{excerpt(str(error), 3)}", advice)
+        if "could not find subdir" in str(error) and not is_login_problem(error):
+            return BadInput(f"A channel does not exist:\n{excerpt(str(error), 3)}", "Check the names under channels:.")
+        advice = LOGIN_ADVICE if is_login_problem(error) else "Check the network, and HTTPS_PROXY if you need one."
+        return Unavailable(f"A channel {reason(error)}:\n{excerpt(str(error), 5)}", advice)
 
     def _package(self, record: RepoDataRecord) -> Package:
         if (url := record.url) not in self._packages:
@@ -154,12 +178,4 @@ def _matcher(spec: str) -> MatchSpec:
 
 def _with_named_channels(channels: Sequence[str], specs: Iterable[MatchSpec]) -> list[str]:
     """conda also searches a channel that is only named in channel::package."""
-    return list(dict.fromkeys([*channels, *(spec.channel.base_url for spec in specs if spec.channel)]))
-
-
-def _unreachable(error: GatewayError) -> BadInput | Unavailable:
-    if "could not find subdir" in str(error):
-        return BadInput(f"A channel does not exist:\n{excerpt(str(error), 3)}", "Check the names under channels:.")
-    return Unavailable(
-        f"A channel cannot be reached:\n{excerpt(str(error), 5)}", "Check the network, and HTTPS_PROXY if you need one."
-    )
+    return list(dict.fromkeys(map(with_login, [*channels, *(spec.channel.base_url for spec in specs if spec.channel)])))

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, cached_property
+from datetime import datetime
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -18,10 +19,15 @@ from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel
 from packaging.version import Version
 
 from envbisect.errors import Unavailable
+from envbisect.inputs.pins import pip_pin, requirement
 from envbisect.inputs.spec import EnvironmentSpec
+from envbisect.progress import Progress
+from envbisect.resolve.wheel_metadata import size_and_ranges
+from envbisect.store.network import LOGIN_ADVICE, is_login_problem, patience, reason, retried
 from envbisect.store.settings import is_true, pip_settings, remember_login
 
 CONCURRENT_READS = 8
+NOTABLE_BYTES = 20e6
 _KINDS = {"-i": "--index-url", "-f": "--find-links"}
 _LOCATIONS = ("--index-url", "--extra-index-url", "--find-links")
 
@@ -51,6 +57,8 @@ class File:
     sha256: str
     requires_python: str
     is_yanked: bool
+    uploaded: datetime | None
+    has_metadata: bool  # the index serves it apart
 
     def allows(self, python: str) -> bool:
         return _allows(self.requires_python, python)
@@ -60,8 +68,9 @@ class File:
 
 
 class Index:
-    def __init__(self, spec: EnvironmentSpec) -> None:
-        self.spec = spec
+    def __init__(self, spec: EnvironmentSpec, progress: Progress | None = None) -> None:
+        self.spec, self.progress = spec, progress or Progress()
+        self.undated: set[str] = set()  # packages that the date could not be applied to
         self.unreachable: dict[str, str] = {}  # why, by location. pip goes on without these, and so do we.
         self._files: dict[str, list[File]] = {}
         self._pages: dict[str, list[Any]] = {}
@@ -72,14 +81,16 @@ class Index:
             if kind != "--index-url" or kind not in kinds:
                 configured += [(kind, value) for value in settings.get(kind[2:], "").split()]
         self._options = list(dict.fromkeys((kind, self._located(kind, value)) for kind, value in own + configured))
-        for _, value in self._options:
-            remember_login(value)
 
     def _located(self, kind: str, value: str) -> str:
         if kind not in _LOCATIONS:
             return value
         value = os.path.expandvars(value)
-        return value if "://" in value else (self.spec.folder / os.path.expanduser(value)).resolve().as_uri()
+        return (
+            remember_login(value)
+            if "://" in value
+            else (self.spec.folder / os.path.expanduser(value)).resolve().as_uri()
+        )
 
     @property
     def options(self) -> list[tuple[str, str]]:
@@ -93,15 +104,45 @@ class Index:
             and not (value.startswith("file:") and kind != "--index-url" and not self._link(value).file_path.exists())
         ]
 
+    @property
+    def lines(self) -> list[str]:
+        """Those of its options that uv reads in a requirements file."""
+        return [
+            f"{kind} {value}" for kind, value in self.options if kind not in ("--pre", "--no-deps", "--trusted-host")
+        ]
+
+    @property
+    def has_several_places(self) -> bool:
+        return len(self._locations()) > 1
+
+    def announce_downloads(self, lines: Iterable[str], python: str) -> None:
+        """uv downloads a whole wheel to read its metadata, if the index serves neither that nor ranges."""
+        asked = {pin.name: r for line in lines if (pin := pip_pin(line)) and (r := requirement(line)) and not r.url}
+        self.fetch(asked)
+        usable = (
+            [f for f in self.files(name) if f.is_wheel_for(python) and r.specifier.contains(f.version, True)]
+            for name, r in asked.items()
+        )
+        urls = [f.url for files in usable for f in files[-1:] if f.url.startswith("http") and not f.has_metadata]
+        ask = partial(size_and_ranges, session=self.session)
+        closed = {host for host, url in {urlsplit(url).netloc: url for url in urls}.items() if not ask(url)[1]}
+        with ThreadPoolExecutor(CONCURRENT_READS) as pool:
+            size = sum(size for size, _ in pool.map(ask, (u for u in urls if urlsplit(u).netloc in closed)))
+        if size >= NOTABLE_BYTES:
+            self.progress.say(
+                f"{self.spec.label}: its index serves only whole wheels, so {size / 1e6:,.0f} MB or more will be "
+                "downloaded to read what they need."
+            )
+
     def fetch(self, names: Iterable[str]) -> None:
-        names = list(names)
+        names = [name for name in names if name not in self._files]
         for name in names[:1]:  # finds out which locations answer
             self.files(name)
         with ThreadPoolExecutor(CONCURRENT_READS) as pool:
             list(pool.map(self.files, names))
 
-    def files(self, name: str) -> list[File]:
-        """Oldest version first, up to the input's date."""
+    def files(self, name: str, ever: bool = False) -> list[File]:
+        """Oldest version first, up to the input's date unless `ever`."""
         if name not in self._files:
             found = (
                 self._file(name, link)
@@ -109,7 +150,8 @@ class Index:
                 for link in self._links(kind, location, name)
             )
             self._files[name] = sorted(filter(None, found), key=lambda file: file.version)
-        return self._files[name]
+        date = None if ever else self.spec.date
+        return [file for file in self._files[name] if not (date and file.uploaded and file.uploaded > date)]
 
     def _locations(self) -> list[tuple[str, str]]:
         from unearth import PackageFinder
@@ -124,15 +166,14 @@ class Index:
         if kind == "--find-links" and url in self._pages:
             return self._pages[url]
         try:
-            links = self._read(url, is_flat=kind == "--find-links")
+            links = retried(partial(self._read, url, is_flat=kind == "--find-links"))
         except Exception as error:  # the HTTP library's, whichever that is
             if re.search(r"Client Error\(40[34]\)", str(error)) and kind != "--find-links":
                 return []
             if kind == "--index-url":
-                raise Unavailable(
-                    f"The pip index {location} cannot be read: {error}", "Check the network, and pip's settings."
-                ) from None
-            self.unreachable[location], links = str(error), []
+                advice = LOGIN_ADVICE if is_login_problem(error) else "Check the network, and pip's settings."
+                raise Unavailable(f"The pip index {location} {reason(error)}: {error}", advice) from None
+            self.unreachable[location], links = reason(error), []
         if kind == "--find-links":
             self._pages[url] = links
         return links
@@ -158,7 +199,7 @@ class Index:
         from unearth.fetchers import PyPIClient
 
         session = PyPIClient(
-            trusted_hosts=[value for kind, value in self._options if kind == "--trusted-host"], timeout=60
+            trusted_hosts=[value for kind, value in self._options if kind == "--trusted-host"], timeout=patience()
         )
         session.auth = MultiDomainBasicAuth(
             prompting=False, index_urls=[v for k, v in self._options if k in _LOCATIONS]
@@ -173,14 +214,21 @@ class Index:
                 (own, version), tags = parse_sdist_filename(link.filename), frozenset()
         except ValueError:
             return None
-        if canonicalize_name(own) != name or (
-            self.spec.date and link.upload_time and link.upload_time > self.spec.date
-        ):
+        if canonicalize_name(own) != name:
             return None
         parts = urlsplit(link.url)
         url = parts._replace(netloc=parts.netloc.rpartition("@")[2], fragment="").geturl()
         sha256 = (link.hashes or {}).get("sha256") or (link.hash if link.hash_name == "sha256" else "")
-        return File(version, tags, url, sha256, link.requires_python or "", link.is_yanked)
+        return File(
+            version,
+            tags,
+            url,
+            sha256,
+            link.requires_python or "",
+            link.is_yanked,
+            link.upload_time,
+            bool(link.dist_info_metadata),
+        )
 
 
 def local_path(location: str, folder: Path) -> Path | None:

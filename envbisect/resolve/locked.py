@@ -8,12 +8,12 @@ from pathlib import Path
 from urllib.request import Request, urlopen
 
 from envbisect.errors import BadInput
-from envbisect.inputs.pins import file_name, locked_pin
-from envbisect.inputs.spec import LockedFile
+from envbisect.inputs.pins import applies, file_name, locked_pin, pip_pin, requirement
+from envbisect.inputs.spec import EnvironmentSpec, LockedFile, LockedRelease
 from envbisect.model.lock import Package
 from envbisect.model.records import spec_name
 from envbisect.resolve.conda_solver import CondaSolver, host_platform
-from envbisect.resolve.index import Index, local_path
+from envbisect.resolve.index import File, Index, local_path, tag_ranks
 
 _HEAD_TIMEOUT = 20
 _MOST_UNLISTED = 20  # beyond that, the channel is not the one that they came from
@@ -72,6 +72,46 @@ def relocate_wheels(files: Sequence[LockedFile], index: Index) -> list[LockedFil
     }
     is_whole = all(file in moved or file.url.startswith("git+") or _exists(file.url) for file in files)
     return [moved.get(file, file) for file in files] if is_whole else None
+
+
+def files_of_releases(spec: EnvironmentSpec, index: Index, python: str) -> list[LockedFile] | None:
+    """Those that a project's lock means under this Python. None if one of them cannot be had."""
+    pins = [pin for line in spec.pip if applies(line, python) and (pin := pip_pin(line))]
+    releases = {(release.name, release.version): release for release in spec.releases}
+    index.fetch(pin.name for pin in pins if (pin.name, pin.version) in releases)
+    found, ranks = [], tag_ranks(python)
+    for pin in pins:
+        if (parsed := requirement(pin.text)) and parsed.url:
+            found.append(LockedFile("pip", pin.name, pin.version or "", parsed.url))
+            continue
+        if (release := releases.get((pin.name, str(pin.version)))) is None or not release.sha256s:
+            return None
+        own = _locked_files(release, index)
+        of_version = [file for file in index.files(pin.name) if str(file.version) == release.version]
+        if of_version and not (own or release.is_private):
+            raise BadInput(
+                f"{spec.label}: the index's files of {pin.name} {pin.version} have other hashes than were locked.",
+                "Check that it is the index that the lock was made with, or write the lock again.",
+            )
+        wheels = [(min(ranks[tag] for tag in f.tags if tag in ranks), f.url) for f in own if f.is_wheel_for(python)]
+        # A source archive serves only where no build needs a compiler.
+        is_pure = all(tag.platform == "any" for file in of_version for tag in file.tags)
+        if not (url := min(wheels)[1] if wheels else next((f.url for f in own if is_pure and not f.tags), "")):
+            return None
+        found.append(LockedFile("pip", pin.name, release.version, url, next(f.sha256 for f in own if f.url == url)))
+    return found
+
+
+def without_lost_private(spec: EnvironmentSpec, index: Index) -> list[str]:
+    """Its pip lines. Where a package's own index does not answer, another's of that name may be a stranger's."""
+    private = (r for r in spec.releases if r.is_private and r.sha256s and "+" not in r.version)
+    lost = {(release.name, release.version) for release in private if not _locked_files(release, index)}
+    return [line for line in spec.pip if not ((pin := pip_pin(line)) and (pin.name, pin.version) in lost)]
+
+
+def _locked_files(release: LockedRelease, index: Index) -> list[File]:
+    files = (file for file in index.files(release.name) if str(file.version) == release.version)
+    return [file for file in files if not file.sha256 or file.sha256 in release.sha256s]
 
 
 def _exists(url: str) -> bool:

@@ -14,3 +14,5 @@ class Resolving:
     python: str = ""  # for an input that names none
     dates: Sequence[datetime | None] = ()  # one for each input
     offline: bool = False
+    # The jobs get a GPU, which this machine need not have. Not in the repr, by which the cache finds an answer.
+    for_gpu: bool = field(default=False, repr=False)

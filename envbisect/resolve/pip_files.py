@@ -5,12 +5,11 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 from email.parser import BytesHeaderParser
-from http.client import HTTPException
 from importlib.metadata import PathDistribution
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
-from urllib.request import url2pathname, urlopen
+from urllib.request import url2pathname
 
 from packaging.tags import Tag, parse_tag
 from packaging.utils import parse_wheel_filename
@@ -19,17 +18,17 @@ from envbisect.errors import BadInput
 from envbisect.inputs.spec import EnvironmentSpec
 from envbisect.model.cuda_stack import series
 from envbisect.model.lock import Package
-from envbisect.resolve.index import tag_ranks
+from envbisect.resolve.index import NOTABLE_BYTES, Index, tag_ranks
+from envbisect.resolve.wheel_metadata import fetch_metadata, size_and_ranges
 from envbisect.store import wheels
 from envbisect.store.cache import Cache, write_atomically
 from envbisect.store.settings import remember_login
 
-_METADATA_TIMEOUT = 30
-
 
 class PipFiles:
-    def __init__(self, spec: EnvironmentSpec, python: Path, python_version: str, cache: Cache) -> None:
+    def __init__(self, spec: EnvironmentSpec, index: Index, python: Path, python_version: str, cache: Cache) -> None:
         self.spec, self.python, self.python_version, self.cache = spec, python, python_version, cache
+        self.index = index
         self.minor, self.tag_rank = series(python_version), tag_ranks(python_version)
         self.requires: dict[str, list[str]] = {}  # Requires-Dist lines by package id
 
@@ -82,24 +81,24 @@ class PipFiles:
         return dict(source)
 
     def _metadata(self, package: Package) -> tuple[Any, frozenset[Tag]]:
-        """From the file that indexes serve beside a wheel, to spare the download; else from the package itself."""
+        """From the package itself only if the index offers no other way."""
         tags = _tags(package.url)
         if tags and (served := self._served_metadata(package)):
             return BytesHeaderParser().parsebytes(served), tags
-        unpacked = wheels.distribution(wheels.unpack(package, self.python, self.python_version, self.cache))
+        options = () if tags else self.index.lines
+        unpacked = wheels.distribution(wheels.unpack(package, self.python, self.python_version, self.cache, options))
         return unpacked.metadata, tags or _built_tags(unpacked)
 
     def _served_metadata(self, package: Package) -> bytes | None:
-        if not package.url.startswith("http"):
+        if not package.url.startswith("http") or wheels.is_unpacked(package, self.python_version, self.cache):
             return None
         saved = self.cache.folder("distributions") / f"{package.id}.metadata"
         if not saved.exists():
-            try:
-                with urlopen(f"{package.url}.metadata", timeout=_METADATA_TIMEOUT) as response:
-                    served = response.read()
-            except (OSError, ValueError, HTTPException):
-                return None
-            if not served.startswith(b"Metadata-Version"):
+            if (served := fetch_metadata(package.url, self.index.session)) is None:
+                if (size := package.size or size_and_ranges(package.url, self.index.session)[0]) >= NOTABLE_BYTES:
+                    self.index.progress.doing(
+                        f"Downloading {package.name} to read what it needs ({size / 1e6:,.0f} MB)"
+                    )
                 return None
             write_atomically(saved, served)
         return saved.read_bytes()

@@ -1,6 +1,7 @@
 """Resolves pip lines, and relaxes those that cannot be met as they stand, by the rules of conda_pins."""
 
 import os
+import platform
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,11 +10,12 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from envbisect.errors import BadInput, EnvbisectError, Unavailable, quoted
-from envbisect.inputs.pins import Pin, conda_pin, pip_pin, requirement
+from envbisect.inputs.pins import Pin, applies, conda_pin, pip_pin, requirement
 from envbisect.inputs.spec import EnvironmentSpec
 from envbisect.model.cuda_stack import axis_of
 from envbisect.model.lock import PYTHON, Key, Lock, Package
-from envbisect.resolve.conda_pins import distance
+from envbisect.model.versions import nearest_first
+from envbisect.resolve.dispensable import is_of_another_os
 from envbisect.resolve.index import Index, local_path
 from envbisect.resolve.pip_solver import PipSolver
 from envbisect.store.cache import Cache
@@ -21,9 +23,6 @@ from envbisect.store.cache import Cache
 TORCH = "torch"
 MAX_RETRIES = 40
 
-_OF_ANOTHER_OS = re.compile(
-    r"pywin32(-ctypes)?|pywinpty|pyreadline3?|wincertstore|windows-curses|pyobjc.*|pkg-resources"
-)
 # conda env export writes conda's names into the pip section.
 _PYPI_NAMES = {"python-graphviz": "graphviz", "pytorch": TORCH}
 _BLAMED = re.compile(
@@ -95,15 +94,15 @@ class PipPins:
 
     def _relaxed(self, line: str, may_go_far: bool) -> str | None:
         pin, parsed = pip_pin(line), requirement(line)
-        if parsed and parsed.marker and not parsed.marker.evaluate({**self.solver.markers, "extra": ""}):
+        if not applies(line, self.python):
             return None
         if pin is None:
             return line  # without a name it could not be listed as left out, so it has to install
         if parsed is None or parsed.url:
             return self._relaxed_location(pin, may_go_far)
         name = pypi_name(pin.name)
-        if _OF_ANOTHER_OS.fullmatch(name) or not self.index.files(name):
-            return None if may_go_far or _OF_ANOTHER_OS.fullmatch(name) else line
+        if (is_foreign := is_of_another_os(Key("pip", name))) or not self.index.files(name):
+            return None if may_go_far or is_foreign else line
         if not pin.is_exact:
             return line
         extras = f"[{','.join(sorted(parsed.extras))}]" if parsed.extras else ""
@@ -113,6 +112,13 @@ class PipPins:
             raise BadInput(
                 f"{self.spec.label}: '{line}' stands in the way: its indexes have no wheel of that minor version "
                 f"for Python {self.python}. They have: {', '.join(f'{a}.{b}' for a, b in minors) or 'none'}.",
+                "Add the index that has it (--extra-index-url in the file, or PIP_EXTRA_INDEX_URL), or edit the pin.",
+            )
+        build = str(pin.version).partition("+")[2]
+        if name == TORCH and version and version.local != build and not pypi_stands_in(build):
+            raise BadInput(
+                f"{self.spec.label}: '{line}' stands in the way: no index has that build, and torch {version} is not "
+                "for the same kind of GPU.",
                 "Add the index that has it (--extra-index-url in the file, or PIP_EXTRA_INDEX_URL), or edit the pin.",
             )
         return f"{name}{extras}=={version}" if version else None if may_go_far else line
@@ -150,9 +156,9 @@ class PipPins:
             versions = {version for version in versions if version.release[:2] == wanted.release[:2]}
         if not versions and pin.name != TORCH and any(f.version == wanted and not f.tags for f in files):
             return wanted
-        return min(
-            versions, key=lambda v: (v != wanted, distance(v.public, wanted.public), bool(v.local)), default=None
-        )
+        release = next(iter(nearest_first((v.public for v in versions), wanted.public, Version)), None)
+        builds_of_it = (version for version in versions if version.public == release)
+        return min(builds_of_it, key=lambda version: (version != wanted, bool(version.local), version), default=None)
 
     def _without_stale_cuda(self, lines: list[str]) -> list[str]:
         """Another build of torch brings its own CUDA wheels, which have the same files as those that were listed."""
@@ -169,6 +175,11 @@ class PipPins:
         location = parsed.url if parsed else line
         path = local_path(location.partition("#")[0], self.spec.folder) if location else None
         return path is not None and not os.path.isfile(path)
+
+
+def pypi_stands_in(build: str) -> bool:
+    """For a torch of this build. PyPI's is for NVIDIA's GPUs, and on other processors than x86 mostly for none."""
+    return not re.search("rocm|xpu|hpu" if platform.machine() == "x86_64" else "rocm|xpu|hpu|cu", build)
 
 
 def pypi_name(name: str) -> str:

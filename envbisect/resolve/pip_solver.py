@@ -4,34 +4,34 @@ As with pip in a conda environment, a distribution that conda provides is kept u
 out. uv cannot see conda's packages, so they are excluded from its resolution, and let back in when they do not fit.
 """
 
+import re
 import tempfile
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from envbisect.errors import BadInput, EnvbisectError, excerpt
-from envbisect.inputs.pins import requirement
+from envbisect.inputs.pins import markers_of, pip_pin, requirement
 from envbisect.inputs.spec import EnvironmentSpec, LockedFile
-from envbisect.model.cuda_stack import numbers, series
+from envbisect.model.cuda_stack import numbers
 from envbisect.model.lock import PYTHON, Lock, Package
 from envbisect.model.needs import requirement_allows
+from envbisect.resolve.dates import Dating
 from envbisect.resolve.index import CONCURRENT_READS, Index
 from envbisect.resolve.pip_files import PipFiles
 from envbisect.store.cache import Cache
 from envbisect.store.distributions import requires_dist
+from envbisect.store.network import LOGIN_ADVICE
 from envbisect.store.prefix import build_interpreter
 from envbisect.store.uv import UvFailed, run_uv
 
 OLDEST_PYTHON = (3, 6)  # that uv and the probe run on
-
-
-def markers_of(python: str) -> dict[str, str]:
-    return {"python_version": series(python), "python_full_version": python, "implementation_version": python}
 
 
 class PipSolver:
@@ -45,7 +45,7 @@ class PipSolver:
                 "Edit that pin.",
             )
         self.python = build_interpreter(conda, cache)
-        self.files, self.markers = PipFiles(spec, self.python, version, cache), markers_of(version)
+        self.files, self.markers = PipFiles(spec, index, self.python, version, cache), markers_of(version)
         self._of_conda = {name: (version, p) for p in conda.managed_by("conda") for name, version in p.provides}
         self.provided = dict(self._of_conda)
 
@@ -58,7 +58,8 @@ class PipSolver:
             }
             for f in files
         )
-        packages = {package.name: package for package in map(self.files.package, entries)}
+        with ThreadPoolExecutor(CONCURRENT_READS) as pool:
+            packages = {package.name: package for package in pool.map(self.files.package, entries)}
         self.provided = {name: found for name, found in self._of_conda.items() if name not in packages}
         depends, _ = self._walk([], packages)
         return [replace(package, depends=tuple(sorted(depends[name]))) for name, package in packages.items()]
@@ -72,7 +73,7 @@ class PipSolver:
     def requirements_of(self, pin: str) -> list[str]:
         (package,) = self._compile([pin], alone=True)
         return [
-            f"{canonicalize_name(r.name)}{r.specifier}" for r in self._active(self.files.requires[package.id], set())
+            f"{canonicalize_name(r.name)}{r.specifier}" for r in self.active(self.files.requires[package.id], set())
         ]
 
     def solve(self, asked: Sequence[str], overrides: Sequence[str] = (), excluded: Sequence[str] = ()) -> list[Package]:
@@ -100,7 +101,7 @@ class PipSolver:
         return []
 
     def _conda_meets(self, name: str, wanted: Requirement) -> bool:
-        limits = [r for r in self._active(self.spec.pip_constraints, set()) if canonicalize_name(r.name) == name]
+        limits = [r for r in self.active(self.spec.pip_constraints, set()) if canonicalize_name(r.name) == name]
         return all(not r.url and requirement_allows(r, self.provided[name][0]) for r in (wanted, *limits))
 
     def _extra_requirements(self, name: str, wanted: Requirement) -> list[str]:
@@ -108,8 +109,8 @@ class PipSolver:
         if not wanted.extras:
             return []
         lines = requires_dist(self.provided[name][1], name, self.cache)
-        always = set(map(str, self._active(lines, set())))
-        return [line for line in map(str, self._active(lines, wanted.extras)) if line not in always]
+        always = set(map(str, self.active(lines, set())))
+        return [line for line in map(str, self.active(lines, wanted.extras)) if line not in always]
 
     def _walk(
         self, lines: list[str], packages: Mapping[str, Package]
@@ -117,7 +118,7 @@ class PipSolver:
         """Follows requirements and extras from the top. Returns what each wheel needs, and what conda is asked for."""
         depends: dict[str, set[str]] = {name: set() for name in packages}
         asked_of_conda = []
-        todo = [*self._active(lines, set()), *map(Requirement, packages)]
+        todo = [*self.active(lines, set()), *map(Requirement, packages)]
         seen = set()
         while todo:
             wanted = todo.pop()
@@ -126,12 +127,12 @@ class PipSolver:
                 asked_of_conda.append((str(name), wanted))
             elif name in packages and (visit := (name, frozenset(wanted.extras))) not in seen:
                 seen.add(visit)
-                for needed in self._active(self.files.requires[packages[name].id], wanted.extras):
+                for needed in self.active(self.files.requires[packages[name].id], wanted.extras):
                     depends[name].add(f"{canonicalize_name(needed.name)}{needed.specifier}")
                     todo.append(needed)
         return depends, asked_of_conda
 
-    def _active(self, lines: Iterable[str], extras: set[str]) -> Iterator[Requirement]:
+    def active(self, lines: Iterable[str], extras: set[str]) -> Iterator[Requirement]:
         """The named requirements whose markers hold, without the markers."""
         for parsed in filter(None, map(requirement, lines)):
             marker, parsed.marker = parsed.marker, None
@@ -145,31 +146,36 @@ class PipSolver:
         options = self.index.options
         arguments = ["-", "--format", "pylock.toml", "--python", str(self.python)]
         arguments += ["--index-strategy", "unsafe-best-match"]  # pip's way: the best version on any index
-        arguments += ["--exclude-newer", self.spec.date.isoformat()] if self.spec.date else []
         arguments += ["--prerelease", "allow"] if ("--pre", "") in options else []
         arguments += ["--no-deps"] if alone or ("--no-deps", "") in options else []
         arguments += [f"--allow-insecure-host={value}" for kind, value in options if kind == "--trusted-host"]
         # On standard input, where other users of the machine cannot see an index's password.
-        in_file = [f"{kind} {value}" for kind, value in options if kind not in ("--pre", "--no-deps", "--trusted-host")]
-        text = "\n".join([*in_file, *lines])
+        text = "\n".join([*self.index.lines, *lines])
+        own = (pin.name for pin in map(pip_pin, self.spec.editable) if pin)
+        lists = {"excludes": [*(() if alone else (*self.provided, *own)), *excluded], "overrides": overrides}
+        dating = Dating(self.index, lines)
+        while True:
+            try:
+                lists["constraints"] = [*self.spec.pip_constraints, *dating.limits]
+                entries = self._run([*arguments, *dating.arguments], text, lists)
+                if not dating.learn(entry["name"] for entry in entries):
+                    break
+            except UvFailed as error:
+                if not dating.learn(re.findall(r"(\S+?)-\d\S* is missing an upload date", str(error))):
+                    raise BadInput(
+                        f"The pip section of {self.spec.label} cannot be resolved:\n{excerpt(_problem(str(error)))}",
+                        LOGIN_ADVICE if "401 Unauthorized" in str(error) else "Correct the name, or loosen the pin.",
+                    ) from None
+        with ThreadPoolExecutor(CONCURRENT_READS) as pool:
+            return list(pool.map(self.files.package, entries))
+
+    def _run(self, arguments: list[str], text: str, lists: Mapping[str, Sequence[str]]) -> list[dict[str, Any]]:
         with tempfile.TemporaryDirectory() as scratch:
-            lists = {
-                "excludes": [*(() if alone else self.provided), *excluded],
-                "constraints": self.spec.pip_constraints,
-                "overrides": overrides,
-            }
             for name, listed in lists.items():
                 (file := Path(scratch, f"{name}.txt")).write_text("\n".join(listed))
                 arguments += [f"--{name}", str(file)] if listed else []
-            try:
-                output = run_uv(self.cache, "pip", "compile", *arguments, stdin=text, folder=self.spec.folder)
-            except UvFailed as error:
-                raise BadInput(
-                    f"The pip section of {self.spec.label} cannot be resolved:\n{excerpt(_problem(str(error)))}",
-                    "Correct the name, or loosen the pin.",
-                ) from None
-        with ThreadPoolExecutor(CONCURRENT_READS) as pool:
-            return list(pool.map(self.files.package, tomllib.loads(output).get("packages", [])))
+            output = run_uv(self.cache, "pip", "compile", *arguments, stdin=text, folder=self.spec.folder)
+        return list(tomllib.loads(output).get("packages", []))
 
 
 def _problem(printed: str) -> str:

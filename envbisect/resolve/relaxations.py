@@ -1,16 +1,15 @@
 """Where a lock differs from what its input asked for. It is found by comparing the two, so none can go unlisted."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from envbisect.inputs.pins import Pin, file_name, requirement
+from envbisect.inputs.pins import Pin, applies, file_name, requirement
 from envbisect.model.lock import PYTHON, Key, Lock, Package
 from envbisect.model.needs import requirement_allows
 from envbisect.model.records import spec_allows
 from envbisect.resolve.conda_pins import renamed
 from envbisect.resolve.pip_pins import pypi_name
-from envbisect.resolve.pip_solver import markers_of
 
 
 @dataclass(frozen=True)
@@ -47,33 +46,12 @@ def provider(pin: Pin, lock: Lock) -> Package | None:
     return lock.packages.get(Key("pip", pypi_name(pin.name))) or next(providers, None)
 
 
-def lost_differences(sides: Sequence[tuple[Sequence[Pin], Sequence[Relaxation], Lock]]) -> Iterator[Key]:
-    """The packages in which the inputs differ, and whose difference a relaxation has wholly or partly removed. Only
-    another build of each of two versions keeps it."""
-    for key, relaxed in {found.key: found for _, own, _ in sides for found in own}.items():
-        asked = [[pin for pin in pins if (pin.manager, pin.name) == key] for pins, _, _ in sides]
-        got = {package and package.id for package in (provider(relaxed.pin, lock) for _, _, lock in sides)}
-        kinds = {found.kind for _, own, _ in sides for found in own if found.key == key}
-        versions = {frozenset(pin.version for pin in own) for own in asked}
-        is_kept = len(got) > 1 and len(versions) > 1 and kinds == {"build"}
-        if len({frozenset(map(_meaning, own)) for own in asked}) > 1 and not is_kept:
-            yield key
-
-
-def _meaning(pin: Pin) -> object:
-    return (pin.version, pin.build) if (pin.version or pin.build) and "git+" not in pin.text else pin.text
-
-
 def _is_met(pin: Pin, lock: Lock) -> bool:
     got = provider(pin, lock)
     if pin.manager == "conda":
         return got is not None and got.key == (pin.manager, pin.name) and spec_allows(pin.text, got.version, got.build)
     parsed = requirement(pin.text)
-    if (
-        parsed
-        and parsed.marker
-        and not parsed.marker.evaluate({**markers_of(lock.packages[PYTHON].version), "extra": ""})
-    ):
+    if PYTHON in lock.packages and not applies(pin.text, lock.packages[PYTHON].version):
         return True
     if got is None:
         return False

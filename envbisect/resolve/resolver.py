@@ -1,20 +1,21 @@
-"""Resolves the inputs that will be compared, together, so that they are relaxed alike."""
+"""Resolves the inputs that will be compared. They share a Python if they name none, and the user's own project."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 
 from envbisect.errors import BadInput, Unavailable
-from envbisect.inputs.pins import Pin
+from envbisect.inputs.manifests import name_of
+from envbisect.inputs.pins import Pin, pins_of
 from envbisect.inputs.read import read_input
 from envbisect.inputs.spec import EnvironmentSpec
+from envbisect.masking import hidden
 from envbisect.model.cuda_stack import numbers, series
 from envbisect.model.lock import PYTHON, Lock, Package
-from envbisect.model.records import exact_spec
 from envbisect.progress import Progress
 from envbisect.resolve.conda_solver import CondaSolver, host_platform
-from envbisect.resolve.incremental import Specs, meets
 from envbisect.resolve.memory import Unknown, remembered
 from envbisect.resolve.options import Resolving
 from envbisect.resolve.pip_solver import OLDEST_PYTHON
@@ -36,6 +37,8 @@ class Resolved:
     relaxations: Sequence[Relaxation]
     side: Side | None = field(compare=False)  # None unless it was solved just now
     spec: EnvironmentSpec = field(compare=False)
+    missing: tuple[str, ...] = ()  # a sentence on each source that it had to do without
+    is_mapped: bool = False  # to other channels than its pins were written for
 
     def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "side": None}
@@ -47,7 +50,7 @@ class Resolver:
 
     @cached_property
     def solver(self) -> CondaSolver:
-        return CondaSolver(self.cache)
+        return CondaSolver(self.cache, self.options.for_gpu)
 
     def read(self, *arguments: Path) -> list[Resolved]:
         return self.resolve(*(self.dated(read_input(a, host_platform()), index) for index, a in enumerate(arguments)))
@@ -55,14 +58,19 @@ class Resolver:
     def dated(self, spec: EnvironmentSpec, index: int) -> EnvironmentSpec:
         """As of the date that was given for the input in that place."""
         date = self.options.dates[index] if index < len(self.options.dates) else None
-        return replace(spec, date=date, label=f"{spec.label} as of {date:%Y-%m-%d}") if date else spec
+        return replace(spec, date=date, goes_back=True, label=f"{spec.label} as of {date:%Y-%m-%d}") if date else spec
 
     def resolve(self, *specs: EnvironmentSpec) -> list[Resolved]:
+        specs = tuple(_with_the_project(spec, specs) for spec in specs)
         # What an input is called, and where it lies if no path starts there, changes nothing.
         asked = [
             repr(replace(spec, label="", notes=(), folder=spec.folder if spec.has_pip else Path())) for spec in specs
         ]
-        question = [host_platform(), repr(replace(self.options, dates=(), offline=False)), asked]
+        question: list[object] = [host_platform(), repr(replace(self.options, dates=(), offline=False)), asked]
+        later = [(spec.requires_python, spec.projects, spec.releases) for spec in specs]
+        driver = [self.options.for_gpu, os.environ.get("CONDA_OVERRIDE_CUDA")]
+        question += [repr(later), driver] if any(map(any, [*later, driver])) else []
+        specs = tuple(replace(spec, variables=hidden(spec.variables)) for spec in specs)
         try:
             found = remembered(self.cache, question, partial(self._resolve, specs))
         except Unknown:
@@ -76,32 +84,16 @@ class Resolver:
         sides = []
         for spec in specs:
             self.progress.doing(f"Resolving {spec.label}")
-            sides.append(Side(spec, self.options, self.solver, self.cache))
-        self._solve_alike([side for side in sides if not side.needs_python])
+            sides.append(Side(spec, self.options, self.solver, self.cache, self.progress))
+            if not sides[-1].needs_python:
+                sides[-1].solve_conda()
         if bare := [side for side in sides if side.needs_python]:
             others = [package for side in sides for package in side.conda]
             for side, python in zip(bare, self._pythons(bare, others), strict=True):
                 side.python = python
-                side.solve_conda({}, others)
+                side.solve_conda()
         # If one has wheels, all learn which distributions conda provides.
         return [self._finish(side, any(other.spec.has_pip for other in sides)) for side in sides]
-
-    def _solve_alike(self, sides: Sequence[Side]) -> None:
-        """A version that all sides pin is relaxed on all of them if it is on one, or the relaxation would be a change.
-        So is the choice of torch's device, which only a relaxed side is held to."""
-        agreed: dict[str, Specs | None] = {}
-        solved: list[Package] = []
-        for side in (*sides, *sides[:-1]):
-            own = {package.name: package for package in side.conda}
-            options = [agreed.get(pin.text) or () for pin in side.pins]
-            is_behind = not side.is_relaxed and any(other.is_relaxed for other in sides)
-            if own and not is_behind and all(meets(own, spec) for option in options for spec in option):
-                continue
-            side.is_relaxed |= is_behind
-            side.solve_conda(agreed, solved)
-            solved = side.conda
-            for found in relaxations([pin for pin in side.pins if pin.manager == "conda"], Lock.of(solved, "")):
-                agreed |= _agreement(found, sides)
 
     def _pythons(self, sides: Sequence[Side], others: Sequence[Package]) -> list[str]:
         if self.options.python:
@@ -135,19 +127,28 @@ class Resolver:
             missing = [found.pin.name for found in relaxed if found.got is None]
             left_out = f", and left out {', '.join(missing)}" if missing else ""
             self.progress.say(f"{label}: relaxed {len(relaxed)} of {len(side.pins)} pins{left_out}.")
-        return Resolved(label, lock, tuple(side.channels), side.all_notes(), side.pins, relaxed, side, side.spec)
+        return Resolved(
+            label,
+            lock,
+            tuple(side.channels),
+            side.all_notes(),
+            side.pins,
+            relaxed,
+            side,
+            side.spec,
+            side.missing(lock),
+            side.sources.is_mapped and not side.is_exact(lock),
+        )
 
 
-def _agreement(found: Relaxation, sides: Sequence[Side]) -> dict[str, Specs | None]:
-    """What the same pin, or the same version in another build, has to become on every side."""
-    pin, got = found.pin, found.got
-    twins = [
-        [p for p in side.pins if (p.manager, p.name, p.version) == ("conda", pin.name, pin.version)] for side in sides
-    ]
-    if not all(twins):
-        return {}
-    agreed: dict[str, Specs | None] = {pin.text: [exact_spec(got)] if got else None}
-    if got is None or found.kind != "build":
-        others = (twin for own in twins for twin in own if twin != pin)
-        agreed |= {twin.text: [f"{got.name} =={got.version}"] if got else None for twin in others}
-    return agreed
+def _with_the_project(spec: EnvironmentSpec, all_specs: Sequence[EnvironmentSpec]) -> EnvironmentSpec:
+    """An export does not say where the user's own code lies, and the other input may."""
+    pins = pins_of(spec)
+    has_python = spec.has_pip or spec.python or any(pin.name == PYTHON.name for pin in pins)
+    if spec.projects or spec.interpreter or spec.format == "image" or not has_python:
+        return spec
+    # Unless it takes a release of that very project, to compare it with the checkout.
+    released = {pin.name for pin in pins if pin.text not in spec.editable}
+    others = (project for other in all_specs for project in other.projects)
+    lent = (replace(p, with_requirements=False) for p in others if name_of(p.folder) not in released)
+    return replace(spec, projects=tuple(dict.fromkeys(lent)))

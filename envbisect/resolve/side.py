@@ -1,25 +1,30 @@
 """One input on its way to a lock: its conda packages first, then what lies on top of them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache as cached
 from functools import partial
 
-from envbisect.errors import BadInput, RunError, redact
-from envbisect.inputs.pins import Pin, conda_pin, locked_pin, pins_of
+from envbisect.errors import BadInput, RunError, listing
+from envbisect.inputs.pins import Pin, conda_pin, pins_of, pip_pin
 from envbisect.inputs.spec import EnvironmentSpec
 from envbisect.model.cuda_stack import axis_of, dependency_names, series
 from envbisect.model.lock import PYTHON, Key, Lock, Package
-from envbisect.model.records import exact_spec, spec_name
+from envbisect.model.records import exact_spec, spec_allows, spec_name
+from envbisect.progress import Progress
+from envbisect.resolve.channels import FALLBACK
 from envbisect.resolve.conda_lock_solver import solve_with_conda_lock
-from envbisect.resolve.conda_pins import TORCH, NoSuchTorch, Problem, explain, solve_relaxed, wants_gpu
+from envbisect.resolve.conda_pins import TORCH, NoSuchTorch, Problem, explain, relaxed_specs, wants_gpu
 from envbisect.resolve.conda_solver import CondaSolver, Unsolvable, host_platform
-from envbisect.resolve.incremental import Specs
+from envbisect.resolve.dates import taken_back
+from envbisect.resolve.dispensable import only_selects
 from envbisect.resolve.index import Index
-from envbisect.resolve.locked import channel_of, refill, relocate_wheels
+from envbisect.resolve.locked import channel_of, refill
 from envbisect.resolve.options import Resolving
-from envbisect.resolve.pip_pins import PipPins, pypi_name, without_repeats
-from envbisect.resolve.pip_solver import PipSolver
+from envbisect.resolve.pip_layer import PipLayer
+from envbisect.resolve.pip_pins import pypi_name, pypi_stands_in, without_repeats
+from envbisect.resolve.relaxations import relaxations
 from envbisect.resolve.sources import Sources
 from envbisect.store.cache import Cache
 from envbisect.store.distributions import with_provides
@@ -27,59 +32,64 @@ from envbisect.store.overlay import interpreter_base, wrap
 
 
 class Side:
-    def __init__(self, spec: EnvironmentSpec, options: Resolving, solver: CondaSolver, cache: Cache) -> None:
+    def __init__(
+        self, spec: EnvironmentSpec, options: Resolving, solver: CondaSolver, cache: Cache, progress: Progress
+    ) -> None:
         if spec.python and not any(pin.name == PYTHON.name for pin in pins_of(spec)):
             spec = replace(spec, conda=(*spec.conda, f"python={spec.python}"))
-        self.spec = spec = without_repeats(spec)
-        self.options, self.solver, self.cache = options, solver, cache
-        self.pins = pins_of(spec)
-        self.index, self.sources = Index(spec), Sources(spec, options, solver)
-        self.notes = list(spec.notes)
+        spec = without_repeats(spec)
+        self.options, self.solver, self.cache, self.progress = options, solver, cache, progress
+        self.index, self.sources = Index(spec, progress), Sources(spec, options, solver)
+        named = [text.rpartition("::")[0] for text in spec.conda if "::" in text]
+        origins = list(dict.fromkeys(channel_of(file) for file in spec.locked if file.manager == "conda"))
+        self.channels = [] if spec.interpreter else self.sources.all_urls(named + origins)
+        if spec.goes_back:
+            builds = partial(solver.builds, self.channels)
+            self.index.spec = spec = taken_back(spec, partial(builds, date=spec.date), builds, self.index)
+        self.spec, self.pins, self.notes = spec, pins_of(spec), list(spec.notes)
         self.python = ""  # chosen for an input that has no conda packages
         self.conda: list[Package] = []
         self._files = [file for file in spec.locked if file.manager == "conda"]
-        named = [text.rpartition("::")[0] for text in spec.conda if "::" in text]
-        origins = list(dict.fromkeys(map(channel_of, self._files)))
-        self.channels = [] if spec.interpreter else self.sources.all_urls(named + origins)
         self._is_locked = False
-        self.is_relaxed = False
         self._not_from_conda: list[Pin] = []
 
     @property
     def needs_python(self) -> bool:
         return self.spec.has_pip and all(pin.manager == "pip" for pin in self.pins)
 
-    def solve_conda(self, agreed: Mapping[str, Specs | None], preferred: Sequence[Package]) -> None:
-        """`agreed` and `preferred` make a relaxation come out as it did on the other side."""
+    def solve_conda(self) -> None:
         if self.spec.interpreter:
             return
         self.notes = list(self.spec.notes)
         pins = [pin for pin in self.pins if pin.manager == "conda" and pin not in self._not_from_conda]
-        agreed = {pin.text: agreed[pin.text] for pin in pins if pin.text in agreed}
         urls = {channel: self.sources.urls_for(channel) for channel in map(channel_of, self._files)}
-        found = refill(self._files, urls, self.solver, self.spec.label, self.notes) if urls and not agreed else None
+        found = refill(self._files, urls, self.solver, self.spec.label, self.notes) if urls else None
         self._is_locked = found is not None
         try:
-            self.conda = found or self._with_pip(self._solve(pins, agreed, preferred))
+            self.conda = found or self._with_pip(self._solve(pins))
         except NoSuchTorch:
             if not self._take_torch_from_pip(pins):
                 raise
-            self.solve_conda(agreed, preferred)
+            self.solve_conda()
             return
-        if self._is_locked and self.spec.date:
-            self.notes.append(f"{self.spec.label} names exact files, so the date changes nothing.")
         if self.options.solver == "conda-lock" and not self._is_locked:
             self.conda = self._by_conda_lock(pins)
-        if not self._is_locked and any(map(_needs_driver, self.conda)) and self._lacks_driver():
-            driver = "a newer CUDA driver" if self.solver.has_cuda else "a CUDA driver"
-            self.notes.append(
-                f"{self.spec.label} needs {driver}, which this machine lacks; it was solved as if it had one."
-            )
+        if not self._is_locked and any(map(_needs_driver, self.conda)):
+            if self.solver.assumes_driver:
+                self.notes.append(
+                    f"{self.spec.label} was solved for the newest CUDA driver. If the nodes have an older one, set "
+                    "CONDA_OVERRIDE_CUDA to the CUDA version that nvidia-smi shows there."
+                )
+            elif self._lacks_driver():
+                driver = "a newer CUDA driver" if self.solver.has_cuda else "a CUDA driver"
+                self.notes.append(
+                    f"{self.spec.label} needs {driver}, which this machine lacks; it was solved as if it had one."
+                )
 
     def complete(self, conda: Sequence[Package], beside_pip: bool, spec: EnvironmentSpec | None = None) -> Lock:
         """Adds what the input, or a variation of it, puts on top of conda's packages."""
         is_varied, spec = spec is not None and spec.pip != self.spec.pip, spec or self.spec
-        packages = with_provides(conda, self.cache) if beside_pip else list(conda)
+        packages = with_provides(conda, self.cache, self.progress) if beside_pip else list(conda)
         if spec.has_pip:
             packages += self._wheels(spec, Lock.of(packages, host_platform()), strict=self.options.strict or is_varied)
         packages += [Package("variable", name, value) for name, value in spec.variables.items()]
@@ -89,47 +99,71 @@ class Side:
         )
 
     def all_notes(self) -> tuple[str, ...]:
-        dropped = (
-            f"{self.spec.label}: the pip location {url} cannot be read, and was left out."
-            for url in self.index.unreachable
-        )
         chosen = f"{self.spec.label} names no Python, so {self.python} was used (--python sets it)."
-        return (
-            *self.notes,
-            *self.sources.notes,
-            *map(redact, dropped),
-            *([chosen] if self.python and not self.options.python else []),
-        )
+        is_ours = self.python and not (self.options.python or self.spec.requires_python.startswith("=="))
+        return (*self.notes, *self.sources.notes, *self._left_out(), *([chosen] if is_ours else []))
 
-    def _solve(
-        self, pins: list[Pin], agreed: Mapping[str, Specs | None], preferred: Sequence[Package]
-    ) -> list[Package]:
-        spec = self.spec
+    def missing(self, lock: Lock) -> tuple[str, ...]:
+        """A sentence on each thing that the input could not be given, unless it got the very files that it names."""
+        has_files = self.spec.releases or any(file.manager == "pip" for file in self.spec.locked)
+        is_met = not any(found.pin.manager == "pip" for found in relaxations(self.pins, lock))
+        return tuple(self._left_out(channels=not self.is_exact(lock), indexes=not (has_files and is_met)))
+
+    def is_exact(self, lock: Lock) -> bool:
+        """Whether it names each of its conda builds, and got them."""
+        pins = [pin for pin in self.pins if pin.manager == "conda"]
+        return bool(pins) and all(pin.build for pin in pins) and not relaxations(pins, lock)
+
+    def _left_out(self, channels: bool = True, indexes: bool = True) -> list[str]:
+        found = [
+            f"The pip index {url} {why}, and was left out." for url, why in self.index.unreachable.items() if indexes
+        ]
+        if names := listing(sorted(self.index.undated)):
+            found.append(f"{self.spec.label}: no index tells when these came out, so they are today's: {names}.")
+        return [*(self.sources.missing if channels else ()), *found]
+
+    def _solve(self, pins: list[Pin]) -> list[Package]:
+        spec, date = self.spec, None if self.needs_python else self.spec.date
         pins = [replace(pin, text=self.sources.in_channel(pin.text)) for pin in pins]
         if spec.has_pip and PYTHON.name not in (pin.name for pin in pins):
             pins += filter(None, [conda_pin(f"python={self.python}" if self.python else PYTHON.name)])
         gpu = spec.gpu if spec.gpu is not None else wants_gpu(pins)
-        has_torch = any(pin.name == TORCH for pin in pins)
-        solve = partial(self.solver.solve, self.channels, date=None if self.needs_python else spec.date)
+        texts, has_torch = [pin.text for pin in pins], any(pin.name == TORCH for pin in pins)
         # Written for another channel, 'pytorch' beside a toolkit may solve to a CPU build here.
-        if not agreed and not ((self.sources.are_replaced or self.is_relaxed) and has_torch and gpu is not None):
-            for assume_cuda in (False, True):
-                with suppress(Unsolvable):
-                    return solve([pin.text for pin in pins], assume_cuda=assume_cuda)
+        is_plain = not (self.sources.are_replaced and has_torch and gpu is not None)
+        if is_plain and (found := self._as_conda_would(texts)) is not None:
+            return found
+        if more := [url for url in self.sources.default_urls() if url not in self.channels]:
+            self.channels = self.channels + more
+            if is_plain and (found := self._as_conda_would(texts)) is not None:
+                self.notes.append(
+                    f"{spec.label}: what its channels lack was taken from {FALLBACK}, as the default one."
+                )
+                return found
+        builds = cached(partial(self.solver.builds, self.channels, date=date))
+        of_the_stack = (pin for pin in pins if axis_of(Key("conda", pin.name)) or only_selects(Key("conda", pin.name)))
+        # Where only other pins are relaxed, torch's build stays the solver's choice, as it is on a side with none.
+        is_as_asked = all(any(spec_allows(p.text, b.version, b.build) for b in builds(p.name)) for p in of_the_stack)
         problem = Problem(
             spec.label + (f" as of {spec.date:%Y-%m-%d}" if spec.date and " as of " not in spec.label else ""),
             pins,
-            partial(solve, assume_cuda=bool(gpu), preferred=preferred),
-            partial(self.solver.builds, self.channels, date=None if self.needs_python else spec.date),
+            partial(self.solver.solve, self.channels, date=date, assume_cuda=True),
+            builds,
             may_go_far=(spec.is_record or self.sources.are_replaced) and not self.options.strict,
-            gpu=gpu,
+            gpu=None if is_as_asked and is_plain and not spec.is_record else gpu,
             torch_is_unused=any(pin.name == "torch" and pin.is_exact for pin in self.pins if pin.manager == "pip"),
-            agreed=agreed,
+            is_settling=lambda left: self.progress.doing(f"Settling {left} of the {len(pins)} pins of {spec.label}"),
         )
         if self.options.strict and not self.sources.are_replaced:
             raise explain(problem, pins)
-        self.is_relaxed = True
-        return solve_relaxed(problem)
+        return self._as_conda_would(relaxed_specs(problem)) or []
+
+    def _as_conda_would(self, specs: Sequence[str]) -> list[Package] | None:
+        date = None if self.needs_python else self.spec.date
+        for assume_cuda in (False, True):
+            with suppress(Unsolvable):
+                return self.solver.solve(self.channels, specs, date=date, assume_cuda=assume_cuda)
+        return None
 
     def _take_torch_from_pip(self, pins: Sequence[Pin]) -> bool:
         """PyPI's wheel is the official CUDA build, so it stands in for one that the channels lack. What is built on
@@ -137,6 +171,9 @@ class Side:
         torch = next(pin for pin in pins if pin.name == TORCH)
         may_go_far = (self.spec.is_record or self.sources.are_replaced) and not self.options.strict
         if not (may_go_far and torch.is_exact) or False in (self.spec.gpu, wants_gpu(pins)):
+            return False
+        is_rocm = "rocm" in (torch.build or "") or any("rocm" in pin.name for pin in pins)
+        if not pypi_stands_in("rocm" if is_rocm else "cu" if self.spec.gpu or wants_gpu(pins) else ""):
             return False
         if all(series(file.version.public) != series(str(torch.version)) for file in self.index.files("torch")):
             return False
@@ -201,22 +238,13 @@ class Side:
     def _wheels(self, spec: EnvironmentSpec, conda: Lock, strict: bool) -> list[Package]:
         if PYTHON not in conda.packages:
             raise BadInput(f"{spec.label} has pip packages and no python.", "Add python to it.")
-        index = self.index if spec.pip_options == self.spec.pip_options else Index(spec)
-        if files := [file for file in spec.locked if file.manager == "pip"]:
-            if self._is_locked and (found := relocate_wheels(files, index)):
-                return PipSolver(spec, conda, index, self.cache).as_locked(found)
-            # A file of the user's own must not be mistaken for a public package of that name.
-            lines = (
-                f"{file.name} @ {file.url}" if file.url.startswith("file:") else locked_pin(file).text for file in files
-            )
-            spec = replace(spec, pip=(*spec.pip, *lines))
-        if strict:
-            return PipSolver(spec, conda, index, self.cache).solve(spec.pip)
+        index = self.index if spec.pip_options == self.spec.pip_options else Index(spec, self.progress)
+        layer = PipLayer(spec if spec.pip == self.spec.pip else replace(spec, releases=()), conda, index, self.cache)
+        self.notes += layer.notes
+        self.pins = list(dict.fromkeys([*self.pins, *filter(None, map(pip_pin, layer.needs))]))
         asked = [pin.version for pin in self.pins if pin.name == PYTHON.name and pin.is_exact]
         python_moved = any(not f"{conda.packages[PYTHON].version}.".startswith(f"{series(str(v))}.") for v in asked)
-        return PipPins(spec, conda, index, self.cache).resolve(
-            spec.is_record or self.sources.are_replaced or python_moved
-        )
+        return layer.packages(self._is_locked, strict, spec.is_record or self.sources.are_replaced or python_moved)
 
 
 def _needs_driver(package: Package) -> bool:

@@ -1,5 +1,6 @@
 """The releases of a pip package, and locks that hold one of them and otherwise stay close to a given one."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,17 +12,24 @@ from envbisect.model.changes import Change
 from envbisect.model.cuda_stack import axis_of, dependency_names
 from envbisect.model.lock import PYTHON, Key, Lock, Package
 from envbisect.model.needs import parse_requirement, requirement_allows
+from envbisect.progress import Progress
 from envbisect.resolve.index import Index
 from envbisect.resolve.pip_solver import PipSolver
 from envbisect.store.cache import Cache
 
+_MAIN = re.compile(r"^(-i|--index-url) ")
+
 
 class WheelCatalog:
-    def __init__(self, specs: Sequence[EnvironmentSpec], cache: Cache) -> None:
+    def __init__(self, specs: Sequence[EnvironmentSpec], cache: Cache, progress: Progress | None = None) -> None:
         """Searches the indexes of all `specs`."""
         lines = dict.fromkeys(line for spec in specs for line in spec.pip_options if line != "--no-deps")
+        # There can be only one main index. It is the usual one, if any input uses that.
+        mains = [next((line for line in spec.pip_options if _MAIN.match(line)), None) for spec in specs]
+        kept = mains[0] if all(mains) else None
+        lines = dict.fromkeys(line if line == kept else _MAIN.sub("--extra-index-url ", line) for line in lines)
         self.spec = EnvironmentSpec("a midpoint", specs[0].folder, pip_options=tuple(lines))
-        self.index, self.cache = Index(self.spec), cache
+        self.index, self.cache = Index(self.spec, progress), cache
 
     def releases(self, change: Change) -> list[Package]:
         """Without pre-releases and yanked ones. Of builds such as +cu118, only those that a side has."""
@@ -58,7 +66,8 @@ class WheelCatalog:
             found = self._solve(conda, [pin, *objectors], held)
         except Unavailable:
             raise
-        except EnvbisectError:
+        except EnvbisectError as error:
+            self.index.progress.say(f"  {pin} cannot be tried. {' '.join(error.cause.split())[:300]}")
             return None
         # The CUDA wheels of another torch may hold the same files under other names.
         needed = {needed for wheel in found for needed in dependency_names(wheel)}

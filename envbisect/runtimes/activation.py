@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from envbisect.masking import revealed
 from envbisect.model.lock import Lock
-from envbisect.runtimes.host import SYSTEM_PATH
+from envbisect.runtimes.host import JIT_CACHES, SYSTEM_PATH
 from envbisect.store.cache import Cache, mark_used
 from envbisect.store.prefix import Prefix
 
@@ -21,16 +22,6 @@ echo >&4
 exec "$@"
 """
 
-_JIT_CACHES = (
-    "CUDA_CACHE_PATH",
-    "CUPY_CACHE_DIR",
-    "NUMBA_CACHE_DIR",
-    "PYTORCH_KERNEL_CACHE_PATH",
-    "TORCH_EXTENSIONS_DIR",
-    "TORCHINDUCTOR_CACHE_DIR",
-    "TRITON_CACHE_DIR",
-)
-
 
 def activated(command: Sequence[str]) -> list[str]:
     return ["bash", "--noprofile", "--norc", "-c", _ACTIVATE, "envbisect", *command]
@@ -46,10 +37,10 @@ def variables_for(lock: Lock, prefix: Prefix, cache: Cache, given: Mapping[str, 
     variables = {
         "PATH": SYSTEM_PATH,
         "PYTHONNOUSERSITE": "1",
-        **{name: str(cache.folder("jit", jit.name, name.lower())) for name in _JIT_CACHES},
+        **{name: str(cache.folder("jit", jit.name, name.lower())) for name in JIT_CACHES},
         **given,
         **prefix.variables,
-        **lock.variables,
+        **revealed(lock.variables),
         "CONDA_PREFIX": str(prefix.path),
         "CONDA_DEFAULT_ENV": str(prefix.path),
         "CONDA_SHLVL": "1",

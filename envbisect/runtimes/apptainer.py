@@ -17,7 +17,7 @@ from envbisect.progress import Progress
 from envbisect.runtimes import strays
 from envbisect.runtimes.activation import activated, jit_folder, variables_for
 from envbisect.runtimes.base import Mount, Runtime, RuntimeChoice, usual_mounts
-from envbisect.runtimes.host import inherited_variables, lasting
+from envbisect.runtimes.host import inherited_variables, lasting, whereabouts
 from envbisect.runtimes.process import Child, Process
 from envbisect.runtimes.recipe import DEFAULT_BASE_IMAGE
 from envbisect.store.cache import Cache, mark_used
@@ -137,6 +137,10 @@ class ApptainerRuntime(Runtime):
         }
         self.identity = [self.name, state_of(self.base), list(map(str, choice.mounts)), lasting(self.inherited)]
         self.mounts = usual_mounts(choice, folders)
+        self.inherited = {
+            **whereabouts([m.source for m in self.mounts if str(m.source) == str(m.target)]),
+            **self.inherited,
+        }
         status, _, errors = output_of(self.base, ["bash", "-c", ":"], self._options(self.mounts))
         if status:
             raise Unavailable(

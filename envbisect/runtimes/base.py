@@ -1,5 +1,6 @@
 """What every runtime does, and how the user chooses one."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -29,7 +30,7 @@ class Mount:
         """PATH[:TARGET][:ro|rw]"""
         parts = text.split(":")
         mode = parts.pop() if len(parts) > 1 and parts[-1] in ("ro", "rw") else "ro"
-        source = Path(parts[0]).expanduser().absolute()
+        source = Path(os.path.expanduser(parts[0])).absolute()
         target = PurePosixPath(parts[-1] if len(parts) > 1 else source)
         if not parts[0] or len(parts) > 2 or not target.is_absolute() or target.parent == target:
             raise BadInput(f"--mount {text} is not a mount.", "Write it as PATH, or as PATH:/TARGET; add :rw to write.")
@@ -68,6 +69,7 @@ class Runtime(ABC):
     sees_home = False  # the user's
     advice = ""  # what to try when a benchmark does not run in it
     notes: Sequence[str] = ()  # doubts that belong in the answer
+    inherited: Mapping[str, str]  # from the host
 
     def prepare(self, lock: Lock, prefix: Prefix) -> None:  # noqa: B027
         """Slow work that must not overlap with timing."""

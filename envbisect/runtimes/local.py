@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from envbisect.model.lock import Lock
 from envbisect.runtimes.activation import activated, variables_for
 from envbisect.runtimes.base import Runtime
-from envbisect.runtimes.host import inherited_variables, lasting
+from envbisect.runtimes.host import inherited_variables, lasting, whereabouts
 from envbisect.runtimes.process import Child, Process
 from envbisect.store.cache import Cache
 from envbisect.store.prefix import Prefix
@@ -20,6 +20,7 @@ class LocalRuntime(Runtime):
         self.inherited = inherited_variables(cache)
         self.description = f"local ({reason})" if reason else "local"
         self.identity = [self.name, lasting(self.inherited)]
+        self.inherited = {**whereabouts(), **self.inherited}
 
     def start(self, lock: Lock, prefix: Prefix, command: Sequence[str], extra: Mapping[str, str]) -> Process:
         return Child(activated(command), variables_for(lock, prefix, self.cache, {**self.inherited, **extra}))

@@ -20,7 +20,8 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from envbisect import probe
-from envbisect.errors import BadInput, redact_all
+from envbisect.errors import BadInput
+from envbisect.masking import MASK, masked
 from envbisect.model.lock import Lock, Package
 from envbisect.resolve.tools import tool
 from envbisect.store.cache import Cache
@@ -95,7 +96,7 @@ def write_installing_context(
     lock: Lock, folder: Path, base_image: str, cache: Cache, labels: Mapping[str, str] | None = None
 ) -> None:
     """Builds anywhere that reaches the lock's channels. Packages from local folders are put into the context."""
-    install = folder / "install"
+    install, lock = folder / "install", lock.without(lock.projects)
     install.mkdir(parents=True)
     portable = replace(lock, packages={key: _carried(package, install) for key, package in lock.packages.items()})
     (install / "conda.txt").write_text(explicit_list(portable))
@@ -108,7 +109,7 @@ def write_installing_context(
     stage = _INSTALLER_STAGE.format(base_image=base_image, labels=_written(labels))
     copy = f"--from=installer {INSTALLED_AT} {INSTALLED_AT}"
     _write_common(folder, INSTALLED_AT, lock.variables, base_image, labels, stage, copy)
-    (folder / "envbisect" / "lock.json").write_text(json.dumps(redact_all(lock.to_json()), indent=1))
+    (folder / "envbisect" / "lock.json").write_text(json.dumps(masked(lock.to_json()), indent=1))
 
 
 @contextmanager
@@ -146,7 +147,9 @@ def _write_common(
     (folder / "Dockerfile").write_text(dockerfile)
     own = folder / "envbisect"
     shutil.copytree(Path(probe.__file__).parent, own / "probe", ignore=shutil.ignore_patterns("__pycache__"))
-    exports = "\n".join(f"export {shlex.quote(f'{name}={value}')}" for name, value in variables.items())
+    exports = "\n".join(
+        f"export {shlex.quote(f'{name}={value}')}" for name, value in variables.items() if MASK not in value
+    )
     (own / "activate.sh").write_text(
         _ACTIVATE.format(prefix=shlex.quote(prefix), exports=exports, package_variables=shlex.quote(_PACKAGE_VARIABLES))
     )

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from envbisect.errors import Unavailable
+from envbisect.errors import BadInput, Unavailable
 
 _FINISHED = ".finished"
 
@@ -39,7 +39,18 @@ class Cache:
     def default(cls, offline: bool = False) -> "Cache":
         chosen = os.environ.get("ENVBISECT_CACHE")
         root = Path(chosen) if chosen else Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "envbisect")
-        return cls(root.expanduser().resolve(), offline)
+        if (expanded := os.path.expanduser(root)).startswith("~"):
+            raise BadInput(f"The cache {root} is in the home of no user.", "Set ENVBISECT_CACHE to a whole path.")
+        return cls(Path(expanded).resolve(), offline)
+
+    def advice(self, problem: object) -> str:
+        """Empty unless the problem is one of permissions."""
+        if "Permission denied" not in str(problem):
+            return ""
+        return (
+            f"Some of {self.root} is another user's, and not writable by you. To share a cache, its owner runs "
+            "'chmod -R g+rwX' on it and all work under 'umask 002'. Or set ENVBISECT_CACHE to a folder of yours."
+        )
 
     def folder(self, *parts: str) -> Path:
         path = self.root.joinpath(*parts)
@@ -47,7 +58,9 @@ class Cache:
             path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise Unavailable(
-                f"Cannot create {path}: {error.strerror}.", "Set ENVBISECT_CACHE to a writable folder with free space."
+                f"Cannot create {path}: {error.strerror}.",
+                (os.path.isdir(self.root) and self.advice(error))
+                or "Set ENVBISECT_CACHE to a short path in a writable folder with free space.",
             ) from None
         return path
 

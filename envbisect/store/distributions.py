@@ -17,10 +17,13 @@ from rattler import Client
 from rattler.exceptions import ExtractError, IoError
 from rattler.package_streaming import PackageArchive, download_to_path, extract
 
-from envbisect.errors import Unavailable
+from envbisect.errors import RunError, Unavailable
 from envbisect.model.lock import Package
 from envbisect.model.records import spec_name
+from envbisect.progress import Progress
 from envbisect.store.cache import Cache, write_atomically
+from envbisect.store.linking import link, unpacked
+from envbisect.store.network import patience, status_in
 from envbisect.store.settings import conda_client
 
 _METADATA_FOLDER = re.compile(
@@ -36,12 +39,26 @@ def distribution_at(path: str) -> tuple[str, str | None] | None:
     return (canonicalize_name(match[1]), match[2]) if match else None
 
 
-def with_provides(packages: Sequence[Package], cache: Cache) -> list[Package]:
+def with_provides(packages: Sequence[Package], cache: Cache, progress: Progress | None = None) -> list[Package]:
+    # The old format cannot be read in part, so it goes into the cache, from where it will be installed too.
+    whole = [
+        package
+        for package in packages
+        if package.url.startswith("http") and package.url.endswith(".tar.bz2") and _has_python(package)
+        if not (_saved(package, cache).exists() or unpacked(package, cache).exists())
+    ]
+    if whole:
+        size = sum(package.size for package in whole)
+        (progress or Progress()).doing(f"Downloading {len(whole)} packages to list their files ({size / 1e6:,.0f} MB)")
+        with tempfile.TemporaryDirectory(dir=cache.folder("pkgs").parent) as scratch:
+            python = [package for package in packages if package.name == "python"]
+            link([*whole, *python], Path(scratch), cache)
+
     async def read_all() -> list[Package]:
-        client, limit = conda_client(), asyncio.Semaphore(_CONCURRENT_READS)
+        client, limit = conda_client(10 * patience()), asyncio.Semaphore(_CONCURRENT_READS)
 
         async def read(package: Package) -> Package:
-            if "python" not in map(spec_name, package.depends):
+            if not _has_python(package):
                 return package
             async with limit:
                 paths = await _metadata_paths(package, client, cache)
@@ -57,32 +74,42 @@ def requires_dist(package: Package, distribution: str, cache: Cache) -> list[str
     """The Requires-Dist lines of a distribution inside a conda package. This downloads the package."""
 
     async def read() -> bytes:
-        client = conda_client()
+        client = conda_client(60 * patience())
         for path in await _metadata_paths(package, client, cache):
             found = distribution_at(path)
             if found and found[0] == distribution and path.endswith(("/METADATA", "/PKG-INFO")):
-                return await _read_file(package, path, client)
+                return await _read_file(package, path, client, cache)
         return b""
 
     return [str(line) for line in BytesHeaderParser().parsebytes(asyncio.run(read())).get_all("Requires-Dist", [])]
 
 
+def _has_python(package: Package) -> bool:
+    return "python" in map(spec_name, package.depends)
+
+
+def _saved(package: Package, cache: Cache) -> Path:
+    return cache.folder("distributions") / f"{package.id}.json"
+
+
 async def _metadata_paths(package: Package, client: Client, cache: Cache) -> list[str]:
-    saved = cache.folder("distributions") / f"{package.id}.json"
+    saved = _saved(package, cache)
     try:
         return list(json.loads(saved.read_text()))
     except (OSError, ValueError):
         pass
-    if listing := await _read_file(package, "info/paths.json", client):
+    if listing := await _read_file(package, "info/paths.json", client, cache):
         paths = [entry["_path"] for entry in json.loads(listing)["paths"]]
     else:
-        paths = (await _read_file(package, "info/files", client)).decode().splitlines()
+        paths = (await _read_file(package, "info/files", client, cache)).decode().splitlines()
     paths = [path for path in paths if distribution_at(path)]
     write_atomically(saved, json.dumps(paths).encode())
     return paths
 
 
-async def _read_file(package: Package, path: str, client: Client) -> bytes:
+async def _read_file(package: Package, path: str, client: Client, cache: Cache) -> bytes:
+    if (there := unpacked(package, cache)).exists():
+        return (there / path).read_bytes() if (there / path).exists() else b""
     url = urlsplit(package.url)
     local = Path(url2pathname(url.path)) if url.scheme == "file" else None
     # Some archives have zip64 headers that rattler can unpack, but not read in part.
@@ -93,9 +120,9 @@ async def _read_file(package: Package, path: str, client: Client) -> bytes:
         try:
             if local is None:
                 await download_to_path(client, package.url, local := Path(scratch, package.details["fn"]))
-            extract(local, unpacked := Path(scratch, "unpacked"))
-            return (unpacked / path).read_bytes() if (unpacked / path).exists() else b""
+            extract(local, there := Path(scratch, "files"))
+            return (there / path).read_bytes() if (there / path).exists() else b""
         except _FAILURES as error:
-            raise Unavailable(
+            raise (RunError if status_in(error) in (404, 410) else Unavailable)(
                 f"Cannot read {package.url}: {error}", "Check the network and run the command again."
             ) from None

@@ -1,6 +1,5 @@
 """Builds a lock into a prefix, hard-linked from the shared package cache."""
 
-import asyncio
 import json
 import os
 import shutil
@@ -12,19 +11,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from rattler import install
-from rattler.exceptions import InstallerError
-
 from envbisect.errors import RunError, Unavailable, excerpt
 from envbisect.model.lock import PYTHON, Base, Key, Lock, Package
-from envbisect.model.records import spec_name, to_record
+from envbisect.model.records import spec_name
 from envbisect.store import overlay, wheels
 from envbisect.store.bytecode import install_bytecode
 from envbisect.store.cache import Cache
 from envbisect.store.distributions import distribution_at
-from envbisect.store.settings import conda_client
+from envbisect.store.linking import link, unpacked
 
 OWNERS_FILE = ".owners.json"
+LONGEST_PATH = 255
 _EDITABLE_BYTES = 2**20
 
 
@@ -94,7 +91,7 @@ def is_built(lock: Lock, cache: Cache) -> bool:
 
 def downloads(lock: Lock, cache: Cache) -> dict[str, int]:
     """The bytes of each package that is not in the cache yet, by package id. Some indexes tell no size."""
-    missing = [p for p in lock.managed_by("conda") if not (cache.root / "pkgs" / _stem(p)).exists()]
+    missing = [p for p in lock.managed_by("conda") if not unpacked(p, cache).exists()]
     missing += [p for p in lock.managed_by("pip") if not wheels.is_unpacked(p, lock.packages[PYTHON].version, cache)]
     return {package.id: package.size for package in missing}
 
@@ -104,6 +101,11 @@ def build_prefix(lock: Lock, cache: Cache) -> Prefix:
     if image := lock.image:
         return ImagePrefix(Path(image.details["prefix"]), image, cache.root / "images" / image.sha256)
     require_downloaded(lock, cache)
+    if len(os.fsencode(cache.root / "envs" / lock.id)) > LONGEST_PATH:
+        raise Unavailable(
+            f"The path of the cache is too long: conda's packages leave {LONGEST_PATH} bytes for an environment's.",
+            "Set ENVBISECT_CACHE to a shorter path.",
+        )
     return Prefix(cache.entry("envs", _installed_part(lock).id, lambda path: _Builder(lock, path, cache).build()))
 
 
@@ -125,10 +127,6 @@ def build_interpreter(lock: Lock, cache: Cache) -> Path:
             needed.add(key)
             todo += (Key("conda", spec_name(spec)) for spec in lock.packages[key].depends)
     return build_prefix(lock.without(lock.packages.keys() - needed), cache).python
-
-
-def _stem(package: Package) -> str:
-    return f"{package.name}-{package.version}-{package.build}"
 
 
 class _Builder:
@@ -161,24 +159,9 @@ class _Builder:
 
     def _link_conda(self) -> None:
         packages = self.lock.managed_by("conda")
-        try:
-            asyncio.run(
-                install(
-                    [to_record(package) for package in packages],
-                    self.path,
-                    cache_dir=self.cache.folder("pkgs"),
-                    execute_link_scripts=False,
-                    show_progress=False,
-                    client=conda_client(),
-                )
-            )
-        except InstallerError as error:
-            raise Unavailable(
-                f"Packages could not be installed:\n{excerpt(str(error), 5)}",
-                f"Check the network and the free space in {self.cache.root}, then run the same command again.",
-            ) from None
+        link(packages, self.path, self.cache)
         for package in packages:
-            record = json.loads((self.path / "conda-meta" / f"{_stem(package)}.json").read_text())
+            record = json.loads((self.path / "conda-meta" / f"{unpacked(package, self.cache).name}.json").read_text())
             self._note_files(package, record["paths_data"]["paths"])
 
     def _note_files(self, package: Package, entries: Iterable[dict[str, Any]]) -> None:
@@ -223,8 +206,8 @@ class _Builder:
             if wheel.name in dict(package.provides):
                 self._uninstall(package, wheel.name)
         python = self.lock.packages[PYTHON]
-        unpacked = wheels.unpack(wheel, self.path / "bin" / "python", python.version, self.cache)
-        self.owners.update(dict.fromkeys(wheels.link(unpacked, self.path), wheel))
+        entry = wheels.unpack(wheel, self.path / "bin" / "python", python.version, self.cache)
+        self.owners.update(dict.fromkeys(wheels.link(entry, self.path), wheel))
 
     def _uninstall(self, package: Package, distribution: str) -> None:
         """Takes a conda package's Python files away, as pip does before it installs another version."""

@@ -1,7 +1,10 @@
 """The user's own settings for conda and pip: where packages come from, and how to get there."""
 
 import configparser
+import glob
+import math
 import os
+import re
 import ssl
 from collections.abc import Iterator
 from functools import cache
@@ -12,6 +15,7 @@ import yaml
 from rattler import Client, Config
 
 from envbisect.errors import BadInput
+from envbisect.masking import MASK, Url
 from envbisect.model.lock import digest
 from envbisect.store.cache import Cache, write_atomically
 
@@ -25,8 +29,11 @@ _CONDA_KEYS: dict[str, type | tuple[type, ...]] = {
     "channel_priority": (str, bool),
     "proxy_servers": dict,
     "ssl_verify": (str, bool),
+    "remote_read_timeout_secs": (int, float),
 }
 _logins: dict[str, str] = {}  # by host. They are kept out of locks, and added to a URL only as it is fetched.
+_tokens: dict[str, str] = {}
+_TOKEN = re.compile(r"/t/[^/]+/")
 
 
 def _condarc_files() -> Iterator[str]:
@@ -36,6 +43,7 @@ def _condarc_files() -> Iterator[str]:
     config = given.get("XDG_CONFIG_HOME") or "~/.config"
     for folder in filter(None, ("/etc/conda", "/var/lib/conda", root, f"{config}/conda", "~/.conda")):
         yield from (f"{folder}/.condarc", f"{folder}/condarc")
+        yield from sorted(glob.glob(f"{glob.escape(os.path.expanduser(folder))}/condarc.d/*.y*ml"))
     yield from ("~/.condarc", "~/.mambarc")
     yield from (f"{given['CONDA_PREFIX']}/.condarc",) if given.get("CONDA_PREFIX") else ()
     yield given.get("CONDARC", "")
@@ -89,8 +97,12 @@ def verifies_conda() -> bool:
     return str(condarc().get("ssl_verify")).lower() not in ("false", "no", "off", "0")
 
 
-def conda_client() -> Client:
-    return Client.default_client() if verifies_conda() else Client.from_config(Config.from_toml("tls-no-verify = true"))
+def conda_client(timeout: float | None = None) -> Client:
+    """It tries a request again, with back-off. `timeout` limits a whole request."""
+    seconds = None if timeout is None else math.ceil(timeout)
+    if verifies_conda():
+        return Client.default_client(timeout=seconds)
+    return Client.from_config(Config.from_toml("tls-no-verify = true"), timeout=seconds)
 
 
 def apply_network_settings(cache_: Cache) -> None:
@@ -108,16 +120,23 @@ def apply_network_settings(cache_: Cache) -> None:
         os.environ["SSL_CERT_FILE"] = str(merged)
 
 
-def remember_login(url: str) -> None:
-    login, _, host = _authority(url).rpartition("@")
-    if login:
-        _logins[host] = login
+def remember_login(url: str) -> str:
+    """Returns the URL with its login quoted."""
+    if "://" not in url:
+        return url
+    parsed = Url.parse(url)
+    if parsed.login and MASK not in parsed.login:
+        _logins[parsed.host] = parsed.login
+    if (token := _TOKEN.search(parsed.rest)) and MASK not in token[0]:
+        _tokens[parsed.host] = token[0]
+    return str(parsed)
 
 
 def with_login(url: str) -> str:
-    host = _authority(url)
-    return url.replace(f"//{host}", f"//{_logins[host]}@{host}", 1) if host in _logins else url
-
-
-def _authority(url: str) -> str:
-    return url.partition("://")[2].partition("/")[0]
+    """For a URL that has none, or a masked one. rattler masks those of a record's channel, and we those we store."""
+    parsed = Url.parse(url)
+    if parsed.host in _logins and (not parsed.login or MASK in parsed.login):
+        parsed = parsed._replace(login=_logins[parsed.host])
+    if parsed.host in _tokens and (token := _TOKEN.search(parsed.rest)) and MASK in token[0]:
+        parsed = parsed._replace(rest=parsed.rest.replace(token[0], _tokens[parsed.host], 1))
+    return str(parsed) if "://" in url else url

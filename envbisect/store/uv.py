@@ -1,14 +1,23 @@
 """Runs uv, which resolves and unpacks the pip layer."""
 
+import math
 import os
 import subprocess
 from pathlib import Path
 
 from envbisect.errors import Unavailable, excerpt
 from envbisect.store.cache import Cache, mark_used
+from envbisect.store.network import patience
 from envbisect.store.settings import pip_settings
 
-_OUTAGE_SIGNS = ("error sending request", "Request failed after", "dns error", "No space left on device")
+_OUTAGE_SIGNS = (
+    "error sending request",
+    "Request failed after",
+    "dns error",
+    "network timeout",
+    "error decoding response body",
+    "No space left on device",
+)
 
 
 class UvFailed(Exception):
@@ -23,6 +32,7 @@ def run_uv(cache: Cache, *arguments: str | Path, stdin: str = "", folder: Path |
     own = mark_used(cache.folder("uv", "envbisect-uv"))  # with the cache at ~/.cache, uv itself is the user's
     environment |= {"UV_PYTHON_DOWNLOADS": "never", "UV_CACHE_DIR": str(own), "NO_COLOR": "1"}
     environment |= {"GIT_TERMINAL_PROMPT": "0", "UV_INSECURE_HOST": pip_settings().get("trusted-host", "")}
+    environment = {"UV_HTTP_TIMEOUT": str(math.ceil(patience())), **environment}  # uv tries again by itself
     environment = {name: value for name, value in environment.items() if value}
     # Project settings are off: a pyproject.toml beside the user's file says nothing about their conda environment.
     done = subprocess.run(
@@ -34,10 +44,12 @@ def run_uv(cache: Cache, *arguments: str | Path, stdin: str = "", folder: Path |
         text=True,
         errors="replace",
     )
+    cause = f"pip packages could not be fetched:\n{excerpt(done.stderr, 5)}"
+    if done.returncode and str(own) in done.stderr and (advice := cache.advice(done.stderr)):
+        raise Unavailable(cause, advice)
     if done.returncode and any(sign in done.stderr for sign in _OUTAGE_SIGNS):
         raise Unavailable(
-            f"pip packages could not be fetched:\n{excerpt(done.stderr, 5)}",
-            "Check the network, the index URL and the free disk space, then run the same command again.",
+            cause, "Check the network, the index URL and the free disk space, then run the same command again."
         )
     if done.returncode:
         raise UvFailed(done.stderr)

@@ -3,33 +3,38 @@
 import csv
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.metadata import PathDistribution
 from pathlib import Path
 
 from envbisect.errors import RunError, excerpt
 from envbisect.model.lock import Package, digest
+from envbisect.store import projects
 from envbisect.store.cache import Cache
 from envbisect.store.settings import with_login
 from envbisect.store.uv import UvFailed, run_uv
 
 
-def unpack(package: Package, python: Path, python_version: str, cache: Cache) -> Path:
-    """The package's files, laid out as in a prefix. A source archive is built into a wheel first."""
+def unpack(package: Package, python: Path, python_version: str, cache: Cache, options: Sequence[str] = ()) -> Path:
+    """The package's files, laid out as in a prefix. A source archive is built into a wheel first, with the tools
+    that the indexes of `options` have."""
 
     def fill(folder: Path) -> None:
+        (folder / "python").write_text(str(python))
+        if "project" in package.details:
+            projects.install(package, python, python_version, folder, cache, options)
+            return
         pinned = f"{package.name} @ {with_login(package.url)}" + (
             f" --hash=sha256:{package.sha256}" if package.sha256 else ""
         )
         arguments = ["--no-deps", "--python", str(python), "--prefix", str(folder / "files"), "-r", "-"]
         try:
-            run_uv(cache, "pip", "install", *arguments, stdin=pinned)
+            run_uv(cache, "pip", "install", *arguments, stdin="\n".join([*options, pinned]))
         except UvFailed as error:
             raise RunError(
                 f"pip package {package.name} {package.version} cannot be installed:\n{excerpt(str(error))}",
                 "Pin a version that has a wheel for this Python, or take the package from conda.",
             ) from None
-        (folder / "python").write_text(str(python))
 
     return cache.entry("wheels", _entry_name(package, python_version), fill)
 
@@ -39,7 +44,7 @@ def is_unpacked(package: Package, python_version: str, cache: Cache) -> bool:
 
 
 def _entry_name(package: Package, python_version: str) -> str:
-    return digest(package.id, python_version.split(".")[:2])
+    return digest(package.sha256 if "project" in package.details else package.id, python_version.split(".")[:2])
 
 
 def distribution(unpacked: Path) -> PathDistribution:

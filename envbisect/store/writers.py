@@ -7,8 +7,8 @@ from typing import Any
 import yaml
 from packaging.requirements import Requirement
 
-from envbisect.errors import redact
 from envbisect.inputs.lock_files import VARIABLE_PREFIX
+from envbisect.masking import masked
 from envbisect.model.lock import Lock, Package
 from envbisect.model.records import spec_name
 
@@ -16,11 +16,12 @@ from envbisect.model.records import spec_name
 def explicit_list(lock: Lock) -> str:
     """As `conda list --explicit`."""
     lines = [f"{p.url}#{p.sha256 or p.details.get('md5', '')}".rstrip("#") for p in lock.managed_by("conda")]
-    return redact("\n".join([f"# platform: {lock.platform}", "@EXPLICIT", *lines, ""]))
+    return masked("\n".join([f"# platform: {lock.platform}", "@EXPLICIT", *lines, ""]))
 
 
 def pip_requirements(lock: Lock) -> str:
-    return "".join(f"{_by_url(wheel)}\n" for wheel in lock.managed_by("pip"))
+    """For another machine, so without the user's own projects."""
+    return masked("".join(f"{_by_url(wheel)}\n" for wheel in lock.without(lock.projects).managed_by("pip")))
 
 
 def environment_yml(lock: Lock, name: str) -> str:
@@ -62,7 +63,7 @@ def _locked(package: Package, platform: str) -> dict[str, Any]:
         "platform": platform,
         # One entry a name: of several limits, the one that also names a build says most.
         "dependencies": {name: max(found, key=lambda text: (" " in text, len(text))) for name, found in limits.items()},
-        "url": redact(package.url),
+        "url": package.url,
         "hash": {kind: value for kind, value in hashes.items() if value},
         "category": "main",
         "optional": False,
@@ -70,11 +71,13 @@ def _locked(package: Package, platform: str) -> dict[str, Any]:
 
 
 def _by_url(wheel: Package) -> str:
-    return redact(f"{wheel.name} @ {wheel.url}" + (f"#sha256={wheel.sha256}" if wheel.sha256 else ""))
+    if "project" in wheel.details:
+        return f"-e {wheel.url}"
+    return f"{wheel.name} @ {wheel.url}" + (f"#sha256={wheel.sha256}" if wheel.sha256 else "")
 
 
 def _channel(package: Package) -> str:
-    return redact(str(package.details["channel"])).rstrip("/")
+    return str(package.details["channel"]).rstrip("/")
 
 
 def _channels(lock: Lock) -> list[str]:
@@ -82,4 +85,4 @@ def _channels(lock: Lock) -> list[str]:
 
 
 def _dump(document: dict[str, Any]) -> str:
-    return yaml.safe_dump(document, sort_keys=False, width=10**6)
+    return yaml.safe_dump(masked(document), sort_keys=False, width=10**6)

@@ -7,30 +7,14 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from envbisect.commands.gaps import Gaps
 from envbisect.commands.given import Inputs
 from envbisect.errors import BadInput, BadOption
 from envbisect.model.changes import Change, ChangeGraph
 from envbisect.model.lock import Key, Package
 from envbisect.resolve.catalog import ChannelCatalog
-from envbisect.resolve.relaxations import lost_differences
 from envbisect.resolve.resolver import Resolved, Resolver
 from envbisect.resolve.wheel_catalog import WheelCatalog
-
-
-def lost_between(old: Resolved, new: Resolved) -> tuple[Key, ...]:
-    """What the inputs differ in and their locks do not."""
-    folders = set(old.spec.folders) ^ set(new.spec.folders)
-    relaxed = lost_differences([(end.pins, end.relaxations, end.lock) for end in (old, new)])
-    return (*relaxed, *(Key("pip", folder) for folder in sorted(folders)))
-
-
-def loose_pin_notes(old: Resolved, new: Resolved) -> Iterator[str]:
-    is_exact = all(pin.build for pin in old.pins)
-    if old.lock == new.lock and old.label != new.label and not (is_exact or lost_between(old, new)):
-        yield (
-            "A loose pin resolves to today's packages on both sides. To compare what was really installed, "
-            "use the output of 'conda env export' from each environment, or bisect with --old-date."
-        )
 
 
 @dataclass(frozen=True)
@@ -40,7 +24,7 @@ class Ends:
     graph: ChangeGraph
     catalog: ChannelCatalog | None  # None for images as they are
     notes: tuple[str, ...]
-    lost: tuple[Key, ...]  # the inputs differ in these, and their locks do not
+    gaps: Gaps
 
     @classmethod
     def read(cls, old_file: Path, new_file: Path, resolver: Resolver, runtime: str = "auto") -> "Ends":
@@ -48,7 +32,14 @@ class Ends:
 
     @classmethod
     def as_they_are(cls, old: Resolved, new: Resolved) -> "Ends":
-        return cls(old, new, ChangeGraph(old.lock, new.lock), None, tuple(dict.fromkeys(old.notes + new.notes)), ())
+        return cls(
+            old,
+            new,
+            ChangeGraph(old.lock, new.lock),
+            None,
+            tuple(dict.fromkeys(old.notes + new.notes)),
+            Gaps.beside_images(old, new),
+        )
 
     @classmethod
     def listed(cls, old_file: Path, new_file: Path, resolver: Resolver) -> "Ends":
@@ -66,10 +57,10 @@ class Ends:
                 f"{old.label} and {new.label} do not sit on the same interpreter, so nothing lies between them.",
                 "Give both files the same interpreter:, or neither.",
             )
-        notes, lost = (*dict.fromkeys(old.notes + new.notes), *loose_pin_notes(old, new)), lost_between(old, new)
-        wheels = WheelCatalog([new.spec, old.spec], resolver.cache)
+        notes = tuple(dict.fromkeys(old.notes + new.notes))
+        wheels = WheelCatalog([new.spec, old.spec], resolver.cache, resolver.progress)
         catalog = ChannelCatalog(resolver.solver, new.channels + old.channels, resolver.cache, wheels)
-        return cls(old, new, ChangeGraph(old.lock, new.lock), catalog, notes, lost)
+        return cls(old, new, ChangeGraph(old.lock, new.lock), catalog, notes, Gaps.between(old, new))
 
     def as_asked(self, key: Key) -> Change:
         def asked(end: Resolved) -> Package | None:

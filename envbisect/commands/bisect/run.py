@@ -11,7 +11,7 @@ from envbisect.commands.bisect.plan import Plan, plan
 from envbisect.commands.bisect.searched import Searched
 from envbisect.commands.given import Inputs
 from envbisect.commands.options import RunOptions
-from envbisect.errors import BadOption
+from envbisect.errors import BadOption, RunError
 from envbisect.experiment.driver import Budget, OutOfTime, Stage, drive
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.experiment import Experiment
@@ -86,8 +86,14 @@ def bisect(old: Path, new: Path, options: RunOptions, hints: Hints, cache: Cache
 
         def finish(begun: Searched) -> Searched:
             searches.append(begun.search)
-            with suppress(OutOfTime):
-                drive(begun.search.run(), session)
+            try:
+                with suppress(OutOfTime):
+                    drive(begun.search.run(), session)
+            except (RunError, OSError) as error:
+                if not begun.verdict.culprits:
+                    raise
+                cause = " ".join(getattr(error, "cause", str(error)).split())[:300]
+                return begun.noting(f"The search was cut short, and the same command goes on from here. {cause}")
             return begun
 
         def search(ends: Ends, threshold: float) -> Searched:
@@ -105,6 +111,7 @@ def bisect(old: Path, new: Path, options: RunOptions, hints: Hints, cache: Cache
         is_over = verdict.kind != "inconclusive" or any(doubt.is_grave for doubt in verdict.doubts)
         if is_over and not is_cut_short:
             session.journal.finish()
+    verdict = replace(verdict, out_of_time=verdict.out_of_time and budget.left <= 0)
     where = session.names, session.journal.path, session.executor.runtime.name
     verdict, experiment = verdict.doubted(session.doubts), found.search.experiment
     return Result(found.ends, options, hints, verdict, cost, experiment, *where, explanation)

@@ -2,14 +2,15 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from envbisect.commands.check.suite import Case
-from envbisect.errors import BadInput, redact_all
+from envbisect.errors import BadInput
+from envbisect.masking import masked
 from envbisect.measure.workload import Benchmark, code_of
 from envbisect.model.lock import Lock, digest
 from envbisect.store.cache import write_atomically
@@ -36,12 +37,13 @@ class Baseline:
     sanity_loss: float | None
     times: Mapping[str, Times]  # by the name of the benchmark
     lock: Lock
+    relaxed: Sequence[str] | None = None  # the pins of its input that were; None if that was not saved
 
     def save(self, path: Path) -> None:
         times = {name: asdict(times) for name, times in self.times.items()}
         document = {_MARK: BASELINE_FORMAT, **vars(self), "times": times, "lock": self.lock.to_json()}
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, json.dumps(redact_all(document), indent=1).encode())
+        write_atomically(path, json.dumps(masked(document), indent=1).encode())
 
     def times_of(self, case: Case, variables: Mapping[str, str]) -> Times:
         times = self.times.get(case.name)
@@ -95,8 +97,15 @@ def read_baseline(path: Path) -> Baseline | None:
         if not all(len(t.values) > 1 and all(0 < value < math.inf for value in t.values) for t in times.values()):
             raise ValueError
         plain = {name: document[name] for name in ("input", "taken", "device", "sanity_loss")}
+        relaxed = None if document.get("relaxed") is None else list(map(str, document["relaxed"]))
+        if not (isinstance(plain["input"], str) and isinstance(plain["sanity_loss"], int | float | None)):
+            raise TypeError
         return Baseline(
-            **plain, hardware=dict(document["hardware"]), times=times, lock=Lock.from_json(document["lock"])
+            **plain,
+            relaxed=relaxed,
+            hardware=dict(document["hardware"]),
+            times=times,
+            lock=Lock.from_json(document["lock"]),
         )
     except (AttributeError, KeyError, RecursionError, TypeError, ValueError):
         raise BadInput(f"The saved baseline {path} is damaged.", "Save it again with --save-baseline.") from None

@@ -50,7 +50,8 @@ class Judged:
 
     @property
     def detail(self) -> str:
-        return " ".join(filter(None, (self.remark, *(doubt.text for doubt in self.doubts))))
+        grave, others = ([doubt.text for doubt in self.doubts if doubt.is_grave == own] for own in (True, False))
+        return " ".join(filter(None, (*grave, self.remark, *others)))
 
     @property
     def is_slower(self) -> bool:

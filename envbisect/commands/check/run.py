@@ -10,15 +10,15 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from envbisect.commands.bisect import run as bisection
-from envbisect.commands.bisect.ends import loose_pin_notes, lost_between
 from envbisect.commands.check import judge
 from envbisect.commands.check.baseline import Baseline, Times, hardware_differences, read_baseline, workload_hash
 from envbisect.commands.check.judge import Judged
 from envbisect.commands.check.sanity import Grade, Sanity, sanity
 from envbisect.commands.check.suite import Case
+from envbisect.commands.gaps import Gaps
 from envbisect.commands.given import Inputs
 from envbisect.commands.options import RunOptions
-from envbisect.errors import BadInput, EnvbisectError, RunError, listing
+from envbisect.errors import BadInput, EnvbisectError, RunError
 from envbisect.experiment.doubts import Doubt
 from envbisect.experiment.driver import Budget, OutOfTime, Steps, T, drive
 from envbisect.experiment.evidence import Pair
@@ -27,6 +27,7 @@ from envbisect.experiment.metric import Metric
 from envbisect.experiment.sample import Sample, Seen
 from envbisect.measure.session import Session
 from envbisect.measure.workload import Benchmark
+from envbisect.model.changes import changes_between
 from envbisect.model.cuda_stack import stack_of
 from envbisect.model.lock import Lock
 from envbisect.progress import Progress
@@ -129,8 +130,13 @@ class _Checker:
         )
         self.found = Check(options, agenda, inputs, label, notes=[note for end in inputs for note in end.notes])
         are_built = len(inputs) > 1 and not any(end.lock.image for end in inputs)
-        self.lost = lost_between(*inputs) if are_built else ()
-        self.found.notes += loose_pin_notes(*inputs) if are_built else ()
+        gaps = Gaps.between(*inputs) if are_built else Gaps.beside_images(*inputs)
+        if len(inputs) == 1:
+            own = [found.pin.text for found in inputs[0].relaxations]
+            gaps = Gaps.of_one(inputs[0], self.saved.relaxed if self.saved else own)
+        self.gaps = gaps
+        self.doubts = [doubt for doubt in gaps.all_doubts() if doubt.is_grave]
+        self.found.notes = list(dict.fromkeys([*(doubt.text for doubt in gaps.all_doubts()), *self.found.notes]))
         self.sessions: dict[object, Session] = {}
         self.sanity_sample: Sample | None = None  # the candidate's process of the sanity pass
         for case in agenda.cases if self.saved else ():
@@ -150,9 +156,11 @@ class _Checker:
             # An equal part of what is left, so that one close call does not keep the others from running.
             with self.budget.a_part(len(cases) - index), self._within_the_budget():
                 judged = judged if is_stopped else self._judge(case)
-            if self.lost and judged.outcome in ("pass", "inconclusive"):
-                why = f"The inputs' difference in {listing(self.lost)} could not be built."
-                judged = judged.doubted([Doubt(why, "an all-clear")])
+            if judged.outcome in ("pass", "inconclusive"):
+                judged = replace(judged, doubts=()).doubted([*self.doubts, *judged.doubts])
+            elif judged.is_slower and self.pair:
+                doubts = self.gaps.all_doubts([set(changes_between(*self.pair))])
+                judged = judged.doubted(doubt for doubt in doubts if doubt.is_grave)
             found.judged.append(judged)
         if self.agenda.save:
             with self._within_the_budget():
@@ -278,15 +286,16 @@ class _Checker:
             workload = workload_hash(case, self.options.conditions.variables)
             loss = experiment.evidence.first(self.candidate).seen.loss
             times[case.name] = Times(workload, judge.values_of(experiment, self.candidate), loss, is_steady)
+            judged = judged.doubted(self.doubts)
             found.judged[index] = judged if found.judged[index].outcome == "skipped" else found.judged[index]
         if found.outcome != "pass":
             found.notes.append(f"{path} was not written, because its times are in doubt.")
             return
         seen = self.sanity_sample.seen if self.sanity_sample and found.sanity else Seen()
         today = f"{datetime.now(UTC):%Y-%m-%d}"
-        Baseline(found.inputs[-1].label, today, found.hardware, seen.device, seen.loss, times, self.candidate).save(
-            path
-        )
+        end = found.inputs[-1]
+        relaxed = [relaxation.pin.text for relaxation in end.relaxations]
+        Baseline(end.label, today, found.hardware, seen.device, seen.loss, times, self.candidate, relaxed).save(path)
         found.notes.append(f"Saved the candidate as a baseline: {path}")
 
     def bisect_failures(self) -> None:

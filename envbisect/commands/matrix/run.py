@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from envbisect.commands.gaps import missing_sources
 from envbisect.commands.given import Inputs
 from envbisect.commands.matrix.axes import Axis, read_axes
 from envbisect.commands.matrix.cells import Cell, Cells, is_version_of
@@ -75,7 +76,13 @@ def plan(base: Path, varied: Sequence[str], options: RunOptions, resolver: Resol
         before = sum(counted.values())
         counted |= downloads(cell.lock, resolver.cache) if cell.lock else {}
         rows.append(Row(cell, sum(counted.values()) - before))
-    return Matrix(resolved, axes, rows, options, notes(remarks))
+    return Matrix(
+        resolved,
+        axes,
+        rows,
+        options,
+        [*missing_sources(resolved), *notes(r for r in remarks if r not in resolved.missing)],
+    )
 
 
 def measure(matrix: Matrix, rounds: int, cache: Cache, progress: Progress) -> Matrix:

@@ -4,11 +4,12 @@ import pickle
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from envbisect.errors import EnvbisectError
+from envbisect.masking import vault
 from envbisect.measure.conditions import Conditions
 from envbisect.measure.device import choose_device
 from envbisect.measure.executor import Executor
@@ -24,6 +25,7 @@ class Task:
     cache: Cache
     work: Callable[[Executor], Iterator[Any]]
     folder: Path
+    secrets: dict[str, dict[str, str]] = field(default_factory=vault.copy, repr=False)
 
     def file(self, index: int) -> Path:
         return self.folder / f"result-{index}"
@@ -32,6 +34,7 @@ class Task:
         # submitit would ignore the first of these, and have the job requeued on the second.
         for number in (signal.SIGTERM, signal.SIGUSR2):
             signal.signal(number, signal.default_int_handler)
+        vault.update(self.secrets)
         index = 0
         try:
             with closing(self._executor()) as executor:

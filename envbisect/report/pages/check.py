@@ -3,7 +3,7 @@
 import re
 from xml.etree import ElementTree
 
-from envbisect.errors import printable, redact
+from envbisect.errors import printable
 from envbisect.experiment.metric import Metric
 from envbisect.report.pages.bisection import title_of
 from envbisect.report.pages.model import Document, Page, Part, Section, Table, Verbatim, shown_ratio, spread_of
@@ -49,9 +49,8 @@ def as_junit(document: Document) -> str:
             if found["ratio"]
             else ""
         )
-        cases.append(
-            ("benchmark", found, f"{figures} {found['detail']}".strip(), (found["bisection"] or {}).get("summary", ""))
-        )
+        said = (found["detail"], figures) if found["outcome"] == "inconclusive" else (figures, found["detail"])
+        cases.append(("benchmark", found, " ".join(said).strip(), (found["bisection"] or {}).get("summary", "")))
     tags = {"fail": "failure", "inconclusive": "error", "skipped": "skipped"}
     outcomes = [found["outcome"] for _, found, _, _ in cases]
     totals = {"tests": len(cases), "failures": outcomes.count("fail"), "errors": outcomes.count("inconclusive")}
@@ -69,4 +68,4 @@ def as_junit(document: Document) -> str:
 
 
 def _legal(text: str) -> str:
-    return re.sub(r"[\ud800-\udfff\ufffe\uffff]", "?", printable(redact(text)))
+    return re.sub(r"[\ud800-\udfff\ufffe\uffff]", "?", printable(text))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from envbisect.errors import printable, redact
+from envbisect.errors import printable
 from envbisect.report.pages.model import Page, Part, Table, Verbatim
 
 _WIDTH = 118
@@ -19,7 +19,7 @@ _ACTIVE = re.compile(r"[\\`*_\[\]<>|~&@#$]|:\S|www\.")
 def public(text: str) -> str:
     """As it may be posted."""
     home = str(Path.home())
-    return printable(redact(re.sub(rf"(?<![\w/]){re.escape(home)}(?=/)", "~", text) if len(home) > 1 else text))
+    return printable(re.sub(rf"(?<![\w/]){re.escape(home)}(?=/)", "~", text) if len(home) > 1 else text)
 
 
 def as_terminal(page: Page) -> str:
@@ -40,7 +40,7 @@ def _plain(part: Part) -> str:
 
 
 def _cut(cell: str) -> str:
-    cell = " ".join(redact(cell).split())
+    cell = " ".join(cell.split())
     return cell if len(cell) <= _CELL_WIDTH else cell[: _CELL_WIDTH - 3] + "..."
 
 

@@ -11,7 +11,7 @@ import docker
 from docker.errors import DockerException, ImageNotFound
 from requests import RequestException
 
-from envbisect.errors import RunError, Unavailable, excerpt, redact
+from envbisect.errors import RunError, Unavailable, excerpt
 from envbisect.progress import Progress
 
 LABEL = "envbisect.run"
@@ -37,7 +37,7 @@ class Daemon:
             self.client = docker.from_env(timeout=_GREETING_TIMEOUT)
             self.info = self.client.info()
         except FAILURES as error:
-            where = redact(os.environ.get("DOCKER_HOST", "its default socket"))
+            where = os.environ.get("DOCKER_HOST", "its default socket")
             denied = "PermissionError" in str(error)
             raise NoDocker(
                 "you may not use the Docker daemon" if denied else f"no Docker daemon answers at {where}",

@@ -14,7 +14,7 @@ from envbisect.runtimes.activation import activated, jit_folder, variables_for
 from envbisect.runtimes.base import Mount, Runtime, RuntimeChoice, is_dockers, usual_mounts
 from envbisect.runtimes.docker.container import Contained
 from envbisect.runtimes.docker.daemon import FAILURES, Daemon, NoDocker, explanation
-from envbisect.runtimes.host import inherited_variables, lasting
+from envbisect.runtimes.host import inherited_variables, lasting, whereabouts
 from envbisect.runtimes.process import Process
 from envbisect.runtimes.recipe import DEFAULT_BASE_IMAGE, copying_context
 from envbisect.store.cache import Cache
@@ -45,6 +45,10 @@ class DockerRuntime(Runtime):
         self.inherited = {"HOME": "/tmp", "USER": str(os.getuid()), **inherited}
         self.identity = [self.name, self.base, choice.bake, list(map(str, choice.mounts)), lasting(self.inherited)]
         self.mounts = usual_mounts(choice, folders)
+        self.inherited = {
+            **whereabouts([m.source for m in self.mounts if str(m.source) == str(m.target)]),
+            **self.inherited,
+        }
         if choice.bake and (cover := [m.target for m in self.mounts if cache.root.is_relative_to(m.target)]):
             raise BadInput(
                 f"{cover[0]} is mounted into the containers, and would hide what is baked in under {cache.root}.",

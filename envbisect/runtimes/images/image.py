@@ -12,10 +12,10 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from envbisect.errors import is_secret, redact
 from envbisect.inputs import installed
 from envbisect.inputs.pins import requirement
 from envbisect.inputs.spec import EnvironmentSpec
+from envbisect.masking import is_secret, masked
 from envbisect.model.lock import IMAGE, Base, Lock, Package, digest
 from envbisect.progress import Progress
 from envbisect.resolve.conda_solver import host_platform
@@ -134,8 +134,8 @@ def _own_variables(variables: Mapping[str, str]) -> Iterator[tuple[str, str]]:
                 continue
         if (
             re.fullmatch(r"[A-Za-z_]\w*", name)
-            and not (_PASSING.fullmatch(name) or is_secret(name))
-            and value == redact(value)
+            and not (_PASSING.fullmatch(name) or is_secret(name, value))
+            and value == masked(value)
         ):
             yield name, value
 

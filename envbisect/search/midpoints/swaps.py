@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 
+from rattler import Version
+
 from envbisect.experiment.evidence import Pair
 from envbisect.model.changes import Change
 from envbisect.model.cuda_stack import axis_of, dependency_names, generation, numbers, stack_of
@@ -37,21 +39,21 @@ def swaps(pair: Pair, family: Sequence[Change], others: Sequence[Change]) -> Ite
     yield from sorted(ways, key=lambda swap: swap.is_older)[: 2 if axis_of(head.key) else 1]
 
 
-def _versions(pair: Pair, head: Change) -> list[tuple[int, ...]] | None:
+def _versions(pair: Pair, head: Change) -> list[Version] | None:
     """None if there is nothing to swap. Another generation of CUDA or major version of cuDNN has other file names,
     and each cuDNN is built for one generation of CUDA."""
     axis = axis_of(head.key)
     if axis in ("cuda", "cudnn"):
         parts = [stack_of(lock).parts.get(axis) for lock in pair]
-        found = [numbers(part.version) for part in parts if part and part.package]
+        found = [Version(part.package.version) for part in parts if part and part.package]
         majors = {
             (generation(stack.version("cuda") or ""), numbers(stack.version(axis) or "")[:1])
             for stack in map(stack_of, pair)
         }
         return found if len(found) == 2 and len(majors) == 1 and not head.is_rebuild else None
-    if axis or len(head.sides) < 2 or head.is_rebuild:
+    if axis or len(head.sides) < 2 or head.is_rebuild or head.key.manager not in ("conda", "pip"):
         return None
-    return [numbers(side.version) for side in head.sides]
+    return [Version(side.version) for side in head.sides]
 
 
 def _is_library(family: Sequence[Change], others: Sequence[Change]) -> bool:

@@ -1,0 +1,48 @@
+"""The user's own project as a package that points at its folder, as `pip install -e` makes one."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from envbisect.errors import excerpt
+from envbisect.inputs.manifests import PROJECT_FILES
+from envbisect.inputs.spec import Project
+from envbisect.model.cuda_stack import series
+from envbisect.model.lock import Package, digest
+from envbisect.store.cache import Cache
+from envbisect.store.uv import UvFailed, run_uv
+
+PROBLEM_FILE = "not-built"
+
+
+def unbuilt(project: Project) -> Package:
+    """Its name and version are known only once it is built. Its code is read from the folder, and is no part of it."""
+    files = [project.folder / name for name in PROJECT_FILES]
+    state = digest(str(project.folder), project.is_package, [f.read_bytes().hex() for f in files if f.is_file()])
+    details = {"project": str(project.folder), "is_package": project.is_package}
+    return Package("pip", project.folder.name, "", url=project.folder.as_uri(), sha256=state, details=details)
+
+
+def install(package: Package, python: Path, version: str, entry: Path, cache: Cache, options: Sequence[str]) -> None:
+    """One that cannot be built is put on the path, which is enough for most."""
+    folder = Path(package.details["project"])
+    if package.details["is_package"]:
+        arguments = ["--no-deps", "--no-sources", "--python", str(python), "--prefix", str(entry / "files")]
+        try:
+            run_uv(cache, "pip", "install", *arguments, "-r", "-", "--editable", folder, stdin="\n".join(options))
+            return
+        except UvFailed as error:
+            lines = [line for line in str(error).splitlines() if re.match(r"\s*(\w*[Ee]rror|Caused by|cause)\b", line)]
+            (entry / PROBLEM_FILE).write_text(excerpt("\n".join(lines) or str(error), 1).strip())
+    name = "project_" + re.sub(r"[\W_]+", "_", folder.name, flags=re.ASCII).strip("_") + "_folder"
+    site = entry / "files" / "lib" / f"python{series(version)}" / "site-packages"
+    files = {
+        f"{name}.pth": "".join(
+            f"{root}\n" for root in (folder / "src", folder) if root.is_dir() and "\n" not in str(root)
+        ),
+        f"{name}-0.dist-info/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 0\n",
+    }
+    files[f"{name}-0.dist-info/RECORD"] = "".join(f"{path},,\n" for path in files)
+    for path, content in files.items():
+        (site / path).parent.mkdir(parents=True, exist_ok=True)
+        (site / path).write_text(content, encoding="utf-8")
