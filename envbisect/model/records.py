@@ -73,6 +73,11 @@ def spec_allows(spec: str, version: str, build: str | None) -> bool:
     if build is None:
         return spec_allows(f"{name} {parsed.version or '*'}", version, "0")
     try:
-        return parsed.matches(PackageRecord(name, version, BuildString.new_unchecked(build), 0, "noarch"))
+        return parsed.matches(_bare_record(name, version, build))
     except InvalidVersionError:
         return False
+
+
+@lru_cache(maxsize=2**16)
+def _bare_record(name: str, version: str, build: str) -> PackageRecord:
+    return PackageRecord(name, version, BuildString.new_unchecked(build), 0, "noarch")

@@ -22,6 +22,7 @@ from envbisect.model.versions import nearest_first
 from envbisect.resolve.conda_solver import Unsolvable, host_platform
 from envbisect.resolve.dispensable import is_of_another_os, only_selects
 from envbisect.resolve.incremental import Incremental, Specs
+from envbisect.resolve.viable import Viable
 
 NEAREST_TRIED = 3
 TORCH = "pytorch"
@@ -62,7 +63,7 @@ def wants_gpu(pins: Sequence[Pin]) -> bool | None:
 class Problem:
     label: str
     pins: Sequence[Pin]
-    solve: Callable[[Sequence[str]], list[Package]]
+    solve: Callable[..., list[Package]]  # takes specs, and `among` as CondaSolver.solve does
     builds: Callable[[str], Sequence[Package]]  # oldest first
     may_go_far: bool
     gpu: bool | None
@@ -105,7 +106,8 @@ def explain(problem: Problem, pins: Sequence[Pin]) -> BadInput:
 class _Relaxer:
     def __init__(self, problem: Problem) -> None:
         self.problem, self.builds = problem, cache(problem.builds)
-        self.state = Incremental(problem.solve)
+        self.viable = Viable(self.builds, ())
+        self.state = Incremental(lambda specs: problem.solve(specs, among=self.viable.reached_by(specs)))
 
     def solve(self) -> list[str]:
         pins = list(self.problem.pins)
@@ -124,13 +126,16 @@ class _Relaxer:
             return not is_stack, not _NUMERICAL.fullmatch(pin.name), pin.name != PYTHON.name, pin not in importable
 
         rest = sorted((pin for pin in pins if pin not in torch), key=urgency)
-        as_asked = [pin for pin in rest if self._exists([pin.text])]
+        self.viable = Viable(self.builds, self.state.specs)
+        as_asked = [pin for pin in rest if self.viable.allows([pin.text])]
         self.problem.is_settling(len(rest))
         met = set(as_asked) - {as_asked[index] for index in self.state.take_first([[[pin.text]] for pin in as_asked])}
         rest = [pin for pin in rest if pin not in met]
         self.problem.is_settling(len(rest))
         # What a benchmark may import comes before the nearest version of some library, which could rule it out.
-        self.state.take_first([[[pin.name, *self._device(pin)]] for pin in rest if pin in importable])
+        self.viable = Viable(self.builds, self.state.specs)
+        present = ([pin.name, *self._device(pin)] for pin in rest if pin in importable)
+        self.state.take_first([[option] for option in present if self.viable.allows(option)])
         self._take_first(rest, [self._options_for(pin, self._may_go_far(pin)) for pin in rest])
         places = {pin.name: place for place, pin in enumerate(pins)}
         return sorted(self.state.specs, key=lambda spec: places.get(spec_name(spec), len(pins)))
@@ -173,7 +178,7 @@ class _Relaxer:
         far = [option for name in names for option in self._far(self._as(pin, name))] if may_go_far else []
         device = self._device(pin)
         options = dict.fromkeys((*option, *([] if option == [pin.text] else device)) for option in (*near, *far))
-        return [option for option in options if self._exists(option)]
+        return [option for option in options if self.viable.allows(option)]
 
     def _device(self, pin: Pin) -> list[str]:
         """A CUDA build stays one, where the channels have builds for each device."""
@@ -223,10 +228,6 @@ class _Relaxer:
         python = self.state.solution.get(PYTHON.name) if name != PYTHON.name else None
         fitting = (b for b in self.builds(name) if python is None or _fits(b, python))
         return nearest_first((build.version for build in fitting), version, Version)
-
-    def _exists(self, option: Specs) -> bool:
-        builds = self.builds(re.split(r"[^\w.-]", option[0].rpartition("::")[2])[0].lower())
-        return any(all(spec_allows(spec, build.version, build.build) for spec in option) for build in builds)
 
 
 def _fits(build: Package, python: Package) -> bool:

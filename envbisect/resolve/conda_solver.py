@@ -83,15 +83,20 @@ class CondaSolver:
         preferred: Iterable[Package] = (),
         assume_cuda: bool = False,
         date: datetime | None = None,
+        among: Sequence[Package] | None = None,
     ) -> list[Package]:
-        """`preferred` packages stay as they are unless the specs make them move."""
+        """`preferred` packages stay as they are unless the specs make them move. `among` saves time, where the caller
+        knows that no other build can be part of a solution."""
         matchers = [_matcher(spec) for spec in specs]
         sources = _with_named_channels(channels, matchers)
+        if len(sources) > len(set(channels)) or (len(sources) > 1 and self._priority == ChannelPriority.Strict):
+            among = None  # The caller has not seen every channel, or a build that it ruled out still hides others.
         try:
             records = asyncio.run(
                 solve(
-                    [_AsOf(self._gateway, channel, date) for channel in sources] if date else sources,
+                    [_AsOf(self._gateway, url, date) if date else url for url in sources if among is None],
                     matchers,
+                    additional_packages=[self._records[package.url] for package in among or ()],
                     gateway=self._gateway,
                     virtual_packages=self.virtual_packages(assume_cuda),
                     locked_packages=[self._records.get(package.url) or to_record(package) for package in preferred],

@@ -32,12 +32,14 @@ class Incremental:
 
     def take_first(self, choices: Sequence[Sequence[Specs]]) -> list[int]:
         """Takes the first option of each choice that fits, earlier choices first. Returns those of which none does."""
-        return list(self._take_first(choices, range(len(choices))))
+        offered = [index for index, options in enumerate(choices) if options]
+        failed = self._take_first([choices[index] for index in offered], range(len(offered)))
+        return sorted({*range(len(choices))} - {*offered} | {offered[index] for index in failed})
 
     def _take_first(self, choices: Sequence[Sequence[Specs]], some: range) -> Iterable[int]:
         if len(some) == 1:
             return [] if any(map(self.accept, choices[some[0]])) else some
-        if all(choices[index] for index in some) and self.accept([s for index in some for s in choices[index][0]]):
+        if self.accept([s for index in some for s in choices[index][0]]):
             return []
         return (
             [*self._take_first(choices, some[: len(some) // 2]), *self._take_first(choices, some[len(some) // 2 :])]

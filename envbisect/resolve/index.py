@@ -64,7 +64,7 @@ class File:
         return _allows(self.requires_python, python)
 
     def is_wheel_for(self, python: str) -> bool:
-        return not self.tags.isdisjoint(tag_ranks(python)) and self.allows(python)
+        return any(tag in tag_ranks(python) for tag in self.tags) and self.allows(python)
 
 
 class Index:
