@@ -11,7 +11,7 @@ SHORTEST_SOUGHT = 8  # a shorter value could as well be a name or a version in a
 
 T = TypeVar("T")
 
-_URL = re.compile(r"""(?<![a-zA-Z+])([a-zA-Z][a-zA-Z\d+]{0,15}://)([^\s"<>]+)""")
+_URL = re.compile(r"""(?<![a-zA-Z+])([a-zA-Z][a-zA-Z\d+]{0,15}://)([^\s"<>]*[^\s"<>'),;])""")
 _HOST = re.compile(r"(\[[\da-f:]+\]|[^:]*)(:\d*)?")
 _ALWAYS = {"secret", "password", "passwd", "passphrase", "credential", "credentials", "apikey", "signature"}
 _AT_THE_END = {"token", "auth", "pat", "pass", "sig"}

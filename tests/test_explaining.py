@@ -156,13 +156,14 @@ def test_a_bundle_keeps_what_a_command_needs_unseen(desk):
     run = desk.run(
         *engines(desk)[:2],
         "--command",
-        'API_KEY=hunter2 python -m tools.train --token hunter2 "http://a/?sig=1"',
+        "API_KEY=hunter2 python -m tools.train --token hunter2 \"http://a/?sig=hunter2\" --to 'http://a/?sig=hunter2'",
         "--metric",
         r"higher:rate (\S+)",
         explain=True,
     )
     assert run.named == [["engine"]] and reproduce(desk.folder) == 3
-    assert "hunter2" not in (desk.folder / "envbisect-out" / "reproduce" / "job.json").read_text()
+    written = (file for file in (desk.folder / "envbisect-out").rglob("*") if file.is_file())
+    assert not [file for file in written if b"hunter2" in file.read_bytes()]
 
 
 def test_profiles_python_functions_and_the_first_step_without_torch(desk):

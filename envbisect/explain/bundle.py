@@ -21,7 +21,7 @@ from envbisect.model.lock import Lock
 from envbisect.store.writers import explicit_list, pip_requirements
 
 BUNDLE_FORMAT = 1
-_ASSIGNMENT = re.compile(r"""(--[\w-]+(?= [^-])|[\w-]+(?==))([= ])("[^"]*"|'[^']*'|\S+)""")
+_ASSIGNMENT = re.compile(r"""(--[\w-]+(?= [^-])|[\w-]+(?==))([= ])("[^"]*"|'[^']*'|[^\s"';&|)]+)""")
 _PROBE_FILES = ("worker.py", "standalone.py", "settings.py", "printed.py", "reproduce.py")
 
 _RUN = """#!/usr/bin/env bash

@@ -42,9 +42,8 @@ class Viable:
 
     def _candidates_and_needs(self, name: str, specs: Sequence[str]) -> tuple[list[Package], set[str]]:
         builds = [build for build in self._builds(name) if _meets(build, specs) and self._is_viable(build)]
-        return builds, {spec_name(spec) for build in builds for spec in build.depends if not spec.startswith("__")} - {
-            ""
-        }
+        names = {spec_name(spec) for build in builds for spec in build.depends}
+        return builds, {name for name in names if name and not name.startswith("__")}
 
     def _is_viable(self, build: Package) -> bool:
         if build.url not in self._of_build:
