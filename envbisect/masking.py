@@ -7,16 +7,29 @@ from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote, unquote
 
 MASK = "***"
-SHORTEST_SOUGHT = 8  # a shorter value could as well be a name or a version in a lock
+_SHORTEST_SOUGHT = 8
 
 T = TypeVar("T")
 
 _URL = re.compile(r"""(?<![a-zA-Z+])([a-zA-Z][a-zA-Z\d+]{0,15}://)([^\s"<>]*[^\s"<>'),;])""")
 _HOST = re.compile(r"(\[[\da-f:]+\]|[^:]*)(:\d*)?")
-_ALWAYS = {"secret", "password", "passwd", "passphrase", "credential", "credentials", "apikey", "signature"}
-_AT_THE_END = {"token", "auth", "pat", "pass", "sig"}
+# What seems the host has no dot, and a real one follows a later @.
+_LOGIN_WITH_A_SLASH = re.compile(r"[^/:.@]+:([^/]*@)?[^/.@]*/[^?#@]{0,200}(?<!\.git)@(?=[\w.:-]+/)")
+_WORD_OR_VERSION = re.compile(r"[a-z]+([-_][a-z]+)*[-_]?[\d._]*|[\d.]+")
+_ALWAYS = {
+    "secret",
+    "password",
+    "passwd",
+    "passphrase",
+    "credential",
+    "credentials",
+    "apikey",
+    "signature",
+}
+_AT_THE_END = {"token", "auth", "authorization", "pat", "pass", "sig"}
 _OF_A_MODEL = {"pad", "eos", "bos", "unk", "sep", "cls", "mask", "start", "end", "stop", "first", "last", "next", "per"}
 _BEFORE_KEY = {"api", "access", "private", "license", "app", "auth", "account", "subscription"}
+_ANYWHERE = re.compile(r"_TOKEN_|API_KEY_|CONNECTION_STRING")
 _NO_SECRETS = {"", "0", "1", "true", "false", "yes", "no", "none"}
 
 # By a variable's name: each value that was hidden, under what stands for it.
@@ -35,6 +48,8 @@ class Url(NamedTuple):
         end = len(rest.partition("/")[0])
         if "@" not in rest[:end] and "@" in rest and not _HOST.fullmatch(rest[:end]):
             end = rest.index("@") + 1
+        elif found := _LOGIN_WITH_A_SLASH.match(rest):
+            end = found.end()
         at = rest.rfind("@", 0, end)
         return cls(scheme + sign, rest[: max(at, 0)], rest[at + 1 :])
 
@@ -49,11 +64,13 @@ class Url(NamedTuple):
 
 def is_secret(name: str, value: str = "?") -> bool:
     """Of a variable, a parameter or an option."""
-    *others, last = re.findall(r"[a-z]+", name.lower()) or [""]
+    *others, last = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()) or [""]
     before = others[-1] if others else ""
     is_key = last == "key" and (name.isupper() or before in _BEFORE_KEY)
     is_named = is_key or not _ALWAYS.isdisjoint([*others, last]) or (last in _AT_THE_END and before not in _OF_A_MODEL)
-    is_named |= name.isupper() and last.endswith(("password", "token", "secret"))
+    is_named |= (name.isupper() and last.endswith(("password", "token", "secret"))) or (last == "pwd" and bool(before))
+    # HF_TOKEN_READ is one, and MAX_TOKEN_LENGTH is a number.
+    is_named |= bool(_ANYWHERE.search(name)) and before not in _OF_A_MODEL and not _WORD_OR_VERSION.fullmatch(value)
     # AWS_SHARED_CREDENTIALS_FILE names a place.
     return is_named and last not in ("file", "path", "dir") and value.lower() not in _NO_SECRETS
 
@@ -81,8 +98,9 @@ def revealed(variables: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in found.items() if value is not None}
 
 
-def masked(value: T, shortest: int = SHORTEST_SOUGHT) -> T:
-    """A text, or each text in what will become JSON or YAML."""
+def masked(value: T, is_output: bool = False) -> T:
+    """A text, or each text in what will become JSON or YAML. A secret that could as well be a name or a version in a
+    lock is only sought in a workload's output."""
     found: Any = value
     if isinstance(value, Mapping):
         found = {masked(key): masked(inner) for key, inner in value.items()}
@@ -90,7 +108,8 @@ def masked(value: T, shortest: int = SHORTEST_SOUGHT) -> T:
         found = list(map(masked, value))
     elif isinstance(value, str):
         for secret, shown in ((s, shown) for known in vault.values() for shown, s in known.items()):
-            if len(secret) >= shortest and secret in found:
+            is_sought = is_output or (len(secret) >= _SHORTEST_SOUGHT and not _WORD_OR_VERSION.fullmatch(secret))
+            if is_sought and secret in found:
                 found = shown.join(re.split(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", found))
         found = _without_logins(found)
     result: T = found

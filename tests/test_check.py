@@ -96,9 +96,8 @@ def test_a_difference_that_relaxing_erased_is_no_pass(desk):
     old, new = desk.env("old.yml", "patched=1.0.5"), desk.env("new.yml", "patched=1.0.6")
     bench = desk.bench(ENGINE.replace("engine", "patched"))
     run = desk.run("check", new, "--baseline", old, "--bench", bench)
-    assert (
-        run.code == 4 and "may hold the difference: patched" in " ".join(run.out.split()) and "--budget" not in run.out
-    )
+    assert run.code == 4 and "may hold the difference: patched" in " ".join(run.out.split())
+    assert "--budget" not in run.out
 
 
 def test_a_candidate_that_crashes_now_and_then_is_no_pass(desk):

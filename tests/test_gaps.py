@@ -18,7 +18,7 @@ from envbisect.resolve.conda_solver import Unsolvable
 from envbisect.resolve.options import Resolving
 from envbisect.resolve.resolver import Resolver
 from envbisect.store.prefix import build_prefix
-from tests.channel import Channel, add_wheel
+from tests.channel import MINOR, Channel, add_wheel
 from tests.index import serving
 from tests.test_cli import ENGINE
 from tests.test_relaxing import listing, relaxed
@@ -159,10 +159,36 @@ def test_a_difference_that_relaxing_has_made_is_never_the_verdict(desk, command)
         assert run.code == 4 and "differ only since a pin was relaxed" in run.out
 
 
-def test_a_loose_old_side_without_a_date_gets_no_all_clear(desk):
-    files = [desk.env("old.yml", "engine>=1.0"), desk.env("new.yml", "engine=2.0")]
+@pytest.mark.parametrize("pin", ["engine>=1.0", "engine=2"])
+def test_a_loose_old_side_without_a_date_gets_no_all_clear(desk, pin):
+    files = [desk.env("old.yml", pin), desk.env("new.yml", "engine=2.0")]
     run = desk.run(*files, "--bench", desk.bench(ENGINE))
     assert run.code == 4 and run.out.startswith("Inconclusive: old.yml leaves these open")
+
+
+SCRIPT = "# /// script\n# dependencies = ['spark']\n# tool.uv.override-dependencies = ['spark=={}']\n# ///"
+MANIFEST = "[dependency-groups]\ndev = ['spark']\nfast = ['other=={}']"
+
+
+@pytest.mark.parametrize(
+    ("text", "values", "said"),
+    [
+        (SCRIPT, "12", "differ in tool.uv.override-dependencies"),
+        (MANIFEST, "12", "write #fast"),
+        ("dependencies: [python, pip: [-e ., ./vendor/lib-{}]]", "12", "may hold the difference"),
+        ("dependencies: [python, {}::engine]", "ab", "(a::engine against b::engine)"),
+        ("dependencies: [engine, {}]", ["", f"python={MINOR}"], "leaves these open"),
+    ],
+    ids=["a setting", "an optional part", "a folder", "a package's channel", "a dependency"],
+)
+def test_a_difference_outside_the_locks_rules_out_an_all_clear(desk, monkeypatch, text, values, said):
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(desk.wheels))
+    desk.write("setup.py", "")
+    files = [desk.write(side, text.format(value)) for side, value in zip(("old", "new"), values, strict=True)]
+    run = desk.run("diff", *files, "--channel-map", f"*={desk.channel.url}")
+    assert not changes(run) and said in run.json["doubts"][0]["text"]
+    assert run.json["doubts"][0]["rules_out"] == "an all-clear"
 
 
 def test_channels_that_were_mapped_to_one_get_no_all_clear(desk):

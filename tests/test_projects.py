@@ -164,6 +164,47 @@ def test_a_manifest_has_groups_extras_and_sources():
     assert read(text, ["all"]).pip == ("a @ git+https://host/a@v1", "b", "c")
 
 
+def test_a_manifests_sources_hold_only_where_they_say():
+    text = """
+        [project]
+        name = "mine"
+        dependencies = ["a", "b[x] ; os_name == 'nt'"]
+        optional-dependencies = {test = ["c"]}
+        [dependency-groups]
+        dev = ["mine[test]"]
+        [tool.uv]
+        sources.a = [{index = "mac", marker = "sys_platform == 'darwin'"}, {index = "gpu"}]
+        sources.b = {git = "https://host/b"}
+        index = [{name = "mac", url = "https://m", explicit = true}, {name = "gpu", url = "https://g", explicit = true}]
+    """
+    assert read(text).pip == ("a", 'b[x] @ git+https://host/b ; os_name == "nt"', "c")
+    assert read(text).pip_options == ("--extra-index-url https://g",)
+
+
+def test_an_early_poetry_lock_has_a_version_for_each_python(tmp_path):
+    forks = "[{version = '1.0', python = '<3.10'}, {version = '^2.0', python = '>=3.10'}]"
+    lock = "".join(f"[[package]]\nname = 'a'\nversion = '{version}'\n" for version in ("1.0", "2.1"))
+    lock += "[metadata]\nlock-version = '2.0'\npython-versions = '3.11.9'\n"
+    write_tree(tmp_path, {"pyproject.toml": f"[tool.poetry.dependencies]\na = {forks}", "poetry.lock": lock})
+    assert read_input(tmp_path / "poetry.lock", "linux-64").pip == ("a==2.1",)
+
+
+def test_a_uv_locks_default_group_is_not_its_extra_of_that_name():
+    lock = "version = 1\nrequires-python = '>=3.9'\n[[package]]\nname = 'mine'\nversion = '1'\n"
+    lock += "source = {virtual = '.'}\noptional-dependencies.dev = [{name = 'a'}]\n"
+    lock += "dev-dependencies.dev = [{name = 'b'}]\n"
+    for name in "ab":
+        lock += f"[[package]]\nname = '{name}'\nversion = '1'\nsource = {{registry = 'https://host'}}\n"
+        lock += f"wheels = [{{url = 'https://host/{name}-1-py3-none-any.whl', hash = 'sha256:{'0' * 64}'}}]\n"
+    assert read(lock).pip == ("b==1",) and read(lock, ["dev"]).pip == ("a==1", "b==1")
+
+
+def test_a_report_keeps_a_package_behind_an_emoji_and_takes_no_system_for_one():
+    report = "- 🤗 Diffusers version: 0.30.0\n- Ubuntu version: 22.04\n"
+    report += "- Python version: 3.10.1\n- PyTorch version: 2.4.0"
+    assert read(report).pip == ("diffusers==0.30.0", "torch==2.4.0")
+
+
 def test_one_of_two_environments_is_chosen_by_its_number():
     text = (
         f"Before:\n```\n{SAMPLES['pip list'][0]}```\nAfter:\n```python\nx = 1\n```\n```\n{SAMPLES['conda list'][0]}```"
@@ -229,6 +270,7 @@ def test_a_workload_learns_where_things_are_and_nothing_that_could_shadow(tmp_pa
         "OMP_NUM_THREADS": "1",
         "TRITON_CACHE_DIR": "/a",
         "CONDA_ROOT": "/a",
+        "SPARK_HOME": "/a",
     }
     host = {**kept, **dropped, "GDAL_DATA": f"{tmp_path}/env/share", "PATH": f"{tmp_path}/env/bin:.:/opt/tools"}
     assert whereabouts(host=host) == {**kept, "PATH": "/opt/tools"}

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from envbisect.masking import is_secret, masked
+from envbisect.masking import hidden, is_secret, masked
 from tests.test_cli import ENGINE
 
 
@@ -21,6 +21,9 @@ from tests.test_cli import ENGINE
             "https://host/a.whl?X-Amz-Signature=***&page=2#sha256=0",
         ),
         ("git+ssh://me:pw@host/a.git", "git+ssh://***@host/a.git"),
+        ("https://me:1234/abc@host/simple", "https://***@host/simple"),
+        ("https://me:p@s/s@host/simple", "https://***@host/simple"),
+        ("git+https://host:8443/a.git@fix/one", None),
         ("git+ssh://git@host/a.git@v1", None),
         ("git+https://host:8443/a.git@v1", None),
         ("https://forum.example/t/slow-training/1234", None),
@@ -33,7 +36,10 @@ def test_masks_the_parts_of_a_url_that_are_secret(text, shown):
 
 def test_tells_a_secret_by_its_name():
     assert all(map(is_secret, ["HF_TOKEN", "--api-key", "OPENAI_KEY", "PGPASSWORD", "AWS_SECRET_ACCESS_KEY", "token"]))
+    assert all(map(is_secret, ["HF_TOKEN_READ", "DB_PWD", "OPENAI_API_KEY_PROD", "accessToken", "AUTHORIZATION"]))
+    assert not is_secret("MAX_TOKEN_LENGTH", "512")
     plain = [
+        "PWD",
         "num_key_value_heads",
         "pad_token",
         "max_new_tokens",
@@ -42,6 +48,12 @@ def test_tells_a_secret_by_its_name():
         "TOKENIZERS_PARALLELISM",
     ]
     assert not any(map(is_secret, plain)) and not is_secret("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")
+
+
+def test_a_secret_that_is_a_plain_word_spoils_no_lock(monkeypatch):
+    monkeypatch.setattr("envbisect.masking.vault", {})
+    assert hidden({"CACHE_KEY": "linux-64"}) == {"CACHE_KEY": "***"}
+    assert masked({"platform": "linux-64"}) == {"platform": "linux-64"} and masked("linux-64", is_output=True) == "***"
 
 
 @pytest.mark.slow

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from envbisect.errors import listing
 from envbisect.experiment.doubts import Doubt
+from envbisect.inputs.choice import Choice
 from envbisect.inputs.pins import Pin, applies
 from envbisect.model.changes import variant
 from envbisect.model.lock import PYTHON, Key, Package
@@ -32,8 +33,7 @@ class Gaps:
         for key in keys:
             found[_gap(key, *ends, by_date, goes_back)].append(key)
         folders = sorted(set(old.spec.folders) ^ set(new.spec.folders))
-        lent = old.lock.projects and old.lock.projects == new.lock.projects
-        lost = (*found["lost"], *(Key("pip", folder) for folder in folders if not lent))
+        lost = (*found["lost"], *(Key("pip", folder) for folder in folders))
         return cls(lost, tuple(found["made"]), tuple(_other_doubts(old, new, found["loose"], found["met"])))
 
     @classmethod
@@ -98,14 +98,23 @@ def _gap(key: Key, old: _End, new: _End, by_date: bool, goes_back: bool) -> str:
     is_same = len({package and package.id for package in got}) == 1
     differs = set(map(_meaning, asked[0])) != set(map(_meaning, asked[1]))
     if not (kinds := {end.kinds[key] for end in (old, new) if key in end.kinds}):
-        is_open = not (old.is_dated or any(pin.is_exact for pin in asked[0]))
-        return ("loose" if is_open else "met") if differs and is_same and all(asked) else ""
+        if not (differs and is_same and got[0] and asked[1]):
+            return ""
+        is_open = not (old.is_dated or any(_names_its_version(pin, got[0]) for pin in asked[0]))
+        if not asked[0]:
+            return "loose" if is_open and any(pin.version for pin in asked[1]) else ""
+        return "loose" if is_open else "met"
     if differs:
         return "" if kinds == {"build"} and not is_same and _only_versions_differ(asked, got) else "lost"
     if by_date and not any(map(_is_fixed, pins)):
         return "lost" if is_same and not only_selects(key) else ""
     versions = {package and (package.manager, package.version, pins[0].build and package.build) for package in got}
     return "made" if len(versions) > 1 and not goes_back else ""
+
+
+def _names_its_version(pin: Pin, got: Package) -> bool:
+    """conda's numpy=2 stands for any 2.x."""
+    return pin.is_exact and (_is_fixed(pin) or pin.version == got.version)
 
 
 def _only_versions_differ(asked: Sequence[Sequence[Pin]], got: Sequence[Package | None]) -> bool:
@@ -123,7 +132,8 @@ def _only_versions_differ(asked: Sequence[Sequence[Pin]], got: Sequence[Package 
 def _other_doubts(old: Resolved, new: Resolved, loose: Sequence[Key], met: Sequence[Key]) -> Iterator[Doubt]:
     if _request(old) != _request(new):
         yield from dict.fromkeys(doubt for end in (old, new) for doubt in missing_sources(end))
-    names = [[short_name(name) for name in end.spec.channels if name != "nodefaults"] for end in (old, new)]
+    yield from _in_what_was_not_read(old, new)
+    names = [_channels(end) for end in (old, new)]
     if (old.is_mapped or new.is_mapped) and old.channels == new.channels and names[0] != names[1]:
         text = "The inputs differ in their channels ({} against {}), and both were built from the same."
         yield Doubt(text.format(*(listing(own) or "none" for own in names)), "an all-clear")
@@ -135,6 +145,20 @@ def _other_doubts(old: Resolved, new: Resolved, loose: Sequence[Key], met: Seque
         yield Doubt(f"A loose pin resolves to today's packages on both sides. {advice}")
     if met:
         yield Doubt(f"The inputs pin these differently, and one package meets both pins: {listing(met)}.")
+
+
+def _in_what_was_not_read(old: Resolved, new: Resolved) -> Iterator[Doubt]:
+    if settings := sorted({name for name, _ in set(old.spec.unapplied) ^ set(new.spec.unapplied)}):
+        yield Doubt(f"The inputs differ in {listing(settings)}, which envbisect does not follow.", "an all-clear")
+    # Where the chosen parts differ too, the answer is about those, and a note names the others.
+    parts = sorted({*old.spec.untaken, *new.spec.untaken})
+    if parts and old.lock == new.lock and "" != old.spec.content != new.spec.content != "":
+        yield Doubt(f"The files differ, but not in the parts that were taken. {Choice.advice(parts)}", "an all-clear")
+
+
+def _channels(end: Resolved) -> list[str]:
+    of_one = (f"{short_name(pin.text.rpartition('::')[0])}::{pin.name}" for pin in end.pins if "::" in pin.text)
+    return [*(short_name(name) for name in end.spec.channels if name != "nodefaults"), *sorted(of_one)]
 
 
 def _request(end: Resolved) -> object:

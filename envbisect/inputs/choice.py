@@ -12,6 +12,7 @@ from envbisect.errors import BadInput, listing
 class Choice:
     names: Sequence[str] = ()
     was_offered: bool = False
+    others: Sequence[str] = ()  # offered, and not taken
 
     def one_of(self, label: str, offered: Sequence[str]) -> str | None:
         if len(self.names) > 1:
@@ -29,7 +30,7 @@ class Choice:
                     f"It has: {listing(sorted(offered), 30)}." if offered else f"Leave out #{name}.",
                 )
         taken = {known[key] for key in map(canonicalize_name, (*usual, *self.names)) if key in known}
-        others = sorted(set(offered) - taken)
+        self.others = others = sorted(set(offered) - taken)
         return taken, (f"{label}: optional parts were left out. {self.advice(others)}",) if others else ()
 
     @staticmethod

@@ -34,6 +34,7 @@ _FOREIGN = [
     (r"spack:$", "a Spack environment", "Give its Python, or the output of 'python -m pip freeze'."),
     (r"\{% set |requirements:$", "a conda recipe", "Give the output of 'conda env export'."),
     (r".*\[required: .*, installed: ", "the output of pipdeptree", "Give the output of 'pip freeze'."),
+    (r"-+Optional dependencies-+$", "the report of polars", "Give the output of 'pip freeze'."),
     (rf"[├└]── {NAME} [<>=*]", "the output of 'poetry show --tree'", "Give poetry.lock."),
 ]
 

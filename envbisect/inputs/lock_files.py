@@ -68,7 +68,8 @@ def read_pixi_lock(file: YamlFile, platform: str, choice: Choice) -> Environment
     by_subdir = {subdirs.get(own, own): own for own in sorted(by_platform, key=lambda own: own == platform)}
     subdir, notes = _platform(file, by_subdir, platform)
     chosen = by_subdir[subdir]
-    if others := [other for other in environments if other != name]:
+    choice.others = others = [other for other in environments if other != name]
+    if others:
         notes += (f"{file.label}: read the environment '{name}'. {Choice.advice(others)}",)
     records = {_location(file, entry)[1]: entry for entry in file.sequence(file.sections["packages"], "packages")}
     locked, projects = [], []

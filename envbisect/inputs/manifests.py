@@ -3,23 +3,30 @@
 import os
 import re
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from packaging.markers import Marker
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from envbisect.errors import BadInput, quoted
 from envbisect.inputs.choice import Choice
-from envbisect.inputs.pins import requirement
+from envbisect.inputs.pins import is_url_sound, requirement
 from envbisect.inputs.spec import EnvironmentSpec, Project
 from envbisect.inputs.text import Text
 
 PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 SCRIPT_START = "# /// script$"
+# uv's settings that decide versions, and that only its lock shows the effect of.
+_UNAPPLIED = (
+    *("override-dependencies", "exclude-dependencies", "exclude-newer", "exclude-newer-package"),
+    *("resolution", "prerelease", "no-binary", "no-binary-package"),
+)
 
 Table = Mapping[str, Any]
 
@@ -56,15 +63,11 @@ def read_pyproject(text: Text, document: Table, choice: Choice) -> EnvironmentSp
     extras, groups = project.get("optional-dependencies", {}), dict(document.get("dependency-groups", {}))
     groups |= {"dev": [*groups.get("dev", ()), *uv["dev-dependencies"]]} if "dev-dependencies" in uv else {}
     taken, notes = choice.among(text.label, {*extras, *groups}, default_groups(document, groups))
-    lines = [
-        *_needs(project, taken),
-        *(line for name in sorted(taken & groups.keys()) for line in _group(groups, name)),
-    ]
-    spec = replace(_spec(text, "pyproject.toml", lines, uv), notes=notes)
+    of_groups = [line for name in sorted(taken & groups.keys()) for line in _group(groups, name)]
+    spec = _spec(text, "pyproject.toml", _needs(project, taken, of_groups), uv, taken)
     own = [Project(text.folder, is_package=uv.get("package", "build-system" in document))] * ("project" in document)
-    return replace(
-        spec, requires_python=python_of(text, project.get("requires-python", "")), projects=(*own, *spec.projects)
-    )
+    spec = replace(spec, notes=notes + spec.notes, projects=(*own, *spec.projects))
+    return with_python(spec, text, project.get("requires-python", ""))
 
 
 def read_script(text: Text) -> EnvironmentSpec:
@@ -76,7 +79,7 @@ def read_script(text: Text) -> EnvironmentSpec:
     with well_formed(text, "block of metadata"):
         document = toml_of(replace(text, lines=lines))
         spec = _spec(text, "script", document.get("dependencies", ()), document.get("tool", {}).get("uv", {}))
-        return replace(spec, requires_python=python_of(text, document.get("requires-python", "")))
+        return with_python(spec, text, document.get("requires-python", ""))
 
 
 def own_requirements(text: Text, folder: str, extras: Sequence[str]) -> list[str] | None:
@@ -102,16 +105,24 @@ def default_groups(document: Table, offered: Iterable[str]) -> list[str]:
     return [name for name in offered if chosen == "all" or name in chosen]
 
 
-def python_of(text: Text, required: str) -> str:
+def with_python(spec: EnvironmentSpec, text: Text, required: str) -> EnvironmentSpec:
     """The Python that the project is run with, if that is known and allowed, and else any that it allows."""
     allowed, pinned = SpecifierSet(required), text.beside(".python-version")
     said = [line for _, line in pinned.numbered() if not line.startswith("#")] if pinned else []
+    if said and re.search(r"pypy|graalpy|pyodide|freethreaded|\dt\b", said[0]):
+        spec = _without(spec, {".python-version": said[0]}, "The usual CPython is used.")
     if os.path.isfile(settings := text.folder / ".venv" / "pyvenv.cfg"):
         said += re.findall(r"(?m)^version(?:_info)? = (\d+\.\d+)", "\n".join(Text.read(settings).lines))
     for found in filter(None, (re.search(r"(?<![\d.])3\.\d+(\.\d+)?", line) for line in said)):
         if any(allowed.contains(found[0] if found[1] else f"{found[0]}.{patch}") for patch in (0, 99)):
-            return f"=={found[0]}" + ".*" * (not found[1])
-    return required
+            return replace(spec, requires_python=f"=={found[0]}" + ".*" * (not found[1]))
+    return replace(spec, requires_python=required)
+
+
+def _without(spec: EnvironmentSpec, settings: Mapping[str, object], advice: str) -> EnvironmentSpec:
+    unapplied = tuple((name, str(value)) for name, value in settings.items())
+    notes = (f"{spec.label}: {name} was not followed. {advice}" for name in settings)
+    return replace(spec, unapplied=spec.unapplied + unapplied, notes=(*spec.notes, *notes))
 
 
 def with_projects(spec: EnvironmentSpec, folders: Iterable[str]) -> EnvironmentSpec:
@@ -126,36 +137,39 @@ def with_projects(spec: EnvironmentSpec, folders: Iterable[str]) -> EnvironmentS
     return spec
 
 
-def _spec(text: Text, form: str, lines: Iterable[str], uv: Table) -> EnvironmentSpec:
+def _spec(text: Text, form: str, lines: Iterable[str], uv: Table, taken: Collection[str] = ()) -> EnvironmentSpec:
     """uv's own table may say that a name stands for a folder or a repository, and so for nothing on an index."""
     sources = {canonicalize_name(name): source for name, source in uv.get("sources", {}).items()}
-    todo, pip, folders = _checked(text, lines), [], []
+    todo, pip, folders, wanted = _checked(text, lines), [], [], set()
     while todo:
         line = todo.pop(0)
         parsed = requirement(line)
         assert parsed
-        name, given = parsed.name, sources.get(canonicalize_name(parsed.name), {})
-        source: Table = given[0] if isinstance(given, list) else given
+        given = sources.get(canonicalize_name(parsed.name), [])
+        source: Table = next((s for s in (given if isinstance(given, list) else [given]) if _is_for(s, taken)), {})
+        wanted.add(source.get("index"))
         if "git" in source:
             revision = next((f"@{source[key]}" for key in ("rev", "tag", "branch") if key in source), "")
             inner = f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else ""
-            pip.append(f"{name} @ git+{source['git']}{revision}{inner}")
+            pip.append(_at(parsed, f"git+{source['git']}{revision}{inner}"))
         elif "url" in source or source.get("path", "").endswith((".whl", ".gz", ".zip")):
-            pip.append(f"{name} @ {source.get('url') or (text.folder / source['path']).as_uri()}")
+            pip.append(_at(parsed, source.get("url") or (text.folder / source["path"]).as_uri()))
         elif "workspace" in source:
-            raise BadInput(f"{text.label}: {name} is a member of a workspace.", "Give the workspace's uv.lock.")
+            raise BadInput(f"{text.label}: {parsed.name} is a member of a workspace.", "Give the workspace's uv.lock.")
         elif "path" not in source:
             pip.append(line)
         elif source["path"] not in folders:
             folders.append(source["path"])
             todo += own_requirements(text, source["path"], sorted(parsed.extras)) or ()
-    used = {canonicalize_name(parsed.name) for parsed in map(requirement, pip) if parsed}
-    wanted = {s.get("index") for name in used & sources.keys() for s in [sources[name]] if isinstance(s, dict)}
-    options = (
+    options = [
         f"--{'index' if index.get('default') else 'extra-index'}-url {index['url']}"
         for index in uv.get("index", ())
-        if not index.get("explicit") or index.get("name") in wanted
-    )
+        if not index.get("explicit") or index.get("name", "") in wanted
+    ]
+    options += [f"--index-url {uv['index-url']}"] if "index-url" in uv else []
+    options += [f"--{kind} {place}" for kind in ("extra-index-url", "find-links") for place in uv.get(kind, ())]
+    if not all(is_url_sound(option.partition(" ")[2]) for option in options):
+        raise BadInput(f"{text.label}: the URL of an index cannot be read.", "Percent-encode any [ or ] in it.")
     spec = EnvironmentSpec(
         text.label,
         text.folder,
@@ -164,22 +178,36 @@ def _spec(text: Text, form: str, lines: Iterable[str], uv: Table) -> Environment
         pip_options=tuple(options),
         pip_constraints=tuple(_checked(text, uv.get("constraint-dependencies", ()))),
     )
-    return with_projects(spec, folders)
+    settings = {f"tool.uv.{key}": uv[key] for key in _UNAPPLIED if key in uv}
+    return with_projects(_without(spec, settings, "For that, give the lock that 'uv lock' writes."), folders)
 
 
-def _needs(project: Table, extras: Iterable[str]) -> list[str]:
-    """An extra may name others, as mine[test]."""
+def _is_for(source: Table, taken: Collection[str]) -> bool:
+    """Whether it holds on this machine, with these extras and groups."""
+    part, marker = source.get("extra") or source.get("group"), source.get("marker")
+    return (not part or part in taken) and (not marker or Marker(marker).evaluate({"extra": part or ""}))
+
+
+def _at(parsed: Requirement, url: str) -> str:
+    parsed.url, parsed.specifier = url, SpecifierSet()
+    return str(parsed)
+
+
+def _needs(project: Table, extras: Iterable[str], more: Iterable[str] = ()) -> list[str]:
+    """An extra or a group may name the project's own extras, as mine[test]."""
     offered = {canonicalize_name(name): lines for name, lines in project.get("optional-dependencies", {}).items()}
-    found, todo, seen = list(project.get("dependencies", ())), sorted(extras), set()
+    own = canonicalize_name(project.get("name", ""))
+
+    def of(names: Iterable[str]) -> list[str]:
+        return [line for name in sorted(names) for line in offered.pop(canonicalize_name(name), ())]
+
+    found, todo = [], [*project.get("dependencies", ()), *of(extras), *more]
     while todo:
-        if (extra := canonicalize_name(todo.pop())) not in seen:
-            seen.add(extra)
-            for line in offered.get(extra, ()):
-                parsed = requirement(line)
-                if parsed and canonicalize_name(parsed.name) == canonicalize_name(project.get("name", "")):
-                    todo += sorted(parsed.extras)
-                else:
-                    found.append(line)
+        parsed = requirement(line := todo.pop(0))
+        if parsed and canonicalize_name(parsed.name) == own:
+            todo = of(parsed.extras) + todo
+        else:
+            found.append(line)
     return found
 
 

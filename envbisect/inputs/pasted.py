@@ -39,7 +39,7 @@ def find_environment(text: Text, platform: str, choice: Choice) -> EnvironmentSp
     numbers = [name for name in choice.names if name.isdigit()]
     inner = Choice([name for name in choice.names if name not in numbers])
     parts = sorted(_parts(text.only(1, len(text.lines)), platform, inner), key=lambda part: part.line)
-    choice.was_offered = inner.was_offered or not inner.names
+    choice.was_offered, choice.others = inner.was_offered or not inner.names, inner.others
     if not parts:  # Bare names could be conda's or pip's. Files like that are nearly always pip's.
         return read_requirements(text.only(1, len(text.lines)))
     whole = [part for part in parts if part.is_whole]

@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Set
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 from packaging.markers import Marker
 from packaging.requirements import Requirement
@@ -39,7 +39,7 @@ def read_poetry_lock(text: Text, document: Table, choice: Choice) -> Environment
     taken, notes = choice.among(text.label, {*groups, *extras}, groups - optional)
     targets = [target["requires_python"] for target in metadata.get("targets", ())]
     python = _specifier(metadata.get("python-versions") or project.get("requires-python") or "".join(targets[:1]))
-    pythons = [minor for minor in PYTHONS if _allows(python, minor)]
+    pythons = [minor for minor in PYTHONS if _allows(python, minor)] or PYTHONS
     roots = _roots(packages, manifest, [line for name in taken & extras.keys() for line in extras[name]])
 
     @cache
@@ -132,15 +132,19 @@ def _needs(dependencies: Table | list[str], of: str = "") -> Iterator[Need]:
         for limit in limits if isinstance(limits, list) else [limits]:
             limit = {"version": limit} if isinstance(limit, str) else limit
             marker = limit.get("markers") or (f"sys_platform == '{limit['platform']}'" if "platform" in limit else "")
-            yield canonicalize_name(name), limit.get("version", ""), marker
+            pythons = marker_for(partial(_allows, limit.get("python", "")))
+            if pythons is not None:
+                both = " and ".join(f"({part})" for part in (marker, pythons) if part)
+                yield canonicalize_name(name), limit.get("version", ""), both
 
 
 def _holds(marker: str, python: str, extras: Iterable[str]) -> bool:
     return not marker or any(Marker(marker).evaluate({**facts(python), "extra": extra}) for extra in [*extras] or [""])
 
 
+@cache
 def _allows(constraint: str, python: str) -> bool:
-    return any(SpecifierSet(_specifier(constraint)).contains(f"{python}.{patch}") for patch in (0, 99))
+    return any(SpecifierSet(_specifier(constraint)).contains(f"{python}.{patch}") for patch in (*range(30), 99))
 
 
 def _specifier(constraint: str) -> str:

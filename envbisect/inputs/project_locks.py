@@ -20,7 +20,7 @@ from packaging.utils import canonicalize_name
 
 from envbisect.errors import BadInput, excerpt
 from envbisect.inputs.choice import Choice
-from envbisect.inputs.manifests import Table, default_groups, pyproject_beside, python_of, with_projects
+from envbisect.inputs.manifests import Table, default_groups, pyproject_beside, with_projects, with_python
 from envbisect.inputs.pins import markers_of, requirement
 from envbisect.inputs.spec import EnvironmentSpec, LockedRelease, Project
 from envbisect.inputs.text import Text
@@ -64,7 +64,7 @@ def read_pylock(text: Text, document: Table, choice: Choice) -> EnvironmentSpec:
         if vcs := package.get("vcs"):
             return replace(found, url=vcs_url(vcs["type"], vcs["url"], vcs["commit-id"], vcs.get("subdirectory")))
         # A lone file with no index may be on none.
-        lone = files[0] if len(files) == 1 and "path" in files[0] else None
+        lone = files[0] if len(files) == 1 and ("path" in files[0] or _is_apart(package, files[0])) else None
         if archive := package.get("archive", lone):
             return replace(found, url=archive.get("url") or (text.folder / archive["path"]).as_uri())
         return replace(found, folder=package.get("directory", {}).get("path", ""))
@@ -86,7 +86,10 @@ def read_uv_lock(text: Text, document: Table, choice: Choice) -> EnvironmentSpec
         root.get("dev-dependencies", {}) or manifest.get("dependency-groups", {}),
     )
     taken, notes = choice.among(text.label, {*extras, *groups}, default_groups(pyproject_beside(text), groups))
-    arguments = [f"--{'extra' if name in extras else 'group'}={name}" for name in sorted(taken)]
+    # An extra that shares its name with a default group is not taken with it.
+    named = set(map(canonicalize_name, choice.names))
+    arguments = [f"--group={name}" for name in sorted(taken & groups.keys())]
+    arguments += [f"--extra={name}" for name in sorted(extras) if canonicalize_name(name) in named]
     project = {"name": root.get("name"), "version": "0"}
     tables = {"project": project, "project.optional-dependencies": {name: [] for name in extras}} if root else {}
     tables |= {"dependency-groups": {name: [] for name in groups}, "tool.uv.workspace": {}}
@@ -128,7 +131,8 @@ def read_pipfile_lock(text: Text, choice: Choice) -> EnvironmentSpec:
                 else url,
                 "" if is_archive else place,
             )
-    python = meta.get("requires", {}).get("python_version")
+    requires = meta.get("requires", {})
+    python = requires.get("python_full_version") or requires.get("python_version")
     return locked_spec(text, "Pipfile.lock", list(entries.values()), f"=={python}.*" if python else "", notes)
 
 
@@ -164,10 +168,14 @@ def locked_spec(
         ),
         notes=notes,
         is_record=True,
-        requires_python=python_of(text, str(SpecifierSet(python))),
         releases=tuple(releases),
     )
+    spec = with_python(spec, text, str(SpecifierSet(python)))
     return with_projects(spec, dict.fromkeys(entry.folder for entry in entries if entry.folder))
+
+
+def _is_apart(package: Table, file: Table) -> bool:
+    return "index" not in package and urlsplit(file["url"]).hostname != "files.pythonhosted.org"
 
 
 def facts(minor: str) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from envbisect.inputs.git import Commit
 from envbisect.inputs.pasted import find_environment, is_empty
 from envbisect.inputs.spec import EnvironmentSpec
 from envbisect.inputs.text import Text, read_bytes
+from envbisect.model.lock import digest
 
 _FORMATS = (
     "Give an environment.yml, a lock file, a requirements file, a pyproject.toml, or the output of conda list, "
@@ -49,6 +50,8 @@ def read_text(text: Text, platform: str, names: Sequence[str] = ()) -> Environme
     spec = find_environment(text, platform, choice := Choice(names))
     if not choice.was_offered:
         choice.among(text.label, (), ())
+    if choice.others:
+        spec = replace(spec, untaken=tuple(choice.others), content=digest([line for _, line in text.numbered()]))
     return _not_empty(spec)
 
 

@@ -22,6 +22,7 @@ _PYTHON, _TORCH = ("python", "python version"), "pytorch version"
 _NO_PACKAGE = re.compile(
     r"python(-bits)?|os(-.*)?|platform|system|kernel|version|release|commit|machine|processor|architecture|.*(bits|threads)"
     r"|cuda|cudnn|nccl|rocm|hip|miopen|driver|gcc|clang|cmake|g?libc|libhdf5|libnetcdf|conda|java|git|[cgt]pus?|ram|memory"
+    r"|ubuntu|debian|centos|macos|windows|wsl|bazel|docker|node|xcode"
 )
 _IMPORTED_AS = {
     "bs4": "beautifulsoup4",
@@ -78,7 +79,9 @@ def read_report(text: Text) -> EnvironmentSpec:
 def _facts(text: Text) -> dict[int, tuple[str, str]]:
     found = ((number, _FACT.fullmatch(line[:300])) for number, line in text.numbered())
     return {
-        n: (re.sub(r"[`*]| \(.*\)", "", fact[1]).lower(), (fact[2] or "").strip("`* ")) for n, fact in found if fact
+        n: (re.sub(r"^\W+|[`*]| \(.*\)", "", fact[1]).lower(), (fact[2] or "").strip("`* "))
+        for n, fact in found
+        if fact
     }
 
 

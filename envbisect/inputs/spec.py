@@ -79,6 +79,9 @@ class EnvironmentSpec:
     requires_python: str = field(default="", repr=False)  # of a project, as a specifier
     projects: tuple[Project, ...] = field(default=(), repr=False)
     releases: tuple[LockedRelease, ...] = field(default=(), repr=False)  # what a project's lock says of `pip`
+    unapplied: tuple[tuple[str, str], ...] = field(default=(), repr=False)  # settings that decide versions, by name
+    untaken: tuple[str, ...] = field(default=(), repr=False)  # the file's optional parts that were not chosen
+    content: str = field(default="", repr=False, compare=False)  # a digest of a file that has such parts
 
     @property
     def has_pip(self) -> bool:

@@ -107,7 +107,7 @@ class Executor:
                 self._require_a_sound_machine(trial.problem)
                 passed = {**self.runtime.inherited, **self.conditions.variables, **trial.lock.variables}
                 trial.problem = masked(
-                    "\n".join([trial.problem, *what_was_withheld(trial.problem, passed)]), shortest=1
+                    "\n".join([trial.problem, *what_was_withheld(trial.problem, passed)]), is_output=True
                 )
             if block.protocol.inspect:
                 self._mention_downloads(trial.lock, names[trial.lock.id])

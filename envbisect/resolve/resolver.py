@@ -78,7 +78,7 @@ class Resolver:
                 f"With --offline, {' with '.join(spec.label for spec in specs)} cannot be resolved.",
                 "Run the same command, or 'envbisect cache add' on the same inputs, once with the network.",
             ) from None
-        return [replace(resolved, label=spec.label) for resolved, spec in zip(found, specs, strict=True)]
+        return [_as_given(resolved, spec) for resolved, spec in zip(found, specs, strict=True)]
 
     def _resolve(self, specs: Sequence[EnvironmentSpec]) -> list[Resolved]:
         sides = []
@@ -141,6 +141,12 @@ class Resolver:
         )
 
 
+def _as_given(resolved: Resolved, spec: EnvironmentSpec) -> Resolved:
+    """With what changes no lock, and so is no part of the question that the cache has answered."""
+    own = replace(resolved.spec, unapplied=spec.unapplied, untaken=spec.untaken, content=spec.content)
+    return replace(resolved, label=spec.label, spec=own)
+
+
 def _with_the_project(spec: EnvironmentSpec, all_specs: Sequence[EnvironmentSpec]) -> EnvironmentSpec:
     """An export does not say where the user's own code lies, and the other input may."""
     pins = pins_of(spec)
@@ -150,5 +156,8 @@ def _with_the_project(spec: EnvironmentSpec, all_specs: Sequence[EnvironmentSpec
     # Unless it takes a release of that very project, to compare it with the checkout.
     released = {pin.name for pin in pins if pin.text not in spec.editable}
     others = (project for other in all_specs for project in other.projects)
-    lent = (replace(p, with_requirements=False) for p in others if name_of(p.folder) not in released)
-    return replace(spec, projects=tuple(dict.fromkeys(lent)))
+    lent = dict.fromkeys(replace(p, with_requirements=False) for p in others if name_of(p.folder) not in released)
+    # They stand in for as many folders that only this input lacks.
+    shared = tuple(folder for folder in spec.folders if all(folder in other.folders for other in all_specs))
+    is_covered = lent and len(spec.folders) - len(shared) <= len(lent)
+    return replace(spec, projects=tuple(lent), folders=shared if is_covered else spec.folders)
