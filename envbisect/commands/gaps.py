@@ -101,6 +101,8 @@ def _gap(key: Key, old: _End, new: _End, by_date: bool, goes_back: bool) -> str:
         if not (differs and is_same and got[0] and asked[1]):
             return ""
         is_open = not (old.is_dated or any(_names_its_version(pin, got[0]) for pin in asked[0]))
+        # Every file by hand leaves patches and dependencies open. They count where no other difference is left.
+        is_open &= old.lock == new.lock or not all(pin.is_exact for pin in asked[0])
         if not asked[0]:
             return "loose" if is_open and any(pin.version for pin in asked[1]) else ""
         return "loose" if is_open else "met"
