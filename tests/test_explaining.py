@@ -37,7 +37,7 @@ def test_one_pin_restores_the_speed_and_the_rest_stays_new(desk):
     grown = run.json["explanation"]["functions"][0]
     assert (grown["name"], grown["old"], grown["new"]) == ("spend (bench.py)", pytest.approx(0.01), pytest.approx(0.03))
     assert desk.run("diff", "new.yml", "envbisect-out/fixed.yml").json["groups"] == [["engine"]]
-    assert desk.run("old.yml", "envbisect-out/fixed.yml", *arguments[2:]).code == 3
+    assert desk.run("old.yml", "envbisect-out/fixed.yml", "--old-date", "2100-01-01", *arguments[2:]).code == 3
     assert {"fixed.yml", "reproduce"} & set(os.listdir(desk.folder / "envbisect-out")) == {"fixed.yml"}, (
         "an input stays"
     )

@@ -164,6 +164,7 @@ def test_a_loose_old_side_without_a_date_gets_no_all_clear(desk, pin):
     files = [desk.env("old.yml", pin), desk.env("new.yml", "engine=2.0")]
     run = desk.run(*files, "--bench", desk.bench(ENGINE))
     assert run.code == 4 and run.out.startswith("Inconclusive: old.yml leaves these open")
+    assert "--old-date" in run.out and "--channel" not in run.out
 
 
 SCRIPT = "# /// script\n# dependencies = ['spark']\n# tool.uv.override-dependencies = ['spark=={}']\n# ///"

@@ -247,7 +247,8 @@ class _Text:
         verdict = self.verdict
         suspects = listing(change.key for change in verdict.suspects)
         if verdict.untried:
-            yield "What would settle it: a channel or an index that has them (--channel, --channel-map)."
+            if suspects:  # every other such doubt gives its own advice
+                yield "What would settle it: a channel or an index that has them (--channel, --channel-map)."
             return
         if self.is_doubted and not (verdict.slowdown_is_proven or verdict.out_of_time):
             return  # more samples would not help
