@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -280,6 +281,32 @@ def cuda_desk(desk, cuda_sources):
     desk.channel, desk.wheels = cuda_sources
     desk.bench(BENCH)
     return desk
+
+
+@pytest.fixture(scope="session")
+def driver(tmp_path_factory):
+    if not shutil.which("cc"):
+        pytest.skip("needs a C compiler")
+    folder = tmp_path_factory.mktemp("driver")
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", folder / "libcuda.so.1", ROOT / "tests/fake_driver.c"], check=True)
+    shutil.copy(folder / "libcuda.so.1", folder / "libnvidia-ml.so.1")
+    return folder
+
+
+@pytest.fixture
+def gpu(driver, tmp_path, tmp_path_factory, monkeypatch):
+    """Two healthy cards, and fake_cuda for a benchmark to import. The result sets the driver's figures."""
+    state = tmp_path_factory.mktemp("gpu")
+    shutil.copy(ROOT / "tests/fake_cuda.py", tmp_path)
+    monkeypatch.setenv("FAKE_GPU_DIR", str(state))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(driver))
+
+    def report(card=None, **figures):
+        for name, value in figures.items():
+            (state / (name if card is None else f"{name}.{card}")).write_text(str(value))
+
+    report(driver=12060, major=9, minor=0, megabytes=24_000, busy_percent=0, sm_mhz=1980, celsius=41, reasons=4)
+    return report
 
 
 @pytest.fixture

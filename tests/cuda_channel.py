@@ -8,8 +8,9 @@ import glob, mmap, os, sys
 from types import SimpleNamespace
 
 __version__, version = {version!r}, SimpleNamespace(cuda={cuda!r})
-cuda = SimpleNamespace(is_available=lambda: False, is_initialized=lambda: False)
+cuda = SimpleNamespace(is_available=lambda: False, is_initialized=lambda: False, init=lambda: None)
 manual_seed, get_num_threads, mapped = id, lambda: 1, []
+autograd = SimpleNamespace(backward=id, grad=id)
 site = os.path.dirname(os.path.dirname(__file__))
 
 def load(pattern):

@@ -1,10 +1,8 @@
 """The driver, the checks before a download, and telemetry. The driver is a stand-in; NVIDIA's bindings are real."""
 
 import json
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -15,43 +13,12 @@ from tests.conftest import SHARED
 from tests.test_axes import conda_pair, planted
 from tests.world import conda, lock
 
-HEALTHY = {"driver": 12060, "major": 9, "minor": 0, "busy_percent": 0, "sm_mhz": 1980, "celsius": 41, "reasons": 4}
-
 ON_GPU = """
-import os, pathlib, torch
-torch.cuda.is_initialized = torch.cuda.is_available = lambda: True
-torch.cuda.synchronize, torch.cuda.get_device_name, torch.cuda.max_memory_allocated = int, str, int
-torch.backends = torch.SimpleNamespace(cudnn=torch.SimpleNamespace(version=lambda: None))
+import os, pathlib
+from fake_cuda import convolve
 def step(_):
-    spend(0.01)
+    convolve(0.01)
 """
-
-
-@pytest.fixture(scope="session")
-def driver(tmp_path_factory):
-    if not shutil.which("cc"):
-        pytest.skip("needs a C compiler")
-    folder = tmp_path_factory.mktemp("driver")
-    for name in ("libcuda.so.1", "libnvidia-ml.so.1"):
-        subprocess.run(
-            ["cc", "-shared", "-fPIC", "-o", folder / name, Path(__file__).with_name("fake_driver.c")], check=True
-        )
-    return folder
-
-
-@pytest.fixture
-def gpu(driver, tmp_path, monkeypatch):
-    """Sets the figures that the driver reports."""
-    (state := tmp_path / "gpu").mkdir()
-    monkeypatch.setenv("FAKE_GPU", str(state))
-    monkeypatch.setenv("LD_LIBRARY_PATH", str(driver))
-
-    def report(**figures):
-        for name, value in figures.items():
-            (state / name).write_text(str(value))
-
-    report(**HEALTHY)
-    return report
 
 
 def test_the_device_comes_from_the_driver(gpu, monkeypatch):
@@ -59,7 +26,7 @@ def test_the_device_comes_from_the_driver(gpu, monkeypatch):
     code = "from envbisect.measure.device import *; print([choose_device('auto'), choose_device('cuda:1')])"
     auto, second = eval(subprocess.check_output([sys.executable, "-c", code], text=True))
     assert (auto.description, auto.variables, len(auto.gpus)) == ("cuda:0 (Card 0)", {}, 2)
-    card = Gpu("Card 1", "GPU-a1a1a1a1-a1a1-a1a1-a1a1-a1a1a1a1a1a1", (9, 0), (12, 6))
+    card = Gpu("Card 1", "GPU-a1a1a1a1-a1a1-a1a1-a1a1-a1a1a1a1a1a1", (9, 0), (12, 6), 24 * 10**9)
     assert second == Device("cuda", "cuda:1 (Card 1)", {"CUDA_VISIBLE_DEVICES": "6"}, (card,))
 
 
@@ -79,7 +46,7 @@ def test_stops_before_downloading(cuda_desk, gpu, tmp_path, monkeypatch, figures
     monkeypatch.setenv("ENVBISECT_CACHE", str(tmp_path / "empty"))
     gpu(**figures)
     run = cuda_desk.run(*conda_pair(cuda_desk), *planted("cudnn", "9.3"))
-    assert run.code == 1 and message in run.err and "--no-gpu-checks" in run.err
+    assert run.code == 1 and message in run.err and "--skip-gpu-check" in run.err
     assert not (tmp_path / "empty" / "pkgs").exists()
 
 
@@ -116,22 +83,39 @@ def test_which_stacks_fit_which_gpus(cuda, cudnn, capability, driver_cuda, fatal
     assert [finding.is_fatal for finding in found] == fatal
 
 
+def test_a_driver_that_is_too_old_is_no_obstacle_to_an_environment_with_its_own():
+    device, cuda = Device("cuda", "", gpus=(Gpu("Card", "", (9, 0), (12, 2)),)), conda("cuda-version", "13.0")
+    (plain,), (compatible,) = (
+        preflight.obstacles({"it": lock(cuda, *more)}, device) for more in ([], [conda("cuda-compat", "13.0")])
+    )
+    assert plain.is_fatal and not compatible.is_fatal and "a newer libcuda" in compatible.problem
+
+
+def test_one_check_is_skipped_and_the_others_hold(cuda_desk, gpu):
+    gpu(driver=11080, busy_percent=97)
+    arguments = [*conda_pair(cuda_desk), *planted("cudnn", "9.3"), "--skip-gpu-check"]
+    assert "is busy with another job" in cuda_desk.run(*arguments, "driver").err
+    assert "needs NVIDIA driver 525" in cuda_desk.run(*arguments, "busy").err
+
+
 def on_gpu(desk, disturbance=""):
     files = [desk.env(name, "pytorch=2.5.1", f"plots={version}") for name, version in (("old.yml", 1), ("new.yml", 2))]
-    bench = desk.bench(ON_GPU + "state = pathlib.Path(os.environ['FAKE_GPU'])\n" + disturbance)
-    run = desk.run(*files, "--bench", bench, "--device", "cuda", "--env", "FAKE_GPU")
+    bench = desk.bench(ON_GPU + "state = pathlib.Path(os.environ['FAKE_GPU_DIR'])\n" + disturbance)
+    run = desk.run(*files, "--bench", bench, "--device", "cuda")
     (journal,) = (desk.folder / "envbisect-out" / "journals").iterdir()
     samples = [sample for line in journal.read_text().splitlines() for sample in json.loads(line).get("samples", [])]
     return run, [sample["facts"]["gpu_state"] for sample in samples]
 
 
+@pytest.mark.slow
 def test_a_power_cap_and_an_idle_neighbour_are_recorded_and_tolerated(cuda_desk, gpu):
     gpu(pid=77)
     run, states = on_gpu(cuda_desk)
     expected = {"sm_mhz": [1980, 1980], "celsius": [41, 41], "milliwatts": None, "throttling": ["power cap"]}
-    assert states == [{**expected, "disturbed": []}] * run.json["cost"]["processes"]
+    assert states == [{**expected, "disturbed": []}] * (run.json["cost"]["processes"] - 2)  # each is sized once
 
 
+@pytest.mark.slow
 def test_a_throttled_block_is_retaken(cuda_desk, gpu):
     once = (
         "if not (state / 'cooled').exists():\n"
@@ -140,14 +124,16 @@ def test_a_throttled_block_is_retaken(cuda_desk, gpu):
     )
     run, states = on_gpu(cuda_desk, once)
     assert "Disturbed by thermal slowdown; timing these again" in run.err and "disturbed" not in run.out
-    assert not any(state["disturbed"] for state in states) and run.json["cost"]["processes"] == len(states) + 2
+    assert not any(state["disturbed"] for state in states) and run.json["cost"]["processes"] == len(states) + 6
 
 
+@pytest.mark.slow
 def test_a_job_that_arrives_meanwhile_disturbs_its_block(cuda_desk, gpu):
     run, _ = on_gpu(cuda_desk, "(state / 'pid').write_text('99')")
     assert run.err.count("Disturbed by another process on the GPU") == 1
 
 
+@pytest.mark.slow
 def test_a_gpu_that_always_throttles_is_used_with_a_warning(cuda_desk, gpu):
     gpu(reasons=0x44)
     run, states = on_gpu(cuda_desk)

@@ -156,23 +156,6 @@ def test_processes_that_do_not_fit_together_run_one_after_the_other(desk, monkey
     assert switches == 3 and not states  # the first attempt, then each alone
 
 
-def test_running_out_of_device_memory_beside_another_process_is_no_crash(desk):
-    source = """
-        import fcntl, os
-        def setup():
-            memory = open(os.environ["GPU"], "w")
-            try:
-                fcntl.flock(memory, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except OSError:
-                raise RuntimeError("CUDA out of memory")
-            return memory
-        def step(_):
-            spend(0.1)
-        """
-    samples = measure(desk, source, desk.lock("left"), desk.lock("right"), variables={"GPU": str(desk.folder / "gpu")})
-    assert [sample.outcome for sample in samples] == ["ok", "ok"]
-
-
 def test_the_environment_is_activated_and_the_hosts_is_kept_out(desk, monkeypatch):
     for name in ("PYTHONPATH", "OMP_NUM_THREADS", "CONDA_PREFIX", "SLURM_JOB_ID"):
         monkeypatch.setenv(name, "host")
@@ -283,7 +266,7 @@ def test_an_environments_python_is_its_own_wherever_the_binary_is(desk):
     assert measure(desk, command, inspect=True).seen.foreign_python is None
 
 
-# There is no GPU here: torch and the driver are stand-ins, whose work takes no time until it is waited for.
+# A torch with a GPU that is not NVIDIA's. Its work takes no time until it is waited for.
 FAKE_TORCH = """
     import sys, types
     from types import SimpleNamespace as Space
@@ -295,8 +278,8 @@ FAKE_TORCH = """
         __version__="2.0", version=Space(cuda=CUDA), manual_seed=id, get_num_threads=lambda: 1,
         backends=Space(cudnn=Space(version=refuse)),
         cuda=Space(
-            is_available=lambda: bool(CUDA), is_initialized=lambda: bool(CUDA), get_device_name=lambda _: "Card",
-            synchronize=lambda: [spend(queued.pop()) for _ in list(queued)], max_memory_allocated=lambda: 7,
+            is_available=lambda: bool(CUDA), is_initialized=lambda: bool(CUDA),
+            synchronize=lambda: [spend(queued.pop()) for _ in list(queued)], max_memory_allocated=lambda _: 7,
         ),
     )
     def setup(device):

@@ -43,7 +43,7 @@ class Rig:
 
 
 def on_the_gpu(desk):
-    if not visible_gpus():
+    if not visible_gpus()[0]:
         pytest.skip("needs a GPU")
     for python in filter(None, (os.environ.get("ENVBISECT_TEST_PYTHON"), sys.executable, shutil.which("python3"))):
         done = subprocess.run([python, "-c", ABOUT], capture_output=True, text=True)
@@ -74,6 +74,16 @@ def rig(request, tmp_path, monkeypatch):
     rig.desk.cache = Cache(tmp_path / "cache")
     monkeypatch.setenv("ENVBISECT_CACHE", str(rig.desk.cache.root))
     return rig
+
+
+@pytest.mark.parametrize(
+    "rig", [GPU, pytest.param(on_the_cpu, marks=[pytest.mark.network, pytest.mark.timed])], indirect=True
+)
+def test_the_self_test(rig):
+    run = rig.desk.run("doctor", "--gpu", "--python", rig.python, "--device", rig.device)
+    print(run.out)
+    states = {item["name"]: item["state"] for item in run.json["items"]}
+    assert run.code == 0 and [states[name] for name in ("equal", "planted", "turns")] == ["ok"] * 3, run.out + run.err
 
 
 @ONLY_EXHAUSTIVE_ON_A_CPU

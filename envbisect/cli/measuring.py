@@ -14,6 +14,7 @@ from envbisect.cli.slurm import SLURM_OPTIONS, chosen_slurm
 from envbisect.cli.values import Between, Duration, assignments
 from envbisect.errors import BadInput
 from envbisect.masking import hidden
+from envbisect.measure.gpu_checks import GPU_CHECKS
 from envbisect.resolve.options import Resolving
 
 if TYPE_CHECKING:
@@ -73,6 +74,9 @@ def measuring_options(command: F, *, several: bool = False, plans: bool = True) 
         click.option("--bake", is_flag=True, help="Build an image of each environment, instead of mounting it."),
         click.option(
             "--no-gpu-checks", is_flag=True, help="Go on although the GPU is busy, throttled or seems not to fit."
+        ),
+        click.option(
+            "--skip-gpu-check", "skipped_checks", type=click.Choice(GPU_CHECKS), multiple=True, help="Only this one."
         ),
         click.option(
             "--env",
@@ -158,6 +162,7 @@ def _conditions(
     mounts: Sequence[str],
     bake: bool,
     no_gpu_checks: bool,
+    skipped_checks: Sequence[str],
     dry_run: bool = False,
     **executor: Any,
 ) -> "Conditions":
@@ -191,6 +196,6 @@ def _conditions(
         chosen,
         chosen_variables,
         choice,
-        gpu_checks=not no_gpu_checks,
+        gpu_checks=frozenset(() if no_gpu_checks else GPU_CHECKS).difference(skipped_checks),
         slurm=slurm,
     )

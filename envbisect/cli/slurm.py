@@ -51,10 +51,17 @@ def chosen_slurm(
                 f"'{text}' is not an option of sbatch.", "Write it on one line, like --slurm-option mem=32G."
             )
     more = dict(text.removeprefix("--").partition("=")[::2] for text in slurm_options)
-    if refused := [name for name in more if re.fullmatch("clusters?|array|wait|hold|output|chdir", name)]:
+    if refused := [
+        name for name in more if re.fullmatch("clusters?|array|wait|hold|output|chdir|parsable|quiet", name)
+    ]:
         raise BadInput(f"With --slurm-option {refused[0]}, envbisect could not follow its jobs.", "Leave it out.")
-    gpus = slurm_gpus or int(device.startswith("cuda") and not any(re.match("gpus|gres", name) for name in more))
-    asks_for_gpus = any("gpu" in f"{name}={value}" for name, value in more.items() if re.match("gpus|gres", name))
+    asks_for_gpus = any(
+        re.fullmatch(r"gpus(-per-\w+)?", name) or (name == "gres" and re.search(r"\b(gpu|shard|mps)\b", value))
+        for name, value in more.items()
+    )
+    if slurm_gpus and asks_for_gpus:
+        raise BadInput("--slurm-gpus and a --slurm-option both ask for GPUs.", "Leave one of them out.")
+    gpus = slurm_gpus or int(device.startswith("cuda") and not asks_for_gpus)
     minutes = math.ceil(slurm_time / 60) if slurm_time else Slurm.minutes
     return Slurm(
         slurm_partition, gpus, slurm_cpus, minutes, more, "cuda" if asks_for_gpus and device == "auto" else device

@@ -112,9 +112,12 @@ def _slurm(_: Cache) -> tuple[State, str]:
 
 
 def _gpu(_: Cache) -> tuple[State, str]:
+    gpus, fault = visible_gpus()
+    if fault:
+        return "problem", f"the NVIDIA driver does not start: {fault}"
     shown = [
         f"{gpu.name} (compute capability {written(gpu.capability)}, up to CUDA {written(gpu.driver_cuda)})"
-        for gpu in visible_gpus()
+        for gpu in gpus
     ]
     return ("ok", "; ".join(shown)) if shown else ("absent", "the NVIDIA driver offers none")
 

@@ -87,6 +87,10 @@ def _about_one(experiment: Experiment, lock: Lock, labels: Labels) -> Iterator[D
         yield Doubt(f"In {label}, {first.problem}. It is at least this slow{unsure}; --timeout raises the limit.")
     if outside := first.seen.shadowed:
         yield Doubt(f"{label} has its own copy of these, but they were loaded from elsewhere: {listing(outside, 3)}.")
+    if first.seen.short_of_memory:
+        yield Doubt(f"{label} ran short of GPU memory even alone, so cuDNN may have taken slower algorithms.")
+    if fitted := first.seen.fitted:
+        yield Doubt(f"To suit the GPU, the benchmark ran with {listing(map('='.join, fitted.items()))}.")
     if python := first.seen.foreign_python:
         # Variables reach any Python.
         only_variables = all(key.manager == "variable" for other in labels for key in changes_between(lock, other))
@@ -116,6 +120,8 @@ def _about_crashes(experiment: Experiment, locks: Sequence[Lock], labels: Labels
     others = (lock for lock in experiment.locks.values() if lock not in labels and not evidence.is_broken(lock))
     if forgiven := [sample for lock in others for sample in evidence.failures(lock)]:
         yield Doubt(f"In environments that otherwise ran, {len(forgiven)} process(es) failed: {_why(forgiven)}")
+    if crowded := evidence.crowded_out:
+        yield Doubt(f"{len(crowded)} processes failed only beside others, so each then ran alone: {_why(crowded)}")
 
 
 def _about_what_ran(experiment: Experiment, pair: Pair, labels: Labels) -> Iterator[Doubt]:

@@ -16,6 +16,7 @@ from envbisect.model.lock import Lock
 ASSUMED_CRASH_RATE = 0.03  # of processes that crash at random, until more are seen to
 FALSELY_BROKEN = 0.001  # the chance that a lock which works is given up
 MOST_ATTEMPTS = 8
+CROWDED_BLOCKS = 3  # in a row, before failures are put down to the other processes
 
 
 class Pair(NamedTuple):
@@ -43,6 +44,7 @@ class Evidence:
         self._attempts: defaultdict[str, list[Sample]] = defaultdict(list)
         self._failures: defaultdict[str, list[Sample]] = defaultdict(list)
         self._device: str | None = None
+        self.crowded_out: list[Sample] = []  # failures that no longer count
 
     def add(self, block: list[Sample]) -> None:
         block, method, timed = list(map(self._on_one_device, block)), block[0].protocol.method, list[Sample]()
@@ -68,7 +70,7 @@ class Evidence:
     def _on_one_device(self, sample: Sample) -> Sample:
         """A process that fell back to the CPU is a finding, never a timing."""
         device = sample.seen.device
-        self._device = self._device or device
+        self._device = self._device or (device if sample.outcome == "ok" else None)
         if sample.outcome == "ok" and device not in (None, self._device):
             return replace(sample, outcome="broken", problem=f"it ran on {device}, and the others on {self._device}")
         return sample
@@ -106,6 +108,25 @@ class Evidence:
         counts = ((len(self._failures.get(other, ())), len(own)) for other, own in self._attempts.items())
         rate = max([ASSUMED_CRASH_RATE, *(failed / (taken + 2) for failed, taken in counts if failed < taken)])
         return len(failures) < min(MOST_ATTEMPTS, max(least_attempts, math.log(FALSELY_BROKEN, rate)))
+
+    def fails_only_in_company(self, sample: Sample) -> bool:
+        """Whether it failed beside other processes, and its lock never has alone."""
+        failures = self._failures.get(sample.lock, [])
+        return bool(sample.seen.beside) and sample in failures and all(failure.seen.beside for failure in failures)
+
+    def excuse_crowding(self) -> bool:
+        """Whether the processes of the last block get in each other's way, over memory, a port or a GPU that takes one
+        at a time. Then no block of that size goes without a failure, which chance would not manage."""
+        size = next((len(block) for block in reversed(self.blocks) if len(block) > 1), 0)
+        blocks = [block for block in self.blocks if len(block) >= size > 1 and block[0].protocol.together]
+        failed = [list(filter(self.fails_only_in_company, block)) for block in blocks]
+        if len(failed) < CROWDED_BLOCKS or not all(failed[-CROWDED_BLOCKS:]):
+            return False
+        for sample in (sample for samples in failed for sample in samples):
+            self.crowded_out.append(sample)
+            self._failures[sample.lock].remove(sample)
+            self._attempts[sample.lock].remove(sample)
+        return True
 
     def differences(self, pair: Pair, protocol: Protocol, since: int = 0) -> list[Difference]:
         met = self._differences[protocol.method].get((pair.fast.id, pair.slow.id), ())

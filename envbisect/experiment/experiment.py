@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from envbisect.experiment.criterion import Comparison, Criterion
-from envbisect.experiment.driver import Measure, Stage, Steps
+from envbisect.experiment.driver import Measure, Say, Stage, Steps
 from envbisect.experiment.evidence import Difference, Evidence, Pair, interval_of
 from envbisect.experiment.protocol import Block, Protocol
 from envbisect.experiment.sample import Sample
@@ -83,15 +83,21 @@ class Experiment:
         detail: str = "",
         repeats: bool = False,
     ) -> Steps[None]:
-        """One block. A lock that crashes is tried again alone, until that cannot be chance."""
+        """One block. A lock that fails is tried again alone; one that has never worked, until that cannot be chance."""
         protocol = replace(self.protocol, inspect=inspect, startup=self.stage == "ends")
         block = Block(tuple(dict.fromkeys(locks)), protocol, repeats)
         samples = yield from self.take(block, blocks_left, detail)
-        if protocol.together and not all(sample.protocol.together for sample in samples):  # they did not fit
-            self.adopt(replace(self.criterion.full, together=False), self.criterion.may_be_brief)
+        do_not_fit = protocol.together and not all(sample.protocol.together for sample in samples)
+        doubtful = {sample.lock for sample in samples if self.evidence.fails_only_in_company(sample)}
         for lock in block.locks:
+            if lock.id in doubtful:
+                yield from self.take(Block((lock,), protocol), blocks_left, detail)
             while self.evidence.may_be_unlucky(lock, ATTEMPTS_OF_AN_END * (self.stage == "ends")):
                 yield from self.take(Block((lock,), protocol), blocks_left, detail)
+        if is_crowded := bool(doubtful) and self.evidence.excuse_crowding():
+            yield Say("The processes fail beside each other and work alone, so they now run one after the other.")
+        if do_not_fit or is_crowded:
+            self.adopt(replace(self.criterion.full, together=False), self.criterion.may_be_brief)
 
     def take(self, block: Block, blocks_left: float = 1, detail: str = "") -> Steps[list[Sample]]:
         self.locks.update((lock.id, lock) for lock in block.locks)

@@ -61,6 +61,9 @@ class Seen:
     torch_commit: str | None = None
     threads: int | None = None
     gpu: str | None = None
+    gpus: Sequence[str] = ()  # the UUIDs of those that it used
+    short_of_memory: bool | None = None  # on one of them
+    fitted: Mapping[str, str] | None = None  # the parameters that were chosen to suit the GPU
     cuda: str | None = None
     cudnn: int | None = None
     cudnn_error: str | None = None
@@ -76,16 +79,19 @@ class Seen:
     hardware: Mapping[str, object] | None = None
     stack: LoadedStack | None = None
     gpu_state: GpuState | None = None
+    gpu_need: float | None = None  # bytes that a process of its lock took of one GPU, when it was alone
     unit: str | None = None  # the word after a printed number
     shared: Sequence[SharedFile] = ()
     # Of an inspected process.
     settings: Mapping[str, object] | None = None
+    names_kernels: bool | None = None  # whether its torch has Kineto
     untried: Sequence[str] = ()  # settings that might help
     shadowed: Sequence[str] = ()  # files from outside, of which the environment has its own
     bypassed: Sequence[str] = ()  # the packages that have those
     foreign_python: str | None = None
     # Of a failure.
     built: bool | None = None
+    beside: int | None = None  # other processes that were alive
     lacks: Literal["device"] | None = None
 
     def to_json(self) -> dict[str, Any]:

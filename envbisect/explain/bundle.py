@@ -22,7 +22,7 @@ from envbisect.store.writers import explicit_list, pip_requirements
 
 BUNDLE_FORMAT = 1
 _ASSIGNMENT = re.compile(r"""(--[\w-]+(?= [^-])|[\w-]+(?==))([= ])("[^"]*"|'[^']*'|[^\s"';&|)]+)""")
-_PROBE_FILES = ("worker.py", "standalone.py", "settings.py", "printed.py", "reproduce.py")
+_PROBE_FILES = ("worker.py", "gpu.py", "standalone.py", "settings.py", "printed.py", "reproduce.py")
 
 _RUN = """#!/usr/bin/env bash
 # Installs the two environments into envs/, then times the benchmark in each.

@@ -4,7 +4,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from envbisect.errors import EnvbisectError, listing, printable
@@ -18,6 +18,7 @@ from envbisect.explain.remedies import Remedies, Remedy
 from envbisect.explain.written import BUNDLE, FIXED, place
 from envbisect.masking import masked
 from envbisect.measure.session import Session
+from envbisect.measure.workload import Benchmark, Command
 from envbisect.search.search import Search
 from envbisect.search.verdict import Verdict
 from envbisect.store.writers import environment_yml
@@ -117,15 +118,20 @@ class Explainer:
                 found.fix = fix
 
     def _bundle(self) -> None:
-        boundary = self.verdict.culprits[0].causes[0].closest
+        boundary, conditions = self.verdict.culprits[0].causes[0].closest, self.session.executor.conditions
+        if isinstance(workload := conditions.workload, Benchmark):
+            fitted = self.search.experiment.evidence.first(self.search.ends.fast).seen.fitted or {}
+            conditions = replace(conditions, workload=replace(workload, params={**fitted, **workload.params}))
         if not all(lock.is_portable for lock in boundary.pair):
             self.found.notes.append("There is no bundle, because the environments are not made of packages alone.")
+        elif isinstance(conditions.workload, Command) and conditions.metric.name == "device-memory":
+            self.found.notes.append("There is no bundle, because its script cannot read a command's GPU memory.")
         elif self._is_free(BUNDLE):
             minimal = Minimal(boundary.pair, boundary.estimate)
             with self._noting("Shrinking the bundle"):
                 minimal = drive(minimise(self.experiment, boundary, self.search.prior.loaded), self.session)
             seen = {**self.search.experiment.evidence.samples, **self.experiment.evidence.samples}
-            conditions, commits = self.session.executor.conditions, torch_commits(minimal.pair, seen)
+            commits = torch_commits(minimal.pair, seen)
             with self._writing(BUNDLE) as draft:
                 write_bundle(draft, minimal.pair, conditions, self.experiment.protocol, commits)
             self.found.minimal, self.found.torch_commits = minimal, commits

@@ -1,34 +1,81 @@
-"""Compares what a process really ran with the lock that it was meant to run."""
+"""Compares what a process really ran with the lock and the device that it was meant to run."""
 
 import re
-from pathlib import PurePath
+from contextlib import closing, suppress
+from pathlib import Path, PurePath
 
-from envbisect.measure.device import Device
+from envbisect import probe
+from envbisect.measure import preflight
+from envbisect.measure.conditions import Conditions
 from envbisect.measure.loaded_stack import loaded_stack
 from envbisect.measure.trial import Trial
 from envbisect.model.lock import PYTHON, Key
 
-_GPU_DEVICE_FILE = re.compile(r"/dev/nvidia\d+|/dev/nvidia-uvm")
+_CONTEXT_FILE = "/dev/nvidia-uvm"
+_TORCH_FOR_CUDA = re.compile(r".*/lib(torch|c10)_cuda\.so")
+_TORCH = re.compile(r".*/torch/_C\.[^/]*so")
+_CUDA_LIBRARY = re.compile(r".*/lib(cudart|cudnn|cublas)[-.].*")
+_DRIVER = re.compile(r".*/libcuda\.so[\d.]*")
+_DIAGNOSIS_SECONDS = 120
 
 
-def check(trial: Trial, device: Device) -> None:
-    """Of a trial that ran to its end. It fails if its timing is not this lock's."""
-    trial.note(device=device_used(trial), stack=loaded_stack(trial) or None)
-    python, seen = trial.lock.contents.packages.get(PYTHON), trial.seen.python
-    if python and seen and python.version.split(".")[:2] != seen.split(".")[:2]:
-        trial.fail(f"it ran on Python {seen}, but the environment has {python.version}")
-    elif device.request == "cuda" and trial.seen.device == "cpu":
-        trial.fail("it was asked to run on the GPU, and ran on the CPU")
+def check(trial: Trial, conditions: Conditions) -> None:
+    """Of a trial that ran to its end. It fails if its timing is not this lock's, on this device."""
+    trial.note(stack=loaded_stack(trial) or None)
+    python, seen = trial.lock.contents.packages.get(PYTHON), trial.seen
+    offered, is_strict = {gpu.uuid for gpu in conditions.device.gpus}, "device" in conditions.gpu_checks
+    if python and seen.python and python.version.split(".")[:2] != seen.python.split(".")[:2]:
+        trial.fail(f"it ran on Python {seen.python}, but the environment has {python.version}")
+    elif _fell_back(trial, conditions):
+        trial.fail("it ran on the CPU, although a GPU is on offer")
+        trial.note(device="cpu", lacks="device")
+    elif is_strict and offered and not offered.issuperset(seen.gpus):
+        trial.fail(f"it ran on another GPU than {conditions.device.description}. Choose that one with --device cuda:N")
     elif trial.protocol.inspect:
         found = _shadowed(trial)
         trial.note(shadowed=list(found), bypassed=sorted(set(map(str, found.values()))))
 
 
-def device_used(trial: Trial) -> str | None:
-    """None where that cannot be told: a benchmark may use a GPU through a library other than torch."""
-    if trial.seen.device != "cuda" and not trial.seen.torch:
-        return "cuda" if any(map(_GPU_DEVICE_FILE.fullmatch, trial.files)) else None
-    return trial.seen.device
+def note_device(trial: Trial) -> None:
+    """The probe speaks for its own process. A command, or a child, shows by what it maps and the memory it takes."""
+    if trial.outcome != "ok":
+        return
+    taken = trial.gpu_use.gpus if trial.gpu_use and _maps(trial, _DRIVER) else []
+    if not trial.seen.gpus and (taken or _CONTEXT_FILE in trial.files):
+        trial.note(device="cuda", gpus=taken)
+    elif trial.seen.device is None and _maps(trial, _TORCH):
+        trial.note(device="cpu")
+    if trial.gpu_use and trial.gpu_use.taken:
+        taken_of_each = [trial.gpu_use.taken.get(uuid, 0) for uuid in trial.seen.gpus]
+        trial.note(gpu_need=max(taken_of_each, default=0))
+        if taken_of_each and not trial.seen.python:
+            trial.metrics["device-memory"] = sum(taken_of_each)
+
+
+def _maps(trial: Trial, name: re.Pattern[str]) -> bool:
+    return any(map(name.fullmatch, trial.files))
+
+
+def _fell_back(trial: Trial, conditions: Conditions) -> bool:
+    device, seen = conditions.device, trial.seen
+    if device.request == "cpu" or seen.device == "cuda":
+        return False
+    if "device" not in conditions.gpu_checks:
+        return device.request == "cuda" and bool(seen.torch)
+    if device.request == "cuda":
+        return bool(seen.python or trial.files)  # else it is a command that was not looked into
+    is_for_cuda = preflight.expects_gpu(trial.lock, device) and (seen.device or _maps(trial, _CUDA_LIBRARY))
+    return bool(is_for_cuda or seen.cuda or _maps(trial, _TORCH_FOR_CUDA))
+
+
+def why_not_the_gpu(trial: Trial) -> str:
+    """Asks a fresh process of the same lock, in the same runtime."""
+    command = [str(trial.prefix.python), str(Path(probe.__file__).with_name("gpu.py"))]
+    reason = "the environment could not be asked"
+    with closing(trial.start(command)) as process, suppress(EOFError, TimeoutError):
+        process.receive(_DIAGNOSIS_SECONDS)
+        reason = process.receive(_DIAGNOSIS_SECONDS).decode() or "the GPU works there, but the workload left it unused"
+    return f"Why: {reason}. To time the CPU: --device cpu"
 
 
 def _shadowed(trial: Trial) -> dict[str, Key]:

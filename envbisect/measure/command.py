@@ -83,6 +83,8 @@ class _Watcher:
                 trial.files |= files
             memory += procfs.peak_memory([pid]) if PurePath(program).name != "bash" else 0
         trial.metrics["memory"] = max(trial.metrics.get("memory", 0), memory)
+        if trial.gpu_use:
+            trial.gpu_use.look()
         self.looks_with_a_python += bool(pythons)
         # One that only launches the environment's programs does no harm.
         self.foreign.update({name for pid, name in pythons.items() if users.isdisjoint([pid, *descendants(pid)])})

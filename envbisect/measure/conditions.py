@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from envbisect.experiment.metric import Metric
 from envbisect.experiment.sample import Sample
 from envbisect.measure.device import Device
+from envbisect.measure.gpu_checks import GPU_CHECKS
 from envbisect.measure.slurm.options import Slurm
 from envbisect.measure.workload import Workload
 from envbisect.runtimes.base import RuntimeChoice
@@ -20,7 +21,7 @@ class Conditions:
     metric: Metric = field(default_factory=Metric)
     variables: Mapping[str, str] = field(default_factory=dict)
     runtime: RuntimeChoice = field(default_factory=RuntimeChoice)
-    gpu_checks: bool = True
+    gpu_checks: frozenset[str] = frozenset(GPU_CHECKS)  # that are in force
     slurm: Slurm | None = None  # else blocks run on this machine
 
 
@@ -33,12 +34,17 @@ class Past:
     largest: float = 0.0  # bytes, of one process
     is_disturbed: bool = False  # the last block was kept although its GPU was
     shared: frozenset[str] = frozenset()  # files that have passed between locks
+    gpus: frozenset[str] = frozenset()  # that were used
+    gpu_needs: Mapping[str, float] = field(default_factory=dict)  # bytes, of each lock that has run alone
 
     def after(self, samples: Sequence[Sample]) -> "Past":
+        needs = {s.lock: s.seen.gpu_need for s in samples if s.seen.gpu_need is not None}
         return Past(
             self.blocks + 1,
             self.warm | {sample.lock for sample in samples},
             max(self.largest, *(sample.metrics.get("memory", 0) for sample in samples)),
             any(sample.seen.gpu_state and sample.seen.gpu_state["disturbed"] for sample in samples),
             self.shared | {file.path for sample in samples for file in sample.seen.shared},
+            self.gpus | {uuid for sample in samples for uuid in sample.seen.gpus},
+            {**self.gpu_needs, **{lock: max(need, self.gpu_needs.get(lock, 0)) for lock, need in needs.items()}},
         )

@@ -4,7 +4,6 @@ import ctypes
 import os
 import platform
 import re
-import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
@@ -12,8 +11,10 @@ from pathlib import Path
 from typing import Literal
 
 from envbisect.errors import BadInput, RunError
+from envbisect.probe.gpu import Driver, DriverError
 
 _CAPABILITY_ATTRIBUTES = (75, 76)  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR
+_NO_GPU = (34, 100)  # a stub of the library, as on a login node, and CUDA_ERROR_NO_DEVICE
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Gpu:
     uuid: str  # CUDA, NVML and Docker number the cards differently, and agree on this
     capability: tuple[int, ...]
     driver_cuda: tuple[int, ...]  # the newest CUDA that the driver knows
+    memory: int = 0  # bytes
 
 
 @dataclass(frozen=True)
@@ -30,46 +32,35 @@ class Device:
     request: Literal["auto", "cpu", "cuda"]
     description: str
     variables: Mapping[str, str] = field(default_factory=dict)
-    gpus: tuple[Gpu, ...] = ()  # on offer; the first is the one that is checked and watched
+    gpus: tuple[Gpu, ...] = ()  # on offer
+    fault: str = ""  # why a driver that is installed offers none
 
     @property
-    def slot(self) -> str:
-        """Two measurements never share a slot."""
-        return self.gpus[0].uuid if self.gpus else "cpu"
+    def slots(self) -> list[str]:
+        """Two measurements never share one. They are in one order for every run, so that none waits for ever."""
+        return sorted(gpu.uuid for gpu in self.gpus) or ["cpu"]
 
 
-def visible_gpus() -> list[Gpu]:
-    """In CUDA's order and within CUDA_VISIBLE_DEVICES."""
+def visible_gpus() -> tuple[list[Gpu], str]:
+    """In CUDA's order and within CUDA_VISIBLE_DEVICES. If the driver is there and does not start, why."""
     try:
-        driver = ctypes.CDLL("libcuda.so.1")
+        driver = Driver()
+        driver.call("cuInit", 0)
+        return [_describe(driver, device) for device in driver.devices()], ""
     except OSError:
-        return []
-    count = ctypes.c_int()
-    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
-        return []
-    return [_describe(driver, index) for index in range(count.value)]
+        return [], ""
+    except DriverError as error:
+        return [], "" if error.status in _NO_GPU else str(error)
 
 
-def _describe(driver: ctypes.CDLL, index: int) -> Gpu:
-    def number(function: str, *arguments: object) -> int:
-        result = ctypes.c_int()
-        getattr(driver, function)(ctypes.byref(result), *arguments)
-        return result.value
-
-    def identifier(function: str) -> str:
-        raw = ctypes.create_string_buffer(16)
-        getattr(driver, function if hasattr(driver, function) else "cuDeviceGetUuid")(raw, handle)
-        return str(uuid.UUID(bytes=raw.raw))
-
-    handle, name, version = number("cuDeviceGet", index), ctypes.create_string_buffer(256), number("cuDriverGetVersion")
-    driver.cuDeviceGetName(name, len(name), handle)
-    # The two differ on a slice of a card.
-    card, own = identifier("cuDeviceGetUuid"), identifier("cuDeviceGetUuid_v2")
+def _describe(driver: Driver, device: int) -> Gpu:
+    version = driver.get("cuDriverGetVersion")
     return Gpu(
-        name.value.decode(errors="replace"),
-        f"GPU-{card}" if own == card else f"MIG-{own}",
-        tuple(number("cuDeviceGetAttribute", attribute, handle) for attribute in _CAPABILITY_ATTRIBUTES),
+        driver.name(device),
+        driver.uuid(device),
+        tuple(driver.get("cuDeviceGetAttribute", attribute, device) for attribute in _CAPABILITY_ATTRIBUTES),
         (version // 1000, version % 1000 // 10),
+        driver.get("cuDeviceTotalMem_v2", device, kind=ctypes.c_size_t),
     )
 
 
@@ -83,14 +74,15 @@ def choose_device(option: str, must_exist: bool = True) -> Device:
     match = _parse(option)
     if option == "cpu":
         return Device("cpu", "cpu", {"CUDA_VISIBLE_DEVICES": ""})
-    gpus, index = visible_gpus(), int(match[1] or 0)
+    (gpus, fault), index = visible_gpus(), int(match[1] or 0)
     if not gpus and option == "auto":
-        return Device("cpu", "cpu (no CUDA device was found)")
+        return Device("cpu", f"cpu ({fault or 'no CUDA device was found'})", fault=fault)
     if index >= len(gpus):
         if not must_exist:
             return Device("cuda", f"{option} (this machine has no such GPU)")
         raise RunError(
-            f"--device {option} was asked for, but the NVIDIA driver offers {len(gpus) or 'no'} GPU(s).",
+            f"--device {option} was asked for, but the NVIDIA driver offers {len(gpus) or 'no'} GPU(s)"
+            + (f": {fault}." if fault else "."),
             "Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use --device cpu.",
         )
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")

@@ -8,7 +8,7 @@ import signal
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -17,23 +17,25 @@ from typing import Self
 from envbisect.errors import RunError, Unavailable
 from envbisect.experiment.driver import Budget
 from envbisect.experiment.protocol import Block, Protocol
-from envbisect.experiment.sample import GpuState, Sample, Seen
+from envbisect.experiment.sample import Sample, Seen
 from envbisect.masking import masked
 from envbisect.measure import checks, preflight
 from envbisect.measure.conditions import Conditions, Past
 from envbisect.measure.device import hardware
+from envbisect.measure.gpu_checks import how_to_skip
 from envbisect.measure.homes import Homes
 from envbisect.measure.profiling import Recording, record
 from envbisect.measure.shared_files import SharedFiles
-from envbisect.measure.telemetry import Telemetry
+from envbisect.measure.telemetry import ANOTHER_JOB, Telemetry, Watched
 from envbisect.measure.timing import time_block
 from envbisect.measure.trial import Trial
-from envbisect.measure.workload import Command
+from envbisect.measure.workload import Benchmark, Command
 from envbisect.model.lock import Lock
 from envbisect.progress import Progress
+from envbisect.runtimes.activation import jit_folder, kernel_cache
 from envbisect.runtimes.base import Runtime
 from envbisect.runtimes.choose import open_runtime
-from envbisect.runtimes.host import what_was_withheld
+from envbisect.runtimes.host import JIT_CACHES, what_was_withheld
 from envbisect.store.cache import Cache
 from envbisect.store.prefix import Prefix, build_prefix, downloads, is_built
 
@@ -46,9 +48,12 @@ NOTABLE_BYTES = 200e6  # in a lock's HOME
 
 class Executor:
     def __init__(self, conditions: Conditions, runtime: Runtime, cache: Cache, progress: Progress) -> None:
+        if conditions.device.gpus and isinstance(conditions.workload, Benchmark):
+            conditions = replace(conditions, workload=conditions.workload.suited_to(conditions.device.gpus[0]))
         self.conditions, self.runtime, self.cache, self.progress = conditions, runtime, cache, progress
         self.budget = Budget()
-        self._telemetry = Telemetry.of(conditions.device.gpus[0]) if conditions.device.gpus else None
+        self._telemetry = Telemetry(conditions.device.gpus)
+        self._scratch = ExitStack()  # of one block
         self._exits = ExitStack()
         self._exits.callback(runtime.close)
 
@@ -66,20 +71,29 @@ class Executor:
             progress.say(f"Device: {device.description}. Runtime: {runtime.description}.")
             executor = cls(conditions, runtime, cache, progress)
             executor.budget = budget or executor.budget
-            if conditions.gpu_checks and any(preflight.expects_gpu(lock, device) for lock in locks):
-                executor.require_idle_gpu()
+            if "busy" in conditions.gpu_checks and any(preflight.expects_gpu(lock, device) for lock in locks):
+                executor.require_an_idle_gpu()
             undo.pop_all()
         return executor
 
     def close(self) -> None:
         self._exits.close()
 
-    def require_idle_gpu(self) -> None:
+    def require_an_idle_gpu(self) -> None:
+        """Which of several the workload uses shows in its first block."""
+        offered = [gpu.uuid for gpu in self.conditions.device.gpus]
         with self._device_to_ourselves():
-            if self._telemetry and (occupation := self._telemetry.occupation()):
+            if len(busy := self._telemetry.occupations(offered)) == len(offered):
+                self._refuse(busy)
+
+    def _refuse(self, busy: Mapping[str, str]) -> None:
+        device = self.conditions.device
+        for index, gpu in enumerate(device.gpus):
+            if gpu.uuid in busy:
+                name = f"cuda:{index} ({gpu.name})" if index else device.description
                 raise Unavailable(
-                    f"{self.conditions.device.description} is busy with another job ({occupation}).",
-                    f"Wait for it, or choose another GPU with --device cuda:N. {preflight.OVERRIDE}",
+                    f"{name} is busy with another job ({busy[gpu.uuid]}).",
+                    f"Wait for it, or choose another GPU with --device cuda:N. {how_to_skip('busy')}",
                 )
 
     def batch(self, block: Block, past: Past, names: Mapping[str, str]) -> Iterator[list[Sample]]:
@@ -94,7 +108,7 @@ class Executor:
         # Rotation gives each lock each place in turn, also when the same block is repeated only a few times.
         order = list(prefixes.items())
         order = order[past.blocks % len(order) :] + order[: past.blocks % len(order)]
-        with self._device_to_ourselves():
+        with self._device_to_ourselves(), self._scratch:
             self.progress.doing("Timing " + ", ".join(names[lock.id] for lock in prefixes))
             started = time.perf_counter()
             trials = self._measure_undisturbed(order, block.protocol, past)
@@ -102,13 +116,15 @@ class Executor:
         for trial in trials:
             if trial.outcome == "ok":
                 trial.note(cores=len(os.sched_getaffinity(0)), hardware=machine)
-                checks.check(trial, self.conditions.device)
+                checks.check(trial, self.conditions)
             else:
                 self._require_a_sound_machine(trial.problem)
                 passed = {**self.runtime.inherited, **self.conditions.variables, **trial.lock.variables}
                 trial.problem = masked(
                     "\n".join([trial.problem, *what_was_withheld(trial.problem, passed)]), is_output=True
                 )
+            if trial.seen.lacks == "device":
+                trial.problem += f". {checks.why_not_the_gpu(trial)}"
             if block.protocol.inspect:
                 self._mention_downloads(trial.lock, names[trial.lock.id])
         ran = [trial.sample(platform.node(), past.blocks, seconds, trial.lock.id not in past.warm) for trial in trials]
@@ -116,9 +132,9 @@ class Executor:
 
     def profile(self, lock: Lock, name: str) -> Recording:
         new_trial = partial(self._trial, lock, self._build(lock, name), Protocol(inspect=True), 0)
-        with self._device_to_ourselves():
+        with self._device_to_ourselves(), self._scratch:
             self.progress.doing(f"Profiling {name}")
-            return record(new_trial, self.conditions.workload, self.conditions.device.request, name)
+            return record(new_trial, self.conditions, self._telemetry.free, name)
 
     def _require_a_sound_machine(self, problem: str) -> None:
         """A full disk or a lost daemon makes any environment fail, and must not be held against one."""
@@ -142,8 +158,10 @@ class Executor:
             since.append(time.monotonic())
             self.progress.doing("Waiting for another envbisect to finish a measurement")
 
-        with self.cache.exclusive(f"device-{platform.node()}-{self.conditions.device.slot}", on_wait):
-            self.budget.waited += sum(time.monotonic() - start for start in since)
+        with ExitStack() as held:
+            for slot in self.conditions.device.slots:
+                held.enter_context(self.cache.exclusive(f"device-{platform.node()}-{slot}", on_wait))
+            self.budget.waited += time.monotonic() - since[0] if since else 0
             yield
 
     def _build_all(self, block: Block, past: Past, names: Mapping[str, str]) -> tuple[dict[Lock, Prefix], list[Sample]]:
@@ -162,7 +180,7 @@ class Executor:
         return prefixes, broken
 
     def _build(self, lock: Lock, name: str) -> Prefix:
-        for obstacle in preflight.obstacles({"it": lock}, self.conditions.device) if self.conditions.gpu_checks else ():
+        for obstacle in preflight.obstacles({"it": lock}, self.conditions.device, self.conditions.gpu_checks):
             if obstacle.is_fatal:
                 raise preflight.Unfit(obstacle.problem, obstacle.next_step)
         if not is_built(lock, self.cache):
@@ -207,9 +225,15 @@ class Executor:
             # lucky hash order lasts. The padding moves the stack for the same reason.
             "PYTHONHASHSEED": str(number),
             "ENVBISECT_PADDING": "x" * random.Random(f"{lock.id}{number}").randrange(MAX_PADDING),
+            **(self._empty_jit_caches(lock) if self.conditions.metric.name == "first-step" else {}),
             **({**given, **own} if self.runtime.sees_home else {**own, **given}),
             **self.conditions.device.variables,
         }
+
+    def _empty_jit_caches(self, lock: Lock) -> dict[str, str]:
+        """Or only a lock's very first process would compile anything."""
+        folder = self._scratch.enter_context(tempfile.TemporaryDirectory(dir=jit_folder(lock, self.cache)))
+        return {name: tempfile.mkdtemp(dir=folder) for name in JIT_CACHES}
 
     def _trial(self, lock: Lock, prefix: Prefix, protocol: Protocol, number: int) -> Trial:
         start = partial(self.runtime.start, lock, prefix, extra=self._variables(lock, protocol, number))
@@ -217,14 +241,16 @@ class Executor:
 
     def _measure_undisturbed(self, built: Sequence[tuple[Lock, Prefix]], protocol: Protocol, past: Past) -> list[Trial]:
         """A block is retaken whole, because its samples are only compared with each other."""
-        spent = [0] * len(built)
+        spent, offered = [0] * len(built), [gpu.uuid for gpu in self.conditions.device.gpus]
         for retakes in range(RETAKES + 1):
-            states: list[GpuState] = []
-            with _stops() as causes, self._telemetry.watching(states.append) if self._telemetry else nullcontext():
+            compiled = self._kernel_bytes()
+            with _stops() as causes, self._telemetry.watching(offered) as watched:
                 trials = self._measure(built, protocol, past)
-            for trial in (trial for trial in trials if states and self._may_have_used_gpu(trial)):
-                trial.note(gpu_state=states[0])
-                causes += states[0]["disturbed"] if self.conditions.gpu_checks and not past.is_disturbed else []
+            causes += self._gpu_disturbances(trials, watched, past)
+            compiling = [t for t in trials if t.outcome == "timed-out" and self._kernel_bytes() > compiled]
+            for trial in compiling:  # it goes on from its cache the next time
+                trial.fail(f"{trial.problem}, while the driver compiled kernels for this GPU. Raise --timeout")
+                causes.append("the driver's compiling of kernels")
             spent = [before + trial.processes for before, trial in zip(spent, trials, strict=True)]
             if not causes or retakes == RETAKES:
                 break
@@ -233,15 +259,36 @@ class Executor:
             trial.processes = processes
         return trials
 
+    def _kernel_bytes(self) -> int:
+        files = kernel_cache(self.cache).rglob("*") if self.conditions.device.gpus else ()
+        return sum(file.stat().st_size for file in files if file.is_file())
+
+    def _gpu_disturbances(self, trials: Sequence[Trial], watched: Watched, past: Past) -> list[str]:
+        """Notes the state of the GPUs that were used, and returns what calls for a retake."""
+        device, in_force = self.conditions.device, self.conditions.gpu_checks
+        # A command is not looked into each time, and a process that fails tells nothing.
+        unknown = [t for t in trials if not t.seen.device and (past.gpus or preflight.expects_gpu(t.lock, device))]
+        users = [trial for trial in trials if trial.seen.device == "cuda"] + unknown
+        told = {uuid for trial in trials for uuid in trial.seen.gpus} or past.gpus
+        used = watched.readings.keys() & told or {gpu.uuid for gpu in device.gpus[:1]}
+        if not (users and (state := self._telemetry.state(watched, used))):
+            return []
+        if "busy" in in_force and not past.blocks:
+            self._refuse({uuid: why for uuid, why in watched.busy.items() if uuid in used})
+        for trial in users:
+            trial.note(gpu_state=state)
+        causes = [
+            cause for cause in state["disturbed"] if ("busy" if cause == ANOTHER_JOB else "throttling") in in_force
+        ]
+        return [] if past.is_disturbed else causes
+
     def _measure(self, built: Sequence[tuple[Lock, Prefix]], protocol: Protocol, past: Past) -> list[Trial]:
         def new_trial(lock: Lock, prefix: Prefix, protocol: Protocol) -> Trial:
             return self._trial(lock, prefix, protocol, past.blocks)
 
-        return time_block(built, protocol, past, self.conditions, new_trial, self._shared, self.progress)
-
-    def _may_have_used_gpu(self, trial: Trial) -> bool:
-        used = checks.device_used(trial)
-        return used == "cuda" if used else preflight.expects_gpu(trial.lock, self.conditions.device)
+        return time_block(
+            built, protocol, past, self.conditions, new_trial, self._shared, self._telemetry.free, self.progress
+        )
 
 
 @contextmanager

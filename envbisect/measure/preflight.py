@@ -1,14 +1,13 @@
 """What can be told about an environment and a GPU from metadata alone, before gigabytes are downloaded."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from envbisect.errors import RunError
 from envbisect.measure.device import Device, Gpu
+from envbisect.measure.gpu_checks import GPU_CHECKS
 from envbisect.model.cuda_stack import Stack, generation, numbers, stack_of, written
 from envbisect.model.lock import Lock
-
-OVERRIDE = "--no-gpu-checks tries it regardless."
 
 Version = tuple[int, ...]
 
@@ -37,23 +36,29 @@ class Unfit(RunError):
 class Obstacle:
     problem: str
     next_step: str
+    check: str  # one of GPU_CHECKS
     is_fatal: bool = True
 
 
-def obstacles(locks: Mapping[str, Lock], device: Device) -> list[Obstacle]:
-    """About environments, by label, that are to be compared on a device."""
-    if device.request == "cpu":
-        return []
-    stacks = {label: stack_of(lock) for label, lock in locks.items()}
-    found = list(_cpu_builds(stacks, device))
-    for label, stack in stacks.items() if device.gpus else ():
-        found += _against_gpu(label, stack, device.gpus[0])
-    return found
+def obstacles(locks: Mapping[str, Lock], device: Device, checks: Collection[str] = GPU_CHECKS) -> list[Obstacle]:
+    """About environments, by label, that are to be compared on a device. Only those of `checks` can be fatal."""
+    stacks, found = {label: stack_of(lock) for label, lock in locks.items()}, []
+    if device.fault and (label := next((label for label, stack in stacks.items() if _is_for_cuda(stack)), None)):
+        problem = f"{label} is built for CUDA, but the NVIDIA driver does not start: {device.fault}."
+        found.append(Obstacle(problem, "Check nvidia-smi, or compare on the CPU with --device cpu.", "device"))
+    if device.request != "cpu":
+        found += _cpu_builds(stacks, device)
+    for label, lock in locks.items() if device.gpus else ():
+        found += _against_gpu(label, lock, device.gpus[0])
+    return [replace(obstacle, is_fatal=obstacle.is_fatal and obstacle.check in checks) for obstacle in found]
 
 
 def expects_gpu(lock: Lock, device: Device) -> bool:
-    stack = stack_of(lock)
-    return device.request == "cuda" or (device.request == "auto" and (bool(stack.gpu_build) or "cuda" in stack.parts))
+    return device.request == "cuda" or (device.request == "auto" and _is_for_cuda(stack_of(lock)))
+
+
+def _is_for_cuda(stack: Stack) -> bool:
+    return bool(stack.gpu_build) or "cuda" in stack.parts
 
 
 def _cpu_builds(stacks: Mapping[str, Stack], device: Device) -> Iterator[Obstacle]:
@@ -65,20 +70,26 @@ def _cpu_builds(stacks: Mapping[str, Stack], device: Device) -> Iterator[Obstacl
             yield Obstacle(
                 f"{label} has a CPU build of PyTorch ({build}){other}.",
                 "Pin a CUDA build there, such as pytorch=*=cuda*, or compare on the CPU with --device cpu.",
+                "build",
             )
 
 
-def _against_gpu(label: str, stack: Stack, gpu: Gpu) -> Iterator[Obstacle]:
+def _against_gpu(label: str, lock: Lock, gpu: Gpu) -> Iterator[Obstacle]:
+    stack = stack_of(lock)
     toolkit = numbers(stack.version("cuda") or "")
     if not toolkit:
         return
     needed = generation(written(toolkit))
     if needed > gpu.driver_cuda:
         driver = f"NVIDIA driver {_DRIVERS[needed]} or later" if needed in _DRIVERS else "a newer NVIDIA driver"
+        # An image may hold one without a package, as NVIDIA's do. Whether it works shows in the first process.
+        brings_one = bool(lock.image) or any(key.name.startswith("cuda-compat") for key in lock.packages)
         yield Obstacle(
             f"{label} has CUDA {written(toolkit)}, which needs {driver}. This one goes up to CUDA "
-            f"{written(gpu.driver_cuda)}.",
+            f"{written(gpu.driver_cuda)}.{' It may bring a newer libcuda of its own.' * brings_one}",
             "Upgrade the driver, or use a build for an older CUDA.",
+            "driver",
+            not brings_one,
         )
     card = f"the {gpu.name} (compute capability {written(gpu.capability)})"
     other_gpu = "Use a GPU of that toolkit's time, or a build for another CUDA."
@@ -90,15 +101,21 @@ def _against_gpu(label: str, stack: Stack, gpu: Gpu) -> Iterator[Obstacle]:
         compiles = gpu.capability > newest and toolkit >= (12,) and (not cudnn or cudnn >= (9,))
         outcome = " The driver may compile some, which can take minutes." if compiles else ""
         yield Obstacle(
-            f"{label} has CUDA {written(toolkit)}, which has no kernels for {card}.{outcome}", other_gpu, not compiles
+            f"{label} has CUDA {written(toolkit)}, which has no kernels for {card}.{outcome}",
+            other_gpu,
+            "kernels",
+            not compiles,
         )
     elif cudnn >= _CUDNN_NEEDS_TURING and gpu.capability < (7, 5):
-        yield Obstacle(f"{label} has cuDNN {written(cudnn)}, which has no kernels for {card}.", "Pin cudnn<9.11 there.")
+        yield Obstacle(
+            f"{label} has cuDNN {written(cudnn)}, which has no kernels for {card}.", "Pin cudnn<9.11 there.", "kernels"
+        )
     elif stack.built_for and gpu.capability[0] > _range(numbers(stack.built_for))[1][0]:
         yield Obstacle(
             f"The PyTorch of {label} was built with CUDA {stack.built_for}, and so has no kernels of its own for "
             f"{card}. The driver may compile some, which can take minutes.",
             other_gpu,
+            "kernels",
             is_fatal=False,
         )
 

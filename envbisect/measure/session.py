@@ -20,6 +20,7 @@ from envbisect.measure import preflight
 from envbisect.measure.conditions import Conditions, Past
 from envbisect.measure.device import hardware
 from envbisect.measure.executor import Executor
+from envbisect.measure.gpu_checks import GPU_CHECKS, how_to_skip
 from envbisect.measure.journal import Journal
 from envbisect.measure.run_folder import save_names
 from envbisect.measure.slurm.executor import SlurmExecutor
@@ -145,19 +146,21 @@ def open_session(
 
 def check_device(locks: Mapping[str, Lock], conditions: Conditions) -> list[str]:
     """Raises for what makes timing these environments, by label, pointless. Returns the lesser doubts."""
-    found = preflight.obstacles(locks, conditions.device)
-    if conditions.gpu_checks and (fatal := [obstacle for obstacle in found if obstacle.is_fatal]):
-        raise RunError("\n".join(obstacle.problem for obstacle in fatal), f"{fatal[0].next_step} {preflight.OVERRIDE}")
+    found = preflight.obstacles(locks, conditions.device, conditions.gpu_checks)
+    if fatal := [obstacle for obstacle in found if obstacle.is_fatal]:
+        next_step = f"{fatal[0].next_step} {how_to_skip(fatal[0].check)}"
+        raise RunError("\n".join(obstacle.problem for obstacle in fatal), next_step)
     return [obstacle.problem for obstacle in found]
 
 
 def _fingerprint(locks: list[Lock], conditions: Conditions, runtime: Runtime) -> str:
     """The threshold, confidence and budget are left out: samples stay good when the terms change."""
     device = conditions.device
+    checks = len(conditions.gpu_checks) == len(GPU_CHECKS) or sorted(conditions.gpu_checks) or False
     machine = [platform.node(), platform.release(), len(os.sched_getaffinity(0))]
     return digest(
         [__version__, *(lock.id for lock in locks), conditions.workload.fingerprint(), conditions.metric.name],
-        [device.request, device.description, [gpu.driver_cuda for gpu in device.gpus], conditions.gpu_checks],
+        [device.request, device.description, [gpu.driver_cuda for gpu in device.gpus], checks],
         [dict(conditions.variables), runtime.identity],
         [*(conditions.slurm.nodes if conditions.slurm else machine), os.getcwd()],
     )

@@ -1,19 +1,23 @@
-"""A GPU's clocks, temperature, throttling and users, from NVML. What it does not support is unknown, never idle."""
+"""The GPUs' clocks, temperature, throttling, memory and users, from NVML. What it does not support is unknown, never
+idle."""
 
+import statistics
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from envbisect.experiment.sample import GpuState
 from envbisect.measure.device import Gpu
 
 INTERVAL = 0.1
-LOOKS = 6  # NVML averages its load figure over up to a second
-LINGERING_LOOKS = 20  # a process that was killed stays listed while the driver frees its memory
+LOOKS = 6
+LINGERS = 1.5  # seconds for which a process that has ended may still be listed, or count in the load
 BUSY_PERCENT = 10
+BUSY_DESKTOP_PERCENT = 60  # an idle desktop shows up to 40%, at its lowest clocks
+ANOTHER_JOB = "another process on the GPU"
 
 THROTTLES = {
     0x4: "power cap",
@@ -50,20 +54,10 @@ def summary(readings: Sequence[Reading]) -> GpuState:
     }
 
 
-class Telemetry:
+class _Card:
     def __init__(self, nvml: Any, handle: Any) -> None:
         self._nvml, self._handle = nvml, handle
-        self._lists_processes = False  # within some containers it lists none, not even ours
-
-    @classmethod
-    def of(cls, gpu: Gpu) -> "Telemetry | None":
-        import pynvml
-
-        try:
-            pynvml.nvmlInit()
-            return cls(pynvml, pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid))
-        except pynvml.NVMLError:
-            return None
+        self.lists_processes = False  # within some containers it lists none, not even ours
 
     def read(self) -> Reading:
         return Reading(
@@ -73,55 +67,29 @@ class Telemetry:
             self._ask(["CurrentClocksEventReasons", "CurrentClocksThrottleReasons"]),
         )
 
-    def users(self) -> set[int]:
-        """The ids of compute processes. They may be those of another namespace, so they are only compared."""
-        lists = ([f"{kind}RunningProcesses_v{version}" for version in (3, 2)] for kind in ("Compute", "MPSCompute"))
-        return {process.pid for names in lists for process in self._ask(names) or ()}
+    def jobs(self) -> set[int]:
+        """The processes that compute and do not draw. The ids may be another namespace's, so they are only compared."""
+        return (self._listed("Compute") | self._listed("MPSCompute")) - self._listed("Graphics")
 
     def load(self) -> int | None:
         rates = self._ask(["UtilizationRates"])
         return None if rates is None else int(rates.gpu)
 
-    def occupation(self) -> str | None:
-        """Why the GPU counts as busy. To be asked while none of our processes is on it."""
-        loads = [self.load() for _ in self._looks(LOOKS)]
-        if sum((load or 0) >= BUSY_PERCENT for load in loads) > LOOKS / 2:
-            # The figure may still be that of our own last process.
-            loads = [self.load() for _ in self._looks(2 * LOOKS)][-LOOKS // 2 :]
-        users, known = self.users(), [load for load in loads if load is not None]
-        who = f", process {', '.join(map(str, sorted(users)))}" if users else ""
+    def free(self) -> int | None:
+        memory = self._ask(["MemoryInfo"])
+        return None if memory is None else int(memory.free)
+
+    def occupation(self, loads: Sequence[int | None]) -> str | None:
+        jobs, known = self.jobs(), [load for load in loads if load is not None]
+        who = f", process {', '.join(map(str, sorted(jobs)))}" if jobs else ""
         if not known:
-            return f"its load cannot be read{who}" if users else None
-        mean = sum(known) // len(known)
-        return f"{mean}% load{who}" if mean >= BUSY_PERCENT else None
+            return f"its load cannot be read{who}" if jobs else None
+        is_a_desktop = not jobs and (self._listed("Graphics") or self._ask(["DisplayActive"]))
+        mean = statistics.fmean(known)
+        return f"{mean:.0f}% load{who}" if mean >= (BUSY_DESKTOP_PERCENT if is_a_desktop else BUSY_PERCENT) else None
 
-    @contextmanager
-    def watching(self, record: Callable[[GpuState], None]) -> Iterator[None]:
-        """Passes on a summary of the time within, by whose end all of our own processes must have ended."""
-        readings, over, before = [self.read()], threading.Event(), self.users()
-        was_busy = (before or not self._lists_processes) and self.occupation()
-
-        def poll() -> None:
-            while not over.wait(INTERVAL):
-                readings.append(self.read())
-                self._lists_processes = self._lists_processes or bool(self.users())
-
-        thread = threading.Thread(target=poll, daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            over.set()
-            thread.join()
-        state = summary(readings)
-        if was_busy or all(self.users() - before for _ in self._looks(LINGERING_LOOKS)):
-            state["disturbed"].append("another process on the GPU")
-        record(state)
-
-    def _looks(self, count: int) -> Iterator[None]:
-        for index in range(count):
-            time.sleep(INTERVAL if index else 0)
-            yield
+    def _listed(self, kind: str) -> set[int]:
+        return {process.pid for process in self._ask([f"{kind}RunningProcesses_v{v}" for v in (3, 2)]) or ()}
 
     def _ask(self, names: Sequence[str], *arguments: int) -> Any:
         """The first of the calls that both the driver and the bindings have."""
@@ -129,3 +97,89 @@ class Telemetry:
             with suppress(self._nvml.NVMLError, AttributeError):
                 return getattr(self._nvml, f"nvmlDeviceGet{name}")(self._handle, *arguments)
         return None
+
+
+@dataclass
+class Watched:
+    """All by UUID."""
+
+    jobs: dict[str, set[int]]  # at the start
+    busy: dict[str, str]  # at the start, and why
+    readings: dict[str, list[Reading]] = field(default_factory=dict)
+
+
+class Telemetry:
+    """Of the GPUs on offer, by UUID. There may be none."""
+
+    def __init__(self, gpus: Sequence[Gpu] = ()) -> None:
+        self._totals, self._cards = {gpu.uuid: gpu.memory for gpu in gpus}, dict[str, _Card]()
+        for gpu in gpus:
+            import pynvml
+
+            with suppress(pynvml.NVMLError):
+                pynvml.nvmlInit()
+                self._cards[gpu.uuid] = _Card(pynvml, pynvml.nvmlDeviceGetHandleByUUID(gpu.uuid))
+
+    def free(self) -> dict[str, int]:
+        """In bytes. Where NVML does not tell, all of it."""
+        told = {uuid: free for uuid, card in self._cards.items() if (free := card.free()) is not None}
+        return self._totals | told
+
+    def occupations(self, uuids: Collection[str]) -> dict[str, str]:
+        """Those that are busy, and why. To be asked while none of our processes runs."""
+        if not (busy := self._look(uuids)):
+            return busy
+        time.sleep(LINGERS)  # it may be our own last process
+        return self._look(busy)
+
+    def _look(self, uuids: Collection[str]) -> dict[str, str]:
+        cards = self._among(uuids)
+        loads = [{uuid: card.load() for uuid, card in cards.items()} for _ in _looks(LOOKS if cards else 0)]
+        return {uuid: why for uuid, card in cards.items() if (why := card.occupation([look[uuid] for look in loads]))}
+
+    def _among(self, uuids: Collection[str]) -> dict[str, _Card]:
+        return {uuid: card for uuid, card in self._cards.items() if uuid in uuids}
+
+    @contextmanager
+    def watching(self, uuids: Collection[str]) -> Iterator[Watched]:
+        cards, over = self._among(uuids), threading.Event()
+        jobs = {uuid: card.jobs() for uuid, card in cards.items()}
+        busy = self.occupations([uuid for uuid, card in cards.items() if jobs[uuid] or not card.lists_processes])
+        watched = Watched(jobs, busy, {uuid: [card.read()] for uuid, card in cards.items()})
+
+        def poll() -> None:
+            while not over.wait(INTERVAL):
+                for uuid, card in cards.items():
+                    watched.readings[uuid].append(card.read())
+                    card.lists_processes = card.lists_processes or bool(card.jobs())
+
+        if not cards:
+            yield watched
+            return
+        thread = threading.Thread(target=poll, daemon=True)
+        thread.start()
+        try:
+            yield watched
+        finally:
+            over.set()
+            thread.join()
+
+    def state(self, watched: Watched, used: Collection[str]) -> GpuState | None:
+        """Of the GPUs that were used, once all of our processes have ended."""
+        if not (cards := self._among(watched.readings.keys() & used)):
+            return None
+        state = summary([reading for uuid in cards for reading in watched.readings[uuid]])
+        has_arrived = all(
+            any(card.jobs() - watched.jobs[uuid] for uuid, card in cards.items())
+            for _ in _looks(round(LINGERS / INTERVAL))
+        )
+        blind = [uuid for uuid, card in cards.items() if not card.lists_processes]
+        if has_arrived or watched.busy.keys() & cards or self.occupations(blind):
+            state["disturbed"].append(ANOTHER_JOB)
+        return state
+
+
+def _looks(count: int) -> Iterator[None]:
+    for index in range(count):
+        time.sleep(INTERVAL if index else 0)
+        yield

@@ -1,14 +1,15 @@
 """Which processes a block takes, and in what order, for either kind of workload."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 from envbisect.experiment.protocol import Protocol
-from envbisect.measure import procfs
+from envbisect.measure import checks, procfs
 from envbisect.measure.command import run_command
 from envbisect.measure.conditions import Conditions, Past
+from envbisect.measure.gpu_memory import Free, GpuUse, groups_that_fit
 from envbisect.measure.shared_files import SharedFiles
 from envbisect.measure.trial import Trial
 from envbisect.measure.turns import MEMORY_HEADROOM, NoRoom, take_turns
@@ -30,6 +31,7 @@ def time_block(
     conditions: Conditions,
     new_trial: Callable[[Lock, Prefix, Protocol], Trial],
     shared: SharedFiles | None,
+    free: Free,
     progress: Progress,
 ) -> list[Trial]:
     """One trial for each lock, in their order."""
@@ -43,11 +45,15 @@ def time_block(
 
     if shared:
         shared.begin_block(past.shared)
-    makers = [(partial(start, lock, prefix), lock.id not in past.warm) for lock, prefix in built]
+    makers = {lock.id: partial(start, lock, prefix) for lock, prefix in built}
     if isinstance(workload, Command):
-        trials = [_time_command(workload, *maker, protocol, conditions.metric.name == "memory") for maker in makers]
+        of_memory = conditions.metric.unit == "bytes"
+        trials = [
+            _time_command(workload, makers[key], key not in past.warm, protocol, of_memory, free) for key in makers
+        ]
     else:
-        trials = _time_benchmark(workload, makers, protocol, conditions, at_once, progress)
+        step = partial(_take_turns, workload, conditions.device.request, at_once, free)
+        trials = _time_benchmark(step, makers, protocol, past, conditions, free, progress)
     for trial in trials:
         if shared and (files := shared.read_by(trial.lock.id)):
             trial.note(shared=files)
@@ -62,39 +68,70 @@ def _starting_at_once(count: int, protocol: Protocol, past: Past, conditions: Co
     return len(os.sched_getaffinity(0)) if fits else 1
 
 
+def _take_turns(benchmark: Benchmark, device: str, at_once: int, free: Free, trials: Sequence[Trial]) -> None:
+    if len(trials) == 1:
+        trials[0].gpu_use = GpuUse(free)
+    take_turns(trials, benchmark, device, at_once)
+    for trial in trials:
+        checks.note_device(trial)
+
+
 def _time_benchmark(
-    benchmark: Benchmark,
-    makers: Sequence[tuple[NewTrial, bool]],
+    step: Callable[[Sequence[Trial]], None],
+    makers: Mapping[str, NewTrial],
     protocol: Protocol,
+    past: Past,
     conditions: Conditions,
-    at_once: int,
+    free: Free,
     progress: Progress,
 ) -> list[Trial]:
-    step = partial(take_turns, benchmark=benchmark, device=conditions.device.request)
-    primed = [is_cold and conditions.metric.is_of_the_start for _, is_cold in makers]
-    for (new_trial, _), is_primed in zip(makers, primed, strict=True):
-        if is_primed:
-            step([new_trial(replace(protocol, inspect=False))])
-    trials = [new_trial(protocol) for new_trial, _ in makers]
+    """A lock first runs alone if its caches have to be warm, or if it is not known how much of a GPU it takes."""
+    may_use_gpu = conditions.device.gpus and (any(past.gpu_needs.values()) or not past.gpu_needs)
+    unsized = makers.keys() - past.gpu_needs if may_use_gpu and protocol.together and len(makers) > 1 else set()
+    cold = makers.keys() - past.warm if conditions.metric.is_of_the_start else set()
+    first = {key: makers[key](replace(protocol, inspect=False, turns=1)) for key in makers if key in unsized | cold}
+    for trial in first.values():
+        step([trial])
+    failed = {key: first[key] for key in unsized if first[key].outcome != "ok"}
+    needs = {**past.gpu_needs, **{key: first[key].seen.gpu_need or 0 for key in unsized - failed.keys()}}
+    used = past.gpus.union(*(trial.seen.gpus for trial in first.values()))
+
+    def run(protocol: Protocol) -> dict[str, Trial]:
+        trials = {key: new_trial(protocol) for key, new_trial in makers.items() if key not in failed}
+        rooms, row = free(), list(trials.values())
+        room = min((rooms[uuid] for uuid in rooms.keys() & used or rooms), default=0)
+        alone = [[index] for index in range(len(row))]
+        groups = groups_that_fit([needs.get(key, 0) for key in trials], room) if protocol.together else alone
+        if groups is None:
+            raise NoRoom
+        for group in filter(None, groups):
+            step([row[index] for index in group])
+        return trials | {key: replace(trial, protocol=protocol) for key, trial in failed.items()}
+
     try:
-        for some in [trials] if protocol.together else ([trial] for trial in trials):
-            step(some, at_once=at_once)
+        trials = run(protocol)
     except NoRoom:
         progress.say("The processes do not fit in memory together, so they now run one after the other.")
-        trials = [new_trial(replace(protocol, together=False)) for new_trial, _ in makers]
-        for trial in trials:
-            step([trial])
-    for trial, is_primed in zip(trials, primed, strict=True):
-        trial.processes += is_primed
-    return trials
+        trials = run(replace(protocol, together=False))
+    for key in first.keys() - failed.keys():
+        trials[key].processes += 1
+        trials[key].note(gpu_need=trials[key].seen.gpu_need or first[key].seen.gpu_need)
+    return [trials[key] for key in makers]
 
 
-def _time_command(command: Command, new_trial: NewTrial, is_cold: bool, protocol: Protocol, of_memory: bool) -> Trial:
-    first, is_watched = new_trial(protocol), is_cold or protocol.inspect
-    run_command(first, command, watch=of_memory or is_watched)
+def _time_command(
+    command: Command, new_trial: NewTrial, is_cold: bool, protocol: Protocol, of_memory: bool, free: Free
+) -> Trial:
+    def run(trial: Trial, watch: bool) -> Trial:
+        trial.gpu_use = GpuUse(free) if watch else None
+        run_command(trial, command, watch)
+        checks.note_device(trial)
+        return trial
+
+    is_watched = is_cold or protocol.inspect
+    first = run(new_trial(protocol), of_memory or is_watched)
     if not is_watched or first.outcome != "ok" or first.metrics["step"] > COLD_START_MATTERS_BELOW:
         return first
-    second = replace(new_trial(protocol), files=first.files, seen=first.seen, processes=2)
-    run_command(second, command, watch=of_memory)
+    second = run(replace(new_trial(protocol), files=first.files, seen=first.seen, processes=2), of_memory)
     second.metrics["cold-step"] = first.metrics["step"]
     return second

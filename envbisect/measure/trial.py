@@ -6,6 +6,7 @@ from typing import Any
 
 from envbisect.experiment.protocol import Protocol
 from envbisect.experiment.sample import Outcome, Sample, Seen, Turn
+from envbisect.measure.gpu_memory import GpuUse
 from envbisect.model.lock import Key, Lock
 from envbisect.runtimes.process import Process
 from envbisect.store.prefix import Prefix
@@ -18,6 +19,7 @@ class Trial:
     start: Callable[[Sequence[str]], Process]  # runs a command in the lock
     protocol: Protocol = field(default_factory=Protocol)
     has_run: Callable[[], None] = lambda: None  # is told each time that the process has been stopped or ended
+    gpu_use: GpuUse | None = None  # if it has the GPUs to itself
     processes: int = 1
     outcome: Outcome = "ok"
     problem: str = ""

@@ -33,9 +33,8 @@ def take_turns(trials: Sequence[Trial], benchmark: Benchmark, device: str, at_on
         try:
             action()
         except WorkerFailed:
-            if len(live) > 1 and _lacked_memory(worker.trial):
-                raise NoRoom from None
             live.remove(worker)
+            worker.trial.note(beside=len(live) or None)
             worker.close()
 
     with ExitStack() as cleanup:
@@ -69,10 +68,5 @@ def take_turns(trials: Sequence[Trial], benchmark: Benchmark, device: str, at_on
         for worker in list(live):
             attempt(worker, worker.finish)
             worker.close()
-
-
-def _lacked_memory(trial: Trial) -> bool:
-    """Or a GPU in exclusive mode, which takes one process at a time."""
-    signs = ["out of memory", "memoryerror", "lack of memory", "alloc_failed", "can't allocate memory"]
-    signs += ["status_not_initialized", "unable to find a valid cudnn algorithm", "busy or unavailable"]
-    return any(sign in trial.problem.lower() for sign in signs)
+    if len(trials) > 1 and any(trial.seen.short_of_memory for trial in trials):
+        raise NoRoom

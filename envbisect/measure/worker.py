@@ -77,7 +77,7 @@ class Worker:
         self._receive("startup")
         self._loading_since = time.perf_counter()
         request = {"file": str(self.benchmark.file), "params": dict(self.benchmark.params), "device": self.device}
-        self._send(do="load", **request)
+        self._send(do="load", fitted=dict(self.benchmark.fitted), **request)
 
     def finish_loading(self) -> None:
         self.cycle = self._reply("startup")["cycle"]
@@ -155,6 +155,8 @@ class Worker:
         memory = max(trial.metrics.get("memory", 0), seen["metrics"]["memory"], procfs.peak_memory(family))
         trial.metrics |= {**seen["metrics"], "memory": memory}
         trial.note(**seen["facts"], steps=whole.steps)
+        if trial.gpu_use:
+            trial.gpu_use.look(seen["rooms"])
         trial.files = set(seen["modules"]) | procfs.mapped_files(family)
         if inspect and trial.metrics["step"] * self.cycle < WARM_UP_SECONDS:
             self._find_hot_packages()

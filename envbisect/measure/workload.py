@@ -7,7 +7,7 @@ import re
 import shlex
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -16,6 +16,7 @@ from typing import NamedTuple
 from envbisect import probe
 from envbisect.errors import BadInput
 from envbisect.experiment.metric import PHASE, Metric
+from envbisect.measure.device import Gpu
 from envbisect.measure.sources import files_of_module, with_imports
 from envbisect.model.lock import digest
 
@@ -24,7 +25,7 @@ INTERPRETER = re.compile(r"python[\d.]*")
 _BUILT_IN = Path(probe.__file__).with_name("benchmarks")
 _HASHED_BYTES = 2**24
 _BENCHMARK_METRICS = ("step", "startup", "first-step", "memory", "device-memory")
-_COMMAND_METRICS = ("step", "memory")
+_COMMAND_METRICS = ("step", "memory", "device-memory")
 
 
 def built_in_benchmarks() -> list[str]:
@@ -53,6 +54,8 @@ class Benchmark:
     file: Path
     params: Mapping[str, str] = field(default_factory=dict)
     timeout: float = 300.0  # for starting, and for any one step
+    fits_the_gpu: bool = True  # False keeps the defaults that a baseline of an earlier release was saved with
+    fitted: Mapping[str, str] = field(default_factory=dict)  # for when it runs on the GPU; `params` win
 
     @classmethod
     def named(cls, name: str, params: Mapping[str, str] | None = None) -> "Benchmark":
@@ -71,6 +74,12 @@ class Benchmark:
     def for_sanity(cls) -> "Benchmark":
         return cls("sanity", _BUILT_IN / "_sanity.py")
 
+    def suited_to(self, gpu: Gpu) -> "Benchmark":
+        """By the card alone, so that every environment does the same work."""
+        if self.file != _BUILT_IN / "transformer.py" or not self.fits_the_gpu:  # the others fit any 16 GB card
+            return self
+        return replace(self, fitted=_transformer_for(gpu, self.params))
+
     @property
     def folders(self) -> list[Path]:
         """What a container must see, beside the current folder."""
@@ -83,6 +92,16 @@ class Benchmark:
     def fingerprint(self) -> str:
         helpers = [*sorted(self.file.parent.glob("*.py")), *(f for f in self.sources if f.parent != self.file.parent)]
         return digest(str(self.file), list(map(_file_state, (self.file, *helpers))), dict(self.params), self.timeout)
+
+
+def _transformer_for(gpu: Gpu, given: Mapping[str, str]) -> dict[str, str]:
+    """Some releases of torch keep the whole attention matrices, at about 16 bytes an entry for each of 8 heads."""
+    chosen = {} if gpu.capability >= (8,) or "precision" in given else {"precision": "float16"}
+    sizes = ((4, 8192), (2, 8192), (1, 8192), (1, 4096), (1, 2048))
+    batch, tokens = next((s for s in sizes if 16 * 8 * s[0] * s[1] ** 2 <= 0.6 * gpu.memory), sizes[-1])
+    if (batch, tokens) != sizes[0] and given.keys().isdisjoint(("batch", "tokens")):
+        chosen |= {"batch": str(batch), "tokens": str(tokens)}
+    return chosen
 
 
 @dataclass(frozen=True)
@@ -156,5 +175,7 @@ def parse_metric(text: str, for_command: bool) -> tuple[Metric, str]:
             raise BadInput(f"--metric {text} needs one pair of parentheses, round the number.", example)
         return Metric("printed", higher_is_better=direction == "higher"), pattern
     if for_command and text not in _COMMAND_METRICS:
-        raise BadInput(f"A command has no metric '{text}'.", "Use step, memory, lower:REGEX or higher:REGEX.")
+        raise BadInput(
+            f"A command has no metric '{text}'.", "Use step, memory, device-memory, lower:REGEX or higher:REGEX."
+        )
     return Metric(text if text in _BENCHMARK_METRICS else PHASE + text.removeprefix(PHASE)), ""

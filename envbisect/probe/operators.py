@@ -23,7 +23,7 @@ def _span(event: Any) -> Any:
 
 
 def _plain(event: Any) -> Event:
-    # Releases before 1.9 time each operator on the device as one pseudo-kernel, children included.
+    # Without Kineto, torch times each operator on the device as one pseudo-kernel of its name, children included.
     device = next((getattr(event, n) for n in ("device_time_total", "cuda_time_total") if hasattr(event, n)), 0)
     return {
         "name": event.name,
@@ -35,7 +35,7 @@ def _plain(event: Any) -> Event:
         "sequence_nr": getattr(event, "sequence_nr", -1),
         "thread": event.thread,
         "parent": None,
-        "kernels": [kernel.name for kernel in getattr(event, "kernels", ())],
+        "kernels": [kernel.name for kernel in getattr(event, "kernels", ()) if kernel.name != event.name],
     }
 
 

@@ -47,6 +47,11 @@ def in_force(on_gpu: bool) -> Dict[str, Any]:
     return {**found, **variables}
 
 
+def names_kernels() -> bool:
+    """Only Kineto does, and only if it was built for CUDA."""
+    return "CUDA" in str(_switch("autograd._supported_activities") or _switch("profiler.supported_activities"))
+
+
 def _kernels() -> List[Any]:
     """The benchmark's state is opaque, so its convolutions' weights are found through the collector."""
     weights = [found for found in gc.get_objects() if issubclass(type(found), torch.nn.Parameter)]

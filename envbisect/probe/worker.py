@@ -120,15 +120,26 @@ def torch_on_gpu() -> Optional[ModuleType]:
     return torch if started else None
 
 
+def mapped_driver() -> Optional[str]:
+    with open("/proc/self/maps", errors="replace") as maps:
+        return next((line.split(None, 5)[5].strip() for line in maps if "/libcuda.so" in line), None)
+
+
 class Runner:
     loop: Any = None
+    gpus: Any = None  # a gpu.InUse, once the benchmark has loaded the driver
+    device = "cpu"  # as it was asked for
+    fitted: Dict[str, str] = {}  # the parameters that were chosen for the GPU
 
     def __init__(self, request: Message) -> None:
         sys.path.insert(0, os.path.dirname(request["file"]))
         module = load(request["file"])
         seed()
         setup = getattr(module, "setup", None)
-        arguments = setup_arguments(setup, request["params"], request["device"])
+        self.device = request["device"]
+        if request.get("fitted") and choose_device(self.device) == "cuda":
+            self.fitted = request["fitted"]
+        arguments = setup_arguments(setup, {**self.fitted, **request["params"]}, self.device)
         self.begin(module, self.awaited(setup(**arguments)) if setup else None)
         if SETTING in os.environ:
             sibling("settings").APPLY[os.environ[SETTING]]()
@@ -163,9 +174,25 @@ class Runner:
     def synchronize(self) -> None:
         if self.hook:
             self.awaited(self.hook(self.state))
-        torch = torch_on_gpu()
-        if torch:
-            torch.cuda.synchronize()
+        if not self.steps_taken:  # any part of the first step may be the first to use a GPU
+            self.find_gpus()
+        if self.gpus:
+            self.gpus.synchronize()
+        elif torch_on_gpu():  # it is not NVIDIA's
+            sys.modules["torch"].cuda.synchronize()
+
+    def find_gpus(self) -> None:
+        path = None if self.gpus or self.device == "cpu" else mapped_driver()
+        self.gpus = self.gpus or (path and sibling("gpu").InUse(path))
+        if self.gpus:
+            self.gpus.look()
+
+    def peaks(self) -> Dict[str, int]:
+        found, torch = {"memory": peak_memory()}, torch_on_gpu()
+        devices = self.gpus.devices if self.gpus else [None]
+        if torch and devices:
+            found["device-memory"] = sum(map(torch.cuda.max_memory_allocated, devices))
+        return found
 
     def timed_step(self, phases: Dict[str, float]) -> float:
         """A step that is a generator yields the name of each phase as that phase ends."""
@@ -199,6 +226,7 @@ class Runner:
     def burst(self, seconds: float, steps: float = 0, pause_after: float = float("inf")) -> Message:
         """Whole cycles, at least one, until `seconds` have passed and `steps` are taken, or until `pause_after`."""
         phases: Dict[str, float] = {}
+        self.find_gpus()
         total, taken, start = 0.0, 0, time.perf_counter()
         while True:
             total += self.timed_step(phases)
@@ -218,7 +246,7 @@ class Runner:
                 yield describe(error)
                 return
             steps -= told["steps"]
-            told["peaks"] = peaks() if room else {}
+            told["peaks"] = self.peaks() if room else {}
             is_full = room and told["peaks"]["memory"] > most
             told["more"] = not is_full and (steps > 0 or time.perf_counter() < deadline)
             yield told
@@ -254,8 +282,17 @@ class Runner:
         facts.update(loss=self.first_loss, diverged_at=self.diverged_at, all_steps=self.steps_taken)
         if torch:
             facts.update(torch=str(torch.__version__), threads=torch.get_num_threads(), device="cpu")
+            facts.update(cuda=getattr(getattr(torch, "version", None), "cuda", None))
+        self.find_gpus()
+        rooms: Dict[str, int] = {}
+        # torch 1.13 cannot name a GPU that CUDA_VISIBLE_DEVICES gives by its UUID, so the driver is asked.
+        if self.gpus and self.gpus.devices:
+            rooms, is_short = self.gpus.memory(torch_on_gpu())
+            facts.update(device="cuda", gpu=self.gpus.driver.name(self.gpus.devices[0]), gpus=list(rooms))
+            facts.update(short_of_memory=is_short or None, fitted=self.fitted or None)
+        elif torch_on_gpu() and not self.gpus:
+            facts.update(device="cuda")
         if torch and torch_on_gpu():
-            facts.update(device="cuda", gpu=torch.cuda.get_device_name(0), cuda=torch.version.cuda)
             try:
                 facts["cudnn"] = torch.backends.cudnn.version()
             except RuntimeError as error:  # the cuDNN that loaded is older than the one torch was compiled for
@@ -266,10 +303,11 @@ class Runner:
                 settings, on_gpu = sibling("settings"), bool(torch_on_gpu())
                 facts["settings"] = settings.in_force(on_gpu)
                 facts["untried"] = settings.worth_trying(on_gpu)
+                facts["names_kernels"] = settings.names_kernels()
             except Exception:  # these only serve the explanation, and must not cost a timing
                 pass
             facts["torch_commit"] = getattr(getattr(torch, "version", None), "git_version", None)
-        return {"facts": facts, "metrics": peaks(), "modules": modules}
+        return {"facts": facts, "metrics": self.peaks(), "modules": modules, "rooms": rooms}
 
 
 def as_number(value: Any) -> Optional[float]:
@@ -279,11 +317,6 @@ def as_number(value: Any) -> Optional[float]:
         return float(value.item() if hasattr(value, "item") else value)
     except Exception:  # a step may return anything
         return None
-
-
-def peaks() -> Dict[str, int]:
-    torch = torch_on_gpu()
-    return {"memory": peak_memory(), **({"device-memory": torch.cuda.max_memory_allocated()} if torch else {})}
 
 
 def peak_memory() -> int:

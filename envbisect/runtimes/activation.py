@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from envbisect.masking import revealed
-from envbisect.model.lock import Lock
+from envbisect.model.lock import Lock, digest
 from envbisect.runtimes.host import JIT_CACHES, SYSTEM_PATH
 from envbisect.store.cache import Cache, mark_used
 from envbisect.store.prefix import Prefix
@@ -31,12 +31,22 @@ def jit_folder(lock: Lock, cache: Cache) -> Path:
     return mark_used(cache.folder("jit", lock.id))
 
 
-def variables_for(lock: Lock, prefix: Prefix, cache: Cache, given: Mapping[str, str]) -> dict[str, str]:
-    """The lock's variables win over the given ones, as a conda environment's do over the shell's."""
+def kernel_cache(cache: Cache) -> Path:
+    """One for all locks. The driver files what it compiles by content, and may take minutes over it."""
+    return mark_used(cache.folder("jit", digest("kernels")))
+
+
+def variables_for(
+    lock: Lock, prefix: Prefix, cache: Cache, given: Mapping[str, str], driver: str = ""
+) -> dict[str, str]:
+    """The lock's variables win over the given ones, as a conda environment's do over the shell's. None of them takes
+    away the folder of the GPU's `driver`."""
     jit = jit_folder(lock, cache)
     variables = {
         "PATH": SYSTEM_PATH,
         "PYTHONNOUSERSITE": "1",
+        "CUDA_CACHE_PATH": str(kernel_cache(cache)),
+        "CUDA_CACHE_MAXSIZE": str(2**32),  # the most that it takes
         **{name: str(cache.folder("jit", jit.name, name.lower())) for name in JIT_CACHES},
         **given,
         **prefix.variables,
@@ -46,6 +56,8 @@ def variables_for(lock: Lock, prefix: Prefix, cache: Cache, given: Mapping[str, 
         "CONDA_SHLVL": "1",
     }
     variables["PATH"] = f"{prefix.path}/bin:{variables['PATH']}:{SYSTEM_PATH}"
+    if driver:
+        variables["LD_LIBRARY_PATH"] = ":".join(filter(None, dict.fromkeys([variables.get("LD_LIBRARY_PATH"), driver])))
     if "CUDA_VISIBLE_DEVICES" in given:  # the choice of device is the same for every lock
         variables["CUDA_VISIBLE_DEVICES"] = given["CUDA_VISIBLE_DEVICES"]
     return variables

@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -15,7 +16,7 @@ from envbisect.errors import BadInput, Unavailable, excerpt
 from envbisect.model.lock import Lock, digest
 from envbisect.progress import Progress
 from envbisect.runtimes import strays
-from envbisect.runtimes.activation import activated, jit_folder, variables_for
+from envbisect.runtimes.activation import activated, jit_folder, kernel_cache, variables_for
 from envbisect.runtimes.base import Mount, Runtime, RuntimeChoice, usual_mounts
 from envbisect.runtimes.host import inherited_variables, lasting, whereabouts
 from envbisect.runtimes.process import Child, Process
@@ -25,6 +26,10 @@ from envbisect.store.prefix import Prefix
 
 DRIVER_FOLDER = "/.singularity.d/libs"  # where --nv puts the driver's libraries
 _NOT_INHERITED = ("HOME", "TMPDIR", "LD_LIBRARY_PATH")
+_CHANGES_THE_CONTAINER = re.compile(
+    r"(APPTAINER|SINGULARITY)(ENV_.*|_(ENV_FILE|OVERLAY(IMAGE)?|NV|NVCCLI|ROCM|FAKEROOT|CONTAIN(ALL)?|COMPAT|WRITABLE\w*))"
+)
+_BINDS = re.compile(r"(APPTAINER|SINGULARITY)_(BIND|BINDPATH|MOUNT)")  # a site's, which stay
 _HEADER_BYTES = 2**20
 
 # Apptainer's own ways to set a variable put its value through a shell. This reads them as they are from a file.
@@ -51,10 +56,8 @@ def _apart() -> list[str]:
 
 
 def own_variables() -> dict[str, str]:
-    """For apptainer itself. Those that it would pass into the container are left out."""
-    return {
-        name: value for name, value in os.environ.items() if not name.startswith(("APPTAINERENV_", "SINGULARITYENV_"))
-    }
+    """For apptainer itself. Those that it would pass into the container, or that would change it, are left out."""
+    return {name: value for name, value in os.environ.items() if not _CHANGES_THE_CONTAINER.fullmatch(name)}
 
 
 def output_of(image: Path, command: Sequence[str], options: Sequence[str] = ()) -> tuple[int, bytes, bytes]:
@@ -135,7 +138,13 @@ class ApptainerRuntime(Runtime):
         self.inherited = {
             name: value for name, value in inherited_variables(cache).items() if name not in _NOT_INHERITED
         }
-        self.identity = [self.name, state_of(self.base), list(map(str, choice.mounts)), lasting(self.inherited)]
+        self.identity: list[object] = [
+            self.name,
+            state_of(self.base),
+            list(map(str, choice.mounts)),
+            lasting(self.inherited),
+        ]
+        self.identity += sorted(value for name, value in os.environ.items() if _BINDS.fullmatch(name))
         self.mounts = usual_mounts(choice, folders)
         self.inherited = {
             **whereabouts([m.source for m in self.mounts if str(m.source) == str(m.target)]),
@@ -145,26 +154,29 @@ class ApptainerRuntime(Runtime):
         if status:
             raise Unavailable(
                 f"Apptainer cannot start a container:\n{excerpt(errors.decode(errors='replace'), 3)}",
-                "The image needs glibc and bash. Or use --runtime local.",
+                "The image needs glibc and bash, and Singularity must be 3.9 or later. Or use --runtime local.",
             )
         self._home = tempfile.TemporaryDirectory(prefix="envbisect-", ignore_cleanup_errors=True)
         self._numbers = count()
 
     def start(self, lock: Lock, prefix: Prefix, command: Sequence[str], extra: Mapping[str, str]) -> Process:
         home = Path(self._home.name)
-        variables = variables_for(lock, prefix, self.cache, {"HOME": str(home), **self.inherited, **extra})
+        given = {"HOME": str(home), **self.inherited, **extra}
+        variables = variables_for(lock, prefix, self.cache, given, DRIVER_FOLDER * self.has_gpu)
         variables[strays.MARK] = mark = strays.new_mark()
-        if self.has_gpu:
-            variables["LD_LIBRARY_PATH"] = ":".join(filter(None, (variables.get("LD_LIBRARY_PATH"), DRIVER_FOLDER)))
         listed = home / f".variables-{next(self._numbers)}"
         listed.write_bytes(b"".join(os.fsencode(f"{name}={value}\0") for name, value in variables.items()))
-        mounts = [*self.mounts, *(Mount.in_place(folder, True) for folder in (home, jit_folder(lock, self.cache)))]
+        written = home, jit_folder(lock, self.cache), kernel_cache(self.cache)
+        mounts = [*self.mounts, *(Mount.in_place(folder, True) for folder in written)]
         mounts += [] if lock.image else [Mount.in_place(prefix.path)]
         inside = ["bash", "--noprofile", "--norc", "-c", _WITH_VARIABLES, "envbisect", str(listed), *activated(command)]
         options = [*_apart(), *self._options(mounts), "--pwd", str(Path.cwd())]
-        return Child(
-            [*self.program, "exec", *options, lock.container or str(self.base), *inside], own_variables(), mark
-        )
+        # Where it cannot mount an image, it unpacks it for each process, and we kill it before it can remove that.
+        place = os.environ.get("APPTAINER_TMPDIR") or os.environ.get("SINGULARITY_TMPDIR")
+        unpacked = tempfile.TemporaryDirectory(prefix="envbisect-", dir=place, ignore_cleanup_errors=True)
+        own = own_variables() | dict.fromkeys(("APPTAINER_TMPDIR", "SINGULARITY_TMPDIR"), unpacked.name)
+        arguments = [*self.program, "exec", *options, lock.container or str(self.base), *inside]
+        return Child(arguments, own, mark, unpacked.cleanup)
 
     def as_chosen(self, choice: RuntimeChoice) -> RuntimeChoice:
         """The node may have neither the network nor the Docker daemon that the base image came from."""

@@ -1,20 +1,21 @@
-"""--runtime auto takes Docker when a daemon answers and can reach the device, else this machine."""
+"""--runtime auto takes Docker when a daemon answers and a container lacks nothing, else this machine."""
 
 import os
 import re
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from envbisect.errors import BadInput, Unavailable
+from envbisect.model.cuda_stack import numbers, stack_of
 from envbisect.model.lock import Lock
 from envbisect.progress import Progress
 from envbisect.runtimes.apptainer import ApptainerRuntime
 from envbisect.runtimes.base import Runtime, RuntimeChoice, is_dockers
+from envbisect.runtimes.host import fabric
 from envbisect.runtimes.local import LocalRuntime
 from envbisect.store.cache import Cache
-
-_DEFAULT_SOCKET = Path("/var/run/docker.sock")
 
 
 def open_runtime(
@@ -41,7 +42,8 @@ def open_runtime(
         return LocalRuntime(cache, "the environments use this machine's files")
     if choice.name == "apptainer" or choice.base_image.endswith(".sif"):
         return ApptainerRuntime(choice, gpus, folders, cache, progress)
-    if not (is_required or "DOCKER_HOST" in os.environ or _DEFAULT_SOCKET.exists()):
+    sockets = (Path(folder, "docker.sock") for folder in ("/var/run", os.environ.get("XDG_RUNTIME_DIR", "/none")))
+    if not (is_required or {"DOCKER_HOST", "DOCKER_CONTEXT"} & os.environ.keys() or any(map(os.path.exists, sockets))):
         return LocalRuntime(cache, "no Docker daemon was found")
 
     visible = [Path.cwd(), *folders, *(Path(mount.target) for mount in choice.mounts)]
@@ -52,8 +54,12 @@ def open_runtime(
             for found in _host_paths(named, visible)
         }
     )
-    if unseen and not is_required:
-        return LocalRuntime(cache, "not Docker: {} names {}, which is not mounted".format(*unseen[0]))
+    lacks = [f"{name} names {path}, which is not mounted" for name, path in unseen]
+    lacks += [f"{name} is set, and a container would not reach what it chooses" for name in fabric() if gpus]
+    if any(map(_can_compile, locks)) and shutil.which(os.environ.get("CXX") or "c++"):
+        lacks.append("torch.compile needs a compiler, which the base image lacks")
+    if lacks and not is_required:
+        return LocalRuntime(cache, f"not Docker: {lacks[0]}")
 
     from envbisect.runtimes.docker.daemon import NoDocker
     from envbisect.runtimes.docker.runtime import DockerRuntime
@@ -70,6 +76,12 @@ def open_runtime(
         f"{name} names {path}, and the containers did not see this machine's. --mount adds it." for name, path in unseen
     ]
     return runtime
+
+
+def _can_compile(lock: Lock) -> bool:
+    """Whether a workload does cannot be told beforehand: a library may, and fall back in silence if that fails."""
+    has_triton = any("triton" in key.name for key in lock.packages)
+    return has_triton or numbers(stack_of(lock).version("pytorch") or "") >= (2,)
 
 
 def _for_images(choice: RuntimeChoice, containers: Sequence[str]) -> RuntimeChoice:

@@ -13,7 +13,6 @@ from envbisect.store.cache import Cache
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 # Each lock has its own.
 JIT_CACHES = (
-    "CUDA_CACHE_PATH",
     "CUPY_CACHE_DIR",
     "NUMBA_CACHE_DIR",
     "PYTORCH_KERNEL_CACHE_PATH",
@@ -30,6 +29,8 @@ _INHERITED = {
     *("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"),
 }
 _INHERITED_PREFIXES = ("LC_", "SLURM_")
+# These choose how GPUs talk to each other, or give access to them.
+_FABRIC = re.compile(r"(NCCL|GLOO|FI|UCX|CUDA_MPS)_\w+")
 _CERTIFICATES = re.compile(r"\w*(CA_BUNDLE|CA_CERTS?|CAINFO|SSL_CERT|SSL_ROOTS)\w*")
 _WHEREABOUTS = re.compile(
     r"(?i:(https?|ftp|all|no)_proxy)|CC|CXX|FC|CUDAHOSTCXX|SCRATCH|KUBECONFIG|SSH_AUTH_SOCK|KRB5CCNAME|NETRC"
@@ -38,7 +39,7 @@ _WHEREABOUTS = re.compile(
 )
 _NEVER = re.compile(
     r"(_?CONDA|MAMBA|PIXI|UV|PIP|POETRY|PYENV|VIRTUAL_ENV|ENVBISECT|LD|DOCKER|APPTAINER|SINGULARITY|QT|GCONV)_\w+"
-    r"|PYTHON\w*|\w*(LIBRARY|PLUGIN|INCLUDE|DRIVER|PTXAS)_PATH|\w*COMPILATION_CACHE_DIR"
+    r"|PYTHON\w*|CUDA_CACHE_PATH|\w*(LIBRARY|PLUGIN|INCLUDE|DRIVER|PTXAS)_PATH|\w*COMPILATION_CACHE_DIR"
     r"|(SPARK|R|CUDNN|NCCL|NVRTC|TENSORRT|MKL)_(HOME|PATH|ROOT|DIR)"  # each stands in for a package's own files
 )
 # How a failure names what it did not find on each of these paths, and an ending that the file may have.
@@ -54,9 +55,14 @@ def inherited_variables(cache: Cache, host: Mapping[str, str] = os.environ) -> d
     variables = {
         name: value for name, value in host.items() if name in _INHERITED or name.startswith(_INHERITED_PREFIXES)
     }
+    variables |= fabric(host)
     if driver := _driver_folder(host.get("LD_LIBRARY_PATH", ""), cache):
         variables["LD_LIBRARY_PATH"] = str(driver)
     return variables
+
+
+def fabric(host: Mapping[str, str] = os.environ) -> dict[str, str]:
+    return {name: value for name, value in host.items() if _FABRIC.fullmatch(name) and not _NEVER.fullmatch(name)}
 
 
 def whereabouts(visible: Sequence[Path] | None = None, host: Mapping[str, str] = os.environ) -> dict[str, str]:

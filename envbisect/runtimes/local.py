@@ -23,4 +23,5 @@ class LocalRuntime(Runtime):
         self.inherited = {**whereabouts(), **self.inherited}
 
     def start(self, lock: Lock, prefix: Prefix, command: Sequence[str], extra: Mapping[str, str]) -> Process:
-        return Child(activated(command), variables_for(lock, prefix, self.cache, {**self.inherited, **extra}))
+        given, driver = {**self.inherited, **extra}, self.inherited.get("LD_LIBRARY_PATH", "")
+        return Child(activated(command), variables_for(lock, prefix, self.cache, given, driver))

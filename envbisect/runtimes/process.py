@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import IO
 
@@ -121,8 +121,14 @@ class Process(ABC):
 
 
 class Child(Process):
-    def __init__(self, command: Sequence[str], variables: Mapping[str, str], mark: str = "") -> None:
-        self._mark = mark or strays.new_mark()
+    def __init__(
+        self,
+        command: Sequence[str],
+        variables: Mapping[str, str],
+        mark: str = "",
+        after: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._mark, self._after = mark or strays.new_mark(), after
         output = tempfile.TemporaryFile()  # noqa: SIM115  (closed in close())
         # A group of its own within our session: should we be killed, the kernel hangs up on a group left stopped.
         self._child = subprocess.Popen(
@@ -145,6 +151,7 @@ class Child(Process):
     def _reap(self) -> None:
         self._child.wait()
         strays.end_marked(self._mark)
+        self._after()
 
 
 def from_shell(status: int) -> int:

@@ -67,9 +67,10 @@ def plan(base: Path, varied: Sequence[str], options: RunOptions, resolver: Resol
     axes = read_axes(varied, resolved.lock)
     remarks, rows = list(resolved.notes), []
     counted: dict[str, int] = {}
+    device, checks = options.conditions.device, options.conditions.gpu_checks
     for cell in Cells(resolved, axes, resolver):
-        for obstacle in preflight.obstacles({"it": cell.lock}, options.conditions.device) if cell.lock else ():
-            if obstacle.is_fatal and options.conditions.gpu_checks:
+        for obstacle in preflight.obstacles({"it": cell.lock}, device, checks) if cell.lock else ():
+            if obstacle.is_fatal:
                 cell = replace(cell, lock=None, reason=obstacle.problem.removesuffix("."))
             else:
                 remarks.append(f"{cell.name}: {obstacle.problem}")

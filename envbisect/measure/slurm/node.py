@@ -47,5 +47,8 @@ class Task:
     def _executor(self) -> Executor:
         assert self.conditions.slurm
         option = "cpu" if self.conditions.device.request == "cpu" else self.conditions.slurm.device
-        conditions = replace(self.conditions, device=choose_device(option), slurm=None)
+        device = choose_device(option)
+        if option == "auto" and not device.gpus:  # the job asked for one, so this raises with the reason
+            choose_device("cuda")
+        conditions = replace(self.conditions, device=device, slurm=None)
         return Executor.open(self.locks, conditions, replace(self.cache, offline=True), Progress())

@@ -60,7 +60,8 @@ def as_junit(document: Document) -> str:
     for kind, found, message, text in cases:
         case = ElementTree.SubElement(suite, "testcase", classname=f"envbisect.{kind}", name=_legal(found["name"]))
         if tag := tags.get(found["outcome"]):
-            ElementTree.SubElement(case, tag, message=_legal(message), type=found["outcome"]).text = _legal(text)
+            element = ElementTree.SubElement(case, tag, message=_legal(message), type=found["outcome"])
+            element.text = _legal(f"{message}\n\n{text}".strip())  # GitLab shows only this
         elif message:
             ElementTree.SubElement(case, "system-out").text = _legal(message)
     ElementTree.indent(root)

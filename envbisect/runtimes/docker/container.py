@@ -72,6 +72,7 @@ class Contained(Process):
             undo.callback(_remove, container)
             container.start()
             self._supervisor, pid = self._find_processes(container)
+            os.sched_setaffinity(pid, os.sched_getaffinity(0))  # a rootless daemon discards a cpuset
             # The command waits for this, so it cannot have ended before it was found.
             requests = undo.enter_context((self._folder / "requests").open("r+b", buffering=0))
             super().__init__(pid, requests, replies, output)

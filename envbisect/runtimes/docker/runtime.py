@@ -1,7 +1,9 @@
 """The docker runtime: a prefix mounted read-only into a base image, or baked into an image of its own."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,7 @@ from docker.types import DeviceRequest
 from envbisect.errors import BadInput
 from envbisect.model.lock import Lock
 from envbisect.progress import Progress
-from envbisect.runtimes.activation import activated, jit_folder, variables_for
+from envbisect.runtimes.activation import activated, jit_folder, kernel_cache, variables_for
 from envbisect.runtimes.base import Mount, Runtime, RuntimeChoice, is_dockers, usual_mounts
 from envbisect.runtimes.docker.container import Contained
 from envbisect.runtimes.docker.daemon import FAILURES, Daemon, NoDocker, explanation
@@ -21,13 +23,17 @@ from envbisect.store.cache import Cache
 from envbisect.store.prefix import Prefix
 
 # These name places and devices of the host.
-_NOT_INHERITED = ("HOME", "TMPDIR", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
+_NOT_INHERITED = re.compile(r"HOME|TMPDIR|LD_LIBRARY_PATH|CUDA_VISIBLE_DEVICES|\w+_(IFNAME|IFACE|NET_DEVICES)")
+_HAS_A_GPU = ["bash", "-c", "[ -e /dev/nvidiactl ] || [ -e /dev/dxg ]"]  # the second is WSL's
+_FOR_THE_TOOLKIT = ("NVIDIA_REQUIRE_", "NVIDIA_DRIVER_CAPABILITIES")  # without these, it refuses more drivers
+_TRIAL_SECONDS = 20
 
 
 class DockerRuntime(Runtime):
     name = "docker"
     advice = (
-        "A container has no network and sees only the current folder: add data with --mount, or use --runtime local."
+        "A container has no network and sees only the current folder: add data with --mount, or use --runtime local. "
+        "For torch.compile, its --base-image needs a compiler."
     )
 
     def __init__(
@@ -40,7 +46,9 @@ class DockerRuntime(Runtime):
         self.base = self.daemon.image_id(reference.removeprefix("docker://"), progress, cache.offline)
         shown = reference[:19] if is_dockers(reference) else reference
         self.description = f"docker ({'images baked from' if choice.bake else 'on'} {shown})"
-        inherited = {name: value for name, value in inherited_variables(cache).items() if name not in _NOT_INHERITED}
+        inherited = {
+            name: value for name, value in inherited_variables(cache).items() if not _NOT_INHERITED.fullmatch(name)
+        }
         # The image's /etc/passwd does not know the user, so libraries that want a name must find it here.
         self.inherited = {"HOME": "/tmp", "USER": str(os.getuid()), **inherited}
         self.identity = [self.name, self.base, choice.bake, list(map(str, choice.mounts)), lasting(self.inherited)]
@@ -63,16 +71,26 @@ class DockerRuntime(Runtime):
             raise
 
     def _try_a_container(self) -> None:
+        """First without the GPU, so that a failure need not be told by its words."""
         try:
-            Contained(self.daemon, self.base, ["true"], self.mounts, self._options()).close()
+            self._succeeds(["true"], {**self._options(), "device_requests": None})
+        except FAILURES as error:
+            problem = f"a container does not start: {explanation(error)}"
+            raise NoDocker(problem, "The base image needs glibc and bash.") from None
+        try:
+            if not self.gpus or self._succeeds(_HAS_A_GPU, self._options()):
+                return
+            problem = "the daemon ignores the request, as Podman does"
         except FAILURES as error:
             problem = explanation(error)
-            if self.gpus and any(sign in problem.lower() for sign in ("device driver", "nvidia", "gpu")):
-                raise NoDocker(
-                    f"it cannot give a container the GPU: {problem}",
-                    "Install the NVIDIA Container Toolkit and restart the daemon.",
-                ) from None
-            raise NoDocker(f"a container does not start: {problem}", "The base image needs glibc and bash.") from None
+        raise NoDocker(
+            f"it cannot give a container the GPU: {problem}",
+            "Install the NVIDIA Container Toolkit and restart the daemon. A rootless one needs its no-cgroups setting.",
+        )
+
+    def _succeeds(self, command: Sequence[str], options: Mapping[str, Any]) -> bool:
+        with closing(Contained(self.daemon, self.base, command, self.mounts, options)) as process:
+            return process.exit_status(_TRIAL_SECONDS) == 0
 
     def prepare(self, lock: Lock, prefix: Prefix) -> None:
         if self.choice.bake and prefix.path not in self._baked:
@@ -81,14 +99,17 @@ class DockerRuntime(Runtime):
                 self._baked[prefix.path] = self.daemon.build(context)
 
     def start(self, lock: Lock, prefix: Prefix, command: Sequence[str], extra: Mapping[str, str]) -> Process:
-        given = {**self.inherited, **extra, "CUDA_VISIBLE_DEVICES": ",".join(self.gpus)}
+        # The container has only these, and torch 1.13 counts none that is named by its UUID.
+        given = {**self.inherited, **extra, "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(len(self.gpus))))}
         variables = variables_for(lock, prefix, self.cache, given)
-        mounts = [*self.mounts, Mount.in_place(jit_folder(lock, self.cache), writable=True)]
+        written = jit_folder(lock, self.cache), kernel_cache(self.cache)
+        mounts = [*self.mounts, *(Mount.in_place(folder, writable=True) for folder in written)]
         if not (self.choice.bake or lock.image):
             mounts.append(Mount.in_place(prefix.path))
         with self.daemon.explaining("start a container"):
             # The lock says which of its image's variables apply. A name without a value removes one.
-            unset = [name for name in self._variables_of(lock.container) if name not in variables]
+            own = self._variables_of(lock.container)
+            unset = [name for name in own if name not in variables and not name.startswith(_FOR_THE_TOOLKIT)]
             options = {**self._options(), "environment": [*(f"{n}={value}" for n, value in variables.items()), *unset]}
             image = self._baked.get(prefix.path) or lock.container or self.base
             return Contained(self.daemon, image, activated(command), mounts, options)
@@ -104,12 +125,10 @@ class DockerRuntime(Runtime):
         return self._variables[image]
 
     def _options(self) -> dict[str, Any]:
-        cores = os.sched_getaffinity(0)
         return {
             "working_dir": str(Path.cwd()),
             # As on a host. Docker's 64 MB is too little for a data loader.
             "shm_size": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2,
-            "cpuset_cpus": ",".join(map(str, sorted(cores))) if len(cores) < (os.cpu_count() or 0) else None,
             "group_add": list(map(str, os.getgroups())) if self.daemon.user != "0:0" else None,
             "device_requests": [DeviceRequest(device_ids=self.gpus, capabilities=[["gpu"]])] if self.gpus else None,
         }

@@ -1,0 +1,273 @@
+"""Whole runs on the kinds of machine that users have. The cards are fake_driver.c's."""
+
+import json
+import textwrap
+from dataclasses import replace
+
+import pytest
+
+from envbisect.measure.device import Gpu
+from envbisect.measure.gpu_memory import groups_that_fit
+from envbisect.measure.workload import Benchmark
+from envbisect.runtimes.host import inherited_variables
+from tests.test_measuring import measure
+
+slow = pytest.mark.slow
+
+TORCH = "import os, torch, plots\nfrom fake_cuda import *\nIS_NEW = plots.VERSION == '2.0'\n"
+THREE_TIMES = "def step(_): convolve(0.03 if IS_NEW else 0.01)"
+
+
+def files(desk, **variables):
+    return [
+        desk.env(name, "pytorch=2.5.1=cuda126*", f"plots={version}", variables={"RUN": name, **variables})
+        for name, version in (("old.yml", 1), ("new.yml", 2))
+    ]
+
+
+def bench(desk, source):
+    return ["--bench", desk.bench(TORCH + textwrap.dedent(source))]
+
+
+def matrix(desk, source, *options, **variables):
+    old, _ = files(desk, **variables)
+    return desk.run("matrix", old, "--vary", "plots=1.0,2.0", *bench(desk, source), "--rounds", 2, *options)
+
+
+def ratio(run):
+    assert run.code == 0, run.err
+    return run.json["cells"][1]["ratio"]["ratio"]
+
+
+def samples(desk):
+    lines = (line for file in desk.folder.glob("envbisect-out/journals/*") for line in file.read_text().splitlines())
+    return [sample for line in lines for sample in json.loads(line).get("samples", [])]
+
+
+MACHINES = {
+    "workstation": {"busy_percent": 35, "display": 1, "drawing_pid": 7, "pid": 7, "lingers": 1},
+    "mig": {"mig": 1, "megabytes": 10_000},
+    "container": {"hides_processes": 1, "lingers": 1},
+}
+
+
+@slow
+@pytest.mark.parametrize("machine", MACHINES)
+def test_names_the_culprit_on(cuda_desk, gpu, monkeypatch, machine):
+    gpu(**MACHINES[machine])
+    if machine == "mig":
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "MIG-b0b0b0b0-b0b0-b0b0-b0b0-b0b0b0b0b0b0")
+    run = cuda_desk.run(*files(cuda_desk), *bench(cuda_desk, THREE_TIMES))
+    assert run.code == 0 and run.named == [["plots"]] and "isturbed" not in run.err + run.out, run.err + run.out
+    assert run.json["slowdown"]["ratio"] == pytest.approx(3) and run.json["device"] == "cuda:0 (Card 0)"
+
+
+@pytest.mark.parametrize(
+    ("machine", "job"),
+    [("workstation", {"pid": 99}), ("mig", {"pid": 99}), ("container", {"busy_percent": 35})],
+)
+def test_another_job_is_refused_on(cuda_desk, gpu, machine, job):
+    gpu(**MACHINES[machine] | job)
+    run = cuda_desk.run(*files(cuda_desk), *bench(cuda_desk, THREE_TIMES))
+    assert run.code == 1 and "is busy with another job" in run.err and "--skip-gpu-check busy" in run.err
+
+
+@slow
+def test_a_job_that_arrives_is_noticed_where_no_process_is_listed(cuda_desk, gpu):
+    gpu(hides_processes=1)
+    arrives = "open(os.environ['FAKE_GPU_DIR'] + '/busy_percent', 'w').write('90')\n"
+    process = cuda_desk.start(*files(cuda_desk), *bench(cuda_desk, arrives + THREE_TIMES))
+    assert any("Disturbed by another process on the GPU" in line for line in process.stderr)
+
+
+@slow
+@pytest.mark.parametrize("benchmark", [False, True])
+def test_no_process_is_robbed_of_its_workspace(cuda_desk, gpu, benchmark):
+    """Each takes 14 of the 24 GB. Beside the other, one would be three times slower, and would not fail."""
+    run = matrix(cuda_desk, f"allocate(5000)\ndef step(_): convolve(0.01, 9000, benchmark={benchmark})")
+    assert ratio(run) == pytest.approx(1) and "do not fit in memory together" in run.err
+    assert all(sample["metrics"]["step"] == pytest.approx(0.01) for sample in samples(cuda_desk))
+
+
+@slow
+def test_a_block_holds_only_as_many_as_fit(cuda_desk, gpu):
+    """Two fit, and the four or more of a confirmation do not."""
+    source = "def step(_): convolve(0.03 if IS_NEW else 0.01, 9000, benchmark=True)"
+    run = cuda_desk.run(*files(cuda_desk), *bench(cuda_desk, source))
+    assert run.named == [["plots"]] and "one after the other" not in run.err
+    taken = samples(cuda_desk)
+    assert {round(sample["metrics"]["step"], 4) for sample in taken} == {0.01, 0.03}
+    assert max(sum(other["block"] == sample["block"] for other in taken) for sample in taken) > 2
+
+
+@slow
+def test_samples_that_show_pressure_are_refused(cuda_desk, gpu):
+    """The large shape comes only after the steps by which a process is sized."""
+    source = """
+        def setup(): return iter(range(10**9))
+        def step(number): convolve(0.01, 15_000 * (next(number) > 60))
+        """
+    run = matrix(cuda_desk, source)
+    assert "do not fit in memory together" in run.err and ratio(run) == pytest.approx(1)
+    assert not any(sample["facts"].get("short_of_memory") for sample in samples(cuda_desk))
+
+
+def test_groups():
+    assert groups_that_fit([4, 4, 4, 4, 1], 10) == [[0, 1], [2, 3, 4]]
+    assert groups_that_fit([6, 1, 4], 10) is None and groups_that_fit([20], 10) == [[0]]
+
+
+ONE_AT_A_TIME = """
+import fcntl, engine
+held = open(__file__)
+fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+def step(_): spend(engine.COST)
+"""
+
+
+def test_what_fails_only_beside_others_is_no_crash_whatever_it_says(desk):
+    run = desk.run(
+        desk.env("old.yml", "engine=1.0"), desk.env("new.yml", "engine=1.2"), "--bench", desk.bench(ONE_AT_A_TIME)
+    )
+    assert run.code == 3 and "failed only beside others, so each then ran alone: BlockingIOError" in run.out, run.out
+
+
+def test_one_that_fails_alone_too_does_not_end_the_turns(desk):
+    source = "import engine\nassert engine.VERSION != '1.1', 'CUDA out of memory'\ndef step(_): spend(engine.COST)"
+    run = desk.run(
+        "matrix", desk.env("base.yml", "engine"), "--vary", "engine=1.0,1.1,1.3", "--bench", desk.bench(source)
+    )
+    assert run.code == 0 and "one after the other" not in run.err
+    assert all(sample["protocol"]["together"] for sample in samples(desk) if not sample["protocol"]["traced"])
+
+
+FALLS_BACK = """
+def step(_):
+    convolve(0.01) if is_available() and "UNUSED" not in os.environ else spend(1)
+"""
+
+
+@slow
+@pytest.mark.parametrize("command", ["bisect", "check", "matrix", "profile"])
+def test_a_cuda_build_that_ends_up_on_the_cpu_is_an_error_with_its_reason(cuda_desk, gpu, command):
+    old, new = files(cuda_desk, CUDA_VISIBLE_DEVICES="")
+    inputs = {"bisect": [old, new], "check": [new, "--baseline", old], "matrix": [old, "--vary", "plots=1.0,2.0"]}
+    run = cuda_desk.run(command, *inputs.get(command, [old]), *bench(cuda_desk, FALLS_BACK))
+    assert run.code == 1 and ("CUDA_ERROR_NO_DEVICE, with CUDA_VISIBLE_DEVICES=''" in run.err), run.err
+    assert "--device cpu" in run.err
+
+
+def test_a_workload_that_leaves_the_gpu_unused_is_told_so(cuda_desk, gpu):
+    arguments = ["profile", files(cuda_desk, UNUSED="1")[0], *bench(cuda_desk, FALLS_BACK)]
+    assert "the GPU works there, but the workload left it unused" in cuda_desk.run(*arguments).err
+    assert cuda_desk.run(*arguments, "--skip-gpu-check", "device").code == 0
+
+
+def test_a_command_on_the_cpu_is_an_error_too(cuda_desk, gpu):
+    cuda_desk.write("train.py", "import torch, time; time.sleep(0.5)")
+    run = cuda_desk.run(*files(cuda_desk), "--command", "python train.py")
+    assert run.code == 1 and "it ran on the CPU, although a GPU is on offer" in run.err
+
+
+def test_a_driver_that_does_not_start_is_named(cuda_desk, gpu):
+    gpu(init_error=803)
+    for options in ([], ["--device", "cuda"]):
+        run = cuda_desk.run(*files(cuda_desk), *bench(cuda_desk, FALLS_BACK), *options)
+        assert run.code == 1 and "cuInit gives CUDA_ERROR_SYSTEM_DRIVER_MISMATCH" in run.err
+    assert "does not start (cuInit gives CUDA_ERROR_SYSTEM" in cuda_desk.run("doctor", "--gpu").err
+
+
+def test_a_library_path_of_the_users_does_not_hide_the_driver(cuda_desk, gpu):
+    old, _ = files(cuda_desk, LD_LIBRARY_PATH="/none")
+    assert cuda_desk.run("profile", old, *bench(cuda_desk, FALLS_BACK)).json["step"] == pytest.approx(0.01)
+
+
+ON_THE_SECOND = "def step(_): convolve(0.03 if IS_NEW else 0.01, device=1)"
+
+
+@slow
+def test_the_gpu_that_is_used_is_the_one_waited_for_and_watched(cuda_desk, gpu):
+    gpu(0, busy_percent=90, pid=99, reasons=0x40)
+    gpu(1, celsius=77)
+    run = matrix(cuda_desk, ON_THE_SECOND)
+    assert ratio(run) == pytest.approx(3) and "isturbed" not in run.err
+    assert {tuple(sample["facts"]["gpu_state"]["celsius"]) for sample in samples(cuda_desk)} == {(77, 77)}
+    assert len(list(cuda_desk.cache.root.glob("mutexes/device-*GPU-*"))) == 2
+
+
+@slow
+def test_a_busy_second_gpu_is_refused_once_it_is_used(cuda_desk, gpu):
+    gpu(1, busy_percent=90, pid=99)
+    assert "cuda:1 (Card 1) is busy with another job (90% load, process 99)" in matrix(cuda_desk, ON_THE_SECOND).err
+
+
+def test_another_library_beside_an_idle_torch_is_on_the_gpu(cuda_desk, gpu):
+    source = "from fake_cuda import convolve\nimport torch\ndef step(_): convolve(0.02)"
+    run = cuda_desk.run("profile", files(cuda_desk)[0], "--bench", cuda_desk.bench(source), "--device", "cuda")
+    assert run.code == 0 and run.json["step"] == pytest.approx(0.02), run.err
+
+
+@slow
+def test_the_device_memory_of_a_command(cuda_desk, gpu):
+    cuda_desk.write("train.py", TORCH + "allocate(4600 if IS_NEW else 600); time.sleep(0.4)")
+    options = ["--command", "python train.py", "--metric", "device-memory", "--rounds", 2]
+    assert ratio(cuda_desk.run("matrix", files(cuda_desk)[0], "--vary", "plots=1.0,2.0", *options)) == pytest.approx(5)
+
+
+@slow
+def test_kernels_that_the_driver_compiles_are_shared_and_are_no_slowdown(cuda_desk, gpu):
+    source = """
+        kernels = os.environ["CUDA_CACHE_PATH"] + "/" + os.path.basename(os.getcwd())
+        def step(_):
+            if IS_NEW and not os.path.exists(kernels):
+                open(kernels, "w").write("compiled")
+                time.sleep(60)
+            convolve(0.01)
+        """
+    run = cuda_desk.run(*files(cuda_desk), *bench(cuda_desk, source), "--timeout", 4)
+    assert run.code == 3 and run.err.count("Disturbed by the driver's compiling of kernels") == 1, run.err
+
+
+def test_the_first_step_compiles_in_every_process(desk):
+    source = """
+        import os, engine
+        cached = os.environ["TORCHINDUCTOR_CACHE_DIR"] + "/graph"
+        def step(_):
+            spend(0.1 if os.path.exists(cached) else 1000 * engine.COST)
+            open(cached, "w")
+        """
+    pair = desk.env("old.yml", "engine=1.2"), desk.env("new.yml", "engine=1.3")
+    run = desk.run(*pair, "--bench", desk.bench(source), "--metric", "first-step")
+    assert run.named == [["engine"]] and not list(desk.cache.root.glob("jit/*/tmp*"))
+
+
+def test_the_fabrics_variables_are_inherited(cache):
+    wanted = {"NCCL_IB_HCA": "mlx5", "FI_PROVIDER": "efa", "UCX_TLS": "rc", "CUDA_MPS_PIPE_DIRECTORY": "/run/mps"}
+    assert inherited_variables(cache, {**wanted, "NCCL_ROOT": "/opt/nccl"}) == wanted
+
+
+@pytest.mark.parametrize(
+    ("capability", "gigabytes", "given", "fitted"),
+    [
+        ((9, 0), 85, {}, {}),
+        ((8, 6), 25, {}, {"batch": "1", "tokens": "8192"}),
+        ((7, 5), 15.6, {}, {"precision": "float16", "batch": "1", "tokens": "8192"}),
+        ((7, 0), 17, {"tokens": "512"}, {"precision": "float16"}),
+    ],
+)
+def test_transformer_suits_the_card(capability, gigabytes, given, fitted):
+    card, benchmark = Gpu("", "", capability, (12, 0), int(gigabytes * 1e9)), Benchmark.named("transformer", given)
+    assert benchmark.suited_to(card).fitted == fitted
+    assert replace(benchmark, fits_the_gpu=False).suited_to(card).fitted == {}
+
+
+def test_what_was_chosen_for_the_gpu_does_not_apply_on_the_cpu(desk):
+    file = desk.folder / desk.bench("def setup(batch=4): return batch\ndef step(batch): spend(1); return batch")
+    assert measure(desk, replace(Benchmark.named(str(file)), fitted={"batch": "1"})).seen.loss == 4
+
+
+def test_doctor_says_plainly_that_there_is_no_gpu(desk, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    run = desk.run("doctor", "--gpu")
+    assert run.code == 1 and "There is no GPU to test" in run.err
+    assert desk.run("doctor", "--gpu", "--python", "absent").code == 2
