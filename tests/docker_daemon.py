@@ -15,6 +15,8 @@ from envbisect.store.cache import Cache
 
 BASE_IMAGE = "envbisect-test-base:latest"
 _LEAVE_THE_NETWORK_ALONE = ["--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false"]
+# In place of NVIDIA's: it refuses one GPU, and ignores a request for any other.
+_HOOK = "#!/bin/sh\n! grep -q GPU-none config.json\n"
 
 
 def _debian(folder):
@@ -28,16 +30,22 @@ def _debian(folder):
 
 @contextmanager
 def private_daemon():
-    """Yields its address."""
+    """Yields its address. A user who cannot start one names one that has the base image and nothing of value."""
+    if given := os.environ.get("ENVBISECT_TEST_DAEMON"):
+        yield given
+        return
     if os.geteuid() or not (shutil.which("dockerd") and shutil.which("debootstrap")):
         pytest.skip("needs root, dockerd and debootstrap")
     folder = Path(tempfile.mkdtemp(prefix="dockerd-"))  # short, for the sake of its sockets
     host = f"unix://{folder}/docker.sock"
     (folder / "daemon.json").write_text('{"shutdown-timeout": 1}')
     places = [f"--{option}={folder}/{option}" for option in ("data-root", "exec-root", "pidfile")]
+    (hook := folder / "nvidia-container-runtime-hook").write_text(_HOOK)
+    hook.chmod(0o755)
+    variables = {**os.environ, "PATH": f"{folder}:{os.environ['PATH']}"}
     with (folder / "log").open("w") as log:
         command = ["dockerd", f"--host={host}", f"--config-file={folder}/daemon.json", *places]
-        daemon = subprocess.Popen([*command, *_LEAVE_THE_NETWORK_ALONE], stdout=log, stderr=log)
+        daemon = subprocess.Popen([*command, *_LEAVE_THE_NETWORK_ALONE], env=variables, stdout=log, stderr=log)
     try:
         client = _when_up(host, daemon, folder)
         name, tag = BASE_IMAGE.split(":")

@@ -58,6 +58,7 @@ def test_a_suite_fails_names_the_culprit_and_writes_junit(desk):
     assert (suite.tests, suite.failures, [case.is_passed for case in suite]) == (3, 1, [False, True, True])
     (failure,) = next(iter(suite)).result
     assert isinstance(failure, Failure) and "3.00x" in failure.message and "Culprit: engine" in failure.text
+    assert failure.text.startswith(failure.message)  # GitLab shows only the text
 
 
 def test_passes_and_shares_the_error_rate_among_the_benchmarks(desk):

@@ -15,6 +15,8 @@ from envbisect.runtimes.recipe import DEFAULT_BASE_IMAGE
 from tests.conftest import HOLD, ROOT, wait_until
 from tests.docker_daemon import BASE_IMAGE, private_daemon
 from tests.test_cli import ENGINE, engines
+from tests.test_gpu_machines import FALLS_BACK, bench, files
+from tests.world import conda, lock
 
 pytestmark = [pytest.mark.network, pytest.mark.docker]
 
@@ -37,6 +39,13 @@ def client(daemon, monkeypatch):
     yield client
     assert client.containers.list(all=True) == []
     assert {image["Id"] for image in client.api.images(all=True)} == images
+
+
+@pytest.fixture
+def default_image(client):
+    client.api.tag(BASE_IMAGE, *DEFAULT_BASE_IMAGE.split(":"))
+    yield
+    client.api.remove_image(DEFAULT_BASE_IMAGE)
 
 
 def answer(run):
@@ -116,19 +125,45 @@ def test_nothing_is_left_behind(desk, client, ending, monkeypatch):
         assert process.returncode == 130 and not list(scratch.iterdir())
 
 
-def test_auto_takes_docker_unless_it_cannot_reach_the_gpu(desk, client):
-    def auto(gpus, **variables):
-        runtime = open_runtime(RuntimeChoice("auto"), [], gpus, [], variables, desk.cache, Progress())
+def test_auto_takes_docker_unless_a_container_would_lack_something(desk, default_image):
+    def auto(gpus, *packages, **variables):
+        runtime = open_runtime(RuntimeChoice("auto"), [lock(*packages)], gpus, [], variables, desk.cache, Progress())
         runtime.close()
         return runtime.description
 
-    client.api.tag(BASE_IMAGE, *DEFAULT_BASE_IMAGE.split(":"))
-    try:
-        assert auto([]) == f"docker (on {DEFAULT_BASE_IMAGE})"
-        assert auto([], LD_LIBRARY_PATH="/none:/usr/lib").endswith("names /usr/lib, which is not mounted)")
-        assert auto(["GPU-none"]).startswith("local (not Docker: it cannot give a container the GPU")
-    finally:
-        client.api.remove_image(DEFAULT_BASE_IMAGE)
+    assert auto([], conda("pytorch", "1.13.1")) == f"docker (on {DEFAULT_BASE_IMAGE})"
+    assert auto([], LD_LIBRARY_PATH="/none:/usr/lib").endswith("names /usr/lib, which is not mounted)")
+    assert auto(["GPU-none"]).startswith("local (not Docker: it cannot give a container the GPU")
+    assert auto(["GPU-ignored"]).endswith("the daemon ignores the request, as Podman does)")
+    assert "torch.compile needs a compiler" in auto([], conda("pytorch", "2.5.1"))
+
+
+def test_a_container_gets_the_gpu_by_number_or_the_run_ends(cuda_desk, client, gpu, driver):
+    source = "assert os.environ['CUDA_VISIBLE_DEVICES'] == '0,1'\ndef step(_): convolve(0.02, device=1)"
+    arguments = ["profile", files(cuda_desk)[0], *bench(cuda_desk, source), *IN_DOCKER, *HOST_PYTHON]
+    run = cuda_desk.run(*arguments)
+    assert run.code == 1 and "the daemon ignores the request" in run.err
+    arguments += [
+        "--mount",
+        f"{cuda_desk.write('node', '')}:/dev/nvidiactl",
+        "--mount",
+        f"{os.environ['FAKE_GPU_DIR']}:rw",
+    ]
+    run = cuda_desk.run(*arguments, "--mount", f"{driver}/libcuda.so.1:/usr/lib/libcuda.so.1")
+    assert run.code == 0 and run.json["step"] == pytest.approx(0.02), run.err
+    bench(cuda_desk, FALLS_BACK)
+    assert "the NVIDIA driver's library does not load there" in cuda_desk.run(*arguments).err
+
+
+@pytest.mark.exhaustive
+def test_torch_compile_is_bisected_by_default_beside_a_daemon(online, default_image):
+    """Without vector instructions, Inductor's code is several times slower."""
+    for name, version, variables in (("old.yml", "1.16", {}), ("new.yml", "1.17", {"ATEN_CPU_CAPABILITY": "default"})):
+        specs = ["python=3.10", "numpy=1.26", "pytorch=2.5.1=cpu_mkl*", "setuptools", f"six={version}"]
+        online.write(name, json.dumps({"channels": ["conda-forge"], "dependencies": specs, "variables": variables}))
+    run = online.run("old.yml", "new.yml", "--bench", "compiled", "--threshold", 1.3, "--watch", 10)
+    print(run.out)
+    assert run.named == [["ATEN_CPU_CAPABILITY"]] and "local (not Docker: torch.compile needs a compiler" in run.err
 
 
 @pytest.mark.exhaustive

@@ -148,13 +148,25 @@ def step(_):
 
 
 @slow
-@pytest.mark.parametrize("command", ["bisect", "check", "matrix", "profile"])
+@pytest.mark.parametrize("command", ["bisect", "matrix", "profile"])
 def test_a_cuda_build_that_ends_up_on_the_cpu_is_an_error_with_its_reason(cuda_desk, gpu, command):
     old, new = files(cuda_desk, CUDA_VISIBLE_DEVICES="")
-    inputs = {"bisect": [old, new], "check": [new, "--baseline", old], "matrix": [old, "--vary", "plots=1.0,2.0"]}
+    inputs = {"bisect": [old, new], "matrix": [old, "--vary", "plots=1.0,2.0"]}
     run = cuda_desk.run(command, *inputs.get(command, [old]), *bench(cuda_desk, FALLS_BACK))
     assert run.code == 1 and ("CUDA_ERROR_NO_DEVICE, with CUDA_VISIBLE_DEVICES=''" in run.err), run.err
     assert "--device cpu" in run.err
+
+
+def test_a_check_of_another_library_that_falls_back_does_not_pass(cuda_desk, gpu):
+    source = """
+        import ctypes, glob, mmap, sys
+        with open(*glob.glob(sys.prefix + "/lib/libcudart*")) as file:
+            runtime = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        def step(_): spend(1)
+        """
+    old, new = (cuda_desk.env(f"{version}.yml", f"cuda-cudart={version}") for version in ("12.0", "12.6"))
+    run = cuda_desk.run("check", new, "--baseline", old, "--bench", cuda_desk.bench(source))
+    assert run.code == 1 and "it ran on the CPU, although a GPU is on offer" in run.err, run.err
 
 
 def test_a_workload_that_leaves_the_gpu_unused_is_told_so(cuda_desk, gpu):

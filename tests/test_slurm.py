@@ -86,6 +86,25 @@ def test_a_job_that_cannot_run_is_an_error_and_no_wait(desk):
         assert run.code in (1, 2) and message in run.err, run.err
 
 
+def test_the_variables_of_a_shell_or_an_outer_job_mislead_nothing(desk, monkeypatch):
+    misleading = {"SBATCH_PARTITION": "absent", "SLURM_ARRAY_JOB_ID": "7", "SLURM_ARRAY_TASK_ID": "1"}
+    with monkeypatch.context() as patch:
+        for name, value in {**misleading, "SQUEUE_PARTITION": "short"}.items():
+            patch.setenv(name, value)
+        _, new, *bench = engines(desk, f"import time; time.sleep(8)\n{ENGINE}")
+        run = desk.run("profile", new, *bench, *IN_JOBS)
+    assert run.code == 0 and "without a result" not in run.err, run.err
+
+
+def test_another_gres_does_not_replace_the_gpu(desk, tmp_path, monkeypatch):
+    (sbatch := tmp_path / "sbatch").write_text('#!/bin/sh\ngrep gres= "$1" >&2; exit 1')
+    sbatch.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    arguments = [*engines(desk), *IN_JOBS, "--device", "cuda", "--slurm-option"]
+    assert "--gres=gpu:1,scratch:10" in desk.run(*arguments, "gres=scratch:10").err
+    assert "both ask for GPUs" in desk.run(*arguments, "gpus=2", "--slurm-gpus", 1).err
+
+
 def test_the_budget_ends_a_wait_in_the_queue(desk):
     assert desk.run(*engines(desk), *IN_JOBS, "--slurm-option", "begin=now+1hour", "--budget", "5").code == 4
 
