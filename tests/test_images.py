@@ -13,6 +13,7 @@ from junitparser import JUnitXml
 from envbisect.model.lock import Lock
 from envbisect.resolve.channels import channel_urls
 from envbisect.resolve.conda_solver import CondaSolver, host_platform
+from envbisect.runtimes.recipe import DEFAULT_BASE_IMAGE
 from envbisect.store.cache import Cache
 from envbisect.store.prefix import build_prefix
 from tests.docker_daemon import BASE_IMAGE, private_daemon
@@ -164,6 +165,16 @@ def test_apptainer_gives_the_local_answer(site, desk, apptainer):
     run = desk.run(*engines(desk), *options)
     assert run.code == 0 and run.json["runtime"] == "apptainer", run.err
     assert run.json["culprits"] == desk.run(*engines(desk)).json["culprits"]
+
+
+@pytest.mark.timed
+def test_the_gpu_self_test_is_rehearsed_in_every_runtime(online, host, apptainer, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", host)
+    docker.from_env().api.tag(BASE_IMAGE, *DEFAULT_BASE_IMAGE.split(":"))
+    run = online.run("doctor", "--gpu", "--device", "cpu")
+    print(run.out)
+    assert run.code == 0 and [item["name"] for item in run.json["items"] if item["state"] != "ok"] == ["gpu"], run.err
+    assert "named ONEDNN_MAX_CPU_ISA" in run.out or "named OMP_NUM_THREADS" in run.out
 
 
 @pytest.mark.exhaustive

@@ -76,9 +76,7 @@ def rig(request, tmp_path, monkeypatch):
     return rig
 
 
-@pytest.mark.parametrize(
-    "rig", [GPU, pytest.param(on_the_cpu, marks=[pytest.mark.network, pytest.mark.timed])], indirect=True
-)
+@ONLY_EXHAUSTIVE_ON_A_CPU
 def test_the_self_test(rig):
     run = rig.desk.run("doctor", "--gpu", "--python", rig.python, "--device", rig.device)
     print(run.out)

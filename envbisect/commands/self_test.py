@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import platform
 import shlex
 import shutil
@@ -186,7 +187,7 @@ class _SelfTest:
         return self._bisect("slowed", {self._setting.name: self._setting.value}, self._setting.params)
 
     def _file(self, name: str, variables: Mapping[str, str] = {}) -> Path:
-        document: dict[str, object] = {"envbisect": {"interpreter": self.python}}
+        document: dict[str, object] = {"envbisect": {"interpreter": os.path.abspath(self.python or "")}}
         if not self.python:
             specs = ["python=3.12", "numpy", "pytorch=*=cuda*" if self.device.gpus else "pytorch=2.5.1=cpu_mkl*"]
             is_old = any(gpu.capability < (7, 5) for gpu in self.device.gpus)

@@ -8,6 +8,7 @@ from envbisect import probe
 from envbisect.measure import preflight
 from envbisect.measure.conditions import Conditions
 from envbisect.measure.loaded_stack import loaded_stack
+from envbisect.measure.procfs import OF_THE_GPU
 from envbisect.measure.trial import Trial
 from envbisect.model.lock import PYTHON, Key
 
@@ -15,7 +16,6 @@ _CONTEXT_FILE = "/dev/nvidia-uvm"
 _TORCH_FOR_CUDA = re.compile(r".*/lib(torch|c10)_cuda\.so")
 _TORCH = re.compile(r".*/torch/_C\.[^/]*so")
 _CUDA_LIBRARY = re.compile(r".*/lib(cudart|cudnn|cublas)[-.].*")
-_DRIVER = re.compile(r".*/libcuda\.so[\d.]*")
 _DIAGNOSIS_SECONDS = 120
 
 
@@ -40,7 +40,7 @@ def note_device(trial: Trial) -> None:
     """The probe speaks for its own process. A command, or a child, shows by what it maps and the memory it takes."""
     if trial.outcome != "ok":
         return
-    taken = trial.gpu_use.gpus if trial.gpu_use and _maps(trial, _DRIVER) else []
+    taken = trial.gpu_use.gpus if trial.gpu_use and _maps(trial, OF_THE_GPU) else []
     if not trial.seen.gpus and (taken or _CONTEXT_FILE in trial.files):
         trial.note(device="cuda", gpus=taken)
     elif trial.seen.device is None and _maps(trial, _TORCH):

@@ -81,6 +81,7 @@ class _Watcher:
             users |= {pid} if uses_it else set()
             if is_python or any(map(trial.prefix.holds, files)):  # what the system's own tools load is their affair
                 trial.files |= files
+            trial.files.update(filter(procfs.OF_THE_GPU.fullmatch, files))
             memory += procfs.peak_memory([pid]) if PurePath(program).name != "bash" else 0
         trial.metrics["memory"] = max(trial.metrics.get("memory", 0), memory)
         if trial.gpu_use:

@@ -1,6 +1,7 @@
 """Looks into running processes from outside, through /proc. A process may end at any moment, so nothing here fails."""
 
 import os
+import re
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -11,6 +12,8 @@ from pathlib import Path
 import psutil
 
 from envbisect.runtimes.process import Process
+
+OF_THE_GPU = re.compile(r"/dev/nvidia-uvm|.*/libcuda\.so[\d.]*")  # a context, and the driver
 
 _SAMPLING_INTERVAL = 0.007
 _LOOKS_A_FAMILY = 8  # finding it takes longer than a look
