@@ -42,7 +42,7 @@ static unsigned users(int card, User *found, unsigned *listed) {
     for (struct dirent *entry; (entry = readdir(folder));)
         if (sscanf(entry->d_name, "held-%u-%u.%u", &pid, &megabytes, &on) == 3 && on == card && !kill(pid, 0)) {
             left -= megabytes;
-            if (found) found[(*listed)++] = (User){pid};
+            if (found) found[(*listed)++] = (User){pid, megabytes * 1000000ull};
         }
     closedir(folder);
     return left;

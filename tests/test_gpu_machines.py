@@ -1,6 +1,8 @@
 """Whole runs on the kinds of machine that users have. The cards are fake_driver.c's."""
 
 import json
+import subprocess
+import sys
 import textwrap
 from dataclasses import replace
 
@@ -9,6 +11,7 @@ import pytest
 from envbisect.measure.device import Gpu
 from envbisect.measure.gpu_memory import groups_that_fit
 from envbisect.measure.workload import Benchmark
+from envbisect.runtimes.docker.runtime import visible_within
 from envbisect.runtimes.host import inherited_variables
 from tests.test_measuring import measure
 
@@ -73,8 +76,9 @@ def test_another_job_is_refused_on(cuda_desk, gpu, machine, job):
 
 
 @slow
-def test_a_job_that_arrives_is_noticed_where_no_process_is_listed(cuda_desk, gpu):
-    gpu(hides_processes=1)
+@pytest.mark.parametrize("hides_ours_too", [0, 1])
+def test_a_job_that_arrives_is_noticed_although_it_is_not_listed(cuda_desk, gpu, hides_ours_too):
+    gpu(hides_processes=hides_ours_too)
     arrives = "open(os.environ['FAKE_GPU_DIR'] + '/busy_percent', 'w').write('90')\n"
     process = cuda_desk.start(*files(cuda_desk), *bench(cuda_desk, arrives + THREE_TIMES))
     assert any("Disturbed by another process on the GPU" in line for line in process.stderr)
@@ -110,6 +114,26 @@ def test_samples_that_show_pressure_are_refused(cuda_desk, gpu):
     run = matrix(cuda_desk, source)
     assert "do not fit in memory together" in run.err and ratio(run) == pytest.approx(1)
     assert not any(sample["facts"].get("short_of_memory") for sample in samples(cuda_desk))
+
+
+@slow
+def test_running_short_even_alone_rules_out_an_all_clear(cuda_desk, gpu):
+    """Old lacks its workspace, and so is as slow as new."""
+    source = "def step(_): convolve(0.03) if IS_NEW else convolve(0.01, 30_000)"
+    run = cuda_desk.run(*files(cuda_desk), *bench(cuda_desk, source))
+    assert run.code == 4 and "old.yml ran short of GPU memory even alone" in run.out
+
+
+@slow
+def test_a_step_that_times_out_only_beside_another_is_not_slow(cuda_desk, gpu):
+    source = """
+        import fcntl
+        held = open(__file__)
+        def step(_):
+            convolve(0.01)
+            fcntl.flock(held, fcntl.LOCK_EX)
+        """
+    assert ratio(matrix(cuda_desk, source, "--timeout", 3)) == pytest.approx(1)
 
 
 def test_groups():
@@ -181,6 +205,13 @@ def test_a_command_on_the_cpu_is_an_error_too(cuda_desk, gpu):
     assert run.code == 1 and "it ran on the CPU, although a GPU is on offer" in run.err
 
 
+@slow
+def test_a_fall_back_that_times_out_is_not_slow(cuda_desk, gpu):
+    source = "def step(_): time.sleep(60) if IS_NEW else convolve(0.01)"
+    run = cuda_desk.run(*files(cuda_desk), *bench(cuda_desk, source), "--timeout", 3)
+    assert run.code == 1 and "within 3 s, and it was on the CPU" in run.err
+
+
 def test_a_driver_that_does_not_start_is_named(cuda_desk, gpu):
     gpu(init_error=803)
     for options in ([], ["--device", "cuda"]):
@@ -223,7 +254,16 @@ def test_another_library_beside_an_idle_torch_is_on_the_gpu(cuda_desk, gpu):
 def test_the_device_memory_of_a_command(cuda_desk, gpu):
     cuda_desk.write("train.py", TORCH + "allocate(4600 if IS_NEW else 600); time.sleep(0.4)")
     options = ["--command", "python train.py", "--metric", "device-memory", "--rounds", 2]
-    assert ratio(cuda_desk.run("matrix", files(cuda_desk)[0], "--vary", "plots=1.0,2.0", *options)) == pytest.approx(5)
+    neighbour = (
+        "from fake_cuda import *\nwhile True: allocate(3000, 1); time.sleep(0.1); allocate(-3000, 1); time.sleep(0.1)"
+    )
+    with subprocess.Popen([sys.executable, "-c", neighbour], cwd=cuda_desk.folder) as process:
+        try:
+            run = cuda_desk.run("matrix", files(cuda_desk)[0], "--vary", "plots=1.0,2.0", *options)
+            assert process.poll() is None
+        finally:
+            process.kill()
+    assert ratio(run) == pytest.approx(5)
 
 
 @slow
@@ -253,6 +293,31 @@ def test_the_first_step_compiles_in_every_process(desk):
     assert run.named == [["engine"]] and not list(desk.cache.root.glob("jit/*/tmp*"))
 
 
+@slow
+def test_a_baseline_from_before_that_is_met_with_warm_caches(desk):
+    source = """
+        import os
+        def step(_):
+            spend(1 if os.path.exists(cached := os.environ["TRITON_CACHE_DIR"] + "/kernel") else 9)
+            open(cached, "w")
+        """
+    arguments = ["check", desk.env("env.yml", "left"), "--bench", desk.bench(source), "--metric", "first-step"]
+    assert desk.run(*arguments, "--save-baseline", "saved.json").code == 0
+    saved = json.loads((desk.folder / "saved.json").read_text())
+    assert saved.pop("method") == 2 and set(saved["times"]["bench"]["values"]) == {9}
+    saved["times"]["bench"]["values"] = [1] * 12
+    run = desk.run(*arguments, "--baseline", desk.write("saved.json", json.dumps(saved)))
+    assert run.code == 0 and run.json["benchmarks"][0]["candidate"] == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("count", "listed", "within"),
+    [(1, "GPU-c", "0"), (2, "", "0,1"), (3, "10,2,5", "2,0,1"), (2, "GPU-0,GPU-1", "GPU-0,GPU-1")],
+)
+def test_a_container_sees_the_gpus_in_the_users_order(count, listed, within):
+    assert visible_within([f"GPU-{number}" for number in range(count)], listed) == within
+
+
 def test_the_fabrics_variables_are_inherited(cache):
     wanted = {"NCCL_IB_HCA": "mlx5", "FI_PROVIDER": "efa", "UCX_TLS": "rc", "CUDA_MPS_PIPE_DIRECTORY": "/run/mps"}
     assert inherited_variables(cache, {**wanted, "NCCL_ROOT": "/opt/nccl"}) == wanted
@@ -270,7 +335,6 @@ def test_the_fabrics_variables_are_inherited(cache):
 def test_transformer_suits_the_card(capability, gigabytes, given, fitted):
     card, benchmark = Gpu("", "", capability, (12, 0), int(gigabytes * 1e9)), Benchmark.named("transformer", given)
     assert benchmark.suited_to(card).fitted == fitted
-    assert replace(benchmark, fits_the_gpu=False).suited_to(card).fitted == {}
 
 
 def test_what_was_chosen_for_the_gpu_does_not_apply_on_the_cpu(desk):

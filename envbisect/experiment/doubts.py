@@ -87,8 +87,12 @@ def _about_one(experiment: Experiment, lock: Lock, labels: Labels) -> Iterator[D
         yield Doubt(f"In {label}, {first.problem}. It is at least this slow{unsure}; --timeout raises the limit.")
     if outside := first.seen.shadowed:
         yield Doubt(f"{label} has its own copy of these, but they were loaded from elsewhere: {listing(outside, 3)}.")
-    if first.seen.short_of_memory:
-        yield Doubt(f"{label} ran short of GPU memory even alone, so cuDNN may have taken slower algorithms.")
+    if any(sample.seen.short_of_memory == "refused" for sample in experiment.evidence.samples[lock.id]):
+        yield Doubt(
+            f"{label} ran short of GPU memory even alone, so cuDNN may have taken slower algorithms. Free the GPU's "
+            "memory, or give the workload a smaller batch.",
+            "an all-clear",
+        )
     if fitted := first.seen.fitted:
         yield Doubt(f"To suit the GPU, the benchmark ran with {listing(map('='.join, fitted.items()))}.")
     if python := first.seen.foreign_python:

@@ -62,7 +62,7 @@ class Seen:
     threads: int | None = None
     gpu: str | None = None
     gpus: Sequence[str] = ()  # the UUIDs of those that it used
-    short_of_memory: bool | None = None  # on one of them
+    short_of_memory: Literal["refused", "low"] | None = None  # on one of them
     fitted: Mapping[str, str] | None = None  # the parameters that were chosen to suit the GPU
     cuda: str | None = None
     cudnn: int | None = None

@@ -10,6 +10,7 @@ from envbisect.measure.conditions import Conditions
 from envbisect.measure.loaded_stack import loaded_stack
 from envbisect.measure.procfs import OF_THE_GPU
 from envbisect.measure.trial import Trial
+from envbisect.measure.workload import Benchmark
 from envbisect.model.lock import PYTHON, Key
 
 _CONTEXT_FILE = "/dev/nvidia-uvm"
@@ -27,8 +28,7 @@ def check(trial: Trial, conditions: Conditions) -> None:
     if python and seen.python and python.version.split(".")[:2] != seen.python.split(".")[:2]:
         trial.fail(f"it ran on Python {seen.python}, but the environment has {python.version}")
     elif _fell_back(trial, conditions):
-        trial.fail("it ran on the CPU, although a GPU is on offer")
-        trial.note(device="cpu", lacks="device")
+        _fail_for_the_cpu(trial, "it ran on the CPU")
     elif is_strict and offered and not offered.issuperset(seen.gpus):
         trial.fail(f"it ran on another GPU than {conditions.device.description}. Choose that one with --device cuda:N")
     elif trial.protocol.inspect:
@@ -36,16 +36,29 @@ def check(trial: Trial, conditions: Conditions) -> None:
         trial.note(shadowed=list(found), bypassed=sorted(set(map(str, found.values()))))
 
 
+def check_timeout(trial: Trial, conditions: Conditions) -> None:
+    """A timeout counts as slow, and nothing makes a step as slow as falling back to the CPU."""
+    if trial.gpu_use and "step" in trial.metrics and _fell_back(trial, conditions):
+        _fail_for_the_cpu(trial, f"{trial.problem}, and it was on the CPU")
+    if isinstance(conditions.workload, Benchmark):
+        trial.files = set()  # without its modules, these would pass for all that it loads
+
+
+def _fail_for_the_cpu(trial: Trial, problem: str) -> None:
+    trial.fail(f"{problem}, although a GPU is on offer")
+    trial.note(device="cpu", lacks="device")
+
+
 def note_device(trial: Trial) -> None:
     """The probe speaks for its own process. A command, or a child, shows by what it maps and the memory it takes."""
-    if trial.outcome != "ok":
+    if trial.outcome == "broken":
         return
     taken = trial.gpu_use.gpus if trial.gpu_use and _maps(trial, OF_THE_GPU) else []
     if not trial.seen.gpus and (taken or _CONTEXT_FILE in trial.files):
         trial.note(device="cuda", gpus=taken)
     elif trial.seen.device is None and _maps(trial, _TORCH):
         trial.note(device="cpu")
-    if trial.gpu_use and trial.gpu_use.taken:
+    if trial.outcome == "ok" and trial.gpu_use and trial.gpu_use.taken:
         taken_of_each = [trial.gpu_use.taken.get(uuid, 0) for uuid in trial.seen.gpus]
         trial.note(gpu_need=max(taken_of_each, default=0))
         if taken_of_each and not trial.seen.python:

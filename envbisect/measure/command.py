@@ -67,7 +67,7 @@ class _Watcher:
 
     def look(self) -> None:
         trial, memory, users, pythons = self.trial, 0, set(), {}
-        for pid in self.process.family():
+        for pid in (family := self.process.family()):
             files, program = procfs.mapped_files([pid]), procfs.program(pid)
             if not program:  # it ended just now
                 continue
@@ -85,7 +85,7 @@ class _Watcher:
             memory += procfs.peak_memory([pid]) if PurePath(program).name != "bash" else 0
         trial.metrics["memory"] = max(trial.metrics.get("memory", 0), memory)
         if trial.gpu_use:
-            trial.gpu_use.look()
+            trial.gpu_use.look(family)
         self.looks_with_a_python += bool(pythons)
         # One that only launches the environment's programs does no harm.
         self.foreign.update({name for pid, name in pythons.items() if users.isdisjoint([pid, *descendants(pid)])})

@@ -48,7 +48,7 @@ NOTABLE_BYTES = 200e6  # in a lock's HOME
 
 class Executor:
     def __init__(self, conditions: Conditions, runtime: Runtime, cache: Cache, progress: Progress) -> None:
-        if conditions.device.gpus and isinstance(conditions.workload, Benchmark):
+        if conditions.device.gpus and isinstance(conditions.workload, Benchmark) and conditions.method > 1:
             conditions = replace(conditions, workload=conditions.workload.suited_to(conditions.device.gpus[0]))
         self.conditions, self.runtime, self.cache, self.progress = conditions, runtime, cache, progress
         self.budget = Budget()
@@ -118,6 +118,8 @@ class Executor:
                 trial.note(cores=len(os.sched_getaffinity(0)), hardware=machine)
                 checks.check(trial, self.conditions)
             else:
+                if trial.outcome == "timed-out":
+                    checks.check_timeout(trial, self.conditions)
                 self._require_a_sound_machine(trial.problem)
                 passed = {**self.runtime.inherited, **self.conditions.variables, **trial.lock.variables}
                 trial.problem = masked(
@@ -134,7 +136,7 @@ class Executor:
         new_trial = partial(self._trial, lock, self._build(lock, name), Protocol(inspect=True), 0)
         with self._device_to_ourselves(), self._scratch:
             self.progress.doing(f"Profiling {name}")
-            return record(new_trial, self.conditions, self._telemetry.free, name)
+            return record(new_trial, self.conditions, self._telemetry, name)
 
     def _require_a_sound_machine(self, problem: str) -> None:
         """A full disk or a lost daemon makes any environment fail, and must not be held against one."""
@@ -220,12 +222,13 @@ class Executor:
 
     def _variables(self, lock: Lock, protocol: Protocol, number: int) -> dict[str, str]:
         given, own = self.conditions.variables, self._homes.variables(lock, protocol.private)
+        compiles_anew = self.conditions.metric.name == "first-step" and self.conditions.method > 1
         return {
             # The same within a block, so that both sides do the same work; different between blocks, so that no
             # lucky hash order lasts. The padding moves the stack for the same reason.
             "PYTHONHASHSEED": str(number),
             "ENVBISECT_PADDING": "x" * random.Random(f"{lock.id}{number}").randrange(MAX_PADDING),
-            **(self._empty_jit_caches(lock) if self.conditions.metric.name == "first-step" else {}),
+            **(self._empty_jit_caches(lock) if compiles_anew else {}),
             **({**given, **own} if self.runtime.sees_home else {**own, **given}),
             **self.conditions.device.variables,
         }
@@ -241,10 +244,10 @@ class Executor:
 
     def _measure_undisturbed(self, built: Sequence[tuple[Lock, Prefix]], protocol: Protocol, past: Past) -> list[Trial]:
         """A block is retaken whole, because its samples are only compared with each other."""
-        spent, offered = [0] * len(built), [gpu.uuid for gpu in self.conditions.device.gpus]
+        spent = [0] * len(built)
         for retakes in range(RETAKES + 1):
             compiled = self._kernel_bytes()
-            with _stops() as causes, self._telemetry.watching(offered) as watched:
+            with _stops() as causes, self._telemetry.watching(past.gpus) as watched:
                 trials = self._measure(built, protocol, past)
             causes += self._gpu_disturbances(trials, watched, past)
             compiling = [t for t in trials if t.outcome == "timed-out" and self._kernel_bytes() > compiled]
@@ -287,7 +290,7 @@ class Executor:
             return self._trial(lock, prefix, protocol, past.blocks)
 
         return time_block(
-            built, protocol, past, self.conditions, new_trial, self._shared, self._telemetry.free, self.progress
+            built, protocol, past, self.conditions, new_trial, self._shared, self._telemetry, self.progress
         )
 
 

@@ -1,25 +1,34 @@
 """GPU memory as a budget. A process that lacks room for cuDNN's workspace does not fail: it gets slower."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+
+import psutil
+
+from envbisect.measure.telemetry import Telemetry
 
 HEADROOM = 1.1
 LEAST_CONTEXT_BYTES = 100e6
 
-Free = Callable[[], Mapping[str, int]]  # bytes, by UUID
-
 
 class GpuUse:
-    """What one process takes of each GPU while it is alone, with its context and what it keeps in reserve."""
+    """What one process and its children take of each GPU while no other of ours runs, by UUID. That includes the
+    context, and what a library keeps in reserve."""
 
-    def __init__(self, free: Free) -> None:
-        self._free, self._most = free, dict(free())
-        self.taken = dict.fromkeys(self._most, 0)
+    def __init__(self, telemetry: Telemetry) -> None:
+        self._telemetry, self._most_free, self._others = telemetry, telemetry.free(), telemetry.holders()
+        self.taken = dict.fromkeys(self._most_free, 0)
 
-    def look(self, rooms: Mapping[str, int] = {}) -> None:
+    def look(self, family: Collection[int], rooms: Mapping[str, int] = {}) -> None:
         """`rooms` is the least that the process itself has found free."""
-        for uuid, free in self._free().items():
-            self._most[uuid] = max(self._most[uuid], free)  # an earlier process may have been slow to let go
-            self.taken[uuid] = max(self.taken[uuid], self._most[uuid] - min(free, rooms.get(uuid, free)))
+        holders = self._telemetry.holders()
+        for uuid, free in self._telemetry.free().items():
+            most = self._most_free[uuid] = max(self._most_free[uuid], free)  # an earlier one may be slow to let go
+            listed = holders.get(uuid, {})
+            # From within a container, NVML may give the host's ids.
+            new = listed.keys() - self._others.get(uuid, {})
+            own = [listed[pid] for pid in listed if pid in family or (pid in new and not psutil.pid_exists(pid))]
+            now = sum(filter(None, own)) if listed and None not in own else most - free
+            self.taken[uuid] = max(self.taken[uuid], now, most - rooms.get(uuid, most))
 
     @property
     def gpus(self) -> list[str]:

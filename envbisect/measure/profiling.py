@@ -10,7 +10,8 @@ from envbisect.experiment.sample import Seen
 from envbisect.measure import checks
 from envbisect.measure.command import run_command
 from envbisect.measure.conditions import Conditions
-from envbisect.measure.gpu_memory import Free, GpuUse
+from envbisect.measure.gpu_memory import GpuUse
+from envbisect.measure.telemetry import Telemetry
 from envbisect.measure.trial import Trial
 from envbisect.measure.worker import Worker, WorkerFailed
 from envbisect.measure.workload import Benchmark, Command
@@ -28,14 +29,14 @@ class Recording:
     notes: tuple[str, ...] = ()
 
 
-def record(new_trial: Callable[[], Trial], conditions: Conditions, free: Free, name: str) -> Recording:
+def record(new_trial: Callable[[], Trial], conditions: Conditions, telemetry: Telemetry, name: str) -> Recording:
     workload = conditions.workload
     if isinstance(workload, Command):
         plain, sampled = new_trial(), new_trial()
         run_command(sampled, workload, watch=False, profile=True)
         _require_success(sampled, conditions, name)
         if conditions.device.gpus:
-            watched = replace(new_trial(), gpu_use=GpuUse(free))
+            watched = replace(new_trial(), gpu_use=GpuUse(telemetry))
             run_command(watched, workload, watch=True)
             _require_success(watched, conditions, name)
         run_command(plain, workload, watch=False)

@@ -161,6 +161,6 @@ def _fingerprint(locks: list[Lock], conditions: Conditions, runtime: Runtime) ->
     return digest(
         [__version__, *(lock.id for lock in locks), conditions.workload.fingerprint(), conditions.metric.name],
         [device.request, device.description, [gpu.driver_cuda for gpu in device.gpus], checks],
-        [dict(conditions.variables), runtime.identity],
+        [dict(conditions.variables), runtime.identity, *[conditions.method] * (conditions.method != Conditions.method)],
         [*(conditions.slurm.nodes if conditions.slurm else machine), os.getcwd()],
     )

@@ -57,7 +57,6 @@ def summary(readings: Sequence[Reading]) -> GpuState:
 class _Card:
     def __init__(self, nvml: Any, handle: Any) -> None:
         self._nvml, self._handle = nvml, handle
-        self.lists_processes = False  # within some containers it lists none, not even ours
 
     def read(self) -> Reading:
         return Reading(
@@ -69,7 +68,10 @@ class _Card:
 
     def jobs(self) -> set[int]:
         """The processes that compute and do not draw. The ids may be another namespace's, so they are only compared."""
-        return (self._listed("Compute") | self._listed("MPSCompute")) - self._listed("Graphics")
+        return self.holders().keys() - self._listed("Graphics")
+
+    def holders(self) -> dict[int, int | None]:
+        return self._listed("Compute") | self._listed("MPSCompute")
 
     def load(self) -> int | None:
         rates = self._ask(["UtilizationRates"])
@@ -88,8 +90,10 @@ class _Card:
         mean = statistics.fmean(known)
         return f"{mean:.0f}% load{who}" if mean >= (BUSY_DESKTOP_PERCENT if is_a_desktop else BUSY_PERCENT) else None
 
-    def _listed(self, kind: str) -> set[int]:
-        return {process.pid for process in self._ask([f"{kind}RunningProcesses_v{v}" for v in (3, 2)]) or ()}
+    def _listed(self, kind: str) -> dict[int, int | None]:
+        """With their bytes. Within a container, it may list only that one's processes, or none."""
+        listed = self._ask([f"{kind}RunningProcesses_v{version}" for version in (3, 2)])
+        return {process.pid: process.usedGpuMemory for process in listed or ()}
 
     def _ask(self, names: Sequence[str], *arguments: int) -> Any:
         """The first of the calls that both the driver and the bindings have."""
@@ -125,6 +129,9 @@ class Telemetry:
         told = {uuid: free for uuid, card in self._cards.items() if (free := card.free()) is not None}
         return self._totals | told
 
+    def holders(self) -> dict[str, dict[int, int | None]]:
+        return {uuid: card.holders() for uuid, card in self._cards.items()}
+
     def occupations(self, uuids: Collection[str]) -> dict[str, str]:
         """Those that are busy, and why. To be asked while none of our processes runs."""
         if not (busy := self._look(uuids)):
@@ -141,17 +148,17 @@ class Telemetry:
         return {uuid: card for uuid, card in self._cards.items() if uuid in uuids}
 
     @contextmanager
-    def watching(self, uuids: Collection[str]) -> Iterator[Watched]:
-        cards, over = self._among(uuids), threading.Event()
+    def watching(self, known: Collection[str]) -> Iterator[Watched]:
+        """`known` are those that the workload has used so far."""
+        cards, over = self._cards, threading.Event()
         jobs = {uuid: card.jobs() for uuid, card in cards.items()}
-        busy = self.occupations([uuid for uuid, card in cards.items() if jobs[uuid] or not card.lists_processes])
+        busy = self.occupations(self._among(known) or cards)
         watched = Watched(jobs, busy, {uuid: [card.read()] for uuid, card in cards.items()})
 
         def poll() -> None:
             while not over.wait(INTERVAL):
                 for uuid, card in cards.items():
                     watched.readings[uuid].append(card.read())
-                    card.lists_processes = card.lists_processes or bool(card.jobs())
 
         if not cards:
             yield watched
@@ -166,15 +173,14 @@ class Telemetry:
 
     def state(self, watched: Watched, used: Collection[str]) -> GpuState | None:
         """Of the GPUs that were used, once all of our processes have ended."""
-        if not (cards := self._among(watched.readings.keys() & used)):
+        if not (cards := self._among(used)):
             return None
         state = summary([reading for uuid in cards for reading in watched.readings[uuid]])
         has_arrived = all(
             any(card.jobs() - watched.jobs[uuid] for uuid, card in cards.items())
             for _ in _looks(round(LINGERS / INTERVAL))
         )
-        blind = [uuid for uuid, card in cards.items() if not card.lists_processes]
-        if has_arrived or watched.busy.keys() & cards or self.occupations(blind):
+        if has_arrived or watched.busy.keys() & cards or self.occupations(cards):
             state["disturbed"].append(ANOTHER_JOB)
         return state
 

@@ -9,8 +9,9 @@ from envbisect.experiment.protocol import Protocol
 from envbisect.measure import checks, procfs
 from envbisect.measure.command import run_command
 from envbisect.measure.conditions import Conditions, Past
-from envbisect.measure.gpu_memory import Free, GpuUse, groups_that_fit
+from envbisect.measure.gpu_memory import GpuUse, groups_that_fit
 from envbisect.measure.shared_files import SharedFiles
+from envbisect.measure.telemetry import Telemetry
 from envbisect.measure.trial import Trial
 from envbisect.measure.turns import MEMORY_HEADROOM, NoRoom, take_turns
 from envbisect.measure.workload import Benchmark, Command
@@ -31,7 +32,7 @@ def time_block(
     conditions: Conditions,
     new_trial: Callable[[Lock, Prefix, Protocol], Trial],
     shared: SharedFiles | None,
-    free: Free,
+    telemetry: Telemetry,
     progress: Progress,
 ) -> list[Trial]:
     """One trial for each lock, in their order."""
@@ -49,11 +50,11 @@ def time_block(
     if isinstance(workload, Command):
         of_memory = conditions.metric.unit == "bytes"
         trials = [
-            _time_command(workload, makers[key], key not in past.warm, protocol, of_memory, free) for key in makers
+            _time_command(workload, makers[key], key not in past.warm, protocol, of_memory, telemetry) for key in makers
         ]
     else:
-        step = partial(_take_turns, workload, conditions.device.request, at_once, free)
-        trials = _time_benchmark(step, makers, protocol, past, conditions, free, progress)
+        step = partial(_take_turns, workload, conditions.device.request, at_once, telemetry)
+        trials = _time_benchmark(step, makers, protocol, past, conditions, telemetry, progress)
     for trial in trials:
         if shared and (files := shared.read_by(trial.lock.id)):
             trial.note(shared=files)
@@ -68,9 +69,9 @@ def _starting_at_once(count: int, protocol: Protocol, past: Past, conditions: Co
     return len(os.sched_getaffinity(0)) if fits else 1
 
 
-def _take_turns(benchmark: Benchmark, device: str, at_once: int, free: Free, trials: Sequence[Trial]) -> None:
+def _take_turns(benchmark: Benchmark, device: str, at_once: int, telemetry: Telemetry, trials: Sequence[Trial]) -> None:
     if len(trials) == 1:
-        trials[0].gpu_use = GpuUse(free)
+        trials[0].gpu_use = GpuUse(telemetry)
     take_turns(trials, benchmark, device, at_once)
     for trial in trials:
         checks.note_device(trial)
@@ -82,7 +83,7 @@ def _time_benchmark(
     protocol: Protocol,
     past: Past,
     conditions: Conditions,
-    free: Free,
+    telemetry: Telemetry,
     progress: Progress,
 ) -> list[Trial]:
     """A lock first runs alone if its caches have to be warm, or if it is not known how much of a GPU it takes."""
@@ -98,7 +99,7 @@ def _time_benchmark(
 
     def run(protocol: Protocol) -> dict[str, Trial]:
         trials = {key: new_trial(protocol) for key, new_trial in makers.items() if key not in failed}
-        rooms, row = free(), list(trials.values())
+        rooms, row = telemetry.free(), list(trials.values())
         room = min((rooms[uuid] for uuid in rooms.keys() & used or rooms), default=0)
         alone = [[index] for index in range(len(row))]
         groups = groups_that_fit([needs.get(key, 0) for key in trials], room) if protocol.together else alone
@@ -106,6 +107,9 @@ def _time_benchmark(
             raise NoRoom
         for group in filter(None, groups):
             step([row[index] for index in group])
+        # Under WSL, memory that does not fit spills to the host's, and a step that finished alone then crawls.
+        if any(trial.outcome == "timed-out" and trial.seen.beside and needs.get(key) for key, trial in trials.items()):
+            raise NoRoom
         return trials | {key: replace(trial, protocol=protocol) for key, trial in failed.items()}
 
     try:
@@ -120,10 +124,10 @@ def _time_benchmark(
 
 
 def _time_command(
-    command: Command, new_trial: NewTrial, is_cold: bool, protocol: Protocol, of_memory: bool, free: Free
+    command: Command, new_trial: NewTrial, is_cold: bool, protocol: Protocol, of_memory: bool, telemetry: Telemetry
 ) -> Trial:
     def run(trial: Trial, watch: bool) -> Trial:
-        trial.gpu_use = GpuUse(free) if watch else None
+        trial.gpu_use = GpuUse(telemetry) if watch else None
         run_command(trial, command, watch)
         checks.note_device(trial)
         return trial

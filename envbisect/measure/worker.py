@@ -156,7 +156,7 @@ class Worker:
         trial.metrics |= {**seen["metrics"], "memory": memory}
         trial.note(**seen["facts"], steps=whole.steps)
         if trial.gpu_use:
-            trial.gpu_use.look(seen["rooms"])
+            trial.gpu_use.look(family, seen["rooms"])
         trial.files = set(seen["modules"]) | procfs.mapped_files(family)
         if inspect and trial.metrics["step"] * self.cycle < WARM_UP_SECONDS:
             self._find_hot_packages()
@@ -228,6 +228,9 @@ class Worker:
             doing = {"startup": "starting", "step": which_step, "report": "reporting", "profile": "profiling"}[stage]
             self.trial.fail(f"{doing} did not finish within {limit:g} s", "timed-out")
             self.trial.metrics[stage] = limit
+            if self.trial.gpu_use and self.trial.gpu_use.taken:  # it may be so slow because it is on the CPU
+                self.trial.gpu_use.look(family := self.process.family())
+                self.trial.files = procfs.mapped_files(family)
             if stage == "step" and is_first:
                 self.trial.metrics["first-step"] = limit
             elif stage == "step" and self.protocol.traced:

@@ -54,7 +54,6 @@ class Benchmark:
     file: Path
     params: Mapping[str, str] = field(default_factory=dict)
     timeout: float = 300.0  # for starting, and for any one step
-    fits_the_gpu: bool = True  # False keeps the defaults that a baseline of an earlier release was saved with
     fitted: Mapping[str, str] = field(default_factory=dict)  # for when it runs on the GPU; `params` win
 
     @classmethod
@@ -76,7 +75,7 @@ class Benchmark:
 
     def suited_to(self, gpu: Gpu) -> "Benchmark":
         """By the card alone, so that every environment does the same work."""
-        if self.file != _BUILT_IN / "transformer.py" or not self.fits_the_gpu:  # the others fit any 16 GB card
+        if self.file != _BUILT_IN / "transformer.py":  # the others fit any 16 GB card
             return self
         return replace(self, fitted=_transformer_for(gpu, self.params))
 

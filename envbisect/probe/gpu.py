@@ -6,7 +6,7 @@ Run as a program, this says why the environment cannot use one.
 import ctypes
 import os
 import sys
-from typing import Any, Dict, List, Tuple
+from typing import Any, Dict, List, Optional, Tuple
 
 LIBRARY = "libcuda.so.1"
 SHORT_BELOW = 0.02  # of a GPU's memory being free
@@ -92,20 +92,20 @@ class InUse:
         for context in self.contexts:
             self._within(context, "cuCtxSynchronize")
 
-    def memory(self, torch: Any) -> Tuple[Dict[str, int], bool]:
-        """The least that was free on each GPU, and whether this process ran short.
+    def memory(self, torch: Any) -> Tuple[Dict[str, int], Optional[str]]:
+        """The least that was free on each GPU, and how this process ran short, if it did.
 
         When cuDNN's workspace does not fit, torch takes a slower plan in silence. Only its counters tell."""
-        rooms, is_short = {}, False
+        rooms, was_refused, is_low = {}, False, False
         for context, device in self.contexts.items():
             free, total = ctypes.c_size_t(), ctypes.c_size_t()
             self._within(context, "cuMemGetInfo_v2", ctypes.byref(free), ctypes.byref(total))
             counted = torch.cuda.memory_stats(device) if torch and hasattr(torch.cuda, "memory_stats") else {}
             given_back = counted.get("reserved_bytes.all.peak", 0) - counted.get("reserved_bytes.all.current", 0)
             room = rooms[self.driver.uuid(device)] = max(0, free.value - given_back)
-            was_refused = counted.get("num_ooms", 0) + counted.get("num_alloc_retries", 0) > 0
-            is_short = is_short or was_refused or room < SHORT_BELOW * total.value
-        return rooms, is_short
+            was_refused |= counted.get("num_ooms", 0) + counted.get("num_alloc_retries", 0) > 0
+            is_low |= room < SHORT_BELOW * total.value
+        return rooms, "refused" if was_refused else "low" if is_low else None
 
 
 def obstacle() -> str:

@@ -102,7 +102,12 @@ def choose_device(wanted: str) -> str:
     torch = sys.modules.get("torch")
     if wanted == "cpu":
         return "cpu"
-    if torch is None or torch.cuda.is_available():
+    if torch is None:
+        return "cuda"
+    if torch.cuda.is_available():
+        # torch 1.13 counts no GPU that CUDA_VISIBLE_DEVICES gives by its UUID, and autocast then fails.
+        if hasattr(torch.cuda, "device_count") and not torch.cuda.device_count():
+            torch.cuda.device_count = torch._C._cuda_getDeviceCount
         return "cuda"
     if wanted == "cuda":
         reason = "it sees no GPU" if getattr(torch.version, "cuda", None) else "it is a CPU build"
@@ -287,9 +292,9 @@ class Runner:
         rooms: Dict[str, int] = {}
         # torch 1.13 cannot name a GPU that CUDA_VISIBLE_DEVICES gives by its UUID, so the driver is asked.
         if self.gpus and self.gpus.devices:
-            rooms, is_short = self.gpus.memory(torch_on_gpu())
+            rooms, shortage = self.gpus.memory(torch_on_gpu())
             facts.update(device="cuda", gpu=self.gpus.driver.name(self.gpus.devices[0]), gpus=list(rooms))
-            facts.update(short_of_memory=is_short or None, fitted=self.fitted or None)
+            facts.update(short_of_memory=shortage, fitted=self.fitted or None)
         elif torch_on_gpu() and not self.gpus:
             facts.update(device="cuda")
         if torch and torch_on_gpu():

@@ -38,7 +38,7 @@ class Baseline:
     times: Mapping[str, Times]  # by the name of the benchmark
     lock: Lock
     relaxed: Sequence[str] | None = None  # the pins of its input that were; None if that was not saved
-    fits_the_gpu: bool = True  # as `Benchmark` has it
+    method: int = 1  # as `Conditions` has it
 
     def save(self, path: Path) -> None:
         times = {name: asdict(times) for name, times in self.times.items()}
@@ -104,7 +104,7 @@ def read_baseline(path: Path) -> Baseline | None:
         return Baseline(
             **plain,
             relaxed=relaxed,
-            fits_the_gpu=bool(document.get("fits_the_gpu")),
+            method=int(document.get("method", 1)),
             hardware=dict(document["hardware"]),
             times=times,
             lock=Lock.from_json(document["lock"]),

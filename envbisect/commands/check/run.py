@@ -115,7 +115,8 @@ class _Checker:
         self.options, self.agenda, self.resolver, self.exits = options, agenda, resolver, exits
         self.budget = Budget(options.budget)
         self.saved = read_baseline(baseline) if baseline else None
-        self._fits_the_gpu = not self.saved or self.saved.fits_the_gpu
+        if self.saved:
+            self.options = replace(options, conditions=replace(options.conditions, method=self.saved.method))
         self.arguments = [candidate] if baseline is None or self.saved else [baseline, candidate]
         inputs = self._read(self.arguments, pull=True)
         for end in inputs:  # that an end cannot be had says nothing about it
@@ -178,10 +179,7 @@ class _Checker:
             self.found.out_of_time = True
 
     def _options(self, case: Case) -> RunOptions:
-        workload = case.workload
-        if isinstance(workload, Benchmark):
-            workload = replace(workload, fits_the_gpu=self._fits_the_gpu)
-        conditions = replace(self.options.conditions, workload=workload, metric=case.metric)
+        conditions = replace(self.options.conditions, workload=case.workload, metric=case.metric)
         return replace(self.options, conditions=conditions, threshold=case.threshold)
 
     def _drive(
@@ -300,7 +298,7 @@ class _Checker:
         end = found.inputs[-1]
         relaxed = [relaxation.pin.text for relaxation in end.relaxations]
         saved = Baseline(end.label, today, found.hardware, seen.device, seen.loss, times, self.candidate, relaxed)
-        replace(saved, fits_the_gpu=self._fits_the_gpu).save(path)
+        replace(saved, method=self.options.conditions.method).save(path)
         found.notes.append(f"Saved the candidate as a baseline: {path}")
 
     def bisect_failures(self) -> None:

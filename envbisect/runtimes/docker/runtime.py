@@ -29,6 +29,17 @@ _FOR_THE_TOOLKIT = ("NVIDIA_REQUIRE_", "NVIDIA_DRIVER_CAPABILITIES")  # without 
 _TRIAL_SECONDS = 20
 
 
+def visible_within(gpus: Sequence[str], listed: str) -> str:
+    """A container has only these GPUs, in the machine's order, and is to see them in the order that the user has
+    `listed`. By number wherever that can be done, since torch 1.13 counts none that is named by its UUID."""
+    places = [entry.strip() for entry in listed.split(",")][: len(gpus)]
+    if len(gpus) < 2 or not listed:
+        return ",".join(map(str, range(len(gpus))))
+    if all(map(str.isdigit, places)):
+        return ",".join(str(sorted(places, key=int).index(place)) for place in places)
+    return ",".join(gpus)
+
+
 class DockerRuntime(Runtime):
     name = "docker"
     advice = (
@@ -99,8 +110,11 @@ class DockerRuntime(Runtime):
                 self._baked[prefix.path] = self.daemon.build(context)
 
     def start(self, lock: Lock, prefix: Prefix, command: Sequence[str], extra: Mapping[str, str]) -> Process:
-        # The container has only these, and torch 1.13 counts none that is named by its UUID.
-        given = {**self.inherited, **extra, "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(len(self.gpus))))}
+        given = {
+            **self.inherited,
+            **extra,
+            "CUDA_VISIBLE_DEVICES": visible_within(self.gpus, os.environ.get("CUDA_VISIBLE_DEVICES", "")),
+        }
         variables = variables_for(lock, prefix, self.cache, given)
         written = jit_folder(lock, self.cache), kernel_cache(self.cache)
         mounts = [*self.mounts, *(Mount.in_place(folder, writable=True) for folder in written)]
