@@ -174,7 +174,7 @@ def test_the_gpu_self_test_is_rehearsed_in_every_runtime(online, host, apptainer
     run = online.run("doctor", "--gpu", "--device", "cpu")
     print(run.out)
     assert run.code == 0 and [item["name"] for item in run.json["items"] if item["state"] != "ok"] == ["gpu"], run.err
-    assert "named ONEDNN_MAX_CPU_ISA" in run.out or "named OMP_NUM_THREADS" in run.out
+    assert "among 4 changes: named " in run.out
 
 
 @pytest.mark.exhaustive

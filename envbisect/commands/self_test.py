@@ -67,7 +67,11 @@ SETTINGS = {
         Setting("PYTORCH_NO_CUDA_MEMORY_CACHING", "1", _SMALL),
         Setting("CUDA_LAUNCH_BLOCKING", "1", _SMALL),
     ),
-    "cpu": (Setting("ONEDNN_MAX_CPU_ISA", "SSE41"), Setting("OMP_NUM_THREADS", "64")),
+    "cpu": (
+        Setting("ONEDNN_MAX_CPU_ISA", "SSE41", {"batch": 2}),
+        Setting("MKL_CBWR", "COMPATIBLE"),
+        Setting("MALLOC_MMAP_THRESHOLD_", "4096"),
+    ),
 }
 
 
@@ -110,6 +114,7 @@ class _SelfTest:
     folder: Path
     cache: Cache
     progress: Progress
+    _planted: Result | None = None
 
     def attempt(self, name: str, step: Callable[[], tuple[State, str]]) -> Item:
         self.progress.say(f"Testing: {name}")
@@ -136,13 +141,17 @@ class _SelfTest:
         return "ok" if verdict.kind == "no-slowdown" else "problem", _told(verdict)
 
     def planted_pair(self) -> tuple[State, str]:
-        setting, verdict = self._setting, self._planted.verdict
+        setting = self._setting
+        self._planted = self._bisect("slowed", {setting.name: setting.value}, setting.params)
+        verdict = self._planted.verdict
         is_right = verdict.kind == "culprit" and _named(verdict) == [setting.name]
         return "ok" if is_right else "problem", f"{setting.name}={setting.value} among 4 changes: {_told(verdict)}"
 
     def turns(self) -> tuple[State, str]:
         """The machine drifts between the two, so a plain loop that disagrees is repeated."""
-        result, shown, agree = self._planted, [], True
+        if (result := self._planted) is None:
+            return "absent", "it takes the planted pair"
+        shown, agree = [], True
         for lock in (result.ends.old.lock, result.ends.new.lock):
             timed = statistics.median(s.metrics["step"] for s in result.experiment.evidence.attempts(lock) if s.turns)
             for _ in range(MOST_LOOPS):
@@ -181,10 +190,6 @@ class _SelfTest:
                 return setting
             gaps.append(f"{setting.name} {gap:.2f}x")
         raise RunError(f"No setting slows a plain loop enough here: {listing(gaps)}.", "Please report this block.")
-
-    @cached_property
-    def _planted(self) -> Result:
-        return self._bisect("slowed", {self._setting.name: self._setting.value}, self._setting.params)
 
     def _file(self, name: str, variables: Mapping[str, str] = {}) -> Path:
         document: dict[str, object] = {"envbisect": {"interpreter": os.path.abspath(self.python or "")}}
