@@ -157,13 +157,13 @@ def test_a_container_gets_the_gpu_by_number_or_the_run_ends(cuda_desk, client, g
 
 @pytest.mark.exhaustive
 def test_torch_compile_is_bisected_by_default_beside_a_daemon(online, default_image):
-    """Without vector instructions, Inductor's code is several times slower."""
-    for name, version, variables in (("old.yml", "1.16", {}), ("new.yml", "1.17", {"ATEN_CPU_CAPABILITY": "default"})):
+    """Timed by hand under this release, the compiled step takes three times as long as the eager one."""
+    for name, version, variables in (("old.yml", "1.16", {"TORCHDYNAMO_DISABLE": "1"}), ("new.yml", "1.17", {})):
         specs = ["python=3.10", "numpy=1.26", "pytorch=2.5.1=cpu_mkl*", "setuptools", f"six={version}"]
         online.write(name, json.dumps({"channels": ["conda-forge"], "dependencies": specs, "variables": variables}))
     run = online.run("old.yml", "new.yml", "--bench", "compiled", "--threshold", 1.3, "--watch", 10)
     print(run.out)
-    assert run.named == [["ATEN_CPU_CAPABILITY"]] and "local (not Docker: torch.compile needs a compiler" in run.err
+    assert run.named == [["TORCHDYNAMO_DISABLE"]] and "local (not Docker: torch.compile needs a compiler" in run.err
 
 
 @pytest.mark.exhaustive
