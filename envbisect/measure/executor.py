@@ -4,7 +4,6 @@ import os
 import platform
 import random
 import shutil
-import signal
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,20 +18,19 @@ from envbisect.experiment.driver import Budget
 from envbisect.experiment.protocol import Block, Protocol
 from envbisect.experiment.sample import Sample, Seen
 from envbisect.masking import masked
-from envbisect.measure import checks, preflight
+from envbisect.measure import checks, disturbances, preflight
 from envbisect.measure.conditions import Conditions, Past
 from envbisect.measure.device import hardware
-from envbisect.measure.gpu_checks import how_to_skip
 from envbisect.measure.homes import Homes
 from envbisect.measure.profiling import Recording, record
 from envbisect.measure.shared_files import SharedFiles
-from envbisect.measure.telemetry import ANOTHER_JOB, Telemetry, Watched
+from envbisect.measure.telemetry import Telemetry
 from envbisect.measure.timing import time_block
 from envbisect.measure.trial import Trial
 from envbisect.measure.workload import Benchmark, Command
 from envbisect.model.lock import Lock
 from envbisect.progress import Progress
-from envbisect.runtimes.activation import jit_folder, kernel_cache
+from envbisect.runtimes.activation import jit_folder
 from envbisect.runtimes.base import Runtime
 from envbisect.runtimes.choose import open_runtime
 from envbisect.runtimes.host import JIT_CACHES, what_was_withheld
@@ -84,17 +82,7 @@ class Executor:
         offered = [gpu.uuid for gpu in self.conditions.device.gpus]
         with self._device_to_ourselves():
             if len(busy := self._telemetry.occupations(offered)) == len(offered):
-                self._refuse(busy)
-
-    def _refuse(self, busy: Mapping[str, str]) -> None:
-        device = self.conditions.device
-        for index, gpu in enumerate(device.gpus):
-            if gpu.uuid in busy:
-                name = f"cuda:{index} ({gpu.name})" if index else device.description
-                raise Unavailable(
-                    f"{name} is busy with another job ({busy[gpu.uuid]}).",
-                    f"Wait for it, or choose another GPU with --device cuda:N. {how_to_skip('busy')}",
-                )
+                disturbances.refuse_busy(self.conditions.device, busy)
 
     def batch(self, block: Block, past: Past, names: Mapping[str, str]) -> Iterator[list[Sample]]:
         """The block's samples. Where waiting is dear, also those of repeats that have not been asked for yet."""
@@ -244,13 +232,13 @@ class Executor:
 
     def _measure_undisturbed(self, built: Sequence[tuple[Lock, Prefix]], protocol: Protocol, past: Past) -> list[Trial]:
         """A block is retaken whole, because its samples are only compared with each other."""
-        spent = [0] * len(built)
+        spent, compiled = [0] * len(built), partial(disturbances.compiled_bytes, self.conditions.device, self.cache)
         for retakes in range(RETAKES + 1):
-            compiled = self._kernel_bytes()
-            with _stops() as causes, self._telemetry.watching(past.gpus) as watched:
+            compiled_before = compiled()
+            with disturbances.stops() as causes, self._telemetry.watching(past.gpus) as watched:
                 trials = self._measure(built, protocol, past)
-            causes += self._gpu_disturbances(trials, watched, past)
-            compiling = [t for t in trials if t.outcome == "timed-out" and self._kernel_bytes() > compiled]
+            causes += disturbances.of_the_gpus(trials, self._telemetry, watched, self.conditions, past)
+            compiling = [t for t in trials if t.outcome == "timed-out" and compiled() > compiled_before]
             for trial in compiling:  # it goes on from its cache the next time
                 trial.fail(f"{trial.problem}, while the driver compiled kernels for this GPU. Raise --timeout")
                 causes.append("the driver's compiling of kernels")
@@ -262,29 +250,6 @@ class Executor:
             trial.processes = processes
         return trials
 
-    def _kernel_bytes(self) -> int:
-        files = kernel_cache(self.cache).rglob("*") if self.conditions.device.gpus else ()
-        return sum(file.stat().st_size for file in files if file.is_file())
-
-    def _gpu_disturbances(self, trials: Sequence[Trial], watched: Watched, past: Past) -> list[str]:
-        """Notes the state of the GPUs that were used, and returns what calls for a retake."""
-        device, in_force = self.conditions.device, self.conditions.gpu_checks
-        # A command is not looked into each time, and a process that fails tells nothing.
-        unknown = [t for t in trials if not t.seen.device and (past.gpus or preflight.expects_gpu(t.lock, device))]
-        users = [trial for trial in trials if trial.seen.device == "cuda"] + unknown
-        told = {uuid for trial in trials for uuid in trial.seen.gpus} or past.gpus
-        used = watched.readings.keys() & told or {gpu.uuid for gpu in device.gpus[:1]}
-        if not (users and (state := self._telemetry.state(watched, used))):
-            return []
-        if "busy" in in_force and not past.blocks:
-            self._refuse({uuid: why for uuid, why in watched.busy.items() if uuid in used})
-        for trial in users:
-            trial.note(gpu_state=state)
-        causes = [
-            cause for cause in state["disturbed"] if ("busy" if cause == ANOTHER_JOB else "throttling") in in_force
-        ]
-        return [] if past.is_disturbed else causes
-
     def _measure(self, built: Sequence[tuple[Lock, Prefix]], protocol: Protocol, past: Past) -> list[Trial]:
         def new_trial(lock: Lock, prefix: Prefix, protocol: Protocol) -> Trial:
             return self._trial(lock, prefix, protocol, past.blocks)
@@ -292,14 +257,3 @@ class Executor:
         return time_block(
             built, protocol, past, self.conditions, new_trial, self._shared, self._telemetry, self.progress
         )
-
-
-@contextmanager
-def _stops() -> Iterator[list[str]]:
-    """Ctrl-Z stops this process, and neither the clock nor what it is timing. We learn of it when we go on."""
-    found: list[str] = []
-    before = signal.signal(signal.SIGCONT, lambda *_: found.append("a stop of envbisect"))
-    try:
-        yield found
-    finally:
-        signal.signal(signal.SIGCONT, before)
