@@ -149,7 +149,7 @@ def test_a_container_gets_the_gpu_by_number_or_the_run_ends(cuda_desk, client, g
         "--mount",
         f"{os.environ['FAKE_GPU_DIR']}:rw",
     ]
-    run = cuda_desk.run(*arguments, "--mount", f"{driver}/libcuda.so.1:/usr/lib/libcuda.so.1")
+    run = cuda_desk.run(*arguments, "--mount", driver, "--env", "LD_LIBRARY_PATH")
     assert run.code == 0 and run.json["step"] == pytest.approx(0.02), run.err
     bench(cuda_desk, FALLS_BACK)
     assert "the NVIDIA driver's library does not load there" in cuda_desk.run(*arguments).err

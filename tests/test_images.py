@@ -141,6 +141,8 @@ def test_names_the_base_when_the_rebuilt_ends_are_equally_fast(site):
 @pytest.fixture
 def apptainer(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{conda_forge('apptainer') / 'bin'}")
+    if not os.access("/dev/fuse", os.W_OK):
+        monkeypatch.setenv("APPTAINER_UNSQUASH", "1")
     for name in ("CACHEDIR", "CONFIGDIR", "TMPDIR"):
         (tmp_path / name).mkdir()
         monkeypatch.setenv(f"APPTAINER_{name}", str(tmp_path / name))
@@ -165,6 +167,7 @@ def test_apptainer_gives_the_local_answer(site, desk, apptainer):
     run = desk.run(*engines(desk), *options)
     assert run.code == 0 and run.json["runtime"] == "apptainer", run.err
     assert run.json["culprits"] == desk.run(*engines(desk)).json["culprits"]
+    assert not list((desk.folder / "TMPDIR").iterdir())
 
 
 @pytest.mark.timed
