@@ -6,6 +6,7 @@ happened since the last one was stopped is that of the one that has just run.
 
 import json
 import os
+import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 from contextlib import suppress
@@ -22,7 +23,7 @@ from envbisect.store.cache import Cache, write_atomically
 MOST_FOLDERS = 1000  # for each root, nearest first
 MOST_FILES = 2000  # that are written, and of one folder's entries
 MOST_STATE = 10e6  # bytes; more that a run leaves in one place is taken for data
-_HARMLESS = ("__pycache__", ".pytest_cache", ".git")
+_HARMLESS = re.compile(r"(__pycache__|\.pytest_cache|\.git|envbisect-\w{8})$")  # the last are our temporary folders
 _WRITES = flags.MODIFY | flags.CREATE | flags.MOVED_TO
 _READS = flags.ACCESS | flags.CLOSE_NOWRITE
 _SOMEONE = ""  # in place of a lock
@@ -70,7 +71,7 @@ class SharedFiles:
         for event in self._kernel.read(0):
             if (path := self._files.get(event.wd)) and event.mask & _READS:
                 self._read[lock] |= {path} if self._last_writer[path] != lock else set()
-            elif (folder := self._folders.get(event.wd)) and event.mask & _WRITES and event.name not in _HARMLESS:
+            elif (folder := self._folders.get(event.wd)) and event.mask & _WRITES and not _HARMLESS.match(event.name):
                 path = os.path.join(folder, event.name)
                 if folder in self._linked_only and event.mask & flags.CREATE:
                     self._writers[path].add(_SOMEONE)
@@ -112,7 +113,7 @@ class SharedFiles:
         todo, found = deque(tops), list[str]()
         while todo and len(found) < MOST_FOLDERS:
             folder = todo.popleft()
-            if folder != self._ignored and os.path.basename(folder) not in _HARMLESS and self._watch_folder(folder):
+            if folder != self._ignored and not _HARMLESS.match(os.path.basename(folder)) and self._watch_folder(folder):
                 found.append(folder)
                 todo += (entry.path for entry in entries(folder, MOST_FILES) if entry.is_dir(follow_symlinks=False))
         return found
