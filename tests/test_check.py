@@ -106,9 +106,9 @@ def test_a_candidate_that_crashes_now_and_then_is_no_pass(desk):
     old, new = pair(desk, ["engine=1.0"], ["engine=1.2"])
     options = ["--bench", desk.bench(source), "--threshold", "1.5"]
     assert desk.run("check", old, "--save-baseline", "saved.json", *options).code == 0
-    for baseline in (old, "saved.json"):
+    for baseline, taken in ((old, 5), ("saved.json", 4)):  # beside another, it is also tried alone
         run = desk.run("check", new, "--baseline", baseline, *options)
-        assert run.code == 4 and "1 of 4 processes of the candidate failed: AssertionError: flaky" in run.out, run.out
+        assert run.code == 4 and f"1 of {taken} processes of the candidate failed: AssertionError: flaky" in run.out
 
 
 def test_a_command_that_ran_another_python_is_no_pass(desk):
