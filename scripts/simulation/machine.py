@@ -40,6 +40,7 @@ class Machine(Runtime):
     def __init__(self, scenario: Scenario, seed: int) -> None:
         self.scenario, self.noise = scenario, Noise(seed, scenario.deviation)
         self.now, self.processes, self.built = 0.0, 0, set[str]()
+        self.inherited = {}
         conditions = Conditions(Benchmark("simulated", Path("/simulated/bench.py")), choose_device("cpu"))
         self.executor = _Executor(conditions, self, Cache.default(), Progress())
 
