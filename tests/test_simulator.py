@@ -51,3 +51,10 @@ def test_every_rival_finds_a_plain_culprit_on_a_quiet_machine(simulation):
     for name, rival in simulation.rivals.RIVALS.items():
         with (machine := simulation.machine.Machine(scenario, 0)).running():
             assert simulation.judge.mark_groups(scenario, rival(machine)) == "right", name
+
+
+def test_a_search_goes_round_simulated_crashes(simulation):
+    scenario = simulation.scenarios.KINDS["flaky crashes"](0)
+    search = simulation.bisection.simulate(scenario, 0).search
+    assert any(sample.outcome == "broken" for block in search.experiment.evidence.blocks for sample in block)
+    assert simulation.judge.mark(scenario, search.verdict()) == "right"
