@@ -23,7 +23,7 @@ from envbisect.store.cache import Cache, write_atomically
 MOST_FOLDERS = 1000  # for each root, nearest first
 MOST_FILES = 2000  # that are written, and of one folder's entries
 MOST_STATE = 10e6  # bytes; more that a run leaves in one place is taken for data
-_HARMLESS = re.compile(r"(__pycache__|\.pytest_cache|\.git|envbisect-\w{8})$")  # the last are our temporary folders
+_HARMLESS = re.compile(r"(__pycache__|\.pytest_cache|\.git|envbisect-unpacked-\w+)$")  # the last is Apptainer's
 _WRITES = flags.MODIFY | flags.CREATE | flags.MOVED_TO
 _READS = flags.ACCESS | flags.CLOSE_NOWRITE
 _SOMEONE = ""  # in place of a lock

@@ -173,7 +173,7 @@ class ApptainerRuntime(Runtime):
         options = [*_apart(), *self._options(mounts), "--pwd", str(Path.cwd())]
         # Where it cannot mount an image, it unpacks it for each process, and we kill it before it can remove that.
         place = os.environ.get("APPTAINER_TMPDIR") or os.environ.get("SINGULARITY_TMPDIR")
-        unpacked = tempfile.TemporaryDirectory(prefix="envbisect-", dir=place, ignore_cleanup_errors=True)
+        unpacked = tempfile.TemporaryDirectory(prefix="envbisect-unpacked-", dir=place, ignore_cleanup_errors=True)
         own = own_variables() | dict.fromkeys(("APPTAINER_TMPDIR", "SINGULARITY_TMPDIR"), unpacked.name)
         arguments = [*self.program, "exec", *options, lock.container or str(self.base), *inside]
         return Child(arguments, own, mark, unpacked.cleanup)
