@@ -6,6 +6,7 @@ process's signals and variables alone, and gives exactly the command's answer. F
 
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -112,6 +113,11 @@ def bisect(
     bench: Input | None = None,
     params: Mapping[str, object] | None = None,
     command: str | None = None,
+    script: Input | Sequence[Input] | None = None,
+    loop: str | None = None,
+    stmt: str | None = None,
+    setup: str | None = None,
+    with_: Sequence[str] = (),
     threshold: float = 1.05,
     out: Input = "envbisect-out",
     options: Sequence[str] = (),
@@ -119,6 +125,7 @@ def bisect(
 ) -> Bisection:
     """`options` are any others of the command line, such as ["--no-explain"]. `progress` is given each line of it."""
     given = [*_flags(bench=bench, command=command, threshold=threshold, out=out), *_params(params), *options]
+    given += _script(script, loop, stmt, setup) + _added(with_)
     return _bisection(_run("bisect", given, [old, new], progress))
 
 
@@ -126,10 +133,11 @@ def diff(
     old: Input,
     new: Input | None = None,
     *,
+    with_: Sequence[str] = (),
     options: Sequence[str] = (),
     progress: Callable[[str], object] | None = None,
 ) -> Diff:
-    found = _run("diff", options, [old, new], progress)
+    found = _run("diff", [*options, *_added(with_)], [old, new], progress)
     return Diff([_of(Change, change) for change in found["changes"]], found["groups"], found)
 
 
@@ -139,6 +147,11 @@ def check(
     *,
     bench: Input | None = None,
     params: Mapping[str, object] | None = None,
+    script: Input | Sequence[Input] | None = None,
+    loop: str | None = None,
+    stmt: str | None = None,
+    setup: str | None = None,
+    with_: Sequence[str] = (),
     suite: Input | None = None,
     threshold: float = 1.05,
     bisect: bool = False,
@@ -146,8 +159,9 @@ def check(
     options: Sequence[str] = (),
     progress: Callable[[str], object] | None = None,
 ) -> Check:
-    """With neither `bench` nor `suite`, it runs the built-in suite."""
+    """With nothing to time and no `suite`, it runs the built-in suite."""
     given = _flags(baseline=baseline, bench=bench, suite=suite, threshold=threshold, out=out)
+    given += _script(script, loop, stmt, setup) + _added(with_)
     found = _run("check", [*given, *_params(params), *["--bisect"] * bisect, *options], [candidate], progress)
     benchmarks = [
         Benchmark(
@@ -165,6 +179,16 @@ def check(
 def _flags(**values: Input | float | None) -> list[str]:
     texts = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in values.items()}
     return [f"--{name}={text}" for name, text in texts.items() if text is not None]
+
+
+def _script(script: Input | Sequence[Input] | None, loop: str | None, stmt: str | None, setup: str | None) -> list[str]:
+    """A list is the file and its arguments."""
+    text = script if script is None or isinstance(script, str | os.PathLike) else shlex.join(map(str, script))
+    return _flags(script=text, loop=loop, stmt=stmt, setup=setup)
+
+
+def _added(specs: Sequence[str]) -> list[str]:
+    return [f"--with={spec}" for spec in ([specs] if isinstance(specs, str) else specs)]
 
 
 def _params(params: Mapping[str, object] | None) -> list[str]:

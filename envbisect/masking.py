@@ -131,3 +131,11 @@ def _masked_url(url: Url) -> str:
     query = "&".join(name + eq + (MASK if is_secret(name.upper(), value) else value) for name, eq, value in fields)
     login = url.login if is_public else MASK
     return f"{url.scheme}{login}{'@' * bool(login)}{place}{mark}{query}{sign}{fragment}"
+
+
+_ASSIGNMENT = re.compile(r"""(--[\w-]+(?= [^-])|[\w-]+(?==))([= ])("[^"]*"|'[^']*'|[^\s"';&|)]+)""")
+
+
+def without_secrets(command: str) -> str:
+    """Less the values of its variables and options that are named like one."""
+    return _ASSIGNMENT.sub(lambda m: f"{m[1]}{m[2]}{MASK}" if is_secret(m[1], m[3]) else m[0], command)

@@ -173,7 +173,7 @@ def test_the_metric_decides_the_culprit(desk, metric, named):
 def test_a_slower_warm_up_is_pointed_out_and_can_be_bisected(desk):
     source = "import engine\nfirst = iter([100 * engine.COST ** 2 * 100])\ndef step(_): spend(next(first, 0.05))"
     run = desk.run(*engines(desk, source))
-    assert run.code == 3 and "The first step also grew, 1.00 s -> 9.00 s" in run.out
+    assert run.code == 3 and "The first step got worse, 1.00 s -> 9.00 s" in run.out
     assert desk.run(*engines(desk, source), "--metric", "first-step").named == [["engine"]]
 
 

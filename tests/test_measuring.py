@@ -46,7 +46,7 @@ def test_the_probe_is_python_36_and_imports_nothing_of_ours():
     for file in Path(probe.__file__).parent.rglob("*.py"):
         for node in ast.walk(ast.parse(file.read_text(), feature_version=(3, 6))):
             modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-            modules += [node.module] if isinstance(node, ast.ImportFrom) else []
+            modules += [node.module] if isinstance(node, ast.ImportFrom) and not node.level else []
             allowed = sys.stdlib_module_names - {"__future__", "dataclasses"} | {"torch", "_training"}
             assert {module.split(".")[0] for module in modules} <= allowed, file
 

@@ -71,12 +71,13 @@ def main() -> None:
     """Find the package that made a conda environment slower.
 
     \b
+      envbisect torch==2.1.2 torch==2.3.0 --script post.py
+      envbisect old.yml new.yml --script "train.py --config base.yaml"
+      envbisect pandas==2.0.3 pandas==2.1.1 --setup "import pandas" --stmt "pandas.Series(range(99))"
       envbisect old.yml new.yml --bench unet3d
-      envbisect old.yml new.yml --bench my_benchmark.py
-      envbisect old.yml new.yml --command "python train.py --steps 50"
       envbisect env.yml --old-date 2025-03-01 --bench unet3d
       envbisect uv.lock@HEAD~1 uv.lock --command "pytest -q"
-      envbisect profile env.yml --bench my_benchmark.py
+      envbisect profile env.yml --script train.py
       envbisect check new.sif --baseline current.sif --bisect
       envbisect matrix base.yml --vary pytorch=2.3,2.5 --vary cuda=11.8,12.6 --bench unet3d
 

@@ -57,14 +57,15 @@ def check(
 
     if not (baseline or save_baseline):
         raise BadInput("There is nothing to compare with.", "Give --baseline, or make one with --save-baseline FILE.")
-    if suite and (bench or measuring["command"] or measuring["params"] or measuring["metric"] != "step"):
-        raise BadInput("--suite names the benchmarks.", "Put --bench, --command, --param and --metric into its file.")
+    is_other = any(measuring[name] for name in ("command", "script", "stmt"))
+    if suite and (bench or is_other or measuring["params"] or measuring["metric"] not in (None, "step")):
+        raise BadInput("--suite names the benchmarks.", "Put what is timed, --param and --metric into its file.")
     inputs = tuple(filter(None, (candidate, baseline, suite)))
     check_writable(json_file, inputs)
     check_writable(junit, inputs, "--junit")
     if save_baseline:  # it may replace a saved baseline, and no other input
         check_writable(save_baseline, tuple(path for path in inputs if not read_baseline(path)), "--save-baseline")
-    each = [run_options(bench=name, **measuring) for name in bench or ([None] if measuring["command"] else BUILT_IN)]
+    each = [run_options(bench=name, **measuring) for name in bench or ([None] if is_other else BUILT_IN)]
     options = each[0]
     named = [Case.of(one.conditions.workload, one.conditions.metric, options.threshold) for one in each]
     cases = read_suite(suite, options.threshold) if suite else distinct(named)

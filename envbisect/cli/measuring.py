@@ -31,6 +31,10 @@ def _benchmarks(_context: click.Context, _parameter: click.Parameter, start: str
     return names or [CompletionItem(start, type="file")]
 
 
+def _files(_context: click.Context, _parameter: click.Parameter, start: str) -> list[CompletionItem]:
+    return [CompletionItem(start, type="file")]
+
+
 def _image_name(_context: click.Context, _parameter: click.Parameter, name: str | None) -> str:
     if not name or name.endswith(".sif") or name.startswith(("/", ".")):  # a file or a folder is Apptainer's
         return name or ""
@@ -48,6 +52,15 @@ def measuring_options(command: F, *, several: bool = False, plans: bool = True) 
     """`several` lets --bench be repeated, and `plans` adds --dry-run."""
     options = [
         click.option(
+            "--script",
+            metavar='"FILE [ARG]..."',
+            shell_complete=_files,
+            help="A script, a notebook or -m MODULE, as it stands. Its steps are found.",
+        ),
+        click.option("--loop", metavar="FILE:LINE", help="The loop of --script whose passes are its steps."),
+        click.option("--stmt", metavar="CODE", multiple=True, help="A statement to time, as timeit takes it."),
+        click.option("--setup", metavar="CODE", multiple=True, help="What runs once before --stmt."),
+        click.option(
             "--bench",
             metavar="NAME|FILE.py",
             multiple=several,
@@ -57,7 +70,7 @@ def measuring_options(command: F, *, several: bool = False, plans: bool = True) 
         click.option(
             "--param", "params", metavar="KEY=VALUE", multiple=True, help="An argument of the benchmark's setup()."
         ),
-        click.option("--command", metavar="CMD", help="A shell command to time from start to end, instead of --bench."),
+        click.option("--command", metavar="CMD", help="A shell command to time from start to end."),
         click.option(
             "--device", metavar="auto|cpu|cuda[:N]", default="auto", help="auto takes CUDA when there is one."
         ),
@@ -91,9 +104,8 @@ def measuring_options(command: F, *, several: bool = False, plans: bool = True) 
         click.option(
             "--metric",
             metavar="NAME",
-            default="step",
-            help="step (default), a phase such as backward, startup, first-step, memory, device-memory; or, for a "
-            "number that --command prints, lower:REGEX or higher:REGEX, whichever is better.",
+            help="step (default), a phase such as backward, startup, first-step, memory, device-memory; for a script, "
+            "between; or, for a number that --command prints, lower:REGEX or higher:REGEX, whichever is better.",
         ),
         click.option(
             "--threshold",
@@ -146,18 +158,24 @@ def run_options(
 
     chosen = _conditions(**measuring)
     resolving = replace(resolving, for_gpu=bool(chosen.slurm and chosen.slurm.gpus and chosen.device.request != "cpu"))
-    return RunOptions(chosen, out, threshold, confidence, budget, watch, fresh, resolving, not no_explain)
+    return RunOptions(
+        chosen, out, threshold, confidence, budget, watch, fresh, resolving, not no_explain, not measuring["metric"]
+    )
 
 
 def _conditions(
     bench: str | None,
     params: Sequence[str],
     command: str | None,
+    script: str | None,
+    loop: str | None,
+    stmt: Sequence[str],
+    setup: Sequence[str],
     device: str,
     runtime: str,
     variables: Sequence[str],
     timeout: float | None,
-    metric: str,
+    metric: str | None,
     base_image: str,
     mounts: Sequence[str],
     bake: bool,
@@ -168,27 +186,19 @@ def _conditions(
 ) -> "Conditions":
     from envbisect.measure.conditions import Conditions
     from envbisect.measure.device import choose_device, device_of_a_job
-    from envbisect.measure.workload import Benchmark, Command, Workload, parse_metric
+    from envbisect.measure.workload import chosen_workload
     from envbisect.runtimes.base import Mount, RuntimeChoice
 
-    if dry_run and not (bench or command):
+    if dry_run and not (bench or command or script or stmt):
         command = "true"  # a plan does not depend on what is timed
-    if bool(bench) == bool(command and command.strip()):
-        raise BadInput("Give exactly one of --bench and --command.", "For example: --bench unet3d")
-    if command and params:
-        raise BadInput("--param only applies to --bench.", "Put the arguments into the command itself.")
+    assigned = dict(assignments(params, "--param", "KEY=VALUE"))
+    workload, chosen = chosen_workload(metric or "step", bench, assigned, command, script, loop, stmt, setup)
     choice = RuntimeChoice(runtime, base_image, tuple(map(Mount.parse, mounts)), bake)
     if runtime == "local" and choice.needs_containers:
         raise BadInput("--bake, --base-image and a --mount with a target need containers.", "Use --runtime docker.")
-    chosen, pattern = parse_metric(metric, bool(command))
-    workload: Workload = (
-        Benchmark.named(bench, dict(assignments(params, "--param", "KEY=VALUE")))
-        if bench
-        else Command(str(command), pattern)
-    )
     given = [f"{text}={os.environ[text]}" if text in os.environ else text for text in variables]
     chosen_variables = dict(assignments(given, "--env", "NAME=VALUE, or as the name of a variable that is set"))
-    hidden({**chosen_variables, **(workload.params if isinstance(workload, Benchmark) else {})})  # should it print them
+    hidden({**chosen_variables, **assigned})  # should it print them
     slurm = chosen_slurm(device, **executor)
     return Conditions(
         replace(workload, timeout=timeout) if timeout else workload,

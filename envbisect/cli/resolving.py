@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,7 @@ def resolving_options(*dates: str) -> Callable[[Command], Command]:
             )
             for name in dates
         ),
+        click.option("--with", "added", metavar="SPEC", multiple=True, help="Add this requirement to every input."),
         click.option("--offline", is_flag=True, help="Use only what the cache has from an earlier run."),
         click.option("--strict", is_flag=True, help="Refuse a pin that cannot be met, instead of relaxing it."),
         click.option("--channel", "channels", metavar="CHANNEL", multiple=True, help="Search this channel first."),
@@ -54,16 +55,24 @@ def resolving_options(*dates: str) -> Callable[[Command], Command]:
             targets = {name.rstrip("/"): to for name, to in assignments(channel_map, "--channel-map", "FROM=TO")}
             if not all(targets.values()):
                 raise BadInput("A --channel-map has no target.", "Write it like --channel-map pytorch=conda-forge.")
-            offline = others.pop("offline")
+            offline, added = others.pop("offline"), _requirements(others.pop("added"))
             days: list[datetime | None] = [others.pop(name.replace("-", "_")) for name in dates]
             ends = [day and day.replace(hour=23, minute=59, second=59, tzinfo=UTC) for day in days]
-            return command(resolving=Resolving(solver, strict, channels, targets, python, ends, offline), **others)
+            return command(
+                resolving=Resolving(solver, strict, channels, targets, python, ends, offline, added=added), **others
+            )
 
         for option in reversed(options):
             gathered = option(gathered)
         return gathered
 
     return decorate
+
+
+def _requirements(texts: Sequence[str]) -> tuple[str, ...]:
+    from envbisect.inputs.requirement_list import split
+
+    return tuple(word for text in texts for word in split(text, "--with"))
 
 
 def the_same_input(old: Path, resolving: Resolving) -> Path:

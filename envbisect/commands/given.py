@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from envbisect.errors import BadInput
 from envbisect.inputs.read import read_input
 from envbisect.inputs.spec import EnvironmentSpec
 from envbisect.model.lock import Lock
@@ -20,6 +21,8 @@ class Inputs:
         """With `pull`, what Apptainer has fetched from a registry before is fetched again."""
         self.arguments, self.resolver = arguments, resolver
         cache, progress = resolver.cache, resolver.progress
+        if resolver.options.added and any(map(is_image, arguments)):
+            raise BadInput("--with cannot add to an image, which runs as it is.", "Build the package into the image.")
         by_apptainer = runtime == "apptainer" or any(map(is_file_image, arguments))
         self.images = {
             argument: Image.read(find(argument, by_apptainer, cache, progress, pull), cache, progress)

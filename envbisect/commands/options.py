@@ -27,11 +27,19 @@ class RunOptions:
     fresh: bool = False
     resolving: Resolving = field(default_factory=Resolving)
     explain: bool = True  # profiles, remedies and a bundle, after a bisection's verdict
+    is_open: bool = False  # no metric was named
 
     @property
     def criterion(self) -> Criterion:
         most = math.inf if self.budget else Criterion.max_pairs
-        return Criterion(self.conditions.metric, self.threshold, self.confidence, self.watch, most)
+        return Criterion(
+            self.conditions.metric,
+            self.threshold,
+            self.confidence,
+            self.watch,
+            most,
+            self.is_open and self.conditions.metric.name == "step",
+        )
 
     def session(
         self, locks: Sequence[Lock], budget: Budget, cache: Cache, progress: Progress

@@ -4,6 +4,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
+from envbisect.commands.cpu_build import offer_cpu_build
 from envbisect.commands.given import Inputs
 from envbisect.explain.profile import Profile
 from envbisect.measure.conditions import Conditions
@@ -22,6 +23,7 @@ class Profiled:
 
 def profile(environment: Path, conditions: Conditions, resolver: Resolver) -> Profiled:
     (resolved,) = Inputs([environment], resolver, conditions.runtime.name).as_they_are()
+    offer_cpu_build([resolved], conditions, resolver.cache, resolver.progress)
     doubts = check_device({resolved.label: resolved.lock}, conditions)
     with closing(open_executor([resolved.lock], conditions, resolver.cache, resolver.progress)) as executor:
         found = Profile.of(executor.profile(resolved.lock, resolved.label))

@@ -34,6 +34,7 @@ class Criterion:
     confidence: float = 0.95
     watch: float = 30.0  # seconds that each end runs uninterrupted before it is called no worse
     max_pairs: float = 48  # for one comparison; infinite when a time budget sets the limit instead
+    is_open: bool = False  # no metric was named, so all of a script's work counts
     # Timing the ends settles these two.
     full: Protocol = field(default_factory=Protocol)
     may_be_brief: bool = False

@@ -2,7 +2,6 @@
 
 import math
 import os
-import statistics
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from envbisect.errors import listing
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.experiment import Experiment
 from envbisect.experiment.metric import PHASE, Metric
+from envbisect.experiment.other_metrics import also_worse
 from envbisect.experiment.sample import Sample, SharedFile, losses_agree
 from envbisect.experiment.traces import Trace, Watch, Window, long_runs, watches
 from envbisect.experiment.watching import MOST_FAILED
@@ -19,7 +19,7 @@ from envbisect.model.changes import changes_between
 from envbisect.model.loaded_stack import cudnn_faults
 from envbisect.model.lock import Lock
 
-# Start-up and warm-up are mentioned when they took this much longer.
+# A warm-up and a leak are mentioned when they are this much larger.
 NOTABLE_RATIO = 2.0
 NOTABLE_SECONDS = 0.5
 NOTABLE_BYTES = 100e6
@@ -55,8 +55,9 @@ def doubts_about(experiment: Experiment, labels: Labels) -> list[Doubt]:
     for pair in (Pair(locks[0], other) for other in locks[1:]):
         found += _about_what_ran(experiment, pair, labels)
         found += _about_long_runs(experiment, pair, labels)
-        found += _about_starts(experiment, pair, labels)
+        found += _about_other_metrics(experiment, pair, labels)
     found += [
+        *_about_the_script(experiment),
         *_about_files(experiment),
         *notes(filter(None, [" ".join(experiment.changes_of_protocol)])),
         *_about_the_gpu(experiment),
@@ -218,18 +219,31 @@ def _warms_up_early(run: Watch) -> bool:
     return timed.cost(early) - timed.cost() > 0.25
 
 
-def _about_starts(experiment: Experiment, pair: Pair, labels: Labels) -> Iterator[Doubt]:
-    old, new = ([s for s in experiment.evidence.attempts(lock) if s.outcome == "ok" and not s.cold] for lock in pair)
-    for name, what in (("startup", "Start-up (imports and setup)"), ("first-step", "The first step")):
-        before, after = ([s.metrics[name] for s in side if name in s.metrics] for side in (old, new))
-        if not (before and after and experiment.criterion.metric.name == "step"):
-            continue
-        # A first step is notable only for what it costs beyond an ordinary one.
-        ordinary = statistics.median(sample.metrics["step"] for sample in new) if name == "first-step" else 0.0
-        if min(after) - ordinary > max(max(before) * NOTABLE_RATIO, max(before) + NOTABLE_SECONDS):
-            times = " -> ".join(Metric(name).show(statistics.geometric_mean(side)) for side in (before, after))
-            where = f" in {labels[pair.slow]}" * (len(labels) > 2)
-            yield Doubt(f"{what} also grew{where}, {times}. To bisect that: --metric {name}")
+def _about_other_metrics(experiment: Experiment, pair: Pair, labels: Labels) -> Iterator[Doubt]:
+    for worse in also_worse(experiment, pair):
+        figures = " -> ".join(map(worse.metric.show, (worse.before, worse.after)))
+        where = f" in {labels[pair.slow]}" * (len(labels) > 2)
+        text = f"{worse.title} got worse{where}, {figures}. To bisect that: {worse.flag}"
+        yield Doubt(text, "any verdict" if worse.takes_over else "an all-clear" if worse.is_the_work else "nothing")
+
+
+def _about_the_script(experiment: Experiment) -> Iterator[Doubt]:
+    if not (stepping := experiment.evidence.stepping):
+        return
+    if stepping.ahead:
+        yield Doubt(
+            f"The script was ended in its loop at {stepping.loop}, before the work at {stepping.ahead}. Name the loop "
+            "that matters with --loop.",
+            "an all-clear",
+        )
+    if stepping.paces_itself:
+        yield Doubt(
+            f"The script repeats its work for a fixed time ({stepping.paces_itself}), so a run takes as long however "
+            "slow that work is. Time the work itself with --stmt and --setup.",
+            "an all-clear",
+        )
+    if wrote := sorted({path for block in experiment.evidence.blocks for s in block for path in s.seen.wrote}):
+        yield Doubt(f"The script wrote {listing(map(_short, wrote), 4)}.")
 
 
 def _about_files(experiment: Experiment) -> Iterator[Doubt]:

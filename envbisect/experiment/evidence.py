@@ -11,6 +11,7 @@ from envbisect.experiment.metric import Metric
 from envbisect.experiment.protocol import Protocol
 from envbisect.experiment.sample import Sample
 from envbisect.experiment.statistics import Estimate, Noise, estimate
+from envbisect.experiment.stepping import Stepping
 from envbisect.model.lock import Lock
 
 ASSUMED_CRASH_RATE = 0.03  # of processes that crash at random, until more are seen to
@@ -74,6 +75,11 @@ class Evidence:
         if sample.outcome == "ok" and device not in (None, self._device):
             return replace(sample, outcome="broken", problem=f"it ran on {device}, and the others on {self._device}")
         return sample
+
+    @property
+    def stepping(self) -> Stepping | None:
+        """If the workload is a script that has run."""
+        return next((s.seen.stepping for block in self.blocks for s in block if s.seen.stepping), None)
 
     def attempts(self, lock: Lock) -> list[Sample]:
         """Its samples, less the long runs."""

@@ -7,6 +7,7 @@ from typing import Literal
 from envbisect.experiment.sample import Sample
 
 PHASE = "phase:"  # the prefix of a metric that is one phase of a step
+BETWEEN = "between"  # what a script does between its steps
 
 
 @dataclass(frozen=True)

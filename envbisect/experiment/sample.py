@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal, NamedTuple, TypedDict
 
 from envbisect.experiment.protocol import Protocol
+from envbisect.experiment.stepping import Stepping
 from envbisect.model.loaded_stack import LoadedStack
 from envbisect.model.lock import Key
 
@@ -73,6 +74,11 @@ class Seen:
     all_steps: int | None = None
     settled: bool | None = None  # whether the step time had stopped falling when the warm-up ended
     early: float | None = None  # the step time then
+    # Of a script.
+    stepping: Stepping | None = None
+    between: Sequence[float] = ()  # the seconds of the first stretches that were no steps
+    has_ended: bool | None = None  # before it had taken all the steps that were asked for
+    wrote: Sequence[str] = ()
     # As the host sees them.
     device: str | None = None
     cores: int | None = None
@@ -96,11 +102,13 @@ class Seen:
 
     def to_json(self) -> dict[str, Any]:
         always = ("loss", "device", "foreign_python")
-        return {name: value for name, value in vars(self).items() if value is not None or name in always}
+        found = {**vars(self), "stepping": self.stepping and asdict(self.stepping)}
+        return {name: value for name, value in found.items() if value is not None or name in always}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Seen":
         known = {known.name: data[known.name] for known in fields(cls) if data.get(known.name, []) != []}
+        known["stepping"] = Stepping.from_json(data["stepping"]) if data.get("stepping") else None
         return cls(**{**known, "shared": tuple(SharedFile(*file) for file in data.get("shared", ()))})
 
 
@@ -124,6 +132,11 @@ class Sample:
     @property
     def steps(self) -> int:
         return sum(turn.steps for turn in self.turns)
+
+    @property
+    def aside(self) -> float:
+        """The seconds that a script's turns took beyond its steps."""
+        return self.metrics.get("aside", 0.0)
 
     def to_json(self) -> dict[str, Any]:
         data = {**vars(self), "hot": [[*key, share] for key, share in self.hot.items()]}

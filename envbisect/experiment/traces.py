@@ -81,7 +81,7 @@ class Watch:
 
     @property
     def lengths(self) -> list[float]:
-        return [sum(turn.seconds for turn in trace.sample.turns) for trace in self.traces]
+        return [sum(turn.seconds for turn in trace.sample.turns) + trace.sample.aside for trace in self.traces]
 
     @property
     def seconds(self) -> float:

@@ -17,6 +17,7 @@ from envbisect.experiment.driver import Say, Steps
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.experiment import Experiment
 from envbisect.experiment.protocol import Block, Protocol
+from envbisect.experiment.sample import Sample
 from envbisect.experiment.statistics import BORROWED_DEGREES, Estimate, Noise, estimate, t_quantile
 from envbisect.experiment.traces import (
     LEAST_STEPS,
@@ -47,9 +48,15 @@ LATE_ENOUGH = 0.75  # of the second half's place and length, which vary from run
 
 
 def has_steps(experiment: Experiment, locks: Sequence[Lock]) -> bool:
-    """A command and a start-up are timed whole, as they really run. So is a step that times out."""
+    """A command, a start-up and a run of a script are timed whole, as they really run. So is a step that times out."""
     firsts = [experiment.evidence.first(lock) for lock in locks]
-    return not experiment.criterion.metric.is_of_the_start and all(s.turns and s.outcome == "ok" for s in firsts)
+    return not experiment.criterion.metric.is_of_the_start and all(
+        s.outcome == "ok" and not _is_whole(s) for s in firsts
+    )
+
+
+def _is_whole(sample: Sample) -> bool:
+    return not sample.turns or (sample.seen.stepping is not None and sample.seen.stepping.kind == "run")
 
 
 def watch(experiment: Experiment, locks: Sequence[Lock], whole: bool = True) -> Steps[None]:
@@ -59,7 +66,7 @@ def watch(experiment: Experiment, locks: Sequence[Lock], whole: bool = True) -> 
         protocol, detail = replace(protocol, seconds=seconds), f": each runs alone for {seconds:g} s"
     else:
         finished = ([s for s in experiment.evidence.attempts(lock) if s.outcome == "ok"] for lock in locks)
-        slowest = max(min(sample.metrics["step"] for sample in own) for own in finished)
+        slowest = max(min(s.metrics["step"] + s.aside / max(1, s.steps) for s in own) for own in finished)
         protocol, detail = replace(protocol, steps=max(LEAST_STEPS, round(seconds / 2 / slowest))), ": each runs alone"
     yield from experiment.take(Block(tuple(locks), protocol), detail=detail)
 
@@ -201,7 +208,7 @@ def _next_protocol(experiment: Experiment, pair: Pair, found: _Alone, timed: Est
     traces = [trace for run in found.runs for trace in run.traces]
     # A warm-up may last some seconds rather than some steps, and so may what comes before a late slowdown. A stall
     # is only met reliably by counting.
-    runs_out = any(trace.sample.outcome != "ok" for trace in traces)  # of data, perhaps
+    runs_out = any(t.sample.outcome != "ok" or t.sample.seen.has_ended for t in traces)  # of data, perhaps
     may_go_by_the_clock = is_early and not (is_memory or runs_out or all(run.stalls for run in found.runs))
 
     def over(window: Window, with_lead: bool) -> Protocol:
@@ -284,6 +291,6 @@ def watched(experiment: Experiment, locks: Sequence[Lock]) -> Watched | None:
         ratio = statistics.fmean(run.cost() for run in runs) if len(locks) > 1 else None
         return Watched(longest.steps, longest.seconds, len(runs), ratio)
     firsts = [evidence.first(lock) for lock in locks if evidence.is_measured(lock)]
-    if firsts and all(sample.outcome == "ok" and not sample.turns for sample in firsts):  # a command
+    if firsts and all(sample.outcome == "ok" and _is_whole(sample) for sample in firsts):
         return Watched(1, min(sample.metrics["step"] for sample in firsts))
     return None

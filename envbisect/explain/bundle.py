@@ -4,25 +4,29 @@ Nothing of the user's goes into its scripts: they read it from job.json.
 """
 
 import json
+import os
 import re
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 from envbisect import probe
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.protocol import Protocol
 from envbisect.experiment.sample import Sample
-from envbisect.masking import MASK, hidden, is_secret, masked
+from envbisect.masking import MASK, hidden, is_secret, masked, without_secrets
 from envbisect.measure.conditions import Conditions
-from envbisect.measure.workload import Benchmark, Workload
+from envbisect.measure.script import Script
+from envbisect.measure.workload import Benchmark, Command, Workload
 from envbisect.model.cuda_stack import release, stack_of
 from envbisect.model.lock import Lock
 from envbisect.store.writers import explicit_list, pip_requirements
 
 BUNDLE_FORMAT = 1
-_ASSIGNMENT = re.compile(r"""(--[\w-]+(?= [^-])|[\w-]+(?==))([= ])("[^"]*"|'[^']*'|[^\s"';&|)]+)""")
 _PROBE_FILES = ("worker.py", "gpu.py", "standalone.py", "settings.py", "printed.py", "reproduce.py")
+_FOR_A_SCRIPT = ("script.py", "program.py", "rewriting.py", "training.py")
 
 _RUN = """#!/usr/bin/env bash
 # Installs the two environments into envs/, then times the benchmark in each.
@@ -55,7 +59,7 @@ and prints the ratio. It needs Linux and the network. Data that the benchmark re
 | `fast.txt`, `slow.txt` | the conda packages, as explicit lists with hashes |
 | `fast-pip.txt`, `slow-pip.txt` | the wheels on top of them |
 | `benchmark/` | the benchmark, with the files beside it that it imports |
-| `job.json` | its parameters, and each side's variables |
+| `job.json` | its parameters or arguments, a notebook's cells, and each side's variables |
 """
 
 
@@ -76,23 +80,25 @@ def torch_commits(pair: Pair, samples: Mapping[str, Sequence[Sample]]) -> list[s
 
 def write_bundle(folder: Path, pair: Pair, conditions: Conditions, protocol: Protocol, commits: Sequence[str]) -> None:
     (folder / "probe").mkdir(parents=True)
-    for name in _PROBE_FILES:
+    workload = conditions.workload
+    for name in _PROBE_FILES + _FOR_A_SCRIPT * isinstance(workload, Script):
         shutil.copyfile(Path(probe.__file__).with_name(name), folder / "probe" / name)
     for side, lock in pair._asdict().items():
         (folder / f"{side}.txt").write_text(explicit_list(lock))
         (folder / f"{side}-pip.txt").write_text(pip_requirements(lock))
-    workload = conditions.workload
-    _copy_sources(workload.sources, _root(workload), folder / "benchmark")
-    if isinstance(workload, Benchmark):
-        what: dict[str, object] = {"benchmark": workload.file.name, "params": hidden(workload.params)}
+    # A notebook's cells are in the job. Its file also holds their outputs.
+    _copy_sources((file for file in workload.sources if file.suffix != ".ipynb"), _root(workload), folder / "benchmark")
+    if not isinstance(workload, Command):
+        what: dict[str, object] = (
+            _of_script(workload)
+            if isinstance(workload, Script)
+            else {"benchmark": workload.file.name, "params": hidden(workload.params)}
+        )
         if protocol.steps:
             what |= {"skip": protocol.skip, "skip-seconds": protocol.skip_seconds}
             what["steps"] = protocol.steps * protocol.turns
     else:
-        command = _ASSIGNMENT.sub(
-            lambda found: f"{found[1]}{found[2]}{MASK}" if is_secret(found[1], found[3]) else found[0], workload.text
-        )
-        what = {"command": command, "pattern": workload.pattern}
+        what = {"command": without_secrets(workload.text), "pattern": workload.pattern}
     variables = {side: hidden({**conditions.variables, **lock.variables}) for side, lock in pair._asdict().items()}
     metric = {"metric": conditions.metric.name, "higher_is_better": conditions.metric.higher_is_better}
     job = {"format": BUNDLE_FORMAT, **what, **metric, "device": conditions.device.request, "variables": variables}
@@ -103,11 +109,30 @@ def write_bundle(folder: Path, pair: Pair, conditions: Conditions, protocol: Pro
     (folder / "README.md").write_text(_README + (source.format(*commits) if is_plain else ""))
 
 
+def _of_script(script: Script) -> dict[str, object]:
+    def without_secret(before: str, word: str) -> str:
+        name, equals, value = word.partition("=")
+        if equals and is_secret(name, value):
+            return f"{name}={MASK}"
+        return (
+            MASK
+            if before.startswith("--") and "=" not in before and word[:1] != "-" and is_secret(before, word)
+            else word
+        )
+
+    arguments = tuple(without_secret(*pair) for pair in pairwise(["", *script.arguments]))
+    file = script.file and os.path.relpath(Path(script.file).resolve(), _root(script))
+    return replace(script, file=file, arguments=arguments).request()
+
+
 def lacks_code(workload: Workload) -> bool:
-    return not workload.sources or not all(file.is_relative_to(_root(workload)) for file in workload.sources)
+    is_unknown = isinstance(workload, Command) and not workload.sources
+    return is_unknown or not all(file.is_relative_to(_root(workload)) for file in workload.sources)
 
 
 def _root(workload: Workload) -> Path:
+    if isinstance(workload, Script) and not workload.root.is_relative_to(Path.cwd()):
+        return workload.root
     return workload.file.parent if isinstance(workload, Benchmark) else Path.cwd()
 
 

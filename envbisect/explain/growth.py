@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from envbisect.explain.operators import Operators, Spent, Work
 from envbisect.explain.profile import Line, Profile
@@ -26,6 +26,13 @@ def ranked(old: Mapping[str, float], new: Mapping[str, float], steps: tuple[floa
     """The amounts are fractions of `steps`."""
     rows = (Growth(name, old.get(name, 0) * steps[0], new.get(name, 0) * steps[1]) for name in {**old, **new})
     return sorted(rows, key=lambda row: row.old - row.new)
+
+
+def by_line(old: Profile, new: Profile, steps: tuple[float, float]) -> list[Growth]:
+    """Each is named by its code."""
+    codes = {line.place: line.code for line in (*old.lines, *new.lines)}
+    before, after = ({line.place: share for line, share in side.lines.items()} for side in (old, new))
+    return [replace(row, name=codes[row.name], line=row.name) for row in ranked(before, after, steps)]
 
 
 def by_operator(old: Profile, new: Profile, steps: tuple[float, float], backward: Sequence[float] = ()) -> list[Growth]:

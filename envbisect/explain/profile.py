@@ -69,6 +69,7 @@ class Profile:
     )  # of the running threads' time, in each one's machine code
     seen: Seen = field(default_factory=Seen)
     notes: Sequence[str] = ()
+    lines: Mapping[Line, float] = field(default_factory=dict)  # of a script: the fraction of a step in each
 
     @classmethod
     def of(cls, recording: Recording) -> "Profile":
@@ -92,6 +93,7 @@ class Profile:
             {str(key): share for key, share in recording.native.items()},
             recording.seen,
             recording.notes,
+            _lines(readings.get("lines", {}).get("lines", {})),
         )
 
     @property
@@ -144,3 +146,7 @@ def _functions(rows: Sequence[Mapping[str, Any]]) -> dict[str, float]:
         name = f"{row['name']} ({short_path(row['file'])})" if row["file"] else row["name"].strip("<>")
         shares[name] = shares.get(name, 0.0) + row["seconds"] / total
     return shares
+
+
+def _lines(seconds: Mapping[str, float]) -> dict[Line, float]:
+    return {Line.at(place): amount / sum(seconds.values()) for place, amount in seconds.items()}

@@ -17,6 +17,7 @@ from envbisect.explain.profile import Profile
 from envbisect.explain.remedies import Remedies, Remedy
 from envbisect.explain.written import BUNDLE, FIXED, place
 from envbisect.masking import masked
+from envbisect.measure.script import Script
 from envbisect.measure.session import Session
 from envbisect.measure.workload import Benchmark, Command
 from envbisect.search.search import Search
@@ -86,7 +87,8 @@ class Explainer:
         if self.verdict.slowdown.at_least:
             self.found.notes.append("Nothing was profiled, because the new environment times out.")
             return
-        if self.experiment.criterion.metric.name in _NOT_IN_A_PROFILE:
+        stepping, metric = self.search.experiment.evidence.stepping, self.experiment.criterion.metric.name
+        if metric in _NOT_IN_A_PROFILE and not (stepping and metric == "first-step"):
             return
         if (skip := self.experiment.protocol.skip) > _STEPS_BEFORE_A_PROFILE:
             self.found.notes.append(f"Nothing was profiled, because the first {skip:,} steps are not like the rest.")
@@ -94,7 +96,7 @@ class Explainer:
         self.session.progress.outlook("Profiling", None)
         for side in ("old", "new") if self.verdict.slowdown_is_proven else ("new",):
             self._require_time()
-            profile = Profile.of(self.session.executor.profile(self.ends[side == "new"], side))
+            profile = Profile.of(self.session.executor.profile(self.ends[side == "new"], side, stepping))
             setattr(self.found, side, profile)
             self.found.notes += profile.notes
 
@@ -122,6 +124,10 @@ class Explainer:
         if isinstance(workload := conditions.workload, Benchmark):
             fitted = self.search.experiment.evidence.first(self.search.ends.fast).seen.fitted or {}
             conditions = replace(conditions, workload=replace(workload, params={**fitted, **workload.params}))
+        elif isinstance(workload, Script):
+            conditions = replace(
+                conditions, workload=replace(workload, stepping=self.search.experiment.evidence.stepping)
+            )
         if not all(lock.is_portable for lock in boundary.pair):
             self.found.notes.append("There is no bundle, because the environments are not made of packages alone.")
         elif isinstance(conditions.workload, Command) and conditions.metric.name == "device-memory":
@@ -138,6 +144,10 @@ class Explainer:
             if lacks_code(conditions.workload):
                 self.found.notes.append(
                     f"Any code that the command takes from elsewhere has to be added to {BUNDLE}/benchmark."
+                )
+            if isinstance(workload, Script) and workload.named_files:
+                self.found.notes.append(
+                    f"Add to {BUNDLE}/benchmark what the script reads: {listing(workload.named_files)}."
                 )
             if projects := minimal.pair.slow.projects:
                 self.found.notes.append(f"The bundle lacks your own project: {listing(key.name for key in projects)}.")

@@ -11,6 +11,7 @@ from envbisect.inputs import installed
 from envbisect.inputs.choice import Choice
 from envbisect.inputs.git import Commit
 from envbisect.inputs.pasted import find_environment, is_empty
+from envbisect.inputs.requirement_list import is_list, read_list
 from envbisect.inputs.spec import EnvironmentSpec
 from envbisect.inputs.text import Text, read_bytes
 from envbisect.model.lock import digest
@@ -25,6 +26,8 @@ _CHOICE = re.compile(r"#([\w.,-]+)(?=@|$)")
 def read_input(argument: Path, platform: str) -> EnvironmentSpec:
     """Of a file for several platforms, the part for `platform`."""
     label = str(argument)
+    if not os.path.exists(argument) and is_list(label):
+        return read_list(label)
     if prefix := _installed(argument):
         return _not_empty(installed.read_installed(prefix, label))
     chosen = None if os.path.exists(argument) else _CHOICE.search(label)
@@ -43,7 +46,7 @@ def read_input(argument: Path, platform: str) -> EnvironmentSpec:
 
 
 def is_input(argument: Path) -> bool:
-    return os.path.exists(argument) or bool(re.search("[@#]", str(argument))) or _installed(argument) is not None
+    return os.path.exists(argument) or bool(re.search("[@#=<>]", str(argument))) or _installed(argument) is not None
 
 
 def read_text(text: Text, platform: str, names: Sequence[str] = ()) -> EnvironmentSpec:

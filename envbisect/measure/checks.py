@@ -10,7 +10,7 @@ from envbisect.measure.conditions import Conditions
 from envbisect.measure.loaded_stack import loaded_stack
 from envbisect.measure.procfs import OF_THE_GPU
 from envbisect.measure.trial import Trial
-from envbisect.measure.workload import Benchmark
+from envbisect.measure.workload import Command
 from envbisect.model.lock import PYTHON, Key
 
 _CONTEXT_FILE = "/dev/nvidia-uvm"
@@ -40,7 +40,7 @@ def check_timeout(trial: Trial, conditions: Conditions) -> None:
     """A timeout counts as slow, and nothing makes a step as slow as falling back to the CPU."""
     if trial.gpu_use and "step" in trial.metrics and _fell_back(trial, conditions):
         _fail_for_the_cpu(trial, f"{trial.problem}, and it was on the CPU")
-    if isinstance(conditions.workload, Benchmark):
+    if not isinstance(conditions.workload, Command):
         trial.files = set()  # without its modules, these would pass for all that it loads
 
 

@@ -8,8 +8,9 @@ from pathlib import PurePath
 
 from envbisect.errors import excerpt
 from envbisect.measure import procfs
+from envbisect.measure.script import INTERPRETER
 from envbisect.measure.trial import Trial
-from envbisect.measure.workload import INTERPRETER, Command
+from envbisect.measure.workload import Command
 from envbisect.probe.printed import last_number
 from envbisect.runtimes.process import Process, descendants, describe_exit, from_shell
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from envbisect.experiment.metric import Metric
 from envbisect.experiment.sample import Sample
+from envbisect.experiment.stepping import Stepping
 from envbisect.measure.device import Device
 from envbisect.measure.gpu_checks import GPU_CHECKS
 from envbisect.measure.slurm.options import Slurm
@@ -38,6 +39,7 @@ class Past:
     shared: frozenset[str] = frozenset()  # files that have passed between locks
     gpus: frozenset[str] = frozenset()  # that were used
     gpu_needs: Mapping[str, float] = field(default_factory=dict)  # bytes, of each lock that has run alone
+    stepping: Stepping | None = None  # of a script
 
     def after(self, samples: Sequence[Sample]) -> "Past":
         needs = {s.lock: s.seen.gpu_need for s in samples if s.seen.gpu_need is not None}
@@ -49,4 +51,5 @@ class Past:
             self.shared | {file.path for sample in samples for file in sample.seen.shared},
             self.gpus | {uuid for sample in samples for uuid in sample.seen.gpus},
             {**self.gpu_needs, **{lock: max(need, self.gpu_needs.get(lock, 0)) for lock, need in needs.items()}},
+            self.stepping or next(filter(None, (sample.seen.stepping for sample in samples)), None),
         )

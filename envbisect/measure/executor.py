@@ -17,17 +17,19 @@ from envbisect.errors import RunError, Unavailable
 from envbisect.experiment.driver import Budget
 from envbisect.experiment.protocol import Block, Protocol
 from envbisect.experiment.sample import Sample, Seen
+from envbisect.experiment.stepping import Stepping
 from envbisect.masking import masked
-from envbisect.measure import checks, disturbances, preflight
+from envbisect.measure import advice, checks, disturbances, preflight
 from envbisect.measure.conditions import Conditions, Past
 from envbisect.measure.device import hardware
 from envbisect.measure.homes import Homes
 from envbisect.measure.profiling import Recording, record
+from envbisect.measure.script import Script
 from envbisect.measure.shared_files import SharedFiles
 from envbisect.measure.telemetry import Telemetry
 from envbisect.measure.timing import time_block
 from envbisect.measure.trial import Trial
-from envbisect.measure.workload import Benchmark, Command
+from envbisect.measure.workload import Benchmark
 from envbisect.model.lock import Lock
 from envbisect.progress import Progress
 from envbisect.runtimes.activation import jit_folder
@@ -67,6 +69,8 @@ class Executor:
         with ExitStack() as undo:
             undo.callback(runtime.close)
             progress.say(f"Device: {device.description}. Runtime: {runtime.description}.")
+            for warning in conditions.workload.warnings() if isinstance(conditions.workload, Script) else ():
+                progress.say(warning)
             executor = cls(conditions, runtime, cache, progress)
             executor.budget = budget or executor.budget
             if "busy" in conditions.gpu_checks and any(preflight.expects_gpu(lock, device) for lock in locks):
@@ -110,9 +114,8 @@ class Executor:
                     checks.check_timeout(trial, self.conditions)
                 self._require_a_sound_machine(trial.problem)
                 passed = {**self.runtime.inherited, **self.conditions.variables, **trial.lock.variables}
-                trial.problem = masked(
-                    "\n".join([trial.problem, *what_was_withheld(trial.problem, passed)]), is_output=True
-                )
+                hints = list(what_was_withheld(trial.problem, passed)) or advice.on_imports(trial.problem)
+                trial.problem = masked("\n".join([trial.problem, *hints]), is_output=True)
             if trial.seen.lacks == "device":
                 trial.problem += f". {checks.why_not_the_gpu(trial)}"
             if block.protocol.inspect:
@@ -120,11 +123,11 @@ class Executor:
         ran = [trial.sample(platform.node(), past.blocks, seconds, trial.lock.id not in past.warm) for trial in trials]
         return [*ran, *(replace(sample, protocol=ran[0].protocol) for sample in samples)]
 
-    def profile(self, lock: Lock, name: str) -> Recording:
+    def profile(self, lock: Lock, name: str, stepping: Stepping | None = None) -> Recording:
         new_trial = partial(self._trial, lock, self._build(lock, name), Protocol(inspect=True), 0)
         with self._device_to_ourselves(), self._scratch:
             self.progress.doing(f"Profiling {name}")
-            return record(new_trial, self.conditions, self._telemetry, name)
+            return record(new_trial, self.conditions, self._telemetry, name, stepping)
 
     def _require_a_sound_machine(self, problem: str) -> None:
         """A full disk or a lost daemon makes any environment fail, and must not be held against one."""
@@ -184,7 +187,9 @@ class Executor:
     def _homes(self) -> Homes:
         given = self.conditions.variables.get("HOME")
         real = (given or os.environ.get("HOME", "")) if self.runtime.sees_home else ""
-        homes = Homes(real, self.cache, only_if_needed=bool(given) or isinstance(self.conditions.workload, Command))
+        homes = Homes(
+            real, self.cache, only_if_needed=bool(given) or not isinstance(self.conditions.workload, Benchmark)
+        )
         self._exits.callback(homes.close)
         return homes
 

@@ -2,8 +2,8 @@
 
 It is a mirror of the user's: the hidden folders are made anew and filled with links, and all else is a link. So data
 and models stay readable, and new files stay apart. The working folder is mirrored only round a file that has passed
-from one lock to another. So is the HOME of a command: `cp -r` copies a link, and what is then done to the copy is done
-to the original.
+from one lock to another. So is the HOME of a command or a script: `cp -r` copies a link, and what is then done to the
+copy is done to the original.
 """
 
 import os

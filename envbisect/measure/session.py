@@ -16,7 +16,7 @@ from envbisect.experiment.doubts import Doubt, notes
 from envbisect.experiment.driver import Budget, Measure, OutOfTime, Stage
 from envbisect.experiment.protocol import Protocol
 from envbisect.experiment.sample import Sample
-from envbisect.measure import preflight
+from envbisect.measure import advice, preflight
 from envbisect.measure.conditions import Conditions, Past
 from envbisect.measure.device import hardware
 from envbisect.measure.executor import Executor
@@ -24,7 +24,7 @@ from envbisect.measure.gpu_checks import GPU_CHECKS, how_to_skip
 from envbisect.measure.journal import Journal
 from envbisect.measure.run_folder import save_names
 from envbisect.measure.slurm.executor import SlurmExecutor
-from envbisect.measure.workload import code_of
+from envbisect.measure.workload import Command, code_of
 from envbisect.model.lock import Lock, digest
 from envbisect.progress import Progress
 from envbisect.runtimes.base import Runtime
@@ -42,6 +42,7 @@ class Session:
         self.aliases: dict[str, str] = {}  # further names, to lock ids
         self.processes_after: Mapping[Stage, int] = {}  # that usually follow a stage, for the time left
         self.replayed_seconds = 0.0
+        self._advice: list[str] = []
         self._workload = code_of(executor.conditions.workload)
         self._resumed_at = len(journal.blocks)
         # The machine's caches, and each lock's HOME, have not lasted.
@@ -60,7 +61,7 @@ class Session:
     def doubts(self) -> list[Doubt]:
         waited = self.executor.budget.waited
         said = f"Another envbisect held the device for {waited:.0f} s. That wait was not counted towards the budget."
-        return notes([*self.executor.runtime.notes, *[said] * (waited >= NOTABLE_WAIT)])
+        return notes([*self.executor.runtime.notes, *[said] * (waited >= NOTABLE_WAIT), *self._advice])
 
     def take(self, request: Measure) -> list[Sample]:
         block = request.block
@@ -92,7 +93,16 @@ class Session:
             self._past = self._past.after(samples)
             by_lock = {sample.lock: sample for sample in samples}
             self.progress.say("  " + " | ".join(self._shown(by_lock[lock.id]) for lock in block.locks))
+            self._advise(samples)
             yield samples
+
+    def _advise(self, samples: list[Sample]) -> None:
+        workload = self.executor.conditions.workload
+        is_slow = any(sample.metrics.get("step", 0) >= advice.SLOW_COMMAND for sample in samples)
+        if isinstance(workload, Command) and is_slow and not self._advice:
+            self._advice += advice.on_a_slow_command(workload.text)
+            for line in self._advice:
+                self.progress.say(line)
 
     def _shown(self, sample: Sample) -> str:
         metric = self.executor.conditions.metric

@@ -36,6 +36,7 @@ class SharedFiles:
         self._folders: dict[int, str] = {}
         self._files: dict[int, str] = {}
         self._made: set[str] = set()
+        self._fresh: set[str] = set()  # written in this block
         self._writers: defaultdict[str, set[str]] = defaultdict(set)
         self._last_writer: dict[str, str] = {}
         self._read: defaultdict[str, set[str]] = defaultdict(set)  # by lock: what another had written
@@ -65,6 +66,7 @@ class SharedFiles:
             self._written(path, _SOMEONE)
         self._kernel.read(0)
         self._read.clear()
+        self._fresh.clear()
 
     def credit(self, lock: str) -> None:
         """With all that has happened since the last call."""
@@ -88,6 +90,7 @@ class SharedFiles:
         inside = (entry for folder in self._watch_tree([path]) for entry in entries(folder, MOST_FILES))
         for file in (entry.path for entry in inside if entry.is_file()) if mask & flags.ISDIR else [path]:
             self._written(file, lock)
+            self._fresh |= {file} & self._last_writer.keys()
 
     def _written(self, path: str, lock: str) -> None:
         if path in self._last_writer or len(self._last_writer) < MOST_FILES:
@@ -104,6 +107,10 @@ class SharedFiles:
             file.path for process in psutil.process_iter(["open_files"]) for file in process.info["open_files"] or ()
         }
         return tuple(SharedFile(path, self._top(path), len(self._writers[path])) for path in sorted(paths - held))
+
+    def written_by(self, lock: str) -> list[str]:
+        """A new folder stands for all that is in it."""
+        return sorted({self._top(path) or path for path in self._fresh if self._last_writer[path] == lock})
 
     def _top(self, path: str) -> str:
         above = (path, *map(str, PurePath(path).parents))

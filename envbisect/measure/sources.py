@@ -1,14 +1,26 @@
 """The files of the user's that a script is made of."""
 
 import ast
+import hashlib
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+_HASHED_BYTES = 2**24
 
-def with_imports(files: Iterable[Path], root: Path) -> list[Path]:
-    """And the modules that they import from beside them or from `root`."""
+
+def file_state(file: Path) -> str:
+    try:
+        with file.open("rb") as opened:
+            return hashlib.sha256(opened.read(_HASHED_BYTES)).hexdigest()
+    except OSError:
+        return ""
+
+
+def with_imports(files: Iterable[Path], root: Path, cells: Iterable[str] = ()) -> list[Path]:
+    """And the modules that they, or the code of `cells`, import from beside them or from `root`."""
     todo, found = list(files), set()
+    todo += (module for cell in cells for name in _imported_names(cell) for module in files_of_module(name, root))
     while todo:
         if (file := todo.pop().resolve()).is_file() and file not in found:
             found.add(file)
@@ -26,10 +38,10 @@ def files_of_module(name: str, folder: Path) -> list[Path]:
     return [Path(f"{top}.py"), Path(f"{place}.py"), place / "__init__.py", place / "__main__.py"]
 
 
-def _imported_names(file: Path) -> set[str]:
+def _imported_names(code: Path | str) -> set[str]:
     names = set()
     with suppress(OSError, RecursionError, SyntaxError, ValueError):
-        for node in ast.walk(ast.parse(file.read_bytes())):
+        for node in ast.walk(ast.parse(code if isinstance(code, str) else code.read_bytes())):
             if isinstance(node, ast.Import):
                 names |= {alias.name for alias in node.names}
             elif isinstance(node, ast.ImportFrom) and node.module:

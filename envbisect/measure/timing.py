@@ -1,26 +1,31 @@
-"""Which processes a block takes, and in what order, for either kind of workload."""
+"""Which processes a block takes, and in what order, for each kind of workload."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+from envbisect.errors import listing
 from envbisect.experiment.protocol import Protocol
+from envbisect.experiment.sample import losses_agree
 from envbisect.measure import checks, procfs
 from envbisect.measure.command import run_command
 from envbisect.measure.conditions import Conditions, Past
 from envbisect.measure.gpu_memory import GpuUse, groups_that_fit
+from envbisect.measure.script import Script
 from envbisect.measure.shared_files import SharedFiles
+from envbisect.measure.survey import survey
 from envbisect.measure.telemetry import Telemetry
 from envbisect.measure.trial import Trial
 from envbisect.measure.turns import MEMORY_HEADROOM, NoRoom, take_turns
-from envbisect.measure.workload import Benchmark, Command
+from envbisect.measure.workload import Command, Stepped
 from envbisect.model.lock import Lock
 from envbisect.progress import Progress
 from envbisect.store.prefix import Prefix
 
 # A command that takes longer than this hardly notices cold caches, so its first run counts.
 COLD_START_MATTERS_BELOW = 30.0
+_NAMED_FILES = 8
 
 NewTrial = Callable[[Protocol], Trial]
 
@@ -53,8 +58,15 @@ def time_block(
             _time_command(workload, makers[key], key not in past.warm, protocol, of_memory, telemetry) for key in makers
         ]
     else:
-        step = partial(_take_turns, workload, conditions.device.request, at_once, telemetry)
-        trials = _time_benchmark(step, makers, protocol, past, conditions, telemetry, progress)
+
+        def time(stepped: Stepped, past: Past) -> list[Trial]:
+            step = partial(_take_turns, stepped, conditions.device.request, at_once, telemetry)
+            return _time_benchmark(step, makers, protocol, past, conditions, telemetry, progress)
+
+        if isinstance(workload, Script):
+            trials = _time_script(workload, time, makers, protocol, past, conditions.device.request, shared, progress)
+        else:
+            trials = time(workload, past)
     for trial in trials:
         if shared and (files := shared.read_by(trial.lock.id)):
             trial.note(shared=files)
@@ -69,7 +81,7 @@ def _starting_at_once(count: int, protocol: Protocol, past: Past, conditions: Co
     return len(os.sched_getaffinity(0)) if fits else 1
 
 
-def _take_turns(benchmark: Benchmark, device: str, at_once: int, telemetry: Telemetry, trials: Sequence[Trial]) -> None:
+def _take_turns(benchmark: Stepped, device: str, at_once: int, telemetry: Telemetry, trials: Sequence[Trial]) -> None:
     if len(trials) == 1:
         trials[0].gpu_use = GpuUse(telemetry)
     take_turns(trials, benchmark, device, at_once)
@@ -123,6 +135,40 @@ def _time_benchmark(
     return [trials[key] for key in makers]
 
 
+def _time_script(
+    script: Script,
+    time: Callable[[Script, Past], list[Trial]],
+    makers: Mapping[str, NewTrial],
+    protocol: Protocol,
+    past: Past,
+    device: str,
+    shared: SharedFiles | None,
+    progress: Progress,
+) -> list[Trial]:
+    """Its first block begins by finding the step."""
+    stepping, surveyed = script.stepping or past.stepping, list[Trial]()
+    if stepping is None:
+        progress.doing("Finding the script's steps")
+        stepping, surveyed = survey((new_trial(protocol) for new_trial in makers.values()), script, device)
+        if stepping is None:
+            return surveyed
+        progress.say(f"A step is {stepping.description}. --loop FILE:LINE chooses another.")
+        if wrote := [path for key in makers if shared for path in shared.written_by(key)]:
+            names = listing(map(os.path.relpath, dict.fromkeys(wrote)), 4)
+            progress.say(f"Warning: the script has written {names}, and will do so each time.")
+        progress.doing("Timing the script")
+    before = {trial.lock.id: trial for trial in surveyed}
+    trials = time(replace(script, stepping=stepping), replace(past, warm=past.warm.union(before)))
+    for trial in (trial for trial in trials if trial.lock.id in before):
+        trial.processes, first = trial.processes + 1, before[trial.lock.id]
+        if first.outcome == trial.outcome == "ok" and not losses_agree(first.seen.loss, trial.seen.loss):
+            stepping = replace(stepping, has_loss=False)
+    for trial in trials:
+        wrote = shared.written_by(trial.lock.id) if shared else []
+        trial.note(stepping=stepping, loss=trial.seen.loss if stepping.has_loss else None, wrote=wrote[:_NAMED_FILES])
+    return trials
+
+
 def _time_command(
     command: Command, new_trial: NewTrial, is_cold: bool, protocol: Protocol, of_memory: bool, telemetry: Telemetry
 ) -> Trial:
@@ -137,5 +183,5 @@ def _time_command(
     if not is_watched or first.outcome != "ok" or first.metrics["step"] > COLD_START_MATTERS_BELOW:
         return first
     second = run(replace(new_trial(protocol), files=first.files, seen=first.seen, processes=2), of_memory)
-    second.metrics["cold-step"] = first.metrics["step"]
+    second.metrics = {"memory": first.metrics.get("memory", 0), **second.metrics, "cold-step": first.metrics["step"]}
     return second

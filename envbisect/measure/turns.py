@@ -11,7 +11,7 @@ from functools import partial
 from envbisect.measure import procfs
 from envbisect.measure.trial import Trial
 from envbisect.measure.worker import Worker, WorkerFailed
-from envbisect.measure.workload import Benchmark
+from envbisect.measure.workload import Stepped
 
 MIN_ROUNDS = 2
 SECONDS_EACH = 1.5  # with long steps, the rounds end when the processes have been timed this long on average
@@ -22,7 +22,7 @@ class NoRoom(Exception):
     """The processes do not fit in host or device memory together."""
 
 
-def take_turns(trials: Sequence[Trial], benchmark: Benchmark, device: str, at_once: int = 1) -> None:
+def take_turns(trials: Sequence[Trial], benchmark: Stepped, device: str, at_once: int = 1) -> None:
     """`at_once` processes import and set up together, and then have no start-up time. Each warms up alone, unless the
     protocol is brief."""
     live: list[Worker] = []
@@ -63,7 +63,7 @@ def take_turns(trials: Sequence[Trial], benchmark: Benchmark, device: str, at_on
             if is_enough and not protocol.steps:
                 break
             for worker in live[:: -1 if done % 2 else 1]:
-                if len(worker.trial.turns) == done:
+                if len(worker.trial.turns) == done and not worker.has_ended:
                     attempt(worker, worker.take_turn)
         for worker in list(live):
             attempt(worker, worker.finish)

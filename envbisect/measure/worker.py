@@ -4,17 +4,19 @@ import json
 import math
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from envbisect import probe
 from envbisect.errors import BadInput, excerpt
-from envbisect.experiment.metric import PHASE
+from envbisect.experiment.metric import BETWEEN, PHASE
 from envbisect.experiment.protocol import BURST_SECONDS
 from envbisect.experiment.sample import ALIKE_WITHIN, Turn
 from envbisect.measure import procfs
+from envbisect.measure.script import Script
 from envbisect.measure.trial import Trial
-from envbisect.measure.workload import Benchmark
+from envbisect.measure.workload import Stepped, no_step
 from envbisect.model.lock import PYTHON
 from envbisect.runtimes.process import Process, describe_exit
 
@@ -26,6 +28,7 @@ STRETCH_SECONDS = 1.0  # after which a long turn is heard from
 MOST_STRETCHES = 300  # of a traced turn
 ROOM_TO_GROW = 1 / 3  # of the available memory, for a traced turn that leaks
 PROFILE_SECONDS = 0.6
+TIDY_SECONDS = 2.0
 
 _PROBE = Path(probe.__file__).with_name("worker.py")
 
@@ -53,16 +56,19 @@ def has_settled(step_times: Sequence[float]) -> bool:
 class Worker:
     """Between calls the process is stopped, because an idle thread pool spins."""
 
-    def __init__(self, trial: Trial, benchmark: Benchmark, device: str) -> None:
+    def __init__(self, trial: Trial, benchmark: Stepped, device: str) -> None:
         self.trial, self.protocol, self.benchmark, self.device = trial, trial.protocol, benchmark, device
         self.process: Process = trial.start([str(trial.prefix.python), str(_PROBE)])
         self.cycle = 1
         self._loading_since = 0.0
         self.windows: list[Turn] = []  # of the warm-up, after the first step
+        self.first: list[Turn] = []
+        self.aside = 0.0  # seconds of a script's that were no steps, since its warm-up
+        self.has_ended = self._is_waiting = False
 
     @property
     def seconds(self) -> float:
-        return sum(turn.seconds for turn in self.trial.turns)
+        return sum(turn.seconds for turn in self.trial.turns) + self.aside
 
     @property
     def has_settled(self) -> bool:
@@ -71,26 +77,32 @@ class Worker:
     @property
     def is_warm(self) -> bool:
         spent = sum(window.seconds for window in self.windows)
-        return self.has_settled or len(self.windows) >= WARM_UP_WINDOWS or spent >= WARM_UP_SECONDS
+        return self.has_ended or self.has_settled or len(self.windows) >= WARM_UP_WINDOWS or spent >= WARM_UP_SECONDS
 
     def begin_loading(self) -> None:
         self._receive("startup")
         self._loading_since = time.perf_counter()
-        request = {"file": str(self.benchmark.file), "params": dict(self.benchmark.params), "device": self.device}
-        self._send(do="load", fitted=dict(self.benchmark.fitted), **request)
+        self._send(do="load", device=self.device, **self.benchmark.request())
+
+    def survey(self, patience: float, is_brief: bool) -> Any:
+        assert isinstance(self.benchmark, Script)
+        self._receive("startup")
+        terms = {"patience": patience, "brief": is_brief, "loop": self.benchmark.loop}
+        return self._ask("survey", do="survey", device=self.device, **terms, **self.benchmark.request())
 
     def finish_loading(self) -> None:
         self.cycle = self._reply("startup")["cycle"]
         self.trial.metrics["startup"] = time.perf_counter() - self._loading_since
 
     def take_first_step(self) -> None:
-        self.trial.metrics["first-step"] = self._burst(0).seconds
+        self.first = [self._burst(0)]
+        self.trial.metrics["first-step"] = self.first[0].seconds
         self._note_memory()
 
     def warm_further(self) -> None:
         self._count_as_warm_up(self._burst(BURST_SECONDS))
-        early = min(window.step for window in self.windows[-LAST_WINDOWS:])
-        self.trial.note(settled=len(self.windows) < 2 or self.has_settled, early=early)
+        early = min((window.step for window in self.windows[-LAST_WINDOWS:]), default=None)
+        self.trial.note(settled=len(self.windows) < 2 or self.has_settled or self.has_ended, early=early)
 
     def warm_up(self) -> None:
         self.take_first_step()
@@ -102,7 +114,7 @@ class Worker:
         self._note_memory()
 
     def _count_as_warm_up(self, window: Turn) -> None:
-        self.windows.append(window)
+        self.windows += [window] if window.steps else []
         self.trial.metrics["warm-up"] = self.trial.metrics["first-step"] + sum(w.seconds for w in self.windows)
 
     def count_the_last_windows(self) -> None:
@@ -113,6 +125,7 @@ class Worker:
 
     def take_turn(self) -> None:
         protocol, turns = self.protocol, self.trial.turns
+        self.aside *= bool(turns)
         if protocol.traced:
             stretch, room = max(BURST_SECONDS, protocol.seconds / MOST_STRETCHES), procfs.available_memory()
             self._send(
@@ -125,7 +138,7 @@ class Worker:
                 self._send(do="step", seconds=seconds, steps=skip + protocol.lead, stretch=STRETCH_SECONDS)
             self._send(do="step", seconds=protocol.seconds, steps=protocol.steps, stretch=STRETCH_SECONDS)
             uncounted = self._follow([]) if skip + protocol.lead else []
-            turns.append(_joined(self._follow([])))
+            turns += [_joined(counted)] if (counted := self._follow([])) else []
             if skip:
                 self._count_as_warm_up(_joined(uncounted))
         self._stop()
@@ -139,7 +152,9 @@ class Worker:
     def _follow(self, stretches: list[Turn], seconds: float = STRETCH_SECONDS) -> list[Turn]:
         while True:
             told = self._read("step", seconds if "first-step" in self.trial.metrics else 0)
-            stretches.append(Turn(told["steps"], told["seconds"], told["phases"], told["peaks"]))
+            stretches += [Turn(told["steps"], told["seconds"], told["phases"], told["peaks"])] if told["steps"] else []
+            self.has_ended |= "ended" in told
+            self.aside += told.get("aside", 0.0) * isinstance(self.benchmark, Script)
             if not told["more"]:
                 return stretches
 
@@ -147,8 +162,12 @@ class Worker:
         self.trial.metrics["memory"] = procfs.peak_memory(self.process.family())
 
     def finish(self) -> None:
-        trial, whole, inspect = self.trial, _joined(self.trial.turns), self.protocol.inspect
+        """A script that ended before its turns is timed by the last steps that it took."""
+        trial, inspect = self.trial, self.protocol.inspect
+        whole = _joined(trial.turns or self.windows[-LAST_WINDOWS:] or self.first)
         trial.metrics["step"] = whole.step
+        if isinstance(self.benchmark, Script):
+            trial.metrics |= {"aside": self.aside} | ({BETWEEN: whole.step} if self.benchmark.times_between else {})
         trial.metrics |= {PHASE + name: seconds / whole.steps for name, seconds in whole.phases.items()}
         seen = self._ask("report", do="observe", closely=inspect)
         family = self.process.family()
@@ -169,7 +188,7 @@ class Worker:
             self.process, lambda: self.process.has_reply() or time.monotonic() > deadline
         )
         try:
-            interpreted = json.loads(self.process.receive(0)).get("files", {})
+            interpreted, self._is_waiting = json.loads(self.process.receive(0)).get("files", {}), True
         except (EOFError, TimeoutError):
             interpreted = {}
         self._stop()
@@ -179,15 +198,16 @@ class Worker:
         for key in sorted(in_native.keys() | in_source.keys()):
             self.trial.hot[key] = round(max(in_native.get(key, 0.0), in_source.get(key, 0.0)), 3)
 
-    def look(self, instrument: str) -> Any:
+    def look(self, instrument: str, once: bool = False) -> Any:
         """What one of the probe's instruments shows."""
-        return self._ask("profile", do="look", at=instrument)
+        return self._ask("profile", do="look", at=instrument, once=once)
 
     def _ask(self, stage: str, **request: Any) -> Any:
         self._send(**request)
         return self._reply(stage)
 
     def _send(self, **request: Any) -> None:
+        self._is_waiting = False
         self.process.resume()
         self.process.send(json.dumps(request).encode())
 
@@ -196,6 +216,10 @@ class Worker:
         self.trial.has_run()
 
     def close(self) -> None:
+        if self._is_waiting and isinstance(self.benchmark, Script):
+            self._send(do="tidy")
+            with suppress(EOFError, TimeoutError):
+                self.process.receive(TIDY_SECONDS)
         self.process.close()
         self.trial.has_run()
 
@@ -207,7 +231,12 @@ class Worker:
 
     def _read(self, stage: str, grace: float = 0.0) -> Any:
         reply = json.loads(self._receive(stage, grace))
+        self._is_waiting = not reply.get("more")
         if "error" in reply:
+            if reply["kind"] == "input" and isinstance(self.benchmark, Script):
+                raise BadInput(f"The script cannot be used: {reply['error']}.", "Check --loop.")
+            if reply["kind"] == "no step":
+                raise no_step(self.benchmark.name)
             if reply["kind"] == "input":
                 raise BadInput(
                     f"The benchmark {self.benchmark.name} cannot be used: {reply['error']}.",
@@ -219,13 +248,21 @@ class Worker:
         return reply
 
     def _receive(self, stage: str, grace: float = 0.0) -> bytes:
-        limit = min(self.benchmark.timeout, (stage == "step" and self.protocol.step_limit) or math.inf)
+        is_limited = stage == "step" and not isinstance(self.benchmark, Script)  # which may evaluate between two
+        limit = min(self.benchmark.timeout, (is_limited and self.protocol.step_limit) or math.inf)
         try:
             return self.process.receive(limit * self.cycle + grace)
         except TimeoutError:
             is_first = "first-step" not in self.trial.metrics
             which_step = "the first step, which may include one-off work," if is_first else "a step"
-            doing = {"startup": "starting", "step": which_step, "report": "reporting", "profile": "profiling"}[stage]
+            unstepped = "the script, in which no optimizer stepped and no loop went round,"
+            doing = {
+                "startup": "starting",
+                "step": which_step,
+                "report": "reporting",
+                "profile": "profiling",
+                "survey": unstepped,
+            }[stage]
             self.trial.fail(f"{doing} did not finish within {limit:g} s", "timed-out")
             self.trial.metrics[stage] = limit
             if self.trial.gpu_use and self.trial.gpu_use.taken:  # it may be so slow because it is on the CPU

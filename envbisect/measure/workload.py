@@ -1,29 +1,26 @@
-"""What is timed: a benchmark file or a command, and the conditions that it runs under."""
+"""What is timed: a benchmark file, a script or a command."""
 
 import ast
-import hashlib
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from envbisect import probe
 from envbisect.errors import BadInput
-from envbisect.experiment.metric import PHASE, Metric
+from envbisect.experiment.metric import BETWEEN, PHASE, Metric
 from envbisect.measure.device import Gpu
-from envbisect.measure.sources import files_of_module, with_imports
+from envbisect.measure.script import INTERPRETER, Script
+from envbisect.measure.sources import file_state, files_of_module, with_imports
 from envbisect.model.lock import digest
 
-INTERPRETER = re.compile(r"python[\d.]*")
-
 _BUILT_IN = Path(probe.__file__).with_name("benchmarks")
-_HASHED_BYTES = 2**24
 _BENCHMARK_METRICS = ("step", "startup", "first-step", "memory", "device-memory")
 _COMMAND_METRICS = ("step", "memory", "device-memory")
 
@@ -67,6 +64,8 @@ class Benchmark:
                 f"There is no benchmark '{name}'.",
                 f"Give the path of a Python file, or one of: {', '.join(built_in_benchmarks())}.",
             )
+        if file.suffix == ".ipynb" or not _may_define_step(file):
+            raise no_step(name)  # before it is imported, which would run all of a script
         return cls(name, file.resolve(), params or {})
 
     @classmethod
@@ -90,7 +89,39 @@ class Benchmark:
 
     def fingerprint(self) -> str:
         helpers = [*sorted(self.file.parent.glob("*.py")), *(f for f in self.sources if f.parent != self.file.parent)]
-        return digest(str(self.file), list(map(_file_state, (self.file, *helpers))), dict(self.params), self.timeout)
+        return digest(str(self.file), list(map(file_state, (self.file, *helpers))), dict(self.params), self.timeout)
+
+    def request(self) -> dict[str, Any]:
+        """For the probe to load it."""
+        return {"file": str(self.file), "params": dict(self.params), "fitted": dict(self.fitted)}
+
+
+def _may_define_step(file: Path) -> bool:
+    try:
+        nodes = list(ast.walk(ast.parse(file.read_bytes())))
+    except (RecursionError, SyntaxError, ValueError):
+        return True
+    named = (getattr(node, "asname", None) or getattr(node, "name", None) for node in nodes)
+    values = (
+        node
+        for node in nodes
+        if isinstance(node, ast.Assign | ast.AnnAssign) and not isinstance(node.value, ast.Constant)
+    )
+    targets = (
+        target for node in values for target in getattr(node, "targets", None) or [getattr(node, "target", node)]
+    )
+    assigned = (
+        getattr(inner, "id", None) or getattr(inner, "value", None) for target in targets for inner in ast.walk(target)
+    )
+    is_dynamic = any(getattr(node, "id", "") in ("globals", "exec", "setattr") for node in nodes)
+    return is_dynamic or any(name in ("step", "*", "__getattr__") for name in (*named, *assigned))
+
+
+def no_step(name: str) -> BadInput:
+    return BadInput(
+        f"The benchmark {name} cannot be used: it defines no step(state).",
+        f"To time it as it stands, write --script {shlex.quote(name)} in place of --bench.",
+    )
 
 
 def _transformer_for(gpu: Gpu, given: Mapping[str, str]) -> dict[str, str]:
@@ -140,23 +171,44 @@ class Command:
 
     def fingerprint(self) -> str:
         files = [*self.scripts, *sorted(set(self.sources) - {script.resolve() for script in self.scripts})]
-        return digest(self.text, self.pattern, list(map(_file_state, files)), self.timeout)
+        return digest(self.text, self.pattern, list(map(file_state, files)), self.timeout)
 
 
-Workload = Benchmark | Command
+Stepped = Benchmark | Script
+Workload = Stepped | Command
+
+
+def chosen_workload(
+    metric: str,
+    bench: str | None = None,
+    params: Mapping[str, str] | None = None,
+    command: str | None = None,
+    script: str | None = None,
+    loop: str | None = None,
+    stmt: Sequence[str] = (),
+    setup: Sequence[str] = (),
+    folder: Path = Path(),
+) -> tuple[Workload, Metric]:
+    """From the options of those names. The paths of a benchmark and a script start at `folder`."""
+    if sum(bool(text and text.strip()) for text in (bench, command, script, "".join(stmt))) != 1:
+        raise BadInput("Give exactly one of --script, --stmt, --bench and --command.", "For example: --script train.py")
+    if params and not bench:
+        raise BadInput("--param only applies to --bench.", "Put the arguments into the script's or the command's text.")
+    for option, value, needed, other in (("--loop", loop, "--script", script), ("--setup", setup, "--stmt", stmt)):
+        if value and not other:
+            raise BadInput(f"{option} only applies to {needed}.", "Leave it out.")
+    chosen, pattern = parse_metric(metric, bool(command))
+    if bench:
+        return Benchmark.named(bench if bench in built_in_benchmarks() else str(folder / bench), params), chosen
+    if command:
+        return Command(command, pattern), chosen
+    found = Script.given(script, loop or "", folder) if script else Script.of_statement(stmt, setup)
+    return replace(found, times_between=metric == BETWEEN), Metric(BETWEEN) if metric == BETWEEN else chosen
 
 
 def code_of(workload: Workload) -> list[str]:
     """Hashes of the files that it runs, wherever they lie. A neighbour that it does not import is none of them."""
-    return sorted(map(_file_state, workload.sources))
-
-
-def _file_state(file: Path) -> str:
-    try:
-        with file.open("rb") as opened:
-            return hashlib.sha256(opened.read(_HASHED_BYTES)).hexdigest()
-    except OSError:
-        return ""
+    return sorted(map(file_state, workload.sources))
 
 
 def parse_metric(text: str, for_command: bool) -> tuple[Metric, str]:

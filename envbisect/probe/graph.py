@@ -8,7 +8,7 @@ import sys
 import time
 import traceback
 import warnings
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, Callable, Dict, Iterator, List, Optional, Tuple
 
@@ -105,7 +105,8 @@ class _Recorder:
         self.mark = time.perf_counter()
 
 
-def record(step: Callable[[], Any], synchronize: Callable[[], None]) -> List[Row]:
+@contextmanager
+def recording(synchronize: Callable[[], None], found: Dict[str, Any]) -> Iterator[None]:
     """A row for each type of node and line. `made` and `given` are the shapes of the gradients of its first node.
     Only nodes that this step made have a line."""
     recorder = _Recorder(synchronize)
@@ -118,8 +119,8 @@ def record(step: Callable[[], Any], synchronize: Callable[[], None]) -> List[Row
             replaced(undo, torch.autograd, name, recorder.backward)
         undo.callback(torch.set_anomaly_enabled, torch.is_anomaly_enabled())
         torch.set_anomaly_enabled(True)
-        step()
-    return list(recorder.rows.values())
+        yield
+    found["nodes"] = list(recorder.rows.values())
 
 
 def _fx_traceback() -> Any:

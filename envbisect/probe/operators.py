@@ -1,7 +1,8 @@
 """One step under torch's own profiler, as plain events that are the same for every release."""
 
 import warnings
-from typing import Any, Callable, Dict, List
+from contextlib import contextmanager
+from typing import Any, Dict, Iterator, List
 
 import torch
 
@@ -39,12 +40,13 @@ def _plain(event: Any) -> Event:
     }
 
 
-def record(step: Callable[[], Any], on_gpu: bool) -> List[Event]:
+@contextmanager
+def recording(on_gpu: bool, found: Dict[str, Any]) -> Iterator[None]:
     """In the order in which they began. The nesting is worked out here, because old releases do not give it."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         with _profiler(on_gpu) as profiler:
-            step()
+            yield
         raw = profiler.events() if hasattr(profiler, "events") else profiler.function_events
         spans = [(_span(event).start, _span(event).end, _plain(event)) for event in raw]
     spans.sort(key=lambda span: (span[0], -span[1]))
@@ -62,4 +64,4 @@ def record(step: Callable[[], Any], on_gpu: bool) -> List[Event]:
             parent["self_cpu_us"] -= end - start
             parent["self_device_us"] = max(0, parent["self_device_us"] - event["device_us"])
         around.append((end, event))
-    return [event for _, _, event in spans]
+    found["events"] = [event for _, _, event in spans]

@@ -3,12 +3,14 @@
 import cProfile
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from typing import Any, Callable, Dict, List, Set
+from typing import Any, Callable, Dict, Iterator, List, Set
 
-Message = Dict[str, Any]
-Sibling = Callable[[str], Any]
+from .lines import by_line
+from .worker import Ended, Message, Steps, sibling, torch_on_gpu
+
+Instrument = Callable[[Message], Any]  # a context round one step, which puts what it finds into the message
 
 FIRST_STEPS = 8
 SECONDS = 1.0  # for each instrument, which takes at least one step
@@ -19,23 +21,35 @@ CONVOLUTIONS = [f"conv{kind}{dimensions}d" for kind in ("", "_transpose") for di
 
 
 class Profiler:
-    """Takes over a runner that has not stepped yet. The host asks for one instrument at a time."""
+    """Takes over a runner that has not stepped yet. The host asks for one instrument at a time. With `once`, it gets
+    only the first step."""
 
-    def __init__(self, runner: Any, sibling: Sibling, on_gpu: Callable[[], Any]) -> None:
-        self.runner, self.sibling, self.on_gpu = runner, sibling, on_gpu
+    def __init__(self, runner: Any, once: bool) -> None:
+        self.runner, self.once = runner, once
         self.nodes = 0
         self.step = 0.0
 
-    def _step(self) -> float:
-        return float(self.runner.timed_step({}))
+    def _under(self, instrument: Instrument) -> Steps:
+        while True:
+            yield from self.runner.ready()
+            found: Message = {"phases": {}}
+            with instrument(found):
+                found["seconds"] = yield from self.runner.attempt(found["phases"])
+            if found["seconds"] is not None:
+                return found
 
-    def _repeated(self, take: Callable[[], Any], least: int = 1, most: int = MOST_REPEATS) -> List[Any]:
-        deadline, taken = time.perf_counter() + SECONDS, [take() for _ in range(least)]
-        while len(taken) < most and time.perf_counter() < deadline:
-            taken.append(take())
+    def _repeated(self, instrument: Instrument, least: int = 1, most: int = MOST_REPEATS, cycle: int = 1) -> Steps:
+        deadline, taken = time.perf_counter() + SECONDS, [(yield from self._under(instrument))]
+        with suppress(Ended):
+            while not self.once and (
+                len(taken) % cycle
+                or len(taken) < least * cycle
+                or (len(taken) < most and time.perf_counter() < deadline)
+            ):
+                taken.append((yield from self._under(instrument)))
         return taken
 
-    def steps(self) -> Message:
+    def steps(self) -> Steps:
         """The first ones singly, then the mean of later ones. Backward is timed also where it is no named phase."""
         passes = {"forward": 0.0, "backward": 0.0}
         began, is_inside = 0.0, False
@@ -56,26 +70,33 @@ class Profiler:
             passes["backward"] += began - start
             return result
 
-        def step() -> Message:
+        @contextmanager
+        def step(found: Message) -> Iterator[None]:
             nonlocal began
-            phases: Dict[str, float] = {}
             passes.update(forward=0.0, backward=0.0)
             began = time.perf_counter()
-            return {"seconds": self.runner.timed_step(phases), "phases": phases, **passes}
+            yield
+            found.update(passes)
 
+        later: List[Message] = []
         with ExitStack() as undo:
             for name in ("backward", "grad") if "torch" in sys.modules else ():
-                self.sibling("graph").replaced(undo, sys.modules["torch"].autograd, name, backward)
-            first = [step()] + self._repeated(step, 2, FIRST_STEPS - 1)
-            cycles = self._repeated(lambda: [step() for _ in range(self.runner.cycle)], 2, 1000)
+                sibling("graph").replaced(undo, sys.modules["torch"].autograd, name, backward)
+            first = yield from self._repeated(step, 3, FIRST_STEPS)
+            with suppress(Ended):
+                later += (
+                    []
+                    if self.once
+                    else (yield from self._repeated(step, 2, 1000 * self.runner.cycle, self.runner.cycle))
+                )
         self.step = first[-1]["seconds"]
-        return {"first": first, "later": [taken for cycle in cycles for taken in cycle]}
+        return {"first": first, "later": later or first[1:] or first}
 
-    def shapes(self) -> Message:
+    def shapes(self) -> Steps:
         """Each convolution whose shape is new is run twice. What the first run takes longer went into planning."""
-        torch, graph = sys.modules["torch"], self.sibling("graph")
+        torch, graph = sys.modules["torch"], sibling("graph")
         seen: Set[Any] = set()
-        steps: List[Message] = []
+        row: Message = {}
 
         def timed(call: Callable[[], Any]) -> Any:
             self.runner.synchronize()
@@ -85,7 +106,7 @@ class Profiler:
             return result, time.perf_counter() - start
 
         def convolve(original: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
-            call, row = partial(original, *arguments, **named), steps[-1]
+            call = partial(original, *arguments, **named)
             shapes = tuple(tuple(given.shape) for given in arguments if torch.is_tensor(given))
             if not shapes or shapes in seen:
                 return call()
@@ -96,39 +117,48 @@ class Profiler:
             row.setdefault("line", graph.calling_line())
             return result
 
-        def step() -> None:
-            steps.append({"first": 0.0, "again": 0.0})
-            self._step()
+        @contextmanager
+        def step(found: Message) -> Iterator[None]:
+            nonlocal row
+            row = found
+            row.update(first=0.0, again=0.0)
+            yield
 
         with ExitStack() as undo:
             for name in CONVOLUTIONS:
                 graph.replaced(undo, torch.nn.functional, name, convolve)
             for _ in range(self.runner.cycle):  # these only show which shapes are known
-                step()
-            if seen:
-                self._repeated(step, 4, 12)
-        return {"steps": steps[self.runner.cycle :]}
+                yield from self._under(step)
+            return {"steps": (yield from self._repeated(step, 4, 12)) if seen else []}
 
-    def graph(self) -> Message:
-        synchronize = self.runner.synchronize if self.on_gpu() else lambda: None
-        taken = self._repeated(partial(self.sibling("graph").record, self._step, synchronize))
-        rows = min(taken, key=lambda rows: sum(row["seconds"] for row in rows))
+    def graph(self) -> Steps:
+        synchronize = self.runner.synchronize if torch_on_gpu() else lambda: None
+        taken = yield from self._repeated(partial(sibling("graph").recording, synchronize))
+        rows = min((found["nodes"] for found in taken), key=lambda rows: sum(row["seconds"] for row in rows))
         self.nodes = sum(row["count"] for row in rows)
         return {"nodes": rows}
 
-    def operators(self) -> Message:
+    def operators(self) -> Steps:
         if self.nodes > MOST_NODES:
             raise RuntimeError(f"torch's profiler was left out, because the graph has over {MOST_NODES:,} nodes")
-        seconds: List[float] = []
-        record = partial(self.sibling("operators").record, lambda: seconds.append(self._step()), bool(self.on_gpu()))
-        taken = self._repeated(record, 1 if self.nodes > 1000 else 4 if self.step < SECONDS else 2)
-        # The first step under a profiler also pays for starting it.
-        return {"steps": taken[1:] or taken, "seconds": seconds[1:] or seconds}
+        recording = partial(sibling("operators").recording, bool(torch_on_gpu()))
+        taken = yield from self._repeated(recording, 1 if self.nodes > 1000 else 4 if self.step < SECONDS else 2)
+        taken = taken[1:] or taken  # the first step under a profiler also pays for starting it
+        return {"steps": [found["events"] for found in taken], "seconds": [found["seconds"] for found in taken]}
 
-    def functions(self) -> Message:
-        profile = cProfile.Profile(time.perf_counter)
-        steps = profile.runcall(self.runner.burst, SECONDS)["steps"]
-        rows = []
+    def functions(self) -> Steps:
+        profile = cProfile.Profile(self.runner.clock)
+
+        @contextmanager
+        def step(_found: Message) -> Iterator[None]:
+            profile.enable()
+            try:
+                yield
+            finally:
+                profile.disable()
+
+        cycle, rows = self.runner.cycle, []
+        steps = len((yield from self._repeated(step, 1, 100_000 * cycle, cycle)))
         for entry in sorted(profile.getstats(), key=lambda entry: -entry.inlinetime)[:MOST_FUNCTIONS]:
             code = entry.code
             file, name = ("", code) if isinstance(code, str) else (code.co_filename, code.co_name)
@@ -136,3 +166,19 @@ class Profiler:
                 {"file": file, "name": name, "calls": entry.callcount / steps, "seconds": entry.inlinetime / steps}
             )
         return {"functions": rows}
+
+    def lines(self) -> Steps:
+        """Of a script's own files."""
+
+        def clock() -> float:
+            self.runner.synchronize()
+            return float(self.runner.clock())
+
+        def step(found: Message) -> Any:
+            return by_line(self.runner.program.own_name, clock, found.setdefault("lines", {}))
+
+        spent: Dict[str, float] = {}
+        for found in (yield from self._repeated(step)):
+            for place, seconds in found["lines"].items():
+                spent[place] = spent.get(place, 0.0) + seconds
+        return {"lines": spent}

@@ -43,10 +43,10 @@ def measure(job: Dict[str, Any], side: str) -> float:
             job["device"],
             "--seconds",
             "2",
-            "./" + job["benchmark"],
+            "../job.json" if "script" in job else "./" + job["benchmark"],
         ]
         command[2:2] = [f"--{name}={job[name]}" for name in ("skip", "skip-seconds", "steps") if name in job]
-        command += ["{}={}".format(*param) for param in job["params"].items()]
+        command += ["{}={}".format(*param) for param in job.get("params", {}).items()]
     started = time.perf_counter()
     process = subprocess.Popen(
         ["bash", "-c", ACTIVATE, "activate", *command],
@@ -63,7 +63,7 @@ def measure(job: Dict[str, Any], side: str) -> float:
         return float(importlib.import_module("printed").last_number(job["pattern"], output)[0])
     if "command" not in job:
         figures = json.loads(output[output.rindex('{\n  "step"') :])
-    name = job["metric"]
+    name = "step" if job["metric"] == "between" else job["metric"]
     source: Any = figures["phases"] if name.startswith("phase:") else figures
     return float(source[re.sub("^phase:", "", name)])
 

@@ -6,6 +6,7 @@ import json
 import os
 import sys
 import time
+from typing import Any, Iterator
 
 HERE = os.path.dirname(os.path.abspath(__file__))
 WARM_UP_SECONDS = 1.0
@@ -13,7 +14,9 @@ WARM_UP_SECONDS = 1.0
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench", description="Times a benchmark, and prints the result as JSON.")
-    parser.add_argument("benchmark", help="a built-in one, such as unet3d, or a file with step(state)")
+    parser.add_argument(
+        "benchmark", help="a built-in one, such as unet3d, a file with step(state), or the job.json of a script"
+    )
     parser.add_argument("params", nargs="*", metavar="KEY=VALUE")
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
     parser.add_argument("--seconds", type=float, default=5.0, help="how long to time it (default: 5)")
@@ -28,16 +31,25 @@ def main() -> None:
 
     worker = importlib.import_module("worker")
     sys.path.remove(HERE)
-    started = time.perf_counter()
+    request = {"file": file, "params": dict(text.partition("=")[::2] for text in options.params)}
+    if file.endswith(".json"):
+        with open(file) as job:
+            request = json.load(job)
     try:
-        params = dict(text.partition("=")[::2] for text in options.params)
-        runner = worker.Runner({"file": file, "params": params, "device": options.device})
+        worker.carry_out(measure(worker, {**request, "device": options.device}, options))
     except Exception as error:
         sys.exit(worker.describe(error)["error"])
+
+
+def measure(worker: Any, request: Any, options: Any) -> Iterator[Any]:
+    started = time.perf_counter()
+    runner = worker.runner_for(request)
+    yield from runner.ready()
     startup = time.perf_counter() - started
-    first = runner.burst(0)
-    runner.burst(options.skip_seconds if options.steps else WARM_UP_SECONDS, options.skip)
-    timed, seen = runner.burst(0 if options.steps else options.seconds, options.steps), runner.observe()
+    first = yield from runner.burst(0)
+    warm = yield from runner.burst(options.skip_seconds if options.steps else WARM_UP_SECONDS, options.skip)
+    timed = yield from runner.burst(0 if options.steps else options.seconds, options.steps)
+    timed, seen = next(told for told in (timed, warm, first) if told["steps"]), runner.observe()
     result = {"step": timed["seconds"] / timed["steps"], "first-step": first["seconds"], "steps": timed["steps"]}
     result["phases"] = {name: seconds / timed["steps"] for name, seconds in timed["phases"].items()}
     print(json.dumps({**result, "startup": startup, **seen["metrics"], **seen["facts"]}, indent=2))

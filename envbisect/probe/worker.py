@@ -1,7 +1,9 @@
-"""Loads a benchmark and steps it when told to.
+"""Loads a benchmark or a script, and steps it when told to.
 
 Requests arrive on descriptor 3 and replies leave on 4, one JSON object a line, so the benchmark may print what it
 likes. Every module imported here counts as loaded by the benchmark, so the list is short.
+
+Whatever takes steps is a generator. It yields a script when that has to run on, so that the script keeps the stack.
 """
 
 import json
@@ -9,10 +11,12 @@ import os
 import sys
 import time
 from types import AsyncGeneratorType, GeneratorType, ModuleType
-from typing import Any, Callable, Dict, Iterator, List, Optional
+from typing import Any, Callable, Dict, Generator, Iterator, List, Optional
 
 Message = Dict[str, Any]
+Steps = Generator[Any, None, Any]
 
+HERE = os.path.dirname(os.path.abspath(__file__))
 REQUESTS, REPLIES = 3, 4
 PROFILE_INTERVAL = 0.005
 SETTING = "ENVBISECT_SETTING"  # the variable that names one of settings.APPLY
@@ -20,11 +24,15 @@ TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0":
 
 
 class Refusal(Exception):
-    """A failure that needs no traceback. `kind` is "input" or "device"."""
+    """A failure that needs no traceback. `kind` is "input", "no step", "device" or "crash"."""
 
     def __init__(self, kind: str, message: str) -> None:
         super().__init__(message)
         self.kind = kind
+
+
+class Ended(Exception):
+    """A script has no more steps."""
 
 
 def execute(path: str, name: str) -> ModuleType:
@@ -39,8 +47,11 @@ def execute(path: str, name: str) -> ModuleType:
 
 def sibling(name: str) -> Any:
     """Another file of the probe, whose folder is not on sys.path."""
-    path = os.path.join(os.path.dirname(os.path.abspath(__file__)), name + ".py")
-    return sys.modules.get("_envbisect_" + name) or execute(path, "_envbisect_" + name)
+    if "_envbisect" not in sys.modules:
+        package = sys.modules["_envbisect"] = ModuleType("_envbisect")
+        package.__path__ = [HERE]
+        sys.modules["_envbisect.worker"] = sys.modules[__name__]
+    return __import__("_envbisect." + name, fromlist=[name])
 
 
 def load(path: str) -> ModuleType:
@@ -49,7 +60,7 @@ def load(path: str) -> ModuleType:
     sys.argv = [path]
     module = execute(path, "__benchmark__" if name in sys.modules or "." in name else name)
     if not callable(getattr(module, "step", None)):
-        raise Refusal("input", "it defines no step(state)")
+        raise Refusal("no step", "it defines no step(state)")
     return module
 
 
@@ -146,11 +157,15 @@ class Runner:
             self.fitted = request["fitted"]
         arguments = setup_arguments(setup, {**self.fitted, **request["params"]}, self.device)
         self.begin(module, self.awaited(setup(**arguments)) if setup else None)
+        self.apply_setting()
+
+    def apply_setting(self) -> None:
         if SETTING in os.environ:
             sibling("settings").APPLY[os.environ[SETTING]]()
 
     def begin(self, module: Any, state: Any) -> None:
-        self.step, self.state = module.step, state
+        self.step: Any = getattr(module, "step", None)
+        self.state = state
         self.hook = getattr(module, "synchronize", None)
         self.cycle = max(1, int(getattr(module, "CYCLE", 1)))
         self.steps_taken = 0
@@ -219,6 +234,10 @@ class Runner:
                 result = stop.value
         self.synchronize()
         seconds = time.perf_counter() - start
+        self.note_result(result)
+        return seconds
+
+    def note_result(self, result: Any) -> None:
         self.steps_taken += 1
         if self.steps_taken == 1:
             number = as_number(result)
@@ -226,39 +245,55 @@ class Runner:
         elif self.first_loss is not None and self.diverged_at is None:
             number = as_number(result)
             self.diverged_at = self.steps_taken if number is not None and number - number != 0 else None
-        return seconds
 
-    def burst(self, seconds: float, steps: float = 0, pause_after: float = float("inf")) -> Message:
+    def clock(self) -> float:
+        return time.perf_counter()
+
+    def ready(self) -> Steps:
+        """Goes on to where a step may begin."""
+        yield from ()
+
+    def attempt(self, phases: Dict[str, float]) -> Steps:
+        """Returns the seconds of a step, or None if what a script did next was none."""
+        yield from ()
+        try:
+            return self.timed_step(phases)
+        except StopIteration as error:  # within a generator, Python would rename it
+            raise Refusal("crash", describe(error)["error"]) from None
+
+    def take(self, phases: Dict[str, float]) -> Steps:
+        return self.attempt(phases)
+
+    def burst(self, seconds: float, steps: float = 0, pause_after: float = float("inf")) -> Steps:
         """Whole cycles, at least one, until `seconds` have passed and `steps` are taken, or until `pause_after`."""
         phases: Dict[str, float] = {}
         self.find_gpus()
         total, taken, start = 0.0, 0, time.perf_counter()
         while True:
-            total += self.timed_step(phases)
+            try:
+                total += yield from self.take(phases)
+            except Ended:
+                return {"steps": taken, "seconds": total, "phases": phases, "ended": True}
             taken += 1
             passed = time.perf_counter() - start
             if taken % self.cycle == 0 and ((passed >= seconds and taken >= steps) or passed >= pause_after):
-                return {"steps": taken, "seconds": total, "phases": phases}
+                return {"steps": taken, "seconds": total, "phases": phases, "aside": passed - total}
 
-    def bursts(self, seconds: float, steps: int, stretch: float, room: float = 0) -> Iterator[Message]:
+    def bursts(self, seconds: float, steps: int, stretch: float, room: float = 0) -> Steps:
         """One long burst, told in stretches so that the host can tell it from a hang. With `room` they tell the memory
         too, and end when that has grown by so many bytes."""
         deadline, most = time.perf_counter() + seconds, room and room + peak_memory()
         while True:
-            try:
-                told = self.burst(deadline - time.perf_counter(), steps, stretch)
-            except StopIteration as error:  # within a generator, Python would rename it
-                yield describe(error)
-                return
+            told = yield from self.burst(deadline - time.perf_counter(), steps, stretch)
             steps -= told["steps"]
             told["peaks"] = self.peaks() if room else {}
-            is_full = room and told["peaks"]["memory"] > most
-            told["more"] = not is_full and (steps > 0 or time.perf_counter() < deadline)
+            is_over = "ended" in told or (room and told["peaks"]["memory"] > most)
+            told["more"] = not is_over and (steps > 0 or time.perf_counter() < deadline)
             yield told
             if not told["more"]:
                 return
 
-    def profile(self, seconds: float) -> Message:
+    def profile(self, seconds: float) -> Steps:
         """Steps, untimed, and notes how long each source file was the innermost running one."""
         import signal
 
@@ -276,7 +311,7 @@ class Runner:
         signal.siginterrupt(signal.SIGPROF, False)
         signal.setitimer(signal.ITIMER_PROF, PROFILE_INTERVAL, PROFILE_INTERVAL)
         try:
-            self.burst(seconds)
+            yield from self.burst(seconds)
         finally:
             signal.setitimer(signal.ITIMER_PROF, 0)
         return {"files": spent}
@@ -347,38 +382,68 @@ def describe(error: BaseException) -> Message:
         return {"error": str(error), "kind": "input"}
     import traceback
 
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if os.path.isfile(frame.filename)]
-    frames = [frame for frame in frames if os.path.dirname(frame.filename) != os.path.dirname(__file__)]
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.line]
+    frames = [frame for frame in frames if os.path.dirname(os.path.abspath(frame.filename)) != HERE]
     where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
     traceback.print_exc()
     return {"error": f"{type(error).__name__}: {str(error).strip()[:500]}{where}", "kind": "crash"}
 
 
+def runner_for(request: Message) -> Any:
+    return sibling("script").Script(request) if "script" in request else Runner(request)
+
+
 class Server:
-    def __init__(self, new_runner: Callable[[Message], Runner] = Runner) -> None:
+    def __init__(self, new_runner: Callable[[Message], Any] = runner_for) -> None:
         self.new_runner = new_runner
         self.profiler: Any = None
 
-    def replies(self, request: Message) -> Iterator[Message]:
+    def replies(self, request: Message) -> Steps:
         try:
             action = request.pop("do")
             if action == "load":
                 self.runner = self.new_runner(request)
+                yield from self.runner.ready()
                 self.runner.synchronize()
                 yield {"cycle": self.runner.cycle}
+            elif action == "survey":
+                self.runner = sibling("survey").Survey(request)
+                yield (yield from self.runner.report())
             elif action == "step":
                 yield from self.runner.bursts(**request)
             elif action == "profile":
-                yield self.runner.profile(request["seconds"])
+                yield (yield from self.runner.profile(request["seconds"]))
             elif action == "look":
-                self.profiler = self.profiler or sibling("profiler").Profiler(self.runner, sibling, torch_on_gpu)
-                yield getattr(self.profiler, request["at"])()
+                self.profiler = self.profiler or sibling("profiler").Profiler(self.runner, request["once"])
+                yield (yield from getattr(self.profiler, request["at"])())
+            elif action == "tidy":
+                self.runner.tidy()
+                yield {}
             else:
                 yield self.runner.observe(request["closely"])
         except GeneratorExit:
             raise
+        except Ended:
+            yield {"error": "the script has no more steps, and cannot be run again in one process", "kind": "crash"}
         except BaseException as error:  # sys.exit() in a benchmark is a failure too
             yield describe(error)
+
+
+def serve() -> Steps:
+    server = Server()
+    with open(REQUESTS, "rb") as requests, open(REPLIES, "wb") as replies:
+        for line in requests:
+            for reply in server.replies(json.loads(line.decode())):
+                if isinstance(reply, dict):
+                    replies.write(json.dumps(reply).encode() + b"\n")
+                    replies.flush()
+                else:
+                    yield reply
+
+
+def carry_out(procedure: Steps) -> None:
+    for script in procedure:
+        script.conduct(procedure)
 
 
 def main() -> None:
@@ -386,12 +451,7 @@ def main() -> None:
         del sys.path[0]  # our file names must not shadow the benchmark's imports
     for descriptor in (REQUESTS, REPLIES):
         os.set_inheritable(descriptor, False)
-    server = Server()
-    with open(REQUESTS, "rb") as requests, open(REPLIES, "wb") as replies:
-        for line in requests:
-            for reply in server.replies(json.loads(line.decode())):
-                replies.write(json.dumps(reply).encode() + b"\n")
-                replies.flush()
+    carry_out(serve())
 
 
 if __name__ == "__main__":

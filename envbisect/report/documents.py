@@ -12,6 +12,7 @@ from envbisect.report.explanation import explanation_json
 from envbisect.report.inspection import relaxations_json
 from envbisect.report.terminal import bisection_footer, bisection_text
 from envbisect.report.words import SCHEMA, doubts_json, estimate_json, watched_json
+from envbisect.report.workload import workload_json
 from envbisect.resolve.resolver import Resolved
 from envbisect.search.spread import Spread
 from envbisect.search.verdict import Blamed, Cause, Culprit
@@ -37,6 +38,11 @@ def bisection_json(result: Result) -> dict[str, Any]:
         "spread": verdict.spread and _spread(verdict.spread),
         "relaxations": relaxations_json([result.ends.old, result.ends.new]),
         "erased": list(map(str, result.ends.gaps.lost)),
+        "workload": workload_json(options.conditions.workload, result.experiment.evidence.stepping),
+        "also_worse": [
+            {"metric": w.metric.name, "old": w.before, "new": w.after, **estimate_json(w.estimate), "flag": w.flag}
+            for w in verdict.also_worse
+        ],
         "metric": options.conditions.metric.name,
         "threshold": options.threshold,
         "confidence": options.confidence,

@@ -5,7 +5,7 @@ from typing import Any
 
 from envbisect.commands.bisect.run import Result
 from envbisect.experiment.metric import PHASE
-from envbisect.explain.growth import Growth, by_operator, ranked
+from envbisect.explain.growth import Growth, by_line, by_operator, ranked
 from envbisect.explain.remedies import Remedy
 from envbisect.explain.run import Explanation
 from envbisect.explain.written import BUNDLE, FIXED
@@ -24,7 +24,7 @@ def explanation_json(result: Result, found: Explanation) -> dict[str, Any]:
     try:
         profiled = {**_growth(result, found), "findings": findings_json(found.new) if found.new else []}
     except Exception as error:  # a profile of an unforeseen shape must not cost the verdict
-        profiled = {"operators": [], "functions": [], "packages": [], "findings": []}
+        profiled = {"lines": [], "operators": [], "functions": [], "packages": [], "findings": []}
         notes.append(f"The profiles could not be read: {error!r}")
     return {
         **profiled,
@@ -47,15 +47,17 @@ def explanation_json(result: Result, found: Explanation) -> dict[str, Any]:
 def _growth(result: Result, found: Explanation) -> dict[str, Any]:
     old, new = found.old, found.new
     if old is None or new is None:
-        return {"operators": [], "functions": [], "packages": []}
+        return {"lines": [], "operators": [], "functions": [], "packages": []}
     typical = list(map(observations.typical_metrics, observations.end_samples(result)))
-    before, after = (metrics["step"] for metrics in typical)
+    profiled = "first-step" if result.options.conditions.metric.name == "first-step" else "step"
+    before, after = (metrics[profiled] for metrics in typical)
     backward = [metrics.get(PHASE + "backward", 0.0) for metrics in typical]
 
     def notable(rows: list[Growth]) -> list[dict[str, Any]]:
         return [asdict(row) for row in rows if max(row.old, row.new) >= _LEAST_SHARE * max(before, after)][:_MOST_ROWS]
 
     return {
+        "lines": notable(by_line(old, new, (before, after))),
         "operators": notable(by_operator(old, new, (before, after), backward)),
         "functions": notable(ranked(old.functions, new.functions, (before, after))),
         "packages": notable(ranked(old.packages, new.packages, (before, after))),

@@ -13,6 +13,7 @@ from envbisect.explain.profile import Profile
 from envbisect.measure.workload import Command
 from envbisect.report.inspection import relaxation_lines, relaxations_json
 from envbisect.report.words import SCHEMA
+from envbisect.report.workload import workload_json
 
 _MOST_ROWS = 12
 _seconds = Metric().show
@@ -29,6 +30,7 @@ def profile_json(profiled: Profiled, out: Path) -> dict[str, Any]:
         "schema": SCHEMA,
         "input": profiled.environment.label,
         "lock": profiled.environment.lock.id,
+        "workload": workload_json(profiled.conditions.workload, profile.seen.stepping),
         "step": profile.step,
         "first_steps": list(profile.first_steps),
         "warm_up": profile.warm_up,
@@ -44,6 +46,11 @@ def profile_json(profiled: Profiled, out: Path) -> dict[str, Any]:
                 for n in profile.nodes[:_MOST_ROWS]
             ],
         },
+        "lines": [
+            {"name": line.place, "seconds": share * profile.step, "code": line.code}
+            for line, share in Counter(profile.lines).most_common(_MOST_ROWS)
+            if share >= 0.005
+        ],
         "operators": _longest(profile, operators.by_name.values(), scale),
         "kernels": _longest(profile, operators.kernels.values(), 1.0),
         "functions": _shares(profile.functions, profile.step),
@@ -85,9 +92,11 @@ def _shares(shares: Mapping[str, float], step: float) -> list[dict[str, Any]]:
 def _summary(profiled: Profiled) -> Iterator[str]:
     profile, label = profiled.profile, profiled.environment.label
     if isinstance(profiled.conditions.workload, Command):
-        yield f"A run takes {_seconds(profile.step)} in {label}. For phases, operators and patterns, use --bench."
+        yield f"A run takes {_seconds(profile.step)} in {label}. For phases and patterns, use --script."
     else:
         yield f"A step takes {_seconds(profile.step)} in {label}, and the first one {_seconds(profile.first_steps[0])}."
+    if stepping := profile.seen.stepping:
+        yield f"A step is {stepping.description}."
     if profile.backward and profile.forward:
         passes = f"{_seconds(profile.backward)} against {_seconds(profile.forward)}"
         ratio = profile.backward / profile.forward

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from envbisect.commands.bisect.run import Result
-from envbisect.experiment.metric import PHASE
+from envbisect.experiment.metric import PHASE, Metric
 from envbisect.experiment.statistics import Estimate
 from envbisect.measure.workload import Command
 from envbisect.model.changes import Change
@@ -100,6 +100,11 @@ class _Text:
             yield from [watched_text(self.verdict.watched)] if self.verdict.watched else []
         else:
             yield f"{'As timed' if self.is_doubted else 'Inconclusive'}: {measured}"
+        if stepping := self.result.experiment.evidence.stepping:
+            yield f"A step is {stepping.description}."
+        runs = [observations.typical_metrics(side).get("step") for side in observations.end_samples(self.result)]
+        if self.metric.name == "printed" and all(runs):
+            yield "The whole run takes {} -> {}.".format(*map(Metric().show, filter(None, runs)))
         graph = self.result.ends.graph
         loaded = {key for sample in observations.inspected_ends(self.result) for key in sample.loaded}
         used = sum(not loaded.isdisjoint(group) for group in graph.groups)

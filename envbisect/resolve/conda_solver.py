@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import Iterable, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
@@ -125,6 +125,10 @@ class CondaSolver:
         """Every build that the channels have of the package that `spec` names, oldest first."""
         found = self.matching(_with_named_channels(channels, [_matcher(spec)]), [spec_name(spec)])
         return [package for package in found if not date or _existed(self._records[package.url], date)]
+
+    def built_on(self, build: Package) -> datetime | None:
+        built = self._records[build.url].timestamp
+        return built and datetime.fromtimestamp(built.timestamp(), UTC)
 
     def matching(self, channels: Sequence[str], specs: Sequence[str]) -> list[Package]:
         subdirs: list[Any] = [Subdir.current(), "noarch"]

@@ -16,3 +16,4 @@ class Resolving:
     offline: bool = False
     # The jobs get a GPU, which this machine need not have. Not in the repr, by which the cache finds an answer.
     for_gpu: bool = field(default=False, repr=False)
+    added: Sequence[str] = field(default=(), repr=False)  # to every input

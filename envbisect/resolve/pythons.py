@@ -6,14 +6,15 @@ from packaging.specifiers import SpecifierSet
 
 from envbisect.errors import BadInput
 from envbisect.inputs.pins import applies, pip_pin, requirement
+from envbisect.inputs.requirement_list import FORMAT as LIST
 from envbisect.resolve.index import Index
 
 _TORCH_WEIGHT = 10_000
 
 
 def choose_pythons(indexes: Sequence[Index], minors: Sequence[str]) -> list[str]:
-    """The first of `minors` under which most packages have wheels. An input whose torch has none gets its own, and
-    so does one whose project does not allow it."""
+    """The first of `minors` under which most packages have wheels. An input whose torch has none gets its own. So
+    does a list whose pin has none, and a project that does not allow it."""
     scores = [{minor: _score(index, minor) for minor in _allowed(index, minors)} for index in indexes]
     shared = max(minors, key=lambda minor: (sum(minor in s for s in scores), sum(s.get(minor, 0) for s in scores)))
     best = [max(score, key=score.__getitem__) for score in scores]
@@ -54,5 +55,5 @@ def _score(index: Index, minor: str) -> int:
         files = index.files(name)
         newest = max(limits.filter({file.version for file in files}), default=None)
         if not any(f.version.public == newest.public and f.is_wheel_for(f"{minor}.99") for f in files if newest):
-            total -= _TORCH_WEIGHT if name == "torch" else 1
+            total -= _TORCH_WEIGHT if name == "torch" or (index.spec.format == LIST and limits) else 1
     return total

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -10,9 +11,10 @@ from envbisect.errors import BadInput, Unavailable
 from envbisect.inputs.manifests import name_of
 from envbisect.inputs.pins import Pin, pins_of
 from envbisect.inputs.read import read_input
+from envbisect.inputs.requirement_list import FORMAT as LIST
 from envbisect.inputs.spec import EnvironmentSpec
 from envbisect.masking import hidden
-from envbisect.model.cuda_stack import numbers, series
+from envbisect.model.cuda_stack import numbers, series, written
 from envbisect.model.lock import PYTHON, Lock, Package
 from envbisect.progress import Progress
 from envbisect.resolve.conda_solver import CondaSolver, host_platform
@@ -21,6 +23,7 @@ from envbisect.resolve.options import Resolving
 from envbisect.resolve.pip_solver import OLDEST_PYTHON
 from envbisect.resolve.pythons import choose_pythons
 from envbisect.resolve.relaxations import Relaxation, relaxations
+from envbisect.resolve.release_days import pythons_of_the_day
 from envbisect.resolve.side import Side
 from envbisect.store.cache import Cache
 
@@ -70,6 +73,7 @@ class Resolver:
         later = [(spec.requires_python, spec.projects, spec.releases) for spec in specs]
         driver = [self.options.for_gpu, os.environ.get("CONDA_OVERRIDE_CUDA")]
         question += [repr(later), driver] if any(map(any, [*later, driver])) else []
+        question += [self.options.added] if self.options.added else []
         specs = tuple(replace(spec, variables=hidden(spec.variables)) for spec in specs)
         try:
             found = remembered(self.cache, question, partial(self._resolve, specs))
@@ -85,9 +89,9 @@ class Resolver:
         for spec in specs:
             self.progress.doing(f"Resolving {spec.label}")
             sides.append(Side(spec, self.options, self.solver, self.cache, self.progress))
-            if not sides[-1].needs_python:
+            if not (sides[-1].needs_python or sides[-1].is_list_without_python):
                 sides[-1].solve_conda()
-        if bare := [side for side in sides if side.needs_python]:
+        if bare := [side for side in sides if side.needs_python or side.is_list_without_python]:
             others = [package for side in sides for package in side.conda]
             for side, python in zip(bare, self._pythons(bare, others), strict=True):
                 side.python = python
@@ -98,18 +102,22 @@ class Resolver:
     def _pythons(self, sides: Sequence[Side], others: Sequence[Package]) -> list[str]:
         if self.options.python:
             return [self.options.python] * len(sides)
-        offered = {
-            numbers(b.version)[:2]
-            for b in self.solver.builds(sides[0].channels, PYTHON.name)
-            if b.version.replace(".", "").isdigit()
-        }
-        newest_first = sorted(
-            (v for v in offered if v >= OLDEST_PYTHON), key=lambda v: (v <= _NEWEST_BY_CHOICE, v), reverse=True
-        )
+        first_built: dict[tuple[int, ...], datetime | None] = {}
+        for build in self.solver.builds(sides[0].channels, PYTHON.name):
+            if build.version.replace(".", "").isdigit() and numbers(build.version)[:2] >= OLDEST_PYTHON:
+                first_built.setdefault(numbers(build.version)[:2], self.solver.built_on(build))
+        offered = list(map(written, sorted(first_built, key=lambda v: (v <= _NEWEST_BY_CHOICE, v), reverse=True)))
+        if days := [side.spec.date for side in sides if side.spec.format == LIST and side.spec.date]:
+            offered = pythons_of_the_day({written(v): built for v, built in first_built.items()}, min(days))
         beside = [series(package.version) for package in others if package.key == PYTHON]
-        if not (minors := [*beside, *(f"{major}.{minor}" for major, minor in newest_first)]):
+        if not (minors := [*beside, *offered]):
             raise BadInput(f"The channels of {sides[0].spec.label} have no Python.", "Add one that has with --channel.")
-        return choose_pythons([side.index for side in sides], minors)
+        if not any(side.spec.conda for side in sides):
+            return choose_pythons([side.index for side in sides], minors)
+        fitting = [[m for m in minors if side.can_solve(side.spec, f"python={m}")] or minors for side in sides]
+        if shared := [minor for minor in minors if all(minor in own for own in fitting)]:
+            return choose_pythons([side.index for side in sides], shared)
+        return [choose_pythons([side.index], own)[0] for side, own in zip(sides, fitting, strict=True)]
 
     def _finish(self, side: Side, beside_pip: bool) -> Resolved:
         label = side.spec.label

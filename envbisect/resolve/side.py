@@ -8,11 +8,13 @@ from functools import partial
 
 from envbisect.errors import BadInput, RunError, listing
 from envbisect.inputs.pins import Pin, conda_pin, pins_of, pip_pin
+from envbisect.inputs.requirement_list import FORMAT as LIST
 from envbisect.inputs.spec import EnvironmentSpec
 from envbisect.model.cuda_stack import axis_of, dependency_names, series
 from envbisect.model.lock import PYTHON, Key, Lock, Package
 from envbisect.model.records import exact_spec, spec_allows, spec_name
 from envbisect.progress import Progress
+from envbisect.resolve.added import with_added
 from envbisect.resolve.channels import FALLBACK
 from envbisect.resolve.conda_lock_solver import solve_with_conda_lock
 from envbisect.resolve.conda_pins import TORCH, NoSuchTorch, Problem, explain, relaxed_specs, wants_gpu
@@ -25,6 +27,7 @@ from envbisect.resolve.options import Resolving
 from envbisect.resolve.pip_layer import PipLayer
 from envbisect.resolve.pip_pins import pypi_name, pypi_stands_in, without_repeats
 from envbisect.resolve.relaxations import relaxations
+from envbisect.resolve.release_days import release_days
 from envbisect.resolve.sources import Sources
 from envbisect.store.cache import Cache
 from envbisect.store.distributions import with_provides
@@ -43,6 +46,21 @@ class Side:
         named = [text.rpartition("::")[0] for text in spec.conda if "::" in text]
         origins = list(dict.fromkeys(channel_of(file) for file in spec.locked if file.manager == "conda"))
         self.channels = [] if spec.interpreter else self.sources.all_urls(named + origins)
+        own = pins_of(spec)
+        if options.added:
+            self.channels += (
+                []
+                if spec.interpreter
+                else [
+                    url
+                    for text in options.added
+                    if "::" in text
+                    for url in self.sources.urls_for(text.rpartition("::")[0])
+                ]
+            )
+            self.index.spec = spec = with_added(spec, options.added, partial(solver.builds, self.channels))
+        if spec.format == LIST and not spec.date:
+            self.index.spec = spec = self._as_released(spec, own)
         if spec.goes_back:
             builds = partial(solver.builds, self.channels)
             self.index.spec = spec = taken_back(spec, partial(builds, date=spec.date), builds, self.index)
@@ -52,6 +70,28 @@ class Side:
         self._files = [file for file in spec.locked if file.manager == "conda"]
         self._is_locked = False
         self._not_from_conda: list[Pin] = []
+
+    def _as_released(self, spec: EnvironmentSpec, own: Sequence[Pin]) -> EnvironmentSpec:
+        added = [pin for pin in pins_of(spec) if pin not in own]
+        for day in release_days(own, added, self.index, self.solver, self.channels):
+            if self.can_solve(dated := replace(spec, date=day)):
+                return dated
+        if any(pin.version for pin in own if pin.name != PYTHON.name):
+            return replace(
+                spec, notes=(*spec.notes, f"{spec.label}: the other packages are today's, not those of its day.")
+            )
+        return spec
+
+    def can_solve(self, spec: EnvironmentSpec, *more: str) -> bool:
+        """Its conda packages, as they are pinned."""
+        texts = [self.sources.in_channel(text) for text in (*spec.conda, *more)]
+        with suppress(Unsolvable):
+            return not spec.conda or bool(self.solver.solve(self.channels, texts, date=spec.date, assume_cuda=True))
+        return False
+
+    @property
+    def is_list_without_python(self) -> bool:
+        return self.spec.format == LIST and all(pin.name != PYTHON.name for pin in self.pins)
 
     @property
     def needs_python(self) -> bool:
@@ -100,7 +140,10 @@ class Side:
 
     def all_notes(self) -> tuple[str, ...]:
         chosen = f"{self.spec.label} names no Python, so {self.python} was used (--python sets it)."
-        is_ours = self.python and not (self.options.python or self.spec.requires_python.startswith("=="))
+        is_ours = bool(self.python) and not (self.options.python or self.spec.requires_python.startswith("=="))
+        if self.spec.format == LIST and self.spec.date and not self.spec.goes_back:
+            python = f", on Python {self.python} (--python sets it)" * bool(is_ours)
+            chosen, is_ours = f"{self.spec.label} was solved as of {self.spec.date:%Y-%m-%d}{python}.", True
         return (*self.notes, *self.sources.notes, *self._left_out(), *([chosen] if is_ours else []))
 
     def missing(self, lock: Lock) -> tuple[str, ...]:
@@ -125,7 +168,7 @@ class Side:
     def _solve(self, pins: list[Pin]) -> list[Package]:
         spec, date = self.spec, None if self.needs_python else self.spec.date
         pins = [replace(pin, text=self.sources.in_channel(pin.text)) for pin in pins]
-        if spec.has_pip and PYTHON.name not in (pin.name for pin in pins):
+        if (spec.has_pip or self.python) and PYTHON.name not in (pin.name for pin in pins):
             pins += filter(None, [conda_pin(f"python={self.python}" if self.python else PYTHON.name)])
         gpu = spec.gpu if spec.gpu is not None else wants_gpu(pins)
         texts, has_torch = [pin.text for pin in pins], any(pin.name == TORCH for pin in pins)

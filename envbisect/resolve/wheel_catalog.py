@@ -32,10 +32,16 @@ class WheelCatalog:
         self.index, self.cache = Index(self.spec, progress), cache
 
     def releases(self, change: Change) -> list[Package]:
-        """Without pre-releases and yanked ones. Of builds such as +cu118, only those that a side has."""
+        """Without yanked ones, and with pre-releases only between two. Of builds such as +cu118, those of a side."""
         own = {Version(side.version): side.version for side in change.sides}
         files = self.index.files(change.key.name)
-        offered = {f.version for f in files if not (f.is_yanked or f.version.is_prerelease)}
+        span = (min(own), max(own)) if len(own) > 1 and all(version.is_prerelease for version in own) else None
+        offered = {
+            f.version
+            for f in files
+            if not (f.is_yanked or f.version.is_prerelease)
+            or (span and span[0] < f.version < span[1] and not f.is_yanked)
+        }
         builds = {version.local for version in own}
         latest = {v.public: v for v in sorted(offered) if v.local in builds} | {
             version.public: version for version in own

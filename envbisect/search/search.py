@@ -11,6 +11,7 @@ from envbisect.experiment.ends import allow_brief_timing, keep_files_apart, meet
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.experiment import Experiment
 from envbisect.experiment.metric import PHASE
+from envbisect.experiment.other_metrics import also_worse
 from envbisect.experiment.statistics import Estimate, Noise
 from envbisect.experiment.watching import check_timing, watched
 from envbisect.model.changes import Change, Keys, changes_between
@@ -158,6 +159,7 @@ class Search:
             broken={lock.id: evidence.failures(lock)[0].problem for lock in broken},
             learned=tuple(experiment.learned),
             watched=watched(experiment, ends),
+            also_worse=tuple(also_worse(experiment, ends)),
         )
         if gap.answer == "same":
             verdict = replace(verdict, kind="no-slowdown")

@@ -6,6 +6,7 @@ from typing import Literal
 
 from envbisect.experiment.criterion import Comparison
 from envbisect.experiment.doubts import Doubt
+from envbisect.experiment.other_metrics import Worse
 from envbisect.experiment.statistics import Estimate
 from envbisect.experiment.watching import Watched
 from envbisect.model.changes import Change
@@ -97,6 +98,7 @@ class Verdict:
     learned: tuple[tuple[Key, Key], ...] = ()
     spread: Spread | None = None
     watched: Watched | None = None
+    also_worse: tuple[Worse, ...] = ()
     doubts: tuple[Doubt, ...] = ()  # the gravest first
 
     def doubted(self, doubts: Iterable[Doubt]) -> "Verdict":

@@ -123,8 +123,9 @@ class _Runner(probe.Runner):
             self.speed_until = machine.now + JITTER_SECONDS
         machine.now += self.program.step(machine.now, self.process.resumed_at, self.speed)
 
-    def profile(self, seconds: float) -> probe.Message:
+    def profile(self, seconds: float) -> probe.Steps:
         """The prior gets no hint of where the time grew."""
+        yield from ()
         self.machine.now += seconds
         return {}
 

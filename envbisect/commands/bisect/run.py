@@ -9,14 +9,17 @@ from envbisect.commands.bisect.ends import Ends
 from envbisect.commands.bisect.images import search_images
 from envbisect.commands.bisect.plan import Plan, plan
 from envbisect.commands.bisect.searched import Searched
+from envbisect.commands.cpu_build import offer_cpu_build
 from envbisect.commands.given import Inputs
 from envbisect.commands.options import RunOptions
 from envbisect.errors import BadOption, RunError
 from envbisect.experiment.driver import Budget, OutOfTime, Stage, drive
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.experiment import Experiment
+from envbisect.experiment.metric import BETWEEN
 from envbisect.explain.run import Explainer, Explanation
 from envbisect.explain.written import clear_earlier
+from envbisect.measure.script import Script
 from envbisect.measure.session import Session, check_device
 from envbisect.progress import Progress
 from envbisect.resolve.resolver import Resolver
@@ -64,6 +67,7 @@ def dry_run(old: Path, new: Path, options: RunOptions, hints: Hints, cache: Cach
     resolver = Resolver(cache, progress, options.resolving)
     ends = Ends.read(old, new, resolver, options.conditions.runtime.name)
     chosen = _search_options(ends, options, hints)
+    offer_cpu_build([ends.old, ends.new], options.conditions, cache, progress)
     progress.doing("Planning")
     return plan(ends.holding(chosen.held), chosen, hints.narrow, options.conditions.device, cache)
 
@@ -73,6 +77,23 @@ def bisect(old: Path, new: Path, options: RunOptions, hints: Hints, cache: Cache
     inputs = Inputs([old, new], resolver, options.conditions.runtime.name)
     given, in_use = inputs.as_they_are(), [old, new, *options.conditions.workload.sources]
     ends = Ends.as_they_are(*given) if inputs.images else Ends.of(*given, resolver=resolver)
+    offer_cpu_build(given, options.conditions, cache, progress)
+    result = _bisect(ends, inputs, in_use, options, hints, budget)
+    script, worse = options.conditions.workload, next((w for w in result.verdict.also_worse if w.takes_over), None)
+    if not (worse and isinstance(script, Script)):
+        return result
+    said = f"{worse.title} is what got worse, so that was timed, as with {worse.flag}."
+    progress.say(said)
+    script = replace(script, stepping=result.experiment.evidence.stepping, times_between=worse.metric.name == BETWEEN)
+    options = replace(options, conditions=replace(options.conditions, workload=script, metric=worse.metric))
+    second = _bisect(replace(ends, notes=(*ends.notes, said)), inputs, in_use, options, hints, budget)
+    return replace(second, cost=replace(second.cost, processes=second.cost.processes + result.cost.processes))
+
+
+def _bisect(
+    ends: Ends, inputs: Inputs, in_use: Sequence[Path], options: RunOptions, hints: Hints, budget: Budget
+) -> Result:
+    cache, progress = inputs.resolver.cache, inputs.resolver.progress
     first = _begin(ends, options, hints, ends_only=bool(inputs.images))
     if first.search.is_finished:
         clear_earlier(options.out, in_use)
@@ -137,7 +158,8 @@ def _explain(search: Search, verdict: Verdict, session: Session, options: RunOpt
         closest = verdict.culprits[0].causes[0].closest.pair
         session.aliases = {"last-fast": closest.fast.id, "first-slow": closest.slow.id}
     uses_torch = any(sample.seen.settings for sample in search.experiment.evidence.attempts(search.ends.slow))
-    if not options.explain or verdict.out_of_time or not (verdict.slowdown_is_proven or uses_torch):
+    is_moot = verdict.out_of_time or any(worse.takes_over for worse in verdict.also_worse)
+    if not options.explain or is_moot or not (verdict.slowdown_is_proven or uses_torch):
         return None
     if names := ", ".join(str(culprit.packages[0].change.key) for culprit in verdict.culprits):
         session.progress.say(f"Found {names}. Now for why, and for a fix; --no-explain leaves that out.")

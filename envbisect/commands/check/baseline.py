@@ -10,7 +10,9 @@ from typing import Any
 
 from envbisect.commands.check.suite import Case
 from envbisect.errors import BadInput
+from envbisect.experiment.stepping import Stepping
 from envbisect.masking import masked
+from envbisect.measure.script import Script
 from envbisect.measure.workload import Benchmark, code_of
 from envbisect.model.lock import Lock, digest
 from envbisect.store.cache import write_atomically
@@ -26,6 +28,7 @@ class Times:
     values: list[float]  # one for each process
     loss: float | None
     is_steady: bool = True  # a long run kept that pace, or was not tried
+    stepping: Stepping | None = None  # of a script
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,10 @@ def hardware_differences(then: Mapping[str, Any], here: Mapping[str, Any]) -> st
 def workload_hash(case: Case, variables: Mapping[str, str]) -> str:
     """Unlike a run's fingerprint, it does not depend on where the files lie."""
     workload = case.workload
-    how = dict(workload.params) if isinstance(workload, Benchmark) else [workload.text, workload.pattern]
+    if isinstance(workload, Script):
+        how: object = [workload.module, workload.arguments, workload.loop, [cell.source for cell in workload.cells]]
+    else:
+        how = dict(workload.params) if isinstance(workload, Benchmark) else [workload.text, workload.pattern]
     return digest(code_of(workload), how, asdict(case.metric), dict(variables))
 
 
@@ -92,7 +98,13 @@ def read_baseline(path: Path) -> Baseline | None:
         if int(document[_MARK]) != BASELINE_FORMAT:
             raise BadInput(f"{path} was written by a newer envbisect.", "Upgrade envbisect.")
         times = {
-            name: Times(t["workload"], list(map(float, t["values"])), t["loss"], bool(t.get("is_steady", True)))
+            name: Times(
+                t["workload"],
+                list(map(float, t["values"])),
+                t["loss"],
+                bool(t.get("is_steady", True)),
+                Stepping.from_json(t["stepping"]) if t.get("stepping") else None,
+            )
             for name, t in document["times"].items()
         }
         if not all(len(t.values) > 1 and all(0 < value < math.inf for value in t.values) for t in times.values()):

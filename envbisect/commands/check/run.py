@@ -25,6 +25,7 @@ from envbisect.experiment.evidence import Pair
 from envbisect.experiment.experiment import Experiment
 from envbisect.experiment.metric import Metric
 from envbisect.experiment.sample import Sample, Seen
+from envbisect.measure.script import Script
 from envbisect.measure.session import Session
 from envbisect.measure.workload import Benchmark
 from envbisect.model.changes import changes_between
@@ -141,9 +142,14 @@ class _Checker:
         self.found.notes = list(dict.fromkeys([*(doubt.text for doubt in gaps.all_doubts()), *self.found.notes]))
         self.sessions: dict[object, Session] = {}
         self.sanity_sample: Sample | None = None  # the candidate's process of the sanity pass
-        for case in agenda.cases if self.saved else ():
-            assert self.saved
-            self.saved.times_of(case, options.conditions.variables)
+        self.agenda = replace(agenda, cases=list(map(self._as_saved, agenda.cases)))
+
+    def _as_saved(self, case: Case) -> Case:
+        """A script keeps the step that its saved times are of."""
+        times = self.saved.times_of(case, self.options.conditions.variables) if self.saved else None
+        if times and isinstance(case.workload, Script):
+            return replace(case, workload=replace(case.workload, stepping=times.stepping))
+        return case
 
     def _read(self, arguments: Sequence[Path], pull: bool = False) -> list[Resolved]:
         return Inputs(arguments, self.resolver, self.options.conditions.runtime.name, pull).as_they_are()
@@ -287,7 +293,9 @@ class _Checker:
             (judged, is_steady), experiment = self._drive(case, [self.candidate], saving)
             workload = workload_hash(case, self.options.conditions.variables)
             loss = experiment.evidence.first(self.candidate).seen.loss
-            times[case.name] = Times(workload, judge.values_of(experiment, self.candidate), loss, is_steady)
+            times[case.name] = Times(
+                workload, judge.values_of(experiment, self.candidate), loss, is_steady, experiment.evidence.stepping
+            )
             judged = judged.doubted(self.doubts)
             found.judged[index] = judged if found.judged[index].outcome == "skipped" else found.judged[index]
         if found.outcome != "pass":

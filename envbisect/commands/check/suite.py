@@ -12,10 +12,22 @@ from envbisect.errors import BadInput
 from envbisect.experiment.metric import Metric
 from envbisect.inputs.text import Text
 from envbisect.inputs.yaml_nodes import YamlFile
-from envbisect.measure.workload import Benchmark, Command, Workload, built_in_benchmarks, parse_metric
+from envbisect.measure.workload import Benchmark, Command, Workload, chosen_workload
 
 BUILT_IN = ("resnet50", "transformer", "matmul", "dataloader")
-_ENTRY_KEYS = ("name", "bench", "params", "command", "metric", "threshold", "compare_loss")
+_ENTRY_KEYS = (
+    "name",
+    "bench",
+    "params",
+    "script",
+    "loop",
+    "stmt",
+    "setup",
+    "command",
+    "metric",
+    "threshold",
+    "compare_loss",
+)
 
 
 @dataclass(frozen=True)
@@ -28,7 +40,11 @@ class Case:
 
     @classmethod
     def of(cls, workload: Workload, metric: Metric, threshold: float) -> "Case":
-        return cls(workload.file.stem if isinstance(workload, Benchmark) else "command", workload, metric, threshold)
+        if isinstance(workload, Benchmark | Command):
+            name = workload.file.stem if isinstance(workload, Benchmark) else "command"
+        else:
+            name = Path(workload.file).stem or workload.module or "stmt"
+        return cls(name, workload, metric, threshold)
 
 
 def distinct(cases: Sequence[Case]) -> list[Case]:
@@ -61,15 +77,16 @@ def _case(file: YamlFile, entry: yaml.Node, threshold: float) -> Case:
     _refuse_unknown(file, fields, _ENTRY_KEYS)
     texts = {name: file.text(node, name) for name, node in fields.items() if name != "params"}
     params = {name: file.text(node, name) for name, node in file.mapping(fields.get("params"), "params").items()}
-    bench, command = texts.get("bench", "").strip(), texts.get("command", "").strip()
-    if bool(bench) == bool(command) or (command and params):
-        raise file.error(entry, "a benchmark takes either bench: with its params:, or command:", "Give one of the two.")
+    bench, command, script, loop = (texts.get(name, "").strip() for name in ("bench", "command", "script", "loop"))
+    stmt, setup = ([texts[name]] if name in texts else [] for name in ("stmt", "setup"))
+    if sum(map(bool, (bench, command, script, stmt))) != 1 or (params and not bench):
+        problem = "a benchmark takes either bench: with its params:, or script:, stmt: or command:"
+        raise file.error(entry, problem, "Give one of them.")
     if texts.get("compare_loss", "true").lower() not in ("true", "false"):
         raise file.error(fields["compare_loss"], "compare_loss is neither true nor false", "Write one of them.")
     try:
-        metric, pattern = parse_metric(texts.get("metric", "step"), bool(command))
-        place = bench if bench in built_in_benchmarks() else str(file.folder / bench)
-        workload = Command(command, pattern) if command else Benchmark.named(place, params)
+        given = bench, params, command, script, loop, stmt, setup
+        workload, metric = chosen_workload(texts.get("metric", "step"), *given, folder=file.folder)
     except BadInput as error:
         raise file.error(entry, error.cause.removesuffix("."), error.next_step) from None
     case = Case.of(workload, metric, _threshold(file, fields.get("threshold"), threshold))

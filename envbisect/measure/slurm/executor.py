@@ -15,6 +15,7 @@ from typing import Any
 from envbisect.errors import EnvbisectError, Unavailable, excerpt
 from envbisect.experiment.protocol import Block
 from envbisect.experiment.sample import Sample
+from envbisect.experiment.stepping import Stepping
 from envbisect.measure.conditions import Conditions, Past
 from envbisect.measure.executor import Executor
 from envbisect.measure.profiling import Recording
@@ -58,9 +59,9 @@ class SlurmExecutor(Executor):
             self._taken[block.signature, block.protocol.method] += 1
             yield [*samples, *(replace(sample, protocol=samples[0].protocol) for sample in broken)]
 
-    def profile(self, lock: Lock, name: str) -> Recording:
+    def profile(self, lock: Lock, name: str, stepping: Stepping | None = None) -> Recording:
         self._build(lock, name)
-        recordings: list[Recording] = list(self._submit([lock], partial(_profile, lock, name)))
+        recordings: list[Recording] = list(self._submit([lock], partial(_profile, lock, name, stepping)))
         if not recordings:
             raise Unavailable("The budget ran out in the queue.", "Give it more.")
         return recordings[0]
@@ -134,5 +135,5 @@ def _repeat(
             return
 
 
-def _profile(lock: Lock, name: str, executor: Executor) -> Iterator[Recording]:
-    yield executor.profile(lock, name)
+def _profile(lock: Lock, name: str, stepping: Stepping | None, executor: Executor) -> Iterator[Recording]:
+    yield executor.profile(lock, name, stepping)

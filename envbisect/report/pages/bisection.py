@@ -101,6 +101,9 @@ def _detail(row: Document) -> str:
 
 
 def _where(document: Document, explanation: Document) -> Iterator[Section]:
+    if lines := explanation.get("lines"):
+        named = [{**row, "name": f"{row['line']}: {row['name'][:70]}", "line": ""} for row in lines]
+        yield Section("The script's lines, a step", [_growth_table("line", named, 2)])
     for key, what in (("operators", "call"), ("functions", "function")):
         if explanation.get(key):
             yield Section("Where the time went, a step", [_growth_table(what, explanation[key], 3)])

@@ -39,6 +39,7 @@ def _sections(document: Document) -> Iterator[Section]:
     if document["findings"]:
         yield Section("What is wrong", finding_parts(document["findings"]))
     yield from _timed("Phases", ["phase", "time"], [{"name": n, "seconds": s} for n, s in document["phases"].items()])
+    yield from _timed("The script's lines", ["line", "time", "code"], document.get("lines", ()), "code")
     graph = document["graph"]
     yield from _timed(
         f"The autograd graph: {graph['nodes']:,} nodes", ["type", "time", "nodes"], graph["types"], "count"

@@ -1,0 +1,97 @@
+"""What else got worse between two locks, from the samples that were taken anyway."""
+
+import math
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from envbisect.experiment.evidence import Pair
+from envbisect.experiment.experiment import Experiment
+from envbisect.experiment.metric import BETWEEN, PHASE, Metric
+from envbisect.experiment.sample import Sample
+from envbisect.experiment.statistics import Estimate, Noise, estimate
+
+LEAST_RATIO = 1.1
+STARK, STARK_AT_ONCE = 1.5, 2.0  # between the nearest values of the two sides, where those are too few for an interval
+MORE_STEPS = 1.25  # a process that took so many more may hold more memory for that reason
+TAKES_OVER = 3.0  # from a step that is worse too
+
+# What it is called, and the least growth that is worth a word.
+_OTHERS = {
+    "step": ("A step", 0.0),
+    "startup": ("Start-up (imports and setup)", 0.1),
+    "first-step": ("The first step", 0.1),
+    "memory": ("Peak memory", 20e6),
+    "device-memory": ("Peak memory on the GPU", 20e6),
+    BETWEEN: ("The script's work between and after its steps", 0.02),
+}
+_OF_A_SHORT_SCRIPT = 0.01  # seconds of the first step
+
+
+@dataclass(frozen=True)
+class Worse:
+    metric: Metric
+    title: str
+    before: float
+    after: float
+    estimate: Estimate
+    is_the_work: bool  # of a script, so that it is not "no slower" with this
+    takes_over: bool  # it is the slowdown to bisect
+
+    @property
+    def flag(self) -> str:
+        return f"--metric {self.metric.name.removeprefix(PHASE)}"
+
+
+def also_worse(experiment: Experiment, pair: Pair) -> list[Worse]:
+    criterion, evidence = experiment.criterion, experiment.evidence
+    old, new = ({s.block: s for s in evidence.attempts(lock) if s.outcome == "ok"} for lock in pair)
+    pairs = [(old[block], new[block]) for block in old if block in new]
+    if not pairs or criterion.metric.name == BETWEEN:
+        return []
+    stepping, main = pairs[0][0].seen.stepping, experiment.lenient(pair)
+    is_open, is_short = criterion.is_open and stepping is not None, bool(stepping and stepping.is_short)
+    names = dict(_OTHERS) if pairs[0][0].seen.python else {**_OTHERS, "step": ("The whole run", 0.0)}
+    if stepping and stepping.marked and len(stepping.places) > 1 and criterion.judge(main) != "worse":
+        names |= {PHASE + place: (f"What the script times at {place}", 0.0) for place in stepping.places}
+    steps = _means(list(_values("step", pairs)) or [(1.0, 1.0)])
+    found = []
+    for name, (title, least) in names.items():
+        if name == criterion.metric.name or not (values := list(_values(name, pairs))):
+            continue
+        (before, after), logs = _means(values), [math.log(b / a) for a, b in values]
+        ratio, grown = estimate(logs, (1 - criterion.confidence) / len(names), Noise()), after - before
+        if name == "first-step":  # only what it costs beyond an ordinary one, and has not merely taken over
+            starts = _means(list(_values("startup", pairs)) or [(1.0, 1.0)])
+            grown -= max(0, steps[1] - steps[0]) + max(0, starts[0] - starts[1])
+            least = _OF_A_SHORT_SCRIPT if is_short else least
+        follows = steps[1] / steps[0] if name in ("first-step", BETWEEN) else 1
+        if grown < least or not _is_sure(values, ratio, max(LEAST_RATIO, criterion.threshold) * max(1, follows)):
+            continue
+        is_the_work = is_open and (name == BETWEEN or name.startswith(PHASE) or (name == "first-step" and is_short))
+        outweighs = criterion.judge(main) != "worse" or (main.ratio < STARK and ratio.ratio >= TAKES_OVER)
+        takes_over = is_the_work and is_short and outweighs and ratio.mean > 2 * main.mean and len(values) > 2
+        found.append(Worse(Metric(name), title, before, after, ratio, is_the_work, takes_over))
+    return sorted(found, key=lambda worse: -worse.estimate.mean)
+
+
+def _means(values: Sequence[tuple[float, float]]) -> list[float]:
+    return [statistics.geometric_mean(side) for side in zip(*values, strict=True)]
+
+
+def _values(name: str, pairs: Sequence[tuple[Sample, Sample]]) -> Iterator[tuple[float, float]]:
+    for old, new in pairs:
+        values = old.metrics.get(name, 0.0), new.metrics.get(name, 0.0)
+        if name == BETWEEN:  # as far as both got
+            both = min(len(old.seen.between), len(new.seen.between))
+            values = sum(old.seen.between[:both]) / max(1, both), sum(new.seen.between[:both]) / max(1, both)
+        is_cold = Metric(name).is_of_the_start and (old.cold or new.cold)
+        is_further = name.endswith("memory") and (new.seen.all_steps or 0) > MORE_STEPS * (old.seen.all_steps or 0)
+        if min(values) > 0 and not (is_cold or is_further):
+            yield values
+
+
+def _is_sure(values: Sequence[tuple[float, float]], ratio: Estimate, least: float) -> bool:
+    before, after = zip(*values, strict=True)
+    is_stark = min(after) > (STARK if values[1:] else STARK_AT_ONCE) * max(before)
+    return ratio.ratio >= least and (is_stark or ratio.low > math.log(least) / 2)

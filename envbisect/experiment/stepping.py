@@ -1,0 +1,48 @@
+"""What is taken for one step of a script. It is chosen once, and then holds for every environment."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from envbisect.errors import listing
+
+
+@dataclass(frozen=True)
+class Stepping:
+    kind: Literal["optimizer", "loop", "statement", "run"]
+    loop: str = ""  # the place of the loop whose passes are steps, or in which the optimizer steps
+    every: int = 1  # passes or updates to a step
+    counts: tuple[int, ...] = ()  # runs of each %timeit to a step
+    places: tuple[str, ...] = ()  # of the optimizer's call, or of what the script times itself
+    optimizers: tuple[str, ...] = ()
+    marked: bool = False  # only what it times itself counts
+    again: bool = True  # when it ends, it is run again in the same process
+    is_short: bool = False  # it ends by itself, so that its first step matters as much as any
+    has_loss: bool = True  # that is the same in each process
+    ahead: str = ""  # the place of more work, which the script never gets to
+    paces_itself: str = ""  # the place at which it repeats its work for a fixed time
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Stepping":
+        fields: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in data.items()}
+        return cls(**fields)
+
+    @property
+    def description(self) -> str:
+        at = f" ({listing(self.places, 4)})" * bool(self.places)
+        if self.kind == "optimizer":
+            updates = "one update" if self.every == 1 else f"{self.every} updates"
+            return f"{updates} by {listing(dict.fromkeys(self.optimizers), 3)}{at}, with all that leads up to it"
+        if self.kind == "loop":
+            return f"{'one pass' if self.every == 1 else f'{self.every:,} passes'} of the loop at {self.loop}"
+        if self.kind == "statement":
+            runs = ("one run" if count == 1 else f"{count:,} runs" for count in self.counts)
+            return listing(
+                (f"{n} of {place.replace('--stmt:1', '--stmt')}" for n, place in zip(runs, self.places, strict=False)),
+                4,
+            )
+        return (
+            f"one run of what the script times itself{at}"
+            if self.marked
+            else "one run of the script, after its imports"
+        )

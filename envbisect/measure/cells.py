@@ -1,0 +1,116 @@
+"""Notebooks and pasted sessions, as plain Python with the same line numbers. Of IPython, only timing is followed."""
+
+import ast
+import json
+import re
+import textwrap
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from envbisect.errors import BadInput, quoted
+from envbisect.inputs.text import Text
+from envbisect.probe.rewriting import HOOKS
+
+_MAGIC = re.compile(r"(\s*)([\w, ]+=\s*)?(?:%(\w+)\s*(.*)|!.*|\?.*|[\w.]+\?+)")
+_CELL_MAGIC = re.compile(r"\s*%%(\w+)[ \t]*(.*)")
+_OPTIONS = re.compile(r"^(?:(?:-[nrp]\s*\d+|-[tcqo]+|--no-raise-error)(?:\s+|$))*")
+_PROMPT = re.compile(r"(>>>|In ?\[\d*\]:| *\.\.\.:?)(?: |$)")
+_OF_NO_ACCOUNT = {"matplotlib", "load_ext", "reload_ext", "autoreload", "config", "capture", "precision"}
+
+
+class Cell(NamedTuple):
+    name: str
+    source: str
+    shown: str  # as the user wrote it
+    timed: bool = False
+
+
+def is_python(source: str | bytes) -> bool:
+    try:
+        ast.parse(source)
+    except (RecursionError, SyntaxError, ValueError):
+        return False
+    return True
+
+
+def of_statement(statement: str, setup: str) -> list[Cell]:
+    for flag, code in (("--setup", setup), ("--stmt", statement)):
+        if not is_python(code):
+            raise BadInput(f"{flag} {quoted(code)} is not Python.", "Repeat the option for each line, as for timeit.")
+    return [Cell("--setup", setup, setup), Cell("--stmt", f"{HOOKS}.timeit({statement!r})", statement)]
+
+
+def of_notebook(name: str, content: bytes, skipped: list[str]) -> list[Cell]:
+    """Its code cells are numbered from 1."""
+    try:
+        sources = ["".join(cell["source"]) for cell in json.loads(content)["cells"] if cell["cell_type"] == "code"]
+    except (KeyError, RecursionError, TypeError, ValueError):
+        raise BadInput(f"{name} is not a notebook of format 4.", "Open it in Jupyter, and save it again.") from None
+    return [_cell(f"{name}#{number}", source, skipped) for number, source in enumerate(sources, 1)]
+
+
+def of_pasted(text: Text, skipped: list[str]) -> list[Cell]:
+    """Code with fences, prompts, magics or an indent. Empty if that does not make it Python."""
+    blocks, name = text.between_fences(), text.path.name
+    lines = [""] * len(text.lines)
+    for block in blocks[1::2] or blocks:
+        has_prompts = bool(block.find(r">>> |In ?\[\d*\]:")) and not is_python("\n".join(block.lines))
+        for index, line in enumerate(block.lines):
+            prompt = _PROMPT.match(line)
+            lines[index] += (line[prompt.end() :] if prompt else "") if has_prompts else line
+    starts = [0]
+    if any(map(_CELL_MAGIC.match, lines)):
+        starts += [number - 1 for number in text.find(r"In ?\[\d*\]:") if number > 1]
+    parts = ["\n".join(lines[start:end]) for start, end in pairwise([*starts, len(lines)])]
+    cells = [_cell(f"{name}#{n}" if starts[1:] else name, part, skipped) for n, part in enumerate(parts, 1)]
+    return cells if all(is_python(cell.source) for cell in cells) else []
+
+
+def _cell(name: str, shown: str, skipped: list[str]) -> Cell:
+    lines, timed = textwrap.dedent(shown).split("\n") if shown[:1] == " " else shown.split("\n"), False
+    for index, line in enumerate(lines):
+        if magic := _CELL_MAGIC.match(line):
+            if magic[1] == "timeit":  # what follows it on its line is the setup
+                body = "\n" + _plain(lines[index + 1 :], skipped)
+                call = "; ".join(filter(None, [_OPTIONS.sub("", magic[2]), f"{HOOKS}.timeit({body!r})"]))
+                return Cell(name, "\n" * index + call, shown)
+            if magic[1] not in ("time", "capture", "prun"):
+                skipped.append(line.strip())
+                return Cell(name, "", shown)
+            lines[index], timed = "", timed or magic[1] == "time"
+        elif line.strip() and not line.startswith("#"):
+            break
+    return Cell(name, _plain(lines, skipped), shown, timed)
+
+
+def _plain(given: Sequence[str], skipped: list[str]) -> str:
+    """The parser finds the magics, so a % within a string or a formula stays."""
+    lines = list(given)
+    while True:
+        try:
+            ast.parse(source := "\n".join(lines))
+            return source
+        except (RecursionError, SyntaxError, ValueError) as error:
+            index = (getattr(error, "lineno", None) or 0) - 1
+        if not (0 <= index < len(lines) and _MAGIC.fullmatch(lines[index].rstrip())):
+            return source
+        while lines[index].endswith("\\") and (end := next((n for n in range(index + 1, len(lines)) if lines[n]), 0)):
+            lines[index], lines[end] = lines[index][:-1] + lines[end], ""
+        lines[index] = _for_magic(lines[index].rstrip(), skipped)
+
+
+def _for_magic(line: str, skipped: list[str]) -> str:
+    found = _MAGIC.fullmatch(line)
+    indent, target, name, rest = found.groups("") if found else ("", "", "", "")
+    if name == "timeit" and (code := _OPTIONS.sub("", rest)):
+        return f"{indent}{target}{HOOKS}.timeit({code!r})"
+    if name == "time" and rest:
+        return f"{indent}{HOOKS}.time({target + _OPTIONS.sub('', rest)!r})"
+    if name in ("env", "set_env") and (setting := re.fullmatch(r"(\w+)[= ]\s*(.*)", rest)):
+        return f"{indent}__import__('os').environ[{setting[1]!r}] = {setting[2]!r}"
+    if name == "cd":
+        return f"{indent}__import__('os').chdir({rest!r})"
+    if name not in _OF_NO_ACCOUNT and not line.endswith("?"):
+        skipped.append(line.strip())
+    return f"{indent}{target}None"

@@ -1,0 +1,173 @@
+"""A workload that is run as it stands: a file, a module, a notebook or a statement."""
+
+import ast
+import linecache
+import os
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from envbisect.errors import BadInput, listing, quoted
+from envbisect.experiment.stepping import Stepping
+from envbisect.inputs.text import Text
+from envbisect.measure import cells
+from envbisect.measure.cells import Cell
+from envbisect.measure.sources import file_state, files_of_module, with_imports
+from envbisect.model.lock import digest
+from envbisect.probe.rewriting import loop_round
+
+INTERPRETER = re.compile(r"python[\d.]*")
+
+_FORM = 'Write it like --script "train.py --epochs 3", --script post.ipynb or --script "-m package.train".'
+_SMALL_FILE = 2**20  # an argument that names one may be a configuration
+_WRITES = re.compile(
+    r"\b((?:torch|np|numpy|accelerator|model)\.save\w*|save_(?:pretrained|checkpoint|model|image|file)|savefig"
+    r"|to_(?:csv|parquet|pickle)|(?:pickle|json|joblib)\.dump|SummaryWriter|ModelCheckpoint|FileHandler"
+    r"|(?:CSV|TensorBoard|Wandb|MLFlow)Logger|wandb\.init|mlflow\.\w+|Trainer"
+    r"|open(?=\(.*, *(?:mode=)?['\"][wax][b+t]*['\"]))\("
+)
+_PACES_ITSELF = re.compile(r"autorange\(|\bdo_bench\(|\bperfplot\.|^\s*while\b.*\b(time|perf_counter|monotonic)\(\)")
+
+
+@dataclass(frozen=True)
+class Script:
+    name: str  # as it was given
+    file: str = ""  # likewise
+    module: str = ""
+    arguments: tuple[str, ...] = ()
+    cells: tuple[Cell, ...] = ()  # in place of the file's text, if that is no plain Python
+    loop: str = ""
+    timeout: float = 300.0  # for starting, and for any one step
+    stepping: Stepping | None = None  # once it is known
+    times_between: bool = False  # in place of its steps
+    skipped: tuple[str, ...] = ()  # lines of a notebook
+
+    def __post_init__(self) -> None:
+        for cell in self.cells:  # for the lines that a profile quotes
+            linecache.cache[cell.name] = (0, None, cell.shown.splitlines(True), cell.name)
+
+    @classmethod
+    def given(cls, text: str, loop: str = "", folder: Path = Path()) -> "Script":
+        """The path of its file starts at `folder`."""
+        try:
+            words = [text] if os.path.isfile(folder / text) else shlex.split(text)
+        except ValueError as error:
+            raise BadInput(f"--script {quoted(text)} cannot be read: {str(error).lower()}.", _FORM) from None
+        if words and INTERPRETER.fullmatch(os.path.basename(words[0])):
+            words = words[2:] if words[1:2] == ["-u"] else words[1:]
+        if shell := [word for word in words if re.fullmatch(r"[|&;<>]+|\d>.*", word)]:
+            raise BadInput(
+                f"--script is not run by a shell, so it cannot take {shell[0]}.", "Leave that out, or use --command."
+            )
+        if words[:1] == ["-m"] and re.fullmatch(r"\w[\w.]*", "".join(words[1:2])):
+            return cls(text, module=words[1], arguments=tuple(words[2:]))._with_loop(loop)
+        file = folder / os.path.expanduser("".join(words[:1]))
+        if not os.path.isfile(file):
+            variable = re.match(r"\w+=", text) and f"Set that variable with --env {words[0]}."
+            launcher = (
+                words[:1] in (["torchrun"], ["accelerate"], ["deepspeed"], ["bash"], ["uv"])
+                and "Leave out the launcher, or use --command."
+            )
+            raise BadInput(f"There is no script {quoted(''.join(words[:1]))}.", variable or launcher or _FORM)
+        if file.suffix == ".sh":
+            raise BadInput(f"{file} is no Python.", f'Time it with --command "bash {text}".')
+        content, skipped = file.read_bytes(), list[str]()
+        if file.suffix == ".ipynb":
+            own = cells.of_notebook(file.name, content, skipped)
+        else:  # what does not parse here may be for a newer Python
+            own = [] if cells.is_python(content) else cells.of_pasted(Text.read(file), skipped)
+        if not (any(cell.source.strip() for cell in own) if own or file.suffix == ".ipynb" else content.strip()):
+            raise BadInput(f"{file} has no code.", "Check that it was saved.")
+        return cls(text, str(file), "", tuple(words[1:]), tuple(own), skipped=tuple(skipped))._with_loop(loop)
+
+    @classmethod
+    def of_statement(cls, lines: Sequence[str], setup: Sequence[str]) -> "Script":
+        return cls("\n".join(lines), cells=tuple(cells.of_statement("\n".join(lines), "\n".join(setup))))
+
+    def _with_loop(self, loop: str) -> "Script":
+        if not loop:
+            return self
+        name, _, line = loop.rpartition(":")
+        if not re.fullmatch("[0-9]{1,9}", line):
+            raise BadInput(
+                f"--loop {loop} names no line.", "Write it like --loop train.py:42, or post.ipynb#3:2 for a cell."
+            )
+        sources: dict[str, str | bytes] = {cell.name: cell.source for cell in self.cells}
+        if (place := os.path.basename(name or self.file)) not in sources:
+            file = next((file for file in (Path(name or self.file), self.root / name) if file.is_file()), None)
+            if file is None or file.suffix == ".ipynb":
+                cell = f"{listing(sources, 3)} are its cells." if sources else "Give its path from the current folder."
+                raise BadInput(f"--loop {loop}: the script has no file or cell '{name}'.", cell)
+            sources[place := os.path.relpath(file.resolve(), self.root)] = file.read_bytes()
+        if cells.is_python(sources[place]):
+            if (node := loop_round(ast.parse(sources[place]), int(line))) is None:
+                raise BadInput(f"--loop {loop}: that line is in no loop.", "Give the line of a 'for' or a 'while'.")
+            line = str(node.lineno)
+        return replace(self, loop=f"{place}:{line}")
+
+    @property
+    def is_statement(self) -> bool:
+        return not (self.file or self.module)
+
+    @property
+    def root(self) -> Path:
+        """Where its imports and places start."""
+        return Path(self.file).resolve().parent if self.file else Path.cwd()
+
+    @property
+    def folders(self) -> list[Path]:
+        """What a container must see, beside the current folder."""
+        return list(dict.fromkeys([self.root, Path(os.path.abspath(self.file)).parent])) if self.file else []
+
+    @cached_property
+    def sources(self) -> list[Path]:
+        files = files_of_module(self.module, self.root) if self.module else [Path(self.file)] * bool(self.file)
+        return with_imports(files, self.root, [cell.source for cell in self.cells])
+
+    @property
+    def named_files(self) -> list[Path]:
+        return [file for word in self.arguments if os.path.isfile(file := Path(word.rpartition("=")[2]))]
+
+    def fingerprint(self) -> str:
+        small = (file for file in self.named_files if file.stat().st_size < _SMALL_FILE)
+        states = list(map(file_state, (*self.sources, *small)))
+        return digest(self.request(), states, self.loop, self.timeout)
+
+    def request(self) -> dict[str, Any]:
+        """For the probe to load it."""
+        own = [cell._asdict() for cell in self.cells]
+        script = {"file": self.file, "module": self.module, "arguments": self.arguments, "cells": own}
+        return {"script": script, "stepping": self.stepping and asdict(self.stepping), "between": self.times_between}
+
+    def warnings(self) -> Iterator[str]:
+        """Before it is first run."""
+        if self.skipped:
+            yield (
+                f"These lines of {self.file} are not run: {listing(map(quoted, self.skipped), 4)}. Add packages with "
+                "--with, and fetch any data first."
+            )
+        if calls := [f"{found[1]} at {place}" for place, found in self._lines_like(_WRITES)]:
+            yield (
+                f"Warning: the script may write checkpoints or logs ({listing(calls, 3)}). It will be started dozens "
+                "of times and cut short, so it may overwrite results of yours. If so, press Ctrl-C, and give it "
+                "another folder to write to."
+            )
+
+    @property
+    def paces_itself(self) -> str:
+        return next((place for place, _ in self._lines_like(_PACES_ITSELF)), "")
+
+    def _lines_like(self, pattern: re.Pattern[str]) -> Iterator[tuple[str, re.Match[str]]]:
+        texts = {cell.name: cell.shown for cell in self.cells}
+        for file in (file for file in self.sources if not (self.cells and file.name == Path(self.file).name)):
+            with suppress(OSError):
+                texts[os.path.relpath(file, self.root)] = file.read_text(errors="replace")
+        for name, text in texts.items():
+            for number, line in enumerate(text.split("\n"), 1):
+                if (found := pattern.search(line[:500])) and not line.lstrip().startswith(("#", "class ", "def ")):
+                    yield f"{name}:{number}", found

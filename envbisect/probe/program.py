@@ -1,0 +1,160 @@
+"""Runs a user's file, module or cells as `__main__`, the way that Python would."""
+
+import ast
+import builtins
+import linecache
+import os
+import sys
+from functools import partial
+from importlib.machinery import SourceFileLoader
+from importlib.util import find_spec
+from itertools import repeat
+from types import ModuleType
+from typing import Any, Callable, Dict, List, Optional, Tuple
+
+from . import rewriting
+from .rewriting import HOOKS
+from .worker import Message, Refusal
+
+_NOT_OWN = tuple(os.path.realpath(path) + os.sep for path in (sys.prefix, os.path.dirname(__file__)))
+
+
+class Program:
+    """A place is FILE:LINE, with the file's path from the script's folder, or the name of a cell."""
+
+    def __init__(self, script: Message, hooks: Any) -> None:
+        self.script, self.spec = script, None
+        self.file = os.path.abspath(script["file"]) if script["file"] else ""
+        self.root = os.path.dirname(os.path.realpath(self.file)) if self.file else os.getcwd()
+        self.folder, self.path = os.getcwd(), [self.root, *sys.path]
+        self.cells: Dict[str, Message] = {cell["name"]: cell for cell in script["cells"]}
+        self.trees: Dict[str, Any] = {}
+        self.codes: List[Tuple[Any, str]] = []
+        self.main, self.hooks = ModuleType("__main__"), hooks
+        self._names: Dict[str, Optional[str]] = {}
+        for name, cell in self.cells.items():  # for tracebacks, and for torch.jit
+            linecache.cache[name] = (0, None, cell["shown"].splitlines(True), name)
+        setattr(builtins, HOOKS, hooks)
+
+    def own_name(self, file: str) -> Optional[str]:
+        """None for a file that is not the user's."""
+        if file not in self._names:
+            real = os.path.realpath(file)
+            is_near = real.startswith((self.root + os.sep, os.path.realpath(self.folder) + os.sep))
+            is_own = is_near and os.path.isfile(real) and not real.startswith(_NOT_OWN) and "site-packages" not in real
+            self._names[file] = file if file in self.cells else os.path.relpath(real, self.root) if is_own else None
+        return self._names[file]
+
+    def place(self, file: str, line: int) -> str:
+        return f"{self.own_name(file) or os.path.basename(file)}:{line}"
+
+    def tree(self, file: str) -> Any:
+        """A new one each time."""
+        if file in self.cells:
+            return ast.parse(self.cells[file]["source"], file)
+        with open(file, "rb") as opened:
+            return ast.parse(opened.read(), file)
+
+    def prepare(self, loop: str = "", parts: str = "") -> None:
+        """`loop` is the place of one that tells of its passes. `parts` of the script tell when they begin and end: its
+        "statements", or what it has "marked" by timing it itself."""
+        sys.path[:], sys.argv = self.path, [self.script["file"] or "-m", *self.script["arguments"]]
+        if self.script["module"]:
+            self._find_module(self.script["module"])
+        self.trees = {file: self.tree(file) for file in self.cells or [self.file]}
+        statements = [node for tree in self.trees.values() for node in tree.body]
+        work = statements[rewriting.head_length(statements) :]
+        if loop:
+            self._follow_loop(*loop.rsplit(":", 1))
+        for file, tree in self.trees.items():
+            place, is_timed = partial(self.place, file), parts == "marked" and self.cells.get(file, {}).get("timed")
+            # Nothing may come before an import from __future__.
+            counts = [node in work and getattr(node, "module", "") != "__future__" for node in tree.body]
+            start = counts.index(True) if any(counts) else len(counts)
+            head, rest = tree.body[:start], tree.body[start:]
+            begins = [rewriting.statement(HOOKS + ".imported()", rest[0])] if rest and work[0] in tree.body else []
+            if parts == "statements":
+                rest = [rewriting.timed([node], place) for node in rest]
+            tree.body = head + begins + ([rewriting.timed(rest, place)] if rest and is_timed else rest)
+            if parts == "marked" and self.own_name(file):
+                rewriting.mark_own_timers(tree, place)
+            self.codes.append((compile(tree, file, "exec", dont_inherit=True), file))
+
+    def _find_module(self, name: str) -> None:
+        spec: Any = find_spec(name)
+        if spec and spec.submodule_search_locations is not None:
+            spec = find_spec(name + ".__main__")
+        if spec is None:
+            raise ModuleNotFoundError(f"No module named '{name}'", name=name)
+        self.spec, self.file = spec, spec.origin
+
+    def _follow_loop(self, name: str, line: str) -> None:
+        def with_passes(tree: Any) -> Any:
+            loop = rewriting.loop_round(tree, int(line))
+            if loop is None:
+                raise Refusal("input", f"there is no for or while loop at {name}:{line}")
+            rewriting.with_passes(tree, loop)
+            return tree
+
+        def get_code(loader: Any, module: str) -> Any:
+            if os.path.realpath(loader.path) != wanted:
+                return original(loader, module)
+            return compile(with_passes(self.tree(loader.path)), loader.path, "exec", dont_inherit=True)
+
+        wanted, original = os.path.realpath(os.path.join(self.root, name)), SourceFileLoader.get_code
+        for file, tree in self.trees.items():
+            if file == name or os.path.realpath(file) == wanted:
+                with_passes(tree)
+        SourceFileLoader.get_code = get_code  # type: ignore[method-assign,assignment]
+
+    def run(self) -> None:
+        """From the top, with none of the variables that an earlier run has left."""
+        os.chdir(self.folder)
+        sys.path[:] = self.path
+        sys.argv = [self.script["file"] or self.file or "-c", *self.script["arguments"]]
+        if vars(self.main).get("__builtins__") and "multiprocessing" in sys.modules:  # it may be set only once
+            sys.modules["multiprocessing"].set_start_method(None, force=True)
+        names = vars(self.main)
+        names.clear()
+        names.update(__name__="__main__", __doc__=None, __spec__=self.spec, __loader__=None, __builtins__=builtins)
+        names.update(__package__=getattr(self.spec, "parent", None))
+        # A spawned child imports __file__, and cells are no Python file.
+        names.update({"display": print} if self.cells else {"__file__": self.file})
+        sys.modules["__main__"] = self.main
+        try:
+            for code, _ in self.codes:
+                exec(code, names)
+        except SystemExit as ending:
+            if ending.code:
+                raise
+
+    def snippet(self, source: str, frame: Any, is_repeated: bool) -> Callable[[int], None]:
+        """The statement of a %time or a %timeit that `frame` has reached. One that is repeated keeps the variables as
+        they are now."""
+        file, tree = frame.f_code.co_filename, ast.parse(source)
+        ast.increment_lineno(tree, frame.f_lineno - 1)
+        if not is_repeated:
+            code = compile(tree, file, "exec", dont_inherit=True)
+            return lambda _: exec(code, frame.f_globals, frame.f_locals)
+        loop = rewriting.statement(f"for {HOOKS}_ in {HOOKS}s: pass", tree.body[0])
+        loop.body, tree.body = tree.body, [loop]
+        code, names = compile(tree, file, "exec", dont_inherit=True), {**frame.f_globals, **frame.f_locals}
+
+        def run(times: int) -> None:
+            names[HOOKS + "s"] = repeat(None, times)
+            exec(code, names)
+
+        return run
+
+    def lacking(self, error: BaseException) -> List[str]:
+        """What else the script imports at its top and the environment lacks, so that one run names them all."""
+        if not isinstance(error, ModuleNotFoundError) or "." in (error.name or "."):
+            return []
+        names: List[str] = []
+        for node in (node for file in self.trees for node in self.tree(file).body):
+            if isinstance(node, ast.Import):
+                names += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                names.append(node.module)
+        tops = dict.fromkeys(name.partition(".")[0] for name in names)
+        return [name for name in tops if name not in (error.name, *sys.modules) and find_spec(name) is None]

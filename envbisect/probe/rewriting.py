@@ -1,0 +1,124 @@
+"""Puts calls to the probe into a script's syntax tree. The file stays as it is, and so do its line numbers."""
+
+import ast
+from typing import Any, Callable, Iterator, List, Optional, Set
+
+HOOKS = "__envbisect__"  # among the builtins
+LOOPS = (ast.For, ast.AsyncFor, ast.While)
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+
+_DECLARATIONS = (ast.Import, ast.ImportFrom, ast.ClassDef, *FUNCTIONS)
+_SETTINGS = {"os", "sys", "warnings", "logging", "matplotlib", "mpl", "print", "Path", "pathlib", "str", "__import__"}
+_CLOCKS = {"time", "perf_counter", "monotonic", "process_time", "default_timer", "timer", "now", "utcnow"}
+
+
+def last_line(node: Any) -> int:
+    return max(getattr(inner, "end_lineno", None) or getattr(inner, "lineno", 0) for inner in ast.walk(node))
+
+
+def loop_round(tree: Any, line: int) -> Optional[Any]:
+    """The innermost one."""
+    loops = [node for node in ast.walk(tree) if isinstance(node, LOOPS) and node.lineno <= line <= last_line(node)]
+    return max(loops, key=lambda loop: loop.lineno, default=None)
+
+
+def called(node: Any) -> str:
+    return str(getattr(node.func, "attr", None) or getattr(node.func, "id", "")) if isinstance(node, ast.Call) else ""
+
+
+def statement(source: str, beside: Any) -> Any:
+    made = ast.parse(source).body[0]
+    for node in ast.walk(made):
+        node.lineno = node.end_lineno = beside.lineno  # type: ignore[attr-defined]
+        node.col_offset = node.end_col_offset = 0  # type: ignore[attr-defined]
+    return made
+
+
+def _blocks(node: Any) -> Iterator[List[Any]]:
+    for inner in ast.walk(node):
+        for name in ("body", "orelse", "finalbody"):
+            if isinstance(getattr(inner, name, None), list):
+                yield getattr(inner, name)
+
+
+def with_passes(tree: Any, loop: Any) -> None:
+    """A pass goes from the top of the body to the next, so it includes fetching an item."""
+    block = next(block for block in _blocks(tree) if loop in block)
+    block.insert(block.index(loop), statement(HOOKS + ".enter_loop()", loop))
+    for part in (loop.body, loop.orelse):
+        part.insert(0, statement(HOOKS + ".next_pass()", loop))
+
+
+def head_length(statements: List[Any]) -> int:
+    """Of the imports and definitions at the top, with whatever only prepares for them."""
+    length = 0
+    for index, node in enumerate(statements):
+        if not _is_light(node):
+            return length
+        length = index + 1 if any(isinstance(inner, _DECLARATIONS) for inner in ast.walk(node)) else length
+    return length if length < len(statements) else 0
+
+
+def _is_light(node: Any) -> bool:
+    if isinstance(node, _DECLARATIONS):
+        return True
+    if isinstance(node, ast.Call):
+        root: Any = node
+        while isinstance(root, (ast.Call, ast.Attribute, ast.Subscript)):
+            root = root.func if isinstance(root, ast.Call) else root.value
+        if getattr(root, "id", "") not in _SETTINGS:
+            return False
+    return not isinstance(node, (ast.comprehension, *LOOPS)) and all(map(_is_light, ast.iter_child_nodes(node)))
+
+
+def timed(statements: List[Any], place: Callable[[int], str]) -> Any:
+    """As one part of the step, which is named for its first line."""
+    part = statement(f"with {HOOKS}.part({place(statements[0].lineno)!r}): pass", statements[0])
+    part.body = statements
+    return part
+
+
+def mark_own_timers(tree: Any, place: Callable[[int], str]) -> None:
+    """What lies between `start = time.time()` and the reading that `start` is taken from, and any call of timeit."""
+    differences = {
+        ("" if _is_clock(node.left) else getattr(node.left, "id", None), node.right.id)
+        for node in ast.walk(tree)
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Sub) and isinstance(node.right, ast.Name)
+    }
+
+    def marked(block: List[Any]) -> List[Any]:
+        for first, node in enumerate(block):
+            if not hasattr(node, "body") and any(map(_is_timeit, ast.walk(node))):
+                return [*block[:first], timed([node], place), *marked(block[first + 1 :])]
+            start = _reading(node)
+            readers = {left for left, right in differences if right == start}
+            for last in range(first + 1, len(block)) if readers else ():
+                if _ends_timer(block[last], start, readers):
+                    last += hasattr(block[last], "body")  # such as a loop that prints the time so far
+                    inside = marked(block[first + 1 : last])
+                    return [*block[: first + 1], *([timed(inside, place)] if inside else []), *marked(block[last:])]
+        return block
+
+    for block in list(_blocks(tree)):
+        block[:] = marked(block)
+
+
+def _is_clock(node: Any) -> bool:
+    return called(node).replace("_ns", "") in _CLOCKS and not node.args
+
+
+def _is_timeit(node: Any) -> bool:
+    is_repeat = called(node) == "repeat" and getattr(getattr(node.func, "value", None), "id", "") == "timeit"
+    return is_repeat or (called(node) == "timeit" and getattr(getattr(node.func, "value", None), "id", "") != HOOKS)
+
+
+def _reading(node: Any) -> str:
+    """The name that a statement gives to the time."""
+    return str(getattr(node.targets[0], "id", "")) if isinstance(node, ast.Assign) and _is_clock(node.value) else ""
+
+
+def _ends_timer(node: Any, start: str, readers: Set[Any]) -> bool:
+    if _reading(node):
+        return _reading(node) in readers
+    differences = (inner for inner in ast.walk(node) if isinstance(inner, ast.BinOp) and _is_clock(inner.left))
+    return any(getattr(difference.right, "id", None) == start for difference in differences)

@@ -1,0 +1,330 @@
+"""Steps a script that was not written to be stepped.
+
+The script has the main thread, as signal handlers and DataLoader need. At each boundary it calls the probe's procedure,
+which returns when it wants the next stretch of the script. Only steps count. What comes between them, such as an
+evaluation, is kept apart, and a script that ends is run again.
+"""
+
+import gc
+import os
+import sys
+import time
+from _thread import get_ident
+from contextlib import contextmanager
+from types import SimpleNamespace
+from typing import Any, Callable, Dict, Iterator, List, Optional
+
+from . import training
+from .program import Program
+from .worker import Ended, Message, Refusal, Runner, Steps, describe, seed
+
+MOST_LOOKS = 50  # for a GPU, in the first step
+MOST_BETWEEN = 50  # stretches that are told
+COLLECT_AFTER = 1.0  # seconds; a longer run may have left much memory in cycles
+
+
+class Hooks(Runner):
+    """What the rewritten script and torch call, in a survey and in a timing alike."""
+
+    def __init__(self, request: Message) -> None:
+        self.device, self.program = request["device"], Program(request["script"], self)
+        self.begin(None, None)
+        self.where, self.looks = (os.getpid(), get_ident()), 0
+        self.failure: Optional[Refusal] = None
+        self.parts: List[str] = []
+        training.listen(self)
+
+    def conduct(self, procedure: Iterator[Any]) -> None:
+        self.procedure = procedure
+        try:
+            self.run()
+        except BaseException as error:
+            self.fail(error)
+        while True:
+            self.hand_over()
+
+    def run(self) -> None:
+        raise NotImplementedError
+
+    def hand_over(self) -> None:
+        try:
+            if next(self.procedure, None) is None:
+                leave(0)
+        except Exception as error:  # it must not reach the script's own handlers
+            print(describe(error)["error"], file=sys.stderr)
+            leave(1)
+
+    def fail(self, error: BaseException) -> None:
+        if isinstance(error, SystemExit) or os.getpid() != self.where[0]:  # the host shows what it has printed
+            code = getattr(error, "code", 1)
+            print(*[] if isinstance(code, int) else [code], file=sys.stderr)
+            leave(code if isinstance(code, int) else 1)
+        told = describe(error)
+        others = (f"No module named '{name}' either." for name in self.program.lacking(error))
+        self.failure = Refusal(told["kind"], "\n".join([told["error"], *others]))
+
+    def is_here(self) -> bool:
+        """Not in a loader's worker, nor in another thread, nor while a CUDA graph is captured."""
+        cuda = getattr(sys.modules.get("torch"), "cuda", None) if self.gpus and self.gpus.contexts else None
+        is_capturing = hasattr(cuda, "is_current_stream_capturing") and cuda.is_current_stream_capturing()  # type: ignore[union-attr]
+        return self.where == (os.getpid(), get_ident()) and not is_capturing
+
+    def find_gpus(self) -> None:
+        self.looks += not self.steps_taken
+        if self.looks < MOST_LOOKS or self.steps_taken:
+            super().find_gpus()
+
+    def imported(self) -> None:
+        seed()
+
+    @contextmanager
+    def part(self, place: str) -> Iterator[None]:
+        if not self.is_here():
+            yield
+            return
+        self.switch(place)
+        self.parts.append(place)
+        try:
+            yield
+        finally:
+            self.switch("")
+            self.parts.pop()
+
+    def switch(self, place: str) -> None:
+        """A part is about to begin, or with no place to end."""
+
+    def time(self, source: str) -> None:
+        frame = sys._getframe(1)
+        with self.part(self.program.place(frame.f_code.co_filename, frame.f_lineno)):
+            self.program.snippet(source, frame, False)(1)
+
+    def timeit(self, source: str) -> Any:
+        """Returns as much of IPython's result as a later cell may print."""
+        frame, started = sys._getframe(1), time.perf_counter()
+        place = self.program.place(frame.f_code.co_filename, frame.f_lineno)
+        self.repeat(place, self.program.snippet(source, frame, True))
+        seconds = time.perf_counter() - started
+        return SimpleNamespace(best=seconds, worst=seconds, average=seconds, stdev=0.0, timings=[seconds], loops=1)
+
+    def repeat(self, place: str, run: Callable[[int], None]) -> None:
+        raise NotImplementedError
+
+    def tidy(self) -> None:
+        """Removes temporary folders and semaphores. The script's own `finally` and exit handlers do not run, since
+        they may save a model that has hardly been trained."""
+        if "weakref" in sys.modules:
+            for finalizer in list(sys.modules["weakref"].finalize._registry):
+                if type((finalizer.peek() or [None])[0]).__name__ == "TemporaryDirectory":
+                    finalizer()
+        util = sys.modules.get("multiprocessing.util")
+        for finalizer in list(util._finalizer_registry.values()) if util else ():
+            if getattr(finalizer._callback, "__name__", "") in ("_cleanup", "_remove_temp_dir", "rmtree"):
+                finalizer()
+
+    def before(self, event: str, subject: Any) -> None:
+        if event == "loader" and subject.num_workers:  # or each worker would make a folder that nobody removes
+            __import__("multiprocessing.util", fromlist=["get_temp_dir"]).get_temp_dir()
+
+
+def leave(status: int) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        stream.flush()
+    os._exit(status)
+
+
+class Script(Hooks):
+    def __init__(self, request: Message) -> None:
+        super().__init__(request)
+        self.plan, self.times_between = request["stepping"], request.get("between", False)
+        self.kind, self.every = self.plan["kind"], self.plan["every"]
+        self.has_phases = self.kind in ("optimizer", "loop")
+        self.is_stepping = self.has_ended = False  # the first says that what runs now may turn out a step
+        self.counted: Optional[float] = None  # of the stretch that has just ended
+        self.between: List[float] = []
+        self.phases: Dict[str, float] = {}
+        self.mark = self.in_parts = 0.0
+        self.runs, self.has_trained, self.has_optimizer = 0, False, False
+        self.loss: Any = None
+
+    # The procedure's side.
+
+    def ready(self) -> Steps:
+        while not self.is_stepping:
+            yield from self._go_on()
+
+    def attempt(self, phases: Dict[str, float]) -> Steps:
+        yield from self._go_on()
+        if self.counted is None:
+            return None
+        for name, seconds in self.last_phases.items():
+            phases[name] = phases.get(name, 0.0) + seconds
+        self.note_result(self.loss)
+        return self.counted
+
+    def take(self, phases: Dict[str, float]) -> Steps:
+        while True:
+            yield from self.ready()
+            seconds = yield from self.attempt(phases)
+            if seconds is not None:
+                return seconds
+
+    def _go_on(self) -> Steps:
+        if not (self.failure or self.has_ended):
+            self.counted = None
+            yield self
+        if self.failure:
+            raise self.failure
+        if self.has_ended and not self.steps_taken:
+            raise Refusal("crash", "the script ended before its first step")
+        if self.has_ended:
+            raise Ended
+
+    def clock(self) -> float:
+        """It stands still outside the parts that count."""
+        return self.in_parts + time.perf_counter() - self.mark if self.parts or self.has_phases else self.in_parts
+
+    def observe(self, closely: bool = False) -> Message:
+        seen = super().observe(closely)
+        seen["facts"].update(between=self.between, has_ended=self.has_ended or None)
+        return seen
+
+    # The script's side.
+
+    def run(self) -> None:
+        marks = "marked" if self.plan["marked"] else "statements"
+        self.program.prepare(self.plan["loop"], "" if self.has_phases else marks)
+        while True:
+            steps_before, started = self.steps_taken, time.monotonic()
+            self._reset()
+            try:
+                self.program.run()
+            except (Exception, SystemExit):
+                # Before its first step, a second run fails where a process can do something only once.
+                if not (self.runs and self.has_phases and not self.has_begun):
+                    raise
+                break
+            self._finish_run()
+            self.runs += 1
+            while self.kind == "statement":
+                for place, run, times in self.statements:
+                    with self.part(place):
+                        run(times)
+                self._cut(step=True)
+            if self.steps_taken == steps_before or not self.plan["again"]:
+                break
+            if time.monotonic() - started > COLLECT_AFTER:
+                vars(self.program.main).clear()
+                gc.collect()
+        self.has_ended = True
+
+    def _reset(self) -> None:
+        self.has_begun = self.is_entering = self.has_optimizer = False
+        self.is_warming = bool(self.runs) and self.has_phases  # each run has a first step of its own
+        self.passes = self.batches = self.usual_batches = 0
+        self.evaluates, self.evaluated, self.outside = False, True, 0.0
+        self.statements: List[Any] = []
+
+    def _begin(self) -> None:
+        self.has_begun = True
+        self.apply_setting()
+        self.phases = {}
+        self.is_stepping = not self.is_warming
+        self._pause()
+
+    def _finish_run(self) -> None:
+        if self.has_begun and self.has_phases:
+            self._cut(step=False, goes_on=False)
+        elif self.has_begun:
+            self._lap("")
+            self._cut(step=True, goes_on=self.kind == "statement")
+
+    def _lap(self, name: str) -> None:
+        self.synchronize()
+        now = time.perf_counter()
+        if name:
+            self.phases[name] = self.phases.get(name, 0.0) + now - self.mark
+            self.in_parts += now - self.mark
+        else:
+            self.outside += now - self.mark
+        self.mark = now
+
+    def _cut(self, step: bool, goes_on: bool = True) -> None:
+        """Ends a stretch, which was a step or lay between two."""
+        had_phases = bool(self.phases)
+        if self.has_phases:
+            self._lap("other" if self.has_trained else "forward")
+        seconds = sum(self.phases.values())
+        between = self.outside if self.kind == "run" and self.plan["marked"] else None if step else seconds
+        if between is not None and len(self.between) < MOST_BETWEEN:
+            self.between.append(between)
+        self.counted = between if self.times_between else seconds if step and not self.is_warming else None
+        self.last_phases = self.phases if had_phases and not self.times_between else {}
+        self.phases, self.outside, self.is_warming, self.is_stepping = {}, 0.0, self.is_warming and not step, goes_on
+        self._pause()
+
+    def _pause(self) -> None:
+        self.hand_over()
+        self.loss = None
+        self.mark = time.perf_counter()
+
+    def _end_step(self) -> None:
+        """One that held an evaluation is none, unless the one before did too: then that is how steps are here."""
+        evaluates = self.evaluates or 0 < self.usual_batches < self.batches - 1
+        is_step = self.evaluated or not evaluates
+        self.usual_batches = self.batches if is_step else self.usual_batches
+        self.evaluates, self.evaluated, self.batches, self.passes = False, evaluates, 0, 0
+        self._cut(is_step)
+
+    def imported(self) -> None:
+        super().imported()
+        self.mark = time.perf_counter()
+
+    def switch(self, place: str) -> None:
+        if not self.has_phases:
+            self._lap(self.parts[-1] if self.parts else "")
+            if not self.has_begun:
+                self._begin()
+
+    def repeat(self, place: str, run: Callable[[int], None]) -> None:
+        counts = self.plan["counts"][len(self.statements) :]
+        self.statements.append((place, run, counts[0] if counts else 1))
+        with self.part(place):
+            run(self.statements[-1][2])
+
+    def enter_loop(self) -> None:
+        self.is_entering = self.every == 1 or not self.has_begun
+
+    def next_pass(self) -> None:
+        self.passes += self.kind == "loop" and not self.is_entering
+        if not (self.is_entering or self.passes >= self.every) or not self.is_here():
+            return
+        is_entering, self.is_entering = self.is_entering, False
+        if not self.has_begun:
+            self._begin()
+        elif self.kind == "loop":
+            self.passes = 0
+            self._cut(step=not is_entering)
+
+    def before(self, event: str, subject: Any) -> None:
+        super().before(event, subject)
+        is_first = event == "backward" or (event == "data" and self.has_optimizer and not self.plan["loop"])
+        if self.kind == "optimizer" and not self.has_begun and is_first:
+            self._begin()
+        if event == "backward":
+            self.has_trained = True
+            self.loss = subject if self.loss is None and getattr(subject, "shape", None) == () else self.loss
+        if event == "evaluation":
+            self.evaluates = True
+        elif self.has_phases and self.has_begun:
+            self._lap("forward" if event == "backward" or not (self.has_trained or self.has_optimizer) else "other")
+
+    def after(self, event: str, subject: Any) -> None:
+        self.has_optimizer |= event == "made"
+        if event in ("made", "evaluation") or not (self.has_phases and self.has_begun):
+            return
+        self._lap("data" if event == "loader" else event)
+        self.batches += event == "data"
+        if event == "optimizer" and self.kind == "optimizer":
+            self.passes += 1
+            if self.passes >= self.every:
+                self._end_step()

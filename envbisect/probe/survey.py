@@ -1,0 +1,215 @@
+"""Runs a script once, for as long as it takes to see what repeats in it. The host then chooses the step."""
+
+import ast
+import time
+from typing import Any, Callable, Dict, List, Optional
+
+from . import rewriting
+from .lines import Lines
+from .script import Hooks
+from .worker import Message, Steps, as_number
+
+LEAST_PASSES = 3
+ENOUGH_UPDATES = 30  # of one optimizer, after which one that has hardly stepped is not waited for
+LEAST_SECONDS = 0.002  # that the runs of a statement take together
+AGAIN_BELOW = 2.0  # seconds of a run
+MOST_MARKS = 200  # that are told
+_TRAINING = {"fit", "train", "backward"}
+
+
+class Loop:
+    def __init__(self, place: str, node: Any) -> None:
+        self.place, self.node, self.last = place, node, rewriting.last_line(node)
+        self.seconds = self.marked = self.followed = 0.0
+        self.began: Optional[float] = None
+        self.marks: List[float] = []  # the time followed until each pass
+        # `while True` has no line event of its own before Python 3.10.
+        self.line, self.offset = node.body[0].lineno if isinstance(node, ast.While) else node.lineno, None
+
+    def told(self) -> Message:
+        told = {name: getattr(self, name) for name in ("place", "seconds", "marked", "followed", "began")}
+        return {**told, "passes": len(self.marks), "marks": self.marks[:: 1 + len(self.marks) // MOST_MARKS]}
+
+
+class Survey(Hooks):
+    def __init__(self, request: Message) -> None:
+        super().__init__(request)
+        self.patience, self.is_brief, self.loop_given = request["patience"], request["brief"], request["loop"]
+        self.loops: Dict[str, List[Loop]] = {}  # by file
+        self.trees: Dict[str, Any] = {}
+        self.around: Dict[Any, List[Loop]] = {}  # by file and line
+        self.lines = Lines(self.program.own_name, lambda: time.perf_counter(), self._spend, self._reach)
+        self.seconds = self.marked = self.next_look = 0.0  # after the imports
+        self.has_imported = self.is_over = self.has_trained = False
+        self.optimizers: Dict[int, List[int]] = {}  # for each, the numbers of the updates that were its own
+        self.found: Message = {"updates": 0, "counts": [], "parts": [], "ended": False, "again": False, "loss": None}
+
+    def report(self) -> Steps:
+        yield self
+        if self.failure:
+            raise self.failure
+        return self.found
+
+    def run(self) -> None:
+        self.program.prepare(self.loop_given, "marked")
+        with self.lines:
+            self.program.run()
+        self._sum_up(ended=True)
+        if self.seconds < AGAIN_BELOW and self.found["updates"] < 2:
+            try:
+                self.program.run()
+                self.found["again"] = True
+            except (Exception, SystemExit):
+                pass
+
+    def _sum_up(self, **more: Any) -> None:
+        self.is_over = True
+        gaps = [sorted(b - a for a, b in zip(own, own[1:])) for own in self.optimizers.values() if own[1:]]
+        loops = [loop.told() for own in self.loops.values() for loop in own if loop.marks]
+        self.found.update(seconds=self.seconds, marked=self.marked, loops=loops, **more)
+        self.found["period"] = max((own[len(own) // 2] for own in gaps), default=1)
+
+    def _stop(self, **more: Any) -> None:
+        self.lines.__exit__()
+        self._sum_up(**more)
+        while True:
+            self.hand_over()
+
+    def _loops_at(self, file: str, line: int) -> List[Loop]:
+        if (file, line) not in self.around:
+            if file not in self.loops:
+                try:
+                    tree = self.trees[file] = self.program.tree(file)
+                except (SyntaxError, ValueError):  # such as a template, which was compiled under its file's name
+                    tree = ast.parse("")
+                nodes = (node for node in ast.walk(tree) if isinstance(node, rewriting.LOOPS))
+                self.loops[file] = [Loop(self.program.place(file, node.lineno), node) for node in nodes]
+            self.around[file, line] = [
+                loop for loop in self.loops[file] if loop.node.lineno <= (line or 0) <= loop.last
+            ]
+        return self.around[file, line]
+
+    def _running(self) -> List[Loop]:
+        """Outermost first."""
+        return list(dict.fromkeys(loop for place in self.lines.stack for loop in self._loops_at(*place)))
+
+    def _spend(self, _stack: Any, seconds: float, is_followed: bool) -> None:
+        if self.has_imported:
+            for loop in self._running():
+                loop.began = self.seconds if loop.began is None else loop.began
+                loop.seconds += seconds
+                loop.marked += seconds * bool(self.parts)
+                loop.followed += seconds * is_followed
+            self.seconds += seconds
+            self.marked += seconds * bool(self.parts)
+
+    def _reach(self, frame: Any) -> None:
+        for loop in self._loops_at(frame.f_code.co_filename, frame.f_lineno) if self.has_imported else ():
+            if loop.line == frame.f_lineno:
+                loop.offset = frame.f_lasti if loop.offset is None else loop.offset
+                # A line is met again as each of its parts runs. The first time at a `for` only begins the loop.
+                if (frame.f_lasti == loop.offset) == isinstance(loop.node, ast.While):
+                    loop.marks.append(loop.followed)
+        if self.seconds > max(self.next_look, self.patience / 6) and not self.loop_given and self.is_here():
+            self.next_look = self.seconds + self.patience / 30
+            self._consider_stopping()
+
+    def _consider_stopping(self) -> None:
+        running = [loop.place for loop in self._running() if len(loop.marks) >= LEAST_PASSES]
+        ahead = self._work_ahead() if running else ""
+        is_last = not (ahead or (self.optimizers and self.has_trained))  # else an update may be yet to come
+        if (running and (is_last or self.seconds > 4 * self.patience)) or (
+            self.is_brief and self.seconds > self.patience
+        ):
+            self._stop(running=running, ahead=ahead)
+
+    def _work_ahead(self) -> str:
+        """The place of a later statement that loops or trains, itself or in a function of the user's."""
+        nodes = [node for tree in self.trees.values() for node in ast.walk(tree)]
+        functions = [node for node in nodes if isinstance(node, rewriting.FUNCTIONS)]
+        names = set(_TRAINING)
+
+        def works(node: Any) -> bool:
+            return any(
+                isinstance(inner, rewriting.LOOPS) or rewriting.called(inner) in names for inner in ast.walk(node)
+            )
+
+        for _ in range(3):
+            names.update([function.name for function in functions if works(function)])
+        stack = [place for place in self.lines.stack if place[0] in self.trees]
+        cells = list(self.program.cells)
+        later = [(name, 0) for name in cells[cells.index(stack[0][0]) + 1 :]] if stack[0][0] in cells else []
+        for file, line in stack[::-1] + later:
+            tree = self.trees.get(file) or self.program.tree(file)
+            own = (node for node in ast.walk(tree) if isinstance(node, rewriting.FUNCTIONS))
+            scopes = [node for node in own if node.lineno <= line <= rewriting.last_line(node)]
+            past = max([line, *(loop.last for loop in self._loops_at(file, line))])
+            todo: List[Any] = list((scopes[-1] if scopes else tree).body)
+            while todo:
+                node = todo.pop(0)
+                if isinstance(node, (ast.ClassDef, *rewriting.FUNCTIONS)):
+                    continue
+                if node.lineno > past and works(node):
+                    return self.program.place(file, node.lineno)
+                if node.lineno <= line and any(line <= rewriting.last_line(n) for n in getattr(node, "body", ())):
+                    todo[:0] = node.body
+        return ""
+
+    def imported(self) -> None:
+        super().imported()
+        self.lines.mark, self.has_imported = time.perf_counter(), not self.is_over
+
+    def switch(self, place: str) -> None:
+        if not self.is_over:
+            self.lines.credit()
+            self.found["parts"] += [place] if place and place not in self.found["parts"] else []
+
+    def repeat(self, place: str, run: Callable[[int], None]) -> None:
+        if self.is_over:
+            run(1)
+            return
+        self.lines.__exit__()
+        self.is_over, times = True, 1  # what the statement does is no step of its own
+        run(1)
+        while True:
+            started = time.perf_counter()
+            run(times)
+            if time.perf_counter() - started >= LEAST_SECONDS or times >= 10**6:
+                break
+            times *= 10
+        self.is_over = False
+        self.found["counts"].append([place, times])
+        self.lines.__enter__()
+
+    def enter_loop(self) -> None:
+        pass
+
+    def next_pass(self) -> None:
+        self.found["passes"] = self.found.get("passes", 0) + (not self.is_over)
+        given = [loop for loop in self._running() if len(loop.marks) >= LEAST_PASSES] if not self.is_over else []
+        if given and given[-1].followed > 0.05 and self.found["passes"] > LEAST_PASSES and self.is_here():
+            self._stop(running=[given[-1].place], ahead="")
+
+    def before(self, event: str, subject: Any) -> None:
+        super().before(event, subject)
+        if event == "backward" and not self.has_trained:
+            self.has_trained, self.found["loss"] = True, as_number(subject)
+
+    def after(self, event: str, subject: Any) -> None:
+        if self.is_over or event not in ("made", "optimizer"):
+            return
+        own, found = self.optimizers.setdefault(id(subject), []), self.found
+        if event == "made":
+            return
+        if not found["updates"]:
+            file, line = self.lines.stack[-1] if self.lines.stack else ("", 0)
+            found.update(first_update=self.seconds, place=self.program.place(file, line) if file else "", names=[])
+            found["loop"] = "".join(loop.place for loop in self._running()[-1:])
+        own.append(found["updates"])
+        found["updates"] += 1
+        found["names"] += [type(subject).__name__] if len(own) == 1 else []
+        counts = list(map(len, self.optimizers.values()))
+        self.lines.credit()
+        is_slow = min(counts) >= 2 and self.seconds - found["first_update"] > 1
+        if (min(counts) >= LEAST_PASSES or max(counts) >= ENOUGH_UPDATES or is_slow) and not self.loop_given:
+            self._stop(running=[], ahead="")

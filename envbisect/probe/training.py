@@ -1,0 +1,74 @@
+"""Hears of what a script does with torch, whoever does it: its own loop, Lightning, Trainer or accelerate.
+
+Nothing is put round a module's forward pass, which would cost time in each layer and disturb torch.compile.
+"""
+
+import sys
+from functools import wraps
+from importlib.machinery import PathFinder
+from typing import Any, Callable, Set
+
+
+def listen(listener: Any) -> None:
+    """From the moment that torch is imported. The script may have variables to set before that."""
+
+    class Finder:
+        @staticmethod
+        def find_spec(name: str, path: Any = None, target: Any = None) -> Any:
+            spec: Any = PathFinder.find_spec(name, path) if name == "torch" else None
+            if spec and spec.loader:
+                load = spec.loader.exec_module
+
+                def exec_module(module: Any) -> None:
+                    load(module)
+                    if hasattr(module, "optim"):
+                        _hook(module, listener)
+
+                spec.loader.exec_module = exec_module
+            return spec
+
+    sys.meta_path.insert(0, Finder)
+
+
+def _hook(torch: Any, listener: Any) -> None:
+    busy: Set[str] = set()  # one optimizer may step another, and checkpointing runs backward passes within one
+
+    def report(owner: Any, name: str, event: str) -> None:
+        original: Callable[..., Any] = getattr(owner, name)
+
+        @wraps(original)
+        def reporting(*arguments: Any, **named: Any) -> Any:
+            if event in busy or not listener.is_here():
+                return original(*arguments, **named)
+            subject = arguments[0] if arguments else named.get("tensors")
+            listener.before(event, subject)
+            busy.add(event)
+            try:
+                result = original(*arguments, **named)
+            finally:
+                busy.discard(event)
+            listener.after(event, subject)
+            return result
+
+        setattr(owner, name, reporting)
+
+    stepping: Set[type] = set()
+    begin = torch.optim.Optimizer.__init__
+
+    @wraps(begin)
+    def made(optimizer: Any, *arguments: Any, **named: Any) -> None:
+        begin(optimizer, *arguments, **named)
+        if type(optimizer) not in stepping:
+            stepping.add(type(optimizer))
+            report(type(optimizer), "step", "optimizer")
+        listener.after("made", optimizer)
+
+    torch.optim.Optimizer.__init__ = made
+    report(torch.autograd, "backward", "backward")
+    report(torch.nn.Module, "eval", "evaluation")
+    loading = __import__("torch.utils.data.dataloader", fromlist=["DataLoader"])
+    report(loading.DataLoader, "__iter__", "loader")
+    for kind in list(vars(loading).values()):
+        if isinstance(kind, type) and "DataLoaderIter" in kind.__name__ and "__next__" in vars(kind):
+            report(kind, "__next__", "data")
+    torch.manual_seed(0)

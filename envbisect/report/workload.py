@@ -1,0 +1,18 @@
+"""What was run, for programs."""
+
+from typing import Any
+
+from envbisect.experiment.stepping import Stepping
+from envbisect.masking import hidden, without_secrets
+from envbisect.measure.workload import Benchmark, Command, Workload
+
+
+def workload_json(workload: Workload, stepping: Stepping | None) -> dict[str, Any]:
+    if isinstance(workload, Benchmark):
+        return {"kind": "bench", "text": workload.name, "params": hidden(workload.params)}
+    if isinstance(workload, Command):
+        return {"kind": "command", "text": without_secrets(workload.text)}
+    step = stepping and {"kind": stepping.kind, "description": stepping.description, "loop": stepping.loop or None}
+    if workload.is_statement:
+        return {"kind": "stmt", "text": workload.name, "setup": workload.cells[0].source, "step": step}
+    return {"kind": "script", "text": without_secrets(workload.name), "step": step}
