@@ -262,7 +262,7 @@ def test_diff(desk):
         (["--param", "size=big"], "def setup(size=2): pass\ndef step(_): pass", 2, "takes a value like 2"),
         (["--param", "size"], ENGINE, 2, "--param KEY=VALUE"),
         (["--metric", "backward"], ENGINE, 2, "gives no 'backward'"),
-        (["--command", "true"], ENGINE, 2, "exactly one of --bench and --command"),
+        (["--command", "true"], ENGINE, 2, "exactly one of --script, --stmt, --bench and --command"),
         (["--bench", "unet"], ENGINE, 2, "There is no benchmark 'unet'"),
         (["--device", "gpu"], ENGINE, 2, "'gpu' is not a device"),
         (["--device", "cuda:99"], ENGINE, 1, "the NVIDIA driver offers"),

@@ -79,7 +79,7 @@ class Profile:
         def mean(name: str) -> float:
             return statistics.fmean(step.get(name, 0.0) for step in later)
 
-        names = dict.fromkeys(name for step in later for name in step.get("phases", ()))
+        names = sorted(dict.fromkeys(name for step in later for name in step.get("phases", ())), key="other".__eq__)
         return cls(
             mean("seconds"),
             [step["seconds"] for step in readings["steps"]["first"]],

@@ -98,7 +98,7 @@ class Session:
 
     def _advise(self, samples: list[Sample]) -> None:
         workload = self.executor.conditions.workload
-        is_slow = any(sample.metrics.get("step", 0) >= advice.SLOW_COMMAND for sample in samples)
+        is_slow = any(s.metrics.get(name, 0) >= advice.SLOW_COMMAND for s in samples for name in ("step", "cold-step"))
         if isinstance(workload, Command) and is_slow and not self._advice:
             self._advice += advice.on_a_slow_command(workload.text)
             for line in self._advice:

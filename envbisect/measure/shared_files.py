@@ -103,14 +103,12 @@ class SharedFiles:
         """In this block, once it is over. What is still open is read by another program, as a log is by tail."""
         if not (paths := self._read[lock]):
             return ()
-        held = {
-            file.path for process in psutil.process_iter(["open_files"]) for file in process.info["open_files"] or ()
-        }
-        return tuple(SharedFile(path, self._top(path), len(self._writers[path])) for path in sorted(paths - held))
+        return tuple(SharedFile(path, self._top(path), len(self._writers[path])) for path in sorted(paths - _held()))
 
     def written_by(self, lock: str) -> list[str]:
-        """A new folder stands for all that is in it."""
-        return sorted({self._top(path) or path for path in self._fresh if self._last_writer[path] == lock})
+        """Likewise, so our own log is none of them. A new folder stands for all that is in it."""
+        paths = {path for path in self._fresh if self._last_writer[path] == lock}
+        return sorted({self._top(path) or path for path in paths - _held()}) if paths else []
 
     def _top(self, path: str) -> str:
         above = (path, *map(str, PurePath(path).parents))
@@ -140,6 +138,10 @@ class SharedFiles:
         rows = [(p, self._last_writer[p], top, found.st_mtime_ns) for p, top, found in left if sizes[top] <= MOST_STATE]
         with suppress(OSError):  # a full disk has an error of its own
             write_atomically(self._ledger, json.dumps(rows).encode()) if rows else self._ledger.unlink(missing_ok=True)
+
+
+def _held() -> set[str]:
+    return {file.path for process in psutil.process_iter(["open_files"]) for file in process.info["open_files"] or ()}
 
 
 def _stat(path: str) -> os.stat_result | None:

@@ -28,9 +28,10 @@ def called(node: Any) -> str:
 
 def statement(source: str, beside: Any) -> Any:
     made = ast.parse(source).body[0]
-    for node in ast.walk(made):
-        node.lineno = node.end_lineno = beside.lineno  # type: ignore[attr-defined]
-        node.col_offset = node.end_col_offset = 0  # type: ignore[attr-defined]
+    nodes: List[Any] = [node for node in ast.walk(made) if hasattr(node, "lineno")]  # the others are shared
+    for node in nodes:
+        node.lineno = node.end_lineno = beside.lineno
+        node.col_offset = node.end_col_offset = 0
     return made
 
 

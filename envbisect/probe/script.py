@@ -271,7 +271,7 @@ class Script(Hooks):
         """One that held an evaluation is none, unless the one before did too: then that is how steps are here."""
         evaluates = self.evaluates or 0 < self.usual_batches < self.batches - 1
         is_step = self.evaluated or not evaluates
-        self.usual_batches = self.batches if is_step else self.usual_batches
+        self.usual_batches = max(self.usual_batches, self.batches * is_step)
         self.evaluates, self.evaluated, self.batches, self.passes = False, evaluates, 0, 0
         self._cut(is_step)
 
@@ -316,7 +316,7 @@ class Script(Hooks):
         if event == "evaluation":
             self.evaluates = True
         elif self.has_phases and self.has_begun:
-            self._lap("forward" if event == "backward" or not (self.has_trained or self.has_optimizer) else "other")
+            self._lap("forward" if event == "backward" or not self.has_trained else "other")
 
     def after(self, event: str, subject: Any) -> None:
         self.has_optimizer |= event == "made"

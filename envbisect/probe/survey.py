@@ -22,9 +22,21 @@ class Loop:
         self.place, self.node, self.last = place, node, rewriting.last_line(node)
         self.seconds = self.marked = self.followed = 0.0
         self.began: Optional[float] = None
-        self.marks: List[float] = []  # the time followed until each pass
-        # `while True` has no line event of its own before Python 3.10.
-        self.line, self.offset = node.body[0].lineno if isinstance(node, ast.While) else node.lineno, None
+        self.marks: List[float] = []  # the time followed until the end of each pass
+        self.met: List[Any] = []  # the instructions at which the top of its body was
+        self.was_in_body = False
+
+    def reach(self, frame: Any) -> None:
+        """A line is met again as each of its parts runs, and before Python 3.10 `while True` is never met."""
+        line, top, at = frame.f_lineno, self.node.body[0].lineno, (frame.f_code, frame.f_lasti)
+        if top == self.node.lineno:
+            has_ended = at in self.met and at[0] is self.met[0][0]
+        elif isinstance(self.node, ast.While):
+            has_ended = at in self.met[:1]
+        else:
+            has_ended, self.was_in_body = self.was_in_body and line < top, line >= top
+        self.met += [at] if line == top and at not in self.met else []
+        self.marks += [self.followed] if has_ended else []
 
     def told(self) -> Message:
         told = {name: getattr(self, name) for name in ("place", "seconds", "marked", "followed", "began")}
@@ -105,11 +117,7 @@ class Survey(Hooks):
 
     def _reach(self, frame: Any) -> None:
         for loop in self._loops_at(frame.f_code.co_filename, frame.f_lineno) if self.has_imported else ():
-            if loop.line == frame.f_lineno:
-                loop.offset = frame.f_lasti if loop.offset is None else loop.offset
-                # A line is met again as each of its parts runs. The first time at a `for` only begins the loop.
-                if (frame.f_lasti == loop.offset) == isinstance(loop.node, ast.While):
-                    loop.marks.append(loop.followed)
+            loop.reach(frame)
         if self.seconds > max(self.next_look, self.patience / 6) and not self.loop_given and self.is_here():
             self.next_look = self.seconds + self.patience / 30
             self._consider_stopping()

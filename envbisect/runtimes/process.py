@@ -108,9 +108,12 @@ class Process(ABC):
 
     def close(self) -> None:
         if not self._output.closed:
-            self.family()
+            family = self.family()
             self._signal(signal.SIGKILL)
             self._reap()
+            for pid in family:  # LLVM's OpenMP removes this only if its process exits by itself
+                with suppress(OSError):
+                    os.unlink(f"/dev/shm/__KMP_REGISTERED_LIB_{pid}_{os.getuid()}")
             for file in (self._to, self._from, self._output):
                 file.close()
 
