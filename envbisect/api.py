@@ -65,6 +65,8 @@ class Package(Change):
     first_slow: str | None
     boundary: Literal["version", "build"]
     untested: list[str]
+    last_good: str | None = None
+    first_bad: str | None = None
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ class Culprit:
 
 @dataclass(frozen=True)
 class Bisection:
-    verdict: Literal["culprit", "no-slowdown", "inconclusive"]
+    verdict: Literal["culprit", "no-slowdown", "not-reproduced", "inconclusive"]
     slowdown: Ratio
     culprits: list[Culprit]
     suspects: list[Change]
@@ -110,6 +112,7 @@ def bisect(
     old: Input,
     new: Input | None = None,
     *,
+    find: Literal["slowdown", "failure", "difference"] = "slowdown",
     bench: Input | None = None,
     params: Mapping[str, object] | None = None,
     command: str | None = None,
@@ -124,7 +127,7 @@ def bisect(
     progress: Callable[[str], object] | None = None,
 ) -> Bisection:
     """`options` are any others of the command line, such as ["--no-explain"]. `progress` is given each line of it."""
-    given = [*_flags(bench=bench, command=command, threshold=threshold, out=out), *_params(params), *options]
+    given = [*_flags(find=find, bench=bench, command=command, threshold=threshold, out=out), *_params(params), *options]
     given += _script(script, loop, stmt, setup) + _added(with_)
     return _bisection(_run("bisect", given, [old, new], progress))
 

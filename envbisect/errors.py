@@ -44,6 +44,10 @@ class RunError(EnvbisectError):
     """An environment could not be built, or the benchmark could not run."""
 
 
+class NewFails(RunError):
+    """The workload runs in old alone, which can be bisected itself."""
+
+
 class Unavailable(RunError):
     """The network or the disk failed. That says nothing about an environment, so the search must not go round it."""
 

@@ -68,12 +68,14 @@ def _fail(message: str, exit_code: int) -> None:
 @click.group(cls=_BisectByDefault, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, prog_name="envbisect")
 def main() -> None:
-    """Find the package that made a conda environment slower.
+    """Find the package that made an environment slower, broke it, or changed its results.
 
     \b
       envbisect torch==2.1.2 torch==2.3.0 --script post.py
       envbisect old.yml new.yml --script "train.py --config base.yaml"
       envbisect pandas==2.0.3 pandas==2.1.1 --setup "import pandas" --stmt "pandas.Series(range(99))"
+      envbisect old.yml new.yml --command "pytest -q" --find failure
+      envbisect old.yml new.yml --script train.py --find difference
       envbisect old.yml new.yml --bench unet3d
       envbisect env.yml --old-date 2025-03-01 --bench unet3d
       envbisect uv.lock@HEAD~1 uv.lock --command "pytest -q"
@@ -85,7 +87,7 @@ def main() -> None:
 
     \b
     Exit codes: 0 culprit found or check passed, 1 could not build or run, 2 bad input,
-    3 no slowdown, 4 inconclusive, 5 check failed.
+    3 no slowdown or not reproduced, 4 inconclusive, 5 check failed.
     """
 
 

@@ -1,5 +1,10 @@
 """envbisect OLD NEW"""
 
+import math
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,14 +13,41 @@ import click
 from envbisect.cli.measuring import measuring_options, run_options
 from envbisect.cli.output import answer, check_writable, json_option
 from envbisect.cli.resolving import resolving_options, the_same_input
-from envbisect.cli.values import assignments
+from envbisect.cli.values import Between, assignments
+from envbisect.errors import BadInput
 
 EXIT_CODES = {"culprit": 0, "no-slowdown": 3, "inconclusive": 4}
+_APPLIES_TO = {
+    "--metric": ("slowdown",),
+    "--match": ("failure",),
+    "--compare": ("difference",),
+    "--tolerance": ("difference",),
+    "--steps": ("failure", "difference"),
+}
 
 
 @click.command()
 @click.argument("old", type=click.Path(path_type=Path))
 @click.argument("new", type=click.Path(path_type=Path), required=False)
+@click.option(
+    "--find",
+    type=click.Choice(["slowdown", "failure", "difference"]),
+    default="slowdown",
+    show_default=True,
+    help="What is wrong in NEW.",
+)
+@click.option(
+    "--match", metavar="REGEX", default="", help="With --find failure: only output that matches is the failure."
+)
+@click.option(
+    "--compare", "files", metavar="FILE", multiple=True, help="With --find difference: a file that the workload writes."
+)
+@click.option(
+    "--tolerance",
+    type=Between(0, math.inf, "a relative tolerance such as 1e-6"),
+    help="With --find difference: smaller relative changes are none.",
+)
+@click.option("--steps", type=click.IntRange(min=1), help="With --find: the steps that each process takes.")
 @measuring_options
 @click.option("--suspect", "suspects", metavar="PACKAGE", multiple=True, help="Test this change first.")
 @click.option("--hold", "held", metavar="PACKAGE", multiple=True, help="Keep this package as it is in OLD, everywhere.")
@@ -27,6 +59,11 @@ EXIT_CODES = {"culprit": 0, "no-slowdown": 3, "inconclusive": 4}
 def bisect(
     old: Path,
     new: Path | None,
+    find: Any,
+    match: str,
+    files: tuple[str, ...],
+    tolerance: float | None,
+    steps: int | None,
     suspects: tuple[str, ...],
     held: tuple[str, ...],
     skipped: tuple[str, ...],
@@ -35,9 +72,10 @@ def bisect(
     json_file: str | None,
     **measuring: Any,
 ) -> None:
-    """Name the package and release that make NEW slower than OLD (the default command)."""
+    """Name the package and release that make NEW slower than OLD, fail, or give other results (the default command)."""
     from envbisect.cli.using import cache_and_progress
     from envbisect.commands.bisect import run
+    from envbisect.experiment.symptom import Symptom
     from envbisect.report.documents import bisection_json
     from envbisect.report.folder import save
     from envbisect.report.pages.text import as_terminal
@@ -46,7 +84,20 @@ def bisect(
     new = new or the_same_input(old, measuring["resolving"])
     check_writable(json_file, (old, new))
     releases = [(name, version.lstrip("=")) for name, version in assignments(skipped, "--skip", "PACKAGE=VERSION")]
-    options, hints = run_options(dry_run=dry_run, **measuring), run.Hints(suspects, held, releases, not no_narrow)
+    given = {
+        "--metric": measuring["metric"],
+        "--match": match,
+        "--compare": files,
+        "--tolerance": tolerance,
+        "--steps": steps,
+    }
+    _check_options(find, [option for option, value in given.items() if value], match)
+    symptom = None if find == "slowdown" else Symptom(find, match, files, tolerance or 0.0, steps or 0)
+    options, hints = (
+        run_options(dry_run=dry_run, symptom=symptom, **measuring),
+        run.Hints(suspects, held, releases, not no_narrow),
+    )
+    options = replace(options, command_line=["envbisect", *_for_any_symptom(sys.argv[1:])])
     if dry_run:
         with cache_and_progress(options.resolving.offline) as (cache, progress):
             plan = run.dry_run(old, new, options, hints, cache, progress)
@@ -57,3 +108,25 @@ def bisect(
     document = bisection_json(result)
     answer(as_terminal(save(options.out, "result", document)), document, json_file)
     raise SystemExit(EXIT_CODES[result.verdict.kind])
+
+
+def _check_options(find: str, given: Sequence[str], match: str) -> None:
+    for option in (option for option in given if find not in _APPLIES_TO[option]):
+        raise BadInput(
+            f"{option} does not apply to a {find}.", f"Give --find {' or '.join(_APPLIES_TO[option])}, or leave it out."
+        )
+    try:
+        re.compile(match)
+    except re.error as error:
+        raise BadInput(
+            f"--match {match} is not a regular expression: {error}.", "Put a backslash before ( and [."
+        ) from None
+
+
+def _for_any_symptom(arguments: Sequence[str]) -> Iterator[str]:
+    words = iter(arguments)
+    for word in words:
+        if word in ("--find", *_APPLIES_TO):
+            next(words, None)
+        elif word.partition("=")[0] not in ("--find", *_APPLIES_TO) and word != "--json=-":
+            yield word

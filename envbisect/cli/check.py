@@ -27,7 +27,9 @@ _PATH = click.Path(path_type=Path)
     metavar="FILE",
     help="Benchmarks and thresholds, as YAML.  [default: resnet50, transformer, matmul, dataloader]",
 )
-@click.option("--bisect", is_flag=True, help="Go on to the culprit of each benchmark that is slower.")
+@click.option(
+    "--bisect", is_flag=True, help="Go on to the culprit of each benchmark that is slower, crashes or has another loss."
+)
 @click.option("--no-explain", is_flag=True, help="With --bisect, stop at each verdict.")
 @click.option(
     "--save-baseline", type=_PATH, metavar="FILE", help="If it passes, save CANDIDATE's times for later checks."

@@ -19,6 +19,7 @@ from envbisect.resolve.options import Resolving
 
 if TYPE_CHECKING:
     from envbisect.commands.options import RunOptions
+    from envbisect.experiment.symptom import Symptom
     from envbisect.measure.conditions import Conditions
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -182,6 +183,7 @@ def _conditions(
     no_gpu_checks: bool,
     skipped_checks: Sequence[str],
     dry_run: bool = False,
+    symptom: "Symptom | None" = None,
     **executor: Any,
 ) -> "Conditions":
     from envbisect.measure.conditions import Conditions
@@ -192,7 +194,9 @@ def _conditions(
     if dry_run and not (bench or command or script or stmt):
         command = "true"  # a plan does not depend on what is timed
     assigned = dict(assignments(params, "--param", "KEY=VALUE"))
-    workload, chosen = chosen_workload(metric or "step", bench, assigned, command, script, loop, stmt, setup)
+    workload, chosen = chosen_workload(
+        metric or "step", bench, assigned, command, script, loop, stmt, setup, is_timed=not symptom
+    )
     choice = RuntimeChoice(runtime, base_image, tuple(map(Mount.parse, mounts)), bake)
     if runtime == "local" and choice.needs_containers:
         raise BadInput("--bake, --base-image and a --mount with a target need containers.", "Use --runtime docker.")
@@ -208,4 +212,5 @@ def _conditions(
         choice,
         gpu_checks=frozenset(() if no_gpu_checks else GPU_CHECKS).difference(skipped_checks),
         slurm=slurm,
+        symptom=symptom,
     )

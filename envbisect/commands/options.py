@@ -1,6 +1,7 @@
 """The options of every command that compares timings."""
 
 import math
+import shlex
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from envbisect.experiment.criterion import Criterion
 from envbisect.experiment.driver import Budget
+from envbisect.masking import without_secrets
 from envbisect.measure.conditions import Conditions
 from envbisect.measure.session import Session, open_session
 from envbisect.model.lock import Lock
@@ -28,6 +30,7 @@ class RunOptions:
     resolving: Resolving = field(default_factory=Resolving)
     explain: bool = True  # profiles, remedies and a bundle, after a bisection's verdict
     is_open: bool = False  # no metric was named
+    command_line: Sequence[str] = ()  # of this bisection, less what only applies to one symptom
 
     @property
     def criterion(self) -> Criterion:
@@ -39,7 +42,13 @@ class RunOptions:
             self.watch,
             most,
             self.is_open and self.conditions.metric.name == "step",
+            self.conditions.symptom,
         )
+
+    def to_find(self, symptom: str) -> str:
+        words = list(self.command_line)
+        at = words.index("--") if "--" in words else len(words)
+        return "To bisect that: " + without_secrets(shlex.join([*words[:at], "--find", symptom, *words[at:]]))
 
     def session(
         self, locks: Sequence[Lock], budget: Budget, cache: Cache, progress: Progress

@@ -10,6 +10,7 @@ from envbisect.experiment.evidence import Difference, Pair, interval_of
 from envbisect.experiment.metric import Metric
 from envbisect.experiment.protocol import Protocol
 from envbisect.experiment.statistics import Estimate, Noise, look_at
+from envbisect.experiment.symptom import Symptom
 
 ABSENT_FRACTION = 1 / 3  # an effect is absent when it is surely below this much of what was expected
 STARK = 2.0  # a ratio that brief timings show well enough
@@ -35,9 +36,14 @@ class Criterion:
     watch: float = 30.0  # seconds that each end runs uninterrupted before it is called no worse
     max_pairs: float = 48  # for one comparison; infinite when a time budget sets the limit instead
     is_open: bool = False  # no metric was named, so all of a script's work counts
+    symptom: Symptom | None = None  # that is sought in place of a ratio
     # Timing the ends settles these two.
     full: Protocol = field(default_factory=Protocol)
     may_be_brief: bool = False
+
+    @property
+    def symptom_name(self) -> str:
+        return self.symptom.find if self.symptom else "slowdown"
 
     @property
     def log_threshold(self) -> float:

@@ -7,12 +7,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from envbisect.errors import listing
+from envbisect.errors import listing, quoted
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.experiment import Experiment
 from envbisect.experiment.metric import PHASE, Metric
 from envbisect.experiment.other_metrics import also_worse
+from envbisect.experiment.outputs import Outputs
 from envbisect.experiment.sample import Sample, SharedFile, losses_agree
+from envbisect.experiment.sorting import Sorting
 from envbisect.experiment.traces import Trace, Watch, Window, long_runs, watches
 from envbisect.experiment.watching import MOST_FAILED
 from envbisect.model.changes import changes_between
@@ -32,6 +34,7 @@ class Doubt:
     text: str
     # An all-clear is "no slowdown", a pass, or "no difference". One that rules out anything is said first.
     rules_out: Literal["nothing", "an all-clear", "any verdict"] = "nothing"
+    find: str = ""  # the symptom that it tells of, which can be bisected itself
 
     @property
     def is_grave(self) -> bool:
@@ -52,7 +55,9 @@ def doubts_about(experiment: Experiment, labels: Labels) -> list[Doubt]:
     locks = [lock for lock in labels if evidence.is_measured(lock) and not evidence.is_broken(lock)]
     found = [doubt for lock in locks for doubt in _about_one(experiment, lock, labels)]
     found += _about_crashes(experiment, locks, labels)
-    for pair in (Pair(locks[0], other) for other in locks[1:]):
+    if isinstance(experiment, Sorting):
+        found += _about_outputs(experiment)
+    for pair in (Pair(locks[0], other) for other in locks[1:] if not experiment.protocol.plain):
         found += _about_what_ran(experiment, pair, labels)
         found += _about_long_runs(experiment, pair, labels)
         found += _about_other_metrics(experiment, pair, labels)
@@ -82,7 +87,7 @@ def shared_files(experiment: Experiment) -> list[SharedFile]:
 
 def _about_one(experiment: Experiment, lock: Lock, labels: Labels) -> Iterator[Doubt]:
     first, label, metric = experiment.evidence.first(lock), labels[lock], experiment.criterion.metric
-    if first.outcome == "timed-out":
+    if first.outcome == "timed-out" and not first.protocol.plain:
         where = f", though the time may have gone elsewhere than to {metric.name.removeprefix(PHASE)}"
         unsure = where * metric.name.startswith(PHASE)
         yield Doubt(f"In {label}, {first.problem}. It is at least this slow{unsure}; --timeout raises the limit.")
@@ -121,6 +126,7 @@ def _about_crashes(experiment: Experiment, locks: Sequence[Lock], labels: Labels
         yield Doubt(
             f"{len(failures)} of {len(evidence.attempts(lock))} processes of {labels[lock]} failed: {_why(failures)}",
             "an all-clear" if is_worse else "nothing",
+            "failure" * (is_worse and not experiment.protocol.plain),
         )
     others = (lock for lock in experiment.locks.values() if lock not in labels and not evidence.is_broken(lock))
     if forgiven := [sample for lock in others for sample in evidence.failures(lock)]:
@@ -134,12 +140,14 @@ def _about_what_ran(experiment: Experiment, pair: Pair, labels: Labels) -> Itera
     if before.python and after.python and not losses_agree(before.loss, after.loss):
         yield Doubt(
             f"The first step returned {shown_loss(before.loss)} in {old} and {shown_loss(after.loss)} in {new}: "
-            "the two sides may not be doing the same work."
+            "the two sides may not be doing the same work.",
+            find="difference",
         )
     elif step := divergence(experiment, pair):
         yield Doubt(
             f"Step {step:,} returned a finite number in {old} and none in {new}: the two do not do the same work.",
             "an all-clear",
+            "difference",
         )
     if before.threads and after.threads and before.threads != after.threads:
         yield Doubt(f"torch uses {before.threads} thread(s) in {old} and {after.threads} in {new}.")
@@ -172,7 +180,7 @@ def _about_long_runs(experiment: Experiment, pair: Pair, labels: Labels) -> Iter
         if new.outcome != "ok" and (old.outcome == "ok" or old.steps > 2 * new.steps):
             # It may only be faster, and so have reached the end of its data.
             text = f"Left to run, {labels[pair.slow]} failed after {new.steps + 1:,} step(s): {_why([new])}"
-            yield Doubt(text, "an all-clear" if new.steps < old.steps else "nothing")
+            yield Doubt(text, "an all-clear", "failure") if new.steps < old.steps else Doubt(text)
             break
         if old.outcome != "ok":
             yield Doubt(f"Left to run, {labels[pair.fast]} failed after {old.steps + 1:,} step(s): {_why([old])}")
@@ -227,6 +235,24 @@ def _about_other_metrics(experiment: Experiment, pair: Pair, labels: Labels) -> 
         yield Doubt(text, "any verdict" if worse.takes_over else "an all-clear" if worse.is_the_work else "nothing")
 
 
+def _about_outputs(experiment: Sorting) -> Iterator[Doubt]:
+    outputs = experiment.evidence.reading
+    if not (isinstance(outputs, Outputs) and all(experiment.evidence.tally(lock).runs for lock in experiment.ends)):
+        return
+    if not outputs.compared:
+        yield Doubt(
+            "The workload puts out nothing that repeats, so there is nothing to compare. Print its results to standard "
+            "output, return them from the step, or name a file with --compare; and seed its random numbers.",
+            "any verdict",
+        )
+    for places, why in (
+        (outputs.varying, "These vary between runs of old, so only a far larger change in them counts"),
+        (outputs.excused, "These differ, and were taken for a version or a duration"),
+    ):
+        if (lines := outputs.lines_of(places)) and not outputs.sought:
+            yield Doubt(f"{why}: {listing(map(quoted, lines), 3)}.")
+
+
 def _about_the_script(experiment: Experiment) -> Iterator[Doubt]:
     if not (stepping := experiment.evidence.stepping):
         return
@@ -236,7 +262,7 @@ def _about_the_script(experiment: Experiment) -> Iterator[Doubt]:
             "that matters with --loop.",
             "an all-clear",
         )
-    if stepping.paces_itself:
+    if stepping.paces_itself and not experiment.protocol.plain:
         yield Doubt(
             f"The script repeats its work for a fixed time ({stepping.paces_itself}), so a run takes as long however "
             "slow that work is. Time the work itself with --stmt and --setup.",

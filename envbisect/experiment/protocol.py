@@ -33,6 +33,7 @@ class Protocol:
     step_limit: float | None = None  # shorter than the workload's timeout
     private: tuple[Private, ...] = ()
     inspect: bool = False  # afterwards, find out what is loaded and where the time goes
+    plain: bool = False  # it only runs, for `steps` or `seconds`. Nothing is timed, so `together` means at once.
     startup: bool = True  # that is timed too, so the processes start one by one
 
     @cached_property

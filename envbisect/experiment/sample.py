@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, TypedDict
 
 from envbisect.experiment.protocol import Protocol
 from envbisect.experiment.stepping import Stepping
+from envbisect.experiment.symptom import Failure, Output
 from envbisect.model.loaded_stack import LoadedStack
 from envbisect.model.lock import Key
 
@@ -79,6 +80,10 @@ class Seen:
     between: Sequence[float] = ()  # the seconds of the first stretches that were no steps
     has_ended: bool | None = None  # before it had taken all the steps that were asked for
     wrote: Sequence[str] = ()
+    # Of a plain run.
+    failures: Sequence[Failure] = ()
+    output: Output = field(default_factory=dict)
+    is_cut: bool | None = None  # by the clock
     # As the host sees them.
     device: str | None = None
     cores: int | None = None
@@ -108,6 +113,7 @@ class Seen:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Seen":
         known = {known.name: data[known.name] for known in fields(cls) if data.get(known.name, []) != []}
+        known["failures"] = tuple(Failure(*failure) for failure in data.get("failures", ()))
         known["stepping"] = Stepping.from_json(data["stepping"]) if data.get("stepping") else None
         return cls(**{**known, "shared": tuple(SharedFile(*file) for file in data.get("shared", ()))})
 

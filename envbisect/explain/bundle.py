@@ -18,6 +18,7 @@ from envbisect.experiment.protocol import Protocol
 from envbisect.experiment.sample import Sample
 from envbisect.masking import MASK, hidden, is_secret, masked, without_secrets
 from envbisect.measure.conditions import Conditions
+from envbisect.measure.running import STEPS_OF_A_BENCHMARK
 from envbisect.measure.script import Script
 from envbisect.measure.workload import Benchmark, Command, Workload
 from envbisect.model.cuda_stack import release, stack_of
@@ -25,7 +26,7 @@ from envbisect.model.lock import Lock
 from envbisect.store.writers import explicit_list, pip_requirements
 
 BUNDLE_FORMAT = 1
-_PROBE_FILES = ("worker.py", "gpu.py", "standalone.py", "settings.py", "printed.py", "reproduce.py")
+_PROBE_FILES = ("worker.py", "gpu.py", "standalone.py", "settings.py", "printed.py", "values.py", "reproduce.py")
 _FOR_A_SCRIPT = ("script.py", "program.py", "rewriting.py", "training.py")
 
 _RUN = """#!/usr/bin/env bash
@@ -83,7 +84,8 @@ def write_bundle(folder: Path, pair: Pair, conditions: Conditions, protocol: Pro
     workload = conditions.workload
     for name in _PROBE_FILES + _FOR_A_SCRIPT * isinstance(workload, Script):
         shutil.copyfile(Path(probe.__file__).with_name(name), folder / "probe" / name)
-    for side, lock in pair._asdict().items():
+    sides = dict(zip(("good", "bad") if conditions.symptom else pair._fields, pair, strict=True))
+    for side, lock in sides.items():
         (folder / f"{side}.txt").write_text(explicit_list(lock))
         (folder / f"{side}-pip.txt").write_text(pip_requirements(lock))
     # A notebook's cells are in the job. Its file also holds their outputs.
@@ -94,19 +96,30 @@ def write_bundle(folder: Path, pair: Pair, conditions: Conditions, protocol: Pro
             if isinstance(workload, Script)
             else {"benchmark": workload.file.name, "params": hidden(workload.params)}
         )
-        if protocol.steps:
+        if conditions.symptom:
+            what["steps"] = protocol.steps or STEPS_OF_A_BENCHMARK * isinstance(workload, Benchmark)
+        elif protocol.steps:
             what |= {"skip": protocol.skip, "skip-seconds": protocol.skip_seconds}
             what["steps"] = protocol.steps * protocol.turns
     else:
         what = {"command": without_secrets(workload.text), "pattern": workload.pattern}
-    variables = {side: hidden({**conditions.variables, **lock.variables}) for side, lock in pair._asdict().items()}
+    variables = {side: hidden({**conditions.variables, **lock.variables}) for side, lock in sides.items()}
     metric = {"metric": conditions.metric.name, "higher_is_better": conditions.metric.higher_is_better}
+    what |= {"find": conditions.symptom.find, "files": conditions.symptom.files} if conditions.symptom else {}
     job = {"format": BUNDLE_FORMAT, **what, **metric, "device": conditions.device.request, "variables": variables}
     (folder / "job.json").write_text(json.dumps(masked(job), indent=2) + "\n")
-    (folder / "run.sh").write_text(_RUN)
+    (folder / "run.sh").write_text(_worded(_RUN, conditions))
     source = "\nIn PyTorch's repository, a source bisection starts with:\n\n    git bisect start {1} {0}\n"
     is_plain = commits and all(re.fullmatch(r"[\w.]+", commit) for commit in commits)
-    (folder / "README.md").write_text(_README + (source.format(*commits) if is_plain else ""))
+    (folder / "README.md").write_text(_worded(_README, conditions) + (source.format(*commits) if is_plain else ""))
+
+
+def _worded(text: str, conditions: Conditions) -> str:
+    if not conditions.symptom:
+        return text
+    words = {"fast": "good", "slow": "bad", "slowdown": conditions.symptom.find, "times": "runs", " a few times": ""}
+    words["prints the ratio"] = "shows what each gives"
+    return re.sub(rf"(?:{'|'.join(sorted(words, key=len, reverse=True))})\b", lambda found: words[found[0]], text)
 
 
 def _of_script(script: Script) -> dict[str, object]:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Literal
 
 from envbisect.experiment.sample import Sample
@@ -15,6 +16,7 @@ from envbisect.search.options import SearchOptions
 from envbisect.search.verdict import Blamed, Culprit
 
 HOT_SHARE = 0.15
+MOST_BROKEN = 2
 MOST_BUILDS = 2  # of other variants, over all hot libraries
 
 RemedyKind = Literal["pin", "release", "build", "setting"]
@@ -61,9 +63,19 @@ class Candidates:
         lock = self.graph.hybrid(self.graph.keys - self.graph.with_dependants(keys))
         return Candidate.pinning("pin", lock, *self.pinned)
 
-    def releases(self, newest_first: bool) -> Iterator[Candidate]:
-        """Of the largest culprit, after the new environment's and in its variant."""
-        change = self.leaders[0].change
+    def of_the_broken(self, bad: Sample) -> Iterator[Candidate]:
+        """A package in the traceback may have caught up with the culprit since."""
+        broken = (
+            self.new.packages.get(key)
+            for key in sorted(bad.hot, key=lambda key: -bad.hot[key])
+            if key not in self.blamed
+        )
+        for package in islice(filter(None, broken), MOST_BROKEN):
+            yield from islice(self.releases(True, Change(package.key, package, package)), 1)
+
+    def releases(self, newest_first: bool, change: Change | None = None) -> Iterator[Candidate]:
+        """Of the largest culprit or another package, after the new environment's and in its variant."""
+        change = change or self.leaders[0].change
         if (
             self.catalog is None
             or change.new is None

@@ -77,10 +77,10 @@ class Remedies:
                 candidates.pins(),
                 islice(candidates.builds(shares), MOST_BUILDS),
                 islice(candidates.releases(newest_first=True), 1),
-                candidates.settings(slow),
+                candidates.of_the_broken(slow) if self.experiment.protocol.plain else candidates.settings(slow),
             )
         )
-        if any(remedy.candidate.kind == "release" for remedy in self._contenders()):
+        if any(r.candidate.kind == "release" and r.candidate.keys[0] in candidates.blamed for r in self._contenders()):
             yield from self._try(islice(candidates.releases(newest_first=False), 1))
         yield from self._settle_the_fix()
         if not (self.fix and self.fix.is_a_fix):

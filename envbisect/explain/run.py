@@ -10,8 +10,10 @@ from pathlib import Path
 from envbisect.errors import EnvbisectError, listing, printable
 from envbisect.experiment.driver import OutOfTime, drive
 from envbisect.experiment.experiment import Experiment
+from envbisect.experiment.sorting import Sorting
 from envbisect.explain.bundle import lacks_code, torch_commits, write_bundle
 from envbisect.explain.candidates import Candidates
+from envbisect.explain.layers import FirstLayer, first_layer
 from envbisect.explain.minimal import Minimal, minimise
 from envbisect.explain.profile import Profile
 from envbisect.explain.remedies import Remedies, Remedy
@@ -32,6 +34,7 @@ _STEPS_BEFORE_A_PROFILE = 8
 class Explanation:
     old: Profile | None = None
     new: Profile | None = None
+    layer: FirstLayer | None = None
     remedies: Sequence[Remedy] = ()
     fix: Remedy | None = None  # what fixed.yml holds
     minimal: Minimal | None = None  # what the bundle holds
@@ -46,13 +49,17 @@ class Explainer:
 
     def __init__(self, search: Search, verdict: Verdict, session: Session, out: Path) -> None:
         self.search, self.verdict, self.session, self.out = search, verdict, session, out
-        self.ends, self.experiment = search.ends, Experiment(search.experiment.criterion)
+        # What has been sorted stays so. Timings start afresh.
+        self.is_sorted, self.ends = isinstance(search.experiment, Sorting), search.ends
+        self.experiment = search.experiment if self.is_sorted else Experiment(search.experiment.criterion)
         self.experiment.names |= search.experiment.names
         self.found = Explanation()
 
     def run(self) -> Explanation:
         started = time.monotonic()
-        stages: Mapping[str, Callable[[], None]] = {"Profiling": self._profile}
+        stages: Mapping[str, Callable[[], None]] = (
+            {"Comparing the model's layers": self._compare_layers} if self.is_sorted else {"Profiling": self._profile}
+        )
         if self.verdict.culprits:
             stages = {**stages, "The search for remedies": self._try_remedies, "The bundle": self._bundle}
         for title, stage in stages.items():
@@ -100,11 +107,30 @@ class Explainer:
             setattr(self.found, side, profile)
             self.found.notes += profile.notes
 
+    def _compare_layers(self) -> None:
+        """Across the first culprit, which leaves out the rounding that other changes bring."""
+        evidence = self.experiment.evidence
+        if self.experiment.criterion.symptom_name != "difference" or not self.verdict.slowdown_is_proven:
+            return
+        if not (seen := evidence.first(self.ends.fast).seen).torch:
+            self.found.notes += ["With --script in place of --command, the first module that differs is named."] * bool(
+                seen.stack
+            )
+            return
+        pair = self.verdict.culprits[0].causes[0].closest.pair if self.verdict.culprits else self.ends
+        self._require_time()
+        recorded = (
+            self.session.executor.profile(lock, self.session.names[lock.id], evidence.stepping) for lock in pair
+        )
+        self.found.layer = first_layer(*(recording.readings["layers"] for recording in recorded))
+
     def _try_remedies(self) -> None:
         self._require_time()
         search, found = self.search, self.found
         firsts = list(map(search.experiment.evidence.first, self.ends))
         losses, slow = [sample.seen.loss for sample in firsts if sample.seen.python], firsts[1]
+        if isinstance(self.experiment, Sorting):
+            losses, slow = [], self.experiment.evidence.bad_sample(self.ends.slow) or slow
         remedies = Remedies(self.experiment, self.ends, self.verdict.slowdown, losses)
         graph = search.experiment.graph(self.ends)
         candidates = Candidates(graph, self.verdict.culprits, search.catalog, search.options)
@@ -114,7 +140,7 @@ class Explainer:
             found.remedies = remedies.best_first
             if (fix := remedies.fix) and fix.candidate.lock.is_portable and self._is_free(FIXED):
                 pins = "".join(f"#   {printable(' '.join(pin.split()))}\n" for pin in fix.candidate.changes)
-                header = f"# Exactly what envbisect timed: the new environment with\n{pins}"
+                header = f"# Exactly what envbisect ran: the new environment with\n{pins}"
                 with self._writing(FIXED) as draft:
                     draft.write_text(masked(header) + environment_yml(fix.candidate.lock, "fixed"), encoding="utf-8")
                 found.fix = fix

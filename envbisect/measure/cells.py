@@ -34,11 +34,14 @@ def is_python(source: str | bytes) -> bool:
     return True
 
 
-def of_statement(statement: str, setup: str) -> list[Cell]:
+def of_statement(statement: str, setup: str, is_timed: bool) -> list[Cell]:
     for flag, code in (("--setup", setup), ("--stmt", statement)):
         if not is_python(code):
             raise BadInput(f"{flag} {quoted(code)} is not Python.", "Repeat the option for each line, as for timeit.")
-    return [Cell("--setup", setup, setup), Cell("--stmt", f"{HOOKS}.timeit({statement!r})", statement)]
+    return [
+        Cell("--setup", setup, setup),
+        Cell("--stmt", f"{HOOKS}.timeit({statement!r})" if is_timed else statement, statement),
+    ]
 
 
 def of_notebook(name: str, content: bytes, skipped: list[str]) -> list[Cell]:

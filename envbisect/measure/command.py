@@ -56,6 +56,7 @@ def run_command(trial: Trial, command: Command, watch: bool, profile: bool = Fal
     except EOFError:
         trial.fail(f"the shell {describe_exit(process.exit_status(1.0))}\n{excerpt(process.output(), 4)}".rstrip())
     finally:
+        trial.output = process.output() if trial.protocol.plain else ""
         process.close()
         trial.has_run()
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from envbisect.experiment.metric import Metric
 from envbisect.experiment.sample import Sample
 from envbisect.experiment.stepping import Stepping
+from envbisect.experiment.symptom import Symptom
 from envbisect.measure.device import Device
 from envbisect.measure.gpu_checks import GPU_CHECKS
 from envbisect.measure.slurm.options import Slurm
@@ -26,6 +27,7 @@ class Conditions:
     slurm: Slurm | None = None  # else blocks run on this machine
     # A saved baseline is met by its own. Under 1, no benchmark suits the GPU, and first-step has warm compiler caches.
     method: int = 2
+    symptom: Symptom | None = None  # that is sought in place of a slowdown
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from envbisect.measure.conditions import Conditions, Past
 from envbisect.measure.device import hardware
 from envbisect.measure.homes import Homes
 from envbisect.measure.profiling import Recording, record
+from envbisect.measure.running import note_failures
 from envbisect.measure.script import Script
 from envbisect.measure.shared_files import SharedFiles
 from envbisect.measure.telemetry import Telemetry
@@ -32,7 +33,7 @@ from envbisect.measure.trial import Trial
 from envbisect.measure.workload import Benchmark
 from envbisect.model.lock import Lock
 from envbisect.progress import Progress
-from envbisect.runtimes.activation import jit_folder
+from envbisect.runtimes.activation import FOLDER, STDOUT, jit_folder
 from envbisect.runtimes.base import Runtime
 from envbisect.runtimes.choose import open_runtime
 from envbisect.runtimes.host import JIT_CACHES, what_was_withheld
@@ -101,7 +102,9 @@ class Executor:
         order = list(prefixes.items())
         order = order[past.blocks % len(order) :] + order[: past.blocks % len(order)]
         with self._device_to_ourselves(), self._scratch:
-            self.progress.doing("Timing " + ", ".join(names[lock.id] for lock in prefixes))
+            self.progress.doing(
+                ("Running " if block.protocol.plain else "Timing ") + ", ".join(names[lock.id] for lock in prefixes)
+            )
             started = time.perf_counter()
             trials = self._measure_undisturbed(order, block.protocol, past)
         seconds, machine = (time.perf_counter() - started) / len(trials), hardware(self.conditions.device)
@@ -109,8 +112,10 @@ class Executor:
             if trial.outcome == "ok":
                 trial.note(cores=len(os.sched_getaffinity(0)), hardware=machine)
                 checks.check(trial, self.conditions)
+                if trial.outcome != "ok" and self.conditions.symptom:  # such as by falling back to the CPU
+                    note_failures(trial, self.conditions.symptom)
             else:
-                if trial.outcome == "timed-out":
+                if trial.outcome == "timed-out" and not block.protocol.plain:
                     checks.check_timeout(trial, self.conditions)
                 self._require_a_sound_machine(trial.problem)
                 passed = {**self.runtime.inherited, **self.conditions.variables, **trial.lock.variables}
@@ -219,8 +224,9 @@ class Executor:
         return {
             # The same within a block, so that both sides do the same work; different between blocks, so that no
             # lucky hash order lasts. The padding moves the stack for the same reason.
-            "PYTHONHASHSEED": str(number),
+            "PYTHONHASHSEED": str(0 if self._compares_output else number),
             "ENVBISECT_PADDING": "x" * random.Random(f"{lock.id}{number}").randrange(MAX_PADDING),
+            **({"COLUMNS": "400"} if protocol.plain else {}),  # or pytest cuts off why a test has failed
             **(self._empty_jit_caches(lock) if compiles_anew else {}),
             **({**given, **own} if self.runtime.sees_home else {**own, **given}),
             **self.conditions.device.variables,
@@ -232,8 +238,18 @@ class Executor:
         return {name: tempfile.mkdtemp(dir=folder) for name in JIT_CACHES}
 
     def _trial(self, lock: Lock, prefix: Prefix, protocol: Protocol, number: int) -> Trial:
-        start = partial(self.runtime.start, lock, prefix, extra=self._variables(lock, protocol, number))
-        return Trial(lock, prefix, start, protocol)
+        variables, stdout = self._variables(lock, protocol, number), self._file_for_stdout(lock)
+        start = partial(self.runtime.start, lock, prefix, extra=variables | ({STDOUT: str(stdout)} if stdout else {}))
+        return Trial(lock, prefix, start, protocol, folder=variables.get(FOLDER, ""), stdout=stdout)
+
+    @property
+    def _compares_output(self) -> bool:
+        return self.conditions.symptom is not None and self.conditions.symptom.find == "difference"
+
+    def _file_for_stdout(self, lock: Lock) -> Path | None:
+        if not self._compares_output:
+            return None
+        return Path(self._scratch.enter_context(tempfile.NamedTemporaryFile(dir=jit_folder(lock, self.cache))).name)
 
     def _measure_undisturbed(self, built: Sequence[tuple[Lock, Prefix]], protocol: Protocol, past: Past) -> list[Trial]:
         """A block is retaken whole, because its samples are only compared with each other."""

@@ -22,6 +22,7 @@ from envbisect.model.lock import Key
 
 _WITH_TORCH = {"shapes": "Convolution shapes", "graph": "The autograd graph", "operators": "Operators"}
 _WITHOUT_TORCH = {"functions": "Python functions"}
+_STEPS_BY_LAYER = 2  # the second shows what the optimizer did
 _OF_A_SCRIPT = {"lines": "The script's lines"}
 
 
@@ -48,6 +49,13 @@ def record(
         run_command(plain, workload, watch=False)
         _require_success(plain, conditions, name)
         return Recording({"steps": {"first": [], "later": [{"seconds": plain.metrics["step"]}]}}, native=sampled.native)
+    if conditions.symptom:
+        return _record_layers(
+            new_trial(),
+            replace(workload, stepping=stepping) if isinstance(workload, Script) else workload,
+            conditions,
+            name,
+        )
     if isinstance(workload, Benchmark):
         return _record_steps(new_trial, workload, conditions, name)
     if not (stepping := workload.stepping or stepping):
@@ -58,6 +66,15 @@ def record(
     once = conditions.metric.name == "first-step" or (stepping.kind == "run" and not stepping.again)
     found = _record_steps(new_trial, replace(workload, stepping=stepping), conditions, name, once)
     return replace(found, seen=replace(found.seen, stepping=stepping))
+
+
+def _record_layers(trial: Trial, workload: Stepped, conditions: Conditions, name: str) -> Recording:
+    layers = []
+    with closing(Worker(trial, workload, conditions.device.request)) as worker, suppress(WorkerFailed):
+        worker.run_plainly(_STEPS_BY_LAYER, keeps_values=False, layers=True)
+        layers = worker.layers()
+    _require_success(trial, conditions, name)
+    return Recording({"layers": layers})
 
 
 def _record_steps(

@@ -86,8 +86,8 @@ class Script:
         return cls(text, str(file), "", tuple(words[1:]), tuple(own), skipped=tuple(skipped))._with_loop(loop)
 
     @classmethod
-    def of_statement(cls, lines: Sequence[str], setup: Sequence[str]) -> "Script":
-        return cls("\n".join(lines), cells=tuple(cells.of_statement("\n".join(lines), "\n".join(setup))))
+    def of_statement(cls, lines: Sequence[str], setup: Sequence[str], is_timed: bool = True) -> "Script":
+        return cls("\n".join(lines), cells=tuple(cells.of_statement("\n".join(lines), "\n".join(setup), is_timed)))
 
     def _with_loop(self, loop: str) -> "Script":
         if not loop:

@@ -99,13 +99,16 @@ class Session:
     def _advise(self, samples: list[Sample]) -> None:
         workload = self.executor.conditions.workload
         is_slow = any(s.metrics.get(name, 0) >= advice.SLOW_COMMAND for s in samples for name in ("step", "cold-step"))
-        if isinstance(workload, Command) and is_slow and not self._advice:
+        if isinstance(workload, Command) and is_slow and not (self._advice or samples[0].protocol.plain):
             self._advice += advice.on_a_slow_command(workload.text)
             for line in self._advice:
                 self.progress.say(line)
 
     def _shown(self, sample: Sample) -> str:
         metric = self.executor.conditions.metric
+        if sample.protocol.plain:
+            how = "".join(f" ({failure.text[:60]})" for failure in sample.seen.failures[:1])
+            return f"{self.names[sample.lock]}: {'runs' if sample.outcome == 'ok' and not how else 'fails'}{how}"
         if (value := metric.value(sample)) is None:
             return f"{self.names[sample.lock]}: {'times out' if sample.outcome == 'timed-out' else 'fails'}"
         return f"{self.names[sample.lock]}: {'over ' * (sample.outcome == 'timed-out')}{metric.show(value)}"
@@ -148,7 +151,7 @@ def open_session(
         except EnvbisectError as error:
             journal.finish()  # whatever the user mends, the failed samples must not come back
             if isinstance(error, RunError) and executor.runtime.advice:
-                raise RunError(error.cause, f"{error.next_step} {executor.runtime.advice}") from None
+                raise type(error)(error.cause, f"{error.next_step} {executor.runtime.advice}") from None
             raise
         finally:
             save_names(out, {name: lock for lock, name in session.names.items()} | session.aliases)
@@ -173,4 +176,5 @@ def _fingerprint(locks: list[Lock], conditions: Conditions, runtime: Runtime) ->
         [device.request, device.description, [gpu.driver_cuda for gpu in device.gpus], checks],
         [dict(conditions.variables), runtime.identity, *[conditions.method] * (conditions.method != Conditions.method)],
         [*(conditions.slurm.nodes if conditions.slurm else machine), os.getcwd()],
+        *[(symptom.find, symptom.pattern, symptom.files) for symptom in filter(None, [conditions.symptom])],
     )

@@ -8,17 +8,19 @@ from functools import partial
 from envbisect.errors import listing
 from envbisect.experiment.protocol import Protocol
 from envbisect.experiment.sample import losses_agree
+from envbisect.experiment.stepping import Stepping
 from envbisect.measure import checks, procfs
 from envbisect.measure.command import run_command
 from envbisect.measure.conditions import Conditions, Past
 from envbisect.measure.gpu_memory import GpuUse, groups_that_fit
+from envbisect.measure.running import note_failures, run_plainly
 from envbisect.measure.script import Script
 from envbisect.measure.shared_files import SharedFiles
 from envbisect.measure.survey import survey
 from envbisect.measure.telemetry import Telemetry
 from envbisect.measure.trial import Trial
 from envbisect.measure.turns import MEMORY_HEADROOM, NoRoom, take_turns
-from envbisect.measure.workload import Command, Stepped
+from envbisect.measure.workload import Command, Stepped, Workload
 from envbisect.model.lock import Lock
 from envbisect.progress import Progress
 from envbisect.store.prefix import Prefix
@@ -42,7 +44,11 @@ def time_block(
 ) -> list[Trial]:
     """One trial for each lock, in their order."""
     workload = conditions.workload
-    at_once = 1 if isinstance(workload, Command) else _starting_at_once(len(built), protocol, past, conditions)
+    at_once = (
+        1
+        if isinstance(workload, Command) and not protocol.plain
+        else _starting_at_once(len(built), protocol, past, conditions)
+    )
     shared = shared if at_once == 1 else None  # or it could not be told whose a file is
 
     def start(lock: Lock, prefix: Prefix, protocol: Protocol) -> Trial:
@@ -52,21 +58,26 @@ def time_block(
     if shared:
         shared.begin_block(past.shared)
     makers = {lock.id: partial(start, lock, prefix) for lock, prefix in built}
-    if isinstance(workload, Command):
-        of_memory = conditions.metric.unit == "bytes"
-        trials = [
-            _time_command(workload, makers[key], key not in past.warm, protocol, of_memory, telemetry) for key in makers
-        ]
+
+    def measure(workload: Workload, past: Past) -> list[Trial]:
+        if conditions.symptom:
+            trials = [new_trial(protocol) for new_trial in makers.values()]
+            run_plainly(trials, workload, conditions.symptom, conditions.device.request, at_once)
+            return trials
+        if isinstance(workload, Command):
+            of_memory = conditions.metric.unit == "bytes"
+            return [
+                _time_command(workload, makers[k], k not in past.warm, protocol, of_memory, telemetry) for k in makers
+            ]
+        step = partial(_take_turns, workload, conditions.device.request, at_once, telemetry)
+        return _time_benchmark(step, makers, protocol, past, conditions, telemetry, progress)
+
+    if isinstance(workload, Script):
+        trials = _time_script(workload, measure, makers, protocol, past, conditions, shared, progress)
     else:
-
-        def time(stepped: Stepped, past: Past) -> list[Trial]:
-            step = partial(_take_turns, stepped, conditions.device.request, at_once, telemetry)
-            return _time_benchmark(step, makers, protocol, past, conditions, telemetry, progress)
-
-        if isinstance(workload, Script):
-            trials = _time_script(workload, time, makers, protocol, past, conditions.device.request, shared, progress)
-        else:
-            trials = time(workload, past)
+        trials = measure(workload, past)
+    for trial in trials if shared and (protocol.plain or isinstance(workload, Script)) else ():
+        trial.note(wrote=shared.written_by(trial.lock.id)[:_NAMED_FILES] if shared else ())
     for trial in trials:
         if shared and (files := shared.read_by(trial.lock.id)):
             trial.note(shared=files)
@@ -75,7 +86,7 @@ def time_block(
 
 def _starting_at_once(count: int, protocol: Protocol, past: Past, conditions: Conditions) -> int:
     """Imports are most of a process's life. Only processes whose size is known, and that surely fit, share them."""
-    if protocol.startup or conditions.metric.is_of_the_start or not protocol.together:
+    if (protocol.startup and not protocol.plain) or conditions.metric.is_of_the_start or not protocol.together:
         return 1
     fits = 0 < past.largest * count * MEMORY_HEADROOM < procfs.available_memory()
     return len(os.sched_getaffinity(0)) if fits else 1
@@ -141,7 +152,7 @@ def _time_script(
     makers: Mapping[str, NewTrial],
     protocol: Protocol,
     past: Past,
-    device: str,
+    conditions: Conditions,
     shared: SharedFiles | None,
     progress: Progress,
 ) -> list[Trial]:
@@ -149,14 +160,22 @@ def _time_script(
     stepping, surveyed = script.stepping or past.stepping, list[Trial]()
     if stepping is None:
         progress.doing("Finding the script's steps")
-        stepping, surveyed = survey((new_trial(protocol) for new_trial in makers.values()), script, device)
+        stepping, surveyed = survey(
+            (new_trial(protocol) for new_trial in makers.values()), script, conditions.device.request
+        )
         if stepping is None:
+            for trial in surveyed:
+                if conditions.symptom:
+                    note_failures(trial, conditions.symptom)
             return surveyed
+        if conditions.symptom:  # steps only serve to end a long script
+            is_long = stepping.kind == "optimizer" or (stepping.kind == "loop" and not stepping.is_short)
+            stepping = replace(stepping, again=False) if is_long else Stepping("run", again=False)
         progress.say(f"A step is {stepping.description}. --loop FILE:LINE chooses another.")
         if wrote := [path for key in makers if shared for path in shared.written_by(key)]:
             names = listing(map(os.path.relpath, dict.fromkeys(wrote)), 4)
             progress.say(f"Warning: the script has written {names}, and will do so each time.")
-        progress.doing("Timing the script")
+        progress.doing("Running the script")
     before = {trial.lock.id: trial for trial in surveyed}
     trials = time(replace(script, stepping=stepping), replace(past, warm=past.warm.union(before)))
     for trial in (trial for trial in trials if trial.lock.id in before):
@@ -164,8 +183,7 @@ def _time_script(
         if first.outcome == trial.outcome == "ok" and not losses_agree(first.seen.loss, trial.seen.loss):
             stepping = replace(stepping, has_loss=False)
     for trial in trials:
-        wrote = shared.written_by(trial.lock.id) if shared else []
-        trial.note(stepping=stepping, loss=trial.seen.loss if stepping.has_loss else None, wrote=wrote[:_NAMED_FILES])
+        trial.note(stepping=stepping, loss=trial.seen.loss if stepping.has_loss else None)
     return trials
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from envbisect.experiment.protocol import Protocol
@@ -20,6 +21,9 @@ class Trial:
     protocol: Protocol = field(default_factory=Protocol)
     has_run: Callable[[], None] = lambda: None  # is told each time that the process has been stopped or ended
     gpu_use: GpuUse | None = None  # if it has the GPUs to itself
+    folder: str = ""  # in which it runs, if that is a mirror
+    stdout: Path | None = None  # if that is kept apart
+    output: str = ""  # the end of all else that a plain run has printed
     processes: int = 1
     outcome: Outcome = "ok"
     problem: str = ""

@@ -79,10 +79,24 @@ class Worker:
         spent = sum(window.seconds for window in self.windows)
         return self.has_ended or self.has_settled or len(self.windows) >= WARM_UP_WINDOWS or spent >= WARM_UP_SECONDS
 
-    def begin_loading(self) -> None:
+    def begin_loading(self, **more: bool) -> None:
         self._receive("startup")
         self._loading_since = time.perf_counter()
-        self._send(do="load", device=self.device, **self.benchmark.request())
+        self._send(do="load", device=self.device, **more, **self.benchmark.request())
+
+    def run_plainly(self, steps: int, keeps_values: bool, layers: bool = False) -> list[str]:
+        """Returns the lines of what its steps have returned."""
+        self.begin_loading(values=keeps_values, layers=layers)
+        self.finish_loading()
+        self._send(do="run", steps=steps, seconds=self.protocol.seconds)
+        while (told := self._read("step", STRETCH_SECONDS))["more"]:
+            self.trial.note(all_steps=told["steps"])
+        self.trial.note(is_cut=told["is_cut"])
+        self._observe()
+        return list(told["returned"])
+
+    def layers(self) -> Any:
+        return self._ask("report", do="layers")["layers"]
 
     def survey(self, patience: float, is_brief: bool) -> Any:
         assert isinstance(self.benchmark, Script)
@@ -169,16 +183,20 @@ class Worker:
         if isinstance(self.benchmark, Script):
             trial.metrics |= {"aside": self.aside} | ({BETWEEN: whole.step} if self.benchmark.times_between else {})
         trial.metrics |= {PHASE + name: seconds / whole.steps for name, seconds in whole.phases.items()}
-        seen = self._ask("report", do="observe", closely=inspect)
+        self._observe()
+        trial.note(steps=whole.steps)
+        if inspect and trial.metrics["step"] * self.cycle < WARM_UP_SECONDS:
+            self._find_hot_packages()
+
+    def _observe(self) -> None:
+        trial, seen = self.trial, self._ask("report", do="observe", closely=self.protocol.inspect)
         family = self.process.family()
         memory = max(trial.metrics.get("memory", 0), seen["metrics"]["memory"], procfs.peak_memory(family))
         trial.metrics |= {**seen["metrics"], "memory": memory}
-        trial.note(**seen["facts"], steps=whole.steps)
+        trial.note(**seen["facts"])
         if trial.gpu_use:
             trial.gpu_use.look(family, seen["rooms"])
         trial.files = set(seen["modules"]) | procfs.mapped_files(family)
-        if inspect and trial.metrics["step"] * self.cycle < WARM_UP_SECONDS:
-            self._find_hot_packages()
 
     def _find_hot_packages(self) -> None:
         """A hint for the search, so a failure here costs only the hint."""
@@ -216,6 +234,8 @@ class Worker:
         self.trial.has_run()
 
     def close(self) -> None:
+        if self.protocol.plain and not self.trial.output:
+            self.trial.output = self.process.output()
         if self._is_waiting and isinstance(self.benchmark, Script):
             self._send(do="tidy")
             with suppress(EOFError, TimeoutError):
@@ -243,7 +263,7 @@ class Worker:
                     "A benchmark defines step(state), and may define setup(), whose arguments --param sets.",
                 )
             self.trial.fail(reply["error"])
-            self.trial.note(lacks="device" if reply["kind"] == "device" else None)
+            self.trial.note(lacks="device" if reply["kind"] == "device" else None, all_steps=reply.get("steps"))
             raise WorkerFailed
         return reply
 
@@ -253,7 +273,7 @@ class Worker:
         try:
             return self.process.receive(limit * self.cycle + grace)
         except TimeoutError:
-            is_first = "first-step" not in self.trial.metrics
+            is_first = "first-step" not in self.trial.metrics and not self.protocol.plain
             which_step = "the first step, which may include one-off work," if is_first else "a step"
             unstepped = "the script, in which no optimizer stepped and no loop went round,"
             doing = {

@@ -188,6 +188,7 @@ def chosen_workload(
     stmt: Sequence[str] = (),
     setup: Sequence[str] = (),
     folder: Path = Path(),
+    is_timed: bool = True,
 ) -> tuple[Workload, Metric]:
     """From the options of those names. The paths of a benchmark and a script start at `folder`."""
     if sum(bool(text and text.strip()) for text in (bench, command, script, "".join(stmt))) != 1:
@@ -202,7 +203,7 @@ def chosen_workload(
         return Benchmark.named(bench if bench in built_in_benchmarks() else str(folder / bench), params), chosen
     if command:
         return Command(command, pattern), chosen
-    found = Script.given(script, loop or "", folder) if script else Script.of_statement(stmt, setup)
+    found = Script.given(script, loop or "", folder) if script else Script.of_statement(stmt, setup, is_timed)
     return replace(found, times_between=metric == BETWEEN), Metric(BETWEEN) if metric == BETWEEN else chosen
 
 

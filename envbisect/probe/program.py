@@ -68,6 +68,8 @@ class Program:
             self._follow_loop(*loop.rsplit(":", 1))
         for file, tree in self.trees.items():
             place, is_timed = partial(self.place, file), parts == "marked" and self.cells.get(file, {}).get("timed")
+            if self.hooks.keeps_values and file in self.cells and tree.body and isinstance(tree.body[-1], ast.Expr):
+                rewriting.show(tree.body[-1], file)
             # Nothing may come before an import from __future__.
             counts = [node in work and getattr(node, "module", "") != "__future__" for node in tree.body]
             start = counts.index(True) if any(counts) else len(counts)

@@ -1,6 +1,7 @@
-"""Times a bundle's benchmark in its two environments, in turns, and prints the ratio. run.sh calls it."""
+"""Runs a bundle's benchmark in its two environments, and prints the ratio or what each gives. run.sh calls it."""
 
 import argparse
+import difflib
 import glob
 import importlib
 import json
@@ -32,9 +33,9 @@ def variables(job: Dict[str, Any], side: str) -> Dict[str, str]:
     return found
 
 
-def measure(job: Dict[str, Any], side: str) -> float:
+def start(job: Dict[str, Any], side: str) -> Any:
     if "command" in job:
-        command = ["bash", "-o", "pipefail", "-c", "exec 2>&1\n" + job["command"]]
+        command = ["bash", "-o", "pipefail", "-c", "exec 2>&1\n" * ("find" not in job) + job["command"]]
     else:
         command = [
             "python",
@@ -46,14 +47,34 @@ def measure(job: Dict[str, Any], side: str) -> float:
             "../job.json" if "script" in job else "./" + job["benchmark"],
         ]
         command[2:2] = [f"--{name}={job[name]}" for name in ("skip", "skip-seconds", "steps") if name in job]
+        command[2:2] = ["--plain"] if "find" in job else []
         command += ["{}={}".format(*param) for param in job.get("params", {}).items()]
-    started = time.perf_counter()
-    process = subprocess.Popen(
+    return subprocess.Popen(
         ["bash", "-c", ACTIVATE, "activate", *command],
         cwd=os.path.join(BUNDLE, "benchmark"),
         env=variables(job, side),
         stdout=subprocess.PIPE,
     )
+
+
+def show_both(job: Dict[str, Any]) -> None:
+    outputs = []
+    for side in ("good", "bad"):
+        print(f"== {side}", flush=True)
+        process = start(job, side)
+        outputs.append(process.communicate()[0].decode(errors="replace").splitlines())
+        print(*outputs[-1][-20:], f"== {side} exits with status {process.returncode}", sep="\n", flush=True)
+        for name in job["files"]:
+            if os.path.isfile(os.path.join(BUNDLE, "benchmark", name)):
+                kept = os.path.join(BUNDLE, "envs", f"{side}-{os.path.basename(name)}")
+                os.replace(os.path.join(BUNDLE, "benchmark", name), kept)
+                print(f"== its {name} is now {kept}")
+    if job["find"] == "difference":
+        print(*list(difflib.unified_diff(outputs[0], outputs[1], "good", "bad", n=0, lineterm=""))[:40], sep="\n")
+
+
+def measure(job: Dict[str, Any], side: str) -> float:
+    started, process = time.perf_counter(), start(job, side)
     output = process.stdout.read().decode(errors="replace") if process.stdout else ""
     _, status, usage = os.wait4(process.pid, 0)
     figures = {"step": time.perf_counter() - started, "memory": usage.ru_maxrss * 1024.0}
@@ -74,6 +95,9 @@ def main() -> None:
     rounds = max(1, parser.parse_args().rounds)
     with open(os.path.join(BUNDLE, "job.json")) as file:
         job = json.load(file)
+    if "find" in job:
+        show_both(job)
+        return
     logarithms = []
     for number in range(rounds):
         taken = {side: measure(job, side) for side in ("fast", "slow")[:: -1 if number % 2 else 1]}

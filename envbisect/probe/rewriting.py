@@ -79,6 +79,12 @@ def timed(statements: List[Any], place: Callable[[int], str]) -> Any:
     return part
 
 
+def show(expression: Any, name: str) -> None:
+    call = statement(f"{HOOKS}.show({name!r}, None)", expression).value
+    if getattr(getattr(getattr(expression.value, "func", None), "value", None), "id", "") != HOOKS:
+        call.args[1], expression.value = expression.value, call
+
+
 def mark_own_timers(tree: Any, place: Callable[[int], str]) -> None:
     """What lies between `start = time.time()` and the reading that `start` is taken from, and any call of timeit."""
     differences = {

@@ -16,7 +16,7 @@ from typing import Any, Callable, Dict, Iterator, List, Optional
 
 from . import training
 from .program import Program
-from .worker import Ended, Message, Refusal, Runner, Steps, describe, seed
+from .worker import Ended, Message, Refusal, Runner, Steps, describe, seed, sibling
 
 MOST_LOOKS = 50  # for a GPU, in the first step
 MOST_BETWEEN = 50  # stretches that are told
@@ -76,6 +76,10 @@ class Hooks(Runner):
 
     def imported(self) -> None:
         seed()
+
+    def show(self, place: str, value: Any) -> None:
+        """That a cell ends with."""
+        self.returned += sibling("values").lines_of(place, value) if self.keeps_values else ()
 
     @contextmanager
     def part(self, place: str) -> Iterator[None]:
@@ -179,6 +183,9 @@ class Script(Hooks):
         if self.has_ended:
             raise Ended
 
+    def is_last_step(self) -> bool:
+        return bool(self.kind == "run")
+
     def clock(self) -> float:
         """It stands still outside the parts that count."""
         return self.in_parts + time.perf_counter() - self.mark if self.parts or self.has_phases else self.in_parts
@@ -203,6 +210,8 @@ class Script(Hooks):
                 if not (self.runs and self.has_phases and not self.has_begun):
                     raise
                 break
+            if self.keeps_values:  # a file that it has left open is written out
+                vars(self.program.main).clear()
             self._finish_run()
             self.runs += 1
             while self.kind == "statement":

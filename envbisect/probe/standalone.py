@@ -23,6 +23,7 @@ def main() -> None:
     parser.add_argument("--skip", type=int, default=0, help="steps to take before the timing, at least")
     parser.add_argument("--skip-seconds", type=float, default=0.0, help="how long those steps last, at least")
     parser.add_argument("--steps", type=int, default=0, help="steps to time, in place of --seconds")
+    parser.add_argument("--plain", action="store_true", help="only run its --steps, and print what they return")
     options = parser.parse_args()
     built_in = os.path.join(HERE, "benchmarks", options.benchmark + ".py")
     file = built_in if os.path.isfile(built_in) else os.path.abspath(options.benchmark)
@@ -44,7 +45,13 @@ def main() -> None:
 def measure(worker: Any, request: Any, options: Any) -> Iterator[Any]:
     started = time.perf_counter()
     runner = worker.runner_for(request)
+    runner.keeps_values = options.plain
     yield from runner.ready()
+    if options.plain:
+        for told in runner.run_plainly(options.steps, 0):
+            yield from [] if isinstance(told, dict) else [told]
+        print(*runner.returned, sep="\n")
+        return
     startup = time.perf_counter() - started
     first = yield from runner.burst(0)
     warm = yield from runner.burst(options.skip_seconds if options.steps else WARM_UP_SECONDS, options.skip)

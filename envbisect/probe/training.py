@@ -5,24 +5,32 @@ Nothing is put round a module's forward pass, which would cost time in each laye
 
 import sys
 from functools import wraps
-from importlib.machinery import PathFinder
 from typing import Any, Callable, Set
 
 
 def listen(listener: Any) -> None:
-    """From the moment that torch is imported. The script may have variables to set before that."""
+    when_imported(lambda torch: _hook(torch, listener))
+
+
+def when_imported(then: Callable[[Any], Any]) -> None:
+    """The script may have variables to set before it imports torch."""
 
     class Finder:
         @staticmethod
         def find_spec(name: str, path: Any = None, target: Any = None) -> Any:
-            spec: Any = PathFinder.find_spec(name, path) if name == "torch" else None
+            if name != "torch":
+                return None
+            later = (
+                finder for finder in sys.meta_path[sys.meta_path.index(Finder) + 1 :] if hasattr(finder, "find_spec")
+            )
+            spec: Any = next(filter(None, (finder.find_spec(name, path) for finder in later)), None)
             if spec and spec.loader:
                 load = spec.loader.exec_module
 
                 def exec_module(module: Any) -> None:
                     load(module)
                     if hasattr(module, "optim"):
-                        _hook(module, listener)
+                        then(module)
 
                 spec.loader.exec_module = exec_module
             return spec

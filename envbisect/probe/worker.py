@@ -19,6 +19,7 @@ Steps = Generator[Any, None, Any]
 HERE = os.path.dirname(os.path.abspath(__file__))
 REQUESTS, REPLIES = 3, 4
 PROFILE_INTERVAL = 0.005
+MOST_RETURNED = 5000  # lines
 SETTING = "ENVBISECT_SETTING"  # the variable that names one of settings.APPLY
 TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
@@ -144,6 +145,7 @@ def mapped_driver() -> Optional[str]:
 class Runner:
     loop: Any = None
     gpus: Any = None  # a gpu.InUse, once the benchmark has loaded the driver
+    keeps_values = False
     device = "cpu"  # as it was asked for
     fitted: Dict[str, str] = {}  # the parameters that were chosen for the GPU
 
@@ -169,6 +171,7 @@ class Runner:
         self.hook = getattr(module, "synchronize", None)
         self.cycle = max(1, int(getattr(module, "CYCLE", 1)))
         self.steps_taken = 0
+        self.returned: List[str] = []
         self.first_loss: Optional[float] = None
         self.diverged_at: Optional[int] = None
 
@@ -239,6 +242,7 @@ class Runner:
 
     def note_result(self, result: Any) -> None:
         self.steps_taken += 1
+        self.returned += sibling("values").lines_of(f"step {self.steps_taken}", result) if self.keeps_values else ()
         if self.steps_taken == 1:
             number = as_number(result)
             self.first_loss = number if number is not None and number - number == 0 else None
@@ -292,6 +296,27 @@ class Runner:
             yield told
             if not told["more"]:
                 return
+
+    def run_plainly(self, steps: int, seconds: float) -> Steps:
+        """For so many steps or so long, whichever is given and comes first, or to the end of a script."""
+        started = told = time.perf_counter()
+        is_cut = False
+        try:
+            while not (is_cut or 0 < steps <= self.steps_taken):
+                yield from self.take({})
+                now = time.perf_counter()
+                is_cut = 0 < seconds < now - started and self.steps_taken != steps and not self.is_last_step()
+                if now > told + 1:  # so that the host can tell it from a hang
+                    told = now
+                    yield {"more": True, "steps": self.steps_taken}
+        except Ended:
+            pass
+        for stream in (sys.stdout, sys.stderr):
+            stream.flush()
+        yield {"more": False, "is_cut": is_cut or None, "returned": self.returned[:MOST_RETURNED]}
+
+    def is_last_step(self) -> bool:
+        return False
 
     def profile(self, seconds: float) -> Steps:
         """Steps, untimed, and notes how long each source file was the innermost running one."""
@@ -385,7 +410,9 @@ def describe(error: BaseException) -> Message:
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.line]
     frames = [frame for frame in frames if os.path.dirname(os.path.abspath(frame.filename)) != HERE]
     where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+    sys.stdout.flush()
     traceback.print_exc()
+    sys.stderr.flush()
     return {"error": f"{type(error).__name__}: {str(error).strip()[:500]}{where}", "kind": "crash"}
 
 
@@ -397,12 +424,17 @@ class Server:
     def __init__(self, new_runner: Callable[[Message], Any] = runner_for) -> None:
         self.new_runner = new_runner
         self.profiler: Any = None
+        self.runner: Any = None
+        self.layers: List[Message] = []
 
     def replies(self, request: Message) -> Steps:
         try:
             action = request.pop("do")
             if action == "load":
+                if request.get("layers"):
+                    sibling("training").when_imported(lambda torch: sibling("layers").Layers(torch, self.layers))
                 self.runner = self.new_runner(request)
+                self.runner.keeps_values = request.get("values", False)
                 yield from self.runner.ready()
                 self.runner.synchronize()
                 yield {"cycle": self.runner.cycle}
@@ -411,6 +443,10 @@ class Server:
                 yield (yield from self.runner.report())
             elif action == "step":
                 yield from self.runner.bursts(**request)
+            elif action == "run":
+                yield from self.runner.run_plainly(**request)
+            elif action == "layers":
+                yield {"layers": self.layers}
             elif action == "profile":
                 yield (yield from self.runner.profile(request["seconds"]))
             elif action == "look":
@@ -426,7 +462,7 @@ class Server:
         except Ended:
             yield {"error": "the script has no more steps, and cannot be run again in one process", "kind": "crash"}
         except BaseException as error:  # sys.exit() in a benchmark is a failure too
-            yield describe(error)
+            yield {**describe(error), "steps": getattr(self.runner, "steps_taken", 0)}
 
 
 def serve() -> Steps:

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from envbisect.commands.check.judge import Judged
-from envbisect.commands.check.run import Check
+from envbisect.commands.check.run import SANITY, Check
 from envbisect.report.documents import bisection_json
 from envbisect.report.folder import save
 from envbisect.report.inspection import relaxation_lines, relaxations_json
@@ -42,6 +42,7 @@ def check_json(check: Check, bisections: Mapping[str, Any]) -> dict[str, Any]:
         "candidate": check.inputs[-1].label,
         "baseline": check.baseline,
         "sanity": list(map(asdict, check.sanity)),
+        "sanity_bisection": bisections.get(SANITY.name),
         "benchmarks": [
             {**_benchmark(judged), "bisection": bisections.get(judged.case.name)} for judged in check.judged
         ],
@@ -93,7 +94,7 @@ def _summary(check: Check) -> Iterator[str]:
         yield from map(watched_text, sorted(seen, key=lambda watched: (watched.steps == 1, watched.seconds))[:1])
     else:
         yield f"Timed {candidate} on {count(len(check.judged), 'benchmark')}."
-    if not check.agenda.bisect and any(judged.is_slower for judged in check.judged):
+    if not check.agenda.bisect and check.to_bisect:
         yield "--bisect goes on to the culprit."
     said = {doubt.text for judged in check.judged for doubt in judged.doubts if check.outcome == "inconclusive"}
     yield from (f"Note: {note}" for note in check.notes if note not in said)

@@ -1,16 +1,18 @@
 """A bisection's answer, for programs."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from envbisect.commands.bisect.run import Result
 from envbisect.experiment.sample import Sample
+from envbisect.experiment.sorting import Sorting
 from envbisect.model.changes import Change
 from envbisect.report import observations, stack
 from envbisect.report.changes import change_json
 from envbisect.report.explanation import explanation_json
 from envbisect.report.inspection import relaxations_json
-from envbisect.report.terminal import bisection_footer, bisection_text
+from envbisect.report.symptom import SymptomText, across_json, symptom_json
+from envbisect.report.terminal import Text, bisection_footer
 from envbisect.report.words import SCHEMA, doubts_json, estimate_json, watched_json
 from envbisect.report.workload import workload_json
 from envbisect.resolve.resolver import Resolved
@@ -21,9 +23,12 @@ from envbisect.search.verdict import Blamed, Cause, Culprit
 def bisection_json(result: Result) -> dict[str, Any]:
     verdict, options = result.verdict, result.options
     old, new = observations.end_samples(result)
-    return {
+    sorting = result.experiment if isinstance(result.experiment, Sorting) else None
+    document = {
         "schema": SCHEMA,
-        "verdict": verdict.kind,
+        "find": options.criterion.symptom_name,
+        "verdict": "not-reproduced" if sorting and verdict.kind == "no-slowdown" else verdict.kind,
+        "symptom": sorting and symptom_json(result, sorting),
         "slowdown": estimate_json(verdict.slowdown),
         "culprits": [_culprit(result, culprit) for culprit in verdict.culprits],
         "suspects": [change_json(change) for change in verdict.suspects],
@@ -56,9 +61,20 @@ def bisection_json(result: Result) -> dict[str, Any]:
         "higher_is_better": options.conditions.metric.higher_is_better,
         "journal": result.journal and result.journal.name,
         "environments": dict(result.names),
-        "summary": bisection_text(result),
+        "summary": "\n".join((SymptomText(result, sorting) if sorting else Text(result)).lines()),
         "footer": bisection_footer(result),
     }
+    return dict(_without_ratios(document)) if sorting else document
+
+
+def _without_ratios(part: Any) -> Any:
+    """The search's measure of good and bad is of no use to a reader."""
+    if isinstance(part, list):
+        return list(map(_without_ratios, part))
+    if not isinstance(part, dict):
+        return part
+    blank = {name: None for name in ("ratio", "low", "high", "added") if name in part and "at_least" in part}
+    return {name: _without_ratios(value) for name, value in part.items()} | blank
 
 
 def _spread(spread: Spread) -> dict[str, Any]:
@@ -71,6 +87,11 @@ def _culprit(result: Result, culprit: Culprit) -> dict[str, Any]:
         "kind": culprit.kind,
         **estimate_json(culprit.estimate),
         "added": culprit.added,
+        **(
+            across_json(result.experiment, culprit.causes[0].closest.pair)
+            if isinstance(result.experiment, Sorting)
+            else {}
+        ),
         "needs": list(map(str, culprit.needs)),
         "gradual": any(cause.gradual for cause in culprit.causes),
         "packages": [_blamed(blamed) for blamed in culprit.packages],
@@ -85,6 +106,8 @@ def _blamed(blamed: Blamed) -> dict[str, Any]:
         **change_json(blamed.change),
         "last_fast": at["old"],
         "first_slow": at["new"],
+        "last_good": at["old"],
+        "first_bad": at["new"],
         "last_fast_build": at["old_build"],
         "first_slow_build": at["new_build"],
         "boundary": blamed.boundary,
@@ -124,5 +147,5 @@ def _end(result: Result, end: Resolved, samples: list[Sample]) -> dict[str, Any]
         "metrics": observations.typical_metrics(samples),
         "stack": stack.loaded(result.experiment.evidence.attempts(end.lock)),
         "first_process": first and dict(first.metrics),
-        "facts": first and {**first.seen.to_json(), "turns": [turn.step for turn in first.turns]},
+        "facts": first and {**replace(first.seen, output={}).to_json(), "turns": [turn.step for turn in first.turns]},
     }

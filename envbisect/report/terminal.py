@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from envbisect.commands.bisect.run import Result
+from envbisect.experiment.criterion import Comparison
 from envbisect.experiment.metric import PHASE, Metric
 from envbisect.experiment.statistics import Estimate
 from envbisect.measure.workload import Command
@@ -32,10 +33,6 @@ _SHOWN_COMPANIONS = 8
 _MOST_OF_IT = 0.85
 
 
-def bisection_text(result: Result) -> str:
-    return "\n".join(_Text(result).lines())
-
-
 def bisection_footer(result: Result) -> str:
     if result.journal is None:
         return ""
@@ -49,11 +46,13 @@ def bisection_footer(result: Result) -> str:
     )
 
 
-def _row(label: str, text: str) -> str:
+def row(label: str, text: str) -> str:
     return f"  {label:<20}{text}"
 
 
-class _Text:
+class Text:
+    good, bad, trouble, all_clear = "fast", "slow", "the slowdown", "No slowdown"
+
     def __init__(self, result: Result) -> None:
         self.result, self.verdict = result, result.verdict
         self.old, self.new = result.ends.old.label, result.ends.new.label
@@ -66,18 +65,21 @@ class _Text:
 
     def lines(self) -> Iterator[str]:
         verdict = self.verdict
-        for index, doubt in enumerate(doubt for doubt in verdict.doubts if doubt.is_grave):
-            yield "Inconclusive: " * (verdict.kind == "inconclusive" and not index) + doubt.text
+        for index, doubt in enumerate(doubt for doubt in verdict.doubts if doubt.is_grave or doubt.find):
+            yield "Inconclusive: " * (verdict.kind == "inconclusive" and doubt.is_grave and not index) + doubt.text
+            yield from (
+                [self.result.options.to_find(doubt.find)] if doubt.find and self.result.options.command_line else []
+            )
         if not self.result.ends.graph.keys:
-            title = "As built" if verdict.untried else "No slowdown"
-            yield f"{title}: {self.old} and {self.new} resolve to the same packages, so nothing was timed."
+            title = "As built" if verdict.untried else self.all_clear
+            yield f"{title}: {self.old} and {self.new} resolve to the same packages, so nothing was run."
         else:
             yield from self._headline()
         for culprit in verdict.culprits:
             yield ""
             yield from self._culprit(culprit)
         remarks = [*self._what_is_open(), *self._crashes()]
-        remarks += (f"Note: {doubt.text}" for doubt in verdict.doubts if not doubt.is_grave)
+        remarks += (f"Note: {doubt.text}" for doubt in verdict.doubts if not (doubt.is_grave or doubt.find))
         remarks += relaxation_lines([self.result.ends.old, self.result.ends.new])
         if remarks:
             yield from ("", *remarks)
@@ -105,6 +107,9 @@ class _Text:
         runs = [observations.typical_metrics(side).get("step") for side in observations.end_samples(self.result)]
         if self.metric.name == "printed" and all(runs):
             yield "The whole run takes {} -> {}.".format(*map(Metric().show, filter(None, runs)))
+        yield from self._changes()
+
+    def _changes(self) -> Iterator[str]:
         graph = self.result.ends.graph
         loaded = {key for sample in observations.inspected_ends(self.result) for key in sample.loaded}
         used = sum(not loaded.isdisjoint(group) for group in graph.groups)
@@ -142,10 +147,13 @@ class _Text:
             through = f"{describe(cause.python.change)}, through " if cause.python else ""
             yield f"{title}: {through}{group}{describe(leader.change)}"
             yield from self._cause(cause, together=culprit.kind == "interaction")
+        yield from self._share(culprit)
+
+    def _share(self, culprit: Culprit) -> Iterator[str]:
         if self.before and self.after and not self.verdict.slowdown.at_least:
             gap = self.before * (self.verdict.slowdown.ratio ** (-1 if self.metric.higher_is_better else 1) - 1)
             shown = (f"{'+' if value > 0 else ''}{self.metric.show(value)}" for value in (culprit.added, gap))
-            yield _row("share", "{} (the whole gap is {})".format(*shown))
+            yield row("share", "{} (the whole gap is {})".format(*shown))
 
     def _cause(self, cause: Cause, together: bool) -> Iterator[str]:
         leader = cause.families[0][0]
@@ -156,84 +164,89 @@ class _Text:
         given = whole + (", given the rest" if together else "")
         given += f", with {listing(cause.needs)} in place, which it needs" if cause.needs and not together else ""
         others = f", with {listing(cause.also_undone)} already undone" if cause.also_undone else ""
-        yield _row("made next to old", f"{self._effect(cause.near_old.estimate, self.worse)}{given}")
+        yield row("made next to old", f"{self._effect(cause.near_old)}{given}")
         same = " (the same pair: every other change needs it or is needed by it)" * (
             cause.near_old.pair == cause.near_new.pair
         )
-        yield _row("undone next to new", self._effect(cause.near_new.estimate, self.better) + whole + others + same)
+        yield row("undone next to new", self._effect(cause.near_new, is_undone=True) + whole + others + same)
         if parts := [blamed.change.key for blamed in cause.families[0][1:]]:
-            yield _row("includes", listing(parts))
+            yield row("includes", listing(parts))
         companions = [
             Change(a.change.key, a.last_fast, a.first_slow) for family in cause.families[1:] for a in family[:1]
         ]
         for change in companions[:_SHOWN_COMPANIONS]:
-            yield _row("not cleared", describe(change) + (" (only rebuilt)" if change.is_rebuild else ""))
+            yield row("not cleared", describe(change) + (" (only rebuilt)" if change.is_rebuild else ""))
         if len(companions) > _SHOWN_COMPANIONS:
-            yield _row("not cleared", f"{len(companions) - _SHOWN_COMPANIONS} more, listed in the JSON")
+            yield row("not cleared", f"{len(companions) - _SHOWN_COMPANIONS} more, listed in the JSON")
         if companions:
-            yield _row("why", f"their metadata ties them together, and {self._why_not_apart(cause)}")
+            yield row("why", f"their metadata ties them together, and {self._why_not_apart(cause)}")
         if cause.cleared:
             how = "tested apart, by force against the metadata" if cause.forced else "tested apart"
-            yield _row("cleared", f"{listing(cause.cleared)} (tied to it, but {how})")
+            yield row("cleared", f"{listing(cause.cleared)} (tied to it, but {how})")
         for swap in cause.swaps:
             support = "an older one than its users were built with, which its makers do not support"
-            yield _row("forced swap", f"of {swap.subject}, against the metadata" + f"; {support}" * swap.is_older)
+            yield row("forced swap", f"of {swap.subject}, against the metadata" + f"; {support}" * swap.is_older)
         if cause.also_moved:
-            yield _row("also moved there", listing(map(describe, cause.also_moved), 4))
+            yield row("also moved there", listing(map(describe, cause.also_moved), 4))
         if cause.remainder_among:
-            size = f"{ratio(rest)} ({interval(rest)})" if (rest := cause.remainder) else "an unmeasured part"
-            yield _row("not pinned down", f"{size} more, among other changes of {listing(cause.remainder_among)}")
+            yield row(
+                "not pinned down", f"{self._remainder(cause)}, among other changes of {listing(cause.remainder_among)}"
+            )
         if cause.masked:
-            yield _row("masked", "another culprit causes the same slowdown, so undoing only one of them gains nothing")
+            yield row("masked", f"another culprit causes {self.trouble} too, so undoing only one of them gains nothing")
 
     def _boundary(self, cause: Cause, leader: Blamed) -> Iterator[str]:
         at = Change(leader.change.key, leader.last_fast, leader.first_slow)
-        effect = f": {self._effect(cause.boundary.estimate, self.worse)}" if cause.boundary else ""
+        effect = f": {self._effect(cause.boundary)}" if cause.boundary else ""
         old, new = sides(at)
         if at.key.manager == "variable" or at.key == IMAGE or len(at.sides) < 2:
             if cause.boundary:
-                yield _row("on its own", effect.removeprefix(": "))
+                yield row("on its own", effect.removeprefix(": "))
         elif cause.python:
             kinds = ("a compiled wheel" if side.build else "a wheel for any Python" for side in at.sides)
-            yield _row(
-                "cause", "the same release has {} for the old Python, and {} for the new".format(*kinds) + effect
-            )
+            yield row("cause", "the same release has {} for the old Python, and {} for the new".format(*kinds) + effect)
         elif at.same_version:
             what = "the build variant, not a release" if at.changes_variant else "a build, not a release"
-            yield _row("cause", f"{what}: {old} -> {new}{effect}")
+            yield row("cause", f"{what}: {old} -> {new}{effect}")
         elif leader.releases_searched:
-            yield _row("largest step" if cause.gradual else "boundary", f"last fast {old}, first slow {new}{effect}")
+            yield row(
+                "largest step" if cause.gradual else "boundary",
+                f"last {self.good} {old}, first {self.bad} {new}{effect}",
+            )
         elif leader.unconfirmed:
-            yield _row("boundary", f"between {old} and {new}{effect}")
-            yield _row("so far", "last fast {}, first slow {} (unconfirmed)".format(*sides(leader.unconfirmed)))
+            yield row("boundary", f"between {old} and {new}{effect}")
+            yield row(
+                "so far",
+                f"last {self.good} {{}}, first {self.bad} {{}} (unconfirmed)".format(*sides(leader.unconfirmed)),
+            )
         else:
             reason = (
                 "no single release could be confirmed" if cause.gradual else "the releases between were not searched"
             )
-            yield _row("boundary", f"between {old} and {new}{effect}; {reason}")
+            yield row("boundary", f"between {old} and {new}{effect}; {reason}")
         if leader.untested:
-            yield _row("untested", f"{listing(leader.untested)} (skipped, or no build could be installed and run)")
+            yield row("untested", f"{listing(leader.untested)} (skipped, or no build could be installed and run)")
         for blamed, comparison in cause.further_steps:
             step = " -> ".join(sides(Change(blamed.change.key, blamed.last_fast, blamed.first_slow)))
-            yield _row("another step", f"{step}: {self._effect(comparison.estimate, self.worse)}")
+            yield row("another step", f"{step}: {self._effect(comparison)}")
         if cause.gradual:
-            yield _row("gradual", "the slowdown builds up over several releases")
+            yield row("gradual", f"{self.trouble} builds up over several releases")
 
     def _other_manager(self, change: Change) -> Iterator[str]:
         """A wheel that came or went may stand for a move between conda and pip."""
         other = self.result.ends.old if change.old is None else self.result.ends.new
         for package in other.lock.managed_by("conda") if change.key.manager == "pip" and len(change.sides) == 1 else ():
             if change.key.name in dict(package.provides):
-                yield _row("moved", f"in {other.label} it is conda's {package.name} {package.version} {package.build}")
+                yield row("moved", f"in {other.label} it is conda's {package.name} {package.version} {package.build}")
 
     def _axes(self, cause: Cause) -> Iterator[str]:
         stacks = observations.stacks_across(self.result, cause)
         moved = stack.moved(*stacks)
         if moved and any(loaded.get("cuda") or loaded.get("cudnn") for loaded in stacks):
-            yield _row("axes there", stack.comparison(*stacks))
+            yield row("axes there", stack.comparison(*stacks))
             if len(moved) > 1:
                 names = listing(AXES[axis] for axis in moved)
-                yield _row("", f"{names} move together: {self._why_not_apart(cause)}")
+                yield row("", f"{names} move together: {self._why_not_apart(cause)}")
 
     def _why_not_apart(self, cause: Cause) -> str:
         if not self.result.hints.narrow or self.verdict.out_of_time:
@@ -242,8 +255,20 @@ class _Text:
             return "no swap separates them (other builds of a wheel are not searched)"
         return "no build that runs separates them"
 
-    def _effect(self, estimate: Estimate, direction: str) -> str:
-        return f"{ratio(estimate)} {direction} ({interval(estimate)})"
+    def _effect(self, comparison: Comparison, is_undone: bool = False) -> str:
+        found = comparison.estimate
+        return f"{ratio(found)} {self.better if is_undone else self.worse} ({interval(found)})"
+
+    def _remainder(self, cause: Cause) -> str:
+        return f"{ratio(rest)} ({interval(rest)}) more" if (rest := cause.remainder) else "an unmeasured part more"
+
+    def _the_rest(self) -> Iterator[str]:
+        if rest := self.verdict.unexplained:
+            unexplained = ", which no confirmed change explains" * self._matters(rest)
+            yield f"Everything else together: {ratio(rest)} ({interval(rest)}){unexplained}."
+
+    def _need(self, change: object, needed: object) -> str:
+        return f"The change to {change} needs the change to {needed}, which the metadata does not say."
 
     def _matters(self, estimate: Estimate) -> bool:
         return estimate.low > 0 and estimate.ratio >= self.result.options.threshold
@@ -261,10 +286,7 @@ class _Text:
             yield from self._spread(verdict.spread)
             return
         if verdict.kind == "culprit":
-            if rest := verdict.unexplained:
-                yield f"Everything else together: {ratio(rest)} ({interval(rest)})" + (
-                    ", which no confirmed change explains." if self._matters(rest) else "."
-                )
+            yield from self._the_rest()
             if suspects:
                 yield f"Suspected but not confirmed both ways: {suspects}."
         elif verdict.kind == "inconclusive":
@@ -307,4 +329,4 @@ class _Text:
             for problem, lock in list(by_problem.items())[:_SHOWN_CRASHES]:
                 yield f"  {self.result.names[lock]}: {problem}"
         for change, needed in self.verdict.learned:
-            yield f"  The change to {change} needs the change to {needed}, which the metadata does not say."
+            yield f"  {self._need(change, needed)}"

@@ -10,6 +10,7 @@ from envbisect.store.cache import Cache, mark_used
 from envbisect.store.prefix import Prefix
 
 FOLDER = "ENVBISECT_FOLDER"  # the variable that names another working folder
+STDOUT = "ENVBISECT_STDOUT"  # and a file that keeps standard output apart
 
 # Moves our channel to descriptors 3 and 4 before anything can print into it, and sends one empty line when the
 # environment is active. The command comes as arguments, so no text of the user's is parsed here.
@@ -18,6 +19,8 @@ exec 3<&0 4>&1 </dev/null 1>&2
 activate() { for script in "$CONDA_PREFIX"/etc/conda/activate.d/*.sh; do [ ! -f "$script" ] || . "$script"; done; }
 [ -z "$ENVBISECT_FOLDER" ] || cd "$ENVBISECT_FOLDER" || exit
 activate 3<&- 4>&-
+[ -z "$ENVBISECT_STDOUT" ] || exec >"$ENVBISECT_STDOUT"
+unset ENVBISECT_STDOUT
 echo >&4
 exec "$@"
 """

@@ -90,6 +90,9 @@ class Process(ABC):
     def resume(self) -> None:
         self._signal(signal.SIGCONT)
 
+    def kill(self) -> None:
+        self._signal(signal.SIGKILL)
+
     def output(self) -> str:
         """The end of what it printed."""
         size = os.fstat(self._output.fileno()).st_size
@@ -109,7 +112,7 @@ class Process(ABC):
     def close(self) -> None:
         if not self._output.closed:
             family = self.family()
-            self._signal(signal.SIGKILL)
+            self.kill()
             self._reap()
             for pid in family:  # LLVM's OpenMP removes this only if its process exits by itself
                 with suppress(OSError):

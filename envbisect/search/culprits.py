@@ -61,6 +61,8 @@ class Culprits:
     def _added(self, comparison: Comparison) -> float:
         """At the speed that the machine had while both ends were timed, however it has drifted since."""
         experiment, metric = self.experiment, self.experiment.criterion.metric
+        if experiment.protocol.plain:
+            return comparison.estimate.mean
         old, new = (experiment.evidence.timed(lock, experiment.protocol) for lock in self.ends)
         met = {sample.block for sample in new}
         values = [value for sample in old if sample.block in met and (value := metric.value(sample))]

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from envbisect.errors import BadInput, RunError
+from envbisect.errors import BadInput, NewFails, RunError
 from envbisect.experiment.comparisons import pairs_to_settle
 from envbisect.experiment.criterion import Comparison, Criterion
 from envbisect.experiment.doubts import doubts_about
@@ -12,6 +12,7 @@ from envbisect.experiment.evidence import Pair
 from envbisect.experiment.experiment import Experiment
 from envbisect.experiment.metric import PHASE
 from envbisect.experiment.other_metrics import also_worse
+from envbisect.experiment.sorting import Sorting
 from envbisect.experiment.statistics import Estimate, Noise
 from envbisect.experiment.watching import check_timing, watched
 from envbisect.model.changes import Change, Keys, changes_between
@@ -40,7 +41,10 @@ class Search:
     ) -> None:
         self.ends, self.options, self.catalog, self.ends_only = ends, options or SearchOptions(), catalog, ends_only
         self.labels = dict(zip(ends, labels, strict=True))
-        self.experiment = Experiment(criterion, self._name)
+        symptom = criterion.symptom
+        self.experiment = (
+            Sorting(criterion, symptom, ends, self._name) if symptom else Experiment(criterion, self._name)
+        )
         self.prior = Prior(suspects=self.options.suspects)
         self.is_finished = ends.fast == ends.slow
         self._forget()
@@ -54,8 +58,12 @@ class Search:
     def run(self) -> Steps[None]:
         if self.is_finished:
             return
-        self.experiment.begin("ends", "Measuring the slowdown")
-        yield from meet(self.experiment, self.ends)
+        self._begin_with_the_ends()
+        if isinstance(self.experiment, Sorting):
+            yield from self.experiment.meet()
+            yield from self.experiment.compare_ends()
+        else:
+            yield from meet(self.experiment, self.ends)
         self._require_working_ends()
         old, new = map(self.experiment.evidence.first, self.ends)
         self.prior = Prior.from_samples(old, new, self.options.suspects)
@@ -68,20 +76,18 @@ class Search:
         """False if the protocol turned out not to be faithful."""
         self._forget()
         experiment, ends = self.experiment, self.ends
-        experiment.begin("ends", "Measuring the slowdown")
-        self._gap = yield from time_ends(experiment, ends, until_likely=not self.ends_only)
+        self._gap = yield from self._compare_ends(until_likely=not self.ends_only)
         if self._gap.answer != "worse" or self.ends_only:
             return True
         allow_brief_timing(experiment, ends)
         self._gap, before = replace(self._gap, answer="undecided"), replace(experiment.protocol, together=True)
         yield from self._groups.run()
-        experiment.begin("ends", "Measuring the slowdown")
-        self._gap = yield from time_ends(experiment, ends)
+        self._gap = yield from self._compare_ends()
         if self._gap.answer != "worse":
             return True
         if replace(experiment.protocol, together=True) != before:
             return False
-        if not self._groups.confirmed:
+        if not (self._groups.confirmed or experiment.protocol.plain):
             self._spread = yield from SpreadSearch(experiment, ends, self.prior).run()
         searches = [search for together in self._release_searches() for search in together]
         for search in searches:
@@ -93,6 +99,20 @@ class Search:
             if (yield from check_timing(view, {proof.pair: True})):
                 return False
         return not (yield from keep_files_apart(experiment))
+
+    def _begin_with_the_ends(self) -> None:
+        self.experiment.begin(
+            "ends", "Running the two ends" if self.experiment.protocol.plain else "Measuring the slowdown"
+        )
+
+    def _compare_ends(self, until_likely: bool = False) -> Steps[Comparison]:
+        self._begin_with_the_ends()
+        if not isinstance(self.experiment, Sorting):
+            return (yield from time_ends(self.experiment, self.ends, until_likely))
+        while (yield from keep_files_apart(self.experiment)):
+            yield from self.experiment.meet()
+            yield from self.experiment.compare_ends()
+        return (yield from self.experiment.compare_ends())
 
     def _is_of_the_ends(self, pair: Pair) -> bool:
         """Then a lone culprit's timing was checked with theirs."""
@@ -118,7 +138,7 @@ class Search:
         evidence, metric = self.experiment.evidence, self.experiment.criterion.metric
         for lock, name in self.labels.items():
             first = evidence.first(lock)
-            hangs = lock == self.ends.fast and first.outcome == "timed-out"
+            hangs = lock == self.ends.fast and first.outcome == "timed-out" and not first.protocol.plain
             if not (hangs or evidence.is_broken(lock)):
                 continue
             failure = first if hangs else evidence.failures(lock)[-1]
@@ -128,15 +148,25 @@ class Search:
                     f"The benchmark gives no '{metric.name.removeprefix(PHASE)}' in {name}.",
                     f"Choose one of these with --metric: {offered}.",
                 )
+            error = (
+                NewFails if lock == self.ends.slow and self.experiment.criterion.symptom_name != "failure" else RunError
+            )
             if failure.outcome == "timed-out":
-                raise RunError(
+                raise error(
                     f"The benchmark hangs in {name}: {failure.problem}.",
                     "If it is only slow, raise --timeout or give it less work.",
                 )
             if failure.seen.built is False:
                 raise RunError(f"{name} cannot be built. {failure.problem}", "Both environments have to install.")
             failed, taken = len(evidence.failures(lock)), len(evidence.attempts(lock))
-            raise RunError(
+            if self.experiment.criterion.symptom_name == "failure":
+                way = (
+                    "Check --match."
+                    if lock == self.ends.slow
+                    else "It has to work in old. If only one of its failures matters, give that with --match."
+                )
+                raise RunError(f"The workload fails in {name}, in a way that says nothing: {failure.problem}", way)
+            raise error(
                 f"The benchmark fails in {name}{f', {failed} times of {taken}' * (failed < taken)}: {failure.problem}",
                 "It has to run in both environments. Fix it, or add what it needs to that file.",
             )
@@ -158,8 +188,8 @@ class Search:
             out_of_time=not self.is_finished,
             broken={lock.id: evidence.failures(lock)[0].problem for lock in broken},
             learned=tuple(experiment.learned),
-            watched=watched(experiment, ends),
-            also_worse=tuple(also_worse(experiment, ends)),
+            watched=None if experiment.protocol.plain else watched(experiment, ends),
+            also_worse=() if experiment.protocol.plain else tuple(also_worse(experiment, ends)),
         )
         if gap.answer == "same":
             verdict = replace(verdict, kind="no-slowdown")
@@ -172,7 +202,7 @@ class Search:
                 unexplained=combined(experiment, self._groups.unsearched),
             )
         else:
-            is_close = gap.answer == "undecided" and gap.estimate.pairs > 2
+            is_close = not experiment.protocol.plain and gap.answer == "undecided" and gap.estimate.pairs > 2
             needed = pairs_to_settle(gap.estimate, experiment.criterion) if is_close else None
             verdict = replace(verdict, suspects=self._suspects(), pairs_to_settle=needed, spread=self._spread)
         return verdict.doubted(doubts_about(experiment, self.labels))

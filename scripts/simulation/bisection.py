@@ -50,7 +50,12 @@ def simulate(scenario: Scenario, seed: int, narrow: bool = True) -> Simulated:
 
     with machine.running():
         while True:
-            search, failed = Search(Pair(*scenario.ends), Criterion(), catalog=catalog() if narrow else None), False
+            search, failed = (
+                Search(
+                    Pair(*scenario.ends), Criterion(symptom=scenario.symptom), catalog=catalog() if narrow else None
+                ),
+                False,
+            )
             try:
                 with suppress(OutOfTime):
                     drive(search.run(), SimpleNamespace(take=take, progress=session.progress, is_out_of_time=False))

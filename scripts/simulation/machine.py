@@ -13,7 +13,7 @@ from unittest.mock import patch
 
 from envbisect.experiment.protocol import Block, Protocol
 from envbisect.experiment.sample import Sample
-from envbisect.measure import executor, procfs, worker
+from envbisect.measure import executor, procfs, running, timing, worker
 from envbisect.measure.conditions import Conditions, Past
 from envbisect.measure.device import choose_device
 from envbisect.measure.journal import Journal
@@ -41,7 +41,9 @@ class Machine(Runtime):
         self.scenario, self.noise = scenario, Noise(seed, scenario.deviation)
         self.now, self.processes, self.built = 0.0, 0, set[str]()
         self.inherited = {}
-        conditions = Conditions(Benchmark("simulated", Path("/simulated/bench.py")), choose_device("cpu"))
+        conditions = Conditions(
+            Benchmark("simulated", Path("/simulated/bench.py")), choose_device("cpu"), symptom=scenario.symptom
+        )
         self.executor = _Executor(conditions, self, Cache.default(), Progress())
 
     def start(self, lock: Lock, prefix: Prefix, command: Sequence[str], extra: Mapping[str, str]) -> Process:
@@ -54,10 +56,12 @@ class Machine(Runtime):
     def running(self) -> Iterator[None]:
         clock = SimpleNamespace(perf_counter=lambda: self.now, monotonic=lambda: self.now)
         with ExitStack() as patches:
-            for module in (probe, worker, executor):
+            for module in (probe, worker, executor, running):
                 patches.enter_context(patch.object(module, "time", clock))
             patches.enter_context(patch.multiple(probe, peak_memory=lambda: 10**8, module_files=list))
             patches.enter_context(patch.object(procfs, "available_memory", lambda: 10**11))
+            if self.scenario.symptom:  # threads would share the one clock
+                patches.enter_context(patch.object(timing, "_starting_at_once", lambda *_: 1))
             yield
 
     def session(self, earlier: Sequence[Sequence[Sample]] = ()) -> Session:
@@ -97,6 +101,9 @@ class _Executor(executor.Executor):
     def _variables(self, lock: Lock, protocol: Protocol, number: int) -> dict[str, str]:
         return {}
 
+    def _file_for_stdout(self, lock: Lock) -> None:
+        pass
+
     def _mention_downloads(self, lock: Lock, name: str) -> None:
         pass
 
@@ -109,12 +116,28 @@ class _Runner(probe.Runner):
     def __init__(self, machine: Machine, lock: Lock, process: "_Process") -> None:
         self.machine, self.process, noise = machine, process, machine.noise
         machine.now += STARTUP_SECONDS
+        if machine.scenario.symptom:
+            self._run_for_a_symptom(lock)
+            return
         if (program := machine.scenario.program(lock, noise.rng)) is None:
             raise probe.Refusal("crash", "it crashed")
         self.program, self.luck = program, noise.luck(lock.id, machine.now)
         self.unrest = 2 if machine.scenario.erratic and program.ratio > 1.1 else 1
         self.speed, self.speed_until = 1.0, 0.0
         self.begin(SimpleNamespace(step=self._step), None)
+
+    def _run_for_a_symptom(self, lock: Lock) -> None:
+        machine, rng = self.machine, self.machine.noise.rng
+        if error := machine.scenario.error(lock, rng):
+            self.process.printed = f'Traceback (most recent call last):\n  File "lib.py", line 3, in run\n{error}\n'
+            raise probe.Refusal("crash", error)
+        result = machine.scenario.result(lock, rng)
+
+        def step(_state: None) -> object:
+            machine.now += STARTUP_SECONDS
+            return None if self.steps_taken else result
+
+        self.begin(SimpleNamespace(step=step), None)
 
     def _step(self, _state: None) -> None:
         machine, noise = self.machine, self.machine.noise
@@ -139,7 +162,7 @@ class _Process(Process):
     """The probe's server, called directly."""
 
     def __init__(self, machine: Machine, lock: Lock) -> None:
-        self.machine, self.resumed_at = machine, machine.now
+        self.machine, self.resumed_at, self.printed = machine, machine.now, ""
         self._server = probe.Server(lambda _: _Runner(machine, lock, self))
         self._replies: deque[Iterator[Any]] = deque([iter([None])])  # the line that says that activation is over
 
@@ -157,6 +180,9 @@ class _Process(Process):
 
     def resume(self) -> None:
         self.resumed_at = self.machine.now
+
+    def output(self) -> str:
+        return self.printed
 
     def has_reply(self) -> bool:
         return True

@@ -5,10 +5,11 @@ import random
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache
-from itertools import combinations, permutations
+from itertools import combinations, pairwise, permutations
 
 from rattler import Version
 
+from envbisect.experiment.symptom import Symptom
 from envbisect.measure.workload import Benchmark
 from envbisect.model.changes import families, variant
 from envbisect.model.cuda_stack import series
@@ -20,6 +21,12 @@ TIMEOUT = Benchmark.timeout / STEP_SECONDS  # in steps of the fast side
 # These bound the number of different solves, which take most of a simulation's time.
 UNLOADED_POOL = 10
 SET_POOL = 16
+ERROR = "ValueError: cannot reshape array of size {} into shape (3,)"
+OTHER_ERRORS = (
+    "ImportError: cannot import name 'triu' from 'linalg'",
+    "ValueError: numpy.dtype size changed, may indicate binary incompatibility",
+    "TypeError: cannot reshape array of size 5 into shape (3,)",
+)
 
 version = cache(Version)
 
@@ -59,6 +66,10 @@ class Scenario:
     erratic: bool = False  # the slow side is twice as noisy
     swapped: bool = False
     deviation: float | None = None  # of a process; None keeps the recording's
+    # With a symptom, a culprit's ratio is how often it fails, or by how much it moves the result.
+    symptom: Symptom | None = None
+    other_crashes: list[Fault] = field(default_factory=list)
+    scatter: tuple[float, int] = (0.0, 1)  # of a result: its relative deviation, and how many words may stand beside it
 
     @property
     def ends(self) -> tuple[Lock, Lock]:
@@ -76,6 +87,26 @@ class Scenario:
             return None
         is_warming = self.warm_up and self.warm_up[0].extent(lock)
         return Program(self.course, ratio, self.warm_up[1:] if self.warm_up and is_warming else (1.0, 0.0))
+
+    def error(self, lock: Lock, rng: random.Random) -> str:
+        """Of a process that is run for a symptom. Empty if it has none."""
+        if self._ratio(lock) is None or any(fault.extent(lock) for fault in self.other_crashes):
+            return OTHER_ERRORS[int(lock.id, 16) % len(OTHER_ERRORS)]
+        if rng.random() < self.crash_rate:
+            return OTHER_ERRORS[0]
+        rates = (rate for faults, rate in self.culprits if all(fault.extent(lock) for fault in faults))
+        is_failure = self.symptom and self.symptom.find == "failure"
+        return ERROR.format(rng.randrange(999)) if is_failure and rng.random() < max(rates, default=0) else ""
+
+    def result(self, lock: Lock, rng: random.Random) -> list[object]:
+        moved = sum(amount for faults, amount in self.culprits if all(fault.extent(lock) for fault in faults))
+        deviation, words = self.scatter
+        return [
+            7,
+            (1 + moved) * (1 + rng.gauss(0, deviation)),
+            "abc"[rng.randrange(words)],
+            rng.random() * bool(deviation),
+        ]
 
     def _ratio(self, lock: Lock) -> float | None:
         old, new, present = self.pair.old.packages, self.pair.new.packages, lock.packages
@@ -237,6 +268,31 @@ class Planter:
         culprits = (((self.fault(key),), self.ratio(1.03, 1.04)) for key in loaded_first[:8])
         return replace(self.plant(*culprits), is_spread=True)
 
+    def failing(self, rate: float = 1.0) -> Scenario:
+        return self._with(Symptom("failure"), self.single(loaded=self.rng.random() < 0.8), rate)
+
+    def failing_among_crashes(self) -> Scenario:
+        """Hybrids lack a hidden need, a release of the culprit crashes otherwise, and so do 3% of all processes."""
+        scenario = self._with(Symptom("failure"), self.crashing(), 1.0)
+        (culprit,) = scenario.faults
+        spans = list(pairwise(upgrades(self.name)[culprit.key]))
+        broken = [Fault(culprit.key, ("99999",), earlier=self.rng.choice(spans))] if spans else []
+        return replace(scenario, other_crashes=broken, crash_rate=0.03)
+
+    def failing_together(self) -> Scenario:
+        return self._with(Symptom("failure"), self.interaction(), 1.0)
+
+    def differing(self, culprits: int) -> Scenario:
+        """By 0.1% to 30%, either way. In half of them the last digits vary, and so does a value beside the result."""
+        keys = self.rng.choice(unrelated(self.name, culprits)) if culprits else ()
+        planted = (((self.fault(key),), self.rng.choice([1, -1]) * self.ratio(1e-3, 0.3)) for key in keys)
+        scatter = self.rng.choice([0.0, 1e-7]) if culprits else self.ratio(1e-8, 0.1)
+        words = 1 if culprits else self.rng.choice([1, 2, 3])
+        return replace(self.plant(*planted), symptom=Symptom("difference"), scatter=(scatter, words))
+
+    def _with(self, symptom: Symptom, scenario: Scenario, amount: float) -> Scenario:
+        return replace(scenario, symptom=symptom, culprits=[(faults, amount) for faults, _ in scenario.culprits])
+
 
 def can_be_installed(name: str, key: Key, release: str) -> bool:
     pair = real_pair(name)
@@ -274,6 +330,13 @@ KINDS: dict[str, Callable[[int], Scenario]] = {
     "spread thinly": lambda seed: Planter(seed, "100").spread(),
     "wrong way round": lambda seed: replace(Planter(seed).single(), swapped=True),
     "equal": lambda seed: Planter(seed).plant(),
+    "a failure": lambda seed: Planter(seed).failing(),
+    "among other crashes": lambda seed: Planter(seed).failing_among_crashes(),
+    "a failure at times": lambda seed: Planter(seed).failing(0.3),
+    "two changes fail together": lambda seed: Planter(seed).failing_together(),
+    "a difference": lambda seed: Planter(seed).differing(1),
+    "two differences": lambda seed: Planter(seed).differing(2),
+    "outputs only vary": lambda seed: Planter(seed).differing(0),
 }
 
 

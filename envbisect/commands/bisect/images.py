@@ -26,6 +26,7 @@ def search_images(gate: Searched, inputs: Inputs, search: Callable[[Ends, float]
     gap, threshold = gate.verdict.slowdown, gate.search.experiment.criterion.threshold
     changes = changes_between(*(lock.contents for lock in gate.search.ends))
     as_they_are = f"As they are, {gate.ends.new.label} is {gap.ratio:.2f}x as slow as {gate.ends.old.label}."
+    is_timed = not gate.search.experiment.protocol.plain
     are_cleared, why = True, _OUTSIDE + "the two images have the same."
     if any(key.manager in ("conda", "pip") for key in changes):
         lenient = max(threshold, min(WIDEST_THRESHOLD, math.exp(gap.mean * ABSENT_FRACTION)))
@@ -39,12 +40,15 @@ def search_images(gate: Searched, inputs: Inputs, search: Callable[[Ends, float]
             verdict = rebuilt.verdict
             if verdict.slowdown_is_proven or verdict.out_of_time:
                 is_part = verdict.slowdown.high < gap.low and verdict.slowdown.mean < MOST_OF_THE_GAP * gap.mean
-                return rebuilt.noting(as_they_are + " The rest of that lies outside the packages." * is_part)
+                return rebuilt.noting(
+                    *[as_they_are + " The rest of that lies outside the packages." * is_part] * is_timed
+                )
             lost = changes.keys() - changes_between(*rebuilt.search.ends)
             own_builds = sorted(key for key in lost if key.manager == "pip" and changes[key].same_version)
             are_cleared = verdict.kind == "no-slowdown" and not own_builds
             why = _OUTSIDE if are_cleared else "The packages were neither blamed nor cleared: "
-            why += f"rebuilt from their lists, the two are {verdict.slowdown.ratio:.2f}x apart."
+            apart = f"are {verdict.slowdown.ratio:.2f}x apart" if is_timed else "were not seen to behave differently"
+            why += f"rebuilt from their lists, the two {apart}."
             why += " Some could not be rebuilt as they are." * verdict.untried
             why += f" These have other files under the same version: {listing(own_builds)}." * bool(own_builds)
     if not all(lock.image for lock in gate.search.ends):

@@ -12,7 +12,7 @@ from envbisect.commands.bisect.searched import Searched
 from envbisect.commands.cpu_build import offer_cpu_build
 from envbisect.commands.given import Inputs
 from envbisect.commands.options import RunOptions
-from envbisect.errors import BadOption, RunError
+from envbisect.errors import BadOption, NewFails, RunError
 from envbisect.experiment.driver import Budget, OutOfTime, Stage, drive
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.experiment import Experiment
@@ -78,7 +78,10 @@ def bisect(old: Path, new: Path, options: RunOptions, hints: Hints, cache: Cache
     given, in_use = inputs.as_they_are(), [old, new, *options.conditions.workload.sources]
     ends = Ends.as_they_are(*given) if inputs.images else Ends.of(*given, resolver=resolver)
     offer_cpu_build(given, options.conditions, cache, progress)
-    result = _bisect(ends, inputs, in_use, options, hints, budget)
+    try:
+        result = _bisect(ends, inputs, in_use, options, hints, budget)
+    except NewFails as error:
+        raise RunError(error.cause, f"It runs in {ends.old.label}. {options.to_find('failure')}") from None
     script, worse = options.conditions.workload, next((w for w in result.verdict.also_worse if w.takes_over), None)
     if not (worse and isinstance(script, Script)):
         return result
@@ -103,7 +106,7 @@ def _bisect(
     for line in (*obstacles, f"Changes: {len(first.ends.graph.keys)}, in groups: {len(first.ends.graph.groups)}."):
         progress.say(line)
     with options.session(first.search.ends, budget, cache, progress) as session:
-        session.processes_after, searches = _PROCESSES_AFTER, []
+        session.processes_after, searches = {} if options.conditions.symptom else _PROCESSES_AFTER, []
 
         def finish(begun: Searched) -> Searched:
             searches.append(begun.search)
@@ -157,7 +160,10 @@ def _explain(search: Search, verdict: Verdict, session: Session, options: RunOpt
     if verdict.culprits:
         closest = verdict.culprits[0].causes[0].closest.pair
         session.aliases = {"last-fast": closest.fast.id, "first-slow": closest.slow.id}
-    uses_torch = any(sample.seen.settings for sample in search.experiment.evidence.attempts(search.ends.slow))
+        session.aliases |= {"last-good": closest.fast.id, "first-bad": closest.slow.id}
+    uses_torch = not options.conditions.symptom and any(
+        sample.seen.settings for sample in search.experiment.evidence.attempts(search.ends.slow)
+    )
     is_moot = verdict.out_of_time or any(worse.takes_over for worse in verdict.also_worse)
     if not options.explain or is_moot or not (verdict.slowdown_is_proven or uses_torch):
         return None

@@ -15,12 +15,14 @@ from envbisect.experiment.driver import Steps
 from envbisect.experiment.ends import keep_files_apart, meet, time_ends
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.experiment import Experiment
-from envbisect.experiment.sample import Sample
+from envbisect.experiment.sample import LOSS_TOLERANCE, Sample
 from envbisect.experiment.statistics import NOISE_FLOOR, Estimate, look_at, t_quantile
+from envbisect.experiment.symptom import Symptom
 from envbisect.experiment.watching import Watched, is_steady, watched
 from envbisect.model.lock import Lock
 
 SAVED_PROCESSES = 12
+OTHER_LOSS = Symptom("difference", tolerance=LOSS_TOLERANCE, steps=1)
 _GRADES: dict[Answer, Grade] = {"worse": "fail", "same": "pass", "undecided": "inconclusive"}
 
 
@@ -35,6 +37,7 @@ class Judged:
     against_saved: bool = False
     watched: Watched | None = None
     doubts: tuple[Doubt, ...] = ()  # the gravest first
+    symptom: Symptom | None = None  # of a failure that is no slowdown
 
     def doubted(self, doubts: Iterable[Doubt]) -> "Judged":
         """With these too, and without what they rule out."""
@@ -64,13 +67,13 @@ def side_by_side(experiment: Experiment, case: Case, pair: Pair) -> Steps[Judged
     reference = require_working(experiment, pair.fast, case, "the baseline")
     require_gpu_in_both(reference.seen.device, experiment.evidence.first(pair.slow))
     if fault := _fault(experiment, case, pair, reference.seen.loss):
-        return Judged(case, "fail", remark=fault)
+        return fault
     if pair.fast == pair.slow:
         return Judged(case, "pass", remark="The two are the same environment.")
     found = yield from time_ends(experiment, pair)
     require_working(experiment, pair.fast, case, "the baseline")
     if fault := _fault(experiment, case, pair, reference.seen.loss):
-        return Judged(case, "fail", remark=fault)
+        return fault
     before, after = map(experiment.typical, pair)
     judged = Judged(case, _GRADES[found.answer], found.estimate, before, after, watched=watched(experiment, pair))
     doubts = doubts_about(experiment, {pair.fast: "the baseline", pair.slow: "the candidate"})
@@ -86,7 +89,7 @@ def against_saved(experiment: Experiment, case: Case, candidate: Lock, saved: Ti
         if (yield from keep_files_apart(experiment)):  # from those that the baseline has left
             continue
         if fault := _fault(experiment, case, [candidate], saved.loss):
-            return Judged(case, "fail", remark=fault)
+            return fault
         if case.metric.is_cut_off(last := experiment.evidence.attempts(candidate)[-1]):
             return Judged(case, "fail", remark=f"It is too slow to finish: {last.problem}.", against_saved=True)
         count, share = look_at(len(values := values_of(experiment, candidate)))
@@ -146,15 +149,18 @@ def require_gpu_in_both(baselines_device: str | None, candidate: Sample) -> None
         )
 
 
-def _fault(experiment: Experiment, case: Case, locks: Sequence[Lock], loss: float | None) -> str:
+def _fault(experiment: Experiment, case: Case, locks: Sequence[Lock], loss: float | None) -> Judged | None:
     """Of the candidate, which is the last of `locks`."""
     evidence, candidate = experiment.evidence, locks[-1]
     if evidence.is_broken(candidate):
-        return f"It does not run: {evidence.failures(candidate)[0].problem or 'it gives no result'}"
+        remark = f"It does not run: {evidence.failures(candidate)[0].problem or 'it gives no result'}"
+        return Judged(case, "fail", remark=remark, symptom=Symptom("failure"))
     if len(locks) > 1 and (step := divergence(experiment, Pair(*locks))):
-        return f"Its step {step:,} returns no finite number, and the baseline's does."
+        remark = f"Its step {step:,} returns no finite number, and the baseline's does."
+        return Judged(case, "fail", remark=remark, symptom=Symptom("difference", tolerance=math.inf, steps=step))
     seen = evidence.first(candidate).seen
-    return loss_fault(seen.loss, loss) if case.compare_loss and seen.python else ""
+    remark = loss_fault(seen.loss, loss) if case.compare_loss and seen.python else ""
+    return Judged(case, "fail", remark=remark, symptom=OTHER_LOSS) if remark else None
 
 
 def _unpaired(before: Sequence[float], after: Sequence[float], sign: int, error_rate: float) -> Estimate:

@@ -13,7 +13,7 @@ from envbisect.commands.bisect import run as bisection
 from envbisect.commands.check import judge
 from envbisect.commands.check.baseline import Baseline, Times, hardware_differences, read_baseline, workload_hash
 from envbisect.commands.check.judge import Judged
-from envbisect.commands.check.sanity import Grade, Sanity, sanity
+from envbisect.commands.check.sanity import SAME_LOSS, Grade, Sanity, sanity
 from envbisect.commands.check.suite import Case
 from envbisect.commands.gaps import Gaps
 from envbisect.commands.given import Inputs
@@ -25,6 +25,7 @@ from envbisect.experiment.evidence import Pair
 from envbisect.experiment.experiment import Experiment
 from envbisect.experiment.metric import Metric
 from envbisect.experiment.sample import Sample, Seen
+from envbisect.experiment.symptom import Symptom
 from envbisect.measure.script import Script
 from envbisect.measure.session import Session
 from envbisect.measure.workload import Benchmark
@@ -36,6 +37,8 @@ from envbisect.resolve.resolver import Resolved, Resolver
 from envbisect.store.cache import Cache
 from envbisect.store.prefix import require_downloaded
 from envbisect.store.writers import conda_lock_yml
+
+SANITY = Case("the sanity pass", Benchmark.for_sanity(), Metric(), 2)
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,15 @@ class Check:
     def needs_samples(self) -> bool:
         is_close = any(found.outcome == "inconclusive" and not found.is_doubted for found in self.judged)
         return self.out_of_time or (is_close and self.outcome == "inconclusive")
+
+    @property
+    def to_bisect(self) -> list[tuple[int, Judged]]:
+        """Each with its number. The sanity pass has 0."""
+        failed = [check for check in self.sanity if check.outcome == "fail"]
+        crash = Symptom("failure") if any(check.stops_the_suite for check in failed) else None
+        symptom = crash or (judge.OTHER_LOSS if any(check.name == SAME_LOSS for check in failed) else None)
+        every = [Judged(SANITY, "fail" if symptom else "pass", symptom=symptom), *self.judged]
+        return [(number, judged) for number, judged in enumerate(every) if judged.is_slower or judged.symptom]
 
     @property
     def outcome(self) -> Grade:
@@ -223,7 +235,7 @@ class _Checker:
         reference = self.saved.lock if self.saved else locks[0]
         # Without torch there is nothing to check, but the hardware still has to be known before anything is compared.
         has_torch = stack_of(reference).torch is not None
-        case = Case("the sanity pass", Benchmark.for_sanity(), Metric(), 2) if has_torch else self.agenda.cases[0]
+        case = SANITY if has_torch else self.agenda.cases[0]
         if not has_torch and self.pair:
             self.found.notes.append("The baseline has no torch, so there was no sanity pass.")
             return
@@ -311,14 +323,13 @@ class _Checker:
 
     def bisect_failures(self) -> None:
         options, resolver = self.options, self.resolver
-        for number, judged in enumerate(self.found.judged, 1):
-            if not (self.agenda.bisect and judged.is_slower):
-                continue
+        for number, judged in self.found.to_bisect if self.agenda.bisect else ():
             case, left = judged.case, max(1e-3, self.budget.left) if options.budget else None
             out = options.out / f"{number}-{re.sub(r'[^A-Za-z0-9_-]', '_', case.name)[:60]}"
             chosen = replace(self._options(case), out=out, budget=left)
+            chosen = replace(chosen, conditions=replace(chosen.conditions, symptom=judged.symptom))
             try:
-                if len(self.arguments) < 2:
+                if len(self.arguments) < 2 and self._revived is None:
                     raise RunError("The saved environment cannot be had any more.", "")
                 old, new = self.arguments
                 self.found.bisections[case.name] = bisection.bisect(

@@ -40,7 +40,10 @@ _KINDS = {"pin": "pin", "release": "newer release", "build": "other build", "set
 def bisection_page(document: Document, folder: Path) -> Page:
     """A result from before there were reports has no summary, names, journal or explanation."""
     explanation = document.get("explanation") or {}
-    sections = [*_where(document, explanation), *_explained(explanation), *_plots(document, folder)]
+    if document.get("symptom"):
+        sections = [*_differences(document["symptom"]), *_explained(explanation, is_timed=False)]
+    else:
+        sections = [*_where(document, explanation), *_explained(explanation), *_plots(document, folder)]
     summary = document.get("summary") or _summary(document)
     return Page(title_of(document), summary, sections, document.get("footer", ""))
 
@@ -48,8 +51,11 @@ def bisection_page(document: Document, folder: Path) -> Page:
 def title_of(document: Document) -> str:
     old, new = document["old"]["input"], document["new"]["input"]
     if document["verdict"] != "culprit":
-        return f"{'No slowdown' if document['verdict'] == 'no-slowdown' else 'Inconclusive'}: {new} against {old}"
+        return f"{document['verdict'].replace('-', ' ').capitalize()}: {new} against {old}"
     names = listing(map(_named, document["culprits"]))
+    if document.get("symptom"):
+        verb = "fails, unlike" if document["find"] == "failure" else "gives other results than"
+        return f"{new} {verb} {old}, because of {names}"
     rests = [document["unexplained"], *(proof["remainder"] for c in document["culprits"] for proof in c["evidence"])]
     is_partly = any(rest and (rest["low"] or 0) > 1 and rest["ratio"] >= document["threshold"] for rest in rests)
     worse = "worse" if document["metric"] in ("printed", "memory", "device-memory") else "slower"
@@ -119,19 +125,28 @@ def _where(document: Document, explanation: Document) -> Iterator[Section]:
         yield Section("Time in each package's machine code", [_growth_table("package", packages, 3)], is_all_there_is)
 
 
-def _explained(explanation: Document) -> Iterator[Section]:
+def _differences(symptom: Document) -> Iterator[Section]:
+    if rows := [[found["where"], found["old"] or "", found["new"] or ""] for found in symptom["differences"]]:
+        yield Section("Where the results differ", [Table(["where", "good", "bad"], rows)], in_terminal=False)
+
+
+def _explained(explanation: Document, is_timed: bool = True) -> Iterator[Section]:
     if settings := explanation.get("settings"):
         rows = [[row["name"], str(row["old"]), str(row["new"])] for row in settings]
         yield Section("Defaults that differ", [Table(["setting", "old", "new"], rows)])
     if found := explanation.get("findings"):
         yield Section("In the benchmark itself", finding_parts(found))
     if explanation.get("remedies"):
-        yield Section("Remedies, as measured", list(_remedies(explanation)))
+        yield Section(
+            "Remedies, as measured" if is_timed else "Remedies, as tried",
+            list((_remedies if is_timed else _cures)(explanation)),
+        )
     if bundle := explanation.get("bundle"):
         sizes = " and ".join(map(str, dict.fromkeys(bundle["packages"])))
+        apart = f"which are {shown_ratio(bundle['ratio'])} apart" if is_timed else "a good and a bad one"
         parts: list[Part] = [
-            f"{bundle['folder']}/ has the benchmark and two environments of {sizes} packages, which are "
-            f"{shown_ratio(bundle['ratio'])} apart. In it, run: bash run.sh"
+            f"{bundle['folder']}/ has the benchmark and two environments of {sizes} packages, {apart}. In it, run: "
+            "bash run.sh"
         ]
         if commits := bundle["torch_commits"]:
             parts += [
@@ -163,11 +178,30 @@ def _remedies(explanation: Document) -> Iterator[Part]:
     if fixed := explanation["fixed"]:
         measured = f"It takes {shown_ratio(fixed['to_old'])} of old's time"
         measured += ", so it does not quite restore the speed." if fixed["outcome"] == "helps" else "."
-        moved = f" It also moves {listing(fixed['also_moved'], 5)}." if fixed["also_moved"] else ""
-        removed = f" It removes {listing(fixed['removed'], 1000)}." if fixed["removed"] else ""
-        yield f"{fixed['file']} is the new environment with {', '.join(fixed['pins'])}. {measured}{moved}{removed}"
+        yield _fixed(fixed, measured)
     elif not any(remedy["outcome"].endswith("restores") for remedy in remedies):
         yield "None was shown to restore the speed, so there is no fixed.yml."
+
+
+def _cures(explanation: Document) -> Iterator[Part]:
+    words = {"restores": "good", "helps": "partly good", "little or no gain": "still bad", "fails": "fails otherwise"}
+    rows = [
+        [", ".join(r["changes"]), _KINDS[r["kind"]], f"{words.get(r['outcome'], r['outcome'])} {r['problem']}".strip()]
+        for r in explanation["remedies"]
+    ]
+    yield Table(["new with", "kind", "outcome"], rows)
+    fixed = explanation["fixed"]
+    yield (
+        _fixed(fixed, f"It is {words.get(fixed['outcome'], 'good')}.")
+        if fixed
+        else "None is good, so there is no fixed.yml."
+    )
+
+
+def _fixed(fixed: Document, outcome: str) -> str:
+    moved = f" It also moves {listing(fixed['also_moved'], 5)}." if fixed["also_moved"] else ""
+    removed = f" It removes {listing(fixed['removed'], 1000)}." if fixed["removed"] else ""
+    return f"{fixed['file']} is the new environment with {', '.join(fixed['pins'])}. {outcome}{moved}{removed}"
 
 
 def _plots(document: Document, folder: Path) -> Iterator[Section]:

@@ -25,10 +25,13 @@ def check_page(document: Document) -> Page:
     sections.append(
         Section(f"Benchmarks (all intervals together hold at {document['confidence']:.0%})", [table, *details])
     )
-    for benchmark in benchmarks:
-        if found := benchmark["bisection"]:
+    for name, found in [
+        ("sanity", document.get("sanity_bisection")),
+        *((b["name"], b["bisection"]) for b in benchmarks),
+    ]:
+        if found:
             parts: list[Part] = [Verbatim(found["summary"]), f"Its own report: {found['folder']}/report.html"]
-            sections.append(Section(f"{benchmark['name']}: {title_of(found)}", parts))
+            sections.append(Section(f"{name}: {title_of(found)}", parts))
     title = f"{document['verdict'].title()}: {document['candidate']}"
     return Page(title, document["summary"], sections, document["footer"])
 
@@ -42,7 +45,8 @@ def _values(benchmark: Document) -> list[str]:
 
 def as_junit(document: Document) -> str:
     """JUnit has no word for inconclusive, so that is an error: it must not look like a pass."""
-    cases = [("sanity", found, found["detail"], "") for found in document["sanity"]]
+    culprit = (document.get("sanity_bisection") or {}).get("summary", "")
+    cases = [("sanity", found, found["detail"], culprit) for found in document["sanity"]]
     for found in document["benchmarks"]:
         figures = (
             f"{shown_ratio(found['ratio'])} of the baseline; the threshold is {found['threshold']:g}x."

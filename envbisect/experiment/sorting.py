@@ -1,0 +1,229 @@
+"""An experiment that sorts locks into good and bad, for a failure or a different output.
+
+The search sees it as it sees timings: a pair of locks has a difference, which here is exact. So the chance in a symptom
+that comes only at times is dealt with below the search, by running each lock until it is settled.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import cached_property
+
+from envbisect.experiment.criterion import Answer, Comparison, Criterion
+from envbisect.experiment.driver import Steps
+from envbisect.experiment.evidence import Difference, Evidence, Pair
+from envbisect.experiment.experiment import Experiment
+from envbisect.experiment.failures import Failures
+from envbisect.experiment.outputs import Outputs
+from envbisect.experiment.protocol import Block, Protocol
+from envbisect.experiment.rates import Tally, chance_if_alike, log_odds
+from envbisect.experiment.sample import Sample
+from envbisect.experiment.statistics import Estimate, Noise
+from envbisect.experiment.symptom import Symptom
+from envbisect.model.changes import changes_between
+from envbisect.model.lock import Lock
+
+TO_STEER, TO_STEER_BY_CHANCE = 3.5, 4.5  # log odds
+CLAIMS = 20  # share the error rate: a boundary rests on one good lock, and a search meets many
+MOST_RUNS, MOST_OF_AN_END = 100, 64
+TRIES, TRIES_OF_AN_END = 2, 3  # of a lock that fails in another way
+LEAST_RUNS, WHERE_OUTPUT_VARIES = (3, 2), (6, 4)  # of old and of new
+RAREST, TRYING_SECONDS = 0.25, 600  # a failure is sought down to this rate, for so long
+LEAST_STEPS, COMPARED_STEPS = 5, 100
+AS_GOOD_AS = 6  # pairs of timings, after which the search asks for no more
+LEAST_STEP = 0.5  # that two unlike locks are apart; the two ends are 1
+
+
+class Sorted(Evidence):
+    """A failure is a sample that says nothing. Samples compare across blocks."""
+
+    def __init__(self, criterion: Criterion, symptom: Symptom, ends: Pair) -> None:
+        super().__init__(criterion.metric)
+        self.symptom, self.ends = symptom, ends
+        changes = changes_between(*(lock.contents for lock in ends)).values()
+        self._versions = [(c.key.name, c.old.version, c.new.version) for c in changes if c.old and c.new]
+
+    def add(self, block: list[Sample]) -> None:
+        def work(protocol: Protocol) -> object:
+            return protocol.private, self.symptom.find == "difference" and (protocol.steps, protocol.seconds)
+
+        if self.blocks and work(block[0].protocol) != work(self.blocks[-1][0].protocol):
+            self._attempts.clear()
+        for sample in block:
+            self.samples[sample.lock].append(sample)
+            self._attempts[sample.lock].append(sample)
+        self.blocks.append(block)
+        is_of_an_end = any(sample.lock in (lock.id for lock in self.ends) for sample in block)
+        for known in ("tallies", "odds", *["reading"] * (is_of_an_end or self.symptom.find == "failure")):
+            vars(self).pop(known, None)
+
+    @cached_property
+    def reading(self) -> Failures | Outputs:
+        old, new = map(self.attempts, self.ends)
+        if self.symptom.find == "failure":
+            return Failures(old, new, list(self._attempts.values()), self.symptom.pattern)
+        return Outputs(old, new, self._versions, self.symptom.tolerance)
+
+    def failures(self, lock: Lock) -> list[Sample]:
+        return [sample for sample in self.attempts(lock) if not self.reading.is_testable(sample)]
+
+    def first(self, lock: Lock) -> Sample:
+        """That says something, if any does."""
+        return next(filter(self.reading.is_testable, self.attempts(lock)), self.attempts(lock)[0])
+
+    def bad_sample(self, lock: Lock) -> Sample | None:
+        told = filter(self.reading.is_testable, self.attempts(lock))
+        return next(filter(self.reading.is_bad, told), None)
+
+    @cached_property
+    def tallies(self) -> dict[str, Tally]:
+        told = {
+            key: list(map(self.reading.is_bad, filter(self.reading.is_testable, own)))
+            for key, own in self._attempts.items()
+        }
+        return {key: Tally(sum(own), len(own) - sum(own)) for key, own in told.items()}
+
+    def tally(self, lock: Lock) -> Tally:
+        return self.tallies.get(lock.id, Tally())
+
+    @property
+    def is_by_chance(self) -> bool:
+        return any(all(tally) for tally in self.tallies.values())
+
+    @cached_property
+    def odds(self) -> dict[str, float]:
+        """That each lock is bad, as logarithms: first by the ends' rates, and then by those of all that seem clear."""
+        odds = ends = {self.ends.fast.id: -math.inf, self.ends.slow.id: math.inf}
+        for _ in range(2):
+            bad, good = (
+                {key for key in odds if sign * odds[key] > TO_STEER and key in self.tallies} for sign in (1, -1)
+            )
+            pools = {
+                key: [Tally.of(self.tallies[k] for k in pool - {key}) for pool in (bad, good)] for key in self.tallies
+            }
+            odds = {key: log_odds(own, *pools[key]) for key, own in self.tallies.items()} | ends
+        return odds
+
+
+class Sorting(Experiment):
+    evidence: Sorted
+
+    def __init__(self, criterion: Criterion, symptom: Symptom, ends: Pair, name: Callable[[Lock], str]) -> None:
+        first = Protocol(
+            plain=True, together=False, steps=symptom.steps, seconds=0 if symptom.steps else criterion.watch
+        )
+        super().__init__(replace(criterion, full=first, max_pairs=Criterion.max_pairs), name)
+        self.symptom, self.ends, self.evidence = symptom, ends, Sorted(criterion, symptom, ends)
+
+    def meet(self) -> Steps[None]:
+        """The first block, and how many steps each process takes after it."""
+        yield from self._take(self.ends, inspect=True)
+        old, new = (self.evidence.attempts(lock)[0] for lock in self.ends)
+        is_cut = any(sample.seen.is_cut for sample in (old, new))
+        if self.symptom.find == "difference" and is_cut and old.outcome == new.outcome == "ok":
+            steps = min(COMPARED_STEPS, *(sample.seen.all_steps or 1 for sample in (old, new)))
+            self.adopt(replace(self.protocol, steps=steps, seconds=0))
+            yield from self._take(self.ends, inspect=True)
+        elif self.symptom.find == "failure" and is_cut and new.outcome != "ok":
+            self.adopt(replace(self.protocol, steps=2 * (new.seen.all_steps or 0) + LEAST_STEPS, seconds=0))
+
+    def compare_ends(self) -> Steps[Comparison]:
+        while wanted := self._about_the_ends()[1]:
+            yield from self._take(wanted)
+        samples = [sample for lock in self.ends for sample in self.evidence.attempts(lock)]
+        shares = self.symptom.files or any(sample.seen.wrote or sample.seen.device == "cuda" for sample in samples)
+        self.adopt(replace(self.protocol, together=not (shares or self.evidence.is_by_chance)))
+        return self.strict(self.ends, Noise())
+
+    def _about_the_ends(self) -> tuple[Answer, list[Lock]]:
+        """The answer, and the ends that have to run again before it holds."""
+        evidence, error_rate = self.evidence, (1 - self.criterion.confidence) / 5
+        if wanted := [lock for lock in self.ends if self._needs_a_try(lock, TRIES_OF_AN_END)]:
+            return "undecided", wanted
+        if self.first_broken(self.ends):
+            return "undecided", []
+        old, new = map(evidence.tally, self.ends)
+        varies = isinstance(evidence.reading, Outputs) and evidence.reading.varying
+        least = WHERE_OUTPUT_VARIES if varies else LEAST_RUNS
+        if not new.bad and self.symptom.find == "failure":
+            is_long = sum(sample.seconds for sample in evidence.attempts(self.ends.slow)) > TRYING_SECONDS
+            least = 1, LEAST_RUNS[0] if is_long else math.ceil(math.log(error_rate, 1 - RAREST))
+        if wanted := [lock for lock, own, runs in zip(self.ends, (old, new), least, strict=True) if own.runs < runs]:
+            return "undecided", wanted
+        if not new.bad:
+            return "same", []
+        if not evidence.is_by_chance or chance_if_alike(old, new) < error_rate:
+            return "worse", []
+        return "undecided", list(self.ends) if new.runs < MOST_OF_AN_END else []
+
+    def _needs_a_try(self, lock: Lock, tries: int = TRIES) -> bool:
+        failures = self.evidence.failures(lock)
+        is_hopeless = len(failures) >= tries or any(sample.seen.built is False for sample in failures)
+        return not self.evidence.tally(lock).runs and not is_hopeless
+
+    def _is_settled(self, lock: Lock, to_confirm: bool = False) -> bool:
+        evidence, runs = self.evidence, self.evidence.tally(lock).runs
+        least = TO_STEER_BY_CHANCE if evidence.is_by_chance else TO_STEER
+        least = max(least, math.log(CLAIMS / (1 - self.criterion.confidence))) if to_confirm else least
+        return runs > to_confirm and abs(evidence.odds[lock.id]) >= least
+
+    def _is_spent(self, lock: Lock) -> bool:
+        return len(self.evidence.attempts(lock)) >= MOST_RUNS
+
+    def run(
+        self,
+        locks: Iterable[Lock],
+        blocks_left: float = 1,
+        inspect: bool = False,
+        detail: str = "",
+        repeats: bool = False,
+    ) -> Steps[None]:
+        """Until each is settled well enough to steer by. Asked again, until each is confirmed."""
+        asked = list(dict.fromkeys(locks))
+
+        def is_open(lock: Lock, to_confirm: bool) -> bool:
+            is_broken = self.evidence.is_broken(lock) and not self._needs_a_try(lock)
+            return not (is_broken or self._is_spent(lock) or self._is_settled(lock, to_confirm))
+
+        to_confirm = not any(is_open(lock, False) for lock in asked)
+        if unseen := [
+            lock for lock in asked if inspect and not any(s.protocol.inspect for s in self.evidence.attempts(lock))
+        ]:
+            yield from self._take(unseen, blocks_left, detail, inspect)
+        while wanted := [lock for lock in asked if is_open(lock, to_confirm)]:
+            yield from self._take(wanted, blocks_left, detail)
+
+    def _take(
+        self, locks: Iterable[Lock], blocks_left: float = 1, detail: str = "", inspect: bool = False
+    ) -> Steps[None]:
+        yield from self.take(Block(tuple(locks), replace(self.protocol, inspect=inspect)), blocks_left, detail)
+
+    def is_bad(self, lock: Lock) -> bool:
+        return self.evidence.odds.get(lock.id, 0) > 0
+
+    def _step(self, pair: Pair) -> float | None:
+        if self.first_broken(pair) or not all(self._is_settled(lock) or self._is_spent(lock) for lock in pair):
+            return None
+        before, after = (self.evidence.bad_sample(lock) if self.is_bad(lock) else None for lock in pair)
+        progress = self.evidence.reading.progress(before, after)
+        return 0.0 if progress is None else math.copysign(LEAST_STEP, progress) + (1 - LEAST_STEP) * progress
+
+    def differences(self, pair: Pair, since: int = 0) -> list[Difference]:
+        step = self._step(pair)
+        return [] if step is None else [Difference(self.blocks, step, False, False)] * AS_GOOD_AS
+
+    def lenient(self, pair: Pair, error_rate: float = 0.0) -> Estimate:
+        step = self._step(pair)
+        return Estimate(0.0, -math.inf, math.inf, 0) if step is None else Estimate(step, step, step, AS_GOOD_AS)
+
+    def strict(self, pair: Pair, pooled: Noise, since: int = 0, expected: float = 0.0) -> Comparison:
+        found = self.lenient(pair)
+        if pair == self.ends:
+            answer, wanted = self._about_the_ends()
+            if self.stage == "ends" or not self.evidence.is_by_chance or not wanted:
+                return Comparison(pair, replace(found, pairs=MOST_RUNS) if answer == "undecided" else found, answer)
+        if unsure := [lock for lock in pair if not self._is_settled(lock, to_confirm=True)]:
+            return Comparison(
+                pair, replace(found, pairs=MOST_RUNS) if any(map(self._is_spent, unsure)) else found, "undecided"
+            )
+        return Comparison(pair, found, self.criterion.judge(found))

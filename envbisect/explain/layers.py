@@ -1,0 +1,86 @@
+"""The first part of a torch model that computes something else, from what probe/layers.py has noted on two sides."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Event = Mapping[str, Any]
+
+NOTABLE = 1e-3  # of the largest difference; what comes before with less is rounding on the way
+LESS_ACCURATE = 4.0
+
+
+@dataclass(frozen=True)
+class FirstLayer:
+    what: Literal["draw", "weights", "input", "output", "gradient", "order"]
+    name: str
+    relative: float | None
+    nature: Literal["random stream", "less accurate", "more accurate", "rounding", "different"] | None = None
+    errors: tuple[float, float] | None = None  # of old and of new, against float64
+
+    @property
+    def text(self) -> str:
+        if self.what == "order":
+            return f"the two call other modules or random functions, from {self.name} on"
+        if self.what == "draw":
+            cause = "The cause is the random generator's stream" if self.nature else "It is called with other arguments"
+            return f"torch's {self.name} draws other numbers from the same seed. {cause}."
+        by = f", by {self.relative:.2g} of its size" if self.relative else ""
+        errors = "its error against float64 goes from {:.2g} to {:.2g}".format(*self.errors or (0, 0))
+        why = {
+            "random stream": "It draws random numbers, so the cause is the generator's stream or how it is used.",
+            "different": "It differs in float64 too, so this is another result, and no matter of accuracy.",
+            "rounding": f"That is other rounding, and no less accurate: {errors}.",
+            None: "The cause lies in the code before it." if self.what in ("input", "weights") else "",
+        }.get(self.nature, f"It is {self.nature}: {errors}.")
+        return f"the first thing to differ is the {self.what} of {self.name}{by}. {why}".rstrip()
+
+
+def _apart(old: Sequence[float], new: Sequence[float]) -> float:
+    if len(old) != len(new):
+        return 1.0
+    scale = max((abs(number) for number in (*old, *new) if math.isfinite(number)), default=0.0) or 1.0
+    gaps = (abs(b - a) / scale for a, b in zip(old, new, strict=True) if repr(a) != repr(b))
+    return max((gap if math.isfinite(gap) else 1.0 for gap in gaps), default=0.0)
+
+
+def first_layer(old: Sequence[Event], new: Sequence[Event]) -> FirstLayer | None:
+    """Releases make their draws in other ways, which matters only if the model's numbers differ for it."""
+    (draws, model), (other_draws, other_model) = (_split(side) for side in (old, new))
+    pairs = []
+    for one, other in zip(model, other_model, strict=False):
+        if (one["what"], one["name"]) != (other["what"], other["name"]):
+            break
+        pairs.append((one, other, _apart(one["figures"], other["figures"])))
+    largest = max((gap for *_, gap in pairs), default=0.0)
+    found = next((pair for pair in pairs if pair[2] > NOTABLE * largest), None)
+    if found is None and len(pairs) < min(len(model), len(other_model)):
+        return FirstLayer("order", other_model[len(pairs)]["name"], None)
+    is_given = found is None or found[0]["what"] in ("weights", "input")
+    for one, other in zip(draws, other_draws, strict=False) if is_given else ():
+        if (found is None or one["at"] < found[0]["at"]) and (
+            gap := _apart(one["figures"], other["figures"])
+        ) > NOTABLE * largest:
+            is_called_alike = (one["name"], one["given"]) == (other["name"], other["given"])
+            return FirstLayer("draw", other["name"], gap, "random stream" if is_called_alike else None)
+    return found and _of_a_module(*found)
+
+
+def _split(events: Sequence[Event]) -> tuple[list[Event], list[Event]]:
+    numbered: list[Event] = [{**event, "at": index} for index, event in enumerate(events)]
+    return [e for e in numbered if e["what"] == "draw"], [e for e in numbered if e["what"] != "draw"]
+
+
+def _of_a_module(old: Event, new: Event, gap: float) -> FirstLayer:
+    place = old["what"], old["name"], gap
+    if old.get("draws") or new.get("draws"):
+        return FirstLayer(*place, "random stream")
+    if not all(math.isfinite(side.get("error", math.nan)) for side in (old, new)):
+        return FirstLayer(*place)
+    errors = old["error"], new["error"]
+    if _apart(old["precise"], new["precise"]) > gap / 2:
+        return FirstLayer(*place, "different", errors)
+    if errors[1] > LESS_ACCURATE * errors[0]:
+        return FirstLayer(*place, "less accurate", errors)
+    return FirstLayer(*place, "more accurate" if errors[0] > LESS_ACCURATE * errors[1] else "rounding", errors)

@@ -1,0 +1,69 @@
+"""What a process has printed and written, as lines that can be compared with another environment's."""
+
+import hashlib
+import re
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from envbisect.masking import masked
+from envbisect.probe.values import lines_of
+
+FIRST_LINES, LAST_LINES, LONGEST_LINE = 1500, 500, 2000
+MOST_BYTES = 2**26  # of text
+
+_NO_RESULTS = {
+    r"^.*\r(?!$)|\x1b\[[\d;]*[A-Za-z]": "",  # colours, and what a progress bar has overwritten
+    r"\b0x[0-9a-f]{8,}": "0x",
+    r"\((main|default|tags/\S+), [^)]*\) ?\[GCC[^]]*\]": "",  # of sys.version
+    r"python3\.\d+(?=/)": "python3",
+}
+
+
+def text_lines(text: str, own_folders: list[str]) -> list[str]:
+    """Less what only tells where and how it ran. The middle of a long text stands as one line."""
+    folders = "|".join(map(re.escape, own_folders))
+    text = re.sub(
+        rf"(?:{folders})(?:/home-\w+|/[0-9a-f]{{12,}})*|{re.escape(tempfile.gettempdir())}/tmp[\w.-]+", "...", text
+    )
+    lines = text.removesuffix("\n").split("\n") if text else []
+    for pattern, replacement in _NO_RESULTS.items():
+        lines = [re.sub(pattern, replacement, line) for line in lines]
+    if middle := lines[FIRST_LINES:-LAST_LINES]:
+        lines[FIRST_LINES:-LAST_LINES] = [f"({len(middle)} more lines: {_digest(chr(10).join(middle))})"]
+    cut = (line if len(line) <= LONGEST_LINE else f"{line[:LONGEST_LINE]} {_digest(line)}" for line in lines)
+    return masked("\n".join(cut), is_output=True).split("\n") if lines else []
+
+
+def _digest(text: str) -> str:
+    return "h" + hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+
+
+def read_text(path: Path) -> str:
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(MOST_BYTES).decode(errors="replace")
+    return ""
+
+
+def file_lines(path: Path, own_folders: list[str]) -> list[str]:
+    with suppress(EOFError, ValueError, zipfile.BadZipFile):
+        if path.suffix in (".npy", ".npz"):
+            loaded = np.load(path)
+            return list(lines_of("", dict(loaded) if path.suffix == ".npz" else loaded))
+    if path.suffix in (".pt", ".pth") and zipfile.is_zipfile(path):
+        return list(_tensors(path))
+    if path.stat().st_size <= MOST_BYTES and "\0" not in (text := read_text(path)):
+        return text_lines(text, own_folders)
+    with path.open("rb") as file:
+        return [f"bytes: h{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}"]
+
+
+def _tensors(path: Path) -> Iterator[str]:
+    """The rest of torch's archive tells its release."""
+    with zipfile.ZipFile(path) as archive:
+        members = sorted((member.CRC, member.file_size) for member in archive.infolist() if "/data/" in member.filename)
+    return (f"a tensor of {size} bytes: h{checksum:08x}" for checksum, size in members[:FIRST_LINES])

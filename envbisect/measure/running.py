@@ -1,0 +1,97 @@
+"""Runs each lock of a block once, for how it fails or for what it puts out. Nothing is timed, so there are no turns."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from pathlib import Path
+
+from envbisect.experiment.symptom import PRINTED, RETURNED, Symptom
+from envbisect.masking import masked
+from envbisect.measure import checks, outputs
+from envbisect.measure.command import run_command
+from envbisect.measure.failures import files_named, read_failures
+from envbisect.measure.trial import Trial
+from envbisect.measure.worker import Worker, WorkerFailed
+from envbisect.measure.workload import Benchmark, Command, Workload
+from envbisect.runtimes.process import Process
+
+STEPS_OF_A_BENCHMARK = 20  # whose values are compared
+
+
+def run_plainly(trials: Sequence[Trial], workload: Workload, symptom: Symptom, device: str, at_once: int) -> None:
+    started: list[Process] = []
+
+    def run(trial: Trial) -> None:
+        def start(command: Sequence[str], start: Callable[[Sequence[str]], Process] = trial.start) -> Process:
+            started.append(process := start(command))
+            return process
+
+        trial.start = start
+        _run(trial, workload, symptom, device)
+
+    if at_once == 1:
+        for trial in trials:
+            run(trial)
+        return
+    with ThreadPoolExecutor(at_once) as pool:
+        try:
+            list(pool.map(run, trials))
+        except BaseException:  # Ctrl-C reaches only this thread
+            pool.shutdown(wait=False, cancel_futures=True)
+            for process in started:
+                process.kill()
+            raise
+
+
+def _run(trial: Trial, workload: Workload, symptom: Symptom, device: str) -> None:
+    before, began, returned = (
+        {name: _written_at(Path(name)) for name in symptom.files},
+        time.perf_counter(),
+        list[str](),
+    )
+    if isinstance(workload, Command):
+        run_command(trial, workload, watch=trial.protocol.inspect)
+    else:
+        if isinstance(workload, Benchmark) and symptom.find == "difference" and not trial.protocol.steps:
+            steps = STEPS_OF_A_BENCHMARK
+        else:
+            steps = trial.protocol.steps
+        with closing(Worker(trial, workload, device)) as worker, suppress(WorkerFailed):
+            returned = worker.run_plainly(steps, symptom.find == "difference")
+    trial.metrics["step"] = max(1e-9, time.perf_counter() - began)
+    checks.note_device(trial)
+    if symptom.find == "difference":
+        _note_output(trial, returned, before)
+    note_failures(trial, symptom)
+
+
+def note_failures(trial: Trial, symptom: Symptom) -> None:
+    found = read_failures(trial.output, trial.problem, trial.outcome == "timed-out", symptom.pattern)
+    texts = (masked(f.text.replace(f"{trial.prefix.path}/", ""), is_output=True) for f in found)
+    trial.note(
+        failures=tuple(f._replace(text=text, message=masked(f.message)) for f, text in zip(found, texts, strict=True))
+    )
+    # The packages in a traceback are the likeliest to have changed, or to have been broken.
+    files = files_named(trial.output) if found else []
+    owners = dict.fromkeys(filter(None, map(trial.prefix.owner, files)))
+    trial.files.update(files)
+    trial.hot = {owner: round(1 / (2 + depth), 3) for depth, owner in enumerate(owners)}
+
+
+def _written_at(path: Path) -> int | None:
+    return path.stat().st_mtime_ns if path.is_file() else None
+
+
+def _note_output(trial: Trial, returned: list[str], before: dict[str, int | None]) -> None:
+    own = [str(trial.prefix.path), *([str(trial.stdout.parent.parent)] if trial.stdout else [])]
+    printed = outputs.read_text(trial.stdout) if trial.stdout else ""
+    output = {RETURNED: returned, PRINTED: outputs.text_lines(printed, own)}
+    for name, then in before.items():
+        if _written_at(path := Path(trial.folder or os.curdir, name)) not in (None, then):
+            output[name] = outputs.file_lines(path, own)
+        elif trial.outcome == "ok":
+            trial.fail(f"it did not write {name}")
+    trial.has_run()  # it is we who have read them
+    trial.note(output=output)

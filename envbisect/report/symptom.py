@@ -1,0 +1,164 @@
+"""The answer of a bisection for a failure or a different output, in words of good and bad."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from envbisect.commands.bisect.run import Result
+from envbisect.experiment.criterion import Comparison
+from envbisect.experiment.evidence import Pair
+from envbisect.experiment.failures import Failures
+from envbisect.experiment.outputs import Outputs, Parting
+from envbisect.experiment.sorting import Sorting
+from envbisect.model.lock import Lock
+from envbisect.report.terminal import Text, row
+from envbisect.report.words import count, listing
+from envbisect.search.verdict import Cause, Culprit
+
+_SHOWN = 3
+_WIDTH = 160
+
+
+def symptom_json(result: Result, experiment: Sorting) -> dict[str, Any]:
+    runs = {
+        side: experiment.evidence.tally(lock)._asdict()
+        for side, lock in zip(("old", "new"), experiment.ends, strict=True)
+    }
+    layer = result.explanation and result.explanation.layer
+    return {
+        "runs": runs,
+        **across_json(experiment, experiment.ends),
+        "tests_failing_in_both": _failing_in_both(experiment),
+        "layer": layer and {**asdict(layer), "text": layer.text},
+    }
+
+
+def across_json(experiment: Sorting, pair: Pair) -> dict[str, Any]:
+    differences = [{**asdict(found), "relative": found.relative} for found in _partings(experiment, pair)]
+    failures = [{"kind": f.kind, "name": f.name, "text": f.text} for f in _failures(experiment, pair)]
+    return {"failures": failures, "differences": differences[:20], "lines_that_differ": len(differences)}
+
+
+def _failures(experiment: Sorting, pair: Pair) -> list[Any]:
+    """That the second has, and the first has not."""
+    evidence, reading = experiment.evidence, experiment.evidence.reading
+    before, after = (evidence.bad_sample(lock) if experiment.is_bad(lock) else None for lock in pair)
+    if not (isinstance(reading, Failures) and after):
+        return []
+    sought = [reading.sought[n] for n in sorted(reading.shown(after) - (reading.shown(before) if before else set()))]
+    return [next(filter(failure.is_like, after.seen.failures)) for failure in sought]
+
+
+def _partings(experiment: Sorting, pair: Pair) -> list[Parting]:
+    evidence = experiment.evidence
+    if not (isinstance(evidence.reading, Outputs) and all(evidence.tally(lock).runs for lock in pair)):
+        return []
+    return evidence.reading.partings(
+        *((experiment.is_bad(lock) and evidence.bad_sample(lock)) or evidence.first(lock) for lock in pair)
+    )
+
+
+def _failing_in_both(experiment: Sorting) -> list[str]:
+    old, new = (
+        {f.name for s in experiment.evidence.attempts(lock) for f in s.seen.failures if f.kind == "test"}
+        for lock in experiment.ends
+    )
+    return sorted(old & new - {failure.name for failure in _failures(experiment, experiment.ends)})
+
+
+class SymptomText(Text):
+    good, bad, all_clear = "good", "bad", "Not reproduced"
+
+    def __init__(self, result: Result, experiment: Sorting) -> None:
+        super().__init__(result)
+        self.experiment, self.is_failure = experiment, experiment.symptom.find == "failure"
+        self.before = self.after = None
+        self.trouble = f"the {experiment.symptom.find}"
+
+    def _headline(self) -> Iterator[str]:
+        old, new = map(self.experiment.evidence.tally, self.experiment.ends)
+        verb = "fails" if self.is_failure else "gives other results"
+        if self.verdict.slowdown_is_proven and not self.experiment.evidence.is_by_chance:
+            yield (
+                f"{self.new} fails, and {self.old} does not:"
+                if self.is_failure
+                else f"{self.new} {verb} than {self.old}:"
+            )
+        elif new.bad:
+            rates = f"{self.new} {verb} in {new.bad} of {count(new.runs, 'run')}"
+            rates += f", and {self.old} in {old.bad} of {old.runs}:"
+            yield "Inconclusive: " * (not (self.verdict.slowdown_is_proven or self.is_doubted)) + rates
+        elif new.runs:
+            title = {"no-slowdown": self.all_clear}.get(
+                self.verdict.kind, "As run" if self.is_doubted else "Inconclusive"
+            )
+            yield f"{title}: {self._alike(new.runs)}"
+        elif not self.is_doubted:
+            yield "Inconclusive: nothing was run."
+        yield from (f"  {line}" for line in self._across(self.experiment.ends))
+        if tests := _failing_in_both(self.experiment):
+            yield f"Left aside, since {'they fail' if tests[1:] else 'it fails'} in both: {listing(tests, _SHOWN)}."
+        if layer := self.result.explanation and self.result.explanation.layer:
+            yield f"In the model, {layer.text}"
+        yield from self._changes()
+
+    def _alike(self, runs: int) -> str:
+        evidence = self.experiment.evidence
+        last = evidence.attempts(self.experiment.ends.slow)[-1].seen
+        is_cut = last.all_steps and not last.has_ended
+        steps = f" Each was ended after {last.all_steps:,} steps or so; --steps sets more." if is_cut else ""
+        if not self.is_failure:
+            return f"{self.new} gives the same results as {self.old}, in {count(runs, 'run')}.{steps}"
+        rate = 1 - (1 - self.result.options.confidence) ** (1 / runs)
+        rarest = f"One in over {rate:.0%} of runs would have shown."
+        return f"{self.new} has no failure of its own in {count(runs, 'run')}. {rarest}{steps}"
+
+    def _across(self, pair: Pair) -> Iterator[str]:
+        failures, partings = _failures(self.experiment, pair), _partings(self.experiment, pair)
+        yield from (failure.text for failure in failures[:_SHOWN])
+        yield from [f"and {len(failures) - _SHOWN} more, listed in the JSON"] if failures[_SHOWN:] else []
+        for found in partings[:1]:
+            by = (
+                f", by {abs(found.numbers[1] - found.numbers[0]):.3g} (relative {found.relative:.2g})"
+                if found.numbers and found.relative
+                else ""
+            )
+            yield f"first in {found.where}{by}" + f"; {count(len(partings) - 1, 'more line')} after it" * bool(
+                partings[1:]
+            )
+            lines = [found.old, found.new]
+            alike = next(
+                (n for n, (a, b) in enumerate(zip(*(line or "" for line in lines), strict=False)) if a != b), 0
+            )
+            start = max(0, alike - _WIDTH // 2) * any(len(line or "") > _WIDTH for line in lines)
+            for side, line in zip((self.good, self.bad), lines, strict=True):
+                yield f"  {side + ':':<6}{'(no such line)' if line is None else line[start : start + _WIDTH]}"
+
+    def _share(self, culprit: Culprit) -> Iterator[str]:
+        pair = culprit.causes[0].closest.pair
+        if across_json(self.experiment, pair) != across_json(self.experiment, self.experiment.ends):
+            yield from (row("" if index else "it causes", line) for index, line in enumerate(self._across(pair)))
+
+    def _effect(self, comparison: Comparison, is_undone: bool = False) -> str:
+        lock, other = comparison.pair if is_undone else comparison.pair[::-1]
+        if is_undone and self.experiment.is_bad(lock):
+            return "its part is gone"
+        return f"{self._runs(lock)}, and {self._runs(other)} {'with' if is_undone else 'without'} it"
+
+    def _runs(self, lock: Lock) -> str:
+        tally = self.experiment.evidence.tally(lock)
+        word, runs = (self.bad, tally.bad) if self.experiment.is_bad(lock) else (self.good, tally.good)
+        return f"{word} in {runs} of {count(tally.runs, 'run')}"
+
+    def _remainder(self, cause: Cause) -> str:
+        return "more of it" if cause.remainder and cause.remainder.mean > 0 else "any more of it"
+
+    def _the_rest(self) -> Iterator[str]:
+        if (rest := self.verdict.unexplained) and rest.mean > 0:
+            yield "Some of it is left, which no confirmed change explains."
+
+    def _what_would_settle(self) -> str:
+        return f"What would settle it: a workload in which {self.trouble} shows every time, and no other."
+
+    def _need(self, change: object, needed: object) -> str:
+        return f"With the change to {change} and without the one to {needed}, it fails in another way."
