@@ -27,6 +27,8 @@ def changes(run):
         ("pytorch=2.1.2=cpu* numpy<2", ("pytorch=2.1.2=cpu*", "numpy<2"), ()),
         ("python==3.10 scipy torch==2.3.0", ("python=3.10",), ("scipy", "torch==2.3.0")),
         ("python=3.10 torch==2.3.0", ("python=3.10",), ("torch==2.3.0",)),
+        ("pip install -U Python==3.10 ruamel.yaml==0.17", ("python=3.10",), ("ruamel.yaml==0.17",)),
+        ("python 3.10 numpy=1.26 pandas[excel]", ("numpy=1.26", "python=3.10"), ("pandas[excel]",)),
         ("conda-forge::numpy=2 einops==0.8", ("conda-forge::numpy=2",), ("einops==0.8",)),
     ],
 )
@@ -41,6 +43,7 @@ def test_an_index_may_stand_in_a_list_and_a_mistake_is_named(tmp_path):
     for text, message in (
         ("torch==", "not a requirement"),
         ("torch=>2", "not a requirement"),
+        ("a==1 and b==2", "not a requirement"),
         ("lr=1.yml", "not exist"),
     ):
         with pytest.raises(BadInput, match=message):
@@ -93,6 +96,9 @@ def test_with_adds_to_any_input_and_leaves_the_rest(desk):
         assert all(lock.packages[key].version == package.version for key, package in plain.packages.items())
     run = desk.run("diff", old, "new.txt", "--with", "spark", "--with", "motor==1.2", "--channel", desk.channel.url)
     assert changes(run) == {("conda", "engine"): ("1.0", None)} and "--with replaces motor==1.0" in run.out
+    ends = old, desk.env("new.yml", "engine=2.0", pip=["motor==1.0"])
+    assert changes(desk.run("diff", *ends, "--with", "engine>=1")) == {("conda", "engine"): ("1.0", "2.0")}
+    assert desk.run(*ends, "--with", "engine=1.1", "--stmt", "1").code == 2
 
 
 @pytest.mark.slow

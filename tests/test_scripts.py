@@ -1,6 +1,7 @@
 """--script and --stmt without torch, in real processes. The scripts advance the probe's clock instead of working."""
 
 import json
+import pickle
 import textwrap
 from contextlib import chdir
 
@@ -13,6 +14,7 @@ from envbisect.errors import BadInput
 from envbisect.experiment.protocol import Protocol
 from envbisect.measure import cells
 from envbisect.measure.script import Script
+from envbisect.probe.script import Hooks
 from tests.conftest import FAKE_CLOCK
 from tests.test_cli import pair
 from tests.test_explaining import needs_micromamba, reproduce
@@ -106,6 +108,17 @@ STEPS = {
         "what the script times itself (post.py:4)",
         0.05,
     ),
+    "what it times after a long loop": (
+        "for _ in range(800): spend(0.01)\nimport timeit\ntimeit.Timer(lambda: spend(0.02)).repeat(2, 1)",
+        "what the script times itself (post.py:4)",
+        0.04,
+    ),
+    "what follows a long loop": ("for _ in range(400): spend(0.02)\nspend(9)", "after its imports", 17),
+    "a thread that it does not wait for": (
+        "import threading\ndef work(): time.sleep(0.05); spend(0.02)\nthreading.Thread(target=work).start()",
+        "after its imports",
+        0.02,
+    ),
     "what can be done only once in a process": (
         "assert not hasattr(sys, 'done')\nsys.done = True\nspend(0.02)",
         "after its imports",
@@ -170,9 +183,15 @@ def test_a_script_runs_as_under_python_and_is_ended_without_its_last_acts(desk, 
     [
         (["!pip install x\n%matplotlib inline", "spend(1)", "%timeit -n 3 -r2 spend(0.02)"], "of post.ipynb#4:1", 0.02),
         (["%%timeit -q cost = 0.02\nspend(cost)\nspend(cost)"], "one run of post.ipynb#2:1", 0.04),
-        (["x = 0.01\nr = %timeit -o spend(x)", "x = 0.02\n%timeit spend(x)\nprint(r.best)"], "#2:2, one run", 0.03),
+        (
+            ["x = 0.01\nr = %timeit -o spend(x)", "x = 0.02\n%timeit spend(x)\nprint(r.best)"],
+            "(post.ipynb#2:2, post.ipynb#3:2)",
+            0.03,
+        ),
         (["spend(0.5)", "%%time\nspend(0.02)\ny = 7 \\\n% 2", "spend(0.5)\n%time z = spend(0.01)\nz"], "itself", 0.03),
         (["%%bash\nexit 1", "%env A=0.02", "display(1)\nspend(float(os.environ['A']))"], "after its imports", 0.02),
+        (["def f(): spend(n / 100)", "for n in (1, 2):\n    %timeit f(\n    )"], "itself", 0.03),
+        (["import asyncio\nawait asyncio.sleep(0)", "%prun spend(0.02)"], "itself", 0.02),
         (["%%time\nwhile True:\n    spend(0.02)"], "one pass of the loop at post.ipynb#2:2", 0.02),
     ],
 )
@@ -183,7 +202,9 @@ def test_a_notebook_is_timed_by_its_magics(desk, sources, description, seconds):
 
 
 def test_a_short_statement_is_repeated_within_a_step(desk):
-    sample = timed(desk, Script.of_statement(["n += 1", "spend(3e-6)"], [HEAD, "n = 0"]))
+    sample = timed(
+        desk, Script.of_statement(["n += 1", "spend(3e-6)"], [HEAD, "n = 0", "for _ in range(9999): spend(0.02)"])
+    )
     assert sample.seen.stepping.description == "1,000 runs of --stmt"
     assert sample.metrics["step"] == pytest.approx(3e-3)
 
@@ -199,6 +220,8 @@ CLEAN = "import math\nfor n in range(3):\n    print(math.sqrt(n) % 2)\n"
         textwrap.indent(CLEAN, "    ").encode(),
         textwrap.indent(CLEAN, "> ").encode(),
         f"This got slow:\n```python\n{CLEAN}```\nAny ideas?".encode(),
+        f"```bash\npip install x\n```\n```python\n{CLEAN}```\n```\ntook 3 s\n```".encode(),
+        f"{CLEAN}1.2 ms ± 3 µs per loop (mean ± std. dev. of 7 runs)".encode(),
         b">>> import math\n>>> for n in range(3):\n...     print(math.sqrt(n) % 2)\n...\n0.0\n1.0\n",
         b"In [1]: import math\n\nIn [2]: for n in range(3):\n   ...:     print(math.sqrt(n) % 2)\n   ...:\n0.0\n",
     ],
@@ -289,6 +312,11 @@ def test_the_answer_names_the_line_and_the_bundle_runs(desk, form):
             "t = clock()\nspend(1)\nprint(clock() - t)\nt = clock()\nspend(engine.COST)\nprint(clock() - t)",
             "phase:post.py:7",
         ),
+        (
+            "def bench(cost):\n t = clock()\n spend(cost)\n print(clock() - t)\nbench(1)\nbench(engine.COST)",
+            "phase:post.py:5/2",
+        ),
+        ("def f():\n spend(1)\n t = -clock()\n spend(engine.COST)\n t += clock()\nf()", "phase:until:post.py:7"),
         ("spend(10 * engine.COST)\nt = clock()\nspend(0.1)\nprint(clock() - t)", "between"),
     ],
 )
@@ -312,7 +340,10 @@ def test_a_slowdown_outside_the_loop_that_takes_the_time_in_old_is_found(desk):
     ("source", "message"),
     [
         ("for _ in range(9999):\n for _ in range(100): spend(0.01)\n spend(10 * engine.COST)", "--metric between"),
-        ("for _ in range(9999): spend(0.1)\nfor _ in range(9): spend(engine.COST)", "before the work at post.py:4"),
+        ("for _ in range(9999): spend(0.1)\nfor _ in range(9): spend(engine.COST)", "not the work at post.py:4"),
+        ("def bench(cost):\n for _ in range(20000): spend(cost)\nbench(0.02)\nbench(engine.COST)", "work at post.py:6"),
+        ("for cost in (0.02, engine.COST):\n for _ in range(20000): spend(cost)", "work at post.py:3"),
+        ("took, t = 0, clock()\nwhile took < 0.03:\n spend(engine.COST / 100)\n took = clock() - t", "fixed time"),
         ("t = clock()\nwhile clock() - t < 0.03: spend(engine.COST / 100)", "for a fixed time (post.py:4)"),
     ],
 )
@@ -384,3 +415,10 @@ def test_a_resumed_run_keeps_its_step(desk):
     assert desk.run(*arguments, "--budget", "0.001").code == 4
     runs = [desk.run(*arguments, "--budget", f"{seconds}") for seconds in (2, 600)]
     assert runs[1].named == [["engine"]] and sum(run.err.count("Finding the script's steps") for run in runs) == 1
+
+
+def test_a_function_with_a_timer_can_be_sent_to_another_process():
+    hooks = pickle.loads(pickle.dumps(Hooks.__new__(Hooks)))
+    with pytest.raises(KeyError), hooks.part("post.py:3"):
+        assert not any([hooks.read("post.py:3"), hooks.enter_loop(), hooks.next_pass()])
+        raise KeyError

@@ -72,6 +72,15 @@ def test_the_step_and_its_phases(online, case):
     trained(online, case, OLD)
 
 
+def test_a_second_training_is_named_and_a_test_loop_only_mentioned(online):
+    train = "def train():\n for _ in range(10 ** 6):\n  net(torch.ones(2)).backward(); a.step()\ntrain()\n"
+    found = [
+        timed(online, script(online, MODEL + train + after), *online.locks(OLD)).seen.stepping
+        for after in ("train()", "for x in loader: net(x)")
+    ]
+    assert [(bool(stepping.ahead), bool(stepping.more)) for stepping in found] == [(True, True), (False, True)]
+
+
 @pytest.mark.parametrize(
     "specs",
     [

@@ -256,10 +256,16 @@ def _about_outputs(experiment: Sorting) -> Iterator[Doubt]:
 def _about_the_script(experiment: Experiment) -> Iterator[Doubt]:
     if not (stepping := experiment.evidence.stepping):
         return
-    if stepping.ahead:
+    finished = {s.lock for block in experiment.evidence.blocks for s in block if s.seen.whole_runs}
+    if (place := stepping.ahead or stepping.more) and len(finished) < 2:
         yield Doubt(
-            f"The script was ended in its loop at {stepping.loop}, before the work at {stepping.ahead}. Name the loop "
-            "that matters with --loop.",
+            f"Only the steps were compared, and not the work at {place}. If that matters, give --watch the time to get "
+            "there, or name its loop with --loop.",
+            "an all-clear" if stepping.ahead else "nothing",
+        )
+    if stepping.left_out:
+        yield Doubt(
+            f"The notebook's line {quoted(stepping.left_out)} was not run. Give that program as --script.",
             "an all-clear",
         )
     if stepping.paces_itself and not experiment.protocol.plain:
@@ -269,7 +275,9 @@ def _about_the_script(experiment: Experiment) -> Iterator[Doubt]:
             "an all-clear",
         )
     if wrote := sorted({path for block in experiment.evidence.blocks for s in block for path in s.seen.wrote}):
-        yield Doubt(f"The script wrote {listing(map(_short, wrote), 4)}.")
+        yield Doubt(
+            f"The script wrote {listing(map(_short, wrote), 4)}. If it reads that back, later runs did less work."
+        )
 
 
 def _about_files(experiment: Experiment) -> Iterator[Doubt]:

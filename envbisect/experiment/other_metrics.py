@@ -45,15 +45,17 @@ class Worse:
 
 def also_worse(experiment: Experiment, pair: Pair) -> list[Worse]:
     criterion, evidence = experiment.criterion, experiment.evidence
-    old, new = ({s.block: s for s in evidence.attempts(lock) if s.outcome == "ok"} for lock in pair)
+    old, new = ({s.block: s for s in evidence.samples[lock.id] if s.outcome == "ok"} for lock in pair)
     pairs = [(old[block], new[block]) for block in old if block in new]
     if not pairs or criterion.metric.name == BETWEEN:
         return []
     stepping, main = pairs[0][0].seen.stepping, experiment.lenient(pair)
     is_open, is_short = criterion.is_open and stepping is not None, bool(stepping and stepping.is_short)
     names = dict(_OTHERS) if pairs[0][0].seen.python else {**_OTHERS, "step": ("The whole run", 0.0)}
-    if stepping and stepping.marked and len(stepping.places) > 1 and criterion.judge(main) != "worse":
-        names |= {PHASE + place: (f"What the script times at {place}", 0.0) for place in stepping.places}
+    parts = [name for name in pairs[0][0].metrics if name.startswith(PHASE)]
+    if stepping and (stepping.marked or stepping.reads_clock) and parts[1:] and criterion.judge(main) != "worse":
+        least = 0.0 if stepping.marked else _OF_A_SHORT_SCRIPT / 2
+        names |= {name: (f"The script's part {name.removeprefix(PHASE)}", least) for name in parts}
     steps = _means(list(_values("step", pairs)) or [(1.0, 1.0)])
     found = []
     for name, (title, least) in names.items():

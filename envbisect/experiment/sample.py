@@ -79,6 +79,7 @@ class Seen:
     stepping: Stepping | None = None
     between: Sequence[float] = ()  # the seconds of the first stretches that were no steps
     has_ended: bool | None = None  # before it had taken all the steps that were asked for
+    whole_runs: int | None = None
     wrote: Sequence[str] = ()
     # Of a plain run.
     failures: Sequence[Failure] = ()

@@ -20,6 +20,9 @@ class Stepping:
     is_short: bool = False  # it ends by itself, so that its first step matters as much as any
     has_loss: bool = True  # that is the same in each process
     ahead: str = ""  # the place of more work, which the script never gets to
+    more: str = ""  # or of anything else
+    left_out: str = ""  # a line of a notebook that would have run a program
+    reads_clock: bool = False
     paces_itself: str = ""  # the place at which it repeats its work for a fixed time
 
     @classmethod

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import os
 import re
 import textwrap
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ _MAGIC = re.compile(r"(\s*)([\w, ]+=\s*)?(?:%(\w+)\s*(.*)|!.*|\?.*|[\w.]+\?+)")
 _CELL_MAGIC = re.compile(r"\s*%%(\w+)[ \t]*(.*)")
 _OPTIONS = re.compile(r"^(?:(?:-[nrp]\s*\d+|-[tcqo]+|--no-raise-error)(?:\s+|$))*")
 _PROMPT = re.compile(r"(>>>|In ?\[\d*\]:| *\.\.\.:?)(?: |$)")
+_TIMING = re.compile(r"[\d.]+ \w+ (±|\+-) |\d+ loops?, best of|CPU times: |Wall time: ")
 _OF_NO_ACCOUNT = {"matplotlib", "load_ext", "reload_ext", "autoreload", "config", "capture", "precision"}
 
 
@@ -36,7 +38,7 @@ def is_python(source: str | bytes) -> bool:
 
 def of_statement(statement: str, setup: str, is_timed: bool) -> list[Cell]:
     for flag, code in (("--setup", setup), ("--stmt", statement)):
-        if not is_python(code):
+        if not is_python(code) or not (flag == "--setup" or ast.parse(code).body):
             raise BadInput(f"{flag} {quoted(code)} is not Python.", "Repeat the option for each line, as for timeit.")
     return [
         Cell("--setup", setup, setup),
@@ -58,16 +60,26 @@ def of_pasted(text: Text, skipped: list[str]) -> list[Cell]:
     blocks, name = text.between_fences(), text.path.name
     lines = [""] * len(text.lines)
     for block in blocks[1::2] or blocks:
-        has_prompts = bool(block.find(r">>> |In ?\[\d*\]:")) and not is_python("\n".join(block.lines))
-        for index, line in enumerate(block.lines):
-            prompt = _PROMPT.match(line)
-            lines[index] += (line[prompt.end() :] if prompt else "") if has_prompts else line
-    starts = [0]
-    if any(map(_CELL_MAGIC.match, lines)):
-        starts += [number - 1 for number in text.find(r"In ?\[\d*\]:") if number > 1]
-    parts = ["\n".join(lines[start:end]) for start, end in pairwise([*starts, len(lines)])]
-    cells = [_cell(f"{name}#{n}" if starts[1:] else name, part, skipped) for n, part in enumerate(parts, 1)]
+        own = _without_prompts(block)
+        # Beside the code, a post has blocks with its output, or with the commands that install things.
+        if not blocks[3:] or all(is_python(cell.source) for cell in _split(name, own, block, [])):
+            lines[: len(own)] = map(str.__add__, lines, own)
+    cells = _split(name, lines, text, skipped)
     return cells if all(is_python(cell.source) for cell in cells) else []
+
+
+def _without_prompts(block: Text) -> list[str]:
+    if not block.find(r">>> |In ?\[\d*\]:") or is_python("\n".join(block.lines)):
+        return ["" if _TIMING.match(line) else line for line in block.lines]
+    return [line[prompt.end() :] if (prompt := _PROMPT.match(line)) else "" for line in block.lines]
+
+
+def _split(name: str, lines: Sequence[str], text: Text, skipped: list[str]) -> list[Cell]:
+    magics = [index for index, line in enumerate(lines) if _CELL_MAGIC.match(line)]
+    prompts = [number - 1 for number in text.find(r"In ?\[\d*\]:")] if magics else []
+    starts = sorted({0, *prompts, *magics})
+    parts = ["\n".join(lines[start:end]) for start, end in pairwise([*starts, len(lines)])]
+    return [_cell(f"{name}#{n}" if starts[1:] else name, part, skipped) for n, part in enumerate(parts, 1)]
 
 
 def _cell(name: str, shown: str, skipped: list[str]) -> Cell:
@@ -78,6 +90,10 @@ def _cell(name: str, shown: str, skipped: list[str]) -> Cell:
                 body = "\n" + _plain(lines[index + 1 :], skipped)
                 call = "; ".join(filter(None, [_OPTIONS.sub("", magic[2]), f"{HOOKS}.timeit({body!r})"]))
                 return Cell(name, "\n" * index + call, shown)
+            if magic[1] == "writefile" and not os.path.exists(file := magic[2].split()[-1] if magic[2] else "."):
+                raise BadInput(
+                    f"{name} writes {file}, and envbisect writes no file of yours.", "Save that cell as that file."
+                )
             if magic[1] not in ("time", "capture", "prun"):
                 skipped.append(line.strip())
                 return Cell(name, "", shown)
@@ -100,6 +116,12 @@ def _plain(given: Sequence[str], skipped: list[str]) -> str:
             return source
         while lines[index].endswith("\\") and (end := next((n for n in range(index + 1, len(lines)) if lines[n]), 0)):
             lines[index], lines[end] = lines[index][:-1] + lines[end], ""
+        if re.match(r"\s*%time", lines[index]) and not is_python(
+            code := _OPTIONS.sub("", lines[index].split(None, 1)[-1])
+        ):
+            ends = (end for end in range(index + 2, min(index + 40, len(lines) + 1)))  # a bracket may be open
+            if end := next((end for end in ends if is_python(" ".join([code, *lines[index + 1 : end]]))), 0):
+                lines[index:end] = [" ".join(lines[index:end]), *[""] * (end - index - 1)]
         lines[index] = _for_magic(lines[index].rstrip(), skipped)
 
 
@@ -108,12 +130,12 @@ def _for_magic(line: str, skipped: list[str]) -> str:
     indent, target, name, rest = found.groups("") if found else ("", "", "", "")
     if name == "timeit" and (code := _OPTIONS.sub("", rest)):
         return f"{indent}{target}{HOOKS}.timeit({code!r})"
-    if name == "time" and rest:
+    if name in ("time", "prun", "memit") and rest:
         return f"{indent}{HOOKS}.time({target + _OPTIONS.sub('', rest)!r})"
-    if name in ("env", "set_env") and (setting := re.fullmatch(r"(\w+)[= ]\s*(.*)", rest)):
+    if name in ("env", "set_env") and (setting := re.fullmatch(r"(\w+)\s*[= ]\s*(.*)", rest)):
         return f"{indent}__import__('os').environ[{setting[1]!r}] = {setting[2]!r}"
     if name == "cd":
-        return f"{indent}__import__('os').chdir({rest!r})"
+        return f"{indent}__import__('os').chdir({os.path.expanduser(rest.strip(chr(34) + chr(39)))!r})"
     if name not in _OF_NO_ACCOUNT and not line.endswith("?"):
         skipped.append(line.strip())
     return f"{indent}{target}None"

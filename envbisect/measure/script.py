@@ -19,7 +19,7 @@ from envbisect.measure import cells
 from envbisect.measure.cells import Cell
 from envbisect.measure.sources import file_state, files_of_module, with_imports
 from envbisect.model.lock import digest
-from envbisect.probe.rewriting import loop_round
+from envbisect.probe.rewriting import loop_round, pacing_line
 
 INTERPRETER = re.compile(r"python[\d.]*")
 
@@ -31,7 +31,7 @@ _WRITES = re.compile(
     r"|(?:CSV|TensorBoard|Wandb|MLFlow)Logger|wandb\.init|mlflow\.\w+|Trainer"
     r"|open(?=\(.*, *(?:mode=)?['\"][wax][b+t]*['\"]))\("
 )
-_PACES_ITSELF = re.compile(r"autorange\(|\bdo_bench\(|\bperfplot\.|^\s*while\b.*\b(time|perf_counter|monotonic)\(\)")
+_PACES_ITSELF = re.compile(r"autorange\(|\bdo_bench\(|\bperfplot\.")
 
 
 @dataclass(frozen=True)
@@ -159,15 +159,33 @@ class Script:
             )
 
     @property
-    def paces_itself(self) -> str:
-        return next((place for place, _ in self._lines_like(_PACES_ITSELF)), "")
+    def left_out(self) -> str:
+        return next(
+            (
+                line
+                for line in self.skipped
+                if re.search(r"\.(py|sh|ipynb)\b|python -[mc] (?!pip)", line) and "writefile" not in line
+            ),
+            "",
+        )
 
-    def _lines_like(self, pattern: re.Pattern[str]) -> Iterator[tuple[str, re.Match[str]]]:
+    @property
+    def paces_itself(self) -> str:
+        sources = {**self._texts, **{cell.name: cell.source for cell in self.cells}}
+        lines = ((name, pacing_line(ast.parse(text))) for name, text in sources.items() if cells.is_python(text))
+        places = [*(place for place, _ in self._lines_like(_PACES_ITSELF)), *(f"{name}:{n}" for name, n in lines if n)]
+        return "".join(places[:1])
+
+    @property
+    def _texts(self) -> dict[str, str]:
         texts = {cell.name: cell.shown for cell in self.cells}
         for file in (file for file in self.sources if not (self.cells and file.name == Path(self.file).name)):
             with suppress(OSError):
-                texts[os.path.relpath(file, self.root)] = file.read_text(errors="replace")
-        for name, text in texts.items():
+                texts[os.path.relpath(file, self.root)] = file.read_text(encoding="utf-8-sig", errors="replace")
+        return texts
+
+    def _lines_like(self, pattern: re.Pattern[str]) -> Iterator[tuple[str, re.Match[str]]]:
+        for name, text in self._texts.items():
             for number, line in enumerate(text.split("\n"), 1):
                 if (found := pattern.search(line[:500])) and not line.lstrip().startswith(("#", "class ", "def ")):
                     yield f"{name}:{number}", found

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -29,28 +30,45 @@ def survey(trials: Iterable[Trial], script: Script, device: str) -> tuple[Steppi
     for trial in trials:
         taken.append(trial)
         with closing(Worker(trial, script, device)) as worker, suppress(WorkerFailed):
-            surveys.append(worker.survey(min(PATIENCE, script.timeout / 5), is_brief=bool(surveys)))
+            surveys.append(
+                worker.survey(
+                    script.timeout * 6 if script.is_statement else min(PATIENCE, script.timeout / 5),
+                    is_brief=bool(surveys),
+                )
+            )
             trial.note(loss=surveys[-1]["loss"])
         if surveys and (surveys[1:] or not surveys[0]["ended"] or script.loop):
             break
-    return choose(surveys, script) if surveys else None, taken
+    return replace(choose(surveys, script), left_out=script.left_out) if surveys else None, taken
 
 
 def choose(surveys: Sequence[Told], script: Script) -> Stepping:
     first, is_short = surveys[0], surveys[0]["ended"]
     counts = tuple(count for _, count in first["counts"])
+    unseen = {name: first.get(name, "") for name in ("ahead", "more")}
     if first["updates"] > 1 and not (counts or script.loop):
         places, again = tuple(filter(None, [first["place"]])), first["first_update"] < SET_UP_AGAIN_BELOW
-        return Stepping("optimizer", first["loop"], first["period"], (), places, tuple(first["names"]), again=again)
+        return Stepping(
+            "optimizer", first["loop"], first["period"], (), places, tuple(first["names"]), again=again, **unseen
+        )
     if loop := _chosen_loop(surveys, script.loop):
-        again, ahead = (loop["began"] or 0) < SET_UP_AGAIN_BELOW, first.get("ahead", "")
-        return Stepping("loop", loop["place"], _every(loop), again=again, is_short=is_short, ahead=ahead)
+        again = (loop["began"] or 0) < SET_UP_AGAIN_BELOW
+        return Stepping("loop", loop["place"], _every(loop), again=again, is_short=is_short, **unseen)
     places = tuple(place for place, _ in first["counts"])
-    if counts and not first["parts"]:
+    if len(counts) == 1 and (script.is_statement or not first["parts"]):
         return Stepping("statement", counts=counts, places=places, marked=True, is_short=True)
     places, again = tuple(dict.fromkeys([*first["parts"], *places])), all(told["again"] for told in surveys)
     return Stepping(
-        "run", "", 1, counts, places, marked=bool(places), again=again, is_short=True, paces_itself=script.paces_itself
+        "run",
+        "",
+        1,
+        counts,
+        places,
+        marked=bool(places),
+        again=again,
+        is_short=True,
+        paces_itself=script.paces_itself,
+        reads_clock=first["reads_clock"],
     )
 
 

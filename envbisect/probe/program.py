@@ -5,6 +5,7 @@ import builtins
 import linecache
 import os
 import sys
+from contextlib import ExitStack
 from functools import partial
 from importlib.machinery import SourceFileLoader
 from importlib.util import find_spec
@@ -17,6 +18,7 @@ from .rewriting import HOOKS
 from .worker import Message, Refusal
 
 _NOT_OWN = tuple(os.path.realpath(path) + os.sep for path in (sys.prefix, os.path.dirname(__file__)))
+_AWAIT = getattr(ast, "PyCF_ALLOW_TOP_LEVEL_AWAIT", 0)
 
 
 class Program:
@@ -58,6 +60,7 @@ class Program:
     def prepare(self, loop: str = "", parts: str = "") -> None:
         """`loop` is the place of one that tells of its passes. `parts` of the script tell when they begin and end: its
         "statements", or what it has "marked" by timing it itself."""
+        self.parts = parts
         sys.path[:], sys.argv = self.path, [self.script["file"] or "-m", *self.script["arguments"]]
         if self.script["module"]:
             self._find_module(self.script["module"])
@@ -78,9 +81,11 @@ class Program:
             if parts == "statements":
                 rest = [rewriting.timed([node], place) for node in rest]
             tree.body = head + begins + ([rewriting.timed(rest, place)] if rest and is_timed else rest)
-            if parts == "marked" and self.own_name(file):
+            if parts == "statements" and self.own_name(file):
+                rewriting.mark_readings(tree, place)
+            if parts == "marked" and self.own_name(file) and file != "--setup":
                 rewriting.mark_own_timers(tree, place)
-            self.codes.append((compile(tree, file, "exec", dont_inherit=True), file))
+            self.codes.append((compile(tree, file, "exec", _AWAIT * (file in self.cells), dont_inherit=True), file))
 
     def _find_module(self, name: str) -> None:
         spec: Any = find_spec(name)
@@ -119,21 +124,29 @@ class Program:
         names = vars(self.main)
         names.clear()
         names.update(__name__="__main__", __doc__=None, __spec__=self.spec, __loader__=None, __builtins__=builtins)
-        names.update(__package__=getattr(self.spec, "parent", None))
+        names.update(__package__=getattr(self.spec, "parent", None), **{HOOKS: self.hooks})
         # A spawned child imports __file__, and cells are no Python file.
         names.update({"display": print} if self.cells else {"__file__": self.file})
         sys.modules["__main__"] = self.main
         try:
             for code, _ in self.codes:
-                exec(code, names)
+                self.hooks.awaited(eval(code, names))
         except SystemExit as ending:
             if ending.code:
                 raise
+        for thread in sys.modules["threading"].enumerate() if "threading" in sys.modules else ():
+            work = getattr(getattr(thread, "_target", None) or thread.run, "__code__", None)
+            if work and not thread.daemon and self.own_name(work.co_filename):  # Python would wait for it
+                with (
+                    self.hooks.part(self.place(work.co_filename, work.co_firstlineno))
+                    if self.parts == "statements"
+                    else ExitStack()
+                ):
+                    thread.join()
 
     def snippet(self, source: str, frame: Any, is_repeated: bool) -> Callable[[int], None]:
-        """The statement of a %time or a %timeit that `frame` has reached. One that is repeated keeps the variables as
-        they are now."""
-        file, tree = frame.f_code.co_filename, ast.parse(source)
+        """The statement of a %time or a %timeit that `frame` has reached. One that is repeated sets no variable."""
+        file, tree = frame.f_code.co_filename, ast.parse(source + "\npass" * (not ast.parse(source).body))
         ast.increment_lineno(tree, frame.f_lineno - 1)
         if not is_repeated:
             code = compile(tree, file, "exec", dont_inherit=True)

@@ -110,13 +110,36 @@ def mark_own_timers(tree: Any, place: Callable[[int], str]) -> None:
         block[:] = marked(block)
 
 
+def mark_readings(tree: Any, place: Callable[[int], str]) -> bool:
+    """For timers of any other style: each reading of a clock ends a part. Whether there is one."""
+    readings: List[Any] = list(filter(_is_clock, ast.walk(tree)))
+    for node in readings:
+        told = statement(f"{HOOKS}.read({place(node.lineno)!r}) or None", node).value
+        node.func, told.values[1] = told, node.func
+    return bool(readings)
+
+
+def pacing_line(tree: Any) -> int:
+    """Of a loop that the clock ends, or 0."""
+    for loop in (node for node in ast.walk(tree) if isinstance(node, LOOPS)):
+        inside = list(ast.walk(loop))
+        timed = (node for node in inside if isinstance(node, ast.Assign) and any(map(_is_clock, ast.walk(node))))
+        names = {getattr(node.targets[0], "id", "") for node in timed}
+        ends = [node for node in inside if isinstance(node, ast.If) and isinstance(node.body[-1], ast.Break)]
+        tests = (inner for node in (loop, *ends) if hasattr(node, "test") for inner in ast.walk(node.test))
+        if any(_is_clock(node) or getattr(node, "id", None) in names for node in tests):
+            return loop.lineno
+    return 0
+
+
 def _is_clock(node: Any) -> bool:
     return called(node).replace("_ns", "") in _CLOCKS and not node.args
 
 
 def _is_timeit(node: Any) -> bool:
-    is_repeat = called(node) == "repeat" and getattr(getattr(node.func, "value", None), "id", "") == "timeit"
-    return is_repeat or (called(node) == "timeit" and getattr(getattr(node.func, "value", None), "id", "") != HOOKS)
+    owner = getattr(getattr(node, "func", None), "value", None)
+    is_repeat = called(node) == "repeat" and (getattr(owner, "id", "") == "timeit" or called(owner) == "Timer")
+    return is_repeat or (called(node) == "timeit" and getattr(owner, "id", "") != HOOKS)
 
 
 def _reading(node: Any) -> str:

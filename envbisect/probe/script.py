@@ -5,6 +5,7 @@ which returns when it wants the next stretch of the script. Only steps count. Wh
 evaluation, is kept apart, and a script that ends is run again.
 """
 
+import contextlib
 import gc
 import os
 import sys
@@ -19,6 +20,7 @@ from .program import Program
 from .worker import Ended, Message, Refusal, Runner, Steps, describe, seed, sibling
 
 MOST_LOOKS = 50  # for a GPU, in the first step
+MOST_NUMBERED = 12
 MOST_BETWEEN = 50  # stretches that are told
 COLLECT_AFTER = 1.0  # seconds; a longer run may have left much memory in cycles
 
@@ -32,7 +34,13 @@ class Hooks(Runner):
         self.where, self.looks = (os.getpid(), get_ident()), 0
         self.failure: Optional[Refusal] = None
         self.parts: List[str] = []
+        self.met: Dict[str, int] = {}
         training.listen(self)
+
+    def __reduce__(self) -> Any:
+        """joblib and its kin send a function's globals to other processes, where the hooks do nothing."""
+        nothing = {"part": getattr(contextlib, "nullcontext", None), "enter_loop": int, "next_pass": int}
+        return SimpleNamespace, (), {**nothing, "read": "".count}
 
     def conduct(self, procedure: Iterator[Any]) -> None:
         self.procedure = procedure
@@ -87,12 +95,17 @@ class Hooks(Runner):
             yield
             return
         self.switch(place)
-        self.parts.append(place)
+        self.parts.append(self.numbered(place))
         try:
             yield
         finally:
             self.switch("")
             self.parts.pop()
+
+    def numbered(self, place: str) -> str:
+        """One timer may serve for several things in turn."""
+        count = self.met[place] = self.met.get(place, 0) + 1
+        return place if count == 1 else f"{place}/{min(count, MOST_NUMBERED)}"
 
     def switch(self, place: str) -> None:
         """A part is about to begin, or with no place to end."""
@@ -108,7 +121,9 @@ class Hooks(Runner):
         place = self.program.place(frame.f_code.co_filename, frame.f_lineno)
         self.repeat(place, self.program.snippet(source, frame, True))
         seconds = time.perf_counter() - started
-        return SimpleNamespace(best=seconds, worst=seconds, average=seconds, stdev=0.0, timings=[seconds], loops=1)
+        return SimpleNamespace(
+            best=seconds, worst=seconds, average=seconds, stdev=0.0, timings=[seconds], all_runs=[seconds], loops=1
+        )
 
     def repeat(self, place: str, run: Callable[[int], None]) -> None:
         raise NotImplementedError
@@ -192,7 +207,7 @@ class Script(Hooks):
 
     def observe(self, closely: bool = False) -> Message:
         seen = super().observe(closely)
-        seen["facts"].update(between=self.between, has_ended=self.has_ended or None)
+        seen["facts"].update(between=self.between, has_ended=self.has_ended or None, whole_runs=self.runs)
         return seen
 
     # The script's side.
@@ -212,13 +227,8 @@ class Script(Hooks):
                 break
             if self.keeps_values:  # a file that it has left open is written out
                 vars(self.program.main).clear()
-            self._finish_run()
             self.runs += 1
-            while self.kind == "statement":
-                for place, run, times in self.statements:
-                    with self.part(place):
-                        run(times)
-                self._cut(step=True)
+            self._finish_run()
             if self.steps_taken == steps_before or not self.plan["again"]:
                 break
             if time.monotonic() - started > COLLECT_AFTER:
@@ -231,7 +241,7 @@ class Script(Hooks):
         self.is_warming = bool(self.runs) and self.has_phases  # each run has a first step of its own
         self.passes = self.batches = self.usual_batches = 0
         self.evaluates, self.evaluated, self.outside = False, True, 0.0
-        self.statements: List[Any] = []
+        self.statements, self.met = 0, {}
 
     def _begin(self) -> None:
         self.has_begun = True
@@ -245,7 +255,7 @@ class Script(Hooks):
             self._cut(step=False, goes_on=False)
         elif self.has_begun:
             self._lap("")
-            self._cut(step=True, goes_on=self.kind == "statement")
+            self._cut(step=True, goes_on=False)
 
     def _lap(self, name: str) -> None:
         self.synchronize()
@@ -295,10 +305,19 @@ class Script(Hooks):
                 self._begin()
 
     def repeat(self, place: str, run: Callable[[int], None]) -> None:
-        counts = self.plan["counts"][len(self.statements) :]
-        self.statements.append((place, run, counts[0] if counts else 1))
-        with self.part(place):
-            run(self.statements[-1][2])
+        times = (*self.plan["counts"][self.statements :], 1)[0]
+        self.statements += 1
+        while True:
+            with self.part(place):
+                run(times)
+            if self.kind != "statement":
+                return
+            self.met = {}
+            self._cut(step=True)
+
+    def read(self, place: str) -> None:
+        if self.parts and self.is_here():
+            self._lap(self.numbered("until:" + place))
 
     def enter_loop(self) -> None:
         self.is_entering = self.every == 1 or not self.has_begun

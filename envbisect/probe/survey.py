@@ -2,9 +2,10 @@
 
 import ast
 import time
-from typing import Any, Callable, Dict, List, Optional
+from typing import Any, Callable, Dict, List, Optional, Tuple
 
 from . import rewriting
+from .ahead import over_variants, work_ahead
 from .lines import Lines
 from .script import Hooks
 from .worker import Message, Steps, as_number
@@ -14,7 +15,6 @@ ENOUGH_UPDATES = 30  # of one optimizer, after which one that has hardly stepped
 LEAST_SECONDS = 0.002  # that the runs of a statement take together
 AGAIN_BELOW = 2.0  # seconds of a run
 MOST_MARKS = 200  # that are told
-_TRAINING = {"fit", "train", "backward"}
 
 
 class Loop:
@@ -25,6 +25,7 @@ class Loop:
         self.marks: List[float] = []  # the time followed until the end of each pass
         self.met: List[Any] = []  # the instructions at which the top of its body was
         self.was_in_body = False
+        self.ahead = ""
 
     def reach(self, frame: Any) -> None:
         """A line is met again as each of its parts runs, and before Python 3.10 `while True` is never met."""
@@ -64,6 +65,8 @@ class Survey(Hooks):
 
     def run(self) -> None:
         self.program.prepare(self.loop_given, "marked")
+        own = (file for file in self.program.trees if self.program.own_name(file))
+        self.found["reads_clock"] = any(rewriting.mark_readings(self.program.tree(file), str) for file in own)
         with self.lines:
             self.program.run()
         self._sum_up(ended=True)
@@ -123,45 +126,34 @@ class Survey(Hooks):
             self._consider_stopping()
 
     def _consider_stopping(self) -> None:
-        running = [loop.place for loop in self._running() if len(loop.marks) >= LEAST_PASSES]
-        ahead = self._work_ahead() if running else ""
-        is_last = not (ahead or (self.optimizers and self.has_trained))  # else an update may be yet to come
-        if (running and (is_last or self.seconds > 4 * self.patience)) or (
-            self.is_brief and self.seconds > self.patience
-        ):
-            self._stop(running=running, ahead=ahead)
+        """The more there is to come, the longer it waits for that."""
+        loops = [loop for loop in self._running() if len(loop.marks) >= LEAST_PASSES]
+        ahead, more = self._work_ahead(loops=True) if loops else ("", "")
+        for loop in loops:  # the same loop may then go round for other work
+            loop.ahead = ahead = ahead or loop.ahead
+        finished = [place for place in self.found["parts"] if not any(own.startswith(place) for own in self.parts)]
+        others = [place for place, _ in self.found["counts"]] + finished * bool(self.parts or self.found["parts"][1:])
+        ahead, awaits_update = ahead or "".join(others[:1]), self.optimizers and self.has_trained
+        waits = 4 if ahead or awaits_update else 1 if more else 0
+        if (loops and self.seconds > waits * self.patience) or (self.is_brief and self.seconds > self.patience):
+            self._stop(running=[loop.place for loop in loops], ahead=ahead, more=more)
 
-    def _work_ahead(self) -> str:
-        """The place of a later statement that loops or trains, itself or in a function of the user's."""
-        nodes = [node for tree in self.trees.values() for node in ast.walk(tree)]
-        functions = [node for node in nodes if isinstance(node, rewriting.FUNCTIONS)]
-        names = set(_TRAINING)
-
-        def works(node: Any) -> bool:
-            return any(
-                isinstance(inner, rewriting.LOOPS) or rewriting.called(inner) in names for inner in ast.walk(node)
-            )
-
-        for _ in range(3):
-            names.update([function.name for function in functions if works(function)])
-        stack = [place for place in self.lines.stack if place[0] in self.trees]
+    def _work_ahead(self, loops: bool) -> Tuple[str, str]:
         cells = list(self.program.cells)
-        later = [(name, 0) for name in cells[cells.index(stack[0][0]) + 1 :]] if stack[0][0] in cells else []
-        for file, line in stack[::-1] + later:
-            tree = self.trees.get(file) or self.program.tree(file)
-            own = (node for node in ast.walk(tree) if isinstance(node, rewriting.FUNCTIONS))
-            scopes = [node for node in own if node.lineno <= line <= rewriting.last_line(node)]
-            past = max([line, *(loop.last for loop in self._loops_at(file, line))])
-            todo: List[Any] = list((scopes[-1] if scopes else tree).body)
-            while todo:
-                node = todo.pop(0)
-                if isinstance(node, (ast.ClassDef, *rewriting.FUNCTIONS)):
-                    continue
-                if node.lineno > past and works(node):
-                    return self.program.place(file, node.lineno)
-                if node.lineno <= line and any(line <= rewriting.last_line(n) for n in getattr(node, "body", ())):
-                    todo[:0] = node.body
-        return ""
+        stack = [place for place in self.lines.stack if place[0] in self.trees]
+        later = [(name, 0) for name in cells[cells.index(stack[0][0]) + 1 :]] if stack and stack[0][0] in cells else []
+        timed = next((f"{name}:1" for name, _ in later if self.program.cells[name]["timed"]), "")
+        varied = next(
+            (
+                loop.place
+                for loop in self._running()
+                if len(loop.marks) < LEAST_PASSES and over_variants(loop.node, self.trees)
+            ),
+            "",
+        )
+        trees = {**{name: self.program.tree(name) for name, _ in later}, **self.trees}
+        work, more = work_ahead(trees, stack[::-1] + later, loops)
+        return (work and self.program.place(*work)) or timed or varied, (more and self.program.place(*more)) or ""
 
     def imported(self) -> None:
         super().imported()
@@ -204,7 +196,7 @@ class Survey(Hooks):
             self.has_trained, self.found["loss"] = True, as_number(subject)
 
     def after(self, event: str, subject: Any) -> None:
-        if self.is_over or event not in ("made", "optimizer"):
+        if self.is_over or event not in ("made", "optimizer") or "--stmt" in self.program.cells:
             return
         own, found = self.optimizers.setdefault(id(subject), []), self.found
         if event == "made":
@@ -220,4 +212,5 @@ class Survey(Hooks):
         self.lines.credit()
         is_slow = min(counts) >= 2 and self.seconds - found["first_update"] > 1
         if (min(counts) >= LEAST_PASSES or max(counts) >= ENOUGH_UPDATES or is_slow) and not self.loop_given:
-            self._stop(running=[], ahead="")
+            ahead, more = self._work_ahead(loops=False)
+            self._stop(running=[], ahead=ahead, more=more)

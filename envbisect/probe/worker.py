@@ -409,7 +409,9 @@ def describe(error: BaseException) -> Message:
 
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.line]
     frames = [frame for frame in frames if os.path.dirname(os.path.abspath(frame.filename)) != HERE]
-    where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+    where = (
+        f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames and not isinstance(error, SyntaxError) else ""
+    )
     sys.stdout.flush()
     traceback.print_exc()
     sys.stderr.flush()

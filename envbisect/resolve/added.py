@@ -1,5 +1,6 @@
 """--with: more requirements, on top of any input."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -18,6 +19,7 @@ def with_added(spec: EnvironmentSpec, texts: Sequence[str], is_on_conda: Callabl
     uses_conda = any(pin.manager == "conda" and pin.name not in (PYTHON.name, "pip") for pin in own)
 
     def pin_of(text: str) -> Pin | None:
+        text = re.sub(r"(?i)^python==?", "python=", text)
         conda, pip = conda_pin(text), pip_pin(text)
         if is_of_conda(text) or (conda and conda.name == PYTHON.name):
             return conda
@@ -28,8 +30,11 @@ def with_added(spec: EnvironmentSpec, texts: Sequence[str], is_on_conda: Callabl
 
     names = {pin.name for pin in own}
     added = [pin for pin in filter(None, map(pin_of, texts)) if pin.version or "[" in pin.text or pin.name not in names]
-    gone = [pin for pin in own if any((pin.manager, pin.name) == (a.manager, a.name) and a.version for a in added)]
-    for manager in sorted({pin.manager for pin in added}):  # its exact files no longer say all
+    # A range only narrows the input's own pin. Its extras are still wanted.
+    gone = [pin for pin in own if any(pin.name == a.name and a.is_exact for a in added)]
+    extras = [pin for found in gone if "[" in found.text and (pin := pip_pin(found.text.partition("]")[0] + "]"))]
+    added += [pin for pin in extras if any((pin.manager, pin.name) == (a.manager, a.name) for a in added)]
+    for manager in sorted({pin.manager for pin in (*added, *gone)}):  # its exact files no longer say all
         unnamed = [line for line in spec.pip if not pip_pin(line)] if manager == "pip" else []
         kept = [
             pin.text

@@ -77,6 +77,8 @@ def bisect(old: Path, new: Path, options: RunOptions, hints: Hints, cache: Cache
     inputs = Inputs([old, new], resolver, options.conditions.runtime.name)
     given, in_use = inputs.as_they_are(), [old, new, *options.conditions.workload.sources]
     ends = Ends.as_they_are(*given) if inputs.images else Ends.of(*given, resolver=resolver)
+    if ends.old.lock == ends.new.lock and any("--with replaces" in note for note in ends.notes):
+        raise BadOption("--with replaces all that the two inputs differ in.", "Leave that package out of --with.")
     offer_cpu_build(given, options.conditions, cache, progress)
     try:
         result = _bisect(ends, inputs, in_use, options, hints, budget)
