@@ -7,7 +7,9 @@ from envbisect.experiment.symptom import Failure
 UNTESTABLE = "exited with status 125"  # as for git bisect
 
 _TEST = re.compile(
-    r"^(?:FAILED|ERROR) (\S+\.py(?:::\S.*?)?)(?: - (.*))?$|^(?:FAIL|ERROR): (\w+ \([\w.]+\))", re.MULTILINE
+    r"^(?:FAILED|ERROR) (\S+\.py(?:::[^\s\[]+(?:\[.*?\])?)?)(?: - (.*))?$"
+    r"|^(?:FAIL|ERROR): (\w+ \([\w.]+\))",
+    re.MULTILINE,
 )
 _FRAME = re.compile(r'^[ |]*File "([^"\n]+)", line \d+(?:, in (\S+))?\n(?:[ |]{4,}(\S.*)\n)?', re.MULTILINE)
 _RAISED = re.compile(r"^([A-Za-z_][\w.]*)(?::[ ]?(.*))?$", re.MULTILINE)

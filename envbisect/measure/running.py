@@ -73,6 +73,8 @@ def note_failures(trial: Trial, symptom: Symptom) -> None:
     trial.note(
         failures=tuple(f._replace(text=text, message=masked(f.message)) for f, text in zip(found, texts, strict=True))
     )
+    if found and trial.problem.startswith(("the command exited", "the process exited")):
+        trial.problem = trial.seen.failures[0].text
     # The packages in a traceback are the likeliest to have changed, or to have been broken.
     files = files_named(trial.output) if found else []
     owners = dict.fromkeys(filter(None, map(trial.prefix.owner, files)))
