@@ -53,6 +53,11 @@ class Experiment:
     def protocol(self) -> Protocol:
         return self.criterion.protocol(self._effect)
 
+    @property
+    def terms(self) -> object:
+        """What was found under other terms does not hold."""
+        return replace(self.protocol, together=True)
+
     def adopt(self, full: Protocol, may_be_brief: bool = False) -> None:
         self._state.criterion = replace(self.criterion, full=full, may_be_brief=may_be_brief)
 

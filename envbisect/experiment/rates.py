@@ -10,7 +10,6 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from scipy.special import betaln
-from scipy.stats import hypergeom
 
 ALWAYS, NEVER = 0.75, 0.9
 
@@ -44,4 +43,6 @@ def log_odds(own: Tally, of_bad: Tally, of_good: Tally) -> float:
 
 def chance_if_alike(old: Tally, new: Tally) -> float:
     """Of so many more bad processes in new: Fisher's exact test."""
-    return float(hypergeom.sf(new.bad - 1, old.runs + new.runs, old.bad + new.bad, new.runs))
+    bad = old.bad + new.bad
+    ways = sum(math.comb(new.runs, own) * math.comb(old.runs, bad - own) for own in range(new.bad, bad + 1))
+    return ways / math.comb(old.runs + new.runs, bad)

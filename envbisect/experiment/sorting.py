@@ -27,7 +27,8 @@ TO_STEER, TO_STEER_BY_CHANCE = 3.5, 4.5  # log odds
 CLAIMS = 20  # share the error rate: a boundary rests on one good lock, and a search meets many
 MOST_RUNS, MOST_OF_AN_END = 100, 64
 TRIES, TRIES_OF_AN_END = 2, 3  # of a lock that fails in another way
-LEAST_RUNS, WHERE_OUTPUT_VARIES = (3, 2), (6, 4)  # of old and of new
+LEAST_RUNS, WHERE_OUTPUT_VARIES = (3, 3), (6, 4)  # of old and of new
+AMONG_OTHER_FAILURES = 8  # runs of new, to tell which is its own
 RAREST, TRYING_SECONDS = 0.25, 600  # a failure is sought down to this rate, for so long
 LEAST_STEPS, COMPARED_STEPS = 5, 100
 AS_GOOD_AS = 6  # pairs of timings, after which the search asks for no more
@@ -92,9 +93,10 @@ class Sorted(Evidence):
 
     @cached_property
     def odds(self) -> dict[str, float]:
-        """That each lock is bad, as logarithms: first by the ends' rates, and then by those of all that seem clear."""
+        """That each lock is bad, as logarithms: first by the ends' rates, and then by those of all that seem clear.
+        Where chance has a part, the ends have run often, and the others were stopped when they looked clear."""
         odds = ends = {self.ends.fast.id: -math.inf, self.ends.slow.id: math.inf}
-        for _ in range(2):
+        for _ in range(1 if self.is_by_chance else 2):
             bad, good = (
                 {key for key in odds if sign * odds[key] > TO_STEER and key in self.tallies} for sign in (1, -1)
             )
@@ -114,6 +116,10 @@ class Sorting(Experiment):
         )
         super().__init__(replace(criterion, full=first, max_pairs=Criterion.max_pairs), name)
         self.symptom, self.ends, self.evidence = symptom, ends, Sorted(criterion, symptom, ends)
+
+    @property
+    def terms(self) -> object:
+        return super().terms, self.evidence.is_by_chance
 
     def meet(self) -> Steps[None]:
         """The first block, and how many steps each process takes after it."""
@@ -145,6 +151,7 @@ class Sorting(Experiment):
         old, new = map(evidence.tally, self.ends)
         varies = isinstance(evidence.reading, Outputs) and evidence.reading.varying
         least = WHERE_OUTPUT_VARIES if varies else LEAST_RUNS
+        least = (least[0], AMONG_OTHER_FAILURES) if evidence.failures(self.ends.slow) else least
         if not new.bad and self.symptom.find == "failure":
             is_long = sum(sample.seconds for sample in evidence.attempts(self.ends.slow)) > TRYING_SECONDS
             least = 1, LEAST_RUNS[0] if is_long else math.ceil(math.log(error_rate, 1 - RAREST))
@@ -190,7 +197,8 @@ class Sorting(Experiment):
             lock for lock in asked if inspect and not any(s.protocol.inspect for s in self.evidence.attempts(lock))
         ]:
             yield from self._take(unseen, blocks_left, detail, inspect)
-        while wanted := [lock for lock in asked if is_open(lock, to_confirm)]:
+        # A lock that contradicts itself puts the ends' rates in doubt too.
+        while wanted := self._about_the_ends()[1] or [lock for lock in asked if is_open(lock, to_confirm)]:
             yield from self._take(wanted, blocks_left, detail)
 
     def _take(
@@ -220,8 +228,9 @@ class Sorting(Experiment):
         found = self.lenient(pair)
         if pair == self.ends:
             answer, wanted = self._about_the_ends()
-            if self.stage == "ends" or not self.evidence.is_by_chance or not wanted:
-                return Comparison(pair, replace(found, pairs=MOST_RUNS) if answer == "undecided" else found, answer)
+            return Comparison(
+                pair, replace(found, pairs=MOST_RUNS) if answer == "undecided" and not wanted else found, answer
+            )
         if unsure := [lock for lock in pair if not self._is_settled(lock, to_confirm=True)]:
             return Comparison(
                 pair, replace(found, pairs=MOST_RUNS) if any(map(self._is_spent, unsure)) else found, "undecided"

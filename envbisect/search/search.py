@@ -68,7 +68,7 @@ class Search:
         old, new = map(self.experiment.evidence.first, self.ends)
         self.prior = Prior.from_samples(old, new, self.options.suspects)
         while not (yield from self._attempt()):
-            yield Say("What was timed so far does not hold, so the search starts again.")
+            yield Say("What was found so far does not hold, so the search starts again.")
         self._require_working_ends()
         self.is_finished = True
 
@@ -80,12 +80,12 @@ class Search:
         if self._gap.answer != "worse" or self.ends_only:
             return True
         allow_brief_timing(experiment, ends)
-        self._gap, before = replace(self._gap, answer="undecided"), replace(experiment.protocol, together=True)
+        self._gap, before = replace(self._gap, answer="undecided"), experiment.terms
         yield from self._groups.run()
         self._gap = yield from self._compare_ends()
         if self._gap.answer != "worse":
             return True
-        if replace(experiment.protocol, together=True) != before:
+        if experiment.terms != before:
             return False
         if not (self._groups.confirmed or experiment.protocol.plain):
             self._spread = yield from SpreadSearch(experiment, ends, self.prior).run()
@@ -98,7 +98,7 @@ class Search:
             view = experiment if experiment.differences(proof.pair) else experiment.seeking(self._gap.estimate.mean)
             if (yield from check_timing(view, {proof.pair: True})):
                 return False
-        return not (yield from keep_files_apart(experiment))
+        return experiment.terms == before and not (yield from keep_files_apart(experiment))
 
     def _begin_with_the_ends(self) -> None:
         self.experiment.begin(
