@@ -57,7 +57,7 @@ def test_bisects_to_the_same_answer_as_local(desk, client):
     contained, local = (desk.run(*engines(desk), *how) for how in ([*IN_DOCKER, *HOST_PYTHON], ["--runtime", "local"]))
     assert answer(contained) == answer(local) and contained.named == [["engine"]]
     assert (contained.json["runtime"], local.json["runtime"]) == ("docker", "local")
-    assert "the benchmark was seen to load 1 of them" in contained.out
+    assert "the workload was seen to load 1 of them" in contained.out
 
 
 def test_bisects_on_baked_images(desk, client):

@@ -120,6 +120,15 @@ def test_names_the_slow_package(site):
     assert JUnitXml.fromfile(str(site.folder / "envbisect-out" / "junit.xml")).failures == 1
 
 
+@pytest.mark.parametrize(
+    ("find", "line"), [("failure", "assert six.__version__ < '1.17'"), ("difference", "return float(six.__version__[2:])")]
+)
+def test_names_the_package_behind_a_crash_or_another_loss(site, find, line):
+    site.bench(f"import six\ndef step(_):\n    spend(0.01)\n    {line}")
+    run, named = checked(site, "docker://site:slow")
+    assert named == [("conda", "six")] and run.json["benchmarks"][0]["bisection"]["find"] == find
+
+
 def test_an_option_that_does_not_fit_the_rebuilt_images_is_an_error(site):
     run = site.run("docker://site:good", "docker://site:slow", "--bench", "bench.py", "--suspect", "sixx")
     assert run.code == 2 and "Did you mean six?" in run.err

@@ -36,6 +36,12 @@ for _ in range(4):
             pytest.param(*case, marks=pytest.mark.exhaustive)
             for case in (
                 ("x * (1 + NEW / 10)", "", ("output", "1 (Odd)", "different")),
+                (
+                    "x",
+                    "torch.optim.SGD.step = lambda o, n=iter(range(9)): "
+                    "o.param_groups[0]['params'][0].data.add_(NEW * (next(n) > 1))",
+                    ("weights", "0 (Linear)", None),
+                ),
                 ("Doubling.apply(x)", "", ("gradient", "0 (Linear)", None)),
                 (
                     "x",

@@ -23,6 +23,8 @@ _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _WORD = re.compile(rf"\d+(?:\.\d+){{2,}}[\w+.]*|\d+\.\d+(?:rc|a|b|\.dev|\.post|\+)\w[\w+.]*|{_NUMBER}|[^\W\d]\w*|\S")
 _TIME_UNIT = re.compile(r"[nuµm]?s|[mu]?secs?|(?:milli|micro)?seconds?")
 
+NOT_AS_OLD = "\0"  # in place of new's value where that varies: any two that are not as old are then alike
+
 Value = float | str | None
 Lines = tuple[str, ...]
 
@@ -123,7 +125,7 @@ class Outputs:
         gap = abs(other[0] - numbers[0]) if numbers and isinstance(other[0], float) else 0.0
         within = max(within, OF_THE_GAP * gap)
         is_steady = all(_agree(value, other[0], within) for value in other)
-        self.sought[place] = before[0], other[0] if is_steady else ..., within  # type: ignore[assignment]
+        self.sought[place] = before[0], other[0] if is_steady else NOT_AS_OLD, within
 
     def _is_excused(self, place: Place, before: Value, after: Value) -> bool:
         if place.word < 0 or place.source != PRINTED or after is None:
@@ -157,8 +159,8 @@ class Outputs:
     def _apart(self, before: Sample | None, after: Sample | None) -> Iterator[tuple[Place, Value, Value]]:
         for place, (old, new, within) in self.sought.items():
             first, second = (self.values(sample).get(place) if sample else old for sample in (before, after))
-            if new is ...:  # type: ignore[comparison-overlap]  # new varies here, so any two that are not as old are alike
-                first, second = (old if _agree(value, old, within) else "..." for value in (first, second))
+            if new == NOT_AS_OLD:
+                first, second = (old if _agree(value, old, within) else new for value in (first, second))
             if not _agree(first, second, within):
                 yield place, first, second
 
@@ -181,7 +183,7 @@ class Outputs:
             return 0.0
         if isinstance(value, float) and isinstance(old, float) and isinstance(new, float):
             return abs(value - old) / (abs(value - old) + abs(value - new))
-        return 1.0 if value in (new, "...") else 0.5
+        return 1.0 if value == new else 0.5
 
     def partings(self, before: Sample, after: Sample) -> list[Parting]:
         """In the order of the output, one for each line."""
@@ -189,8 +191,8 @@ class Outputs:
         for place, *_ in self._apart(before, after):
             one, other = (self.values(sample).get(place) for sample in (before, after))
             numbers = (one, other) if isinstance(one, float) and isinstance(other, float) else None
-            lines = (self._line(sample, place) for sample in (before, after))
-            found.setdefault((place.source, place.line, place.word == ADDED), Parting(where(place), *lines, numbers))  # type: ignore[call-arg,arg-type]
+            parting = Parting(where(place), self._line(before, place), self._line(after, place), numbers)
+            found.setdefault((place.source, place.line, place.word == ADDED), parting)
         return list(found.values())
 
     def _line(self, sample: Sample, place: Place) -> str | None:

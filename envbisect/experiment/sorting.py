@@ -28,6 +28,7 @@ CLAIMS = 20  # share the error rate: a boundary rests on one good lock, and a se
 MOST_RUNS, MOST_OF_AN_END = 100, 64
 TRIES, TRIES_OF_AN_END = 2, 3  # of a lock that fails in another way
 LEAST_RUNS, WHERE_OUTPUT_VARIES = (3, 3), (6, 4)  # of old and of new
+FOR_A_RATE = 24  # runs of each end: a few unlucky ones would make a bad lock's good runs look convincing
 AMONG_OTHER_FAILURES = 8  # runs of new, to tell which is its own
 RAREST, TRYING_SECONDS = 0.25, 600  # a failure is sought down to this rate, for so long
 LEAST_STEPS, COMPARED_STEPS = 5, 100
@@ -93,10 +94,9 @@ class Sorted(Evidence):
 
     @cached_property
     def odds(self) -> dict[str, float]:
-        """That each lock is bad, as logarithms: first by the ends' rates, and then by those of all that seem clear.
-        Where chance has a part, the ends have run often, and the others were stopped when they looked clear."""
+        """That each lock is bad, as logarithms: first by the ends' rates, then by those of all that seem clear."""
         odds = ends = {self.ends.fast.id: -math.inf, self.ends.slow.id: math.inf}
-        for _ in range(1 if self.is_by_chance else 2):
+        for _ in range(2):
             bad, good = (
                 {key for key in odds if sign * odds[key] > TO_STEER and key in self.tallies} for sign in (1, -1)
             )
@@ -152,6 +152,7 @@ class Sorting(Experiment):
         varies = isinstance(evidence.reading, Outputs) and evidence.reading.varying
         least = WHERE_OUTPUT_VARIES if varies else LEAST_RUNS
         least = (least[0], AMONG_OTHER_FAILURES) if evidence.failures(self.ends.slow) else least
+        least = (FOR_A_RATE, FOR_A_RATE) if evidence.is_by_chance else least
         if not new.bad and self.symptom.find == "failure":
             is_long = sum(sample.seconds for sample in evidence.attempts(self.ends.slow)) > TRYING_SECONDS
             least = 1, LEAST_RUNS[0] if is_long else math.ceil(math.log(error_rate, 1 - RAREST))

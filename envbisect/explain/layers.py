@@ -3,11 +3,12 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, Literal
 
 Event = Mapping[str, Any]
 
-NOTABLE = 1e-3  # of the largest difference; what comes before with less is rounding on the way
+JUMP = 1e3  # over all differences before it, which are then rounding on the way; what follows only grows from it
 LESS_ACCURATE = 4.0
 
 
@@ -16,6 +17,7 @@ class FirstLayer:
     what: Literal["draw", "weights", "input", "output", "gradient", "order"]
     name: str
     relative: float | None
+    passes: int = 0  # backward, before it
     nature: Literal["random stream", "less accurate", "more accurate", "rounding", "different"] | None = None
     errors: tuple[float, float] | None = None  # of old and of new, against float64
 
@@ -26,15 +28,18 @@ class FirstLayer:
         if self.what == "draw":
             cause = "The cause is the random generator's stream" if self.nature else "It is called with other arguments"
             return f"torch's {self.name} draws other numbers from the same seed. {cause}."
+        when = f", after {self.passes} backward pass{'es' * (self.passes > 1)}" if self.passes else ""
         by = f", by {self.relative:.2g} of its size" if self.relative else ""
         errors = "its error against float64 goes from {:.2g} to {:.2g}".format(*self.errors or (0, 0))
         why = {
             "random stream": "It draws random numbers, so the cause is the generator's stream or how it is used.",
             "different": "It differs in float64 too, so this is another result, and no matter of accuracy.",
             "rounding": f"That is other rounding, and no less accurate: {errors}.",
-            None: "The cause lies in the code before it." if self.what in ("input", "weights") else "",
+            None: "The cause lies in how they were updated."
+            if self.what == "weights" and self.passes
+            else "The cause lies in the code before it." * (self.what in ("input", "weights")),
         }.get(self.nature, f"It is {self.nature}: {errors}.")
-        return f"the first thing to differ is the {self.what} of {self.name}{by}. {why}".rstrip()
+        return f"the first thing to differ is the {self.what} of {self.name}{when}{by}. {why}".rstrip()
 
 
 def _apart(old: Sequence[float], new: Sequence[float]) -> float:
@@ -53,17 +58,17 @@ def first_layer(old: Sequence[Event], new: Sequence[Event]) -> FirstLayer | None
         if (one["what"], one["name"]) != (other["what"], other["name"]):
             break
         pairs.append((one, other, _apart(one["figures"], other["figures"])))
-    largest = max((gap for *_, gap in pairs), default=0.0)
-    found = next((pair for pair in pairs if pair[2] > NOTABLE * largest), None)
+    so_far = accumulate((gap for *_, gap in pairs), max, initial=0.0)
+    jumps = [pair for pair, before in zip(pairs, so_far, strict=False) if pair[2] > JUMP * before]
+    found = jumps[-1] if jumps else None
+    least = found[2] / JUMP if found else 0.0
     if found is None and len(pairs) < min(len(model), len(other_model)):
         return FirstLayer("order", other_model[len(pairs)]["name"], None)
     is_given = found is None or found[0]["what"] in ("weights", "input")
     for one, other in zip(draws, other_draws, strict=False) if is_given else ():
-        if (found is None or one["at"] < found[0]["at"]) and (
-            gap := _apart(one["figures"], other["figures"])
-        ) > NOTABLE * largest:
+        if (found is None or one["at"] < found[0]["at"]) and (gap := _apart(one["figures"], other["figures"])) > least:
             is_called_alike = (one["name"], one["given"]) == (other["name"], other["given"])
-            return FirstLayer("draw", other["name"], gap, "random stream" if is_called_alike else None)
+            return FirstLayer("draw", other["name"], gap, nature="random stream" if is_called_alike else None)
     return found and _of_a_module(*found)
 
 
@@ -73,7 +78,7 @@ def _split(events: Sequence[Event]) -> tuple[list[Event], list[Event]]:
 
 
 def _of_a_module(old: Event, new: Event, gap: float) -> FirstLayer:
-    place = old["what"], old["name"], gap
+    place = old["what"], old["name"], gap, old["passes"]
     if old.get("draws") or new.get("draws"):
         return FirstLayer(*place, "random stream")
     if not all(math.isfinite(side.get("error", math.nan)) for side in (old, new)):

@@ -22,7 +22,7 @@ from envbisect.model.lock import Key
 
 _WITH_TORCH = {"shapes": "Convolution shapes", "graph": "The autograd graph", "operators": "Operators"}
 _WITHOUT_TORCH = {"functions": "Python functions"}
-_STEPS_BY_LAYER = 2  # the second shows what the optimizer did
+_STEPS_BY_LAYER = 10  # the later ones show what the optimizer did
 _OF_A_SCRIPT = {"lines": "The script's lines"}
 
 

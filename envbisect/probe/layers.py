@@ -19,7 +19,7 @@ class Layers:
         self.torch, self.events = torch, events
         self.names: Dict[int, str] = {}
         self.called: List[Any] = []  # since the last backward pass
-        self.is_muted = False
+        self.is_muted, self.passes = False, 0
         for owner, names in ((torch, _DRAWS), (torch.Tensor, _DRAWS_IN_PLACE)):
             for name in (name for name in names if hasattr(owner, name)):
                 self._wrap(owner, name, self._draw, name)
@@ -51,7 +51,7 @@ class Layers:
         return [number for flat in flats for number in summary(flat) + flat[:: 1 + len(flat) // KEPT].tolist()]
 
     def _note(self, what: str, name: str, value: Any, **more: Any) -> None:
-        self.events.append({"what": what, "name": name, "figures": self._figures(value), **more})
+        self.events.append({"what": what, "name": name, "figures": self._figures(value), "passes": self.passes, **more})
 
     def _draw(self, name: str, original: Any, arguments: Any, named: Any) -> Any:
         result = original(*arguments, **named)
@@ -109,5 +109,5 @@ class Layers:
             gradients = [weight.grad for weight in module._parameters.values() if weight is not None]
             if self._tensors(gradients):
                 self._note("gradient", self._name(module), gradients)
-        self.called = []
+        self.called, self.passes = [], self.passes + 1
         return result

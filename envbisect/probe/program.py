@@ -137,11 +137,8 @@ class Program:
         for thread in sys.modules["threading"].enumerate() if "threading" in sys.modules else ():
             work = getattr(getattr(thread, "_target", None) or thread.run, "__code__", None)
             if work and not thread.daemon and self.own_name(work.co_filename):  # Python would wait for it
-                with (
-                    self.hooks.part(self.place(work.co_filename, work.co_firstlineno))
-                    if self.parts == "statements"
-                    else ExitStack()
-                ):
+                place = self.place(work.co_filename, work.co_firstlineno)
+                with self.hooks.part(place) if self.parts == "statements" else ExitStack():
                     thread.join()
 
     def snippet(self, source: str, frame: Any, is_repeated: bool) -> Callable[[int], None]:

@@ -151,7 +151,7 @@ class SymptomText(Text):
         return f"{word} in {runs} of {count(tally.runs, 'run')}"
 
     def _remainder(self, cause: Cause) -> str:
-        return "more of it" if cause.remainder and cause.remainder.mean > 0 else "any more of it"
+        return "more of it" if cause.remainder and cause.remainder.mean > 0 else ""
 
     def _the_rest(self) -> Iterator[str]:
         if (rest := self.verdict.unexplained) and rest.mean > 0:

@@ -114,10 +114,13 @@ class Text:
         loaded = {key for sample in observations.inspected_ends(self.result) for key in sample.loaded}
         used = sum(not loaded.isdisjoint(group) for group in graph.groups)
         seen = (
-            f"; the benchmark was seen to load {used} of them" if loaded and not self.result.ends.old.lock.image else ""
+            f"; the workload was seen to load {used} of them" if loaded and not self.result.ends.old.lock.image else ""
         )
         yield f"{count(len(graph.keys), 'change')} in {count(len(graph.groups), 'group')}{seen}."
-        if any(stacks := [stack.loaded([sample]) for sample in observations.inspected_ends(self.result)]):
+        ends = observations.inspected_ends(self.result)
+        if all(sample.outcome == "ok" for sample in ends) and any(
+            stacks := [stack.loaded([sample]) for sample in ends]
+        ):
             yield f"As loaded: {stack.comparison(*stacks)}."
 
     def _of_what(self) -> str:
@@ -188,10 +191,8 @@ class Text:
             yield row("forced swap", f"of {swap.subject}, against the metadata" + f"; {support}" * swap.is_older)
         if cause.also_moved:
             yield row("also moved there", listing(map(describe, cause.also_moved), 4))
-        if cause.remainder_among:
-            yield row(
-                "not pinned down", f"{self._remainder(cause)}, among other changes of {listing(cause.remainder_among)}"
-            )
+        if cause.remainder_among and (remainder := self._remainder(cause)):
+            yield row("not pinned down", f"{remainder}, among other changes of {listing(cause.remainder_among)}")
         if cause.masked:
             yield row("masked", f"another culprit causes {self.trouble} too, so undoing only one of them gains nothing")
 

@@ -43,7 +43,7 @@ def _find_recovery(experiment: Experiment, path: Path, first_slow: int, limit: f
         return is_near and pairs < MOST_PAIRS and not experiment.first_broken([ends.fast, lock])
 
     while unsure := list(filter(is_unsure, later.values())):
-        yield from experiment.run([ends.fast, *unsure[:A_BLOCK]], detail=", looking for a later one that is fast")
+        yield from experiment.run([ends.fast, *unsure[:A_BLOCK]], detail=", looking for a later one that has recovered")
     for point, lock in sorted(later.items(), reverse=True):
         is_fast = experiment.differences(Pair(ends.fast, lock)) and level(lock) < limit
         if is_fast and (yield from screen(experiment, Pair(lock, ends.slow), max(0.0, limit))):

@@ -6,8 +6,9 @@ pair has been confirmed on fresh samples, and only members of the confirmed grou
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import product
 
 from envbisect.experiment.comparisons import confirm, screen, try_to_clear
 from envbisect.experiment.criterion import Comparison
@@ -187,6 +188,8 @@ class ReleaseSearch:
             find = locate_last_rise if offer.kind == "release" else locate
             if (step := (yield from find(experiment, offer.path, self.options.wide))) is None:
                 return False
+            if offer.kind == "build":
+                step = _with_fewest_companions(experiment, offer, step)
             if offer.kind == "release":
                 untested[offer.subject] = offer.releases
                 if len(between.axes) == 1:  # else one half may be a companion's doing
@@ -219,6 +222,25 @@ class ReleaseSearch:
             return True
         losses = [self.experiment.evidence.first(lock).seen.loss for lock in (*offer.path.ends, *step.pair)]
         return all(any(losses_agree(loss, end) for end in losses[:2]) for loss in losses[2:])
+
+
+def _with_fewest_companions(experiment: Experiment, offer: Offer, step: Step) -> Step:
+    """A step between two releases lies between any two of their builds that have run on either side of it. Each build
+    brings its own companions, and those that stand still need no clearing."""
+    evidence, key = experiment.evidence, offer.subject
+    before, after = (lock.packages[key].version for lock in step.pair)
+    ran = {
+        n: lock
+        for n, lock in offer.path.made.items()
+        if lock and evidence.is_measured(lock) and not evidence.is_broken(lock)
+    }
+    pairs = [
+        Pair(ran[start], ran[end])
+        for start, end in product(sorted(ran), repeat=2)
+        if start <= step.start and step.end <= end and before != after
+        if (ran[start].packages[key].version, ran[end].packages[key].version) == (before, after)
+    ]
+    return replace(step, pair=min([step.pair, *pairs], key=lambda pair: len(changes_between(*pair))))
 
 
 def _halves(experiment: Experiment, path: Path) -> tuple[Pair, Pair] | None:
