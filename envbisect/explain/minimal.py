@@ -29,7 +29,7 @@ def minimise(experiment: Experiment, boundary: Comparison, loaded: Iterable[Key]
     kept = set().union(*(_with_dependencies(lock, wanted) for lock in boundary.pair))
     small = Pair(*(lock.without(lock.packages.keys() - kept) for lock in boundary.pair))
     if small != boundary.pair:
-        experiment.names |= {small.fast.id: "minimal fast", small.slow.id: "minimal slow"}
+        experiment.names |= {small.fast.id: "minimal old", small.slow.id: "minimal new"}
     yield from experiment.run([boundary.pair.fast, *small], inspect=True)
     if small != boundary.pair and (yield from screen(experiment, small, boundary.estimate.mean * ABSENT_FRACTION)):
         return Minimal(small, experiment.lenient(small))
