@@ -121,7 +121,8 @@ def test_names_the_slow_package(site):
 
 
 @pytest.mark.parametrize(
-    ("find", "line"), [("failure", "assert six.__version__ < '1.17'"), ("difference", "return float(six.__version__[2:])")]
+    ("find", "line"),
+    [("failure", "assert six.__version__ < '1.17'"), ("difference", "return float(six.__version__[2:])")],
 )
 def test_names_the_package_behind_a_crash_or_another_loss(site, find, line):
     site.bench(f"import six\ndef step(_):\n    spend(0.01)\n    {line}")

@@ -26,7 +26,7 @@ from envbisect.model.lock import Lock
 TO_STEER, TO_STEER_BY_CHANCE = 3.5, 4.5  # log odds
 CLAIMS = 20  # share the error rate: a boundary rests on one good lock, and a search meets many
 MOST_RUNS, MOST_OF_AN_END = 100, 64
-TRIES, TRIES_OF_AN_END = 2, 3  # of a lock that fails in another way
+TRIES, TRIES_TO_CONFIRM = 2, 4  # of a lock that fails in another way
 LEAST_RUNS, WHERE_OUTPUT_VARIES = (3, 3), (6, 4)  # of old and of new
 FOR_A_RATE = 24  # runs of each end: a few unlucky ones would make a bad lock's good runs look convincing
 AMONG_OTHER_FAILURES = 8  # runs of new, to tell which is its own
@@ -144,7 +144,7 @@ class Sorting(Experiment):
     def _about_the_ends(self) -> tuple[Answer, list[Lock]]:
         """The answer, and the ends that have to run again before it holds."""
         evidence, error_rate = self.evidence, (1 - self.criterion.confidence) / 5
-        if wanted := [lock for lock in self.ends if self._needs_a_try(lock, TRIES_OF_AN_END)]:
+        if wanted := [lock for lock in self.ends if self._needs_a_try(lock, to_confirm=True)]:
             return "undecided", wanted
         if self.first_broken(self.ends):
             return "undecided", []
@@ -164,8 +164,8 @@ class Sorting(Experiment):
             return "worse", []
         return "undecided", list(self.ends) if new.runs < MOST_OF_AN_END else []
 
-    def _needs_a_try(self, lock: Lock, tries: int = TRIES) -> bool:
-        failures = self.evidence.failures(lock)
+    def _needs_a_try(self, lock: Lock, to_confirm: bool) -> bool:
+        failures, tries = self.evidence.failures(lock), TRIES_TO_CONFIRM if to_confirm else TRIES
         is_hopeless = len(failures) >= tries or any(sample.seen.built is False for sample in failures)
         return not self.evidence.tally(lock).runs and not is_hopeless
 
@@ -190,7 +190,7 @@ class Sorting(Experiment):
         asked = list(dict.fromkeys(locks))
 
         def is_open(lock: Lock, to_confirm: bool) -> bool:
-            is_broken = self.evidence.is_broken(lock) and not self._needs_a_try(lock)
+            is_broken = self.evidence.is_broken(lock) and not self._needs_a_try(lock, to_confirm)
             return not (is_broken or self._is_spent(lock) or self._is_settled(lock, to_confirm))
 
         to_confirm = not any(is_open(lock, False) for lock in asked)

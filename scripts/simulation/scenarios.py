@@ -217,7 +217,7 @@ class Planter:
         (culprit,) = scenario.faults
         releases = upgrades(self.name)[culprit.key]
         if where == 2 and (index := releases.index(culprit.releases[0])):
-            fault = Fault(culprit.key, ("99999",), earlier=(releases[index - 1], releases[index]))
+            fault = Fault(culprit.key, ("9" * 12,), earlier=(releases[index - 1], releases[index]))
         else:
             fault = self.fault(self.rng.choice([key for key in pools(self.name)[0] if key != culprit.key]))
         warm_up = fault, self.ratio(2, 4), self.rng.uniform(1, 8)
@@ -276,7 +276,7 @@ class Planter:
         scenario = self._with(Symptom("failure"), self.crashing(), 1.0)
         (culprit,) = scenario.faults
         spans = list(pairwise(upgrades(self.name)[culprit.key]))
-        broken = [Fault(culprit.key, ("99999",), earlier=self.rng.choice(spans))] if spans else []
+        broken = [Fault(culprit.key, ("9" * 12,), earlier=self.rng.choice(spans))] if spans else []
         return replace(scenario, other_crashes=broken, crash_rate=0.03)
 
     def failing_together(self) -> Scenario:
