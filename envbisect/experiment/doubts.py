@@ -56,7 +56,7 @@ def doubts_about(experiment: Experiment, labels: Labels) -> list[Doubt]:
     found = [doubt for lock in locks for doubt in _about_one(experiment, lock, labels)]
     found += _about_crashes(experiment, locks, labels)
     if isinstance(experiment, Sorting):
-        found += _about_outputs(experiment)
+        found += _about_the_symptom(experiment)
     for pair in (Pair(locks[0], other) for other in locks[1:] if not experiment.protocol.plain):
         found += _about_what_ran(experiment, pair, labels)
         found += _about_long_runs(experiment, pair, labels)
@@ -235,10 +235,23 @@ def _about_other_metrics(experiment: Experiment, pair: Pair, labels: Labels) -> 
         yield Doubt(text, "any verdict" if worse.takes_over else "an all-clear" if worse.is_the_work else "nothing")
 
 
-def _about_outputs(experiment: Sorting) -> Iterator[Doubt]:
-    outputs = experiment.evidence.reading
-    if not (isinstance(outputs, Outputs) and all(experiment.evidence.tally(lock).runs for lock in experiment.ends)):
+def _about_the_symptom(experiment: Sorting) -> Iterator[Doubt]:
+    reading = experiment.evidence.reading
+    if reading.sought or not all(experiment.evidence.tally(lock).runs for lock in experiment.ends):
         return
+    if isinstance(reading, Outputs):
+        yield from _about_outputs(reading)
+    else:
+        yield from (Doubt(text, "an all-clear") for text in reading.reservations())
+
+
+def _about_outputs(outputs: Outputs) -> Iterator[Doubt]:
+    if lines := outputs.lines_of(outputs.unsure):
+        yield Doubt(
+            f"These may differ, and could not be compared closely: {listing(map(quoted, lines), 3)}. Print the result "
+            "that matters on a line of its own, with its random numbers seeded.",
+            "an all-clear",
+        )
     if not outputs.compared:
         yield Doubt(
             "The workload puts out nothing that repeats, so there is nothing to compare. Print its results to standard "
@@ -246,10 +259,10 @@ def _about_outputs(experiment: Sorting) -> Iterator[Doubt]:
             "any verdict",
         )
     for places, why in (
-        (outputs.varying, "These vary between runs of old, so only a far larger change in them counts"),
+        (outputs.varying, "These vary between runs of old, so only their steady parts and far larger changes count"),
         (outputs.excused, "These differ, and were taken for a version or a duration"),
     ):
-        if (lines := outputs.lines_of(places)) and not outputs.sought:
+        if lines := outputs.lines_of(places):
             yield Doubt(f"{why}: {listing(map(quoted, lines), 3)}.")
 
 

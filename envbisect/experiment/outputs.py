@@ -17,10 +17,17 @@ from envbisect.experiment.symptom import PRINTED, RETURNED, Output
 
 SPREADS = 8  # of old's own, within which a number is as old
 OF_THE_GAP = 1e-4  # less than this of the way to new is rounding
+SMALLEST = 1e-6  # a tolerance is relative to no less than this
 WHOLE, ADDED = -1, -2  # in place of a word's index: a line whose words do not match up, and lines before it
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-_WORD = re.compile(rf"\d+(?:\.\d+){{2,}}[\w+.]*|\d+\.\d+(?:rc|a|b|\.dev|\.post|\+)\w[\w+.]*|{_NUMBER}|[^\W\d]\w*|\S")
+_ID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\b(?=\d*[a-f])[0-9a-f]{7,}\b(?![-+]\d)|0x[0-9a-f]+"
+_WORD = re.compile(
+    rf"{_ID}|\d+(?:\.\d+){{2,}}[\w+.]*|\d+\.\d+(?:rc|a|b|\.dev|\.post|\+)\w[\w+.]*|{_NUMBER}|[^\W\d]\w*|\S"
+)
+_DIGEST = re.compile(r"h[0-9a-f]{8,16}")
+_SUMMARY = re.compile(r"\[(\d+):(\d+)\] has mean \S+, least (\S+), most (\S+),")  # as probe/values.py writes it
+_TIME_LABEL = re.compile(r"(took|elapsed|duration|time|seconds)\W*$")
 _TIME_UNIT = re.compile(r"[nuµm]?s|[mu]?secs?|(?:milli|micro)?seconds?")
 
 NOT_AS_OLD = "\0"  # in place of new's value where that varies: any two that are not as old are then alike
@@ -99,6 +106,7 @@ class Outputs:
         self.sought: dict[Place, tuple[Value, Value, float]] = {}  # as in old, as in new, and the tolerance
         self.varying: list[Place] = []  # in old
         self.excused: list[Place] = []  # versions and durations
+        self.unsure: list[Place] = []  # that may hide a difference
         self.compared = 0
         befores, afters = ([self.values(sample) for sample in side] for side in (old, new))
         sources = list(self.reference)
@@ -110,14 +118,26 @@ class Outputs:
     def _consider(self, place: Place, before: Sequence[Value], after: Sequence[Value], tolerance: float) -> None:
         numbers = [value for value in before if isinstance(value, float)]
         spread = max(numbers) - min(numbers) if len(numbers) == len(before) else 0.0
+        line, is_digest = "".join(self.lines_of([place])), _DIGEST.fullmatch(str(before[0]))
         if varies := len(set(before)) > 1:
             self.varying.append(place)
             if not spread:
+                self.unsure += [place] if is_digest or (place.word == WHOLE and re.search(r"\d", line)) else []
                 return
         self.compared += 1
-        within = max(SPREADS * spread, tolerance * max(map(abs, numbers), default=0.0), 1e-300 * bool(tolerance))
+        summary = _SUMMARY.search(line) if tolerance else None
+        size = max(SMALLEST, *map(abs, numbers), *(abs(float(n)) for n in (summary.groups()[2:] if summary else [0])))
+        within = max(SPREADS * spread, tolerance * size)
         other = [value for value in after if not _agree(value, before[0], within)]
-        if not other or (varies and len(other) < len(after)):
+        if not other or (varies and len(other) < len(after)) or (is_digest and tolerance):
+            if varies:
+                apart = [value for value in after if isinstance(value, float)] or numbers
+                gap = max(min(apart) - max(numbers), min(numbers) - max(apart))
+                may_differ = gap > max(spread, tolerance * size) and not self._is_excused(place, before[0], after[0])
+            else:  # one of many numbers moves their mean by so much less
+                many = int(summary[2]) - int(summary[1]) if summary else 1
+                may_differ = not all(_agree(value, before[0], within / many) for value in after)
+            self.unsure += [place] * may_differ
             return
         if self._is_excused(place, before[0], other[0]):
             self.excused.append(place)
@@ -128,16 +148,17 @@ class Outputs:
         self.sought[place] = before[0], other[0] if is_steady else NOT_AS_OLD, within
 
     def _is_excused(self, place: Place, before: Value, after: Value) -> bool:
-        if place.word < 0 or place.source != PRINTED or after is None:
+        if place.word < 0 or place.source == RETURNED or after is None:
             return False
-        line = self.reference[PRINTED][place.line]
+        line = self.reference[place.source][place.line]
         words, is_number = _words(line), isinstance(before, float)
         prior, following = " ".join(words[: place.word][-3:]).lower(), "".join(words[place.word + 1 :][:3])
         is_duration = _TIME_UNIT.fullmatch("".join(words[place.word + 1 :][:1])) or re.match(r"\w+/s(ec)?$", following)
-        if is_number and isinstance(after, float) and (is_duration or re.search(r"(took|elapsed)( time)?\W*$", prior)):
+        if is_number and isinstance(after, float) and (is_duration or _TIME_LABEL.search(prior)):
             return True
+        is_alone = len(words) == 1 and place.source == PRINTED
         for name, old, new in self.versions:
-            is_named = not is_number or len(words) == 1 or name in line.lower() or "version" in line.lower()
+            is_named = not is_number or is_alone or name in line.lower() or "version" in line.lower()
             if is_named and _is_version(before, old) and _is_version(after, new):
                 return True
         return False

@@ -83,6 +83,8 @@ class Seen:
     wrote: Sequence[str] = ()
     # Of a plain run.
     failures: Sequence[Failure] = ()
+    skipped_tests: int | None = None
+    stops_at_a_failure: bool | None = None  # as pytest -x does
     output: Output = field(default_factory=dict)
     is_cut: bool | None = None  # by the clock
     # As the host sees them.

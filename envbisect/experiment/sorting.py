@@ -30,7 +30,7 @@ TRIES, TRIES_TO_CONFIRM = 2, 4  # of a lock that fails in another way
 LEAST_RUNS, WHERE_OUTPUT_VARIES = (3, 3), (6, 4)  # of old and of new
 FOR_A_RATE = 24  # runs of each end: a few unlucky ones would make a bad lock's good runs look convincing
 AMONG_OTHER_FAILURES = 8  # runs of new, to tell which is its own
-RAREST, TRYING_SECONDS = 0.25, 600  # a failure is sought down to this rate, for so long
+RAREST, TRYING_SECONDS = 0.25, 600  # a symptom is sought down to this rate, for so long
 LEAST_STEPS, COMPARED_STEPS = 5, 100
 AS_GOOD_AS = 6  # pairs of timings, after which the search asks for no more
 LEAST_STEP = 0.5  # that two unlike locks are apart; the two ends are 1
@@ -153,9 +153,9 @@ class Sorting(Experiment):
         least = WHERE_OUTPUT_VARIES if varies else LEAST_RUNS
         least = (least[0], AMONG_OTHER_FAILURES) if evidence.failures(self.ends.slow) else least
         least = (FOR_A_RATE, FOR_A_RATE) if evidence.is_by_chance else least
-        if not new.bad and self.symptom.find == "failure":
+        if not new.bad:
             is_long = sum(sample.seconds for sample in evidence.attempts(self.ends.slow)) > TRYING_SECONDS
-            least = 1, LEAST_RUNS[0] if is_long else math.ceil(math.log(error_rate, 1 - RAREST))
+            least = least[0], least[1] if is_long else math.ceil(math.log(error_rate, 1 - RAREST))
         if wanted := [lock for lock, own, runs in zip(self.ends, (old, new), least, strict=True) if own.runs < runs]:
             return "undecided", wanted
         if not new.bad:

@@ -11,7 +11,7 @@ from envbisect.experiment.symptom import PRINTED, RETURNED, Symptom
 from envbisect.masking import masked
 from envbisect.measure import checks, outputs
 from envbisect.measure.command import run_command
-from envbisect.measure.failures import files_named, read_failures
+from envbisect.measure.failures import files_named, read_failures, skipped_tests
 from envbisect.measure.trial import Trial
 from envbisect.measure.worker import Worker, WorkerFailed
 from envbisect.measure.workload import Benchmark, Command, Workload
@@ -75,8 +75,12 @@ def note_failures(trial: Trial, symptom: Symptom) -> None:
     )
     if found and trial.problem.startswith(("the command exited", "the process exited")):
         trial.problem = trial.seen.failures[0].text
+    if skipped := skipped_tests(trial.output):
+        trial.note(skipped_tests=skipped)
+        trial.problem = trial.problem or f"it skips {skipped} of the tests"
+    trial.note(stops_at_a_failure="stopping after " in trial.output or None)
     # The packages in a traceback are the likeliest to have changed, or to have been broken.
-    files = files_named(trial.output) if found else []
+    files = files_named(trial.output) if found and trial.outcome != "ok" else []
     owners = dict.fromkeys(filter(None, map(trial.prefix.owner, files)))
     trial.files.update(files)
     trial.hot = {owner: round(1 / (2 + depth), 3) for depth, owner in enumerate(owners)}
@@ -94,6 +98,8 @@ def _note_output(trial: Trial, returned: list[str], before: dict[str, int | None
         if _written_at(path := Path(trial.folder or os.curdir, name)) not in (None, then):
             output[name] = outputs.file_lines(path, own)
         elif trial.outcome == "ok":
-            trial.fail(f"it did not write {name}")
+            trial.fail(
+                f"{name} is a folder, and --compare takes files" if path.is_dir() else f"it did not write {name}"
+            )
     trial.has_run()  # it is we who have read them
     trial.note(output=output)

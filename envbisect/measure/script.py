@@ -77,11 +77,13 @@ class Script:
         if file.suffix == ".sh":
             raise BadInput(f"{file} is no Python.", f'Time it with --command "bash {text}".')
         content, skipped = file.read_bytes(), list[str]()
-        if file.suffix == ".ipynb":
+        if file.suffix.lower() == ".ipynb":
             own = cells.of_notebook(file.name, content, skipped)
         else:  # what does not parse here may be for a newer Python
             own = [] if cells.is_python(content) else cells.of_pasted(Text.read(file), skipped)
-        if not (any(cell.source.strip() for cell in own) if own or file.suffix == ".ipynb" else content.strip()):
+        if not (
+            any(cell.source.strip() for cell in own) if own or file.suffix.lower() == ".ipynb" else content.strip()
+        ):
             raise BadInput(f"{file} has no code.", "Check that it was saved.")
         return cls(text, str(file), "", tuple(words[1:]), tuple(own), skipped=tuple(skipped))._with_loop(loop)
 
@@ -100,7 +102,7 @@ class Script:
         sources: dict[str, str | bytes] = {cell.name: cell.source for cell in self.cells}
         if (place := os.path.basename(name or self.file)) not in sources:
             file = next((file for file in (Path(name or self.file), self.root / name) if file.is_file()), None)
-            if file is None or file.suffix == ".ipynb":
+            if file is None or file.suffix.lower() == ".ipynb":
                 cell = f"{listing(sources, 3)} are its cells." if sources else "Give its path from the current folder."
                 raise BadInput(f"--loop {loop}: the script has no file or cell '{name}'.", cell)
             sources[place := os.path.relpath(file.resolve(), self.root)] = file.read_bytes()

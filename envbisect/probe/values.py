@@ -18,7 +18,8 @@ def numbers_of(value: Any) -> Any:
     array = numpy.asarray(value.toarray() if hasattr(value, "toarray") else value).ravel()
     if array.dtype.kind == "c":
         return numpy.stack([array.real, array.imag], -1).ravel().astype("float64")
-    return array.astype("float64") if array.dtype.kind in "biuf" else None
+    is_too_long = array.dtype.kind in "iu" and array.size and max(int(array.max()), -int(array.min())) > 2**53
+    return array.astype("float64") if array.dtype.kind in "biuf" and not is_too_long else None
 
 
 def summary(flat: Any) -> List[float]:
@@ -27,7 +28,7 @@ def summary(flat: Any) -> List[float]:
 
 
 def lines_of(name: str, value: Any, depth: int = 0) -> Iterator[str]:
-    if depth > DEEPEST or value is None:
+    if depth > DEEPEST or (value is None and not depth):
         return
     if hasattr(value, "columns") and hasattr(value, "items"):  # a data frame
         yield from lines_of(f"{name}.index", value.index, depth + 1)
@@ -48,10 +49,14 @@ def lines_of(name: str, value: Any, depth: int = 0) -> Iterator[str]:
             yield from lines_of(f"{name}[{key}]", item, depth + 1)
         if items[MOST_ITEMS:]:
             rest = "\n".join(line for key, item in items[MOST_ITEMS:] for line in lines_of(str(key), item, depth + 1))
-            yield f"{name}[{MOST_ITEMS}:{len(items)}] = h{__import__('zlib').crc32(rest.encode(errors='replace')):08x}"
+            yield f"{name}[{MOST_ITEMS}:{len(items)}] = {_checksum(rest)}"
     else:
         text = " ".join(repr(value).split())
         yield f"{name} = {type(value).__name__ if ' at 0x' in text else text}"[:2000]
+
+
+def _checksum(text: str) -> str:
+    return f"h{__import__('zlib').crc32(text.encode(errors='replace')):08x}"
 
 
 def _of_array(name: str, value: Any, flat: Any) -> Iterator[str]:
@@ -65,6 +70,10 @@ def _of_array(name: str, value: Any, flat: Any) -> Iterator[str]:
     length = max(1, -(-(len(flat) - FIRST) // PARTS))
     for start in range(FIRST, len(flat), length):
         part = flat[start : start + length]
-        yield "{}[{}:{}] has mean {!r}, least {!r}, most {!r}, running mean {!r}".format(
-            name, start, start + len(part), *summary(part)
-        )
+        title, finite = f"{name}[{start}:{start + len(part)}] has", abs(part) < float("inf")
+        if not finite.all():  # they would hide all the others
+            places, others = (~finite * 1.0).cumsum(0).sum(), part[~finite]
+            signs = [int(count.sum()) for count in (others != others, others > 0, others < 0)]
+            yield "{} {} nan, {} inf and {} -inf, at places that add up to {}".format(title, *signs, int(places))
+        if finite.any():
+            yield "{} mean {!r}, least {!r}, most {!r}, running mean {!r}".format(title, *summary(part[finite]))

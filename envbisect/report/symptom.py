@@ -10,6 +10,7 @@ from envbisect.experiment.evidence import Pair
 from envbisect.experiment.failures import Failures
 from envbisect.experiment.outputs import Outputs, Parting
 from envbisect.experiment.sorting import Sorting
+from envbisect.experiment.symptom import PRINTED, RETURNED
 from envbisect.model.lock import Lock
 from envbisect.report.terminal import Text, row
 from envbisect.report.words import count, listing
@@ -107,11 +108,14 @@ class SymptomText(Text):
         last = evidence.attempts(self.experiment.ends.slow)[-1].seen
         is_cut = last.all_steps and not last.has_ended
         steps = f" Each was ended after {last.all_steps:,} steps or so; --steps sets more." if is_cut else ""
-        if not self.is_failure:
-            return f"{self.new} gives the same results as {self.old}, in {count(runs, 'run')}.{steps}"
         rate = 1 - (1 - self.result.options.confidence) ** (1 / runs)
-        rarest = f"One in over {rate:.0%} of runs would have shown."
-        return f"{self.new} has no failure of its own in {count(runs, 'run')}. {rarest}{steps}"
+        rarest = f"A {self.experiment.symptom.find} in over {rate:.0%} of runs would have shown."
+        if self.is_failure:
+            return f"{self.new} has no failure of its own in {count(runs, 'run')}. {rarest}{steps}"
+        names = {PRINTED: "standard output (not standard error)", RETURNED: "what is returned"}
+        sources = listing(names.get(source, source) for source, lines in last.output.items() if lines) or "nothing"
+        same = f"{self.new} shows no difference from {self.old} in {count(runs, 'run')}."
+        return f"{same} {rarest} Compared: {sources}.{steps}"
 
     def _across(self, pair: Pair) -> Iterator[str]:
         failures, partings = _failures(self.experiment, pair), _partings(self.experiment, pair)

@@ -158,16 +158,17 @@ class Search:
                 )
             if failure.seen.built is False:
                 raise RunError(f"{name} cannot be built. {failure.problem}", "Both environments have to install.")
+            subject = "workload" if self.experiment.protocol.plain else "benchmark"
             failed, taken = len(evidence.failures(lock)), len(evidence.attempts(lock))
             if self.experiment.criterion.symptom_name == "failure":
                 way = (
-                    "Check --match."
+                    "--match does not match that. It is a regular expression, so write \\( for a bracket."
                     if lock == self.ends.slow
                     else "It has to work in old. If only one of its failures matters, give that with --match."
                 )
                 raise RunError(f"The workload fails in {name}, in a way that says nothing: {failure.problem}", way)
             raise error(
-                f"The benchmark fails in {name}{f', {failed} times of {taken}' * (failed < taken)}: {failure.problem}",
+                f"The {subject} fails in {name}{f', {failed} times of {taken}' * (failed < taken)}: {failure.problem}",
                 "It has to run in both environments. Fix it, or add what it needs to that file.",
             )
 
