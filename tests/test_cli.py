@@ -195,7 +195,7 @@ def test_skip_and_hold(desk):
 
 def test_the_same_file_twice_is_not_timed(desk):
     file = desk.env("env.yml", "engine")
-    run = desk.run(file, file, "--bench", desk.bench("raise SystemExit('ran')"))
+    run = desk.run(file, file, "--bench", desk.bench("def step(_): raise SystemExit('ran')"))
     assert (run.code, run.json["verdict"], run.json["cost"]["processes"]) == (3, "no-slowdown", 0)
 
 

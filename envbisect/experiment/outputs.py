@@ -228,6 +228,8 @@ class Outputs:
 def where(place: Place) -> str:
     if place.source == RETURNED:
         return "what is returned"
+    if place.source.endswith((".npy", ".npz", ".pt", ".pth", ".png")):
+        return place.source
     return f"line {place.line + 1} of {'the printed output' if place.source == PRINTED else place.source}"
 
 

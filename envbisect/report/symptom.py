@@ -109,13 +109,15 @@ class SymptomText(Text):
         is_cut = last.all_steps and not last.has_ended
         steps = f" Each was ended after {last.all_steps:,} steps or so; --steps sets more." if is_cut else ""
         rate = 1 - (1 - self.result.options.confidence) ** (1 / runs)
-        rarest = f"A {self.experiment.symptom.find} in over {rate:.0%} of runs would have shown."
+        rarest = f" A {self.experiment.symptom.find} in over {rate:.0%} of runs would have shown." * (
+            not self.is_doubted
+        )
         if self.is_failure:
-            return f"{self.new} has no failure of its own in {count(runs, 'run')}. {rarest}{steps}"
+            return f"{self.new} has no failure of its own in {count(runs, 'run')}.{rarest}{steps}"
         names = {PRINTED: "standard output (not standard error)", RETURNED: "what is returned"}
         sources = listing(names.get(source, source) for source, lines in last.output.items() if lines) or "nothing"
         same = f"{self.new} shows no difference from {self.old} in {count(runs, 'run')}."
-        return f"{same} {rarest} Compared: {sources}.{steps}"
+        return f"{same}{rarest} Compared: {sources}.{steps}"
 
     def _across(self, pair: Pair) -> Iterator[str]:
         failures, partings = _failures(self.experiment, pair), _partings(self.experiment, pair)
@@ -140,8 +142,12 @@ class SymptomText(Text):
 
     def _share(self, culprit: Culprit) -> Iterator[str]:
         pair = culprit.causes[0].closest.pair
-        if across_json(self.experiment, pair) != across_json(self.experiment, self.experiment.ends):
+        if self._gist(pair) != self._gist(self.experiment.ends):
             yield from (row("" if index else "it causes", line) for index, line in enumerate(self._across(pair)))
+
+    def _gist(self, pair: Pair) -> object:
+        names = [failure.name for failure in _failures(self.experiment, pair)]
+        return names, [(found.where, f"{found.relative or 0:.2g}") for found in _partings(self.experiment, pair)]
 
     def _effect(self, comparison: Comparison, is_undone: bool = False) -> str:
         lock, other = comparison.pair if is_undone else comparison.pair[::-1]
