@@ -1,5 +1,7 @@
 """How the library tells a front end what it is doing."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 
 class Progress:
     """Ignores everything; front ends override what they show."""
@@ -12,3 +14,7 @@ class Progress:
 
     def outlook(self, stage: str, seconds_left: float | None) -> None:
         """Where the search stands, and how long it is likely to go on."""
+
+    def paused(self) -> AbstractContextManager[None]:
+        """For writing to standard output."""
+        return nullcontext()

@@ -148,7 +148,9 @@ def wheels(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def cache(tmp_path_factory):
-    return Cache(tmp_path_factory.mktemp("cache"))
+    """Held as another run would, so that tests share their hybrids."""
+    with (cache := Cache(tmp_path_factory.mktemp("cache"))).in_use():
+        yield cache
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import pty
+import signal
 import subprocess
 import sys
 from contextlib import suppress
@@ -53,6 +54,29 @@ def test_what_offline_runs_use_is_not_pruned_as_stale(desk, own_cache):
     for path in own_cache.root.glob("*/*"):
         os.utime(path, (0, 0))
     assert [desk.run(*command).code for command in (offline, ["cache", "prune"], offline)] == [0, 0, 0]
+
+
+@pytest.mark.slow
+def test_hybrids_are_removed_by_the_last_run_to_end_and_come_back_offline(desk, own_cache):
+    with own_cache.in_use():
+        assert desk.run(*engines(desk)).code == 0
+    assert len(list(own_cache.root.glob("envs/*/bin"))) > 2
+    for more in ([], ["--offline"]):
+        run = desk.run(*engines(desk), *more)
+        assert run.json["culprits"][0]["packages"][0]["first_slow"] == "1.3"
+        assert len(list(own_cache.root.glob("envs/*/bin"))) == 2
+    assert desk.run("export", "first-slow").code == 0
+
+
+@pytest.mark.slow
+def test_the_verdict_and_its_reports_come_before_the_explanation(desk):
+    process = desk.start(*engines(desk), explain=True)
+    next(line for line in process.stdout if line.startswith("Culprit: engine"))
+    process.send_signal(signal.SIGINT)
+    process.communicate()
+    assert process.returncode == 130 and "because of engine" in (desk.folder / "envbisect-out/report.md").read_text()
+    run = desk.run(*engines(desk), explain=True)
+    assert "Resuming" in run.err and run.out.count("Culprit: engine") == 1 and "Remedies" in run.out
 
 
 @pytest.mark.slow

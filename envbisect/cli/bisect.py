@@ -103,10 +103,21 @@ def bisect(
             plan = run.dry_run(old, new, options, hints, cache, progress)
         answer(plan_text(plan), plan_json(plan), json_file)
         return
+    told: list[str] = []
+
+    def tell(result: run.Result) -> None:
+        summary = save(options.out, "result", bisection_json(result)).summary
+        if json_file != "-":
+            with progress.paused():
+                answer(f"{summary}\n", {}, None)
+            told.extend(summary.splitlines())
+
     with cache_and_progress(options.resolving.offline) as (cache, progress):
-        result = run.bisect(old, new, options, hints, cache, progress)
-    document = bisection_json(result)
-    answer(as_terminal(save(options.out, "result", document)), document, json_file)
+        result = run.bisect(old, new, options, hints, cache, progress, tell)
+        page = save(options.out, "result", document := bisection_json(result))
+        untold = "\n".join(line for line in page.summary.splitlines() if line not in told)
+        with progress.paused():
+            answer(as_terminal(replace(page, summary=untold)), document, json_file)
     raise SystemExit(EXIT_CODES[result.verdict.kind])
 
 

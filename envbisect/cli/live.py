@@ -45,6 +45,12 @@ class _Live(_Lines):
     def doing(self, activity: str) -> None:
         self.status.update(Text(printable(activity + self.estimate), no_wrap=True, overflow="ellipsis"))
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self.status.stop()
+        yield
+        self.status.start()
+
 
 @contextmanager
 def live_progress() -> Iterator[Progress]:

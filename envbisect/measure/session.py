@@ -29,6 +29,7 @@ from envbisect.model.lock import Lock, digest
 from envbisect.progress import Progress
 from envbisect.runtimes.base import Runtime
 from envbisect.store.cache import Cache
+from envbisect.store.pruning import mark_hybrids
 
 NOTABLE_WAIT = 1.0
 
@@ -39,6 +40,7 @@ class Session:
     def __init__(self, executor: Executor, journal: Journal, progress: Progress) -> None:
         self.executor, self.journal, self.progress = executor, journal, progress
         self.names: dict[str, str] = {}  # by lock id
+        self.locks: set[Lock] = set()
         self.aliases: dict[str, str] = {}  # further names, to lock ids
         self.processes_after: Mapping[Stage, int] = {}  # that usually follow a stage, for the time left
         self.replayed_seconds = 0.0
@@ -65,6 +67,7 @@ class Session:
 
     def take(self, request: Measure) -> list[Sample]:
         block = request.block
+        self.locks.update(block.locks)
         for lock in (lock for lock in block.locks if lock.id not in self.names):
             name = request.names[lock.id]  # a lock keeps its first name, and no two share one
             namesakes = sum(taken.partition(" #")[0] == name for taken in self.names.values())
@@ -154,6 +157,7 @@ def open_session(
                 raise type(error)(error.cause, f"{error.next_step} {executor.runtime.advice}") from None
             raise
         finally:
+            mark_hybrids(cache, session.locks, locks)
             save_names(out, {name: lock for lock, name in session.names.items()} | session.aliases)
 
 

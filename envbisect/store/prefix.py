@@ -85,6 +85,10 @@ def _installed_part(lock: Lock) -> Lock:
     return replace(installed, base=Base()) if lock.base.kind == "image" else installed
 
 
+def prefix_folder(lock: Lock, cache: Cache) -> Path:
+    return cache.root / "envs" / _installed_part(lock).id
+
+
 def is_built(lock: Lock, cache: Cache) -> bool:
     return bool(lock.image) or cache.has("envs", _installed_part(lock).id)
 

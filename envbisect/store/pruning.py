@@ -6,19 +6,21 @@ import re
 import shutil
 import stat
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from envbisect.errors import BadInput, Unavailable
-from envbisect.store.cache import Cache, write_atomically
+from envbisect.model.lock import Lock
+from envbisect.store.cache import Cache, mark_used, write_atomically
+from envbisect.store.prefix import prefix_folder
 
 # Sizes are credited in this order, so that of envs is what the prefixes add to the packages.
 _SECTIONS = ("pkgs", "wheels", "bytecode", "envs", "tools", "jit", "sif", "images", "answers", "distributions", "left")
 _NAMED_SECTIONS = ("sif", "jobs", "uv")  # these have entries that are named after us, and not by a hash
 _HASHED = re.compile(r"[0-9a-f]{16}(\.(sif|partial|json))?")
-_TRASH, _CAP = ".envbisect-trash", "cap"
+_TRASH, _CAP, _HYBRID = ".envbisect-trash", "cap", ".hybrid"
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,24 @@ def prune(cache: Cache, keep_bytes: float = float("inf"), unused_since: float = 
                     _remove(cache, tool)
             _remove(cache, entry.path)
         return total - left
+
+
+def mark_hybrids(cache: Cache, measured: Iterable[Lock], given: Iterable[Lock]) -> None:
+    """Another run may be using them, so they are left to whichever ends last."""
+    kept = {prefix_folder(lock, cache) for lock in given}
+    for folder in kept.union(prefix_folder(lock, cache) for lock in measured):
+        with suppress(OSError):  # it was never built, or is another user's
+            (folder / _HYBRID).unlink() if folder in kept else (folder / _HYBRID).touch()
+
+
+def remove_hybrids(cache: Cache) -> None:
+    """Their packages stay, so each is built again in a second, and offline too."""
+    with cache.in_use(alone=True) as is_ours:
+        for marker in list(cache.root.glob(f"envs/*/{_HYBRID}")) if is_ours else ():
+            for record in marker.parent.glob("conda-meta/*.json"):
+                for name in (record.stem, f"{record.stem}.lock"):
+                    mark_used(cache.root / "pkgs" / name)
+            _remove(cache, marker.parent)
 
 
 def _entries(cache: Cache) -> Iterator[_Entry]:

@@ -1,8 +1,9 @@
 """A bisection, from two inputs to a result."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from envbisect.commands.bisect.ends import Ends
@@ -63,6 +64,9 @@ class Result:
     explanation: Explanation | None = None
 
 
+Tell = Callable[[Result], None]  # of a verdict, before it is explained
+
+
 def dry_run(old: Path, new: Path, options: RunOptions, hints: Hints, cache: Cache, progress: Progress) -> Plan:
     resolver = Resolver(cache, progress, options.resolving)
     ends = Ends.read(old, new, resolver, options.conditions.runtime.name)
@@ -72,7 +76,15 @@ def dry_run(old: Path, new: Path, options: RunOptions, hints: Hints, cache: Cach
     return plan(ends.holding(chosen.held), chosen, hints.narrow, options.conditions.device, cache)
 
 
-def bisect(old: Path, new: Path, options: RunOptions, hints: Hints, cache: Cache, progress: Progress) -> Result:
+def bisect(
+    old: Path,
+    new: Path,
+    options: RunOptions,
+    hints: Hints,
+    cache: Cache,
+    progress: Progress,
+    tell: Tell = lambda _: None,
+) -> Result:
     budget, resolver = Budget(options.budget), Resolver(cache, progress, options.resolving)
     inputs = Inputs([old, new], resolver, options.conditions.runtime.name)
     given, in_use = inputs.as_they_are(), [old, new, *options.conditions.workload.sources]
@@ -81,7 +93,7 @@ def bisect(old: Path, new: Path, options: RunOptions, hints: Hints, cache: Cache
         raise BadOption("--with replaces all that the two inputs differ in.", "Leave that package out of --with.")
     offer_cpu_build(given, options.conditions, cache, progress)
     try:
-        result = _bisect(ends, inputs, in_use, options, hints, budget)
+        result = _bisect(ends, inputs, in_use, options, hints, budget, tell)
     except NewFails as error:
         raise RunError(error.cause, f"It runs in {ends.old.label}. {options.to_find('failure')}") from None
     script, worse = options.conditions.workload, next((w for w in result.verdict.also_worse if w.takes_over), None)
@@ -91,12 +103,12 @@ def bisect(old: Path, new: Path, options: RunOptions, hints: Hints, cache: Cache
     progress.say(said)
     script = replace(script, stepping=result.experiment.evidence.stepping, times_between=worse.metric.name == BETWEEN)
     options = replace(options, conditions=replace(options.conditions, workload=script, metric=worse.metric))
-    second = _bisect(replace(ends, notes=(*ends.notes, said)), inputs, in_use, options, hints, budget)
+    second = _bisect(replace(ends, notes=(*ends.notes, said)), inputs, in_use, options, hints, budget, tell)
     return replace(second, cost=replace(second.cost, processes=second.cost.processes + result.cost.processes))
 
 
 def _bisect(
-    ends: Ends, inputs: Inputs, in_use: Sequence[Path], options: RunOptions, hints: Hints, budget: Budget
+    ends: Ends, inputs: Inputs, in_use: Sequence[Path], options: RunOptions, hints: Hints, budget: Budget, tell: Tell
 ) -> Result:
     cache, progress = inputs.resolver.cache, inputs.resolver.progress
     first = _begin(ends, options, hints, ends_only=bool(inputs.images))
@@ -131,16 +143,18 @@ def _bisect(
         found = found.noting(*obstacles)
         verdict, cost = found.verdict, _cost(searches, budget.spent + session.replayed_seconds)
         clear_earlier(options.out, in_use)
-        explanation = _explain(found.search, verdict, session, options)
+        where = session.names, session.journal.path, session.executor.runtime.name
+        result = Result(
+            found.ends, options, hints, verdict.doubted(session.doubts), cost, found.search.experiment, *where
+        )
+        explanation = _explain(found.search, verdict, session, options, partial(tell, result))
         is_cut_short = verdict.out_of_time or (explanation and explanation.out_of_time)
         # More samples would not lift a doubt, and whatever the user does about it needs new ones.
         is_over = verdict.kind != "inconclusive" or any(doubt.is_grave for doubt in verdict.doubts)
         if is_over and not is_cut_short:
             session.journal.finish()
     verdict = replace(verdict, out_of_time=verdict.out_of_time and budget.left <= 0)
-    where = session.names, session.journal.path, session.executor.runtime.name
-    verdict, experiment = verdict.doubted(session.doubts), found.search.experiment
-    return Result(found.ends, options, hints, verdict, cost, experiment, *where, explanation)
+    return replace(result, verdict=verdict.doubted(session.doubts), explanation=explanation)
 
 
 def _begin(ends: Ends, options: RunOptions, hints: Hints, ends_only: bool = False) -> Searched:
@@ -158,7 +172,9 @@ def _cost(searches: Sequence[Search], seconds: float) -> Cost:
     return Cost(environments, processes, seconds, sum(sample.seconds for sample in samples))
 
 
-def _explain(search: Search, verdict: Verdict, session: Session, options: RunOptions) -> Explanation | None:
+def _explain(
+    search: Search, verdict: Verdict, session: Session, options: RunOptions, tell: Callable[[], None]
+) -> Explanation | None:
     if verdict.culprits:
         closest = verdict.culprits[0].causes[0].closest.pair
         session.aliases = {"last-fast": closest.fast.id, "first-slow": closest.slow.id}
@@ -170,7 +186,8 @@ def _explain(search: Search, verdict: Verdict, session: Session, options: RunOpt
     if not options.explain or is_moot or not (verdict.slowdown_is_proven or uses_torch):
         return None
     if names := ", ".join(str(culprit.packages[0].change.key) for culprit in verdict.culprits):
-        session.progress.say(f"Found {names}. Now for why, and for a fix; --no-explain leaves that out.")
+        tell()
+        session.progress.say(f"Found {names}. Now for why, and for a fix. Ctrl-C keeps this answer and its reports.")
     explanation = Explainer(search, verdict, session, options.out).run()
     session.aliases |= {"fixed": explanation.fix.candidate.lock.id} if explanation.fix else {}
     return explanation
