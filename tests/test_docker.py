@@ -104,7 +104,7 @@ json.dump({
     ],
 )
 def test_a_failure_in_a_container_is_explained(desk, client, source, message):
-    run = desk.run(*engines(desk, source), *IN_DOCKER, *HOST_PYTHON, "--timeout", 3)
+    run = desk.run(*engines(desk, f"def step(_): pass\n{source}"), *IN_DOCKER, *HOST_PYTHON, "--timeout", 3)
     assert run.code == 1 and message in run.err
 
 

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import signal
 import textwrap
 from contextlib import chdir
 
@@ -413,8 +414,12 @@ def test_every_command_and_the_api_take_a_script(desk, monkeypatch):
 def test_a_resumed_run_keeps_its_step(desk):
     arguments = *engines(desk), "--script", script(desk, ENDLESS), "--no-narrow"
     assert desk.run(*arguments, "--budget", "0.001").code == 4
-    runs = [desk.run(*arguments, "--budget", f"{seconds}") for seconds in (2, 600)]
-    assert runs[1].named == [["engine"]] and sum(run.err.count("Finding the script's steps") for run in runs) == 1
+    process = desk.start(*arguments)
+    next(line for line in process.stderr if line.startswith("  old: "))
+    process.send_signal(signal.SIGINT)
+    process.communicate()
+    run = desk.run(*arguments)
+    assert run.named == [["engine"]] and "Resuming" in run.err and "Finding the script's steps" not in run.err
 
 
 def test_a_function_with_a_timer_can_be_sent_to_another_process():
