@@ -147,15 +147,11 @@ def test_unet3d_takes_size_width_and_precision(online):
 
 TRUTHS = {file.parent: json.loads(file.read_text()) for file in sorted(SHARED.glob("cases/*/truth.json"))}
 TIMED = [case for case, truth in TRUTHS.items() if truth.get("symptom", "time") in ("time", "startup")]
-# Each takes 2 to 5 minutes with its downloads, so CI has room for one.
 
 
 @pytest.mark.timed
-@pytest.mark.parametrize(
-    "case",
-    [pytest.param(case, marks=[pytest.mark.exhaustive] * (case.name != "numpy-unique")) for case in TIMED],
-    ids=lambda case: case.name,
-)
+@pytest.mark.exhaustive  # each takes 2 to 5 minutes with its downloads
+@pytest.mark.parametrize("case", TIMED, ids=lambda case: case.name)
 def test_finds_the_known_culprit_of_a_public_report(online, case):
     truth = TRUTHS[case]
     options = [case / word if word.endswith(".py") else word for word in truth.get("options", ["--bench", "bench.py"])]
