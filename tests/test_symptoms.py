@@ -173,6 +173,7 @@ def test_a_newer_release_of_the_broken_package_is_tried_and_the_bundle_shows_bot
     )
     remedies = {r["changes"][0]: r["outcome"] for r in run.json["explanation"]["remedies"]}
     assert remedies == {"engine=1.2=h0000000_0": "restores", "healed=5.0=h0000000_0": "restores"}
+    assert run.out.count("last good 1.2") == run.out.count("made next to old") == 1
     bundle = shutil.copytree(desk.folder / "envbisect-out/reproduce", desk.folder / "elsewhere")
     shown = subprocess.run(["bash", bundle / "run.sh"], capture_output=True, text=True)
     assert "good exits with status 0" in shown.stdout and "bad exits with status 1" in shown.stdout

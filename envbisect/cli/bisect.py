@@ -110,15 +110,20 @@ def bisect(
         if json_file != "-":
             with progress.paused():
                 answer(f"{summary}\n", {}, None)
-            told.extend(summary.splitlines())
+            told.extend(map(_wording, summary.splitlines()))
 
     with cache_and_progress(options.resolving.offline) as (cache, progress):
         result = run.bisect(old, new, options, hints, cache, progress, tell)
         page = save(options.out, "result", document := bisection_json(result))
-        untold = "\n".join(line for line in page.summary.splitlines() if line not in told)
+        untold = "\n".join(line for line in page.summary.splitlines() if _wording(line) not in told)
         with progress.paused():
             answer(as_terminal(replace(page, summary=untold)), document, json_file)
     raise SystemExit(EXIT_CODES[result.verdict.kind])
+
+
+def _wording(line: str) -> str:
+    """The explanation adds runs, which is no reason to say a line again."""
+    return re.sub(r"\d+", "", line)
 
 
 def _check_options(find: str, given: Sequence[str], match: str) -> None:
