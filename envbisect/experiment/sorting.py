@@ -210,11 +210,14 @@ class Sorting(Experiment):
     def is_bad(self, lock: Lock) -> bool:
         return self.evidence.odds.get(lock.id, 0) > 0
 
+    def showing(self, lock: Lock) -> Sample | None:
+        """A sample with the symptom. None for a good lock, though it may have one by chance."""
+        return self.evidence.bad_sample(lock) if self.is_bad(lock) else None
+
     def _step(self, pair: Pair) -> float | None:
         if self.first_broken(pair) or not all(self._is_settled(lock) or self._is_spent(lock) for lock in pair):
             return None
-        before, after = (self.evidence.bad_sample(lock) if self.is_bad(lock) else None for lock in pair)
-        progress = self.evidence.reading.progress(before, after)
+        progress = self.evidence.reading.progress(*map(self.showing, pair))
         return 0.0 if progress is None else math.copysign(LEAST_STEP, progress) + (1 - LEAST_STEP) * progress
 
     def differences(self, pair: Pair, since: int = 0) -> list[Difference]:

@@ -76,8 +76,9 @@ def time_block(
         trials = _time_script(workload, measure, makers, protocol, past, conditions, shared, progress)
     else:
         trials = measure(workload, past)
-    for trial in trials if shared and (protocol.plain or isinstance(workload, Script)) else ():
-        trial.note(wrote=shared.written_by(trial.lock.id)[:_NAMED_FILES] if shared else ())
+    if shared and (protocol.plain or isinstance(workload, Script)):
+        for trial in trials:
+            trial.note(wrote=shared.written_by(trial.lock.id)[:_NAMED_FILES])
     for trial in trials:
         if shared and (files := shared.read_by(trial.lock.id)):
             trial.note(shared=files)

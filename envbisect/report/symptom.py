@@ -42,8 +42,8 @@ def across_json(experiment: Sorting, pair: Pair) -> dict[str, Any]:
 
 def _failures(experiment: Sorting, pair: Pair) -> list[Any]:
     """That the second has, and the first has not."""
-    evidence, reading = experiment.evidence, experiment.evidence.reading
-    before, after = (evidence.bad_sample(lock) if experiment.is_bad(lock) else None for lock in pair)
+    reading = experiment.evidence.reading
+    before, after = map(experiment.showing, pair)
     if not (isinstance(reading, Failures) and after):
         return []
     sought = [reading.sought[n] for n in sorted(reading.shown(after) - (reading.shown(before) if before else set()))]
@@ -54,9 +54,7 @@ def _partings(experiment: Sorting, pair: Pair) -> list[Parting]:
     evidence = experiment.evidence
     if not (isinstance(evidence.reading, Outputs) and all(evidence.tally(lock).runs for lock in pair)):
         return []
-    return evidence.reading.partings(
-        *((experiment.is_bad(lock) and evidence.bad_sample(lock)) or evidence.first(lock) for lock in pair)
-    )
+    return evidence.reading.partings(*(experiment.showing(lock) or evidence.first(lock) for lock in pair))
 
 
 def _failing_in_both(experiment: Sorting) -> list[str]:
