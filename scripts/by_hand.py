@@ -1,6 +1,6 @@
-"""What people do without envbisect, as well as it can be done with micromamba and git.
+"""What people do without envbisect, as well as it can be done with git, micromamba and uv.
 
-Both ways start with the two environments at hand, time each three times, and call a step slow if it lies beyond their
+It starts with the two environments at hand, times each three times, and calls a step slow if it lies beyond their
 geometric middle. Each step is repeated often enough for the whole search to err 5% of the time at most.
 """
 
@@ -10,7 +10,6 @@ import shutil
 import statistics
 import subprocess
 import sys
-from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
@@ -24,89 +23,74 @@ CALIBRATION_RUNS = 3
 _QUIETLY = ["--yes", "--quiet", "--no-pyc"]  # compiling all bytecode would take four times as long as installing
 
 
-def create(listing: Path, prefix: Path) -> None:
+def run(*command: str | Path, cwd: Path | None = None) -> str:
+    return subprocess.run(command, cwd=cwd, check=True, capture_output=True, text=True).stdout
+
+
+def listing(lock: Lock) -> str:
+    """Of the wheels alone, if it has any: such a pair shares its Python."""
+    return "".join(f"{wheel.name}=={wheel.version}\n" for wheel in lock.managed_by("pip")) or explicit_list(lock)
+
+
+def install(file: Path, prefix: Path, python: Path) -> None:
     shutil.rmtree(prefix, ignore_errors=True)
-    subprocess.run(["micromamba", "create", *_QUIETLY, "-p", prefix, "-f", listing], check=True, capture_output=True)
+    if "@EXPLICIT" in file.read_text():
+        run("micromamba", "create", *_QUIETLY, "-p", prefix, "-f", file)
+    else:
+        run("uv", "venv", "--python", python, prefix)
+        run("uv", "pip", "install", "--no-deps", "--python", prefix / "bin" / "python", "-r", file)
 
 
 def create_from(lock: Lock, prefix: Path) -> None:
-    (listing := prefix.with_suffix(".txt")).write_text(explicit_list(lock))
-    create(listing, prefix)
+    base, file = prefix.with_name("base"), prefix.with_suffix(".txt")
+    if lock.managed_by("pip") and not base.exists():
+        file.write_text(explicit_list(lock))
+        run("micromamba", "create", "--yes", "--quiet", "-p", base, "-f", file)
+    file.write_text(listing(lock))
+    install(file, prefix, base / "bin" / "python")
 
 
-def log_time(prefix: Path, bench: str) -> float:
-    timer = Path(probe.__file__).with_name("standalone.py")
-    command = [str(prefix / "bin" / "python"), str(timer), bench, "--device", "cpu", "--seconds", "1"]
-    return math.log(json.loads(subprocess.run(command, check=True, capture_output=True).stdout)["step"])
+def log_time(prefix: Path, workload: str) -> float:
+    """A script prints its own pace."""
+    kind, _, name = workload.partition("=")
+    python, timer = prefix / "bin" / "python", Path(probe.__file__).with_name("standalone.py")
+    if kind == "--script":
+        return math.log(float(run(python, name)))
+    return math.log(json.loads(run(python, timer, name, "--device", "cpu", "--seconds", "1"))["step"])
 
 
-@dataclass(frozen=True)
-class Judge:
-    bench: str
-    middle: float
-    repeats: int
-
-    @classmethod
-    def calibrated(cls, old: Path, new: Path, bench: str, steps: float) -> "Judge":
-        fast, slow = zip(*([log_time(end, bench) for end in (old, new)] for _ in range(CALIBRATION_RUNS)), strict=True)
-        noise, margin = max(map(statistics.stdev, (fast, slow))), (statistics.fmean(slow) - statistics.fmean(fast)) / 2
-        repeats = math.ceil((statistics.NormalDist().inv_cdf(1 - ERROR_RATE / steps) * noise / margin) ** 2)
-        return cls(bench, statistics.fmean(fast) + margin, repeats)
-
-    def is_slow(self, prefix: Path) -> bool | None:
-        try:
-            return statistics.fmean(log_time(prefix, self.bench) for _ in range(self.repeats)) > self.middle
-        except subprocess.CalledProcessError:
-            return None
-
-
-def one_at_a_time(graph: ChangeGraph, folder: Path, bench: str) -> set[str]:
-    """Upgrades folder/old in place, in alphabetical order. Returns what moved since it last was fast."""
-    prefix = folder / "old"
-    judge = Judge.calibrated(prefix, folder / "new", bench, len(graph.keys))
-
-    def installed() -> set[str]:
-        return {record.stem for record in prefix.glob("conda-meta/*.json")}
-
-    fast = installed()
-    for package in (change.new for change in graph.changes.values() if change.new):
-        if f"{package.name}-{package.version}-{package.build}" not in installed():
-            (prefix / "conda-meta" / "history").write_text("")  # or every earlier request would be a pin
-            spec = f"{package.name}={package.version}={package.build}"
-            if subprocess.run(
-                ["micromamba", "install", *_QUIETLY, "-p", prefix, "-c", "conda-forge", spec], capture_output=True
-            ).returncode:
-                continue
-            if is_slow := judge.is_slow(prefix):
-                return {stem.rsplit("-", 2)[0] for stem in fast ^ installed()}
-            fast = fast if is_slow is None else installed()
-    return set()
-
-
-def git_bisect(graph: ChangeGraph, folder: Path, bench: str) -> set[str]:
-    """Over a commit for each group. envbisect supplies an order in which every one can be installed."""
-    groups, repository = graph.chain(dict.fromkeys(graph.keys, 1.0)), folder / "chain"
-    judge = Judge.calibrated(folder / "old", folder / "new", bench, math.log2(len(groups)))
+def git_bisect(graph: ChangeGraph, ends: Path, scratch: Path, workload: str) -> tuple[set[str], int]:
+    """The packages that it names, and the processes that it took. There is a commit for each group, and envbisect
+    supplies an order in which every one can be installed."""
+    groups = graph.chain(dict.fromkeys(graph.keys, 1.0))
+    rounds = ([log_time(ends / side, workload) for side in ("old", "new")] for _ in range(CALIBRATION_RUNS))
+    fast, slow = zip(*rounds, strict=True)
+    noise, margin = max(map(statistics.stdev, (fast, slow))), (statistics.fmean(slow) - statistics.fmean(fast)) / 2
+    quantile = statistics.NormalDist().inv_cdf(1 - ERROR_RATE / math.log2(len(groups)))
+    repeats, middle = math.ceil((quantile * noise / margin) ** 2), statistics.fmean(fast) + margin
 
     def git(*arguments: str) -> str:
-        command = ["git", "-c", "user.name=speed", "-c", "user.email=speed@invalid", *arguments]
-        return subprocess.run(command, cwd=repository, check=True, capture_output=True, text=True).stdout
+        return run("git", "-c", "user.name=speed", "-c", "user.email=speed@invalid", *arguments, cwd=scratch)
 
-    repository.mkdir()
     git("init")
     for count in range(len(groups) + 1):
-        (repository / "lock.txt").write_text(explicit_list(graph.hybrid(chain(*groups[:count]))))
+        (scratch / "lock.txt").write_text(listing(graph.hybrid(chain(*groups[:count]))))
         git("add", "lock.txt")
         git("commit", "-m", str(count))
     git("bisect", "start", "HEAD", f"HEAD~{len(groups)}")
-    git("bisect", "run", sys.executable, __file__, str(folder / "step"), bench, str(judge.middle), str(judge.repeats))
-    return {key.name for key in groups[int(git("log", "-1", "--format=%s", "refs/bisect/bad")) - 1]}
+    said = git("bisect", "run", sys.executable, __file__, str(ends), workload, str(middle), str(repeats))
+    first_bad = int(git("log", "-1", "--format=%s", "refs/bisect/bad"))
+    return {key.name for key in groups[first_bad - 1]}, 2 * CALIBRATION_RUNS + repeats * said.count("running ")
 
 
-if __name__ == "__main__":  # one step of git bisect run
-    create(Path("lock.txt").resolve(), Path(sys.argv[1]))
-    sys.exit(
-        {False: 0, True: 1, None: 125}[
-            Judge(sys.argv[2], float(sys.argv[3]), int(sys.argv[4])).is_slow(Path(sys.argv[1]))
-        ]
-    )
+def step(ends: Path, workload: str, middle: float, repeats: int) -> int:
+    """The exit status for git."""
+    install(Path("lock.txt").resolve(), prefix := Path("step").resolve(), ends / "base" / "bin" / "python")
+    try:
+        return int(statistics.fmean(log_time(prefix, workload) for _ in range(repeats)) > middle)
+    except subprocess.CalledProcessError:
+        return 125
+
+
+if __name__ == "__main__":
+    sys.exit(step(Path(sys.argv[1]), sys.argv[2], float(sys.argv[3]), int(sys.argv[4])))

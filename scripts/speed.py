@@ -1,80 +1,98 @@
-"""Times envbisect beside the two ways of scripts/by_hand.py, to the package, on real pairs.
+"""Times envbisect beside `git bisect run`, to the package, on real pairs. Prints the tables of docs/speed.md.
 
-Every package is downloaded and the two ends are built beforehand, for all three. No hybrid is.
-It needs micromamba and git.
+Every package is downloaded and the two ends are built beforehand, for both. No hybrid is. It needs micromamba and git.
 """
 
 import argparse
-import math
-import os
+import statistics
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 import by_hand
+from tabulate import tabulate
 
 from envbisect import api
 from envbisect.commands.bisect.ends import Ends
 from envbisect.progress import Progress
+from envbisect.resolve.options import Resolving
 from envbisect.resolve.resolver import Resolver
 from envbisect.store.cache import Cache
 from envbisect.store.prefix import build_prefix
 
-HERE = Path(__file__).resolve().parent
-PAIRS = {
-    "pytorch": (HERE.parent / "envs", "unet3d"),
-    "numpy": (HERE / "speed_pair", str(HERE / "speed_pair" / "bench.py")),
+OWN, ENVS = Path(__file__).resolve().with_name("speed_pairs"), Path(__file__).resolve().parent.with_name("envs")
+PYTHON = "3.10"  # of a pair that names none
+
+
+class Case(NamedTuple):
+    old: Path
+    new: Path
+    workload: str  # an option of envbisect's
+    culprit: str | None
+
+
+CASES = {
+    "pytorch": Case(ENVS / "old.yml", ENVS / "new.yml", "--bench=unet3d", "pytorch"),
+    "numpy": Case(OWN / "numpy/old.yml", OWN / "numpy/new.yml", f"--bench={OWN}/numpy/unique.py", "numpy"),
+    "script": Case(OWN / "script/old.yml", ENVS / "new.yml", f"--script={OWN}/script/train.py", "libopenblas"),
+    "pip": Case(OWN / "pip/old.txt", OWN / "pip/new.txt", f"--bench={OWN}/pip/signing.py", "cryptography"),
+    "equal": Case(OWN / "pip/old.txt", OWN / "pip/unused.txt", f"--bench={OWN}/pip/signing.py", None),
 }
 
 
-def compare(culprit: str, folder: Path, shared: Cache, rivals: bool) -> None:
-    files, bench = [PAIRS[culprit][0] / name for name in ("old.yml", "new.yml")], PAIRS[culprit][1]
-    cache = Cache(folder / "cache")
-    for section in ("pkgs", "bytecode", "repodata"):
-        (cache.folder() / section).symlink_to(shared.folder(section))
-    graph = Ends.read(files[0], files[1], Resolver(cache, Progress())).graph
+class Run(NamedTuple):
+    seconds: float
+    is_right: bool
+    processes: int
+
+
+def with_envbisect(case: Case, folder: Path) -> Run:
+    """The whole command, from its start to its exit. Like git bisect, it stops at the package."""
+    options = [case.workload, "--no-narrow", "--no-explain", "--device=cpu", "--runtime=local", f"--python={PYTHON}"]
+    started = time.monotonic()
+    found = api.bisect(case.old, case.new, out=folder / "out", options=[*options, "--fresh"])
+    named = {package.name for culprit in found.culprits[:1] for package in culprit.packages}
+    is_right = case.culprit in named if case.culprit else found.verdict == "no-slowdown"
+    return Run(time.monotonic() - started, is_right, found.json["cost"]["processes"])
+
+
+def compare(case: Case, folder: Path, runs: int, ways: list[str]) -> dict[str, list[Run]]:
+    cache, found = Cache.default(), defaultdict(list)
+    graph = Ends.read(case.old, case.new, Resolver(cache, Progress(), Resolving(python=PYTHON))).graph
     for name, lock in (("old", graph.old), ("new", graph.new)):
         build_prefix(lock, cache)
-        if rivals:
-            by_hand.create_from(lock, folder / name)
-            by_hand.log_time(folder / name, bench)
-
-    os.environ["ENVBISECT_CACHE"] = str(cache.root)
-    started, options = time.monotonic(), ["--no-narrow", "--no-explain", "--device=cpu", "--runtime=local"]
-    said: dict[str, float] = {}
-    found = api.bisect(
-        files[0],
-        files[1],
-        bench=bench,
-        out=folder / "out",
-        options=options,
-        progress=lambda line: said.setdefault(line, time.monotonic() - started),
-    )
-    to_group = next((seconds for line, seconds in said.items() if line.startswith("Confirmed")), math.nan)
-    own, cost = time.monotonic() - started, found.json["cost"]
-    named = {package.name for one in found.culprits[:1] for package in one.packages}
-    print(f"{culprit}: {len(graph.keys)} changes, {found.slowdown.ratio:.1f}x slower")
-    print(f"  envbisect      {own:5.0f} s         right: {culprit in named}, of {len(named)} named")
-    print(f"    its group was confirmed after {to_group:.0f} s")
-    outside = (own - cost["benchmark_seconds"]) / cost["environments"]
-    print(f"    {cost['processes']} processes; outside them, {outside:.1f} s for each of {cost['environments']} locks")
-    for way in (by_hand.git_bisect, by_hand.one_at_a_time) if rivals else ():
-        started = time.monotonic()
-        named = way(graph, folder, bench)
-        seconds = time.monotonic() - started
-        ratios = f"{seconds / own:5.1f}x ({seconds / to_group:.1f}x to the group)"
-        verdict = f"right: {culprit in named}, of {len(named)} named"
-        print(f"  {way.__name__:<14} {seconds:5.0f} s {ratios}  {verdict}", flush=True)
+        by_hand.create_from(lock, folder / name)
+        by_hand.log_time(folder / name, case.workload)
+    for _ in range(runs):
+        for way in ways if case.culprit else ["envbisect"]:
+            if way == "envbisect":
+                found[way].append(with_envbisect(case, folder))
+            else:
+                with tempfile.TemporaryDirectory(dir=folder) as scratch:
+                    started = time.monotonic()
+                    named, processes = by_hand.git_bisect(graph, folder, Path(scratch), case.workload)
+                    found[way].append(Run(time.monotonic() - started, case.culprit in named, processes))
+            print(f"  {way}: {found[way][-1]}", flush=True)
+    return found
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pair", choices=PAIRS, action="append")
-    parser.add_argument("--alone", action="store_true", help="time envbisect only")
-    options, shared = parser.parse_args(), Cache.default()
-    for culprit in options.pair or PAIRS:
-        with tempfile.TemporaryDirectory(dir=shared.folder()) as folder:
-            compare(culprit, Path(folder), shared, not options.alone)
+    parser.add_argument("--pair", choices=CASES, action="append")
+    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--way", choices=["envbisect", "git bisect"], action="append")
+    options, rows = parser.parse_args(), []
+    for name in options.pair or CASES:
+        print(name, flush=True)
+        with tempfile.TemporaryDirectory(dir=Cache.default().folder()) as folder:
+            found = compare(CASES[name], Path(folder), options.runs, options.way or ["envbisect", "git bisect"])
+        for way, runs in found.items():
+            seconds, right, processes = zip(*runs, strict=True)
+            shown = f"{statistics.median(seconds):.1f} ({min(seconds):.0f}-{max(seconds):.0f})"
+            rows.append([name, way, shown, statistics.median(processes), f"{sum(right)} of {len(right)}"])
+    print(tabulate(rows, ["pair", "way", "seconds", "processes", "right"], "github"))
 
 
 if __name__ == "__main__":

@@ -1,1 +1,0 @@
-"""A real pair without torch, for scripts/speed.py."""
