@@ -12,8 +12,11 @@ class Progress:
     def doing(self, activity: str) -> None:
         """Work has begun that may take a while."""
 
-    def outlook(self, stage: str, seconds_left: float | None) -> None:
-        """Where the search stands, and how long it is likely to go on."""
+    def measured(self, line: str) -> None:
+        """The figures of one block."""
+
+    def outlook(self, stage: str, standing: str = "") -> None:
+        """What is being asked, and what is known so far."""
 
     def paused(self) -> AbstractContextManager[None]:
         """For writing to standard output."""

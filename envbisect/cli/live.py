@@ -1,11 +1,15 @@
-"""Progress on stderr: a live line on a terminal, plain lines elsewhere."""
+"""Progress on stderr: a few live lines on a terminal, plain lines elsewhere.
 
-import math
+It never guesses at the time left. That depends on what the next samples show, and any guess can be out tenfold.
+"""
+
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rich.console import Console
-from rich.status import Status
+from rich.console import Console, Group
+from rich.live import Live
+from rich.spinner import Spinner
 from rich.text import Text
 
 from envbisect.errors import printable
@@ -17,9 +21,13 @@ _REDRAWS_A_SECOND = 2  # drawing takes time from the benchmark
 
 class _Lines(Progress):
     def __init__(self, console: Console) -> None:
-        self.console = console
-        self.stage = self.estimate = ""
-        self._announced = ""
+        self.console, self._started = console, time.monotonic()
+        self.stage = self.standing = ""
+
+    @property
+    def so_far(self) -> str:
+        minutes, seconds = divmod(int(time.monotonic() - self._started), 60)
+        return ", ".join(filter(None, [f"{minutes}:{seconds:02} spent", self.standing]))
 
     def say(self, line: str) -> None:
         self.console.print(Text(printable(masked(line))), soft_wrap=True)
@@ -29,34 +37,56 @@ class _Lines(Progress):
         if not activity.startswith(("Timing", "Choosing")):
             self.say(f"  {activity}" if self.stage else activity)
 
-    def outlook(self, stage: str, seconds_left: float | None) -> None:
-        self.stage = stage
-        self.estimate = "" if seconds_left is None else f" (about {math.ceil(seconds_left / 60)} min to go)"
-        if stage != self._announced:
-            self.say(stage + self.estimate)
-            self._announced = stage
+    def measured(self, line: str) -> None:
+        self.say(f"  {line}")
+
+    def outlook(self, stage: str, standing: str = "") -> None:
+        is_new, self.stage, self.standing = stage != self.stage, stage, standing
+        if is_new:
+            self.say(f"{stage} ({self.so_far})")
 
 
 class _Live(_Lines):
-    def __init__(self, console: Console, status: Status) -> None:
+    """What it shows of the blocks goes away again, so that the answer stays in sight."""
+
+    def __init__(self, console: Console) -> None:
         super().__init__(console)
-        self.status = status
+        self.activity = self.latest = ""
+        self._spinner = Spinner("dots")
+        self.live = Live(
+            console=console, get_renderable=self._drawn, refresh_per_second=_REDRAWS_A_SECOND, transient=True
+        )
+
+    def _drawn(self) -> Group:
+        def line(text: str, style: str = "") -> Text:
+            return Text(printable(masked(text)), style, no_wrap=True, overflow="ellipsis")
+
+        self._spinner.text = line(self.stage or self.activity)
+        below = [self.so_far, self.activity * bool(self.stage), self.latest and f"Last: {self.latest}"]
+        return Group(self._spinner, *(line(f"  {text}", "dim" * bool(n)) for n, text in enumerate(below) if text))
 
     def doing(self, activity: str) -> None:
-        self.status.update(Text(printable(activity + self.estimate), no_wrap=True, overflow="ellipsis"))
+        self.activity = activity
+
+    def measured(self, line: str) -> None:
+        self.latest = line
+
+    def outlook(self, stage: str, standing: str = "") -> None:
+        self.stage, self.standing = stage, standing
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        self.status.stop()
+        self.live.stop()
+        self.stage = self.standing = self.activity = self.latest = ""
         yield
-        self.status.start()
+        self.live.start()
 
 
 @contextmanager
-def live_progress() -> Iterator[Progress]:
+def live_progress(keeps_lines: bool = False) -> Iterator[Progress]:
     console = Console(stderr=True)
-    if console.is_terminal and not console.is_dumb_terminal:
-        with console.status("", refresh_per_second=_REDRAWS_A_SECOND) as status:
-            yield _Live(console, status)
+    if console.is_terminal and not (console.is_dumb_terminal or keeps_lines):
+        with (progress := _Live(console)).live:
+            yield progress
     else:
         yield _Lines(console)

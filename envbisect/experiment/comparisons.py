@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from envbisect.experiment.criterion import Comparison, Criterion
+from envbisect.experiment.criterion import GLARING, Comparison, Criterion
 from envbisect.experiment.driver import Steps
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.experiment import Experiment
@@ -14,6 +14,8 @@ from envbisect.model.lock import Lock
 SCREEN_ERROR_RATE = 0.01  # beside a culprit, where a false lead costs a whole search
 SCREEN_PAIRS = 18
 MINOR_PAIRS = 4
+MINOR_RATIO, MINOR_SHARE = 1.12, 0.25  # the share is of a culprit's effect, as logarithms
+LARGEST_MINOR, MINOR_PART = 1.5, 0.1  # beside a glaring culprit; the part is of the time that it adds
 FUTILITY_PAIRS = 12
 CLEARING_PAIRS = 12
 # "No slowdown" is the dearest verdict, so the ends get more pairs than other comparisons if their processes are quick.
@@ -54,14 +56,11 @@ def compare_ends(experiment: Experiment, ends: Pair, until_likely: bool, most: f
     """With `until_likely` it stops as soon as a search is worth starting, since the search adds samples of the ends."""
     criterion = experiment.criterion
     while is_worth_sampling(experiment, comparison := experiment.strict(ends, Noise())):
-        estimate = comparison.estimate
         if until_likely and criterion.judge(likely := experiment.lenient(ends)) == "worse":
             return Comparison(ends, likely, "worse")
-        if estimate.pairs >= most:
+        if comparison.estimate.pairs >= most:
             break
-        needed = pairs_to_settle(estimate, criterion) if estimate.pairs > 3 else None
-        left = max(2, min(needed or 0, most_pairs(experiment, ends)) - estimate.pairs)
-        yield from experiment.run(ends, left, repeats=True)
+        yield from experiment.run(ends, repeats=True)
     return comparison
 
 
@@ -69,26 +68,32 @@ def confirm(
     experiment: Experiment,
     pairs: Sequence[Pair],
     expected: float,
-    beside: Sequence[Lock] = (),
+    beside: tuple[Lock, ...] = (),
     most: float = math.inf,
     minor: float = 0.0,
 ) -> Steps[list[Comparison]]:
     """Decides each pair on fresh samples: those that chose a suspect are biased in its favour. The locks `beside`
-    join the first blocks, which spares measuring them again for what the suspect leaves unexplained, unless the timing
-    is too brief for that. A suspect whose effect looks smaller than `minor` in every pair is given up."""
-    since, pooled = experiment.blocks, experiment.noise()
-    decided: dict[Pair, Comparison] = {}
+    join the first blocks, which spares measuring them again for what the suspect leaves unexplained. A suspect whose
+    effect looks smaller than `minor` in every pair is given up."""
+    since, pooled = {pair: experiment.first_fresh_block(pair) for pair in dict.fromkeys(pairs)}, experiment.noise()
+    began, decided = experiment.blocks, dict[Pair, Comparison]()
     while True:
-        current = {pair: decided.get(pair) or experiment.strict(pair, pooled, since, expected) for pair in pairs}
+        current = {pair: decided.get(pair) or experiment.strict(pair, pooled, since[pair], expected) for pair in pairs}
         decided |= {pair: c for pair, c in current.items() if not is_worth_sampling(experiment, c, expected)}
-        done = experiment.blocks - since
+        done = experiment.blocks - began + any(first < began for first in since.values())
         is_minor = minor and all(c.estimate.pairs >= 3 and c.estimate.mean < minor for c in current.values())
         is_over = len(decided) == len(current) or experiment.first_broken(*pairs) or done >= most
         if is_over or (is_minor and done >= MINOR_PAIRS):
             return [current[pair] for pair in pairs]
         locks = [lock for pair in pairs if pair not in decided for lock in pair]
-        locks += beside if done < 3 and not experiment.protocol.brief else ()
-        yield from experiment.run(locks, max(1, 3 - done), repeats=True)
+        yield from experiment.run([*locks, *beside * (done < 3 - experiment.is_stark)], repeats=True)
+
+
+def minor_beside(effect: float) -> float:
+    """Beside a culprit, a smaller effect is stated with the rest, and not pursued. Both are logarithms."""
+    if effect >= math.log(GLARING):
+        return math.log(min(LARGEST_MINOR, 1 + MINOR_PART * math.expm1(effect)))
+    return min(math.log(MINOR_RATIO), MINOR_SHARE * effect)
 
 
 def screen(experiment: Experiment, pair: Pair, at_least: float = 0.0) -> Steps[bool]:
@@ -96,6 +101,10 @@ def screen(experiment: Experiment, pair: Pair, at_least: float = 0.0) -> Steps[b
     criterion = experiment.criterion
     while pair.fast != pair.slow and not experiment.first_broken(pair):
         estimate = experiment.lenient(pair)
+        if experiment.is_glaring and at_least and estimate.pairs:
+            doubt = math.sqrt(experiment.noise().variance) * (estimate.pairs == 1)
+            if estimate.mean + doubt < at_least and not estimate.at_least:
+                return False
         cautious = experiment.lenient(pair, SCREEN_ERROR_RATE) if at_least else estimate
         if criterion.judge(cautious) == "worse" and estimate.mean >= at_least:
             return True
@@ -105,16 +114,17 @@ def screen(experiment: Experiment, pair: Pair, at_least: float = 0.0) -> Steps[b
         passing = max(criterion.log_threshold, at_least, criterion.margin + 2 * estimate.deviation / SCREEN_PAIRS**0.5)
         if estimate.pairs >= max(3, SCREEN_PAIRS * min(1, max(0, estimate.mean / passing)) ** 1.5):
             return False
-        yield from experiment.run(pair, 2, repeats=True)
+        yield from experiment.run(pair, repeats=True)
     return False
 
 
 def try_to_clear(experiment: Experiment, pair: Pair) -> Steps[None]:
     """Adds samples for as long as a few more could show that the pair is within the threshold."""
-    criterion = experiment.criterion
+    criterion, (least, most) = experiment.criterion, (0, MINOR_PAIRS) if experiment.is_glaring else (3, CLEARING_PAIRS)
     while is_worth_sampling(experiment, found := experiment.strict(pair, experiment.noise())):
         estimate = found.estimate
-        needed = pairs_needed(estimate.deviation, criterion.log_threshold - estimate.mean, criterion.confidence)
-        if estimate.pairs >= CLEARING_PAIRS or (estimate.pairs >= 3 and (needed or math.inf) > CLEARING_PAIRS):
+        deviation = estimate.deviation or math.sqrt(experiment.noise().variance)
+        needed = pairs_needed(deviation, criterion.log_threshold - estimate.mean, criterion.confidence)
+        if estimate.pairs >= most or (estimate.pairs >= least and (needed or math.inf) > most):
             return
-        yield from experiment.run(pair, 2, repeats=True)
+        yield from experiment.run(pair, repeats=True)

@@ -9,11 +9,12 @@ from typing import Literal
 from envbisect.experiment.evidence import Difference, Pair, interval_of
 from envbisect.experiment.metric import Metric
 from envbisect.experiment.protocol import Protocol
-from envbisect.experiment.statistics import Estimate, Noise, look_at
+from envbisect.experiment.statistics import EARLY_LOOK, Estimate, Noise, look_at
 from envbisect.experiment.symptom import Symptom
 
 ABSENT_FRACTION = 1 / 3  # an effect is absent when it is surely below this much of what was expected
 STARK = 2.0  # a ratio that brief timings show well enough
+GLARING = 2.5  # and one that no drift of a machine feigns or hides
 BRIEF_TURNS = 2
 
 Answer = Literal["worse", "same", "undecided"]
@@ -71,8 +72,10 @@ class Criterion:
             return "worse"
         return "same" if estimate.high < self.same_below(expected) else "undecided"
 
-    def compare(self, pair: Pair, differences: Sequence[Difference], pooled: Noise, expected: float = 0) -> Comparison:
+    def compare(
+        self, pair: Pair, differences: Sequence[Difference], pooled: Noise, expected: float = 0, early: bool = False
+    ) -> Comparison:
         """As of the last look that the samples have reached."""
-        pairs, share = look_at(len(differences))
+        pairs, share = EARLY_LOOK if early and len(differences) == EARLY_LOOK[0] else look_at(len(differences))
         estimate = interval_of(list(differences[:pairs]), (1 - self.confidence) * share, pooled)
         return Comparison(pair, estimate, self.judge(estimate, expected) if estimate.pairs == pairs else "undecided")

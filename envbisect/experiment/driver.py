@@ -26,8 +26,8 @@ class Measure:
     block: Block
     stage: Stage
     status: str  # what is being asked, for people
-    processes_left: int  # a guess at the rest of this stage
     names: Mapping[str, str]  # of the locks, by id
+    standing: str = ""  # what is known so far, likewise for people
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from itertools import pairwise
 from statistics import fmean, median
 
 from envbisect.experiment.comparisons import compare_ends
-from envbisect.experiment.criterion import STARK, Comparison
+from envbisect.experiment.criterion import GLARING, STARK, Comparison
 from envbisect.experiment.doubts import is_pointless, shared_files
 from envbisect.experiment.driver import Say, Steps
 from envbisect.experiment.evidence import Pair
@@ -15,19 +15,22 @@ from envbisect.experiment.experiment import Experiment
 from envbisect.experiment.protocol import Private
 from envbisect.experiment.sample import ALIKE_WITHIN, Sample
 from envbisect.experiment.statistics import Noise
-from envbisect.experiment.watching import check_timing, seems_worse
+from envbisect.experiment.traces import watches
+from envbisect.experiment.watching import RESOLUTION, check_timing, has_steps, seems_worse, watch
+from envbisect.model.changes import changes_between
 from envbisect.model.lock import Lock
 
 SHORTEST_WAIT = 10.0
 WAIT_FACTOR = 20  # times the first step of a process that finished
 PAIRS_BEFORE_THE_WATCH = 3
+MOST_PAIRS_OF_ONE_PROGRAM = 6
 MOST_SEPARATIONS = 3
 STEADY_WITHIN = 1.12  # the mean of a process's turns, over their median
 
 
 def meet(experiment: Experiment, locks: Sequence[Lock]) -> Steps[None]:
     """The first block of some locks, and what follows from it for the protocol."""
-    yield from experiment.run(locks, 3, inspect=True, repeats=True)
+    yield from experiment.run(locks, inspect=True, repeats=True)
     firsts, protocol = [experiment.evidence.first(lock) for lock in locks], experiment.criterion.full
     finished = [sample for sample in firsts if sample.outcome == "ok"]
     waits = [s.metrics["step"] for s in firsts if s.outcome == "timed-out" and "step" in s.metrics]
@@ -60,6 +63,40 @@ def keep_files_apart(experiment: Experiment) -> Steps[bool]:
     return True
 
 
+def is_obvious(experiment: Experiment, ends: Pair) -> bool:
+    """Whether the first block is enough to start a search on. The ends then join its blocks, and are checked after."""
+    old, new = map(experiment.evidence.first, ends)
+    is_clean = experiment.blocks == 1 and not (old.seen.shared or new.seen.shared or is_pointless(experiment, ends))
+    return is_clean and experiment.lenient(ends).mean >= math.log(GLARING) and _shows_briefly(old, new)
+
+
+def are_one_program(experiment: Experiment, ends: Pair) -> Steps[bool]:
+    """If neither end opens a file that differs, the timing only has to show no sign against that. A package that only
+    one side has may be looked for and never opened, so then a smaller sign is enough."""
+    evidence, threshold = experiment.evidence, experiment.criterion.log_threshold
+    errors = 2 * all(change.old and change.new for change in changes_between(*ends).values())
+
+    def is_untouched() -> bool:
+        samples = (sample for lock in ends for sample in evidence.samples[lock.id])
+        return all(s.seen.untouched and s.outcome == "ok" and not s.seen.shared for s in samples)
+
+    while is_untouched() and not (seems_worse(experiment, ends) or is_pointless(experiment, ends)):
+        found = experiment.lenient(ends)
+        if (
+            found.pairs >= PAIRS_BEFORE_THE_WATCH
+            and found.mean < threshold + errors * found.deviation / found.pairs**0.5
+        ):
+            if has_steps(experiment, ends):
+                yield from watch(experiment, ends)
+            return is_untouched() and all(
+                run.cost() < RESOLUTION for run in watches(evidence, ends, experiment.protocol)
+            )
+        if found.pairs >= MOST_PAIRS_OF_ONE_PROGRAM:
+            break
+        yield from experiment.run(ends, repeats=True)
+    return False
+
+
 def time_ends(experiment: Experiment, ends: Pair, until_likely: bool = False) -> Steps[Comparison]:
     """After `meet`. The timing is checked early, since a change of protocol voids all samples, and again at the end."""
     most: float = PAIRS_BEFORE_THE_WATCH
@@ -89,14 +126,16 @@ def allow_brief_timing(experiment: Experiment, ends: Pair) -> None:
 
 
 def _shows_briefly(old: Sample, new: Sample) -> bool:
-    if not (_is_even(old) and _is_even(new)):
+    """An uneven side does no harm if the gap is glaring, and old at its worst is still far from new at its best."""
+    if not all(s.outcome == "ok" and len(s.turns) > 1 and s.seen.early is not None for s in (old, new)):
         return False
-    return min(map(fmean, pairwise(turn.step for turn in new.turns))) >= STARK * old.metrics["step"]
+    fast, slow = (list(map(fmean, pairwise(turn.step for turn in sample.turns))) for sample in (old, new))
+    if _is_even(old) and _is_even(new):
+        return min(slow) >= STARK * old.metrics["step"]
+    return new.metrics["step"] >= GLARING * old.metrics["step"] and min(slow) >= STARK * max(*fast, old.seen.early or 0)
 
 
 def _is_even(sample: Sample) -> bool:
     """Two turns would miss a periodic stall, and mistake a warm-up that holds its level for a while."""
-    if sample.outcome != "ok" or len(sample.turns) < 2 or sample.seen.early is None:
-        return False
     steps = [turn.step for turn in sample.turns]
-    return fmean(steps) < STEADY_WITHIN * median(steps) and sample.seen.early < ALIKE_WITHIN * median(steps)
+    return fmean(steps) < STEADY_WITHIN * median(steps) and (sample.seen.early or 0) < ALIKE_WITHIN * median(steps)

@@ -155,6 +155,9 @@ class Evidence:
     def values(self, lock: Lock, protocol: Protocol) -> list[float]:
         return [value for sample in self.timed(lock, protocol) if (value := self.metric.value(sample))]
 
+    def costs(self, lock: Lock, protocol: Protocol) -> list[float]:
+        return [self.metric.sign * math.log(value) for value in self.values(lock, protocol)]
+
     def typical(self, lock: Lock, protocol: Protocol) -> float | None:
         values = self.values(lock, protocol)
         return statistics.geometric_mean(values) if values else None

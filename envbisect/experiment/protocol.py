@@ -30,6 +30,7 @@ class Protocol:
     together: bool = True  # else each process runs to its end before the next one starts
     brief: bool = False  # the processes warm up in turns, and the end of that counts
     traced: bool = False  # there is no warm-up, and the course of the one turn is kept
+    at_most: float = 0.0  # seconds, after which a traced turn ends although it has steps left
     step_limit: float | None = None  # shorter than the workload's timeout
     private: tuple[Private, ...] = ()
     inspect: bool = False  # afterwards, find out what is loaded and where the time goes

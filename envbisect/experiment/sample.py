@@ -96,6 +96,7 @@ class Seen:
     gpu_need: float | None = None  # bytes that a process of its lock took of one GPU, when it was alone
     unit: str | None = None  # the word after a printed number
     shared: Sequence[SharedFile] = ()
+    untouched: bool | None = None  # no process of its block opened a file that differs between the block's two locks
     # Of an inspected process.
     settings: Mapping[str, object] | None = None
     names_kernels: bool | None = None  # whether its torch has Kineto

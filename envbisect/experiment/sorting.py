@@ -178,14 +178,7 @@ class Sorting(Experiment):
     def _is_spent(self, lock: Lock) -> bool:
         return len(self.evidence.attempts(lock)) >= MOST_RUNS
 
-    def run(
-        self,
-        locks: Iterable[Lock],
-        blocks_left: float = 1,
-        inspect: bool = False,
-        detail: str = "",
-        repeats: bool = False,
-    ) -> Steps[None]:
+    def run(self, locks: Iterable[Lock], inspect: bool = False, detail: str = "", repeats: bool = False) -> Steps[None]:
         """Until each is settled well enough to steer by. Asked again, until each is confirmed."""
         asked = list(dict.fromkeys(locks))
 
@@ -197,15 +190,13 @@ class Sorting(Experiment):
         if unseen := [
             lock for lock in asked if inspect and not any(s.protocol.inspect for s in self.evidence.attempts(lock))
         ]:
-            yield from self._take(unseen, blocks_left, detail, inspect)
+            yield from self._take(unseen, detail, inspect)
         # A lock that contradicts itself puts the ends' rates in doubt too.
         while wanted := self._about_the_ends()[1] or [lock for lock in asked if is_open(lock, to_confirm)]:
-            yield from self._take(wanted, blocks_left, detail)
+            yield from self._take(wanted, detail)
 
-    def _take(
-        self, locks: Iterable[Lock], blocks_left: float = 1, detail: str = "", inspect: bool = False
-    ) -> Steps[None]:
-        yield from self.take(Block(tuple(locks), replace(self.protocol, inspect=inspect)), blocks_left, detail)
+    def _take(self, locks: Iterable[Lock], detail: str = "", inspect: bool = False) -> Steps[None]:
+        yield from self.take(Block(tuple(locks), replace(self.protocol, inspect=inspect)), detail)
 
     def is_bad(self, lock: Lock) -> bool:
         return self.evidence.odds.get(lock.id, 0) > 0

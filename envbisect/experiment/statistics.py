@@ -15,6 +15,8 @@ from scipy.special import stdtrit
 NOISE_FLOOR = 0.01  # a few samples can agree by chance more closely than any machine repeats itself
 BORROWED_DEGREES = 4  # the run's pooled noise counts for at most this many samples of a comparison's own
 WIDEST_MARGIN = math.log(1000)  # a wider interval says nothing
+# The looks overlap, so they spend only about three quarters of their shares. A stark effect gets the rest, at 2 pairs.
+EARLY_LOOK = (2, 0.2)
 _EVEN_LOOKS = 9  # the looks at 3 to 48 pairs get a tenth of the error rate each; later ones halve the last tenth
 
 

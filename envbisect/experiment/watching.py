@@ -13,6 +13,7 @@ from typing import Literal
 
 import numpy as np
 
+from envbisect.experiment.criterion import GLARING
 from envbisect.experiment.driver import Say, Steps
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.experiment import Experiment
@@ -38,12 +39,14 @@ RESOLUTION = math.log(1.5)  # a disagreement of this size is to be noticed, howe
 ODDS = 100  # against one of that size, at which the turns are believed
 LEAST_DRIFT = 0.02
 TOLERANCE, TOLERATED_SHARE = 0.025, 0.12  # of a gap, as logarithms
+GLARING_SHARE = 0.2  # is tolerated where both show a glaring gap: that changes no verdict
 FALSE_ALARM, LAST_FALSE_ALARM = 0.002, 0.03  # at each watch, and at the last
 FADING_ALARM = 0.2
 BEYOND_DOUBT = 8  # standard errors
 TRIAL_PAIRS = 2
 LONG_TURNS = 4
 LONG_ENOUGH = 0.7  # of the time that a short watch was meant to take
+LONGEST_WARM_UP = 1000  # what a warm-up may cost in all, in ordinary steps
 LATE_ENOUGH = 0.75  # of the second half's place and length, which vary from run to run
 
 
@@ -60,15 +63,30 @@ def _is_whole(sample: Sample) -> bool:
 
 
 def watch(experiment: Experiment, locks: Sequence[Lock], whole: bool = True) -> Steps[None]:
-    """If not `whole`, each takes as many steps as the slowest does in half the time."""
     seconds, protocol = experiment.criterion.watch, experiment.criterion.full.watching(LEAST_STEPS)
-    if whole:
-        protocol, detail = replace(protocol, seconds=seconds), f": each runs alone for {seconds:g} s"
-    else:
-        finished = ([s for s in experiment.evidence.attempts(lock) if s.outcome == "ok"] for lock in locks)
-        slowest = max(min(s.metrics["step"] + s.aside / max(1, s.steps) for s in own) for own in finished)
-        protocol, detail = replace(protocol, steps=max(LEAST_STEPS, round(seconds / 2 / slowest))), ": each runs alone"
-    yield from experiment.take(Block(tuple(locks), protocol), detail=detail)
+    protocol = replace(protocol, seconds=seconds) if whole else _to_show_the_gap(experiment, locks, protocol)
+    yield from experiment.take(Block(tuple(locks), protocol), ": each runs alone" + f" for {seconds:g} s" * whole)
+
+
+def _to_show_the_gap(experiment: Experiment, locks: Sequence[Lock], protocol: Protocol) -> Protocol:
+    """Each takes as many steps as the slowest does in half of the watch. A glaring gap takes a third of it, or less
+    if the slow side has lost more time by then than a warm-up costs."""
+    finished = ([s for s in experiment.evidence.attempts(lock) if s.outcome == "ok"] for lock in locks)
+    steps = [min(s.metrics["step"] + s.aside / max(1, s.steps) for s in own) for own in finished]
+    fast, slow, whole = min(steps), max(steps), experiment.criterion.watch
+    if experiment.criterion.metric.name == "step" and experiment.lenient(Pair(*locks)).ratio >= GLARING and slow > fast:
+        seconds = min(whole / 3, max(whole / 10, LONGEST_WARM_UP * fast * slow / (slow - fast)))
+        if seconds / slow > 2 * LEAST_STEPS:
+            return replace(protocol, steps=round(seconds / slow), at_most=round(seconds, 2))
+    return replace(protocol, steps=max(LEAST_STEPS, round(whole / 2 / slow)))
+
+
+def _has_outlasted_a_warm_up(experiment: Experiment, run: Watch, timed: Estimate) -> bool:
+    """Else its steps have become faster. In the shorter run of a glaring gap, that may show only at the very end."""
+    if planned := run.traces[0].sample.protocol.at_most:
+        last = Window(run.steps, max(1, run.steps // 5))
+        return max(run.lengths) >= LONG_ENOUGH * planned and run.cost(last) > timed.mean / 2
+    return run.is_whole or max(run.lengths) >= LONG_ENOUGH * experiment.criterion.watch / 2
 
 
 @dataclass(frozen=True)
@@ -114,7 +132,8 @@ def _weigh(
     error, miss, threshold = found.error(timed), abs(alone - turns), experiment.criterion.log_threshold
     if not is_worse and max(abs(alone) + 2 * error, abs(turns)) < threshold:
         return "agrees"
-    tolerance, is_last = max(TOLERANCE, TOLERATED_SHARE * abs(turns)), len(found.runs) >= MOST_WATCHES
+    share = GLARING_SHARE if min(alone, turns) >= math.log(GLARING) else TOLERATED_SHARE
+    tolerance, is_last = max(TOLERANCE, share * abs(turns)), len(found.runs) >= MOST_WATCHES
     if miss > tolerance + t_quantile(found.degrees, LAST_FALSE_ALARM if is_last else FALSE_ALARM) * error:
         return "differs"
     # What would make the verdict wrong: a gap that is not there, or one that the turns hide.
@@ -164,8 +183,8 @@ def _need(experiment: Experiment, pair: Pair, is_worse: bool) -> Literal["short"
         return None
     if not (runs := [run for run in taken if run.is_whole] or (taken if is_worse else [])):
         return "short" if is_worse else "whole"
-    if not all(run.is_whole or max(run.lengths) >= LONG_ENOUGH * experiment.criterion.watch / 2 for run in runs):
-        return "whole"  # the steps have become faster, and a warm-up may have outlasted them
+    if not all(_has_outlasted_a_warm_up(experiment, run, timed) for run in runs):
+        return "whole"
     found = _summed_up(experiment, pair, runs)
     verdict = _weigh(experiment, found, timed, is_worse)
     if verdict == "differs" and runs[0].is_whole and len(taken) > 1:
@@ -245,7 +264,7 @@ def _change_to(experiment: Experiment, protocol: Protocol, pair: Pair) -> Steps[
     yield Say(f"  {shown} Now timing each {described(protocol)}.")
     experiment.adopt(protocol)
     for _ in range(TRIAL_PAIRS):
-        yield from experiment.run(pair, TRIAL_PAIRS, repeats=True)
+        yield from experiment.run(pair, repeats=True)
 
 
 def described(protocol: Protocol) -> str:

@@ -100,7 +100,7 @@ class Explainer:
         if (skip := self.experiment.protocol.skip) > _STEPS_BEFORE_A_PROFILE:
             self.found.notes.append(f"Nothing was profiled, because the first {skip:,} steps are not like the rest.")
             return
-        self.session.progress.outlook("Profiling", None)
+        self.session.progress.outlook("Profiling")
         for side in ("old", "new") if self.verdict.slowdown_is_proven else ("new",):
             self._require_time()
             profile = Profile.of(self.session.executor.profile(self.ends[side == "new"], side, stepping))

@@ -42,6 +42,7 @@ class Past:
     gpus: frozenset[str] = frozenset()  # that were used
     gpu_needs: Mapping[str, float] = field(default_factory=dict)  # bytes, of each lock that has run alone
     stepping: Stepping | None = None  # of a script
+    untouched: bool = True  # all blocks have been
 
     def after(self, samples: Sequence[Sample]) -> "Past":
         needs = {s.lock: s.seen.gpu_need for s in samples if s.seen.gpu_need is not None}
@@ -54,4 +55,5 @@ class Past:
             self.gpus | {uuid for sample in samples for uuid in sample.seen.gpus},
             {**self.gpu_needs, **{lock: max(need, self.gpu_needs.get(lock, 0)) for lock, need in needs.items()}},
             self.stepping or next(filter(None, (sample.seen.stepping for sample in samples)), None),
+            self.untouched and all(sample.seen.untouched for sample in samples),
         )

@@ -23,6 +23,7 @@ from envbisect.measure import advice, checks, disturbances, preflight
 from envbisect.measure.conditions import Conditions, Past
 from envbisect.measure.device import hardware
 from envbisect.measure.homes import Homes
+from envbisect.measure.opened_files import untouched
 from envbisect.measure.profiling import Recording, record
 from envbisect.measure.running import note_failures
 from envbisect.measure.script import Script
@@ -106,7 +107,10 @@ class Executor:
                 ("Running " if block.protocol.plain else "Timing ") + ", ".join(names[lock.id] for lock in prefixes)
             )
             started = time.perf_counter()
-            trials = self._measure_undisturbed(order, block.protocol, past)
+            with untouched(order if past.untouched and not block.protocol.plain else ()) as saw_nothing:
+                trials = self._measure_undisturbed(order, block.protocol, past)
+                for trial in trials if saw_nothing() else ():
+                    trial.note(untouched=True)
         seconds, machine = (time.perf_counter() - started) / len(trials), hardware(self.conditions.device)
         for trial in trials:
             if trial.outcome == "ok":

@@ -2,7 +2,6 @@
 
 import os
 import platform
-import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -13,7 +12,7 @@ from pathlib import Path
 from envbisect import __version__
 from envbisect.errors import EnvbisectError, RunError, Unavailable
 from envbisect.experiment.doubts import Doubt, notes
-from envbisect.experiment.driver import Budget, Measure, OutOfTime, Stage
+from envbisect.experiment.driver import Budget, Measure, OutOfTime
 from envbisect.experiment.protocol import Protocol
 from envbisect.experiment.sample import Sample
 from envbisect.measure import advice, preflight
@@ -42,7 +41,6 @@ class Session:
         self.names: dict[str, str] = {}  # by lock id
         self.locks: set[Lock] = set()
         self.aliases: dict[str, str] = {}  # further names, to lock ids
-        self.processes_after: Mapping[Stage, int] = {}  # that usually follow a stage, for the time left
         self.replayed_seconds = 0.0
         self._advice: list[str] = []
         self._workload = code_of(executor.conditions.workload)
@@ -83,10 +81,8 @@ class Session:
         return taken[0]
 
     def _measure(self, request: Measure) -> Iterator[list[Sample]]:
-        block, after = request.block, self.processes_after.get(request.stage)
-        seconds = [s.seconds for samples in self.journal.blocks[-8:] for s in samples if not s.protocol.traced]
-        left = (request.processes_left + after) * statistics.fmean(seconds) if seconds and after is not None else None
-        self.progress.outlook(request.status, left)
+        block = request.block
+        self.progress.outlook(request.status, request.standing)
         for samples in self.executor.batch(block, self._past, self.names):
             if code_of(self.executor.conditions.workload) != self._workload:
                 raise Unavailable(
@@ -95,7 +91,7 @@ class Session:
             self.journal.record(block.locks, samples)
             self._past = self._past.after(samples)
             by_lock = {sample.lock: sample for sample in samples}
-            self.progress.say("  " + " | ".join(self._shown(by_lock[lock.id]) for lock in block.locks))
+            self.progress.measured(" | ".join(self._shown(by_lock[lock.id]) for lock in block.locks))
             self._advise(samples)
             yield samples
 

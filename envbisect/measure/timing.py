@@ -27,6 +27,7 @@ from envbisect.store.prefix import Prefix
 
 # A command that takes longer than this hardly notices cold caches, so its first run counts.
 COLD_START_MATTERS_BELOW = 30.0
+IMPORTS_A_CORE = 3
 _NAMED_FILES = 8
 
 NewTrial = Callable[[Protocol], Trial]
@@ -90,7 +91,8 @@ def _starting_at_once(count: int, protocol: Protocol, past: Past, conditions: Co
     if (protocol.startup and not protocol.plain) or conditions.metric.is_of_the_start or not protocol.together:
         return 1
     fits = 0 < past.largest * count * MEMORY_HEADROOM < procfs.available_memory()
-    return len(os.sched_getaffinity(0)) if fits else 1
+    # Nothing is timed during the imports, so the kernel may as well share out the cores.
+    return len(os.sched_getaffinity(0)) * (1 if protocol.plain else IMPORTS_A_CORE) if fits else 1
 
 
 def _take_turns(benchmark: Stepped, device: str, at_once: int, telemetry: Telemetry, trials: Sequence[Trial]) -> None:

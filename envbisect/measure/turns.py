@@ -8,12 +8,14 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 
+from envbisect.experiment.criterion import GLARING
 from envbisect.measure import procfs
 from envbisect.measure.trial import Trial
 from envbisect.measure.worker import Worker, WorkerFailed
 from envbisect.measure.workload import Stepped
 
 MIN_ROUNDS = 2
+ROUNDS_TO_SEE = 4  # a glaring gap in the first block, which only steers
 SECONDS_EACH = 1.5  # with long steps, the rounds end when the processes have been timed this long on average
 MEMORY_HEADROOM = 1.5
 
@@ -60,6 +62,7 @@ def take_turns(trials: Sequence[Trial], benchmark: Stepped, device: str, at_once
                 worker.count_the_last_windows()
         for done in range(protocol.turns):
             is_enough = done >= MIN_ROUNDS and sum(worker.seconds for worker in live) >= SECONDS_EACH * len(live)
+            is_enough |= protocol.inspect and done >= ROUNDS_TO_SEE and _is_glaring(live)
             if is_enough and not protocol.steps:
                 break
             for worker in live[:: -1 if done % 2 else 1]:
@@ -70,3 +73,8 @@ def take_turns(trials: Sequence[Trial], benchmark: Stepped, device: str, at_once
             worker.close()
     if len(trials) > 1 and any(trial.seen.short_of_memory for trial in trials):
         raise NoRoom
+
+
+def _is_glaring(workers: Sequence[Worker]) -> bool:
+    steps = sorted([turn.step for turn in worker.trial.turns] for worker in workers)
+    return len(steps) == 2 and all(steps) and min(steps[1]) > GLARING * max(steps[0])

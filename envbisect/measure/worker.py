@@ -22,12 +22,13 @@ from envbisect.runtimes.process import Process, describe_exit
 
 WARM_UP_WINDOWS = 12
 WARM_UP_SECONDS = 10.0  # after the first step, which may take any time
+LEAST_WARM_UP_STEPS, LEAST_WARM_UP_SECONDS = 5, 0.6  # either is enough. Two slow steps may well be alike.
 SETTLED_WITHIN = 1.12
 LAST_WINDOWS = 2
 STRETCH_SECONDS = 1.0  # after which a long turn is heard from
 MOST_STRETCHES = 300  # of a traced turn
 ROOM_TO_GROW = 1 / 3  # of the available memory, for a traced turn that leaks
-PROFILE_SECONDS = 0.6
+PROFILE_SECONDS = 0.35
 TIDY_SECONDS = 2.0
 
 _PROBE = Path(probe.__file__).with_name("worker.py")
@@ -77,7 +78,9 @@ class Worker:
     @property
     def is_warm(self) -> bool:
         spent = sum(window.seconds for window in self.windows)
-        return self.has_ended or self.has_settled or len(self.windows) >= WARM_UP_WINDOWS or spent >= WARM_UP_SECONDS
+        has_begun = sum(window.steps for window in self.windows) >= LEAST_WARM_UP_STEPS or spent >= LEAST_WARM_UP_SECONDS
+        is_settled = self.has_settled and has_begun
+        return self.has_ended or is_settled or len(self.windows) >= WARM_UP_WINDOWS or spent >= WARM_UP_SECONDS
 
     def begin_loading(self, **more: bool) -> None:
         self._receive("startup")
@@ -142,9 +145,8 @@ class Worker:
         self.aside *= bool(turns)
         if protocol.traced:
             stretch, room = max(BURST_SECONDS, protocol.seconds / MOST_STRETCHES), procfs.available_memory()
-            self._send(
-                do="step", seconds=protocol.seconds, steps=protocol.steps, stretch=stretch, room=room * ROOM_TO_GROW
-            )
+            limits = {"room": room * ROOM_TO_GROW, "at_most": protocol.at_most}
+            self._send(do="step", seconds=protocol.seconds, steps=protocol.steps, stretch=stretch, **limits)
             self._follow(turns, stretch)  # what came before a crash is kept
         else:
             skip, seconds = (0, 0.0) if protocol.together or turns else (protocol.skip, protocol.skip_seconds)

@@ -283,15 +283,17 @@ class Runner:
             if taken % self.cycle == 0 and ((passed >= seconds and taken >= steps) or passed >= pause_after):
                 return {"steps": taken, "seconds": total, "phases": phases, "aside": passed - total}
 
-    def bursts(self, seconds: float, steps: int, stretch: float, room: float = 0) -> Steps:
+    def bursts(self, seconds: float, steps: int, stretch: float, room: float = 0, at_most: float = 0) -> Steps:
         """One long burst, told in stretches so that the host can tell it from a hang. With `room` they tell the memory
-        too, and end when that has grown by so many bytes."""
-        deadline, most = time.perf_counter() + seconds, room and room + peak_memory()
+        too, and end when that has grown by so many bytes. They also end after `at_most` seconds."""
+        started, most = time.perf_counter(), room and room + peak_memory()
+        deadline = started + seconds
         while True:
             told = yield from self.burst(deadline - time.perf_counter(), steps, stretch)
             steps -= told["steps"]
             told["peaks"] = self.peaks() if room else {}
             is_over = "ended" in told or (room and told["peaks"]["memory"] > most)
+            is_over = is_over or 0 < at_most <= time.perf_counter() - started
             told["more"] = not is_over and (steps > 0 or time.perf_counter() < deadline)
             yield told
             if not told["more"]:

@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Sequence
 from functools import cached_property
 
+from envbisect.experiment.comparisons import MINOR_RATIO
 from envbisect.experiment.criterion import Comparison
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.experiment import Experiment
@@ -13,7 +14,6 @@ from envbisect.experiment.statistics import Estimate
 from envbisect.model.changes import Change, changes_between
 from envbisect.model.cuda_stack import series
 from envbisect.model.lock import PYTHON, Key
-from envbisect.search.groups import MINOR_RATIO
 from envbisect.search.prior import Prior
 from envbisect.search.releases import Boundary, ReleaseSearch
 from envbisect.search.verdict import Blamed, Cause, Culprit
@@ -21,7 +21,7 @@ from envbisect.search.verdict import Blamed, Cause, Culprit
 
 def combined(experiment: Experiment, spans: Sequence[Pair]) -> Estimate | None:
     """The ratios of several stretches, multiplied."""
-    parts = [estimate for span in spans if (estimate := experiment.lenient(span)).pairs]
+    parts = [estimate for span in spans if (estimate := experiment.as_timed(span).lenient(span)).pairs]
     if not parts:
         return None
     mean = sum(part.mean for part in parts)
@@ -60,7 +60,7 @@ class Culprits:
 
     def _added(self, comparison: Comparison) -> float:
         """At the speed that the machine had while both ends were timed, however it has drifted since."""
-        experiment, metric = self.experiment, self.experiment.criterion.metric
+        experiment, metric = self.experiment.as_timed(self.ends), self.experiment.criterion.metric
         if experiment.protocol.plain:
             return comparison.estimate.mean
         old, new = (experiment.evidence.timed(lock, experiment.protocol) for lock in self.ends)
@@ -114,11 +114,12 @@ class Culprits:
 
     def _is_open(self, search: ReleaseSearch, span: Pair) -> bool:
         if search.moves_other_members(span):
-            return self.experiment.strict(span, self.experiment.noise()).answer != "same"
+            experiment = self.experiment.as_timed(span)
+            return experiment.strict(span, experiment.noise()).answer != "same"
         return self._may_be_slower(span)
 
     def _may_be_slower(self, span: Pair) -> bool:
-        found, threshold = self.experiment.lenient(span), self.experiment.criterion.log_threshold
+        found, threshold = self.experiment.as_timed(span).lenient(span), self.experiment.criterion.log_threshold
         return not found.pairs or found.mean >= (threshold if found.low > 0 else max(threshold, math.log(MINOR_RATIO)))
 
     def _python_behind(self, leader: Change, listed: set[Key]) -> Blamed | None:

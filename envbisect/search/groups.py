@@ -5,16 +5,15 @@ suspect cuts its span in three: the changes that do not need it, the suspect, an
 and the last become spans of their own.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from envbisect.experiment.comparisons import confirm, screen
+from envbisect.experiment.comparisons import confirm, minor_beside, screen
 from envbisect.experiment.criterion import ABSENT_FRACTION, Comparison
 from envbisect.experiment.driver import Say, Steps
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.experiment import Experiment
-from envbisect.model.changes import Keys, changes_between
+from envbisect.model.changes import Change, Keys, changes_between
 from envbisect.model.lock import Key
 from envbisect.search.options import SearchOptions
 from envbisect.search.prior import Prior
@@ -23,8 +22,6 @@ from envbisect.search.subsets import Suspect, isolate, learn_need
 MAX_SUSPECTS = 16
 ATTEMPTS_A_SPAN = 3
 MAX_PARTNER_SEARCHES = 5
-MINOR_RATIO = 1.12
-MINOR_SHARE = 0.25  # of the largest culprit's effect, as logarithms
 
 
 @dataclass(frozen=True)
@@ -62,7 +59,8 @@ class GroupSearch:
             span = self._spans[-1]
             if span not in searched and span.fast != span.slow:
                 self.experiment.begin("rest", "Checking what is left unexplained")
-                worth_it = span == self.ends or (yield from screen(self.experiment, span, self._minor()))
+                beside_it = self.experiment.if_glaring(self._largest)
+                worth_it = span == self.ends or (yield from screen(beside_it, span, self._minor()))
                 if worth_it:
                     searched.add(span)
                 if not (worth_it and (yield from self._search(span))):
@@ -71,10 +69,12 @@ class GroupSearch:
         for suspect, span in self._masked:
             yield from self._retry_unmasked(suspect, span)
 
+    @property
+    def _largest(self) -> float:
+        return max((group.near_old.estimate.mean for groups in self.confirmed for group in groups), default=0.0)
+
     def _minor(self) -> float:
-        """Beside a culprit, an effect smaller than this is stated with the rest, and not pursued."""
-        largest = max((group.near_old.estimate.mean for groups in self.confirmed for group in groups), default=0.0)
-        return min(math.log(MINOR_RATIO), MINOR_SHARE * largest)
+        return minor_beside(self._largest)
 
     def _confirm(self, together: Together) -> Steps[None]:
         self.confirmed.append(together)
@@ -85,6 +85,8 @@ class GroupSearch:
         for attempt in range(ATTEMPTS_A_SPAN):
             is_first = span == self.ends and not attempt
             experiment = self.experiment.seeking(self.experiment.lenient(span).mean if is_first else 0.0)
+            if experiment.is_stark:
+                yield from self._begin_with_the_favourite(experiment)
             experiment.begin("search", "Searching")
             suspect = yield from isolate(experiment, span, self.prior, self.wide, self._refuted)
             if suspect is None or suspect.keys in self.unproven:
@@ -98,10 +100,32 @@ class GroupSearch:
                 return False
         return False
 
+    def _begin_with_the_favourite(self, experiment: Experiment) -> Steps[None]:
+        """If one group has over half of the prior, the search's first block may as well be one of its confirmation."""
+        graph = experiment.graph(self.ends)
+        weights = self.prior.weights(graph.changes)
+        for keys in graph.groups:
+            if sum(weights[key] for key in keys) > sum(weights.values()) / 2:
+                pairs = self._both_ways(keys, self.ends)
+                for pair in pairs:
+                    experiment.foresee(pair)
+                experiment.begin("search", f"Trying {self.name(keys)} first")
+                yield from experiment.run([*pairs[0], *pairs[1], *self.ends], repeats=True)
+
+    def _both_ways(self, keys: Keys, span: Pair) -> list[Pair]:
+        near_old, near_new, name = self._near_old(keys), self._near_new(keys, span), self._leader(keys)
+        roles = {near_old.slow: f"old with new {name}", near_old.fast: f"old with what {name} needs"}
+        if span.slow == self.ends.slow:
+            roles |= {near_new.slow: f"new without what needs {name}", near_new.fast: f"new with old {name}"}
+        for lock, role in roles.items():
+            if lock not in self.ends:
+                self.experiment.names.setdefault(lock.id, role)
+        return [near_old, near_new]
+
     def _time_again(self, span: Pair, suspect: Suspect) -> Steps[None]:
         """The samples that misled the search are still on file, so it needs more of the same locks."""
         for _ in range(2):
-            yield from self.experiment.run([span.fast, *suspect.pair], 4)
+            yield from self.experiment.run([span.fast, *suspect.pair])
 
     def _try(self, experiment: Experiment, suspect: Suspect, span: Pair, alone: bool = False) -> Steps[bool]:
         """Whether the suspect has an effect, and so cuts the span. `alone` rules out a search for partners."""
@@ -133,8 +157,9 @@ class GroupSearch:
     def _try_both_ways(self, experiment: Experiment, suspect: Suspect, span: Pair) -> Steps[ConfirmedGroup]:
         while True:
             keys = self._whole_groups(suspect.keys, span)
-            pairs = [self._near_old(keys), self._near_new(keys, span)]
+            pairs = self._both_ways(keys, span)
             self.experiment.begin("confirm", f"Confirming {self.name(keys)}")
+            self.experiment.focus_on(pairs[0])
             near_old, near_new = yield from confirm(experiment, pairs, suspect.rise, beside=span, minor=self._minor())
             broken = self.experiment.first_broken(*pairs)
             if broken is None:
@@ -214,7 +239,12 @@ class GroupSearch:
         made = graph.keys - graph.with_dependants(keys)
         return Pair(graph.hybrid(made), graph.hybrid(made | keys))
 
-    def name(self, keys: Keys) -> str:
+    def _families(self, keys: Keys) -> list[list[Change]]:
         changes = changes_between(*self.ends)
-        leader, *others = self.prior.ranked([changes[key] for key in sorted(keys)])
-        return f"{leader[0].key}" + ("'s group" if others else "")
+        return self.prior.ranked([changes[key] for key in sorted(keys)])
+
+    def _leader(self, keys: Keys) -> Key:
+        return self._families(keys)[0][0].key
+
+    def name(self, keys: Keys) -> str:
+        return f"{self._leader(keys)}" + " and what is tied to it" * bool(self._families(keys)[1:])

@@ -1,6 +1,7 @@
 """Noisy bisection: finds the largest step up along a path of locks."""
 
 import math
+import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -65,21 +66,20 @@ def locate(experiment: Experiment, path: Path, wide: bool = False) -> Steps[Step
     None if one of the ends does not run."""
     evidence, reference, last = experiment.evidence, path.ends.fast, len(path.weights)
     cumulative = [total / sum(path.weights) for total in accumulate(path.weights, initial=0.0)]
-    began = experiment.blocks
+    began, opened = experiment.blocks, last == 1
     while not experiment.first_broken(path.ends):
         locks = {point: lock for point, lock in sorted(path.made.items()) if lock is not None}
         broken = {point for point, lock in locks.items() if evidence.is_broken(lock)}
-        observed = {
-            point: values
-            for point, lock in locks.items()
-            if point not in broken
-            and (values := [found.value for found in experiment.differences(Pair(reference, lock))])
-        }
+        working = {point: lock for point, lock in locks.items() if point and point not in broken}
+        observed = {point: v for point, lock in working.items() if (v := experiment.steering(Pair(reference, lock)))}
+        if (likeliest := _likeliest(cumulative)) is not None and not opened and not observed.keys() - {last}:
+            opened = True
+            yield from _open_around(experiment, path, likeliest, broken)
+            continue
         if last not in observed:
-            opening = yield from _opening(path, cumulative, broken)
-            if wide and len(opening) == 1:
-                opening += yield from _quartiles(path, cumulative, 0, last, broken)
-            yield from experiment.run([reference, *opening, path.ends.slow], 1 + math.log2(last))
+            middle = yield from _midpoint(path, cumulative, 0, last, broken)
+            more = (yield from _quartiles(path, cumulative, 0, last, broken)) if wide else []
+            yield from experiment.run([reference, *filter(None, [middle]), *more, path.ends.slow])
             continue
         points = [0, *observed]
         shares = [cumulative[end] - cumulative[start] for start, end in pairwise(points)]
@@ -101,21 +101,26 @@ def locate(experiment: Experiment, path: Path, wide: bool = False) -> Steps[Step
         assert lock is not None
         detail = f", {end - start} {path.unit} left" if end - start > 1 and path.unit else ""
         beside = (yield from _quartiles(path, cumulative, start, end, broken)) if wide and doubtful is None else []
-        yield from experiment.run((reference, lock, *beside), 1 + math.log2(end - start), detail=detail)
+        yield from experiment.run([*experiment.reference_for(reference, [lock, *beside]), lock, *beside], detail=detail)
     return None
 
 
-def _opening(path: Path, cumulative: Sequence[float], broken: set[int]) -> Steps[list[Lock]]:
-    """The midpoints that are likely to be wanted anyway. Timing them with the ends spares a reference process each."""
-    last = len(path.weights)
-    for point, (before, after) in enumerate(pairwise(cumulative)):
-        if after - before > 0.5:
-            sides = []
-            for side in sorted({point, point + 1} - broken):
-                sides.append((yield from path.at(side)))
-            return list(filter(None, sides))
-    middle = yield from _midpoint(path, cumulative, 0, last, broken)
-    return [middle] if middle else []
+def _likeliest(cumulative: Sequence[float]) -> int | None:
+    """The point after which over half of the prior lies before the next."""
+    return next((point for point, (before, after) in enumerate(pairwise(cumulative)) if after - before > 0.5), None)
+
+
+def _open_around(experiment: Experiment, path: Path, point: int, broken: set[int]) -> Steps[None]:
+    """Both sides of the likeliest step are wanted anyway, and with the ends they make a block of its confirmation."""
+    sides = []
+    for side in sorted({point, point + 1} - broken):
+        lock = yield from path.at(side)
+        sides += [lock] if lock else []
+    reference = path.ends.fast
+    if not all(lock == reference or experiment.differences(Pair(reference, lock)) for lock in sides):
+        if len(sides) == 2:
+            experiment.foresee(Pair(*sides))
+        yield from experiment.run([reference, *sides, path.ends.slow])
 
 
 def _quartiles(path: Path, cumulative: Sequence[float], start: int, end: int, broken: set[int]) -> Steps[list[Lock]]:
@@ -126,6 +131,10 @@ def _quartiles(path: Path, cumulative: Sequence[float], start: int, end: int, br
     for half in ((start, point), (point, end)) if point else ():
         found.append((yield from _midpoint(path, cumulative, *half, broken)))
     return list(filter(None, found))
+
+
+def level(experiment: Experiment, pair: Pair) -> float:
+    return statistics.fmean(experiment.steering(pair) or [0.0])
 
 
 def deviation(experiment: Experiment) -> float:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 
-from envbisect.experiment.comparisons import confirm, screen, try_to_clear
+from envbisect.experiment.comparisons import confirm, minor_beside, screen, try_to_clear
 from envbisect.experiment.criterion import Comparison
 from envbisect.experiment.driver import Steps, solve
 from envbisect.experiment.evidence import Pair
@@ -19,7 +19,7 @@ from envbisect.experiment.sample import losses_agree
 from envbisect.model.changes import Keys, changes_between
 from envbisect.model.lock import Key
 from envbisect.search.groups import ConfirmedGroup
-from envbisect.search.locate import Path, Step, locate
+from envbisect.search.locate import Path, Step, level, locate
 from envbisect.search.midpoints.between import Between, Offer, Swap
 from envbisect.search.midpoints.catalog import Catalog
 from envbisect.search.midpoints.sources import offers
@@ -82,6 +82,12 @@ class ReleaseSearch:
         """The closest pair so far, while a boundary is being sought."""
         return (self.experiment.focus or self._trail.pair) if self._trail else None
 
+    @property
+    def suspects(self) -> Keys:
+        if closest := self.unconfirmed:
+            return self.group.keys.intersection(changes_between(*closest))
+        return frozenset().union(*(boundary.keys for boundary in self.boundaries)) or self.group.keys
+
     def moves_other_members(self, span: Pair) -> bool:
         """Than those that are blamed."""
         others = self.group.keys.difference(*(boundary.keys for boundary in self.boundaries))
@@ -93,9 +99,10 @@ class ReleaseSearch:
             tried.add(span := spans[-1])
             self.experiment.begin("narrow", "Checking what is left unexplained")
             may_search = not self.gradual and len(self.boundaries) < MAX_BOUNDARIES
-            if self.boundaries and not (may_search and (yield from screen(self.experiment, span, self._minor(span)))):
+            beside_it = self.experiment.if_glaring(self.group.near_old.estimate.mean)
+            if self.boundaries and not (may_search and (yield from screen(beside_it, span, self._minor(span)))):
                 if self.moves_other_members(span):
-                    yield from try_to_clear(self.experiment, span)
+                    yield from try_to_clear(beside_it, span)
             elif boundary := (yield from self._find_boundary(span)):
                 self.boundaries.append(boundary)
                 around = boundary.comparison.pair
@@ -106,31 +113,28 @@ class ReleaseSearch:
 
     def _gap(self, span: Pair) -> float:
         """The whole group may only have been timed briefly."""
-        known = self.experiment.lenient(span)
+        known = self.experiment.as_timed(span).lenient(span)
         return known.mean if known.pairs else self.group.near_old.estimate.mean
 
     def _minor(self, span: Pair) -> float:
         """Beyond a boundary the base is slower, so the same share of the time is a smaller ratio."""
         whole = self.group.near_old
         added = math.expm1(whole.estimate.mean)
-        return math.log1p(MINOR_SHARE * (added if span.fast == whole.pair.fast else added / whole.estimate.ratio))
+        share = MINOR_SHARE * (added if span.fast == whole.pair.fast else added / whole.estimate.ratio)
+        return max(math.log1p(share), minor_beside(whole.estimate.mean))
 
     def _find_boundary(self, span: Pair) -> Steps[Boundary | None]:
         """If no single release can be confirmed, it tries once more, then settles for naming the package."""
         whole = self.group.near_old
         for attempt, releases in enumerate((True, True, False)):
             gap = self._gap(span)
-            steering = self.experiment.seeking(0.0 if attempt or self.boundaries else gap)
-            trail = None if releases and self.gradual else (yield from self._close_in(steering, span, releases))
+            experiment = self.experiment.seeking(0.0 if attempt or self.boundaries else gap)
+            trail = None if releases and self.gradual else (yield from self._close_in(experiment, span, releases))
             if trail is None:
                 continue
             keys = self.group.keys.intersection(changes_between(*trail.pair))
             if trail.pair == whole.pair:
                 return Boundary(whole, keys, trail.untested)
-            # Only the ends' own packages are known to show their speed in brief timings.
-            seen = {package.id for lock in span for package in lock.packages.values()}
-            is_known = all(package.id in seen for lock in trail.pair for package in lock.packages.values())
-            experiment = steering if is_known else self.experiment
             experiment.begin("narrow", "Confirming the boundary")
             (found,) = yield from confirm(experiment, [trail.pair], gap / 2, beside=span, most=BOUNDARY_PAIRS)
             if trail.halves and found.estimate.mean < GRADUAL_BELOW * gap:
@@ -209,7 +213,7 @@ class ReleaseSearch:
     def _takes_effect(self, experiment: Experiment, swap: Swap, pair: Pair) -> Steps[bool]:
         evidence = experiment.evidence
         if not any(sample.protocol.inspect for sample in evidence.attempts(swap.lock)):
-            yield from experiment.run([pair.fast, swap.lock], 2, inspect=True)
+            yield from experiment.run([pair.fast, swap.lock], inspect=True)
         return any(map(swap.is_in_effect, evidence.attempts(swap.lock)))
 
     def _versions(self, pair: Pair) -> object:
@@ -245,10 +249,9 @@ def _with_fewest_companions(experiment: Experiment, offer: Offer, step: Step) ->
 
 def _halves(experiment: Experiment, path: Path) -> tuple[Pair, Pair] | None:
     fast, slow = path.ends
-    gap = experiment.lenient(path.ends).mean
-    inner = (lock for lock in path.made.values() if lock and lock not in path.ends)
-    levels = {lock: experiment.lenient(Pair(fast, lock)) for lock in inner}
-    misses = {lock: abs(level.mean - gap / 2) for lock, level in levels.items() if level.pairs}
+    gap = level(experiment, path.ends)
+    inner = (Pair(fast, lock) for lock in path.made.values() if lock and lock not in path.ends)
+    misses = {pair.slow: abs(level(experiment, pair) - gap / 2) for pair in inner if experiment.steering(pair)}
     middle = min(misses, key=misses.__getitem__, default=None)
     return (Pair(fast, middle), Pair(middle, slow)) if middle and misses[middle] < gap / 3 else None
 

@@ -7,7 +7,7 @@ from envbisect.experiment.comparisons import pairs_to_settle
 from envbisect.experiment.criterion import Comparison, Criterion
 from envbisect.experiment.doubts import doubts_about
 from envbisect.experiment.driver import Say, Steps
-from envbisect.experiment.ends import allow_brief_timing, keep_files_apart, meet, time_ends
+from envbisect.experiment.ends import allow_brief_timing, are_one_program, is_obvious, keep_files_apart, meet, time_ends
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.experiment import Experiment
 from envbisect.experiment.metric import PHASE
@@ -20,6 +20,7 @@ from envbisect.model.lock import Lock
 from envbisect.search.culprits import Culprits, combined
 from envbisect.search.groups import GroupSearch
 from envbisect.search.midpoints.catalog import Catalog
+from envbisect.search.names import name_of
 from envbisect.search.options import SearchOptions
 from envbisect.search.prior import Prior
 from envbisect.search.releases import ReleaseSearch
@@ -46,11 +47,14 @@ class Search:
             Sorting(criterion, symptom, ends, self._name) if symptom else Experiment(criterion, self._name)
         )
         self.prior = Prior(suspects=self.options.suspects)
-        self.is_finished = ends.fast == ends.slow
+        self.experiment.standing = self._standing
+        self.is_finished, self._is_untouched = ends.fast == ends.slow, False
+        self._described: set[Lock] = set()
         self._forget()
 
     def _forget(self) -> None:
-        self._gap: Comparison | None = None  # once the timing of the ends has been checked
+        self.of_the_ends = self.experiment  # under the protocol by which they are compared
+        self._gap: Comparison | None = None  # once that has been checked
         self._groups = GroupSearch(self.experiment, self.ends, self.prior, self.options)
         self._releases: list[list[ReleaseSearch]] = []
         self._spread: Spread | None = None
@@ -67,7 +71,9 @@ class Search:
         self._require_working_ends()
         old, new = map(self.experiment.evidence.first, self.ends)
         self.prior = Prior.from_samples(old, new, self.options.suspects)
-        while not (yield from self._attempt()):
+        if not self.ends_only and (yield from are_one_program(self.experiment, self.ends)):
+            self._gap, self._is_untouched = replace(self.experiment.strict(self.ends, Noise()), answer="same"), True
+        while not (self._is_untouched or (yield from self._attempt())):
             yield Say("What was found so far does not hold, so the search starts again.")
         self._require_working_ends()
         self.is_finished = True
@@ -76,12 +82,19 @@ class Search:
         """False if the protocol turned out not to be faithful."""
         self._forget()
         experiment, ends = self.experiment, self.ends
-        self._gap = yield from self._compare_ends(until_likely=not self.ends_only)
-        if self._gap.answer != "worse" or self.ends_only:
-            return True
+        if self.ends_only or not is_obvious(experiment, ends):
+            self._gap = yield from self._compare_ends(until_likely=not self.ends_only)
+            if self._gap.answer != "worse" or self.ends_only:
+                return True
+            self._gap = replace(self._gap, answer="undecided")
         allow_brief_timing(experiment, ends)
-        self._gap, before = replace(self._gap, answer="undecided"), experiment.terms
+        before = experiment.terms
         yield from self._groups.run()
+        if self._groups.confirmed:
+            stark = experiment.seeking(experiment.lenient(ends).mean)
+            self.of_the_ends = (
+                stark if len(stark.differences(ends)) >= len(experiment.differences(ends)) else experiment
+            )
         self._gap = yield from self._compare_ends()
         if self._gap.answer != "worse":
             return True
@@ -95,8 +108,7 @@ class Search:
         proofs = [proof for search in searches for proof in search.proofs]
         for proof in (proof for proof in proofs if len(proofs) > 1 or not self._is_of_the_ends(proof.pair)):
             experiment.begin("narrow", "Checking the timing of what was found")
-            view = experiment if experiment.differences(proof.pair) else experiment.seeking(self._gap.estimate.mean)
-            if (yield from check_timing(view, {proof.pair: True})):
+            if (yield from check_timing(experiment.as_timed(proof.pair), {proof.pair: True})):
                 return False
         return experiment.terms == before and not (yield from keep_files_apart(experiment))
 
@@ -108,7 +120,7 @@ class Search:
     def _compare_ends(self, until_likely: bool = False) -> Steps[Comparison]:
         self._begin_with_the_ends()
         if not isinstance(self.experiment, Sorting):
-            return (yield from time_ends(self.experiment, self.ends, until_likely))
+            return (yield from time_ends(self.of_the_ends, self.ends, until_likely))
         while (yield from keep_files_apart(self.experiment)):
             yield from self.experiment.meet()
             yield from self.experiment.compare_ends()
@@ -120,12 +132,21 @@ class Search:
         return all(package.id in known for lock in pair for package in lock.packages.values())
 
     def _name(self, lock: Lock) -> str:
-        if lock in self.ends:
-            is_rebuilt = lock.container and not lock.image
-            return ("old" if lock == self.ends.fast else "new") + " (built)" * bool(is_rebuilt)
-        made, undone = (changes_between(end, lock) for end in self.ends)
-        side, sign, changes = ("old", "+", made) if len(made) <= len(undone) else ("new", "-", undone)
-        return f"{side} {sign} " + (", ".join(map(str, changes)) if len(changes) < 3 else f"{len(changes)} changes")
+        self._described.add(lock)
+        names = self.experiment.names
+        named = {own: names[own.id] for own in self.experiment.locks.values() if own.id in names}
+        return name_of(lock, self.ends, {own: named[own] for own in named if own not in self._described}, self.prior)
+
+    def _standing(self) -> str:
+        gap = self.experiment.as_timed(self.ends).lenient(self.ends)
+        if self._releases:
+            suspects = frozenset().union(*(search.suspects for together in self._releases for search in together))
+        else:
+            suspects = frozenset(changes_between(*self.experiment.focus or self.ends))
+        left = f"{len(suspects)} suspect{'s' * (len(suspects) != 1)} left"
+        return (
+            f"new is at {gap.ratio:.3g}x of old, {left}" if gap.pairs and not self.experiment.protocol.plain else left
+        )
 
     def _release_searches(self) -> list[list[ReleaseSearch]]:
         for together in self._groups.confirmed[len(self._releases) :]:
@@ -173,7 +194,7 @@ class Search:
             )
 
     def verdict(self) -> Verdict:
-        experiment, ends, evidence = self.experiment, self.ends, self.experiment.evidence
+        experiment, ends, evidence = self.of_the_ends, self.ends, self.experiment.evidence
         if ends.fast == ends.slow:
             return Verdict("no-slowdown", Estimate(0.0, 0.0, 0.0, 0))
         gap = experiment.strict(ends, Noise())
@@ -193,12 +214,12 @@ class Search:
             also_worse=() if experiment.protocol.plain else tuple(also_worse(experiment, ends)),
         )
         if gap.answer == "same":
-            verdict = replace(verdict, kind="no-slowdown")
+            verdict = replace(verdict, kind="no-slowdown", untouched=self._is_untouched)
         elif gap.answer == "worse" and self._groups.confirmed:
             verdict = replace(
                 verdict,
                 kind="culprit",
-                culprits=Culprits(experiment, ends, self.prior, self._release_searches()).largest_first(),
+                culprits=Culprits(self.experiment, ends, self.prior, self._release_searches()).largest_first(),
                 suspects=self._ranked(frozenset().union(*self._groups.unproven)),
                 unexplained=combined(experiment, self._groups.unsearched),
             )

@@ -70,7 +70,7 @@ class SpreadSearch:
         inner = (min((abs(self._weight[n] - target), n) for n in range(start + 1, end))[1] for target in targets)
         points = sorted({start, end, *inner})
         for done in range(1, BLOCKS_TO_TELL + 1):
-            yield from experiment.run(map(self._lock, points), MOST_BLOCKS, repeats=True)
+            yield from experiment.run(map(self._lock, points), repeats=True)
             points = [point for point in points if not experiment.evidence.is_broken(self._lock(point))]
             if len(points) < 3 or (points[0], points[-1]) != (start, end):
                 return []

@@ -87,7 +87,7 @@ def _turning_point(experiment: Experiment, pair: Pair, prior: Prior) -> Steps[tu
         lock = yield from path.at(point)
         assert lock is not None
         if not experiment.evidence.is_measured(lock):
-            yield from experiment.run([lock], 1 + math.log2(end - start))
+            yield from experiment.run([lock])
         if experiment.evidence.is_broken(lock) == experiment.evidence.is_broken(pair.fast):
             start, around = point, Pair(lock, around.slow)
         else:

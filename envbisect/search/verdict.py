@@ -93,6 +93,7 @@ class Verdict:
     unexplained: Estimate | None = None
     pairs_to_settle: int | None = None
     out_of_time: bool = False
+    untouched: bool = False  # there is no slowdown, because the workload opens no file that differs
     untried: bool = False  # the locks are equally fast, and lack the suspects
     broken: dict[str, str] = field(default_factory=dict)  # why, by lock id
     learned: tuple[tuple[Key, Key], ...] = ()

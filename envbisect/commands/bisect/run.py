@@ -14,7 +14,7 @@ from envbisect.commands.cpu_build import offer_cpu_build
 from envbisect.commands.given import Inputs
 from envbisect.commands.options import RunOptions
 from envbisect.errors import BadOption, NewFails, RunError
-from envbisect.experiment.driver import Budget, OutOfTime, Stage, drive
+from envbisect.experiment.driver import Budget, OutOfTime, drive
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.experiment import Experiment
 from envbisect.experiment.metric import BETWEEN
@@ -28,8 +28,6 @@ from envbisect.search.options import SearchOptions
 from envbisect.search.search import Search
 from envbisect.search.verdict import Verdict
 from envbisect.store.cache import Cache
-
-_PROCESSES_AFTER: dict[Stage, int] = {"ends": 40, "search": 32, "crash": 36, "confirm": 18, "rest": 16, "narrow": 16}
 
 
 @dataclass(frozen=True)
@@ -120,7 +118,7 @@ def _bisect(
     for line in (*obstacles, f"Changes: {len(first.ends.graph.keys)}, in groups: {len(first.ends.graph.groups)}."):
         progress.say(line)
     with options.session(first.search.ends, budget, cache, progress) as session:
-        session.processes_after, searches = {} if options.conditions.symptom else _PROCESSES_AFTER, []
+        searches = []
 
         def finish(begun: Searched) -> Searched:
             searches.append(begun.search)
@@ -145,7 +143,7 @@ def _bisect(
         clear_earlier(options.out, in_use)
         where = session.names, session.journal.path, session.executor.runtime.name
         result = Result(
-            found.ends, options, hints, verdict.doubted(session.doubts), cost, found.search.experiment, *where
+            found.ends, options, hints, verdict.doubted(session.doubts), cost, found.search.of_the_ends, *where
         )
         explanation = _explain(found.search, verdict, session, options, partial(tell, result))
         is_cut_short = verdict.out_of_time or (explanation and explanation.out_of_time)

@@ -85,7 +85,7 @@ def against_saved(experiment: Experiment, case: Case, candidate: Lock, saved: Ti
     experiment.begin("ends", f"Checking {case.name} against the saved times")
     judged, criterion = Judged(case, "inconclusive", against_saved=True), experiment.criterion
     while judged.outcome == "inconclusive" and len(values_of(experiment, candidate)) < SAVED_PROCESSES:
-        yield from experiment.run([candidate], 3, inspect=not experiment.blocks, repeats=True)
+        yield from experiment.run([candidate], inspect=not experiment.blocks, repeats=True)
         if (yield from keep_files_apart(experiment)):  # from those that the baseline has left
             continue
         if fault := _fault(experiment, case, [candidate], saved.loss):
@@ -113,8 +113,8 @@ def against_saved(experiment: Experiment, case: Case, candidate: Lock, saved: Ti
 def for_saving(experiment: Experiment, case: Case, lock: Lock) -> Steps[tuple[Judged, bool]]:
     """Alone, as a later candidate will be. Also whether a long run keeps that pace."""
     experiment.begin("ends", f"Timing {case.name} for the baseline")
-    while (left := SAVED_PROCESSES - len(values_of(experiment, lock))) > 0:
-        yield from experiment.run([lock], left, inspect=not experiment.blocks, repeats=True)
+    while len(values_of(experiment, lock)) < SAVED_PROCESSES:
+        yield from experiment.run([lock], inspect=not experiment.blocks, repeats=True)
         require_working(experiment, lock, case, "the environment to be saved")
     steady = yield from is_steady(experiment, lock)
     judged = Judged(case, "pass", None, None, experiment.typical(lock), "Saved.", watched=watched(experiment, [lock]))

@@ -94,7 +94,7 @@ def measure(matrix: Matrix, rounds: int, cache: Cache, progress: Progress) -> Ma
         raise _nothing_ran("can be built", [row.cell for row in matrix.rows])
     experiment, is_complete = Experiment(options.criterion, names.__getitem__), False
     with options.session(locks, budget, cache, progress) as session:
-        session.names, session.processes_after = {lock.id: names[lock] for lock in locks}, {"ends": 0}
+        session.names = {lock.id: names[lock] for lock in locks}
         with suppress(OutOfTime):
             drive(_time_cells(experiment, locks, rounds), session)
             is_complete = True
@@ -144,9 +144,8 @@ def _take_rounds(experiment: Experiment, locks: Sequence[Lock], rounds: int) -> 
         if done >= rounds:
             return True
         chosen = [reference, *[lock for lock in others if met[lock] == done][:CELLS_A_BLOCK]]
-        left = sum(max(0, rounds - count) for count in met.values()) / CELLS_A_BLOCK
         experiment.begin("ends", f"Round {done + 1} of {rounds}")
-        yield from experiment.run(chosen, left, inspect=not all(map(evidence.is_measured, chosen)), repeats=True)
+        yield from experiment.run(chosen, inspect=not all(map(evidence.is_measured, chosen)), repeats=True)
         take_equal_steps(experiment, chosen)
         yield from keep_files_apart(experiment)
     return False

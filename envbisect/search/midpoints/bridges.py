@@ -47,7 +47,8 @@ def version_bridges(between: Between, catalog: Catalog) -> Iterator[Offer]:
 
 def _bridge(between: Between, subject: Key, lock: Lock) -> Offer:
     package = lock.packages[subject]
-    return Offer("bridge", subject, between.path_over(lock, f"bridge ({package.name} {package.version})"))
+    name = " ".join([package.name, package.version, *sorted(variant(package))])
+    return Offer("bridge", subject, between.path_over(lock, name))
 
 
 def _unlikeness(build: Package, model: Package) -> tuple[int, int]:

@@ -81,4 +81,4 @@ def stack_bridges(between: Between, catalog: Catalog) -> Iterator[Offer]:
         stack = stack_of(lock)
         versions = ", ".join(f"{axis} {part.version}" for axis, part in stack.parts.items())
         assert stack.torch
-        yield Offer("bridge", stack.torch.key, between.path_over(lock, f"bridge ({versions})"))
+        yield Offer("bridge", stack.torch.key, between.path_over(lock, versions))
