@@ -10,8 +10,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from envbisect.experiment.statistics import Estimate
-from envbisect.report.pages.model import shown_ratio
-from envbisect.report.words import estimate_json, interval, ratio
+from envbisect.report.words import estimate_json, interval, ratio, shown_ratio
 from tests.test_cli import ENGINE, engines, pair
 
 HOSTILE = "<img src=x onerror=alert(1)>|`[a](b)`@someone"

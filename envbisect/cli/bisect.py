@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from envbisect.cli.measuring import measuring_options, run_options
-from envbisect.cli.output import answer, check_writable, json_option
+from envbisect.cli.output import answer, check_writable, json_option, verbose_option
 from envbisect.cli.resolving import resolving_options, the_same_input
 from envbisect.cli.values import Between, assignments
 from envbisect.errors import BadInput
@@ -54,6 +54,7 @@ _APPLIES_TO = {
 @click.option("--skip", "skipped", metavar="PACKAGE=VERSION", multiple=True, help="Never test this release.")
 @click.option("--no-narrow", is_flag=True, help="Try no release or build beyond those in the two environments.")
 @click.option("--no-explain", is_flag=True, help="Stop at the verdict: no profile, remedies or bundle.")
+@verbose_option
 @json_option
 @resolving_options("old-date", "new-date")
 def bisect(
@@ -68,6 +69,7 @@ def bisect(
     held: tuple[str, ...],
     skipped: tuple[str, ...],
     no_narrow: bool,
+    verbose: bool,
     dry_run: bool,
     json_file: str | None,
     **measuring: Any,
@@ -76,6 +78,7 @@ def bisect(
     from envbisect.cli.using import cache_and_progress
     from envbisect.commands.bisect import run
     from envbisect.experiment.symptom import Symptom
+    from envbisect.report.answer import EXPLAINED, Line, as_text
     from envbisect.report.documents import bisection_json
     from envbisect.report.folder import save
     from envbisect.report.pages.text import as_terminal
@@ -103,27 +106,23 @@ def bisect(
             plan = run.dry_run(old, new, options, hints, cache, progress)
         answer(plan_text(plan), plan_json(plan), json_file)
         return
-    told: list[str] = []
+    told: list[Line] = []
 
     def tell(result: run.Result) -> None:
-        summary = save(options.out, "result", bisection_json(result)).summary
+        page = save(options.out, "result", bisection_json(result))
         if json_file != "-":
+            told.extend(line for line in page.answer if line.label not in EXPLAINED)
             with progress.paused():
-                answer(f"{summary}\n", {}, None)
-            told.extend(map(_wording, summary.splitlines()))
+                answer(as_text(told), {}, None)
 
-    with cache_and_progress(options.resolving.offline) as (cache, progress):
+    with cache_and_progress(options.resolving.offline, verbose) as (cache, progress):
         result = run.bisect(old, new, options, hints, cache, progress, tell)
         page = save(options.out, "result", document := bisection_json(result))
-        untold = "\n".join(line for line in page.summary.splitlines() if _wording(line) not in told)
+        if told:
+            page = replace(page, summary=as_text([line for line in page.answer if line.label in EXPLAINED]))
         with progress.paused():
-            answer(as_terminal(replace(page, summary=untold)), document, json_file)
+            answer(as_terminal(page, verbose), document, json_file)
     raise SystemExit(EXIT_CODES[result.verdict.kind])
-
-
-def _wording(line: str) -> str:
-    """The explanation adds runs, which is no reason to say a line again."""
-    return re.sub(r"\d+", "", line)
 
 
 def _check_options(find: str, given: Sequence[str], match: str) -> None:

@@ -56,7 +56,7 @@ def prune(to: int | None, days: int | None) -> None:
 @cache.command()
 @click.argument("limit", metavar="SIZE|none")
 def cap(limit: str) -> None:
-    """Prune to SIZE after each run. A run may exceed it while it lasts."""
+    """Prune to SIZE after each run (50G unless set). A run may exceed it while it lasts."""
     from envbisect.store import pruning
     from envbisect.store.cache import Cache
 

@@ -15,6 +15,7 @@ json_option = click.option(
     metavar="FILE",
     help="Also write the answer as JSON; with '-', to stdout instead of the text.",
 )
+verbose_option = click.option("--verbose", "-v", is_flag=True, help="Print the details too, as the report has them.")
 
 
 def check_writable(target: Path | str | None, inputs: tuple[Path, ...], option: str = "--json") -> None:

@@ -11,16 +11,18 @@ from envbisect.store.cache import Cache
 
 
 @contextmanager
-def cache_and_progress(offline: bool = False) -> Iterator[tuple[Cache, Progress]]:
+def cache_and_progress(offline: bool = False, verbose: bool = False) -> Iterator[tuple[Cache, Progress]]:
     """Afterwards the hybrids are removed and the cache is brought under its cap, unless another run still needs it."""
     cache = Cache.default(offline)
-    limit = pruning.cap(cache)
-    with live_progress() as progress:
+    with live_progress(keeps_lines=verbose) as progress:
+        with suppress(OSError):
+            if pruning.spare_if_large(cache):
+                progress.say("The cache is above the default cap, and stays whole. 'envbisect cache cap' sets one.")
+        limit = pruning.cap(cache)
         with cache.in_use():
             yield cache, progress
         with suppress(Unavailable, OSError):
             pruning.remove_hybrids(cache)
         if limit is not None and not offline:  # what is removed could not be fetched again
-            progress.doing("Keeping the cache under its cap")
             with suppress(Unavailable, OSError):
-                pruning.prune(cache, limit)
+                pruning.keep_under(cache, limit)

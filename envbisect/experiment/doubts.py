@@ -27,6 +27,8 @@ NOTABLE_SECONDS = 0.5
 NOTABLE_BYTES = 100e6
 
 Labels = Mapping[Lock, str]
+# The short answer has only what may change what its reader does. The reports have all.
+Shown = Literal["always", "without a culprit", "in the details"]
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Doubt:
     # An all-clear is "no slowdown", a pass, or "no difference". One that rules out anything is said first.
     rules_out: Literal["nothing", "an all-clear", "any verdict"] = "nothing"
     find: str = ""  # the symptom that it tells of, which can be bisected itself
+    shown: Shown = "always"  # unless it is grave
 
     @property
     def is_grave(self) -> bool:
@@ -45,8 +48,8 @@ class Doubt:
         return ("any verdict", "an all-clear", "nothing").index(self.rules_out)
 
 
-def notes(texts: Iterable[str]) -> list[Doubt]:
-    return [Doubt(text) for text in texts]
+def notes(texts: Iterable[str], shown: Shown = "always") -> list[Doubt]:
+    return [Doubt(text, shown=shown) for text in texts]
 
 
 def doubts_about(experiment: Experiment, labels: Labels) -> list[Doubt]:
@@ -64,7 +67,7 @@ def doubts_about(experiment: Experiment, labels: Labels) -> list[Doubt]:
     found += [
         *_about_the_script(experiment),
         *_about_files(experiment),
-        *notes(filter(None, [" ".join(experiment.changes_of_protocol)])),
+        *notes(filter(None, [" ".join(experiment.changes_of_protocol)]), "in the details"),
         *_about_the_gpu(experiment),
     ]
     return sorted(dict.fromkeys(found), key=lambda doubt: doubt.rank)
@@ -100,7 +103,9 @@ def _about_one(experiment: Experiment, lock: Lock, labels: Labels) -> Iterator[D
             "an all-clear",
         )
     if fitted := first.seen.fitted:
-        yield Doubt(f"To suit the GPU, the benchmark ran with {listing(map('='.join, fitted.items()))}.")
+        yield Doubt(
+            f"To suit the GPU, the benchmark ran with {listing(map('='.join, fitted.items()))}.", shown="in the details"
+        )
     if python := first.seen.foreign_python:
         # Variables reach any Python.
         only_variables = all(key.manager == "variable" for other in labels for key in changes_between(lock, other))
@@ -112,7 +117,7 @@ def _about_one(experiment: Experiment, lock: Lock, labels: Labels) -> Iterator[D
         )
     timed = experiment.evidence.timed(lock, experiment.protocol)
     if sum(sample.seen.settled is False for sample in timed) > len(timed) / 2:
-        yield Doubt(f"In {label} the step time was still changing when warm-up ended.")
+        yield Doubt(f"In {label} the step time was still changing when warm-up ended.", shown="without a culprit")
     yield from notes(cudnn_faults(label, lock, first.seen.stack, first.seen.cudnn_error))
 
 
@@ -127,12 +132,19 @@ def _about_crashes(experiment: Experiment, locks: Sequence[Lock], labels: Labels
             f"{len(failures)} of {len(evidence.attempts(lock))} processes of {labels[lock]} failed: {_why(failures)}",
             "an all-clear" if is_worse else "nothing",
             "failure" * (is_worse and not experiment.protocol.plain),
+            "without a culprit",
         )
     others = (lock for lock in experiment.locks.values() if lock not in labels and not evidence.is_broken(lock))
     if forgiven := [sample for lock in others for sample in evidence.failures(lock)]:
-        yield Doubt(f"In environments that otherwise ran, {len(forgiven)} process(es) failed: {_why(forgiven)}")
+        yield Doubt(
+            f"In environments that otherwise ran, {len(forgiven)} process(es) failed: {_why(forgiven)}",
+            shown="in the details",
+        )
     if crowded := evidence.crowded_out:
-        yield Doubt(f"{len(crowded)} processes failed only beside others, so each then ran alone: {_why(crowded)}")
+        yield Doubt(
+            f"{len(crowded)} processes failed only beside others, so each then ran alone: {_why(crowded)}",
+            shown="in the details",
+        )
 
 
 def _about_what_ran(experiment: Experiment, pair: Pair, labels: Labels) -> Iterator[Doubt]:
@@ -150,7 +162,9 @@ def _about_what_ran(experiment: Experiment, pair: Pair, labels: Labels) -> Itera
             "difference",
         )
     if before.threads and after.threads and before.threads != after.threads:
-        yield Doubt(f"torch uses {before.threads} thread(s) in {old} and {after.threads} in {new}.")
+        yield Doubt(
+            f"torch uses {before.threads} thread(s) in {old} and {after.threads} in {new}.", shown="without a culprit"
+        )
     if before.unit is not None and after.unit is not None and before.unit != after.unit:
         yield Doubt(
             f"The printed number is followed by '{before.unit}' in {old} and by '{after.unit}' in {new}, so the two "
@@ -214,7 +228,10 @@ def _about_warming_and_leaking(experiment: Experiment, runs: Sequence[Watch], la
     extra = min(warming(run, 1) - max(0, warming(run, 0)) for run in runs)
     seconds = extra * first.late.skip * Trace(first.traces[1].sample, Metric()).value(first.late)
     if is_repeated and extra > 0.05 and seconds > NOTABLE_SECONDS and _warms_up_early(first):
-        yield Doubt(f"{label} has a longer warm-up: its early steps take {Metric().show(seconds)} more in all.")
+        yield Doubt(
+            f"{label} has a longer warm-up: its early steps take {Metric().show(seconds)} more in all.",
+            shown="without a culprit",
+        )
     if experiment.criterion.metric.name != "memory" and leak(first, 1) > NOTABLE_BYTES + NOTABLE_RATIO * leak(first, 0):
         grown = f"{Metric('memory').show(leak(first, 1))} in {first.late.steps:,} steps"
         yield Doubt(f"The memory of {label} keeps growing, by {grown}. To bisect that: --metric memory")
@@ -232,7 +249,11 @@ def _about_other_metrics(experiment: Experiment, pair: Pair, labels: Labels) -> 
         figures = " -> ".join(map(worse.metric.show, (worse.before, worse.after)))
         where = f" in {labels[pair.slow]}" * (len(labels) > 2)
         text = f"{worse.title} got worse{where}, {figures}. To bisect that: {worse.flag}"
-        yield Doubt(text, "any verdict" if worse.takes_over else "an all-clear" if worse.is_the_work else "nothing")
+        yield Doubt(
+            text,
+            "any verdict" if worse.takes_over else "an all-clear" if worse.is_the_work else "nothing",
+            shown="without a culprit",
+        )
 
 
 def _about_the_symptom(experiment: Sorting) -> Iterator[Doubt]:
@@ -263,7 +284,7 @@ def _about_outputs(outputs: Outputs) -> Iterator[Doubt]:
         (outputs.excused, "These differ, and were taken for a version or a duration"),
     ):
         if lines := outputs.lines_of(places):
-            yield Doubt(f"{why}: {listing(map(quoted, lines), 3)}.")
+            yield Doubt(f"{why}: {listing(map(quoted, lines), 3)}.", shown="without a culprit")
 
 
 def _about_the_script(experiment: Experiment) -> Iterator[Doubt]:
@@ -275,6 +296,7 @@ def _about_the_script(experiment: Experiment) -> Iterator[Doubt]:
             f"Only the steps were compared, and not the work at {place}. If that matters, give --watch the time to get "
             "there, or name its loop with --loop.",
             "an all-clear" if stepping.ahead else "nothing",
+            shown="without a culprit",
         )
     if stepping.left_out:
         yield Doubt(

@@ -23,7 +23,7 @@ from envbisect.measure.script import Script
 from envbisect.measure.workload import Benchmark, Command, Workload
 from envbisect.model.cuda_stack import release, stack_of
 from envbisect.model.lock import Lock
-from envbisect.store.writers import explicit_list, pip_requirements
+from envbisect.store.writers import explicit_list, path_of, pip_requirements
 
 BUNDLE_FORMAT = 1
 _PROBE_FILES = ("worker.py", "gpu.py", "standalone.py", "settings.py", "printed.py", "values.py", "reproduce.py")
@@ -39,7 +39,12 @@ for side in fast slow; do
     prefix=$PWD/envs/$side
     if [ ! -f "$prefix/.ready" ]; then
         rm -rf "$prefix"
-        "$conda" create --yes --quiet --prefix "$prefix" --file "$side.txt" >&2
+        mkdir -p envs
+        while IFS= read -r line; do
+            case $line in ./*) line=$PWD/${line#./} ;; esac
+            printf '%s\\n' "$line"
+        done <"$side.txt" >"envs/$side.txt"
+        "$conda" create --yes --quiet --prefix "$prefix" --file "envs/$side.txt" >&2
         [ ! -s "$side-pip.txt" ] ||
             "$prefix/bin/python" -m pip install --quiet --no-deps --force-reinstall -r "$side-pip.txt" >&2
         touch "$prefix/.ready"
@@ -59,6 +64,7 @@ and prints the ratio. It needs Linux and the network. Data that the benchmark re
 |---|---|
 | `fast.txt`, `slow.txt` | the conda packages, as explicit lists with hashes |
 | `fast-pip.txt`, `slow-pip.txt` | the wheels on top of them |
+| `packages/` | those that came from a folder and not from a server, if there are any |
 | `benchmark/` | the benchmark, with the files beside it that it imports |
 | `job.json` | its parameters or arguments, a notebook's cells, and each side's variables |
 """
@@ -85,7 +91,8 @@ def write_bundle(folder: Path, pair: Pair, conditions: Conditions, protocol: Pro
     for name in _PROBE_FILES + _FOR_A_SCRIPT * isinstance(workload, Script):
         shutil.copyfile(Path(probe.__file__).with_name(name), folder / "probe" / name)
     sides = dict(zip(("good", "bad") if conditions.symptom else pair._fields, pair, strict=True))
-    for side, lock in sides.items():
+    for side, given in sides.items():
+        lock = _with_copies(given, folder)
         (folder / f"{side}.txt").write_text(explicit_list(lock))
         (folder / f"{side}-pip.txt").write_text(pip_requirements(lock))
     # A notebook's cells are in the job. Its file also holds their outputs.
@@ -107,11 +114,29 @@ def write_bundle(folder: Path, pair: Pair, conditions: Conditions, protocol: Pro
     metric = {"metric": conditions.metric.name, "higher_is_better": conditions.metric.higher_is_better}
     what |= {"find": conditions.symptom.find, "files": conditions.symptom.files} if conditions.symptom else {}
     job = {"format": BUNDLE_FORMAT, **what, **metric, "device": conditions.device.request, "variables": variables}
-    (folder / "job.json").write_text(json.dumps(masked(job), indent=2) + "\n")
+    (folder / "job.json").write_text(_without_own_folders(json.dumps(masked(job), indent=2)) + "\n")
     (folder / "run.sh").write_text(_worded(_RUN, conditions))
     source = "\nIn PyTorch's repository, a source bisection starts with:\n\n    git bisect start {1} {0}\n"
     is_plain = commits and all(re.fullmatch(r"[\w.]+", commit) for commit in commits)
     (folder / "README.md").write_text(_worded(_README, conditions) + (source.format(*commits) if is_plain else ""))
+
+
+def _with_copies(lock: Lock, folder: Path) -> Lock:
+    """Packages from a folder of this machine travel in the bundle."""
+    packages = dict(lock.packages)
+    for key, package in lock.without(lock.projects).packages.items():
+        if (file := path_of(package.url)) and file.is_file():
+            inner = Path("packages", package.details.get("subdir", ""), file.name)
+            (folder / inner).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, folder / inner)
+            packages[key] = replace(package, url=f"./{inner}")
+    return replace(lock, packages=packages)
+
+
+def _without_own_folders(job: str) -> str:
+    for folder, name in ((Path.cwd(), "."), (Path.home(), "~")):
+        job = re.sub(rf"(?<![\w/.]){re.escape(json.dumps(str(folder))[1:-1])}(?=/)", name, job) if folder.name else job
+    return job
 
 
 def _worded(text: str, conditions: Conditions) -> str:

@@ -7,7 +7,8 @@ from itertools import islice
 from typing import Literal
 
 from envbisect.experiment.sample import Sample
-from envbisect.model.changes import Change, ChangeGraph, variant
+from envbisect.explain.limits import Limits
+from envbisect.model.changes import Change, ChangeGraph, changes_between, variant
 from envbisect.model.cuda_stack import series, stack_of
 from envbisect.model.lock import PYTHON, Key, Lock, Package
 from envbisect.probe.worker import SETTING
@@ -18,6 +19,7 @@ from envbisect.search.verdict import Blamed, Culprit
 HOT_SHARE = 0.15
 MOST_BROKEN = 2
 MOST_BUILDS = 2  # of other variants, over all hot libraries
+MOST_UNSOLVED = 4  # releases or variants that are tried for one that can be installed
 
 RemedyKind = Literal["pin", "release", "build", "setting"]
 
@@ -28,10 +30,12 @@ class Candidate:
     changes: tuple[str, ...]  # what the user would write: pins, or a setting
     lock: Lock
     keys: tuple[Key, ...] = ()  # what is pinned
+    against: tuple[str, ...] = ()  # demands of the new input that it does not meet
 
-    @classmethod
-    def pinning(cls, kind: RemedyKind, lock: Lock, *keys: Key) -> "Candidate":
-        return cls(kind, tuple(_pin(key, lock) for key in keys), lock, keys)
+    @property
+    def is_in_the_code(self) -> bool:
+        """No environment file can hold it."""
+        return self.kind == "setting" and SETTING in self.lock.variables
 
     @property
     def name(self) -> str:
@@ -40,9 +44,15 @@ class Candidate:
 
 class Candidates:
     def __init__(
-        self, graph: ChangeGraph, culprits: Sequence[Culprit], catalog: Catalog | None, options: SearchOptions
+        self,
+        graph: ChangeGraph,
+        culprits: Sequence[Culprit],
+        catalog: Catalog | None,
+        options: SearchOptions,
+        limits: Limits,
     ) -> None:
         self.graph, self.new, self.catalog, self.options = graph, graph.new, catalog, options
+        self.limits = limits
         self.blamed = {blamed.change.key for culprit in culprits for blamed in culprit.packages}
         # Of an interaction, one member is enough.
         self.leaders = [culprit.causes[0].leader for culprit in culprits]
@@ -55,56 +65,58 @@ class Candidates:
         for index, leader in enumerate(self.leaders):
             is_own = self.pinned[index] == leader.change.key
             lock = (self._at_last_fast(leader, lock) if is_own else None) or self._undone(leader, lock)
-            yield Candidate.pinning("pin", lock, *self.pinned[: index + 1])
+            yield self._pinning("pin", lock, *self.pinned[: index + 1])
 
     def undoing(self) -> Candidate:
         """Every culprit as in the old environment. This needs no solver, and takes along whatever is tied to them."""
         keys = [leader.change.key for leader in self.leaders]
         lock = self.graph.hybrid(self.graph.keys - self.graph.with_dependants(keys))
-        return Candidate.pinning("pin", lock, *self.pinned)
+        return self._pinning("pin", lock, *self.pinned)
 
     def of_the_broken(self, bad: Sample) -> Iterator[Candidate]:
         """A package in the traceback may have caught up with the culprit since."""
-        broken = (
-            self.new.packages.get(key)
-            for key in sorted(bad.hot, key=lambda key: -bad.hot[key])
-            if key not in self.blamed
-        )
-        for package in islice(filter(None, broken), MOST_BROKEN):
-            yield from islice(self.releases(True, Change(package.key, package, package)), 1)
+        keys = (key for key in sorted(bad.hot, key=lambda key: -bad.hot[key]) if key not in self.blamed)
+        for package in islice(filter(None, map(self.new.packages.get, keys)), MOST_BROKEN):
+            newest_first = self.later(Change(package.key, package, package))[::-1]
+            yield from islice(filter(None, map(self.release, newest_first[:MOST_UNSOLVED])), 1)
 
-    def releases(self, newest_first: bool, change: Change | None = None) -> Iterator[Candidate]:
-        """Of the largest culprit or another package, after the new environment's and in its variant."""
+    def later(self, change: Change | None = None) -> list[list[Package]]:
+        """The builds of each later release that the input allows, in new's variant. By default, of the culprit."""
         change = change or self.leaders[0].change
-        if (
-            self.catalog is None
-            or change.new is None
-            or change.key.manager not in ("conda", "pip")
-            or change.key == PYTHON
-        ):
-            return
+        own = change.new
+        if self.catalog is None or own is None or own.manager not in ("conda", "pip") or own.key == PYTHON:
+            return []
         builds = self.catalog.builds(change)
         versions = list(dict.fromkeys(build.version for build in builds))
-        later = versions[versions.index(change.new.version) + 1 :] if change.new.version in versions else []
-        for version in later[:: -1 if newest_first else 1]:
-            alike = [b for b in builds if b.version == version and variant(b) == variant(change.new)]
-            if lock := self._with_one_of(alike, self.new):
-                yield Candidate.pinning("release", lock, change.key)
+        later = versions[versions.index(own.version) + 1 :] if own.version in versions else []
+        alike = ([b for b in builds if b.version == version and variant(b) == variant(own)] for version in later)
+        return [same for same in alike if same and not self.limits.broken_by(self._with(same[-1]), [own.key])]
 
-    def builds(self, shares: Mapping[str, float]) -> Iterator[Candidate]:
-        """Other variants of the libraries that the time goes to. Those of a culprit are its pin."""
-        hot = sorted(
-            (p for p in self.new.managed_by("conda") if shares.get(p.name, 0) >= HOT_SHARE),
-            key=lambda p: -shares[p.name],
-        )
-        for package in (p for p in hot if self.catalog and p.key not in self.blamed):
-            assert self.catalog
-            same = [
-                b for b in self.catalog.builds(Change(package.key, package, package)) if b.version == package.version
-            ]
-            for other in dict.fromkeys(variant(build) for build in same if variant(build) != variant(package)):
-                if lock := self._with_one_of([build for build in same if variant(build) == other], self.new):
-                    yield Candidate.pinning("build", lock, package.key)
+    def release(self, builds: Sequence[Package]) -> Candidate | None:
+        lock = self._with_one_of(builds, self.new)
+        return self._pinning("release", lock, builds[0].key) if lock else None
+
+    def builds(self, shares: Mapping[str, float]) -> list[Candidate]:
+        """New's releases in other variants: of the libraries that the time goes to, and of the culprit. Those that
+        move the fewest packages come first."""
+        hot = [p for p in self.new.managed_by("conda") if shares.get(p.name, 0) >= HOT_SHARE]
+        hot = sorted((p for p in hot if p.key not in self.blamed), key=lambda p: -shares[p.name])
+        found = list(islice((c for package in hot for c in self._variants(package, package)), MOST_BUILDS))
+        own, fast = self.leaders[0].change.new, self.leaders[0].last_fast
+        if own and fast and own.manager == "conda" and own.key != PYTHON:
+            if own.version == fast.version:
+                found += (pin for pin in islice(self.pins(), 1) if not pin.against)
+            elif variant(own) != variant(fast):
+                found += islice(self._variants(own, fast), 1)
+        return sorted(found, key=lambda candidate: len(changes_between(self.new, candidate.lock)))
+
+    def _variants(self, package: Package, like: Package) -> Iterator[Candidate]:
+        builds = self.catalog.builds(Change(package.key, package, package)) if self.catalog else []
+        same = [build for build in builds if build.version == package.version]
+        others = dict.fromkeys(variant(build) for build in same if variant(build) != variant(package))
+        for other in sorted(others, key=lambda other: len(other ^ variant(like)))[:MOST_UNSOLVED]:
+            if lock := self._with_one_of([build for build in same if variant(build) == other], self.new):
+                yield self._pinning("build", lock, package.key)
 
     def settings(self, slow: Sample) -> Iterator[Candidate]:
         for setting in slow.seen.untried:
@@ -118,8 +130,14 @@ class Candidates:
                     yield Candidate("setting", (f"{name}={threads}",), self._with_variable(name, str(threads)))
 
     def _with_variable(self, name: str, value: str) -> Lock:
-        variable = Package("variable", name, value)
-        return replace(self.new, packages={**self.new.packages, variable.key: variable})
+        return self._with(Package("variable", name, value))
+
+    def _with(self, package: Package) -> Lock:
+        return replace(self.new, packages={**self.new.packages, package.key: package})
+
+    def _pinning(self, kind: RemedyKind, lock: Lock, *keys: Key) -> Candidate:
+        against = tuple(pin.text for pin in self.limits.broken_by(lock, {*keys, *self.blamed}))
+        return Candidate(kind, tuple(_pin(key, lock) for key in keys), lock, keys, against)
 
     def _undone(self, leader: Blamed, lock: Lock) -> Lock:
         return lock.taking(self.graph.with_dependants([leader.change.key]), self.graph.old)
@@ -131,24 +149,29 @@ class Candidates:
         if wanted.manager == "pip" or (
             leader.boundary == "build" and variant(wanted) == variant(leader.first_slow or wanted)
         ):
-            return self._with_one_of([wanted], near)
+            return self._with_one_of([wanted], near, is_last_resort=True)
         builds = self.catalog.builds(Change(wanted.key, wanted, wanted))
         alike = [build for build in builds if (build.version, variant(build)) == (wanted.version, variant(wanted))]
-        return self._with_one_of(alike, near)
+        return self._with_one_of(alike, near, is_last_resort=True)
 
-    def _with_one_of(self, builds: Sequence[Package], near: Lock) -> Lock | None:
-        """Python's minor version stays, and so does the device that torch is built for."""
-        catalog = self.catalog
+    def _with_one_of(self, builds: Sequence[Package], near: Lock, is_last_resort: bool = False) -> Lock | None:
+        """Python's minor version stays, and so do the device that torch is built for and the input's own limits."""
+        catalog, repinned = self.catalog, {*self.blamed, *(build.key for build in builds)}
         assert catalog
         python = [f"python {series(near.packages[PYTHON].version)}.*"] if PYTHON in near.packages else []
         keep = [package.key for package in near.managed_by("conda")]
-        return with_one_of(
-            catalog,
-            builds,
-            [near],
-            lambda pin, _: catalog.nearest([pin, *python], near, keep),
-            lambda _, lock: stack_of(lock).gpu_build == stack_of(near).gpu_build and self.options.allow(near, lock),
-        )
+
+        def solve(pin: str, _: Lock) -> Lock | None:
+            lock = catalog.nearest([pin, *python], near, keep)
+            if lock and (kept := [p.text for p in self.limits.broken_by(lock, repinned) if p.manager == "conda"]):
+                return catalog.nearest([pin, *python, *kept], near, keep) or (lock if is_last_resort else None)
+            return lock
+
+        def accept(_: Lock, lock: Lock) -> bool:
+            is_alike = stack_of(lock).gpu_build == stack_of(near).gpu_build and self.options.allow(near, lock)
+            return is_alike and (is_last_resort or not self.limits.broken_by(lock, repinned))
+
+        return with_one_of(catalog, builds, [near], solve, accept)
 
 
 def _pin(key: Key, lock: Lock) -> str:

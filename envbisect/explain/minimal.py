@@ -1,10 +1,11 @@
 """The smallest pair of environments that still shows the slowdown."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from envbisect.experiment.comparisons import screen
-from envbisect.experiment.criterion import ABSENT_FRACTION, Comparison
+from envbisect.experiment.criterion import ABSENT_FRACTION, STARK, Comparison
 from envbisect.experiment.driver import Steps
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.experiment import Experiment
@@ -28,10 +29,14 @@ def minimise(experiment: Experiment, boundary: Comparison, loaded: Iterable[Key]
     # What either side needs stays on both, so that they still differ by the culprit alone.
     kept = set().union(*(_with_dependencies(lock, wanted) for lock in boundary.pair))
     small = Pair(*(lock.without(lock.packages.keys() - kept) for lock in boundary.pair))
-    if small != boundary.pair:
-        experiment.names |= {small.fast.id: "minimal old", small.slow.id: "minimal new"}
-    yield from experiment.run([boundary.pair.fast, *small], inspect=True)
-    if small != boundary.pair and (yield from screen(experiment, small, boundary.estimate.mean * ABSENT_FRACTION)):
+    if small == boundary.pair:
+        return Minimal(small, boundary.estimate)
+    experiment = experiment.seeking(boundary.estimate.mean)
+    experiment.names |= {small.fast.id: "minimal old", small.slow.id: "minimal new"}
+    yield from experiment.run(small, inspect=True)
+    least = boundary.estimate.mean * ABSENT_FRACTION
+    is_plain = experiment.is_glaring and experiment.lenient(small).mean >= max(math.log(STARK), 2 * least)
+    if not experiment.first_broken(small) and (is_plain or (yield from screen(experiment, small, least))):
         return Minimal(small, experiment.lenient(small))
     return Minimal(boundary.pair, boundary.estimate)
 

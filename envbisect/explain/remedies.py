@@ -1,8 +1,10 @@
-"""Times each candidate beside the two ends. Like the search, it is a procedure."""
+"""Times candidates beside the two ends, those that keep most of the upgrade first, until one is good enough. Like the
+search, it is a procedure."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from functools import partial
 from typing import Literal, get_args
 
 from envbisect.experiment.driver import Steps, solve
@@ -10,15 +12,14 @@ from envbisect.experiment.evidence import Pair, interval_of
 from envbisect.experiment.experiment import Experiment
 from envbisect.experiment.sample import Sample, losses_agree
 from envbisect.experiment.statistics import Estimate, Noise
-from envbisect.explain.candidates import MOST_BUILDS, Candidate, Candidates
-from envbisect.model.lock import Lock
+from envbisect.explain.candidates import MOST_UNSOLVED, Candidate, Candidates
 
 BESIDE_THE_ENDS = 3  # candidates in one block
-SCREEN_BLOCKS = 2
-LEAST_BLOCKS = 3
-MOST_PAIRS = 12  # for the one that fixed.yml will hold
-SETTLING_BLOCKS = 9
-WORTH_CONFIRMING = 0.25  # of the gap, as logarithms
+LEAST_PAIRS, ENOUGH_PAIRS, MOST_PAIRS = 3, 6, 12
+MOST_RELEASES = 5  # that are timed, to find the nearest with the cure
+NOTABLE_GAIN = 0.25  # of the gap, as logarithms
+# A fix is good enough if it leaves at most this part of the added time, and at most this ratio to old.
+LEFT_PART, LEFT_RATIO = 0.2, 1.6
 
 Relief = Literal[
     "restores", "about restores", "helps", "not settled", "little or no gain", "changes the result", "fails"
@@ -35,121 +36,150 @@ class Remedy:
     problem: str = ""
 
     @property
-    def is_a_fix(self) -> bool:
-        return self.outcome in ("restores", "about restores")
+    def is_a_gain(self) -> bool:
+        return self.outcome in ("restores", "about restores", "helps")
+
+    @property
+    def left(self) -> float:
+        return self.to_old.mean if self.to_old else math.inf
 
 
 class Remedies:
-    def __init__(self, experiment: Experiment, ends: Pair, slowdown: Estimate, losses: Sequence[float | None]) -> None:
-        """`losses` are those of the two ends."""
-        self.experiment, self.ends, self.slowdown, self.losses = experiment, ends, slowdown, losses
-        self.gap, self.criterion, self.screening = (
-            slowdown.mean,
-            experiment.criterion,
-            experiment.seeking(slowdown.mean),
-        )
+    def __init__(
+        self,
+        experiment: Experiment,
+        ends: Pair,
+        slowdown: Estimate,
+        losses: Sequence[float | None],
+        noise: Noise,
+        has_time: Callable[[], bool],
+    ) -> None:
+        """`losses` are those of the two ends, and `noise` is what the search has seen."""
+        self.experiment, self.criterion = experiment.seeking(slowdown.mean), experiment.criterion
+        self.ends, self.slowdown, self.gap = ends, slowdown, slowdown.mean
+        self.losses, self.noise, self.has_time = losses, noise, has_time
+        self.is_sorted = self.experiment.protocol.plain
+        left = math.log(min(LEFT_RATIO, 1 + LEFT_PART * math.expm1(self.gap)))
+        self.allowed = max(self.criterion.log_threshold, 0.0 if self.is_sorted else left)
+        self.untried: list[str] = []  # for lack of time
         self._found: dict[Candidate, Remedy] = {}
-        self._since: dict[Candidate, int] = {}  # where the fresh samples begin, for those that passed the screen
+        self._chosen: Remedy | None = None
 
     @property
     def best_first(self) -> list[Remedy]:
-        def rank(remedy: Remedy) -> tuple[float, ...]:
-            is_setting, outcome = remedy.candidate.kind == "setting", _BEST_FIRST.index(remedy.outcome)
-            if remedy.is_a_fix:
-                return 0, is_setting, len(remedy.candidate.changes), outcome
-            return outcome, remedy.to_old.mean if remedy.to_old else 0
-
-        return sorted(self._found.values(), key=rank)
+        fix = self.fix
+        return sorted(self._found.values(), key=lambda r: (r != fix, _BEST_FIRST.index(r.outcome), r.left))
 
     @property
     def fix(self) -> Remedy | None:
-        """The one with the fewest pins, of those that restore the speed. Else the closest, if it comes close."""
-        return next((remedy for remedy in self._contenders() if remedy.is_a_fix or remedy.outcome == "helps"), None)
+        """The first that is good enough. Else the closest, if it comes close."""
+        return self._chosen or next((remedy for remedy in self._close_ones() if remedy.is_a_gain), None)
 
-    def _contenders(self) -> list[Remedy]:
-        pinned = (remedy for remedy in self.best_first if remedy.candidate.kind != "setting")
-        return [r for r in pinned if r.is_a_fix or (r.to_old and r.to_old.mean < self.gap * WORTH_CONFIRMING)]
+    def _close_ones(self) -> list[Remedy]:
+        close = (remedy for remedy in self._found.values() if remedy.left < self.gap * NOTABLE_GAIN)
+        return sorted(close, key=lambda remedy: remedy.left)
 
     def run(self, candidates: Candidates, slow: Sample, shares: Mapping[str, float]) -> Steps[None]:
-        self.experiment.begin("other", "Trying remedies")
-        yield from self._try(
-            chain(
-                candidates.pins(),
-                islice(candidates.builds(shares), MOST_BUILDS),
-                islice(candidates.releases(newest_first=True), 1),
-                candidates.of_the_broken(slow) if self.experiment.protocol.plain else candidates.settings(slow),
-            )
-        )
-        if any(r.candidate.kind == "release" and r.candidate.keys[0] in candidates.blamed for r in self._contenders()):
-            yield from self._try(islice(candidates.releases(newest_first=False), 1))
-        yield from self._settle_the_fix()
-        if not (self.fix and self.fix.is_a_fix):
-            yield from self._try([candidates.undoing()])
-            yield from self._settle_the_fix()
+        self.experiment.begin("other", "Looking for a fix")
+        yield from self._try(lambda: candidates.builds(shares))
+        if self._may_try("later releases"):
+            yield from self._try_releases(candidates)
+        if self._may_try("later releases of what fails" if self.is_sorted else "settings"):
+            yield from self._try(lambda: (candidates.of_the_broken if self.is_sorted else candidates.settings)(slow))
+        for going_back in (candidates.pins, lambda: [candidates.undoing()]):
+            if not self._chosen:
+                yield from self._try(going_back)
+        if not self.fix:
+            yield from self._settle([remedy.candidate for remedy in self._close_ones()[:1]])
 
-    def _try(self, candidates: Iterable[Candidate]) -> Steps[None]:
-        known, untried = {self.ends.slow, *(candidate.lock for candidate in self._found)}, []
-        for candidate in (yield from solve(lambda: list(candidates))):
-            if candidate.lock == self.ends.fast and candidate.lock not in known:  # nothing else differs
-                self._found[candidate] = Remedy(candidate, "restores", Estimate(0.0, 0.0, 0.0, 0), self.slowdown)
-            elif candidate.lock not in known:
-                untried.append(candidate)
+    def _may_try(self, what: str) -> bool:
+        if self._chosen or self.has_time():
+            return not self._chosen
+        self.untried.append(what)
+        return False
+
+    def _try(self, make: Callable[[], Iterable[Candidate]]) -> Steps[None]:
+        yield from self._settle((yield from self._look((yield from solve(lambda: list(make()))))))
+
+    def _try_releases(self, candidates: Candidates) -> Steps[None]:
+        """The newest release, and if that has the cure, a bisection for the nearest that has."""
+        later, timed, unsolved = (yield from solve(candidates.later)), 0, 0
+        cured: list[Candidate] = []
+        while later and timed < MOST_RELEASES and unsolved < MOST_UNSOLVED and (not timed or self.has_time()):
+            at = (len(later) - 1) // 2 if cured else len(later) - 1
+            if candidate := (yield from solve(partial(candidates.release, later[at]))):
+                timed += 1
+                if (yield from self._look([candidate])):
+                    cured, later = [candidate, *cured], later[:at]
+                    continue
+            unsolved += candidate is None
+            is_still_slow = candidate in self._found and self._found[candidate].to_old
+            later = later[at + 1 :] if is_still_slow else later[:at] + later[at + 1 :]
+        yield from self._settle(cured)
+
+    def _look(self, candidates: Sequence[Candidate]) -> Steps[list[Candidate]]:
+        """Those that may be good enough, after one look or two."""
+        known, fresh = {self.ends.slow, *(candidate.lock for candidate in self._found)}, []
+        for candidate in candidates:
+            fresh += [candidate] * (candidate.lock not in known)
             known.add(candidate.lock)
-        self.experiment.names |= {candidate.lock.id: candidate.name for candidate in untried}
-        for _ in range(SCREEN_BLOCKS):
-            yield from self._time(self.screening, [c for c in untried if self._is_unclear(c)], [self.ends.slow])
-        self._found |= {candidate: self._judge(candidate) for candidate in untried}
-        promising = [c for c in untried if self._found[c].outcome == "not settled"]
-        self._since |= dict.fromkeys(promising, self.experiment.blocks)
-        for _ in range(LEAST_BLOCKS):
-            yield from self._time(self.experiment, promising, self.ends)
-            self._found |= {candidate: self._judge(candidate) for candidate in promising}
+        self.experiment.names |= {c.lock.id: c.name for c in fresh if c.lock != self.ends.fast}
+        self._found |= {candidate: self._judge(candidate) for candidate in fresh if candidate.lock == self.ends.fast}
+        unclear = [candidate for candidate in fresh if candidate.lock != self.ends.fast]
+        for _ in range(1 if self.experiment.is_stark else 2):
+            for start in range(0, len(unclear), BESIDE_THE_ENDS):
+                yield from self._time(unclear[start : start + BESIDE_THE_ENDS])
+            unclear = [c for c in unclear if self._found[c].to_old and not self._is_hopeful(self._found[c])]
+        return [candidate for candidate in fresh if self._is_hopeful(self._found[candidate])]
 
-    def _settle_the_fix(self) -> Steps[None]:
-        """More samples for the likeliest fix, and for the next one if that falls behind."""
-        for _ in range(SETTLING_BLOCKS):
-            open_ones = (r for r in self._contenders() if r.to_old and r.to_old.low < self.criterion.log_threshold)
-            best = next(open_ones, None)
-            if best is None or best.outcome == "restores" or (best.to_old and best.to_old.pairs >= MOST_PAIRS):
+    def _is_hopeful(self, remedy: Remedy) -> bool:
+        return remedy.left < (self.allowed + self.gap) / 2 or remedy.left < self.allowed
+
+    def _settle(self, candidates: Sequence[Candidate]) -> Steps[None]:
+        """More samples for one at a time: once it is good enough, the others cannot change the advice."""
+        for candidate in candidates:
+            for _ in range(MOST_PAIRS):
+                if self._is_open(self._found[candidate]):
+                    yield from self._time([candidate])
+            if (remedy := self._found[candidate]).is_a_gain and remedy.left < self.allowed:
+                self._chosen = remedy
                 return
-            beside = [self.ends.slow] * (best.outcome == "not settled")
-            yield from self.experiment.run([self.ends.fast, best.candidate.lock, *beside], repeats=True)
-            self._found[best.candidate] = self._judge(best.candidate)
 
-    def _time(self, experiment: Experiment, candidates: Sequence[Candidate], beside: Sequence[Lock]) -> Steps[None]:
-        locks = [c.lock for c in candidates if not self.experiment.evidence.is_broken(c.lock)]
-        for start in range(0, len(locks), BESIDE_THE_ENDS):
-            yield from experiment.run([*beside, *locks[start : start + BESIDE_THE_ENDS]], repeats=True)
+    def _is_open(self, remedy: Remedy) -> bool:
+        to_old = remedy.to_old
+        if to_old is None or remedy.outcome == "restores" or to_old.pairs >= MOST_PAIRS:
+            return False
+        if not self._is_hopeful(remedy):
+            return False
+        if not remedy.is_a_gain or self.is_sorted:
+            return True
+        return to_old.low < self.allowed <= to_old.mean and to_old.pairs < ENOUGH_PAIRS
 
-    def _is_unclear(self, candidate: Candidate) -> bool:
-        gain = self.screening.lenient(Pair(candidate.lock, self.ends.slow))
-        return not gain.pairs or (-self.gap / 2 < gain.mean < self.gap / 2 and not gain.at_most)
+    def _time(self, candidates: Sequence[Candidate]) -> Steps[None]:
+        yield from self.experiment.run([*self.ends, *(candidate.lock for candidate in candidates)], repeats=True)
+        self._found |= {candidate: self._judge(candidate) for candidate in candidates}
 
     def _judge(self, candidate: Candidate) -> Remedy:
-        experiment, lock = self.experiment, candidate.lock
+        experiment, lock, criterion = self.experiment, candidate.lock, self.criterion
+        if lock == self.ends.fast:  # nothing else differs
+            return Remedy(candidate, "restores", Estimate(0.0, 0.0, 0.0, 0), self.slowdown)
         if experiment.evidence.is_broken(lock):
-            return Remedy(
-                candidate,
-                "fails",
-                problem=(experiment.evidence.failures(lock)[0].problem or "no result").splitlines()[0],
-            )
+            problem = experiment.evidence.failures(lock)[0].problem or "no result"
+            return Remedy(candidate, "fails", problem=problem.splitlines()[0])
         own = experiment.evidence.first(lock).seen
         if self.losses and own.python and not any(losses_agree(own.loss, loss) for loss in self.losses):
             return Remedy(candidate, "changes the result")
-        if candidate not in self._since:
-            gain = self.screening.lenient(Pair(lock, self.ends.slow))
-            is_promising = gain.mean >= max(self.criterion.margin, self.gap * WORTH_CONFIRMING)
-            return Remedy(candidate, "not settled" if is_promising else "little or no gain", gain=gain)
-        since = self._since[candidate]
-        to_old = experiment.strict(Pair(self.ends.fast, lock), Noise(), since)
-        gain = interval_of(
-            experiment.differences(Pair(lock, self.ends.slow), since), 1 - self.criterion.confidence, Noise()
+        pairs = Pair(self.ends.fast, lock), Pair(lock, self.ends.slow)
+        to_old, gain = (interval_of(experiment.differences(p), 1 - criterion.confidence, self.noise) for p in pairs)
+        is_enough = to_old.pairs >= LEAST_PAIRS - experiment.is_glaring
+        answer = (
+            experiment.strict(pairs[0], Noise()).answer if self.is_sorted else is_enough and criterion.judge(to_old)
         )
         outcome: Relief = "not settled"
-        if to_old.answer == "same":
+        if answer == "same":
             outcome = "restores"
-        elif self.criterion.judge(gain) == "worse":
-            outcome = "about restores" if to_old.estimate.mean < self.criterion.log_threshold else "helps"
-        elif gain.high < max(self.criterion.log_threshold, self.gap * WORTH_CONFIRMING):
+        elif gain.mean < max(criterion.margin, self.gap * NOTABLE_GAIN):
             outcome = "little or no gain"
-        return Remedy(candidate, outcome, to_old.estimate, gain)
+        elif is_enough and criterion.judge(gain) == "worse":
+            outcome = "about restores" if to_old.mean < criterion.log_threshold else "helps"
+        return Remedy(candidate, outcome, to_old, gain)

@@ -1,5 +1,6 @@
 """What follows a verdict: where the time went, what restores it, and a way for others to see it."""
 
+import math
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,9 +12,11 @@ from envbisect.errors import EnvbisectError, listing, printable
 from envbisect.experiment.driver import OutOfTime, drive
 from envbisect.experiment.experiment import Experiment
 from envbisect.experiment.sorting import Sorting
+from envbisect.experiment.statistics import Noise
 from envbisect.explain.bundle import lacks_code, torch_commits, write_bundle
-from envbisect.explain.candidates import Candidates
+from envbisect.explain.candidates import Candidate, Candidates
 from envbisect.explain.layers import FirstLayer, first_layer
+from envbisect.explain.limits import Limits
 from envbisect.explain.minimal import Minimal, minimise
 from envbisect.explain.profile import Profile
 from envbisect.explain.remedies import Remedies, Remedy
@@ -28,6 +31,8 @@ from envbisect.store.writers import environment_yml
 
 _NOT_IN_A_PROFILE = ("startup", "first-step", "memory", "device-memory")
 _STEPS_BEFORE_A_PROFILE = 8
+# What only makes for a better answer is begun within this part of the search's time, or these seconds.
+_PART_OF_THE_SEARCH, _LEAST_SECONDS = 0.5, 60.0
 
 
 @dataclass
@@ -36,7 +41,8 @@ class Explanation:
     new: Profile | None = None
     layer: FirstLayer | None = None
     remedies: Sequence[Remedy] = ()
-    fix: Remedy | None = None  # what fixed.yml holds
+    fix: Remedy | None = None
+    has_fixed_file: bool = False
     minimal: Minimal | None = None  # what the bundle holds
     torch_commits: Sequence[str] = ()
     notes: list[str] = field(default_factory=list)
@@ -47,12 +53,18 @@ class Explanation:
 class Explainer:
     """The verdict stands whatever happens here, so a failure becomes a note."""
 
-    def __init__(self, search: Search, verdict: Verdict, session: Session, out: Path) -> None:
-        self.search, self.verdict, self.session, self.out = search, verdict, session, out
+    def __init__(
+        self, search: Search, verdict: Verdict, session: Session, out: Path, limits: Limits, search_seconds: float
+    ) -> None:
+        self.search, self.verdict, self.session, self.out, self.limits = search, verdict, session, out, limits
+        has_budget = session.executor.budget.left < math.inf
+        allowed = math.inf if has_budget else max(_LEAST_SECONDS, _PART_OF_THE_SEARCH * search_seconds)
+        self._deadline = time.monotonic() + allowed
         # What has been sorted stays so. Timings start afresh.
         self.is_sorted, self.ends = isinstance(search.experiment, Sorting), search.ends
         self.experiment = search.experiment if self.is_sorted else Experiment(search.experiment.criterion)
         self.experiment.names |= search.experiment.names
+        self.experiment.standing = lambda: "Ctrl-C keeps the answer so far" * bool(verdict.culprits)
         self.found = Explanation()
 
     def run(self) -> Explanation:
@@ -85,6 +97,9 @@ class Explainer:
             yield Path(folder, name)
             place(Path(folder, name), self.out, name)
 
+    def _has_time(self) -> bool:
+        return time.monotonic() < self._deadline
+
     def _require_time(self) -> None:
         if self.session.executor.budget.left <= 0:
             raise OutOfTime
@@ -100,7 +115,7 @@ class Explainer:
         if (skip := self.experiment.protocol.skip) > _STEPS_BEFORE_A_PROFILE:
             self.found.notes.append(f"Nothing was profiled, because the first {skip:,} steps are not like the rest.")
             return
-        self.session.progress.outlook("Profiling")
+        self.session.progress.outlook("Profiling", self.experiment.standing())
         for side in ("old", "new") if self.verdict.slowdown_is_proven else ("new",):
             self._require_time()
             profile = Profile.of(self.session.executor.profile(self.ends[side == "new"], side, stepping))
@@ -131,19 +146,26 @@ class Explainer:
         losses, slow = [sample.seen.loss for sample in firsts if sample.seen.python], firsts[1]
         if isinstance(self.experiment, Sorting):
             losses, slow = [], self.experiment.evidence.bad_sample(self.ends.slow) or slow
-        remedies = Remedies(self.experiment, self.ends, self.verdict.slowdown, losses)
+        noise = Noise() if self.is_sorted else search.experiment.seeking(self.verdict.slowdown.mean).noise()
+        remedies = Remedies(self.experiment, self.ends, self.verdict.slowdown, losses, noise, self._has_time)
         graph = search.experiment.graph(self.ends)
-        candidates = Candidates(graph, self.verdict.culprits, search.catalog, search.options)
+        candidates = Candidates(graph, self.verdict.culprits, search.catalog, search.options, self.limits)
         try:
             drive(remedies.run(candidates, slow, found.new.packages if found.new else {}), self.session)
         finally:
-            found.remedies = remedies.best_first
-            if (fix := remedies.fix) and fix.candidate.lock.is_portable and self._is_free(FIXED):
-                pins = "".join(f"#   {printable(' '.join(pin.split()))}\n" for pin in fix.candidate.changes)
-                header = f"# Exactly what envbisect ran: the new environment with\n{pins}"
-                with self._writing(FIXED) as draft:
-                    draft.write_text(masked(header) + environment_yml(fix.candidate.lock, "fixed"), encoding="utf-8")
-                found.fix = fix
+            found.remedies, found.fix = remedies.best_first, remedies.fix
+            if untried := remedies.untried:
+                found.notes.append(f"To keep this short, {listing(untried)} were not tried. --budget allows for them.")
+            if found.fix:
+                self._write_fixed(found.fix.candidate)
+
+    def _write_fixed(self, fix: Candidate) -> None:
+        if fix.lock.is_portable and not fix.is_in_the_code and self._is_free(FIXED):
+            pins = "".join(f"#   {printable(' '.join(pin.split()))}\n" for pin in fix.changes)
+            header = f"# Exactly what envbisect ran: the new environment with\n{pins}"
+            with self._writing(FIXED) as draft:
+                draft.write_text(masked(header) + environment_yml(fix.lock, "fixed", self.out), encoding="utf-8")
+            self.found.has_fixed_file = True
 
     def _bundle(self) -> None:
         boundary, conditions = self.verdict.culprits[0].causes[0].closest, self.session.executor.conditions
@@ -161,7 +183,8 @@ class Explainer:
         elif self._is_free(BUNDLE):
             minimal = Minimal(boundary.pair, boundary.estimate)
             with self._noting("Shrinking the bundle"):
-                minimal = drive(minimise(self.experiment, boundary, self.search.prior.loaded), self.session)
+                if self._has_time():
+                    minimal = drive(minimise(self.experiment, boundary, self.search.prior.loaded), self.session)
             seen = {**self.search.experiment.evidence.samples, **self.experiment.evidence.samples}
             commits = torch_commits(minimal.pair, seen)
             with self._writing(BUNDLE) as draft:
@@ -177,9 +200,6 @@ class Explainer:
                 )
             if projects := minimal.pair.slow.projects:
                 self.found.notes.append(f"The bundle lacks your own project: {listing(key.name for key in projects)}.")
-            others = (package for lock in minimal.pair for package in lock.without(projects).packages.values())
-            if any(package.url.startswith("file:") for package in others):
-                self.found.notes.append("The bundle installs some packages from folders of this machine.")
 
     def _is_free(self, name: str) -> bool:
         if is_taken := (self.out / name).exists():

@@ -61,7 +61,8 @@ class Session:
     def doubts(self) -> list[Doubt]:
         waited = self.executor.budget.waited
         said = f"Another envbisect held the device for {waited:.0f} s. That wait was not counted towards the budget."
-        return notes([*self.executor.runtime.notes, *[said] * (waited >= NOTABLE_WAIT), *self._advice])
+        on_the_run = notes([*self.executor.runtime.notes, *self._advice], "without a culprit")
+        return on_the_run + notes([said] * (waited >= NOTABLE_WAIT), "in the details")
 
     def take(self, request: Measure) -> list[Sample]:
         block = request.block

@@ -78,7 +78,9 @@ class Worker:
     @property
     def is_warm(self) -> bool:
         spent = sum(window.seconds for window in self.windows)
-        has_begun = sum(window.steps for window in self.windows) >= LEAST_WARM_UP_STEPS or spent >= LEAST_WARM_UP_SECONDS
+        has_begun = (
+            sum(window.steps for window in self.windows) >= LEAST_WARM_UP_STEPS or spent >= LEAST_WARM_UP_SECONDS
+        )
         is_settled = self.has_settled and has_begun
         return self.has_ended or is_settled or len(self.windows) >= WARM_UP_WINDOWS or spent >= WARM_UP_SECONDS
 

@@ -25,13 +25,17 @@ _STACK_VERSION = re.compile(r"(cuda|cudnn)\d[\d.]*")
 
 def variant(package: Package) -> frozenset[str]:
     """The words of a build string that name a choice, such as {cpu, mkl} or {openmp}."""
+    return frozenset(variant_words(package))
+
+
+def variant_words(package: Package) -> tuple[str, ...]:
     return _choices(spelled_out(package))
 
 
 @lru_cache(maxsize=2**14)
-def _choices(build: str) -> frozenset[str]:
+def _choices(build: str) -> tuple[str, ...]:
     words = _STACK_VERSION.sub(r"\1_", _BUILD_NOISE.sub("_", build.lower()))
-    return frozenset(re.findall(r"[a-z][a-z\d.]*", words))
+    return tuple(re.findall(r"[a-z][a-z\d.]*", words))
 
 
 @dataclass(frozen=True)

@@ -94,7 +94,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     rounds = max(1, parser.parse_args().rounds)
     with open(os.path.join(BUNDLE, "job.json")) as file:
-        job = json.load(file)
+        job = json.loads(file.read().replace('"~/', json.dumps(os.path.expanduser("~/"))[:-1]))
     if "find" in job:
         show_both(job)
         return

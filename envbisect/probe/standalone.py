@@ -35,7 +35,7 @@ def main() -> None:
     request = {"file": file, "params": dict(text.partition("=")[::2] for text in options.params)}
     if file.endswith(".json"):
         with open(file) as job:
-            request = json.load(job)
+            request = json.loads(job.read().replace('"~/', json.dumps(os.path.expanduser("~/"))[:-1]))
     try:
         worker.carry_out(measure(worker, {**request, "device": options.device}, options))
     except Exception as error:

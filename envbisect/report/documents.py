@@ -7,8 +7,12 @@ from envbisect.commands.bisect.run import Result
 from envbisect.experiment.sample import Sample
 from envbisect.experiment.sorting import Sorting
 from envbisect.model.changes import Change
+from envbisect.model.cuda_stack import stack_of
+from envbisect.model.lock import PYTHON, Lock
 from envbisect.report import observations, stack
+from envbisect.report.answer import as_text
 from envbisect.report.changes import change_json
+from envbisect.report.explained import explained_lines
 from envbisect.report.explanation import explanation_json
 from envbisect.report.inspection import relaxations_json
 from envbisect.report.symptom import SymptomText, across_json, symptom_json
@@ -24,6 +28,9 @@ def bisection_json(result: Result) -> dict[str, Any]:
     verdict, options = result.verdict, result.options
     old, new = observations.end_samples(result)
     sorting = result.experiment if isinstance(result.experiment, Sorting) else None
+    explanation = result.explanation and explanation_json(result, result.explanation)
+    text = SymptomText(result, sorting) if sorting else Text(result)
+    answer = [*text.lines(), *explained_lines(result, explanation or {})]
     document = {
         "schema": SCHEMA,
         "find": options.criterion.symptom_name,
@@ -39,6 +46,7 @@ def bisection_json(result: Result) -> dict[str, Any]:
         "learned": [{"change": str(change), "needs": str(needed)} for change, needed in verdict.learned],
         "warnings": [doubt.text for doubt in verdict.doubts],
         "doubts": doubts_json(verdict.doubts),
+        "untouched": verdict.untouched,
         "watched": watched_json(verdict.watched),
         "spread": verdict.spread and _spread(verdict.spread),
         "relaxations": relaxations_json([result.ends.old, result.ends.new]),
@@ -56,12 +64,14 @@ def bisection_json(result: Result) -> dict[str, Any]:
         "old": _end(result, result.ends.old, old),
         "new": _end(result, result.ends.new, new),
         "cost": {name: round(value, 1) for name, value in asdict(result.cost).items()},
-        "explanation": result.explanation and explanation_json(result, result.explanation),
+        "explanation": explanation,
+        "links": list(map(asdict, result.links)),
         "protocol": asdict(result.experiment.protocol),
         "higher_is_better": options.conditions.metric.higher_is_better,
         "journal": result.journal and result.journal.name,
         "environments": dict(result.names),
-        "summary": "\n".join((SymptomText(result, sorting) if sorting else Text(result)).lines()),
+        "answer": list(map(asdict, answer)),
+        "summary": as_text([line for line in answer if not line.is_detail]),
         "footer": bisection_footer(result),
     }
     return dict(_without_ratios(document)) if sorting else document
@@ -139,11 +149,22 @@ def _evidence(result: Result, cause: Cause) -> dict[str, Any]:
     }
 
 
+def _versions(result: Result, lock: Lock) -> dict[str, str]:
+    """Of Python, the culprits, and what a report about PyTorch is always asked for."""
+    blamed = [culprit.causes[0].leader.change.key for culprit in result.verdict.culprits]
+    parts = [part.package for part in stack_of(lock).parts.values()]
+    packages = filter(None, [*map(lock.packages.get, (PYTHON, *blamed)), *parts])
+    return {
+        p.name: f"{p.version} {p.build * (p.key in blamed)}".strip() for p in packages if p.manager in ("conda", "pip")
+    }
+
+
 def _end(result: Result, end: Resolved, samples: list[Sample]) -> dict[str, Any]:
     first = observations.inspected(result, end.lock)
     return {
         "input": end.label,
         "lock": end.lock.id,
+        "versions": _versions(result, end.lock),
         "metrics": observations.typical_metrics(samples),
         "stack": stack.loaded(result.experiment.evidence.attempts(end.lock)),
         "first_process": first and dict(first.metrics),

@@ -12,6 +12,7 @@ from envbisect.explain.written import BUNDLE, FIXED
 from envbisect.model.changes import changes_between
 from envbisect.model.lock import Lock
 from envbisect.report import observations
+from envbisect.report.fix import fix_json
 from envbisect.report.profile import findings_json
 from envbisect.report.words import describe, estimate_json
 
@@ -30,7 +31,8 @@ def explanation_json(result: Result, found: Explanation) -> dict[str, Any]:
         **profiled,
         "settings": _settings(result),
         "remedies": list(map(_remedy, found.remedies)),
-        "fixed": found.fix and _fixed(found.fix, result.ends.new.lock),
+        "fix": found.fix and fix_json(result, found.fix),
+        "fixed": _fixed(found.fix, result.ends.new.lock) if found.fix and found.has_fixed_file else None,
         "bundle": minimal
         and {
             "folder": BUNDLE,

@@ -10,9 +10,11 @@ from envbisect.experiment.evidence import Pair
 from envbisect.experiment.failures import Failures
 from envbisect.experiment.outputs import Outputs, Parting
 from envbisect.experiment.sorting import Sorting
+from envbisect.experiment.statistics import Estimate
 from envbisect.experiment.symptom import PRINTED, RETURNED
 from envbisect.model.lock import Lock
-from envbisect.report.terminal import Text, row
+from envbisect.report.answer import Line
+from envbisect.report.terminal import Text
 from envbisect.report.words import count, listing
 from envbisect.search.verdict import Cause, Culprit
 
@@ -74,18 +76,26 @@ class SymptomText(Text):
         self.before = self.after = None
         self.trouble = f"the {experiment.symptom.find}"
 
-    def _headline(self) -> Iterator[str]:
+    def _headline(self) -> Iterator[Line]:
+        yield from (Line("", line) for line in self._finding())
+        if tests := _failing_in_both(self.experiment):
+            they = "they fail" if tests[1:] else "it fails"
+            yield Line("", f"Left aside, since {they} in both: {listing(tests, _SHOWN)}.")
+        yield from self._changes()
+
+    def _finding(self) -> Iterator[str]:
+        names = self.result.ends.old.label, self.result.ends.new.label
         old, new = map(self.experiment.evidence.tally, self.experiment.ends)
         verb = "fails" if self.is_failure else "gives other results"
         if self.verdict.slowdown_is_proven and not self.experiment.evidence.is_by_chance:
             yield (
-                f"{self.new} fails, and {self.old} does not:"
+                f"{names[1]} fails, and {names[0]} does not:"
                 if self.is_failure
-                else f"{self.new} {verb} than {self.old}:"
+                else f"{names[1]} {verb} than {names[0]}:"
             )
         elif new.bad:
-            rates = f"{self.new} {verb} in {new.bad} of {count(new.runs, 'run')}"
-            rates += f", and {self.old} in {old.bad} of {old.runs}:"
+            rates = f"{names[1]} {verb} in {new.bad} of {count(new.runs, 'run')}"
+            rates += f", and {names[0]} in {old.bad} of {old.runs}:"
             yield "Inconclusive: " * (not (self.verdict.slowdown_is_proven or self.is_doubted)) + rates
         elif new.runs:
             title = {"no-slowdown": self.all_clear}.get(
@@ -95,11 +105,6 @@ class SymptomText(Text):
         elif not self.is_doubted:
             yield "Inconclusive: nothing was run."
         yield from (f"  {line}" for line in self._across(self.experiment.ends))
-        if tests := _failing_in_both(self.experiment):
-            yield f"Left aside, since {'they fail' if tests[1:] else 'it fails'} in both: {listing(tests, _SHOWN)}."
-        if layer := self.result.explanation and self.result.explanation.layer:
-            yield f"In the model, {layer.text}"
-        yield from self._changes()
 
     def _alike(self, runs: int) -> str:
         evidence = self.experiment.evidence
@@ -138,10 +143,13 @@ class SymptomText(Text):
             for side, line in zip((self.good, self.bad), lines, strict=True):
                 yield f"  {side + ':':<6}{'(no such line)' if line is None else line[start : start + _WIDTH]}"
 
-    def _share(self, culprit: Culprit) -> Iterator[str]:
+    def _share(self, culprit: Culprit) -> Iterator[Line]:
         pair = culprit.causes[0].closest.pair
         if self._gist(pair) != self._gist(self.experiment.ends):
-            yield from (row("" if index else "it causes", line) for index, line in enumerate(self._across(pair)))
+            yield from (
+                Line("Cause", f"  {line}" if index else f"It causes: {line}")
+                for index, line in enumerate(self._across(pair))
+            )
 
     def _gist(self, pair: Pair) -> object:
         names = [failure.name for failure in _failures(self.experiment, pair)]
@@ -151,19 +159,26 @@ class SymptomText(Text):
         lock, other = comparison.pair if is_undone else comparison.pair[::-1]
         if is_undone and self.experiment.is_bad(lock):
             return "its part is gone"
-        return f"{self._runs(lock)}, and {self._runs(other)} {'with' if is_undone else 'without'} it"
+        return f"{self._runs(lock)}; otherwise {self._runs(other)}"
 
     def _runs(self, lock: Lock) -> str:
         tally = self.experiment.evidence.tally(lock)
-        word, runs = (self.bad, tally.bad) if self.experiment.is_bad(lock) else (self.good, tally.good)
+        bad, good = ("fails", "works") if self.is_failure else ("new results", "old results")
+        word, runs = (bad, tally.bad) if self.experiment.is_bad(lock) else (good, tally.good)
         return f"{word} in {runs} of {count(tally.runs, 'run')}"
 
     def _remainder(self, cause: Cause) -> str:
-        return "more of it" if cause.remainder and cause.remainder.mean > 0 else ""
+        return "cause more of it" if cause.remainder and cause.remainder.mean > 0 else ""
 
-    def _the_rest(self) -> Iterator[str]:
+    def _is_all(self) -> str:
+        return ""
+
+    def _is_notable(self, estimate: Estimate) -> bool:
+        return estimate.mean > 0
+
+    def _the_rest(self) -> Iterator[Line]:
         if (rest := self.verdict.unexplained) and rest.mean > 0:
-            yield "Some of it is left, which no confirmed change explains."
+            yield Line("Open", "Some of it is left, which no confirmed change explains.")
 
     def _what_would_settle(self) -> str:
         return f"What would settle it: a workload in which {self.trouble} shows every time, and no other."

@@ -16,6 +16,7 @@ from envbisect.model.lock import Package
 
 SCHEMA = 1  # of every JSON answer
 _JSON_DECIMALS = 4  # of a ratio
+_WIDEST = 3  # an interval whose ends are further apart than this says nothing
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
@@ -42,14 +43,30 @@ def ratio(estimate: Estimate) -> str:
     return f"{'at least ' if estimate.at_least else ''}{factor(estimate.mean)}x"
 
 
-def interval(estimate: Estimate) -> str:
-    if estimate.low == -math.inf:
-        return "unknown" if estimate.high == math.inf else f"up to {factor(estimate.high)}"
-    return (
-        f"{factor(estimate.low)} or more"
-        if estimate.high == math.inf
-        else f"{factor(estimate.low)}-{factor(estimate.high)}"
-    )
+def bounds(low: float | None, high: float | None, prefix: str = "") -> str:
+    """Of an interval of ratios, whose open end is None."""
+    if low is None and high is not None:
+        return f"{prefix}up to {times(high)}"
+    if low is not None and high is None and low > 1:
+        return f"{prefix}{times(low)} or more"
+    if low is None or high is None or high > _WIDEST * low:
+        # That it is above 1 is the point of many a comparison.
+        return "not measured closely" + f", but over {times(low or 1)}" * (low is not None and low > 1)
+    return f"{prefix}{times(low)}-{times(high)}"
+
+
+def interval(estimate: Estimate, prefix: str = "") -> str:
+    found = estimate_json(estimate)
+    return bounds(found["low"], found["high"], prefix)
+
+
+def shown_ratio(found: Mapping[str, Any] | None) -> str:
+    """Of a ratio as the JSON holds it."""
+    if not found or found.get("ratio") is None:
+        return ""
+    low, high = found.get("low"), found.get("high")
+    within = f" ({bounds(low, high)})" if found.get("pairs", 3) >= 3 and low is not None and high is not None else ""
+    return f"{'at least ' * bool(found.get('at_least'))}{times(found['ratio'])}x{within}"
 
 
 def sides(change: Change) -> tuple[str, str]:

@@ -1,21 +1,22 @@
 """What pip's indexes offer: those of an input's own options, and those of the user's settings."""
 
+import json
 import os
 import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
-from functools import cache, cached_property, partial
+from datetime import UTC, datetime
+from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urljoin, urlsplit
 from urllib.request import url2pathname
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.tags import Tag, compatible_tags, cpython_tags
-from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
+from packaging.tags import Tag, compatible_tags, cpython_tags, parse_tag
+from packaging.utils import canonicalize_name, parse_sdist_filename
 from packaging.version import Version
 
 from envbisect.errors import Unavailable
@@ -30,6 +31,8 @@ CONCURRENT_READS = 8
 NOTABLE_BYTES = 20e6
 _KINDS = {"-i": "--index-url", "-f": "--find-links"}
 _LOCATIONS = ("--index-url", "--extra-index-url", "--find-links")
+
+_Page = tuple[str, list[dict[str, Any]]]  # its address, and its files in the form of PEP 691
 
 
 @cache
@@ -53,12 +56,19 @@ def _allows(requires_python: str, python: str) -> bool:
 class File:
     version: Version
     tags: frozenset[Tag]  # none for a source archive
-    url: str
+    link: str  # as it stands on the page
+    page: str
     sha256: str
     requires_python: str
     is_yanked: bool
     uploaded: datetime | None
     has_metadata: bool  # the index serves it apart
+
+    @cached_property
+    def url(self) -> str:
+        """Worked out late: a page can list ten thousand files, of which one is wanted."""
+        parts = urlsplit(urljoin(self.page, self.link))
+        return parts._replace(netloc=parts.netloc.rpartition("@")[2], fragment="").geturl()
 
     def allows(self, python: str) -> bool:
         return _allows(self.requires_python, python)
@@ -73,7 +83,7 @@ class Index:
         self.undated: set[str] = set()  # packages that the date could not be applied to
         self.unreachable: dict[str, str] = {}  # why, by location. pip goes on without these, and so do we.
         self._files: dict[str, list[File]] = {}
-        self._pages: dict[str, list[Any]] = {}
+        self._pages: dict[str, _Page] = {}
         own = [(_KINDS.get(kind, kind), value) for kind, _, value in (line.partition(" ") for line in spec.pip_options)]
         settings, kinds = pip_settings(), {kind for kind, _ in own}
         configured = [("--no-index", "")] if is_true(settings.get("no-index")) else []
@@ -144,49 +154,47 @@ class Index:
     def files(self, name: str, ever: bool = False) -> list[File]:
         """Oldest version first, up to the input's date unless `ever`."""
         if name not in self._files:
-            found = (
-                self._file(name, link)
-                for kind, location in self._locations()
-                for link in self._links(kind, location, name)
-            )
+            pages = (self._page(kind, location, name) for kind, location in self._locations())
+            found = (_file(name, entry, url) for url, entries in pages for entry in entries)
             self._files[name] = sorted(filter(None, found), key=lambda file: file.version)
         date = None if ever else self.spec.date
         return [file for file in self._files[name] if not (date and file.uploaded and file.uploaded > date)]
 
     def _locations(self) -> list[tuple[str, str]]:
-        from unearth import PackageFinder
-
         found = [(kind, value) for kind, value in self.options if kind in _LOCATIONS]
         if not any(kind in ("--index-url", "--no-index") for kind, _ in self.options):
-            found.append(("--index-url", PackageFinder().sources[0]["url"]))
+            found.append(("--index-url", _default_index()))
         return found
 
-    def _links(self, kind: str, location: str, name: str) -> list[Any]:
+    def _page(self, kind: str, location: str, name: str) -> _Page:
         url = location if kind == "--find-links" else f"{location.rstrip('/')}/{name}/"
         if kind == "--find-links" and url in self._pages:
             return self._pages[url]
         try:
-            links = retried(partial(self._read, url, is_flat=kind == "--find-links"))
+            page = retried(partial(self._read, url, is_flat=kind == "--find-links"))
         except Exception as error:  # the HTTP library's, whichever that is
             if re.search(r"Client Error\(40[34]\)", str(error)) and kind != "--find-links":
-                return []
+                return url, []
             if kind == "--index-url":
                 advice = LOGIN_ADVICE if is_login_problem(error) else "Check the network, and pip's settings."
                 raise Unavailable(f"The pip index {location} {reason(error)}: {error}", advice) from None
-            self.unreachable[location], links = reason(error), []
+            self.unreachable[location], page = reason(error), (url, [])
         if kind == "--find-links":
-            self._pages[url] = links
-        return links
+            self._pages[url] = page
+        return page
 
-    def _read(self, url: str, is_flat: bool) -> list[Any]:
+    def _read(self, url: str, is_flat: bool) -> _Page:
         from unearth import collector
 
         link = self._link(url)
         if link.is_file:
             there = is_flat or (link.file_path / "index.html").exists()
-            return list(collector.collect_links_from_location(self.session, link, expand=is_flat)) if there else []
+            links = collector.collect_links_from_location(self.session, link, expand=is_flat) if there else []
+            return url, list(map(_entry, links))
         page = collector.fetch_page(self.session, link)
-        return list((collector.parse_json_response if "json" in page.content_type else collector.parse_html_page)(page))
+        if "json" in page.content_type:
+            return page.link.url, json.loads(page.content).get("files", [])
+        return url, list(map(_entry, collector.parse_html_page(page)))
 
     def _link(self, url: str) -> Any:
         from unearth import Link
@@ -206,29 +214,57 @@ class Index:
         )
         return session
 
-    def _file(self, name: str, link: Any) -> File | None:
-        try:
-            if link.is_wheel:
-                own, version, _, tags = parse_wheel_filename(link.filename)
-            else:
-                (own, version), tags = parse_sdist_filename(link.filename), frozenset()
-        except ValueError:
-            return None
-        if canonicalize_name(own) != name:
-            return None
-        parts = urlsplit(link.url)
-        url = parts._replace(netloc=parts.netloc.rpartition("@")[2], fragment="").geturl()
-        sha256 = (link.hashes or {}).get("sha256") or (link.hash if link.hash_name == "sha256" else "")
-        return File(
-            version,
-            tags,
-            url,
-            sha256,
-            link.requires_python or "",
-            link.is_yanked,
-            link.upload_time,
-            bool(link.dist_info_metadata),
-        )
+
+@cache
+def _default_index() -> str:
+    from unearth import PackageFinder
+
+    return PackageFinder().sources[0]["url"]
+
+
+def _entry(link: Any) -> dict[str, Any]:
+    """A link of an HTML page or a folder, as a JSON page would list it."""
+    return {
+        "filename": link.filename,
+        "url": link.url,
+        "hashes": link.hashes or {link.hash_name: link.hash},
+        "requires-python": link.requires_python,
+        "yanked": link.is_yanked,
+        "upload-time": link.upload_time and link.upload_time.isoformat(),
+        "core-metadata": link.dist_info_metadata,
+    }
+
+
+_tags, _version = lru_cache(2048)(parse_tag), lru_cache(2048)(Version)
+
+
+def _file(name: str, entry: dict[str, Any], page: str) -> File | None:
+    link = entry.get("url", "")
+    filename = entry.get("filename") or unquote(urlsplit(link).path.rpartition("/")[2])
+    try:
+        if filename.endswith(".whl"):
+            own, written, *rest = filename.removesuffix(".whl").split("-")
+            version, tags = _version(written), _tags("-".join(rest[-3:]))
+        else:
+            (own, version), tags = parse_sdist_filename(filename), frozenset()
+    except ValueError:
+        return None
+    if not link or canonicalize_name(own) != name:
+        return None
+    uploaded = None
+    with suppress(KeyError, TypeError, ValueError):
+        uploaded = datetime.fromisoformat(entry["upload-time"])
+    return File(
+        version,
+        tags,
+        link,
+        page,
+        (entry.get("hashes") or {}).get("sha256", ""),
+        entry.get("requires-python") or "",
+        bool(entry.get("yanked")),
+        uploaded and uploaded.replace(tzinfo=uploaded.tzinfo or UTC),
+        any(entry.get(key) for key in ("core-metadata", "dist-info-metadata", "data-dist-info-metadata")),
+    )
 
 
 def local_path(location: str, folder: Path) -> Path | None:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from envbisect.errors import BadInput, Unavailable
-from envbisect.model.lock import Lock
+from envbisect.model.lock import Lock, digest
 from envbisect.store.cache import Cache, mark_used, write_atomically
 from envbisect.store.prefix import prefix_folder
 
@@ -20,7 +20,8 @@ from envbisect.store.prefix import prefix_folder
 _SECTIONS = ("pkgs", "wheels", "bytecode", "envs", "tools", "jit", "sif", "images", "answers", "distributions", "left")
 _NAMED_SECTIONS = ("sif", "jobs", "uv")  # these have entries that are named after us, and not by a hash
 _HASHED = re.compile(r"[0-9a-f]{16}(\.(sif|partial|json))?")
-_TRASH, _CAP, _HYBRID = ".envbisect-trash", "cap", ".hybrid"
+_TRASH, _CAP, _HYBRID, _MEASURED = ".envbisect-trash", "cap", ".hybrid", ".measured"
+DEFAULT_CAP = 50 * 10**9
 
 
 @dataclass(frozen=True)
@@ -42,18 +43,39 @@ def sizes(cache: Cache) -> dict[str, int]:
 
 def cap(cache: Cache) -> int | None:
     try:
-        return int((cache.root / _CAP).read_text())
+        written = (cache.root / _CAP).read_text().strip()
+        return None if written == "none" else int(written)
     except FileNotFoundError:
-        return None
+        return DEFAULT_CAP
     except ValueError:
         raise BadInput(f"{cache.root / _CAP} is damaged.", "Set it again with 'envbisect cache cap'.") from None
 
 
 def set_cap(cache: Cache, limit: int | None) -> None:
-    if limit is None:
-        (cache.root / _CAP).unlink(missing_ok=True)
-    else:
-        write_atomically(cache.folder() / _CAP, str(limit).encode())
+    write_atomically(cache.folder() / _CAP, str(limit).lower().encode())
+
+
+def spare_if_large(cache: Cache) -> bool:
+    """A cache that outgrew the default cap before there was one may hold what --offline needs, so it gets none."""
+    if (cache.root / _CAP).exists() or (cache.root / _MEASURED).exists():
+        return False
+    if is_large := sum(sizes(cache).values()) > DEFAULT_CAP:
+        set_cap(cache, None)
+    (cache.folder() / _MEASURED).touch()
+    return is_large
+
+
+def keep_under(cache: Cache, limit: int) -> None:
+    """Measuring takes seconds, so it waits until the cache has other entries."""
+
+    def state() -> str:
+        return digest([limit, [f"{entry.section}/{entry.path.name}" for entry in _entries(cache)]])
+
+    with suppress(FileNotFoundError):
+        if (cache.root / _MEASURED).read_text() == state():
+            return
+    prune(cache, limit)
+    write_atomically(cache.root / _MEASURED, state().encode())
 
 
 def prune(cache: Cache, keep_bytes: float = float("inf"), unused_since: float = 0.0) -> int:

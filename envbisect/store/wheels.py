@@ -4,7 +4,7 @@ import csv
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from importlib.metadata import PathDistribution
+from importlib.metadata import PackageMetadata, PathDistribution
 from pathlib import Path
 
 from envbisect.errors import RunError, excerpt
@@ -45,6 +45,12 @@ def is_unpacked(package: Package, python_version: str, cache: Cache) -> bool:
 
 def _entry_name(package: Package, python_version: str) -> str:
     return digest(package.sha256 if "project" in package.details else package.id, python_version.split(".")[:2])
+
+
+def metadata(package: Package, python_version: str, cache: Cache) -> PackageMetadata:
+    if not is_unpacked(package, python_version, cache):
+        raise FileNotFoundError(package.name)
+    return distribution(cache.folder("wheels") / _entry_name(package, python_version)).metadata
 
 
 def distribution(unpacked: Path) -> PathDistribution:

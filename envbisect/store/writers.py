@@ -1,8 +1,12 @@
 """A lock in other tools' formats. Credentials in URLs are masked."""
 
 import hashlib
+import os
 from collections import defaultdict
+from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 import yaml
 from packaging.requirements import Requirement
@@ -24,14 +28,24 @@ def pip_requirements(lock: Lock) -> str:
     return masked("".join(f"{_by_url(wheel)}\n" for wheel in lock.without(lock.projects).managed_by("pip")))
 
 
-def environment_yml(lock: Lock, name: str) -> str:
-    """With several channels, each package names its own, so that priority cannot swap in a namesake."""
-    channels = _channels(lock)
+def environment_yml(lock: Lock, name: str, folder: Path | None = None) -> str:
+    """With several channels, each package names its own, so that priority cannot swap in a namesake. What lies on this
+    machine is named by its way from `folder`, if that is given."""
+
+    def way_to(url: str) -> str | None:
+        return os.path.join(".", os.path.relpath(path, folder.resolve())) if folder and (path := path_of(url)) else None
+
+    channels = [way_to(channel) or channel for channel in _channels(lock)]
     dependencies: list[Any] = [
-        f"{_channel(p)}::" * (len(channels) > 1) + f"{p.name}={p.version}={p.build}" for p in lock.managed_by("conda")
+        f"{_channel(p)}::" * (len(channels) > 1 and not way_to(_channel(p))) + f"{p.name}={p.version}={p.build}"
+        for p in lock.managed_by("conda")
     ]
     if wheels := lock.managed_by("pip"):
-        dependencies.append({"pip": list(map(_by_url, wheels))})
+        lines = [
+            "-e " * ("project" in wheel.details) + way if (way := way_to(wheel.url)) else _by_url(wheel)
+            for wheel in wheels
+        ]
+        dependencies.append({"pip": lines})
     document = {"name": name, "channels": [*channels, "nodefaults"], "dependencies": dependencies}
     return _dump(document | ({"variables": lock.variables} if lock.variables else {}))
 
@@ -48,6 +62,10 @@ def conda_lock_yml(lock: Lock) -> str:
     packages = [_locked(package, lock.platform) for package in (*lock.managed_by("conda"), *lock.managed_by("pip"))]
     custom = {"custom_metadata": variables} if variables else {}
     return _dump({"version": 1, "metadata": metadata | custom, "package": packages})
+
+
+def path_of(url: str) -> Path | None:
+    return Path(url2pathname(urlsplit(url).path)) if url.startswith("file:") else None
 
 
 def _locked(package: Package, platform: str) -> dict[str, Any]:
@@ -73,6 +91,8 @@ def _locked(package: Package, platform: str) -> dict[str, Any]:
 def _by_url(wheel: Package) -> str:
     if "project" in wheel.details:
         return f"-e {wheel.url}"
+    if wheel.url.startswith("./"):
+        return wheel.url
     return f"{wheel.name} @ {wheel.url}" + (f"#sha256={wheel.sha256}" if wheel.sha256 else "")
 
 

@@ -1,9 +1,8 @@
 """A bisection, from two inputs to a result."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 
 from envbisect.commands.bisect.ends import Ends
@@ -14,10 +13,12 @@ from envbisect.commands.cpu_build import offer_cpu_build
 from envbisect.commands.given import Inputs
 from envbisect.commands.options import RunOptions
 from envbisect.errors import BadOption, NewFails, RunError
+from envbisect.experiment.doubts import Doubt
 from envbisect.experiment.driver import Budget, OutOfTime, drive
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.experiment import Experiment
 from envbisect.experiment.metric import BETWEEN
+from envbisect.explain.limits import Limits
 from envbisect.explain.run import Explainer, Explanation
 from envbisect.explain.written import clear_earlier
 from envbisect.measure.script import Script
@@ -28,6 +29,7 @@ from envbisect.search.options import SearchOptions
 from envbisect.search.search import Search
 from envbisect.search.verdict import Verdict
 from envbisect.store.cache import Cache
+from envbisect.store.origins import Link, links_between
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ class Result:
     journal: Path | None = None
     runtime: str | None = None
     explanation: Explanation | None = None
+    links: Sequence[Link] = ()  # to what changed in the culprits
 
 
 Tell = Callable[[Result], None]  # of a verdict, before it is explained
@@ -101,8 +104,9 @@ def bisect(
     progress.say(said)
     script = replace(script, stepping=result.experiment.evidence.stepping, times_between=worse.metric.name == BETWEEN)
     options = replace(options, conditions=replace(options.conditions, workload=script, metric=worse.metric))
-    second = _bisect(replace(ends, notes=(*ends.notes, said)), inputs, in_use, options, hints, budget, tell)
-    return replace(second, cost=replace(second.cost, processes=second.cost.processes + result.cost.processes))
+    second = _bisect(ends, inputs, in_use, options, hints, budget, tell)
+    cost = replace(second.cost, processes=second.cost.processes + result.cost.processes)
+    return replace(second, cost=cost, verdict=second.verdict.doubted([Doubt(said)]))
 
 
 def _bisect(
@@ -145,7 +149,8 @@ def _bisect(
         result = Result(
             found.ends, options, hints, verdict.doubted(session.doubts), cost, found.search.of_the_ends, *where
         )
-        explanation = _explain(found.search, verdict, session, options, partial(tell, result))
+        result = replace(result, links=list(_links(verdict, cache)))
+        explanation = _explain(found, verdict, session, result, tell)
         is_cut_short = verdict.out_of_time or (explanation and explanation.out_of_time)
         # More samples would not lift a doubt, and whatever the user does about it needs new ones.
         is_over = verdict.kind != "inconclusive" or any(doubt.is_grave for doubt in verdict.doubts)
@@ -164,15 +169,20 @@ def _begin(ends: Ends, options: RunOptions, hints: Hints, ends_only: bool = Fals
     return Searched(ends, Search(pair, options.criterion, chosen, catalog, labels, ends_only))
 
 
+def _links(verdict: Verdict, cache: Cache) -> Iterator[Link]:
+    for cause in (cause for culprit in verdict.culprits for cause in culprit.causes):
+        if (fast := cause.leader.last_fast) and (slow := cause.leader.first_slow):
+            yield from links_between(fast, slow, cause.closest.pair.slow, cache)
+
+
 def _cost(searches: Sequence[Search], seconds: float) -> Cost:
     samples = [sample for search in searches for block in search.experiment.evidence.blocks for sample in block]
     environments, processes = len({sample.lock for sample in samples}), sum(sample.processes for sample in samples)
     return Cost(environments, processes, seconds, sum(sample.seconds for sample in samples))
 
 
-def _explain(
-    search: Search, verdict: Verdict, session: Session, options: RunOptions, tell: Callable[[], None]
-) -> Explanation | None:
+def _explain(found: Searched, verdict: Verdict, session: Session, result: Result, tell: Tell) -> Explanation | None:
+    search, options = found.search, result.options
     if verdict.culprits:
         closest = verdict.culprits[0].causes[0].closest.pair
         session.aliases = {"last-fast": closest.fast.id, "first-slow": closest.slow.id}
@@ -183,10 +193,10 @@ def _explain(
     is_moot = verdict.out_of_time or any(worse.takes_over for worse in verdict.also_worse)
     if not options.explain or is_moot or not (verdict.slowdown_is_proven or uses_torch):
         return None
-    if names := ", ".join(str(culprit.packages[0].change.key) for culprit in verdict.culprits):
-        tell()
-        session.progress.say(f"Found {names}. Now for why, and for a fix. Ctrl-C keeps this answer and its reports.")
-    explanation = Explainer(search, verdict, session, options.out).run()
+    if verdict.culprits:
+        tell(result)
+    limits = Limits.of(found.ends.new)
+    explanation = Explainer(search, verdict, session, options.out, limits, result.cost.seconds).run()
     session.aliases |= {"fixed": explanation.fix.candidate.lock.id} if explanation.fix else {}
     return explanation
 

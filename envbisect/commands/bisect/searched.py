@@ -12,6 +12,7 @@ from envbisect.search.verdict import Verdict
 class Searched:
     ends: Ends
     search: Search
+    remarks: tuple[str, ...] = ()  # on how the search went
 
     @property
     def verdict(self) -> Verdict:
@@ -19,11 +20,12 @@ class Searched:
         verdict, ends = self.search.verdict(), self.ends
         culprits = [{blamed.change.key for blamed in culprit.packages} for culprit in verdict.culprits]
         doubts = ends.gaps.all_doubts(culprits)
-        said = (*ends.notes, *ends.relaxations_of(set().union(*culprits)))
-        doubts += notes(text for text in said if text not in (doubt.text for doubt in doubts))
+        said = {doubt.text for doubt in doubts}
+        doubts += notes((text for text in ends.notes if text not in said), "without a culprit")
+        doubts += notes((*self.remarks, *ends.relaxations_of(set().union(*culprits))))
         if verdict.kind == "no-slowdown" and any(doubt.is_grave for doubt in doubts):
             verdict = replace(verdict, suspects=tuple(map(ends.as_asked, ends.gaps.lost)), untried=True)
         return replace(verdict, doubts=()).doubted([*doubts, *verdict.doubts])
 
-    def noting(self, *notes: str) -> "Searched":
-        return replace(self, ends=replace(self.ends, notes=(*self.ends.notes, *notes)))
+    def noting(self, *remarks: str) -> "Searched":
+        return replace(self, remarks=(*self.remarks, *remarks))

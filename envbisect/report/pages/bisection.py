@@ -17,39 +17,51 @@ from envbisect.experiment.sample import Sample
 from envbisect.measure.journal import read_blocks
 from envbisect.measure.run_folder import load_lock, load_names
 from envbisect.model.lock import Key, Package
+from envbisect.report.answer import Line
 from envbisect.report.pages.levels import Levels, plotted
 from envbisect.report.pages.model import (
     Document,
     Page,
     Part,
+    Rows,
     Section,
     Spread,
     Table,
     Trace,
     Verbatim,
-    shown_ratio,
     spread_of,
 )
 from envbisect.report.pages.profile import finding_parts
-from envbisect.report.words import count, listing, times
+from envbisect.report.pages.setup import what_changed, what_was_run
+from envbisect.report.words import count, listing, shown_ratio, times
 
 _seconds = Metric().show
+_DETAILS = ("Cause", "Proof", "Open", "Where", "Fix", "Note", "Run", "Input", "Search")
 _KINDS = {"pin": "pin", "release": "newer release", "build": "other build", "setting": "setting"}
 
 
 def bisection_page(document: Document, folder: Path) -> Page:
     """A result from before there were reports has no summary, names, journal or explanation."""
     explanation = document.get("explanation") or {}
+    answer = [Line(**line) for line in document.get("answer", ())]
+    details = sorted((line for line in answer if line.is_detail), key=lambda line: _DETAILS.index(line.label))
+    plots = [] if document.get("symptom") else list(_plots(document, folder))
+    by_release = [section for section in plots if section.in_markdown]
+    sections = [*by_release, *what_changed(document), *what_was_run(document)]
     if document.get("symptom"):
-        sections = [*_differences(document["symptom"]), *_explained(explanation, is_timed=False)]
+        sections += [*_differences(document["symptom"]), *_explained(explanation, is_timed=False)]
     else:
-        sections = [*_where(document, explanation), *_explained(explanation), *_plots(document, folder)]
-    summary = document.get("summary") or _summary(document)
-    return Page(title_of(document), summary, sections, document.get("footer", ""))
+        sections += [*_where(document, explanation), *_explained(explanation)]
+    sections += [Section("Details", [Rows(details)])] * bool(details)
+    sections += [section for section in plots if section not in by_release]
+    summary, short = document.get("summary") or _summary(document), [line for line in answer if not line.is_detail]
+    return Page(title_of(document), summary, sections, document.get("footer", ""), short)
 
 
 def title_of(document: Document) -> str:
     old, new = document["old"]["input"], document["new"]["input"]
+    if document["verdict"] == "no-slowdown":
+        return f"No slowdown from {old} to {new}"
     if document["verdict"] != "culprit":
         return f"{document['verdict'].replace('-', ' ').capitalize()}: {new} against {old}"
     names = listing(map(_named, document["culprits"]))
@@ -68,7 +80,15 @@ def _named(culprit: Document) -> str:
         return " and ".join(proof["package"] for proof in culprit["evidence"]) + " together"
     if culprit["evidence"][0].get("through_python"):
         return f"python, through {culprit['evidence'][0]['package']}"
-    return f"{culprit['packages'][0]['name']}{' or a package that moves with it' * (culprit['kind'] == 'group')}"
+    leader = culprit["packages"][0]
+    if culprit["kind"] == "group":
+        return f"{leader['name']} or a package that moves with it"
+    if leader["manager"] not in ("conda", "pip") or not (leader["last_fast"] and leader["first_slow"]):
+        return str(leader["name"])
+    if leader["boundary"] == "build":
+        return f"how {leader['name']} was built"
+    is_one_release = leader["releases_searched"] and not (culprit["gradual"] or leader["untested"])
+    return f"{leader['name']} {'' if is_one_release else leader['last_fast'] + ' -> '}{leader['first_slow']}"
 
 
 def _summary(document: Document) -> str:
@@ -213,7 +233,7 @@ def _plots(document: Document, folder: Path) -> Iterator[Section]:
     names = document.get("environments") or {lock: name for name, lock in reversed(load_names(folder).items())}
     halfway = max(document["threshold"], math.sqrt(document["slowdown"]["ratio"] or 1))
     points = [(block, ratio, names.get(lock, lock)) for block, ratio, lock in found.points]
-    legend = "Each dot is one process, as a ratio to old. The drift that a block's processes share is taken out."
+    legend = "Each dot is one process, as a ratio to old. The drift that the processes of one round share is taken out."
     yield Section("The search", [legend, Trace(points, halfway)], False, False)
     yield from _by_release(document, folder, found)
     rows = [
@@ -250,7 +270,7 @@ def _by_release(document: Document, folder: Path, found: Levels) -> Iterator[Sec
                 if package := load_lock(folder, lock).packages.get(key):
                     builds.setdefault(package, []).append(spread)
         if len(builds) > 1:
-            yield Section(f"Time by release of {key}", _release_parts(builds), in_terminal=False)
+            yield Section(f"Time by release of {key.name}", _release_parts(builds), in_terminal=False)
 
 
 def _release_parts(builds: Mapping[Package, Sequence[Spread]]) -> list[Part]:
@@ -266,5 +286,5 @@ def _release_parts(builds: Mapping[Package, Sequence[Spread]]) -> list[Part]:
         spreads.append(
             Spread([ratio for spread in builds[package] for ratio in spread.samples], means[len(means) // 2])
         )
-    legend = "Other packages differ between these environments too."
+    legend = "Each row is one build, as a ratio to the old environment. Other packages differ between these too."
     return [legend, Table(["release and build", "time over old's", "in"], rows, spreads=spreads)]

@@ -6,7 +6,8 @@ from xml.etree import ElementTree
 from envbisect.errors import printable
 from envbisect.experiment.metric import Metric
 from envbisect.report.pages.bisection import title_of
-from envbisect.report.pages.model import Document, Page, Part, Section, Table, Verbatim, shown_ratio, spread_of
+from envbisect.report.pages.model import Document, Page, Part, Section, Table, Verbatim, spread_of
+from envbisect.report.words import shown_ratio
 
 
 def check_page(document: Document) -> Page:

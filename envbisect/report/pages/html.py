@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import jinja2
 
 from envbisect import __version__
+from envbisect.report.answer import by_label
 from envbisect.report.pages.model import Page, Spread
 from envbisect.report.pages.text import public
 
@@ -66,5 +67,5 @@ def as_html(page: Page) -> str:
         finalize=lambda value: public(value) if type(value) is str else value,
     )
     templates.filters["kind"] = lambda part: type(part).__name__
-    helpers = {"scale_over": _Scale.over, "spread_scale": _spread_scale, "heat": _heat}
+    helpers = {"scale_over": _Scale.over, "spread_scale": _spread_scale, "heat": _heat, "by_label": by_label}
     return templates.get_template("page.html", globals=helpers).render(page=page, version=__version__)

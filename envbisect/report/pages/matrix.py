@@ -1,7 +1,7 @@
 """The page of a matrix."""
 
-from envbisect.report.pages.model import Document, HeatMap, Page, Section, Table, shown_ratio, spread_of
-from envbisect.report.words import times
+from envbisect.report.pages.model import Document, HeatMap, Page, Section, Table, spread_of
+from envbisect.report.words import shown_ratio, times
 
 
 def matrix_page(document: Document) -> Page:

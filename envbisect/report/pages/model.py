@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from envbisect.report.words import times
+from envbisect.report.answer import Line
+from envbisect.store.origins import Link
 
 Document = Mapping[str, Any]
 
@@ -50,7 +51,12 @@ class HeatMap:
     rows: Mapping[str, Sequence[tuple[str, float | None]]]  # each cell's text and ratio
 
 
-Part = str | Verbatim | Table | Trace | HeatMap
+@dataclass(frozen=True)
+class Rows:
+    lines: Sequence[Line]
+
+
+Part = str | Verbatim | Rows | Link | Table | Trace | HeatMap
 
 
 @dataclass(frozen=True)
@@ -67,16 +73,7 @@ class Page:
     summary: str  # the answer as the terminal shows it
     sections: Sequence[Section]
     footer: str = ""
-
-
-def shown_ratio(found: Document | None) -> str:
-    """Of a ratio as the JSON holds it."""
-    if not found or found.get("ratio") is None:
-        return ""
-    low, high = found.get("low"), found.get("high")
-    is_bounded = found.get("pairs", 3) >= 3
-    bounds = f" ({times(low)}-{times(high)})" if is_bounded and low is not None and high is not None else ""
-    return f"{'at least ' * bool(found.get('at_least'))}{times(found['ratio'])}x{bounds}"
+    answer: Sequence[Line] = ()  # the summary's own lines, if it has them
 
 
 def spread_of(found: Document | None) -> Spread | None:

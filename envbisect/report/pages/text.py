@@ -2,13 +2,16 @@
 
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 
 from tabulate import tabulate
 
 from envbisect.errors import printable
-from envbisect.report.pages.model import Page, Part, Table, Verbatim
+from envbisect.report.answer import Line, as_text, by_label
+from envbisect.report.pages.model import Page, Part, Rows, Table, Verbatim
+from envbisect.store.origins import Link
 
 _WIDTH = 118
 _CELL_WIDTH = 70
@@ -22,9 +25,10 @@ def public(text: str) -> str:
     return printable(re.sub(rf"(?<![\w/]){re.escape(home)}(?=/)", "~", text) if len(home) > 1 else text)
 
 
-def as_terminal(page: Page) -> str:
+def as_terminal(page: Page, verbose: bool = False) -> str:
+    """Where the page has a short answer, the sections are left to `verbose`."""
     blocks = [page.summary]
-    for section in (section for section in page.sections if section.in_terminal):
+    for section in (section for section in page.sections if section.in_terminal and (verbose or not page.answer)):
         body = "\n".join(filter(None, map(_plain, section.parts)))
         blocks.append(f"{section.title}\n{textwrap.indent(body, '  ')}")
     return "\n\n".join(filter(None, [*blocks, page.footer]))
@@ -34,6 +38,10 @@ def _plain(part: Part) -> str:
     if isinstance(part, Table):
         rows = [[_cut(cell) for cell in row] for row in part.rows[: part.in_terminal]]
         return tabulate(rows, part.header, "plain", disable_numparse=True)
+    if isinstance(part, Rows):
+        return as_text(part.lines)
+    if isinstance(part, Link):
+        return f"{part.text}: {part.url}"
     if isinstance(part, str):
         return textwrap.fill(part, _WIDTH - 2, break_long_words=False, break_on_hyphens=False)
     return textwrap.indent(part.text, "  ") if isinstance(part, Verbatim) else ""
@@ -45,7 +53,7 @@ def _cut(cell: str) -> str:
 
 
 def as_markdown(page: Page) -> str:
-    blocks = [f"## {_inert(page.title)}", _fenced(page.summary)]
+    blocks = [f"## {_inert(page.title)}", *_markdown(Rows(page.answer) if page.answer else Verbatim(page.summary))]
     for section in (section for section in page.sections if section.in_markdown):
         blocks += [f"### {_inert(section.title)}", *(block for part in section.parts for block in _markdown(part))]
     return "\n\n".join(filter(None, [*blocks, _inert(page.footer)])) + "\n"
@@ -58,8 +66,37 @@ def _markdown(part: Part) -> Iterator[str]:
         yield "\n".join(f"| {' | '.join(row)} |" for row in rows)
     elif isinstance(part, Verbatim):
         yield _fenced(part.text)
+    elif isinstance(part, Rows):
+        yield from _rows(part.lines)
+    elif isinstance(part, Link):
+        yield f"[{_inert(part.text)}]({part.url})"
     elif isinstance(part, str):
         yield _inert(part)
+
+
+def _rows(lines: Sequence[Line]) -> Iterator[str]:
+    items = []
+    for label, same in by_label(lines):
+        if not label:
+            # An indented line quotes the workload.
+            for is_quoted, run in groupby((line.text for line in same), lambda text: text.startswith(" ")):
+                text = "\n".join(run)
+                yield from [_fenced(textwrap.dedent(text))] if is_quoted else map(_inert, text.splitlines())
+            continue
+        value = _code if label == "Fix" else _inert
+        texts = [
+            _inert(line.text) + (f"{':' * (line.text[-1:] != ':')} {value(line.value)}" if line.value else "")
+            for line in same
+        ]
+        items.append(
+            f"- **{_inert(label)}**" + ("".join(f"\n  - {text}" for text in texts) if texts[1:] else f": {texts[0]}")
+        )
+    yield "\n".join(items)
+
+
+def _code(text: str) -> str:
+    text = " ".join(public(text).split())
+    return "{0}{1}{2}{1}{0}".format(_ticks(text, 1), " " * ("`" in text), text)
 
 
 def _ticks(text: str, least: int) -> str:
@@ -75,9 +112,8 @@ def _inert(text: str) -> str:
 
     def word(raw: str) -> str:
         core = raw.rstrip(".,;:")
-        if not _ACTIVE.search(core):
+        if core == "->" or not _ACTIVE.search(core):
             return raw
-        padded = f" {core} " if "`" in core else core
-        return f"{_ticks(core, 1)}{padded}{_ticks(core, 1)}{raw[len(core) :]}"
+        return _code(core) + raw[len(core) :]
 
     return " ".join(map(word, public(text).split()))

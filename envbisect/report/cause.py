@@ -1,0 +1,215 @@
+"""What a culprit is, and the proof of it, in words."""
+
+from collections.abc import Iterator
+
+from envbisect.commands.bisect.run import Result
+from envbisect.experiment.criterion import Comparison
+from envbisect.experiment.statistics import Estimate
+from envbisect.model.changes import Change, variant_words
+from envbisect.model.cuda_stack import AXES
+from envbisect.model.lock import IMAGE, Key
+from envbisect.report import observations, stack
+from envbisect.report.answer import Line, detail
+from envbisect.report.words import describe, directions, interval, listing, ratio, sides
+from envbisect.search.verdict import Blamed, Cause, Culprit
+
+_LONGEST_LABEL = 24
+_MOST_NAMED = 4
+_NOTABLE_REST = 1.25
+
+
+class Causes:
+    good, bad, trouble = "fast", "slow", "the slowdown"
+
+    def __init__(self, result: Result) -> None:
+        self.result, self.verdict = result, result.verdict
+        self.old, self.new = short_labels(result)
+        self.metric = result.options.conditions.metric
+        self.worse, self.better = directions(self.metric)
+        self.before, self.after = (
+            observations.typical_metrics(samples).get(self.metric.name) for samples in observations.end_samples(result)
+        )
+        self.within = f"{result.options.confidence * 100:g}% interval "
+
+    def _culprit(self, culprit: Culprit) -> Iterator[Line]:
+        if together := culprit.kind == "interaction":
+            names = " and ".join(self._name(cause.leader.change.key) for cause in culprit.causes)
+            enough = "either" if len(culprit.causes) == 2 else "any one"
+            yield Line("Cause", f"{names} together. Undoing {enough} is enough.")
+        for cause in culprit.causes:
+            yield from self._cause(cause)
+        yield from self._share(culprit)
+        for cause in culprit.causes:
+            yield from self._proof(cause, together)
+        for cause in culprit.causes:
+            yield from self._limits(cause, together)
+
+    def _name(self, key: Key) -> str:
+        """Without its manager, unless that leaves it unclear."""
+        namesakes = sum(other.name == key.name for other in self.result.ends.graph.keys)
+        return key.name if key.manager in ("pip", "variable") and namesakes < 2 else str(key)
+
+    def _share(self, culprit: Culprit) -> Iterator[Line]:
+        if self.before and self.after and not self.verdict.slowdown.at_least and len(self.verdict.culprits) > 1:
+            gap = abs(self.after - self.before)
+            part, whole = self.metric.show(min(abs(culprit.added), gap)), self.metric.show(gap)
+            yield Line("Cause", f"It accounts for {'all' if part == whole else part} of the {whole} between the two.")
+
+    def _cause(self, cause: Cause) -> Iterator[Line]:
+        leader = cause.leader
+        others = [Change(first.change.key, first.last_fast, first.first_slow) for first, *_ in cause.families[1:]]
+        if others:
+            count = len(cause.families)
+            yield Line(
+                "Cause", f"One of {count} packages that could not be separated. The likeliest: {self._what(cause)}"
+            )
+            named = (describe(change) + " (only rebuilt)" * change.is_rebuild for change in others)
+            yield Line("Cause", f"Not cleared: {listing(named, _MOST_NAMED)}.")
+            yield Line("Cause", f"Their metadata ties them together, and {self._why_not_apart(cause)}.")
+        else:
+            yield Line("Cause", self._what(cause))
+        if leader.untested:
+            why = "skipped, or no build could be installed and run"
+            yield Line("Cause", f"It may have begun in a release that is untested ({why}): {listing(leader.untested)}.")
+        for blamed, comparison in cause.further_steps:
+            step = " -> ".join(sides(_boundary(blamed)))
+            yield Line("Cause", f"Another step, {step}: {self._effect(comparison)}.")
+        yield from self._other_manager(leader.change)
+        yield from self._axes(cause)
+        yield detail("Cause", f"Between the two environments: {describe(leader.change)}.")
+        if (at := _boundary(leader)) != leader.change:
+            yield detail("Cause", "Last {good} {}, first {bad} {}.".format(*sides(at), good=self.good, bad=self.bad))
+        if parts := [blamed.change.key for blamed in cause.families[0][1:]]:
+            yield detail("Cause", f"It includes {listing(parts)}.")
+
+    def _what(self, cause: Cause) -> str:
+        leader, at = cause.leader, _boundary(cause.leader)
+        name, (old, new) = self._name(at.key), sides(at)
+        if at.key == IMAGE:
+            return f"The image itself, {old} -> {new}."
+        if at.key.manager == "variable":
+            return f"The variable {name}, {old} -> {new}."
+        if at.old is None:
+            return f"{name} {new}, which {self.old} does not have."
+        if at.new is None:
+            return f"The loss of {name} {old}, which {self.new} does not have."
+        if cause.python:
+            kinds = ("a compiled wheel" if side.build else "a pure-Python wheel" for side in at.sides)
+            pythons = " -> ".join(sides(cause.python.change))
+            return "Python {}: {} {} has {} for the old Python, and {} for the new.".format(
+                pythons, name, at.new.version, *kinds
+            )
+        if at.same_version:
+            if at.changes_variant:
+                old, new = (
+                    f"'{'_'.join(variant_words(side))}'" if variant_words(side) else side.build for side in at.sides
+                )
+            else:
+                old, new = (shown.removeprefix(at.old.version + " ") for shown in (old, new))
+            both = f"{self.good} built as {old}, and {self.bad} built as {new}"
+            return f"The build of {name}, not its version: {at.new.version} is {both}."
+        if leader.releases_searched and cause.gradual:
+            return f"{name}, over several releases. The largest step is {old} -> {new}."
+        if leader.releases_searched:
+            has = f"; {self.new} has {sides(leader.change)[1]}" * (leader.change.new != at.new)
+            return f"{name} {new}, its first {self.bad} release. The last {self.good} one is {old}{has}."
+        if leader.unconfirmed:
+            return (
+                f"{name} {old} -> {new}. So far it seems to be {' -> '.join(sides(leader.unconfirmed))} (unconfirmed)."
+            )
+        why = "No single release could be confirmed" if cause.gradual else "The releases between were not searched"
+        return f"{name} {old} -> {new}. {why}."
+
+    def _proof(self, cause: Cause, together: bool) -> Iterator[Line]:
+        change, name = cause.leader.change, self._name(cause.leader.change.key)
+        what = "Python" if cause.python else f"{name} and the others" if cause.families[1:] else name
+        made = f"without {what}" if change.new is None else f"with {'the new ' * bool(change.old)}{what}"
+        undone = f"without {what}" if change.old is None else f"with {'the old ' * bool(change.new)}{what}"
+        yield Line("Proof", f"{self.old} {made}" + ", given the rest" * together, self._effect(cause.near_old))
+        yield Line("Proof", f"{self.new} {undone}", self._effect(cause.near_new, is_undone=True) + self._is_all())
+        if cause.boundary and cause.boundary.pair != cause.near_old.pair:
+            at = _boundary(cause.leader)
+            is_release = len(at.sides) == 2 and not at.same_version and at.key.manager in ("conda", "pip")
+            alone = f"only the build of {name}" if at.same_version else f"only {name}"
+            text = "{0} {2} in place of {1}".format(name, *sides(at)) if is_release else f"{alone} changed"
+            yield Line("Proof", text, self._effect(cause.boundary))
+
+    def _is_all(self) -> str:
+        rest, is_only = self.verdict.unexplained, len(self.verdict.culprits) == 1
+        is_close = rest and is_only and self.result.experiment.criterion.judge(rest) == "same"
+        return f", so as {'fast' if self.worse == 'slower' else 'good'} as {self.old}" if is_close else ""
+
+    def _limits(self, cause: Cause, together: bool) -> Iterator[Line]:
+        if cause.needs and not together:
+            text = f"{self.old} was given these changes too, which this one needs: {listing(cause.needs)}."
+            yield Line("Note", text, is_detail=len(cause.needs) > _MOST_NAMED)
+        if cause.masked:
+            yield Line("Note", f"Another culprit causes {self.trouble} too, so undoing only one of them gains nothing.")
+        if cause.remainder_among and (remainder := self._remainder(cause)):
+            is_small = cause.remainder is not None and not self._is_notable(cause.remainder)
+            yield Line(
+                "Note",
+                f"Other changes of {listing(cause.remainder_among, _MOST_NAMED)} {remainder}.",
+                is_detail=is_small,
+            )
+        for swap in cause.swaps:
+            support = ", for an older one than its users were built with, which its makers do not support"
+            text = f"The proof took a forced swap of {swap.subject}, against the metadata{support * swap.is_older}."
+            yield Line("Note", text, is_detail=not swap.is_older)
+        if cause.also_undone:
+            yield detail("Proof", f"In {self.new}, {listing(cause.also_undone)} had already been undone.")
+        if cause.near_old.pair == cause.near_new.pair:
+            yield detail("Proof", "Both ways are the same pair: every other change needs it or is needed by it.")
+        if cause.cleared:
+            how = "tested apart, by force against the metadata" if cause.forced else "tested apart"
+            yield detail("Proof", f"These move with it, and were cleared ({how}): {listing(cause.cleared)}.")
+        if cause.also_moved:
+            yield detail("Proof", f"The closest two also differ in {listing(map(describe, cause.also_moved), 4)}.")
+
+    def _other_manager(self, change: Change) -> Iterator[Line]:
+        """A wheel that came or went may stand for a move between conda and pip."""
+        other = self.result.ends.old if change.old is None else self.result.ends.new
+        for package in other.lock.managed_by("conda") if change.key.manager == "pip" and len(change.sides) == 1 else ():
+            if change.key.name in dict(package.provides):
+                yield Line("Cause", f"In {other.label} it is conda's {package.name} {package.version} {package.build}.")
+
+    def _axes(self, cause: Cause) -> Iterator[Line]:
+        stacks = observations.stacks_across(self.result, cause)
+        moved = stack.moved(*stacks)
+        if moved and any(loaded.get("cuda") or loaded.get("cudnn") for loaded in stacks):
+            yield Line("Cause", f"Loaded on either side of it: {stack.comparison(*stacks)}.", is_detail=len(moved) < 2)
+            if len(moved) > 1:
+                names = listing(AXES[axis] for axis in moved)
+                yield Line("Cause", f"{names} move together: {self._why_not_apart(cause)}.")
+
+    def _why_not_apart(self, cause: Cause) -> str:
+        if not self.result.hints.narrow or self.verdict.out_of_time:
+            return "other builds were not tried"
+        if cause.leader.change.key.manager == "pip":
+            return "no swap separates them (other builds of a wheel are not searched)"
+        return "no build that runs separates them"
+
+    def _effect(self, comparison: Comparison, is_undone: bool = False) -> str:
+        found = comparison.estimate
+        return f"{ratio(found)} {self.better if is_undone else self.worse} ({interval(found, self.within)})"
+
+    def _remainder(self, cause: Cause) -> str:
+        if (rest := cause.remainder) is None:
+            return "may add to it, which was not measured"
+        return f"{'add' if self._matters(rest) else 'may add'} {ratio(rest)} ({interval(rest)})"
+
+    def _matters(self, estimate: Estimate) -> bool:
+        return estimate.low > 0 and estimate.ratio >= self.result.options.threshold
+
+    def _is_notable(self, estimate: Estimate) -> bool:
+        return self._matters(estimate) or (estimate.ratio >= _NOTABLE_REST and "closely" not in interval(estimate))
+
+
+def short_labels(result: Result) -> tuple[str, str]:
+    labels = result.ends.old.label, result.ends.new.label
+    is_clumsy = max(map(len, labels)) > _LONGEST_LABEL or labels[0] == labels[1]
+    return ("the old environment", "the new environment") if is_clumsy else labels
+
+
+def _boundary(blamed: Blamed) -> Change:
+    return Change(blamed.change.key, blamed.last_fast, blamed.first_slow)

@@ -1,0 +1,89 @@
+"""The rows of the answer that the explanation gives: where the time went, and the fix."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from envbisect.commands.bisect.run import Result
+from envbisect.experiment.metric import Metric
+from envbisect.explain.written import FIXED
+from envbisect.report import observations
+from envbisect.report.answer import Line, detail
+from envbisect.report.cause import short_labels
+from envbisect.report.words import directions, listing, shown_ratio
+
+_NOTABLE = 0.3  # of the time that was added
+_MOST_FINDINGS = 2
+_seconds = Metric().show
+
+Document = Mapping[str, Any]
+
+
+def explained_lines(result: Result, explanation: Document) -> Iterator[Line]:
+    """`explanation` is as in the JSON, and empty if there is none."""
+    if result.verdict.slowdown_is_proven:
+        yield from _where(result, explanation)
+    for found in explanation.get("findings", ())[:_MOST_FINDINGS] if not result.verdict.culprits else ():
+        place = f" ({found['line']})" * bool(found["line"])
+        yield Line("Also", f"In the workload itself: {found['title']}{place}.")
+        yield Line("Also", f"Remedy, not measured: {found['remedy']}")
+    if result.explanation and result.verdict.culprits:
+        yield from _fix(result, explanation)
+
+
+def _where(result: Result, explanation: Document) -> Iterator[Line]:
+    if result.explanation and result.explanation.layer:
+        yield Line("Where", f"In the model, {result.explanation.layer.text}")
+    old, new = (observations.typical_metrics(side).get("step", 0.0) for side in observations.end_samples(result))
+
+    def grown(rows: Sequence[Document]) -> Document | None:
+        return next((row for row in rows[:1] if row["new"] - row["old"] >= _NOTABLE * (new - old) > 0), None)
+
+    phases = [{"name": name, "old": before, "new": after} for name, before, after in observations.phase_growth(result)]
+    phase = grown(phases) if result.options.conditions.metric.name == "step" else None
+    line, call, function, package = (
+        grown(explanation.get(key, ())) for key in ("lines", "operators", "functions", "packages")
+    )
+    inside = f", inside {package['name']}" if package else ""
+    if found := call or line or function or phase:
+        name = f"The phase '{found['name']}'" if found is phase else found["name"][:70]
+        place = f" ({place})" if (place := found.get("line") or (line and line["line"])) else ""
+        yield Line("Where", f"{name}{place}: {_growth(found)}{inside}.")
+    elif package:
+        yield Line("Where", f"Inside {package['name']}: {_growth(package)}.")
+    if phase and found is not phase:
+        yield detail("Where", f"The phase '{phase['name']}': {_growth(phase)}.")
+    if settings := [f"{row['name']} {row['old']} -> {row['new']}" for row in explanation.get("settings", ())]:
+        yield Line("Where", f"torch's defaults differ: {listing(settings, 3)}.")
+
+
+def _growth(row: Document) -> str:
+    return f"{_seconds(row['old']) if row['old'] else 'nothing'} -> {_seconds(row['new'])} a step"
+
+
+def _fix(result: Result, explanation: Document) -> Iterator[Line]:
+    if not (fix := explanation["fix"]):
+        cut_short = [note for note in explanation["notes"] if note.startswith("The search for remedies")]
+        yield Line("Fix", cut_short[0] if cut_short else "None was found. The report lists what was tried.")
+        return
+    yield from (Line("Fix", step["action"], step["line"]) for step in fix["steps"])
+    keeps = f" It keeps {listing(fix['keeps'], 3)}." if fix["keeps"] else ""
+    yield Line("Fix", _measured(result, fix) + keeps)
+    if fix["against"]:
+        yield Line("Fix", f"It goes against your {listing(fix['against'], 3)}. No fix was found that does not.")
+    file = f"{result.options.out / FIXED} has every package as it was tested." if explanation["fixed"] else ""
+    if not fix["is_whole"]:
+        yield Line("Fix", f"These pins have to move with it: {listing(fix['other_pins'], 4)}. {file}".strip())
+    elif file:
+        yield detail("Fix", file)
+
+
+def _measured(result: Result, fix: Document) -> str:
+    old, new = short_labels(result)
+    if find := result.options.conditions.symptom:
+        cure = "it works" if find.find == "failure" else f"the results are those of {old}"
+        return f"Tested: {cure}." if fix["outcome"] == "restores" else "Tested: only a part of it is gone."
+    worse, better = directions(result.options.conditions.metric)
+    gain = f"Measured: {shown_ratio(fix['gain']).partition(' (')[0]} {better} than {new}"
+    if fix["outcome"] == "restores" or fix["to_old"]["ratio"] <= 1:
+        return f"{gain}, and {'no' if fix['outcome'] == 'restores' else 'seemingly no'} {worse} than {old}."
+    return f"{gain}, and still {shown_ratio(fix['to_old'])} {worse} than {old}."

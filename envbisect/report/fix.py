@@ -1,0 +1,132 @@
+"""A fix, as its user would write it."""
+
+import json
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+from envbisect.commands.bisect.run import Result
+from envbisect.explain.candidates import Candidate
+from envbisect.explain.remedies import Remedy
+from envbisect.model.changes import changes_between, variant, variant_words
+from envbisect.model.cuda_stack import series
+from envbisect.model.lock import IMAGE, PYTHON, Key, Package
+from envbisect.report.cause import short_labels
+from envbisect.report.words import estimate_json
+from envbisect.resolve.relaxations import provider, relaxations
+from envbisect.resolve.resolver import Resolved
+
+_MOST_LINES = 4
+_EDITED = {  # by format: how a line is written for conda, and for pip
+    "environment.yml": {"conda": "- {}", "pip": "- {}"},
+    "conda specs": {"conda": "{}"},
+    "conda list --export": {"conda": "{}"},
+    "requirements.txt": {"pip": "{}"},
+    "pip freeze": {"pip": "{}"},
+    "pyproject.toml": {"pip": '"{}",'},
+    "script": {"pip": '#   "{}",'},
+}
+_TOOLS = {"uv.lock": "uv add", "poetry.lock": "poetry add", "pdm.lock": "pdm add", "Pipfile.lock": "pipenv install"}
+
+_CODE = {  # for each setting that the probe can make
+    "channels_last": "model.to(memory_format=torch.channels_last)  # channels_last_3d for 3D convolutions",
+    "cudnn.benchmark=True": "torch.backends.cudnn.benchmark = True",
+    "cudnn.benchmark=False": "torch.backends.cudnn.benchmark = False",
+    "allow_tf32=True": "torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = True",
+}
+
+Step = tuple[str, str]  # what to do, and what to type
+
+
+def fix_json(result: Result, fix: Remedy) -> dict[str, Any]:
+    candidate, new = fix.candidate, result.ends.new
+    label = short_labels(result)[1].replace("the new environment", "the new file")
+    with_it = list(_pinned_with(candidate, new))
+    keys = [*candidate.keys, *with_it] if len(with_it) <= _MOST_LINES else candidate.keys
+    steps = [_for_a_key(key, candidate, new, label) for key in keys] or [_for_a_setting(candidate, new, label)]
+    leaders = (culprit.causes[0].leader.change.new for culprit in result.verdict.culprits)
+    return {
+        "kind": candidate.kind,
+        "changes": list(candidate.changes),
+        "steps": [{"action": action, "line": line} for action, line in steps],
+        "other_pins": list(map(str, with_it)),
+        "is_whole": len(with_it) <= _MOST_LINES,
+        "keeps": [
+            f"{own.name} {own.version}"
+            for own in leaders
+            if own and own.manager in ("conda", "pip") and _version(candidate, own.key) == own.version
+        ],
+        "against": list(candidate.against),
+        "outcome": fix.outcome,
+        "to_old": fix.to_old and estimate_json(fix.to_old),
+        "gain": fix.gain and estimate_json(fix.gain),
+    }
+
+
+def _version(candidate: Candidate, key: Key) -> str | None:
+    package = candidate.lock.packages.get(key)
+    return package.version if package else None
+
+
+def _pinned_with(candidate: Candidate, new: Resolved) -> Iterator[Key]:
+    """The input's other lines that stand in the fix's way. A tool that keeps a lock moves them itself."""
+    if new.spec.format in _EDITED:
+        moved = changes_between(new.lock, candidate.lock).keys() - set(candidate.keys)
+        own = (provider(found.pin, new.lock) for found in relaxations(new.pins, candidate.lock))
+        yield from dict.fromkeys(package.key for package in own if package and package.key in moved)
+
+
+def _for_a_setting(candidate: Candidate, new: Resolved, label: str) -> Step:
+    if candidate.is_in_the_code:
+        return "In your code:", _CODE.get(candidate.changes[0], candidate.changes[0])
+    name, _, value = candidate.changes[0].partition("=")
+    return _for_a_variable(name, value, new, label)
+
+
+def _for_a_variable(name: str, value: str | None, new: Resolved, label: str) -> Step:
+    if new.spec.format == "environment.yml":
+        if value is None:
+            return f"In {label}, remove the variable:", name
+        return f"In {label}, under variables, set:", f"{name}: {json.dumps(value)}"
+    return "Before you run it:", f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}"
+
+
+def _for_a_key(key: Key, candidate: Candidate, new: Resolved, label: str) -> Step:
+    package, form = candidate.lock.packages.get(key), new.spec.format
+    if key.manager == "variable":
+        return _for_a_variable(key.name, _version(candidate, key), new, label)
+    if package is None:
+        return "Remove this package, and what needs it:", key.name
+    if key == IMAGE or key.manager == "system":
+        return "Go back to:", f"{key.name} {package.version}"
+    if key == PYTHON and not new.spec.conda:
+        return "Make the environment with:", f"Python {series(package.version)}"
+    pin = _pin(package, new.lock.packages.get(key))
+    if line := _EDITED.get(form, {}).get(key.manager):
+        own = next((own for own in new.pins if (found := provider(own, new.lock)) and found.key == key), None)
+        if own and own.manager == key.manager:
+            extras = own.text[own.text.find("[") : own.text.find("]") + 1] if key.manager == "pip" else ""
+            return f"In {label}, replace '{own.text}' with:", line.format(pin.replace("==", extras + "==", 1))
+        under = "pip" if (form, key.manager) == ("environment.yml", "pip") else "dependencies"
+        return f"In {label}, {f'under {under}, ' * (line != '{}')}add:", line.format(pin)
+    if form.startswith("pixi"):
+        tool = "pixi add" + " --pypi" * (key.manager == "pip")
+    else:
+        tool = "conda install" if key.manager == "conda" else _TOOLS.get(form, "pip install")
+    return "Run:", f"{tool} {shlex.quote(pin)}"
+
+
+def _pin(package: Package, instead_of: Package | None) -> str:
+    """As loose as it can be while it still says what was timed."""
+    name, version = package.name, package.version
+    if package.manager == "pip":
+        return f"{name}=={version}"
+    if instead_of and version == instead_of.version and variant(package) == variant(instead_of):
+        return f"{name}={version}={package.build}"
+    if not (words := variant_words(package)):
+        is_other_build = instead_of is not None and variant(instead_of)
+        return f"{name}={version}={package.build}" if is_other_build else f"{name}=={version}"
+    pattern = "_".join(words) if "_".join(words) in package.build else "*".join(words)
+    if not all(word in package.build for word in words):
+        return f"{name}={version}={package.build}"
+    return f"{name}={version}={'*' * (not package.build.startswith(words[0]))}{pattern}*"

@@ -1,0 +1,57 @@
+"""What a bisection ran, and where, for a reader who has only the report."""
+
+import re
+from collections.abc import Iterator
+
+from envbisect.report.answer import Line
+from envbisect.report.pages.model import Document, Rows, Section
+from envbisect.report.words import count, listing
+from envbisect.store.origins import Link
+
+_METRICS = {
+    "step": "The time of one step, after warm-up.",
+    "first-step": "The time of the first step.",
+    "startup": "The time from the start of the process to its first step.",
+    "memory": "The peak memory of the process.",
+    "device-memory": "The peak memory on the GPU.",
+    "printed": "A number that the workload prints.",
+}
+_PLAIN_URL = re.compile(r"https://[\w.-]+(/[\w./~%+=?#&-]*)?", re.ASCII)
+
+
+def what_was_run(document: Document) -> Iterator[Section]:
+    if lines := [Line(label, text) for label, text in _facts(document)]:
+        yield Section("What was run", [Rows(lines)], in_terminal=False)
+
+
+def what_changed(document: Document) -> Iterator[Section]:
+    """The addresses come from packages, so only plain ones are taken."""
+    if links := [Link(**link) for link in document.get("links", ()) if _PLAIN_URL.fullmatch(link["url"])]:
+        yield Section("What changed in it", links)
+
+
+def _facts(document: Document) -> Iterator[tuple[str, str]]:
+    if not (workload := document.get("workload")):
+        return
+    kind = {"bench": "benchmark", "stmt": "statement"}.get(workload["kind"], workload["kind"])
+    params = listing(f"{name}={value}" for name, value in workload.get("params", {}).items())
+    yield "Workload", f"The {kind} {workload['text']}" + f", with {params}" * bool(params)
+    if workload.get("setup"):
+        yield "Workload", f"After the setup: {workload['setup']}"
+    if step := workload.get("step"):
+        yield "Workload", f"A step is {step['description']}."
+    if not document.get("symptom"):
+        metric = document["metric"]
+        is_a_run = (metric, kind) == ("step", "command")
+        yield "Metric", "The time of a whole run." if is_a_run else _METRICS.get(metric, f"The time of {metric}.")
+        yield (
+            "Metric",
+            f"A ratio counts from {document['threshold']:g}x, at {document['confidence'] * 100:g}% confidence.",
+        )
+    if machine := (document["old"]["facts"] or {}).get("hardware"):
+        gpus = f"; {listing(machine['gpus'])}" * bool(machine["gpus"])
+        runtime = "" if document["runtime"] == "local" else f"; in {document['runtime']}"
+        yield "Hardware", f"{count(machine['cores'], 'core')} of {machine['processor']}{gpus}{runtime}"
+    for side in ("old", "new"):
+        versions = listing(f"{name} {version}" for name, version in document[side].get("versions", {}).items())
+        yield side.capitalize(), document[side]["input"] + f": {versions}" * bool(versions)
