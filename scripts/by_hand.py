@@ -6,6 +6,7 @@ geometric middle. Each step is repeated often enough for the whole search to err
 
 import json
 import math
+import os
 import shutil
 import statistics
 import subprocess
@@ -24,7 +25,9 @@ _QUIETLY = ["--yes", "--quiet", "--no-pyc"]  # compiling all bytecode would take
 
 
 def run(*command: str | Path, cwd: Path | None = None) -> str:
-    return subprocess.run(command, cwd=cwd, check=True, capture_output=True, text=True).stdout
+    # On a usual machine Python keeps its bytecode, so only an environment's first process compiles.
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    return subprocess.run(command, cwd=cwd, env=env, check=True, capture_output=True, text=True).stdout
 
 
 def listing(lock: Lock) -> str:

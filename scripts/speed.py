@@ -4,7 +4,11 @@ Every package is downloaded and the two ends are built beforehand, for both. No 
 """
 
 import argparse
+import compileall
+import json
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from collections import defaultdict
@@ -14,7 +18,7 @@ from typing import NamedTuple
 import by_hand
 from tabulate import tabulate
 
-from envbisect import api
+import envbisect
 from envbisect.commands.bisect.ends import Ends
 from envbisect.progress import Progress
 from envbisect.resolve.options import Resolving
@@ -43,19 +47,24 @@ CASES = {
 
 
 class Run(NamedTuple):
-    seconds: float
+    to_group: float  # seconds until the packages that change together are named, which is all that git bisect finds
+    to_answer: float
     is_right: bool
     processes: int
 
 
 def with_envbisect(case: Case, folder: Path) -> Run:
-    """The whole command, from its start to its exit. Like git bisect, it stops at the package."""
+    """From the start of the command. Before it answers, it tests the members of the group apart."""
     options = [case.workload, "--no-narrow", "--no-explain", "--device=cpu", "--runtime=local", f"--python={PYTHON}"]
-    started = time.monotonic()
-    found = api.bisect(case.old, case.new, out=folder / "out", options=[*options, "--fresh"])
-    named = {package.name for culprit in found.culprits[:1] for package in culprit.packages}
-    is_right = case.culprit in named if case.culprit else found.verdict == "no-slowdown"
-    return Run(time.monotonic() - started, is_right, found.json["cost"]["processes"])
+    command = [sys.executable, "-m", "envbisect", str(case.old), str(case.new), *options, "--fresh", f"--out={folder}"]
+    started, moments = time.monotonic(), {}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+        for line in process.stdout or ():
+            moments["group" if line.startswith("The timing holds") else "answer"] = time.monotonic() - started
+    found = json.loads((folder / "result.json").read_text())
+    named = [culprit["packages"][0]["name"] for culprit in found["culprits"]]
+    is_right = named[:1] == [case.culprit] if case.culprit else found["verdict"] == "no-slowdown"
+    return Run(moments.get("group", moments["answer"]), moments["answer"], is_right, found["cost"]["processes"])
 
 
 def compare(case: Case, folder: Path, runs: int, ways: list[str]) -> dict[str, list[Run]]:
@@ -68,12 +77,13 @@ def compare(case: Case, folder: Path, runs: int, ways: list[str]) -> dict[str, l
     for _ in range(runs):
         for way in ways if case.culprit else ["envbisect"]:
             if way == "envbisect":
-                found[way].append(with_envbisect(case, folder))
+                found[way].append(with_envbisect(case, folder / "out"))
             else:
                 with tempfile.TemporaryDirectory(dir=folder) as scratch:
                     started = time.monotonic()
                     named, processes = by_hand.git_bisect(graph, folder, Path(scratch), case.workload)
-                    found[way].append(Run(time.monotonic() - started, case.culprit in named, processes))
+                    seconds = time.monotonic() - started
+                    found[way].append(Run(seconds, seconds, case.culprit in named, processes))
             print(f"  {way}: {found[way][-1]}", flush=True)
     return found
 
@@ -84,15 +94,16 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--way", choices=["envbisect", "git bisect"], action="append")
     options, rows = parser.parse_args(), []
+    compileall.compile_dir(Path(envbisect.__file__).parent, quiet=1)  # as an installation does
     for name in options.pair or CASES:
         print(name, flush=True)
         with tempfile.TemporaryDirectory(dir=Cache.default().folder()) as folder:
             found = compare(CASES[name], Path(folder), options.runs, options.way or ["envbisect", "git bisect"])
         for way, runs in found.items():
-            seconds, right, processes = zip(*runs, strict=True)
-            shown = f"{statistics.median(seconds):.1f} ({min(seconds):.0f}-{max(seconds):.0f})"
-            rows.append([name, way, shown, statistics.median(processes), f"{sum(right)} of {len(right)}"])
-    print(tabulate(rows, ["pair", "way", "seconds", "processes", "right"], "github"))
+            *seconds, right, processes = zip(*runs, strict=True)
+            shown = (f"{statistics.median(own):.1f} ({min(own):.0f}-{max(own):.0f})" for own in seconds)
+            rows.append([name, way, *shown, statistics.median(processes), f"{sum(right)} of {len(right)}"])
+    print(tabulate(rows, ["pair", "way", "seconds to the group", "to the answer", "processes", "right"], "github"))
 
 
 if __name__ == "__main__":

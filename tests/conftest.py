@@ -218,11 +218,12 @@ class Desk:
         (self.folder / name).write_text(text)
         return name
 
-    def start(self, *arguments, explain=False):
+    def start(self, *arguments, explain=False, verbose=True):
         """Most tests of a bisection are about its verdict, and would only wait for what follows."""
         is_bisection = arguments and arguments[0] not in (*main.commands, "--help", "--version")
         command = [sys.executable, "-m", "envbisect", *map(str, arguments)]
         command += ["--no-explain"] if is_bisection and not explain else []
+        command += ["--verbose"] if is_bisection and verbose and not self.release else []
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         if self.release:
             command = [word for word in command if not word.startswith("--watch=")]
@@ -230,12 +231,12 @@ class Desk:
         self.started.append(subprocess.Popen(command, cwd=self.folder, text=True, **pipes))
         return self.started[-1]
 
-    def run(self, *arguments, explain=False):
+    def run(self, *arguments, explain=False, verbose=True):
         answer = self.folder / "answer.json"
         answer.unlink(missing_ok=True)
         has_json = "--json" not in arguments and arguments[0] not in ("export", "report", "examples")
         has_json &= arguments[0] != "cache" or len(arguments) == 1
-        process = self.start(*arguments, *["--json", answer] * has_json, explain=explain)
+        process = self.start(*arguments, *["--json", answer] * has_json, explain=explain, verbose=verbose)
         out, err = process.communicate()
         assert "Traceback" not in out + err, err
         return Run(process.returncode, out, err, json.loads(answer.read_text()) if answer.exists() else None)

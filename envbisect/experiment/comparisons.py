@@ -123,7 +123,8 @@ def try_to_clear(experiment: Experiment, pair: Pair) -> Steps[None]:
     criterion, (least, most) = experiment.criterion, (0, MINOR_PAIRS) if experiment.is_glaring else (3, CLEARING_PAIRS)
     while is_worth_sampling(experiment, found := experiment.strict(pair, experiment.noise())):
         estimate = found.estimate
-        deviation = estimate.deviation or math.sqrt(experiment.noise().variance)
+        pooled = math.sqrt(experiment.noise().variance)
+        deviation = max(estimate.deviation, pooled) if experiment.is_glaring else estimate.deviation or pooled
         needed = pairs_needed(deviation, criterion.log_threshold - estimate.mean, criterion.confidence)
         if estimate.pairs >= most or (estimate.pairs >= least and (needed or math.inf) > most):
             return

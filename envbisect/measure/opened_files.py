@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from inotify_simple import INotify, flags
 
 from envbisect.model.changes import changes_between
-from envbisect.model.lock import Lock
+from envbisect.model.lock import PYTHON, Lock
 from envbisect.store.prefix import Prefix
 
 _BYTECODE = re.compile(r"/__pycache__/([^/]+?)\.[^/.]+(\.opt-\d)?\.pyc$")
@@ -36,6 +36,8 @@ def _can_be_seen(built: Sequence[tuple[Lock, Prefix]]) -> bool:
         return False
     keys = changes_between(*(lock for lock, _ in built))
     scripts = (prefix.path / "bin" / f".{key.name}-post-link.sh" for key in keys for _, prefix in built)
+    if PYTHON in keys:  # is surely opened
+        return False
     return all(key.manager in ("conda", "pip") for key in keys) and not any(map(os.path.exists, scripts))
 
 

@@ -17,7 +17,7 @@ def name_of(lock: Lock, ends: Pair, named: Mapping[Lock, str], prior: Prior) -> 
     base = min(bases, key=lambda other: (len(changes_between(other, lock)), other != ends.fast))
     families = prior.ranked(list(changes_between(base, lock).values()))
     told = listing((_told(family[0], ends) for family in families), 2)
-    return f"{bases[base]}{' +' if base in ends else ';'} {told}"
+    return f"{bases[base]}{' with' if base in ends else ', but'} {told}"
 
 
 def _told(change: Change, ends: Pair) -> str:

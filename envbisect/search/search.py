@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from envbisect.errors import BadInput, NewFails, RunError
+from envbisect.errors import BadInput, NewFails, RunError, listing
 from envbisect.experiment.comparisons import pairs_to_settle
 from envbisect.experiment.criterion import Comparison, Criterion
 from envbisect.experiment.doubts import doubts_about
@@ -103,6 +103,9 @@ class Search:
         if not (self._groups.confirmed or experiment.protocol.plain):
             self._spread = yield from SpreadSearch(experiment, ends, self.prior).run()
         searches = [search for together in self._release_searches() for search in together]
+        if searches and not experiment.protocol.plain:
+            names = listing(self._groups.name(search.group.keys) for search in searches)
+            yield Say(f"The timing holds, so the cause is in {names}.")
         for search in searches:
             yield from search.run()
         proofs = [proof for search in searches for proof in search.proofs]
