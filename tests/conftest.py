@@ -63,7 +63,7 @@ def wait_until(condition):
 
 def pytest_addoption(parser):
     parser.addoption("--exhaustive", action="store_true", help="also run the tests that download many gigabytes")
-    parser.addoption("--record", action="store_true", help="write the transcripts of seeded searches anew")
+    parser.addoption("--record", action="store_true", help="write the transcripts and the answers anew")
     parser.addoption("--released", action="store_true", help=f"give the tests' commands to release {RELEASE}")
 
 

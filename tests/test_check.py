@@ -51,13 +51,13 @@ def test_a_suite_fails_names_the_culprit_and_writes_junit(desk):
     assert (run.code, run.json["verdict"]) == (5, "fail")
     assert outcomes(run) == {"bench": "fail", "tolerant <&\u00e9>": "pass", "command": "pass"}
     found = run.json["benchmarks"][0]["bisection"]
-    assert found["culprits"][0]["packages"][0]["first_slow"] == "1.3" and "Culprit: engine" in run.out
+    assert found["culprits"][0]["packages"][0]["first_slow"] == "1.3" and "Cause   engine" in run.out
     out = desk.folder / "envbisect-out"
     assert (out / found["folder"] / "fixed.yml").exists() and "tolerant &lt;&amp;" in (out / "check.html").read_text()
     (suite,) = JUnitXml.fromfile(str(desk.folder / "ci" / "out.xml"))
     assert (suite.tests, suite.failures, [case.is_passed for case in suite]) == (3, 1, [False, True, True])
     (failure,) = next(iter(suite)).result
-    assert isinstance(failure, Failure) and "3.00x" in failure.message and "Culprit: engine" in failure.text
+    assert isinstance(failure, Failure) and "3.00x" in failure.message and "Cause   engine" in failure.text
     assert failure.text.startswith(failure.message)  # GitLab shows only the text
 
 
@@ -162,7 +162,7 @@ def test_a_saved_baseline(desk):
     run = desk.run(
         "check", new, "--baseline", "saved.json", *bench, "--bisect", "--no-explain", "--save-baseline", "next.json"
     )
-    assert run.code == 5 and "Timed again beside the saved" in run.out and "Culprit: engine" in run.out
+    assert run.code == 5 and "Timed again beside the saved" in run.out and "Cause   engine" in run.out
     assert not (desk.folder / "next.json").exists()
     run = desk.run("check", new, "--baseline", "saved.json", *bench, "--param", "scale=2")
     assert run.code == 2 and "other code, parameters" in run.err

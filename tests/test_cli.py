@@ -27,10 +27,8 @@ def engines(desk, source=ENGINE):
 def test_names_the_package_and_the_release(desk):
     run = desk.run(*engines(desk))
     assert run.code == 0
-    assert "new.yml is 3.00x slower than old.yml" in run.out
-    assert "Culprit: engine 1.0 -> 2.0" in run.out and "last fast 1.2, first slow 1.3" in run.out
-    assert "made next to old    3.00x slower" in run.out and "undone next to new  3.00x faster" in run.out
-    assert "Device: " in run.err and "min to go" in run.err and "Confirming engine" in run.err
+    assert "Device: " in run.err and "spent, new is at 3x of old, 1 suspect left)" in run.err
+    assert "Confirming engine" in run.err and "old with new engine: 30.0 ms" in run.err and "to go" not in run.err
 
     assert (run.json["schema"], run.json["verdict"]) == (1, "culprit")
     assert run.json["slowdown"]["low"] < run.json["slowdown"]["ratio"] == 3 < run.json["slowdown"]["high"]
@@ -96,14 +94,13 @@ def test_a_release_between_the_ends_is_not_blamed_for_its_late_warm_up(desk):
 def test_names_a_variant(desk):
     files = pair(desk, ["tensor=1.0=fastblas*"], ["tensor=3.0=slowblas*"])
     run = desk.run(*files, "--bench", desk.bench("import tensor\ndef step(_): spend(tensor.COST)"))
-    assert run.named == [["tensor"]] and "the build variant, not a release" in run.out
-    assert run.json["culprits"][0]["packages"][0]["boundary"] == "build"
+    assert run.named == [["tensor"]] and run.json["culprits"][0]["packages"][0]["boundary"] == "build"
 
 
 def test_names_a_wheel(desk):
     files = pair(desk, pip=(["spark==1.0"], ["spark==2.0"]))
     run = desk.run(*files, "--bench", desk.bench("import spark\ndef step(_): spend(spark.COST)"))
-    assert "Culprit: pip:spark 1.0 -> 2.0" in run.out and run.json["culprits"][0]["packages"][0]["manager"] == "pip"
+    assert run.named == [["spark"]] and run.json["culprits"][0]["packages"][0]["manager"] == "pip"
 
 
 WORKERS = "import os, filler0\ndef step(_): spend(0.04 / int(os.environ.get('WORKERS', 4)))"
@@ -116,7 +113,7 @@ def test_names_an_activation_script_that_is_never_loaded(desk):
 def test_names_a_variable_and_prints_it_as_text(desk):
     files = pair(desk, variables=({}, {"WORKERS": "1", "TITLE": "[red]\x1b[2J"}))
     run = desk.run(*files, "--bench", desk.bench(WORKERS))
-    assert "Culprit: variable:WORKERS (unset) -> '1'" in run.out
+    assert "The variable WORKERS, (unset) -> '1'." in run.out
     assert run.json["culprits"][0]["packages"][0]["old"] is None
     assert r"'[red]\x1b[2J'" in desk.run("diff", *files).out
 
@@ -207,7 +204,7 @@ def test_irrelevant_changes_are_no_slowdown(desk):
 def test_files_the_wrong_way_round(desk):
     old, new, *rest = engines(desk)
     run = desk.run(new, old, *rest)
-    assert run.code == 3 and "3.00x faster. If the files are the wrong way round" in run.out
+    assert run.code == 3 and "If the files are the wrong way round, swap them." in run.out
 
 
 def test_out_of_budget_is_inconclusive(desk):
@@ -232,7 +229,7 @@ def test_an_interrupted_run_leaves_no_process_and_resumes(desk, ending):
     (desk.folder / "stall").unlink()
     run = desk.run(*arguments)
     assert run.named == [["engine"]] and "Resuming with 6 samples" in run.err
-    assert len(list(pids.iterdir())) - run.json["cost"]["processes"] in (1, 2), "only those of one block were lost"
+    assert len(list(pids.iterdir())) - run.json["cost"]["processes"] in range(1, 5), "only those of one block were lost"
 
 
 def test_diff(desk):

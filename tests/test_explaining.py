@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 
@@ -72,14 +73,13 @@ def test_a_wheel_that_was_removed_is_put_back_although_the_loss_differs(desk):
 
 def test_remedies_respect_skip_and_may_be_the_old_environment_itself(desk):
     files = [desk.env("old.yml", "healed=1.0"), desk.env("new.yml", "healed=2.0")]
-    run = desk.run(
-        *files, "--bench", desk.bench(ENGINE.replace("engine", "healed")), "--skip", "healed=5.0", explain=True
-    )
+    skipped = ["--skip", "healed=4.0", "--skip", "healed=5.0"]
+    run = desk.run(*files, "--bench", desk.bench(ENGINE.replace("engine", "healed")), *skipped, explain=True)
     assert run.json["explanation"]["fixed"]["pins"] == ["healed=1.0=h0000000_0"]
-    assert ("release", "healed=4.0=h0000000_0") in outcomes(run) and "healed=5.0" not in run.err
+    assert ("release", "healed=3.0=h0000000_0") in outcomes(run) and not re.search("healed.[45]", run.err)
 
 
-def test_finds_the_release_that_is_fixed_again(desk):
+def test_the_fix_is_the_nearest_release_with_the_cure_and_no_step_back_is_timed(desk):
     run = desk.run(
         *pair(desk, ["healed=1.0"], ["healed=2.0"]),
         "--bench",
@@ -87,8 +87,8 @@ def test_finds_the_release_that_is_fixed_again(desk):
         explain=True,
     )
     assert outcomes(run) == {
-        ("pin", "healed=1.0=h0000000_0"): "restores",
-        ("release", "healed=5.0=h0000000_0"): "about restores",
+        ("release", "healed=4.0=h0000000_0"): "restores",
+        ("release", "healed=5.0=h0000000_0"): "not settled",
         ("release", "healed=3.0=h0000000_0"): "little or no gain",
     }
 

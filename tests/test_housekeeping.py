@@ -71,12 +71,12 @@ def test_hybrids_are_removed_by_the_last_run_to_end_and_come_back_offline(desk, 
 @pytest.mark.slow
 def test_the_verdict_and_its_reports_come_before_the_explanation(desk):
     process = desk.start(*engines(desk), explain=True)
-    next(line for line in process.stdout if line.startswith("Culprit: engine"))
+    next(line for line in process.stdout if line.startswith("Cause   engine"))
     process.send_signal(signal.SIGINT)
     process.communicate()
     assert process.returncode == 130 and "because of engine" in (desk.folder / "envbisect-out/report.md").read_text()
     run = desk.run(*engines(desk), explain=True)
-    assert "Resuming" in run.err and run.out.count("Culprit: engine") == 1 and "Remedies" in run.out
+    assert "Resuming" in run.err and run.out.count("Cause   engine") == 1 and "Fix     In new.yml" in run.out
 
 
 @pytest.mark.slow

@@ -46,7 +46,7 @@ def test_names_a_wrapped_cudnn_and_leaves_the_originals_alone(desk, venv):
     files = [side(desk, "old.yml", system, "9.14.0"), side(desk, "new.yml", venv / "nvidia/cudnn/lib", "9.19.0")]
     desk.write("bench.py", FAKE_CLOCK + BENCH)
     run = desk.run(*files, *planted("cudnn", "9.19"), "--runtime", "auto")
-    assert "Culprit: system:cudnn 9.14.0 -> 9.19.0" in run.out and "cuDNN 9.14.0 -> 9.19.0" in run.out
+    assert "Cause   system:cudnn 9.14.0 -> 9.19.0" in run.out and "cuDNN 9.14.0 -> 9.19.0" in run.out
     assert not run.json["warnings"]
     assert {file: file.read_bytes() for file in venv.rglob("*") if file.is_file()} == before
     assert "cannot run in a container" in desk.run(*files, "--bench", "bench.py", "--runtime", "docker").err

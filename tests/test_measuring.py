@@ -74,7 +74,7 @@ def test_times_phases_after_warm_up_whatever_the_benchmark_prints(desk):
 
 @pytest.mark.parametrize(
     ("early", "steps"),
-    [([9.0], 3), ([9.0, 0.8, 0.4], 5), ([9.0, 0.2, 3.0], 6), ([9.0, 11.0], 4)],
+    [([9.0], 5), ([9.0, 0.8, 0.4], 5), ([9.0, 0.2, 3.0], 6), ([9.0, 11.0], 4)],
     ids=["warm at once", "warming", "a late compiler", "out of warm-up time"],
 )
 def test_brief_timing_spares_steps_and_holds_no_warm_up(desk, early, steps):

@@ -98,7 +98,7 @@ def test_a_uv_project_is_bisected_between_two_commits(desk, monkeypatch):
             commit(desk.folder)
         source = "import importlib.metadata, mine\nimportlib.metadata.version('mine')\ndef step(_): spend(mine.COST)"
         run = desk.run("uv.lock@HEAD~1", "uv.lock", "--bench", desk.bench(source), "--channel", desk.channel.url)
-        assert run.named == [["motor"]] and "last fast 1.3, first slow 1.4" in run.out, run.out + run.err
+        assert run.named == [["motor"]] and "Last fast 1.3, first slow 1.4" in run.out, run.out + run.err
         run = desk.run("diff", "uv.lock@HEAD", "uv.lock#hot", "--channel", desk.channel.url)
         assert [change["name"] for change in run.json["changes"]] == ["flame"]
         assert desk.run("diff", "pyproject.toml", "uv.lock", "--channel", desk.channel.url).json["changes"] == []

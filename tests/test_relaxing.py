@@ -208,7 +208,7 @@ def test_one_loose_file_and_two_dates_is_a_bisection(desk):
     file = desk.env("env.yml", "engine", *FILLERS)
     run = desk.run(file, file, "--old-date", "2021-02-01", "--new-date", "2022-06-01", "--bench", desk.bench(ENGINE))
     assert "env.yml as of 2022-06-01 is 3.00x slower than env.yml as of 2021-02-01" in run.out
-    assert "Culprit: engine 1.1 -> 2.0" in run.out and "last fast 1.2, first slow 1.3" in run.out
+    assert "engine 1.1 -> 2.0" in run.out and "Last fast 1.2, first slow 1.3" in run.out
     assert (
         "as of 2020-01-01: there is no package 'engine'" in desk.run("diff", file, file, "--old-date", "2020-01-01").err
     )
@@ -219,7 +219,7 @@ def test_searches_the_releases_of_a_wheel_from_two_requirements_files(desk, offl
     files = [desk.write("old.txt", "motor==1.0\nspark==1.0\n"), desk.write("new.txt", "motor==2.0\nspark==2.0\n")]
     bench = desk.bench("import motor, spark\ndef step(_): spend(motor.COST)")
     run = desk.run(*files, "--bench", bench, "--channel", desk.channel.url)
-    assert run.named == [["motor"]] and "last fast 1.3, first slow 1.4:" in run.out, run.out + run.err
+    assert run.named == [["motor"]] and "Last fast 1.3, first slow 1.4." in run.out, run.out + run.err
     assert f"names no Python, so {MINOR} was used" in run.out
 
 
@@ -246,4 +246,4 @@ def test_a_package_that_moved_from_conda_to_pip(desk):
     run = desk.run(
         *files, "--bench", desk.bench("import flame\ndef step(_): spend(0.01 + 0.02 * hasattr(flame, 'FROM_PIP'))")
     )
-    assert run.named == [["flame"]] and "in old.yml it is conda's pyflame 2.0" in run.out
+    assert run.named == [["flame"]] and "In old.yml it is conda's pyflame 2.0" in run.out

@@ -64,7 +64,12 @@ def test_hostile_names_stay_text(desk, browser):
 
     tokens = MarkdownIt("commonmark").enable("table").parse((out / "report.md").read_text())
     inline = [child for token in tokens for child in token.children or ()]
-    assert {child.type for child in inline} == {"text", "code_inline"} and "html_block" not in {t.type for t in tokens}
+    assert {child.type for child in inline} <= {
+        "text",
+        "code_inline",
+        "strong_open",
+        "strong_close",
+    } and "html_block" not in {t.type for t in tokens}
     assert not any("@" in child.content for child in inline if child.type == "text")
 
 
@@ -98,7 +103,7 @@ def test_report_makes_the_same_files_again(desk):
     written = {name: (out / name).read_text() for name in ("report.md", "report.html")}
     for name in written:
         (out / name).unlink()
-    assert desk.run("report").out == run.out
+    assert desk.run("report", "--verbose").out == run.out
     assert written == {name: (out / name).read_text() for name in written}
     assert desk.run("report", "--markdown").out.strip() == written["report.md"].strip()
 
@@ -110,7 +115,7 @@ def test_reports_carry_no_password_and_no_home_folder(desk, monkeypatch):
     run = desk.run(*(desk.folder / file for file in files), "--bench", desk.bench(source), explain=True)
     assert run.named == [["MIRROR"]] and "hunter2" not in run.out + run.err
     for file in filter(Path.is_file, (desk.folder / "envbisect-out").rglob("*")):
-        assert "hunter2" not in file.read_text(), file
+        assert b"hunter2" not in file.read_bytes(), file
     assert str(desk.folder) not in (desk.folder / "envbisect-out" / "report.md").read_text()
 
 

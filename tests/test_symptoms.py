@@ -34,7 +34,7 @@ def test_a_failure_is_named_with_its_error_in_few_processes(desk):
     run = bisected(desk, BREAKS, "failure")
     assert (run.code, run.json["find"], boundaries(run)) == (0, "failure", ENGINE)
     assert run.out.startswith("new.yml fails, and old.yml does not:\n  ValueError: size 2.0 at lib/")
-    assert "last good 1.2, first bad 1.3" in run.out and "slow" not in run.out and "fast" not in run.out
+    assert "Last good 1.2, first bad 1.3" in run.out and "slow" not in run.out and "fast" not in run.out
     assert run.json["cost"]["processes"] <= 25 and run.json["slowdown"]["ratio"] is None
     assert (
         "## new.yml fails, unlike old.yml, because of engine" in (desk.folder / "envbisect-out/report.md").read_text()
@@ -173,7 +173,7 @@ def test_a_newer_release_of_the_broken_package_is_tried_and_the_bundle_shows_bot
     )
     remedies = {r["changes"][0]: r["outcome"] for r in run.json["explanation"]["remedies"]}
     assert remedies == {"engine=1.2=h0000000_0": "restores", "healed=5.0=h0000000_0": "restores"}
-    assert run.out.count("last good 1.2") == run.out.count("made next to old") == 1
+    assert run.out.count("The last good one is 1.2") == run.out.count("old.yml with the new engine") == 1
     bundle = shutil.copytree(desk.folder / "envbisect-out/reproduce", desk.folder / "elsewhere")
     shown = subprocess.run(["bash", bundle / "run.sh"], capture_output=True, text=True)
     assert "good exits with status 0" in shown.stdout and "bad exits with status 1" in shown.stdout

@@ -52,7 +52,7 @@ class _Live(_Lines):
     def __init__(self, console: Console) -> None:
         super().__init__(console)
         self.activity = self.latest = ""
-        self._spinner = Spinner("dots")
+        self._spinner = Spinner("dots", style="green")
         self.live = Live(
             console=console, get_renderable=self._drawn, refresh_per_second=_REDRAWS_A_SECOND, transient=True
         )

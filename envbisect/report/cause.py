@@ -65,7 +65,7 @@ class Causes:
             )
             named = (describe(change) + " (only rebuilt)" * change.is_rebuild for change in others)
             yield Line("Cause", f"Not cleared: {listing(named, _MOST_NAMED)}.")
-            yield Line("Cause", f"Their metadata ties them together, and {self._why_not_apart(cause)}.")
+            yield Line("Cause", f"They are tied together, and {self._why_not_apart(cause)}.")
         else:
             yield Line("Cause", self._what(cause))
         if leader.untested:
@@ -122,16 +122,18 @@ class Causes:
 
     def _proof(self, cause: Cause, together: bool) -> Iterator[Line]:
         change, name = cause.leader.change, self._name(cause.leader.change.key)
-        what = "Python" if cause.python else f"{name} and the others" if cause.families[1:] else name
+        what = "Python" if cause.python else name
         made = f"without {what}" if change.new is None else f"with {'the new ' * bool(change.old)}{what}"
         undone = f"without {what}" if change.old is None else f"with {'the old ' * bool(change.new)}{what}"
+        if cause.families[1:]:
+            made, undone = f"with these {len(cause.families)} changes", "without them"
         yield Line("Proof", f"{self.old} {made}" + ", given the rest" * together, self._effect(cause.near_old))
         yield Line("Proof", f"{self.new} {undone}", self._effect(cause.near_new, is_undone=True) + self._is_all())
         if cause.boundary and cause.boundary.pair != cause.near_old.pair:
             at = _boundary(cause.leader)
-            is_release = len(at.sides) == 2 and not at.same_version and at.key.manager in ("conda", "pip")
-            alone = f"only the build of {name}" if at.same_version else f"only {name}"
-            text = "{0} {2} in place of {1}".format(name, *sides(at)) if is_release else f"{alone} changed"
+            text = f"only {'the build of ' * at.same_version}{name} changed"
+            if at.old and at.new and not at.same_version and at.key.manager in ("conda", "pip"):
+                text = f"{name} {at.new.version} in place of {at.old.version}"
             yield Line("Proof", text, self._effect(cause.boundary))
 
     def _is_all(self) -> str:

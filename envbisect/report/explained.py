@@ -53,7 +53,7 @@ def _where(result: Result, explanation: Document) -> Iterator[Line]:
     if phase and found is not phase:
         yield detail("Where", f"The phase '{phase['name']}': {_growth(phase)}.")
     if settings := [f"{row['name']} {row['old']} -> {row['new']}" for row in explanation.get("settings", ())]:
-        yield Line("Where", f"torch's defaults differ: {listing(settings, 3)}.")
+        yield Line("Where", f"torch reports other settings: {listing(settings, 3)}.")
 
 
 def _growth(row: Document) -> str:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from pathlib import Path
 
 from envbisect.commands.bisect.run import Result
 from envbisect.experiment.doubts import Doubt
@@ -104,7 +105,7 @@ class Text(Causes):
 
     def _device(self) -> str:
         used = observations.device_used(self.result)
-        return "the CPU" + used.removeprefix("cpu") if used.startswith("cpu") else used
+        return "the CPU" if used.startswith("cpu") else used
 
     def _changes(self) -> Iterator[Line]:
         graph = self.result.ends.graph
@@ -122,7 +123,7 @@ class Text(Causes):
 
     def _of_what(self) -> str:
         workload = self.result.options.conditions.workload
-        name = f" of {workload.name}" if isinstance(workload, Benchmark) else ""
+        name = f" of {Path(workload.name).name}" if isinstance(workload, Benchmark) else ""
         if self.metric.name == "step":
             return " a run" if isinstance(workload, Command) else f" a step{name}"
         return " as printed" if self.metric.name == "printed" else f" ({self.metric.name.removeprefix(PHASE)}{name})"

@@ -4,8 +4,9 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean, median
 
-from envbisect.experiment.levels import levels
+from envbisect.experiment.levels import Level, levels
 from envbisect.experiment.metric import Metric
 from envbisect.experiment.sample import Sample
 from envbisect.report.pages.model import Spread
@@ -24,10 +25,14 @@ def plotted(blocks: Sequence[Sequence[Sample]], metric: Metric, reference: str, 
             if (cost := metric.cost(sample)) is not None:
                 costs[sample.lock][number] = cost
     placed = levels(blocks, metric, reference, confidence) if reference in costs else {}
+    # A glaring gap is steered by processes that run alone. Those are set against the reference's typical cost.
+    typical = median(costs[reference].values()) if placed else 0.0
+    for lock in [lock for lock in costs if placed and lock not in placed]:
+        placed[lock] = Level(median(costs[lock].values()) - typical, math.inf)
     points = []
     for number in range(len(blocks)):
         present = [lock for lock in placed if number in costs[lock]]
-        drift = sum(costs[lock][number] - placed[lock][0] for lock in present) / max(1, len(present))
+        drift = fmean(costs[lock][number] - placed[lock][0] for lock in present) if present[1:] else typical
         points += [(number, math.exp(costs[lock][number] - drift), lock) for lock in present]
     by_lock, timed_out = {}, {sample.lock for block in blocks for sample in block if sample.outcome == "timed-out"}
     for lock in (lock for lock in costs if lock in placed):
