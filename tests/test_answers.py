@@ -31,7 +31,7 @@ CASES = {
     "memory": (
         *TWO,
         "import left\nballast = b'x' * (300_000_000 * (left.VERSION > '2'))\ndef step(_): spend(0.1)",
-        "--metric=memory",,
+        "--metric=memory",
     ),
     "no-slowdown": (*TWO, "import left\ndef step(_): spend(0.01)"),
     "untouched": (*TWO, "def step(_): spend(0.01)"),

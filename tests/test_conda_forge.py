@@ -13,6 +13,8 @@ from envbisect.measure.loaded_stack import decode_cudnn
 from envbisect.measure.workload import Benchmark
 from envbisect.model.cuda_stack import AXES, series, stack_of
 from envbisect.progress import Progress
+from envbisect.store.origins import links_between
+from envbisect.store.prefix import build_prefix
 from tests.conftest import ROOT, SHARED
 from tests.test_explaining import reproduce
 from tests.test_measuring import measure
@@ -41,13 +43,28 @@ def test_bisects_real_pytorch_builds(online, explain):
     leader = run.json["culprits"][0]["packages"][0]
     assert (leader["name"], leader["boundary"]) == ("pytorch", "build")
     assert "mkl" in leader["last_fast_build"] and "generic" in leader["first_slow_build"]
+    assert any("pytorch-cpu-feedstock/co" in link["url"] for link in run.json["links"])
     if explain:
         found = run.json["explanation"]
-        assert found["operators"][0]["name"].startswith("conv3d") and found["fixed"]["to_old"]["ratio"] < 1.2
-        assert any(
-            r["kind"] == "build" and "openmp" in r["changes"][0] and r["gain"]["ratio"] > 1.5 for r in found["remedies"]
-        )
+        assert found["operators"][0]["name"].startswith("conv3d")
+        assert found["fix"]["keeps"] == ["pytorch 2.5.1"] and found["fix"]["gain"]["ratio"] > 1.5
         assert reproduce(online.folder) > 1.5
+
+
+@pytest.mark.parametrize(
+    ("pins", "compared", "changelog"),
+    [
+        (["idna=3.6", "idna=3.7"], "kjd/idna/compare/v3.6...v3.7", "kjd/idna/releases"),
+        ([{"pip": [f"idna=={v}"]} for v in ("3.6", "3.7")], "kjd/idna/compare/v3.6...v3.7", "HISTORY.rst"),
+    ],
+)
+def test_links_come_from_a_packages_own_metadata(online, pins, compared, changelog):
+    locks = online.locks(*(online.forge(f"{n}.yml", "python=3.10", pin) for n, pin in enumerate(pins)))
+    for lock in locks:
+        build_prefix(lock, online.cache)
+    old, new = (next(p for p in lock.packages.values() if p.name == "idna") for lock in locks)
+    changes, notes = (link.url for link in links_between(old, new, locks[1], online.cache))
+    assert changes.endswith(compared) and notes.endswith(changelog)
 
 
 def test_condas_pytorch_satisfies_a_real_wheel(online):

@@ -13,6 +13,7 @@ import pytest
 from uv import find_uv_bin
 
 from envbisect import __version__, api
+from envbisect.store import pruning
 from envbisect.store.cache import Cache
 from tests.conftest import ROOT
 from tests.test_cli import engines
@@ -87,6 +88,13 @@ def test_a_cap_holds_after_each_run(desk, own_cache):
         assert 0 < desk.run("cache").json["bytes"] <= 300_000
     desk.run("cache", "cap", "none")
     assert desk.run("cache").json["cap"] is None
+
+
+def test_a_new_cache_has_a_cap_and_one_that_outgrew_it_before_stays_whole(desk, own_cache, monkeypatch):
+    assert desk.run("cache").json["cap"] == 50 * 10**9
+    (own_cache.folder("answers") / f"{'0' * 16}.json").write_text("kept")
+    monkeypatch.setattr(pruning, "DEFAULT_CAP", 1)
+    assert pruning.spare_if_large(own_cache) and pruning.cap(own_cache) is None
 
 
 @pytest.mark.slow

@@ -64,12 +64,8 @@ def test_hostile_names_stay_text(desk, browser):
 
     tokens = MarkdownIt("commonmark").enable("table").parse((out / "report.md").read_text())
     inline = [child for token in tokens for child in token.children or ()]
-    assert {child.type for child in inline} <= {
-        "text",
-        "code_inline",
-        "strong_open",
-        "strong_close",
-    } and "html_block" not in {t.type for t in tokens}
+    assert {child.type for child in inline} == {"text", "code_inline", "strong_open", "strong_close"}
+    assert "html_block" not in {token.type for token in tokens}
     assert not any("@" in child.content for child in inline if child.type == "text")
 
 

@@ -4,7 +4,7 @@ from itertools import islice
 
 import pytest
 
-from envbisect.experiment.statistics import Noise, estimate, look_at, looks, pairs_needed
+from envbisect.experiment.statistics import EARLY_LOOK, Noise, estimate, look_at, looks, pairs_needed
 from envbisect.measure.worker import has_settled
 from envbisect.search.belief import believe
 
@@ -29,13 +29,13 @@ def test_a_quiet_run_does_not_excuse_a_noisy_comparison():
     assert estimate([0.1, 0.5, 0.9], 0.05, Noise(0.0001, 100)).deviation == pytest.approx(0.4)
 
 
-def test_intervals_hold_at_every_look_together():
+def test_intervals_hold_at_every_look_together_with_the_early_one():
     rng, missed = random.Random(0), 0
-    for _ in range(1000):
+    for _ in range(2000):
         values = [rng.gauss(0, 0.1) for _ in range(48)]
-        found = [estimate(values[:pairs], 0.05 * share, Noise()) for pairs, share in islice(looks(), 9)]
+        found = [estimate(values[:pairs], 0.05 * share, Noise()) for pairs, share in (EARLY_LOOK, *islice(looks(), 9))]
         missed += any(not one.low < 0 < one.high for one in found)
-    assert 10 < missed <= 50
+    assert 20 < missed <= 100
 
 
 def test_more_noise_needs_more_pairs():

@@ -26,6 +26,8 @@ class Causes:
         self.old, self.new = short_labels(result)
         self.metric = result.options.conditions.metric
         self.worse, self.better = directions(self.metric)
+        if self.worse != "slower":
+            self.good, self.bad = "good", "bad"
         self.before, self.after = (
             observations.typical_metrics(samples).get(self.metric.name) for samples in observations.end_samples(result)
         )
@@ -139,7 +141,7 @@ class Causes:
     def _is_all(self) -> str:
         rest, is_only = self.verdict.unexplained, len(self.verdict.culprits) == 1
         is_close = rest and is_only and self.result.experiment.criterion.judge(rest) == "same"
-        return f", so as {'fast' if self.worse == 'slower' else 'good'} as {self.old}" if is_close else ""
+        return f", so as {self.good} as {self.old}" if is_close else ""
 
     def _limits(self, cause: Cause, together: bool) -> Iterator[Line]:
         if cause.needs and not together:
