@@ -47,8 +47,9 @@ def test_the_fix_is_a_line_of_the_users_own_file_and_works_there(desk, monkeypat
     files = desk.write("old.txt", "motor==1.0\n"), desk.write(name, text.format("motor==2.0"))
     options = ["--bench", desk.bench(MOTOR), "--channel", desk.channel.url]
     assert steps(desk.run(*files, *options, explain=True)) == [step]
-    assert desk.run("diff", name, "envbisect-out/fixed.yml", *options[2:]).json["groups"] == [["pip:motor"]]
     desk.write(name, text.format(step[1].strip('",')))
+    changes = desk.run("diff", name, "envbisect-out/fixed.yml", *options[2:]).json["changes"]
+    assert not {"motor", "spark"} & {change["name"] for change in changes}
     assert desk.run(*files, *options).code == 3
 
 
