@@ -7,13 +7,13 @@ from itertools import pairwise
 from statistics import fmean, median
 
 from envbisect.experiment.comparisons import compare_ends
-from envbisect.experiment.criterion import GLARING, STARK, Comparison
+from envbisect.experiment.criterion import STARK, Comparison
 from envbisect.experiment.doubts import is_pointless, shared_files
 from envbisect.experiment.driver import Say, Steps
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.experiment import Experiment
 from envbisect.experiment.protocol import Private
-from envbisect.experiment.sample import ALIKE_WITHIN, Sample
+from envbisect.experiment.sample import Sample
 from envbisect.experiment.statistics import Noise
 from envbisect.experiment.traces import watches
 from envbisect.experiment.watching import RESOLUTION, check_timing, has_steps, seems_worse, watch
@@ -25,7 +25,7 @@ WAIT_FACTOR = 20  # times the first step of a process that finished
 PAIRS_BEFORE_THE_WATCH = 3
 MOST_PAIRS_OF_ONE_PROGRAM = 6
 MOST_SEPARATIONS = 3
-STEADY_WITHIN = 1.12  # the mean of a process's turns, over their median
+CLEAR_OF = 1.3  # new's fastest two turns, over old's slowest
 
 
 def meet(experiment: Experiment, locks: Sequence[Lock]) -> Steps[None]:
@@ -67,7 +67,7 @@ def is_obvious(experiment: Experiment, ends: Pair) -> bool:
     """Whether the first block is enough to start a search on. The ends then join its blocks, and are checked after."""
     old, new = map(experiment.evidence.first, ends)
     is_clean = experiment.blocks == 1 and not (old.seen.shared or new.seen.shared or is_pointless(experiment, ends))
-    return is_clean and experiment.lenient(ends).mean >= math.log(GLARING) and _shows_briefly(old, new)
+    return is_clean and experiment.lenient(ends).mean >= math.log(STARK) and _shows_briefly(old, new)
 
 
 def are_one_program(experiment: Experiment, ends: Pair) -> Steps[bool]:
@@ -126,16 +126,8 @@ def allow_brief_timing(experiment: Experiment, ends: Pair) -> None:
 
 
 def _shows_briefly(old: Sample, new: Sample) -> bool:
-    """An uneven side does no harm if the gap is glaring, and old at its worst is still far from new at its best."""
+    """An uneven side does no harm if old at its worst is still clear of new at its best."""
     if not all(s.outcome == "ok" and len(s.turns) > 1 and s.seen.early is not None for s in (old, new)):
         return False
     fast, slow = (list(map(fmean, pairwise(turn.step for turn in sample.turns))) for sample in (old, new))
-    if _is_even(old) and _is_even(new):
-        return min(slow) >= STARK * old.metrics["step"]
-    return new.metrics["step"] >= GLARING * old.metrics["step"] and min(slow) >= STARK * max(*fast, old.seen.early or 0)
-
-
-def _is_even(sample: Sample) -> bool:
-    """Two turns would miss a periodic stall, and mistake a warm-up that holds its level for a while."""
-    steps = [turn.step for turn in sample.turns]
-    return fmean(steps) < STEADY_WITHIN * median(steps) and (sample.seen.early or 0) < ALIKE_WITHIN * median(steps)
+    return min(slow) >= max(STARK * median(fast), CLEAR_OF * max(*fast, old.seen.early or 0))

@@ -134,7 +134,9 @@ class Causes:
         if cause.boundary and cause.boundary.pair != cause.near_old.pair:
             at = _boundary(cause.leader)
             text = f"only {'the build of ' * at.same_version}{name} changed"
-            if at.old and at.new and not at.same_version and at.key.manager in ("conda", "pip"):
+            if cause.families[1:]:
+                text = "only these changed"
+            elif at.old and at.new and not at.same_version and at.key.manager in ("conda", "pip"):
                 text = f"{name} {at.new.version} in place of {at.old.version}"
             yield Line("Proof", text, self._effect(cause.boundary))
 
