@@ -177,7 +177,7 @@ def test_a_full_disk(desk, monkeypatch, size):
 def test_samples_of_other_code_or_other_hardware_are_not_reused(desk):
     (desk.folder / "model").mkdir()
     desk.write("model/__init__.py", "")
-    arguments = engines(desk, f"import model\n{HOLD}{ENGINE}")
+    arguments = engines(desk, f"import model\n{HOLD.replace('> 3', '> 1')}{ENGINE}")
 
     def interrupted():
         desk.write("hold", "")

@@ -60,8 +60,8 @@ def test_a_cpu_build_on_one_side_is_named(cuda_desk, gpu):
 @pytest.mark.slow
 def test_the_checks_can_be_overridden(cuda_desk, gpu):
     gpu(driver=11080, busy_percent=97)
-    run = cuda_desk.run(*conda_pair(cuda_desk), *planted("pytorch", "9"), "--no-gpu-checks")
-    assert run.code == 3 and "Note: new.yml has CUDA 12.6, which needs" in run.out
+    run = cuda_desk.run(*conda_pair(cuda_desk), *planted("pytorch", "9"), "--no-gpu-checks", verbose=False)
+    assert run.code == 3 and "new.yml has CUDA 12.6, which needs" in run.out
 
 
 @pytest.mark.parametrize(

@@ -122,14 +122,16 @@ def test_ends_that_behave_alike_or_say_nothing(desk):
     assert run.code == 4 and "nothing to compare" in run.out
     run = bisected(desk, BREAKS, "difference", "--tolerance", "1e-3")
     assert run.code == 1 and run.err.endswith(
-        "'python work.py' --json answer.json --no-explain --find failure\n".replace("answer", f"{desk.folder}/answer")
+        "'python work.py' --json answer.json --no-explain --verbose --find failure\n".replace(
+            "answer", f"{desk.folder}/answer"
+        )
     )
 
 
 @pytest.mark.slow
 def test_two_differences_that_add_up(desk):
     run = bisected(desk, "import engine, left\nprint(5 + engine.COST - float(left.VERSION) / 10)", "difference", **BOTH)
-    assert boundaries(run) == [*ENGINE, ("left", "1.0", "2.0")] and run.out.count("it causes") == 2
+    assert boundaries(run) == [*ENGINE, ("left", "1.0", "2.0")] and run.out.count("It causes") == 2
 
 
 @pytest.mark.slow
@@ -172,7 +174,7 @@ def test_a_newer_release_of_the_broken_package_is_tried_and_the_bundle_shows_bot
         desk, source, "failure", old=["engine=1.0", "healed=1.0"], new=["engine=2.0", "healed=1.0"], explain=True
     )
     remedies = {r["changes"][0]: r["outcome"] for r in run.json["explanation"]["remedies"]}
-    assert remedies == {"engine=1.2=h0000000_0": "restores", "healed=5.0=h0000000_0": "restores"}
+    assert remedies == {"healed=5.0=h0000000_0": "restores"} and "It keeps engine 2.0." in run.out
     assert run.out.count("The last good one is 1.2") == run.out.count("old.yml with the new engine") == 1
     bundle = shutil.copytree(desk.folder / "envbisect-out/reproduce", desk.folder / "elsewhere")
     shown = subprocess.run(["bash", bundle / "run.sh"], capture_output=True, text=True)

@@ -160,12 +160,13 @@ def _versions(result: Result, lock: Lock) -> dict[str, str]:
 
 
 def _end(result: Result, end: Resolved, samples: list[Sample]) -> dict[str, Any]:
-    first = observations.inspected(result, end.lock)
+    first, experiment = observations.inspected(result, end.lock), result.experiment
+    fully_timed = experiment.evidence.timed(end.lock, experiment.criterion.full)  # brief timings have no start-up
     return {
         "input": end.label,
         "lock": end.lock.id,
         "versions": _versions(result, end.lock),
-        "metrics": observations.typical_metrics(samples),
+        "metrics": {**observations.typical_metrics(fully_timed), **observations.typical_metrics(samples)},
         "stack": stack.loaded(result.experiment.evidence.attempts(end.lock)),
         "first_process": first and dict(first.metrics),
         "facts": first and {**replace(first.seen, output={}).to_json(), "turns": [turn.step for turn in first.turns]},

@@ -40,10 +40,11 @@ class Text(Causes):
 
     def lines(self) -> Iterator[Line]:
         verdict, ends = self.verdict, self.result.ends
-        # A doubt that leaves no verdict comes before any figure.
-        first = [doubt for doubt in verdict.doubts if doubt.is_grave and verdict.kind == "inconclusive"]
+        # A doubt that leaves no verdict comes before any figure. So does other trouble, if no culprit was found.
+        is_open = verdict.kind == "inconclusive"
+        first = [d for d in verdict.doubts if (d.is_grave and is_open) or (d.find and not verdict.culprits)]
         for index, doubt in enumerate(first):
-            yield Line("", "Inconclusive: " * (not index) + doubt.text)
+            yield Line("", "Inconclusive: " * (doubt.is_grave and is_open and not index) + doubt.text)
             yield from (Line("", advice) for advice in self._to_find(doubt))
         if not ends.graph.keys:
             title = "As built" if verdict.untried else self.all_clear

@@ -1,4 +1,4 @@
-# The fast side of the runs under load in docs/accuracy.md.
+# The fast side of a pair for scripts/repeat.py and scripts/self_check.py.
 channels: [conda-forge]
 dependencies:
   - python=3.11.9
