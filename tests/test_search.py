@@ -6,6 +6,7 @@ import random
 import pytest
 
 from envbisect.errors import RunError
+from envbisect.experiment.watching import seems_worse
 from envbisect.model.lock import Key
 from envbisect.search.options import SearchOptions
 from tests.world import conda, independent, lock, named, play, upgraded
@@ -239,3 +240,11 @@ def test_a_wide_search_waits_fewer_times():
         return sum(request.stage == "search" for request in search.requests)
 
     assert rounds(wide=True) <= rounds(wide=False) * 2 / 3
+
+
+def test_a_wide_gap_in_three_erratic_pairs_is_watched_as_a_gap():
+    """Watched as an all-clear, it took twelve whole runs, none of which could settle it."""
+    old, new = independent(2)
+    erratic = iter([2.1, 4.8, 2.9])
+    search = play(old, new, lambda lock: 1 if lock == old else next(erratic), noise=0, blocks=3, threshold=1.5)
+    assert search.verdict().kind == "inconclusive" and seems_worse(search.experiment, search.ends)

@@ -146,9 +146,10 @@ def _weigh(
 
 
 def seems_worse(experiment: Experiment, pair: Pair) -> bool:
-    """Before it is proven, a gap of several times the noise is likely enough to be one."""
+    """Before it is proven, a gap of several times the noise is likely enough to be one. So is a wide one, however
+    noisy: more long runs could not make up for too few pairs."""
     found, criterion = experiment.lenient(pair), experiment.criterion
-    is_wide = found.pairs > 1 and found.mean > criterion.log_threshold + 2 * found.deviation
+    is_wide = found.pairs > 1 and found.mean > criterion.log_threshold + min(2 * found.deviation, RESOLUTION)
     return is_wide or criterion.judge(found) == "worse"
 
 
