@@ -152,23 +152,29 @@ def test_help_imports_nothing_heavy():
     assert "click" in imported and not imported & {"rattler", "numpy", "rich", "yaml", "networkx", "jinja2", "docker"}
 
 
-@pytest.mark.parametrize("no_color", ["", "1"])
-def test_a_terminal_gets_colour_unless_it_declines(desk, no_color):
+def on_a_terminal(desk, *arguments, **variables):
     ours, theirs = pty.openpty()
-    variables = os.environ | {"TERM": "xterm", "NO_COLOR": no_color}
-    process = subprocess.Popen(
-        [sys.executable, "-m", "envbisect", "diff", *engines(desk)[:2]],
-        cwd=desk.folder,
-        env=variables,
-        stdout=theirs,
-        stderr=theirs,
-    )
+    command, env = [sys.executable, "-m", "envbisect", *arguments], os.environ | {"TERM": "xterm", **variables}
+    process = subprocess.Popen(command, cwd=desk.folder, env=env, stdout=theirs, stderr=theirs)
     os.close(theirs)
     shown = b""
     with suppress(OSError), open(ours, "rb", buffering=0) as terminal:
         while data := terminal.read(4096):
             shown += data
-    assert process.wait() == 0 and (b"\x1b[32m" in shown) == (not no_color)
+    assert process.wait() == 0
+    return shown.decode()
+
+
+@pytest.mark.slow
+def test_progress_that_goes_on_does_not_wipe_the_answer(desk):
+    shown = on_a_terminal(desk, *engines(desk))
+    after = shown[shown.index("in place of 1.2") :]
+    assert "\x1b[1A" not in after[: after.index(" spent")], "the cursor went up before there was anything to wipe"
+
+
+@pytest.mark.parametrize("no_color", ["", "1"])
+def test_a_terminal_gets_colour_unless_it_declines(desk, no_color):
+    assert ("\x1b[32m" in on_a_terminal(desk, "diff", *engines(desk)[:2], NO_COLOR=no_color)) == (not no_color)
     assert "\x1b" not in desk.run("diff", "old.yml", "new.yml").err
 
 

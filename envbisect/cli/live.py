@@ -53,15 +53,22 @@ class _Live(_Lines):
         super().__init__(console)
         self.activity = self.latest = ""
         self._spinner = Spinner("dots", style="green")
-        self.live = Live(
-            console=console, get_renderable=self._drawn, refresh_per_second=_REDRAWS_A_SECOND, transient=True
+
+    def start(self) -> None:
+        """A new one each time: one that is started again first wipes as many lines as it last drew."""
+        self._live = Live(
+            console=self.console, get_renderable=self._drawn, refresh_per_second=_REDRAWS_A_SECOND, transient=True
         )
+        self._live.start(refresh=True)
+
+    def stop(self) -> None:
+        self._live.stop()
 
     def _drawn(self) -> Group:
         def line(text: str, style: str = "") -> Text:
             return Text(printable(masked(text)), style, no_wrap=True, overflow="ellipsis")
 
-        self._spinner.text = line(self.stage or self.activity)
+        self._spinner.text = line(self.stage or self.activity or "Working")
         below = [self.so_far, self.activity * bool(self.stage), self.latest and f"Last: {self.latest}"]
         return Group(self._spinner, *(line(f"  {text}", "dim" * bool(n)) for n, text in enumerate(below) if text))
 
@@ -76,17 +83,20 @@ class _Live(_Lines):
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        self.live.stop()
+        self.stop()
         self.stage = self.standing = self.activity = self.latest = ""
         yield
-        self.live.start()
+        self.start()
 
 
 @contextmanager
 def live_progress(keeps_lines: bool = False) -> Iterator[Progress]:
     console = Console(stderr=True)
     if console.is_terminal and not (console.is_dumb_terminal or keeps_lines):
-        with (progress := _Live(console)).live:
+        (progress := _Live(console)).start()
+        try:
             yield progress
+        finally:
+            progress.stop()
     else:
         yield _Lines(console)

@@ -132,7 +132,8 @@ def _weigh(
     error, miss, threshold = found.error(timed), abs(alone - turns), experiment.criterion.log_threshold
     if not is_worse and max(abs(alone) + 2 * error, abs(turns)) < threshold:
         return "agrees"
-    share = GLARING_SHARE if min(alone, turns) >= math.log(GLARING) else TOLERATED_SHARE
+    is_glaring = min(alone, turns) >= math.log(GLARING)
+    share = GLARING_SHARE if is_glaring else TOLERATED_SHARE
     tolerance, is_last = max(TOLERANCE, share * abs(turns)), len(found.runs) >= MOST_WATCHES
     if miss > tolerance + t_quantile(found.degrees, LAST_FALSE_ALARM if is_last else FALSE_ALARM) * error:
         return "differs"
@@ -142,7 +143,8 @@ def _weigh(
     beyond = (alone - threshold) / error if not is_worse and turns < threshold else 0.0
     if is_last:
         return "agrees" if log_odds >= 0 and beyond < 2 else "differs"
-    return "agrees" if log_odds >= math.log(ODDS) and miss < tolerance + 1.5 * error and beyond < 1 else "unsure"
+    is_believed = is_glaring or log_odds >= math.log(ODDS)
+    return "agrees" if is_believed and miss < tolerance + 1.5 * error and beyond < 1 else "unsure"
 
 
 def seems_worse(experiment: Experiment, pair: Pair) -> bool:

@@ -9,7 +9,7 @@ from envbisect.explain.written import FIXED
 from envbisect.report import observations
 from envbisect.report.answer import Line, detail
 from envbisect.report.cause import short_labels
-from envbisect.report.words import directions, listing, shown_ratio
+from envbisect.report.words import bounds, directions, listing, shown_ratio, times
 
 _NOTABLE = 0.3  # of the time that was added
 _MOST_FINDINGS = 2
@@ -84,6 +84,9 @@ def _measured(result: Result, fix: Document) -> str:
         return f"Tested: {cure}." if fix["outcome"] == "restores" else "Tested: only a part of it is gone."
     worse, better = directions(result.options.conditions.metric)
     gain = f"Measured: {shown_ratio(fix['gain']).partition(' (')[0]} {better} than {new}"
-    if fix["outcome"] == "restores" or fix["to_old"]["ratio"] <= 1:
-        return f"{gain}, and {'no' if fix['outcome'] == 'restores' else 'seemingly no'} {worse} than {old}."
-    return f"{gain}, and still {shown_ratio(fix['to_old'])} {worse} than {old}."
+    if fix["outcome"] == "restores":
+        return f"{gain}, and no {worse} than {old}."
+    left, within = times(fix["to_old"]["ratio"]), bounds(fix["to_old"]["low"], fix["to_old"]["high"])
+    if (fix["to_old"]["low"] or 0) > 1:
+        return f"{gain}, and still {left}x {worse} than {old} ({within})."
+    return f"{gain}, and at {left}x of {old} ({within})."

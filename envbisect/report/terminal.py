@@ -16,6 +16,7 @@ from envbisect.report.words import count, duration, factor, interval, listing, r
 from envbisect.search.spread import Spread
 
 _SHOWN_CRASHES = 3
+_ROUGH = math.log(1.5)  # an interval this wide
 
 
 def bisection_footer(result: Result) -> str:
@@ -79,8 +80,9 @@ class Text(Causes):
         of_old = f"takes {ratio(gap)} the time of" if self.worse == "slower" else f"is {ratio(gap)}"
         measured = f"{new} {of_old} {old} ({within}): {figures}"
         if verdict.slowdown_is_proven:
+            size = "about " * (not gap.at_least and gap.high - gap.low > _ROUGH) + ratio(gap)
             yield Line(
-                "", f"{new} is {ratio(gap)} {self.worse} than {old}{f' ({within})' * (not verdict.culprits)}: {figures}"
+                "", f"{new} is {size} {self.worse} than {old}{f' ({within})' * (not verdict.culprits)}: {figures}"
             )
             yield from [detail("Run", f"The whole gap is {ratio(gap)} ({within}).")] * bool(verdict.culprits)
         elif verdict.kind != "no-slowdown":

@@ -118,11 +118,7 @@ def _growth_table(what: str, rows: Sequence[Document], in_terminal: int) -> Tabl
 
 def _detail(row: Document) -> str:
     old, new = (", ".join(row.get(side, ())) for side in ("old_operators", "new_operators"))
-    text = (
-        f"{old} -> {new}"
-        if old and new and set(row["old_operators"][:1]) != set(row["new_operators"][:1])
-        else new or old
-    )
+    text = f"{old} -> {new}" if old and new and row["new_operators"][0] not in row["old_operators"] else new or old
     return text + (f" ({row['line']})" if row.get("line") else "")
 
 
@@ -197,7 +193,7 @@ def _remedies(explanation: Document) -> Iterator[Part]:
     )
     if fixed := explanation["fixed"]:
         measured = f"It takes {shown_ratio(fixed['to_old'])} of old's time"
-        measured += ", so it does not quite restore the speed." if fixed["outcome"] == "helps" else "."
+        measured += ", and was not shown to restore all of the speed." if fixed["outcome"] == "helps" else "."
         yield _fixed(fixed, measured)
     elif not any(remedy["outcome"].endswith("restores") for remedy in remedies):
         yield "None was shown to restore the speed, so there is no fixed.yml."
