@@ -147,7 +147,7 @@ class Causes:
 
     def _limits(self, cause: Cause, together: bool) -> Iterator[Line]:
         if cause.needs and not together:
-            text = f"{self.old} was given these changes too, which this one needs: {listing(cause.needs)}."
+            text = f"For the proof, it took along the other changes that it needs: {listing(cause.needs)}."
             yield Line("Note", text, is_detail=len(cause.needs) > _MOST_NAMED)
         if cause.masked:
             yield Line("Note", f"Another culprit causes {self.trouble} too, so undoing only one of them gains nothing.")
@@ -165,7 +165,7 @@ class Causes:
         if cause.also_undone:
             yield detail("Proof", f"In {self.new}, {listing(cause.also_undone)} had already been undone.")
         if cause.near_old.pair == cause.near_new.pair:
-            yield detail("Proof", "Both ways are the same pair: every other change needs it or is needed by it.")
+            yield detail("Proof", "Nothing else could change apart from it, so the two ways are one comparison.")
         if cause.cleared:
             how = "tested apart, by force against the metadata" if cause.forced else "tested apart"
             yield detail("Proof", f"These move with it, and were cleared ({how}): {listing(cause.cleared)}.")
@@ -213,7 +213,7 @@ class Causes:
 
 def short_labels(result: Result) -> tuple[str, str]:
     labels = result.ends.old.label, result.ends.new.label
-    is_clumsy = max(map(len, labels)) > _LONGEST_LABEL or labels[0] == labels[1]
+    is_clumsy = max(map(len, labels)) > _LONGEST_LABEL or labels[0] == labels[1] or "=" in "".join(labels)
     return ("the old environment", "the new environment") if is_clumsy else labels
 
 

@@ -45,7 +45,7 @@ def _where(result: Result, explanation: Document) -> Iterator[Line]:
     )
     inside = f", inside {package['name']}" if package else ""
     if found := call or line or function or phase:
-        name = f"The phase '{found['name']}'" if found is phase else found["name"][:70]
+        name = f"The phase '{found['name']}'" if found is phase and ":" not in found["name"] else found["name"][:70]
         place = f" ({place})" if (place := found.get("line") or (line and line["line"])) else ""
         yield Line("Where", f"{name}{place}: {_growth(found)}{inside}.")
     elif package:
@@ -66,6 +66,10 @@ def _fix(result: Result, explanation: Document) -> Iterator[Line]:
         yield Line("Fix", cut_short[0] if cut_short else "None was found. The report lists what was tried.")
         return
     yield from (Line("Fix", step["action"], step["line"]) for step in fix["steps"])
+    blamed = {found.change.key for culprit in result.verdict.culprits for found in culprit.packages}
+    candidate = result.explanation and result.explanation.fix and result.explanation.fix.candidate
+    if candidate and candidate.kind == "build" and blamed.isdisjoint(candidate.keys):
+        yield Line("Fix", f"That is a faster build of {listing(candidate.keys)}, which is where the time goes.")
     keeps = f" It keeps {listing(fix['keeps'], 3)}." if fix["keeps"] else ""
     yield Line("Fix", _measured(result, fix) + keeps)
     if fix["against"]:
@@ -89,4 +93,5 @@ def _measured(result: Result, fix: Document) -> str:
     left, within = times(fix["to_old"]["ratio"]), bounds(fix["to_old"]["low"], fix["to_old"]["high"])
     if (fix["to_old"]["low"] or 0) > 1:
         return f"{gain}, and still {left}x {worse} than {old} ({within})."
-    return f"{gain}, and at {left}x of {old} ({within})."
+    of_old = f"takes {left}x the time of" if worse == "slower" else f"is {left}x"
+    return f"{gain}, and {of_old} {old} ({within})."

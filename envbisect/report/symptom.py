@@ -159,7 +159,7 @@ class SymptomText(Text):
         lock, other = comparison.pair if is_undone else comparison.pair[::-1]
         if is_undone and self.experiment.is_bad(lock):
             return "its part is gone"
-        return f"{self._runs(lock)}; without that, {self._runs(other)}"
+        return f"{self._runs(lock)}; before that change, {self._runs(other)}"
 
     def _runs(self, lock: Lock) -> str:
         tally = self.experiment.evidence.tally(lock)

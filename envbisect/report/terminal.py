@@ -27,7 +27,7 @@ def bisection_footer(result: Result) -> str:
         f"{count(cost.environments, 'environment')}, {count(cost.processes, 'process', 'processes')}, "
         f"{duration(cost.seconds)} on {observations.device_used(result)}"
         + ("" if result.runtime == "local" else f", in {str(result.runtime).title()}")
-        + (f"; {duration(explanation.seconds)} more to explain it" if explanation else "")
+        + (f", and {duration(explanation.seconds)} to explain it" if explanation else "")
         + f". Report: {result.options.out / 'report.html'}"
     )
 
@@ -92,8 +92,8 @@ class Text(Causes):
             yield Line("Proof", f"{self.new} {of_old} {self.old} ({within}).")
             yield Line("Note", "If the files are the wrong way round, swap them.")
         elif verdict.untouched:
-            changes = count(len(self.result.ends.graph.keys), "package")
-            yield Line("", f"No slowdown: the workload opens no file of the {changes} in which {old} and {new} differ.")
+            changes = listing(sorted(key.name for key in self.result.ends.graph.keys), 4)
+            yield Line("", f"No slowdown: the workload opens no file of the packages that differ ({changes}).")
             yield Line("Proof", f"As a check, {measured}")
         else:
             yield Line("", f"No slowdown of {options.threshold:g}x or more: {measured}")

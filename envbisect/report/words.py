@@ -51,7 +51,8 @@ def bounds(low: float | None, high: float | None, prefix: str = "") -> str:
         return f"{prefix}{times(low)} or more"
     if low is None or high is None or high > _WIDEST * low:
         # That it is above 1 is the point of many a comparison.
-        return "not measured closely" + f", but surely over {times(low or 1)}x" * (low is not None and low > 1)
+        sure = f" at {prefix.split()[0]} confidence" if prefix else ""
+        return f"at least {times(low or 1)}x{sure}; " * (low is not None and low > 1) + "not measured closely"
     return f"{prefix}{times(low)}-{times(high)}"
 
 

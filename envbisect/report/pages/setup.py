@@ -44,10 +44,8 @@ def _facts(document: Document) -> Iterator[tuple[str, str]]:
         metric = document["metric"]
         is_a_run = (metric, kind) == ("step", "command")
         yield "Metric", "The time of a whole run." if is_a_run else _METRICS.get(metric, f"The time of {metric}.")
-        yield (
-            "Metric",
-            f"A ratio counts from {document['threshold']:g}x, at {document['confidence'] * 100:g}% confidence.",
-        )
+        yield "Metric", f"Less than {document['threshold']:g}x is ignored."
+        yield "Metric", f"Intervals are at {document['confidence'] * 100:g}% confidence."
     if machine := (document["old"]["facts"] or {}).get("hardware"):
         gpus = f"; {listing(machine['gpus'])}" * bool(machine["gpus"])
         runtime = "" if document["runtime"] == "local" else f"; in {document['runtime']}"

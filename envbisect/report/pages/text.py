@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tabulate import tabulate
 
+from envbisect import __version__
 from envbisect.errors import printable
 from envbisect.report.answer import Line, as_text, by_label
 from envbisect.report.pages.model import Page, Part, Rows, Table, Verbatim
@@ -56,7 +57,7 @@ def as_markdown(page: Page) -> str:
     blocks = [f"## {_inert(page.title)}", *_markdown(Rows(page.answer) if page.answer else Verbatim(page.summary))]
     for section in (section for section in page.sections if section.in_markdown):
         blocks += [f"### {_inert(section.title)}", *(block for part in section.parts for block in _markdown(part))]
-    return "\n\n".join(filter(None, [*blocks, _inert(page.footer)])) + "\n"
+    return "\n\n".join(filter(None, [*blocks, _inert(page.footer), f"Written by envbisect {__version__}."])) + "\n"
 
 
 def _markdown(part: Part) -> Iterator[str]:
