@@ -8,7 +8,9 @@ import os
 import sys
 import tarfile
 import zipfile
+from base64 import urlsafe_b64encode
 from datetime import datetime
+from itertools import starmap
 from pathlib import Path
 
 from rattler import Subdir
@@ -95,15 +97,21 @@ def _metadata(name, version, requires):
     return "\n".join(lines) + "\n"
 
 
-def add_wheel(folder, name, version, source="", requires=(), script=False, contents=None):
+def add_wheel(folder, name, version, source="", requires=(), script=False, contents=None, tag="py3-none-any"):
     info = f"{name}-{version}.dist-info"
     files = {
         **(contents or {f"{name}/__init__.py": f"VERSION = {version!r}\n{source}\n"}),
         f"{info}/METADATA": _metadata(name, version, requires),
-        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
         **({f"{info}/entry_points.txt": f"[console_scripts]\n{name} = {name}:main\n"} if script else {}),
     }
-    files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
-    with zipfile.ZipFile(Path(folder, f"{name}-{version}-py3-none-any.whl"), "w") as wheel:
+    files[f"{info}/RECORD"] = "".join(starmap(_row, files.items())) + f"{info}/RECORD,,\n"
+    with zipfile.ZipFile(file := Path(folder, f"{name}-{version}-{tag}.whl"), "w") as wheel:
         for path, text in files.items():
             wheel.writestr(path, text)
+    return file
+
+
+def _row(path, text):
+    content = text if isinstance(text, bytes) else text.encode()
+    return f"{path},sha256={urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip('=')},{len(content)}\n"

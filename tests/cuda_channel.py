@@ -40,6 +40,7 @@ def torch_source(version, cuda, cudnn="", shared=("cuda", "cudnn")):
     major = cuda[:2] if cuda[:2] in ("11", "12", "13") else ".".join(cuda.split(".")[:2])
     libraries = [("cuda", f"libcudart.so.{major}*"), ("cuda", f"libcublas.so.{major}*")]
     libraries += [("cudnn", "libcudnn.so.9*"), ("cudnn", "libcudnn_graph.so.9*")]
+    libraries += [("nccl", "libnccl.so.2*")]
     return TORCH.format(version=version, cuda=cuda, cudnn=cudnn, libraries=[x for x in libraries if x[0] in shared])
 
 
@@ -128,6 +129,13 @@ def like_pypi(folder):
         add_wheel(folder, "nvidia_cuda_runtime_cu12", cuda, contents={"nvidia/runtime/lib/libcudart.so.12": cuda})
         add_wheel(folder, "nvidia_cublas_cu12", cuda, contents={"nvidia/cublas/lib/libcublas.so.12": cuda})
         add_wheel(folder, "nvidia_cudnn_cu12", cudnn, contents=cudnn_files(cudnn, "nvidia/cudnn/lib"))
+    (several := folder / "nccl").mkdir()
+    for version, nccl in (("2.4.0", "2.20.5"), ("2.7.0", "2.26.2")):
+        pins = {"nvidia_cuda_runtime_cu12": "12.1.105", "nvidia_cublas_cu12": "12.1.105", "nvidia_nccl_cu12": nccl}
+        source = torch_source(version, "12.1", shared=["nccl"])
+        add_wheel(several, "torch", version, source, [f"{name}=={pin}" for name, pin in pins.items()])
+        for name, pin in pins.items():
+            add_wheel(several, name, pin, contents={f"nvidia/{name}/lib/lib{name.split('_')[1]}.so.2": pin})
     add_wheel(folder, "trainer", "1.0", requires=["torch>=2.4"])
     (local := folder / "local").mkdir()
     for suffix, cuda in (("cu11", "11.8.89"), ("cu12", "12.4.127")):

@@ -57,6 +57,15 @@ def test_swaps_the_libraries_that_a_wheel_pins(cuda_desk, axis, since, expected)
     assert evidence["swaps"] and "forced swap" in run.out and "do not support" not in run.out
 
 
+def test_nccl_is_swapped_and_shown_like_cudnn(cuda_desk):
+    cuda_desk.wheels /= "nccl"
+    files = [cuda_desk.env(f"{version}.yml", pip=[f"torch=={version}"]) for version in ("2.4.0", "2.7.0")]
+    run = cuda_desk.run(*files, *planted("nccl", "2.26"))
+    leader, evidence = the_culprit(run)
+    assert (leader[0], evidence["axes"]) == ("nvidia-nccl-cu12", ["nccl"]) and evidence["swaps"], run.out
+    assert "NCCL 2.20.5 -> 2.26.2" in run.out
+
+
 def test_one_release_for_two_toolkits_blames_the_toolkit_first(cuda_desk):
     cuda_desk.wheels /= "local"
     files = [cuda_desk.env(f"{cuda}.yml", pip=[f"torch==2.6.0+{cuda}"]) for cuda in ("cu118", "cu124")]

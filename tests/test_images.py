@@ -109,9 +109,9 @@ def test_tells_two_builds_of_one_wheel_apart_and_keeps_an_empty_variable(site):
 
 
 @pytest.mark.exhaustive
-def test_a_wheel_that_cannot_be_rebuilt_as_it_is_is_not_cleared(site):
-    run, _ = checked(site, "docker://site:other", "docker://site:one")
-    assert "other files under the same version: pip:idna" in run.out and "lies outside" not in run.out
+def test_another_build_of_one_wheel_is_tested_from_its_own_files(site):
+    run, named = checked(site, "docker://site:other", "docker://site:one")
+    assert named == [("system", "image")] and "Capturing the 1 package(s)" in run.err
 
 
 def test_names_the_slow_package(site):
@@ -137,14 +137,15 @@ def test_an_option_that_does_not_fit_the_rebuilt_images_is_an_error(site):
 
 @pytest.mark.parametrize("tag", [pytest.param("threads", marks=pytest.mark.exhaustive), "odd"])
 def test_names_the_variable(site, tag):
-    run, named = checked(site, f"docker://site:{tag}")
-    assert named == [("variable", "OMP_NUM_THREADS")] and "outside the conda and pip packages" in run.out
+    _, named = checked(site, f"docker://site:{tag}")
+    assert named == [("variable", "OMP_NUM_THREADS")]
     assert not (site.folder / "x").exists()
 
 
 def test_names_the_base_when_the_rebuilt_ends_are_equally_fast(site):
     run, named = checked(site, "docker://site:base")
-    assert named == [("system", "image")] and "rebuilt from their lists, the two are 1.00x apart" in run.out
+    assert named == [("system", "image")]
+    assert "Rebuilt from their lists, the two are 1.00x apart." in run.json["benchmarks"][0]["bisection"]["warnings"]
     assert "-> 9.9 (loaded)" in run.out
 
 

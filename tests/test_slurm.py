@@ -14,6 +14,7 @@ from junitparser import JUnitXml
 from tests.conftest import ROOT, wait_until
 from tests.slurm_cluster import private_cluster
 from tests.test_cli import ENGINE, engines, pair
+from tests.test_ranks import IN_ONE_RANK
 
 pytestmark = pytest.mark.slurm
 
@@ -142,3 +143,8 @@ def test_the_guides_ci_job_works_as_written(desk):
     variables = os.environ | {"CANDIDATE": new, "IN_SERVICE": old, "PARTITION": "main", "GPUS": "0"}
     subprocess.run(["bash", "-ec", *job["script"]], cwd=desk.folder, env=variables, check=True)
     assert JUnitXml.fromfile(str(desk.folder / job["artifacts"]["reports"]["junit"])).tests == 1
+
+
+def test_ranks_run_in_a_job(desk):
+    run = desk.run(*engines(desk, IN_ONE_RANK), *IN_JOBS, "--ranks", 2, "--no-narrow")
+    assert run.named == [["engine"]], run.out + run.err

@@ -25,7 +25,8 @@ _PATH = click.Path(path_type=Path)
     "--suite",
     type=_PATH,
     metavar="FILE",
-    help="Benchmarks and thresholds, as YAML.  [default: resnet50, transformer, matmul, dataloader]",
+    help="Benchmarks and thresholds, as YAML.  [default: resnet50, transformer, matmul, dataloader; with several GPUs "
+    "also allreduce and ddp]",
 )
 @click.option(
     "--bisect", is_flag=True, help="Go on to the culprit of each benchmark that is slower, crashes or has another loss."
@@ -54,6 +55,7 @@ def check(
     from envbisect.commands.check import run
     from envbisect.commands.check.baseline import read_baseline
     from envbisect.commands.check.suite import BUILT_IN, Case, distinct, read_suite
+    from envbisect.measure.workload import COLLECTIVES, Command, with_ranks
     from envbisect.report.check import save_check
     from envbisect.report.pages.text import as_terminal
 
@@ -69,8 +71,20 @@ def check(
         check_writable(save_baseline, tuple(path for path in inputs if not read_baseline(path)), "--save-baseline")
     each = [run_options(bench=name, **measuring) for name in bench or ([None] if is_other else BUILT_IN)]
     options = each[0]
+    if options.conditions.gpus > 1 and not (bench or is_other or suite or measuring["ranks"] == 1):
+        saved = read_baseline(baseline) if baseline else None  # one that was saved without them has no times for them
+        each += [run_options(bench=name, **measuring) for name in COLLECTIVES if not saved or name in saved.times]
     named = [Case.of(one.conditions.workload, one.conditions.metric, options.threshold) for one in each]
     cases = read_suite(suite, options.threshold) if suite else distinct(named)
+    if suite:
+        ranks = (
+            case.workload.ranks or (None if isinstance(case.workload, Command) else measuring["ranks"])
+            for case in cases
+        )
+        cases = [
+            replace(c, workload=with_ranks(c.workload, n, options.conditions.gpus))
+            for c, n in zip(cases, list(ranks), strict=True)
+        ]
     if timeout := measuring["timeout"]:
         cases = [replace(case, workload=replace(case.workload, timeout=timeout)) for case in cases]
     agenda = run.Agenda(cases, bisect, save_baseline)

@@ -51,12 +51,14 @@ def export(
             "Name the environment to export.", "Give a file, or a name that 'envbisect export --list' shows."
         )
     with cache_and_progress(resolving.offline) as (cache, progress):
+        resolver = Resolver(cache, progress, resolving)
         if is_in_run(run, environment) or not (
             is_input(Path(environment)) or is_image(Path(environment)) or Path(environment).suffix
         ):
-            lock, relaxed = load_lock(run, environment), []
+            lock = load_lock(run, environment)
+            ends = [Inputs.as_packages(lock, resolver)] if lock.image and not lock.container else []
         else:
-            (resolved,) = Inputs([Path(environment)], Resolver(cache, progress, resolving)).rebuilt()
-            lock, relaxed = resolved.lock, list(relaxation_lines([resolved]))
-        lines = library.export(lock, form, to, base_image, cache, progress) + relaxed
+            ends = Inputs([Path(environment)], resolver).rebuilt()
+        lines = library.export(ends[0].lock if ends else lock, form, to, base_image, cache, progress)
+        lines += relaxation_lines(ends)
     click.echo(printable("\n".join(lines)))

@@ -73,6 +73,12 @@ def measuring_options(command: F, *, several: bool = False, plans: bool = True) 
         ),
         click.option("--command", metavar="CMD", help="A shell command to time from start to end."),
         click.option(
+            "--ranks",
+            type=click.IntRange(1, 1024),
+            metavar="N",
+            help="Start the benchmark or script N times, as torchrun would.",
+        ),
+        click.option(
             "--device", metavar="auto|cpu|cuda[:N]", default="auto", help="auto takes CUDA when there is one."
         ),
         click.option(
@@ -182,13 +188,14 @@ def _conditions(
     bake: bool,
     no_gpu_checks: bool,
     skipped_checks: Sequence[str],
+    ranks: int | None = None,
     dry_run: bool = False,
     symptom: "Symptom | None" = None,
     **executor: Any,
 ) -> "Conditions":
     from envbisect.measure.conditions import Conditions
     from envbisect.measure.device import choose_device, device_of_a_job
-    from envbisect.measure.workload import chosen_workload
+    from envbisect.measure.workload import chosen_workload, with_ranks
     from envbisect.runtimes.base import Mount, RuntimeChoice
 
     if dry_run and not (bench or command or script or stmt):
@@ -204,7 +211,7 @@ def _conditions(
     chosen_variables = dict(assignments(given, "--env", "NAME=VALUE, or as the name of a variable that is set"))
     hidden({**chosen_variables, **assigned})  # should it print them
     slurm = chosen_slurm(device, **executor)
-    return Conditions(
+    conditions = Conditions(
         replace(workload, timeout=timeout) if timeout else workload,
         device_of_a_job(slurm.device, slurm.gpus) if slurm else choose_device(device, must_exist=not dry_run),
         chosen,
@@ -214,3 +221,4 @@ def _conditions(
         slurm=slurm,
         symptom=symptom,
     )
+    return replace(conditions, workload=with_ranks(conditions.workload, ranks, conditions.gpus))

@@ -88,7 +88,7 @@ def torch_commits(pair: Pair, samples: Mapping[str, Sequence[Sample]]) -> list[s
 def write_bundle(folder: Path, pair: Pair, conditions: Conditions, protocol: Protocol, commits: Sequence[str]) -> None:
     (folder / "probe").mkdir(parents=True)
     workload = conditions.workload
-    for name in _PROBE_FILES + _FOR_A_SCRIPT * isinstance(workload, Script):
+    for name in _PROBE_FILES + _FOR_A_SCRIPT * isinstance(workload, Script) + ("ranks.py",) * bool(workload.ranks):
         shutil.copyfile(Path(probe.__file__).with_name(name), folder / "probe" / name)
     sides = dict(zip(("good", "bad") if conditions.symptom else pair._fields, pair, strict=True))
     for side, given in sides.items():
@@ -103,6 +103,7 @@ def write_bundle(folder: Path, pair: Pair, conditions: Conditions, protocol: Pro
             if isinstance(workload, Script)
             else {"benchmark": workload.file.name, "params": hidden(workload.params)}
         )
+        what |= {"ranks": workload.ranks} if workload.ranks else {}
         if conditions.symptom:
             what["steps"] = protocol.steps or STEPS_OF_A_BENCHMARK * isinstance(workload, Benchmark)
         elif protocol.steps:

@@ -37,6 +37,10 @@ class Candidate:
         """No environment file can hold it."""
         return self.kind == "setting" and SETTING in self.lock.variables
 
+    def moves_files(self, new: Lock) -> bool:
+        """It is the new image or installed environment, with packages of the old one in it."""
+        return bool(self.lock.swapped and self.lock.image == new.image)
+
     @property
     def name(self) -> str:
         return "new with " + ", ".join(self.changes)

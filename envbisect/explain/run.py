@@ -1,6 +1,7 @@
 """What follows a verdict: where the time went, what restores it, and a way for others to see it."""
 
 import math
+import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -20,13 +21,15 @@ from envbisect.explain.limits import Limits
 from envbisect.explain.minimal import Minimal, minimise
 from envbisect.explain.profile import Profile
 from envbisect.explain.remedies import Remedies, Remedy
-from envbisect.explain.written import BUNDLE, FIXED, place
+from envbisect.explain.written import BUNDLE, FIXED, FIXED_FILES, place
 from envbisect.masking import masked
 from envbisect.measure.script import Script
 from envbisect.measure.session import Session
 from envbisect.measure.workload import Benchmark, Command
+from envbisect.runtimes.images.recipe import write_recipe
 from envbisect.search.search import Search
 from envbisect.search.verdict import Verdict
+from envbisect.store.repacking import wheel_of
 from envbisect.store.writers import environment_yml
 
 _NOT_IN_A_PROFILE = ("startup", "first-step", "memory", "device-memory")
@@ -43,6 +46,7 @@ class Explanation:
     remedies: Sequence[Remedy] = ()
     fix: Remedy | None = None
     has_fixed_file: bool = False
+    has_fixed_files: bool = False  # from the old image or installed environment
     minimal: Minimal | None = None  # what the bundle holds
     torch_commits: Sequence[str] = ()
     notes: list[str] = field(default_factory=list)
@@ -166,6 +170,16 @@ class Explainer:
             with self._writing(FIXED) as draft:
                 draft.write_text(masked(header) + environment_yml(fix.lock, "fixed", self.out), encoding="utf-8")
             self.found.has_fixed_file = True
+        elif fix.moves_files(self.ends.slow) and self._is_free(FIXED_FILES):
+            cache = self.session.executor.cache
+            wheels = [p for p in fix.lock.swapped.values() if p and p.details["tags"]]
+            with self._writing(FIXED_FILES) as draft:
+                draft.mkdir()
+                if fix.lock.container:
+                    write_recipe(fix.lock, draft, cache, self.out / FIXED_FILES)
+                for package in () if fix.lock.container else wheels:
+                    shutil.copy(wheel_of(package.details, package.details["tags"], cache), draft)
+            self.found.has_fixed_files = True
 
     def _bundle(self) -> None:
         boundary, conditions = self.verdict.culprits[0].causes[0].closest, self.session.executor.conditions

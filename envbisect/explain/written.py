@@ -1,4 +1,4 @@
-"""fixed.yml and the bundle belong to one bisection, and must not pass for the next one's."""
+"""The fix and the bundle belong to one bisection, and must not pass for the next one's."""
 
 import hashlib
 import json
@@ -10,7 +10,7 @@ from pathlib import Path
 from envbisect.model.lock import digest
 from envbisect.store.cache import write_atomically
 
-FIXED, BUNDLE = "fixed.yml", "reproduce"
+FIXED, FIXED_FILES, BUNDLE = "fixed.yml", "fixed", "reproduce"
 _RECORD = ".written.json"
 _MADE_BY_RUNNING_IT = {"envs", "__pycache__"}
 
@@ -24,7 +24,7 @@ def place(draft: Path, out: Path, name: str) -> None:
 def clear_earlier(out: Path, in_use: Iterable[Path]) -> None:
     """What the user has edited or added to stays, and so does an input of this run."""
     needed, record = [path.resolve() for path in in_use], _record(out)
-    for path in (out / FIXED, out / BUNDLE):
+    for path in (out / FIXED, out / FIXED_FILES, out / BUNDLE):
         is_needed = any(file.is_relative_to(path.resolve()) for file in needed)
         if path.exists() and not is_needed and _content(path) == record.get(path.name):
             shutil.rmtree(path) if path.is_dir() else path.unlink()

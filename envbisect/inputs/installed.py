@@ -16,9 +16,11 @@ from packaging.utils import canonicalize_name
 
 from envbisect.errors import BadInput, excerpt
 from envbisect.inputs.listings import Row, from_rows
-from envbisect.inputs.pins import conda_file, requirement
+from envbisect.inputs.pins import conda_file, pip_pin, requirement
 from envbisect.inputs.spec import EnvironmentSpec, LockedFile, Project
 from envbisect.inputs.text import Text
+from envbisect.model.lock import Key, Package
+from envbisect.model.records import exact_spec, spec_name
 
 _QUESTION = """
 import json, os, site, sys
@@ -162,6 +164,21 @@ def with_distributions(spec: EnvironmentSpec, found: Iterable[Distribution], is_
     pip = tuple(line for line, url in sorted(lines.values()) if url is None)
     projects = tuple(map(Project, here.values()))
     return replace(spec, pip=pip, editable=tuple(own), projects=projects, notes=(*spec.notes, *notes))
+
+
+def with_packages(spec: EnvironmentSpec, packages: Mapping[Key, Package | None]) -> EnvironmentSpec:
+    """With these in place of its own, or without its own. One with no URL is pinned."""
+    pip = [line for line in spec.pip if Key("pip", getattr(pip_pin(line), "name", "")) not in packages]
+    conda = [text for text in spec.conda if Key("conda", spec_name(text)) not in packages]
+    locked = [file for file in spec.locked if (file.manager, file.name) not in packages]
+    for package in filter(None, packages.values()):
+        if package.manager == "pip":
+            pip.append(f"{package.name} @ {package.url}" if package.url else f"{package.name}=={package.version}")
+        elif file := conda_file(package.url, "", "", package.depends):
+            locked.append(file)
+        else:
+            conda.append(exact_spec(package))
+    return replace(spec, pip=tuple(sorted(pip)), conda=tuple(conda), locked=tuple(locked))
 
 
 def _frozen(name: str, distribution: Distribution) -> tuple[str, str | None]:

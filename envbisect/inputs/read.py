@@ -58,6 +58,15 @@ def read_text(text: Text, platform: str, names: Sequence[str] = ()) -> Environme
     return _not_empty(spec)
 
 
+def installed_prefix(argument: Path) -> Path | None:
+    """The folder of the environment that an argument names, if its bin/python is the one that is meant."""
+    if (path := _installed(argument)) is None:
+        return None
+    prefix = Path(os.path.abspath(path.parent.parent if installed.is_interpreter(path) else path))
+    python = prefix / "bin" / "python"
+    return prefix if python.exists() and (path.is_dir() or python.samefile(path)) else None
+
+
 def _installed(argument: Path) -> Path | None:
     if os.path.isdir(argument) or installed.is_interpreter(argument):
         return argument

@@ -27,6 +27,8 @@ def check(trial: Trial, conditions: Conditions) -> None:
     offered, is_strict = {gpu.uuid for gpu in conditions.device.gpus}, "device" in conditions.gpu_checks
     if python and seen.python and python.version.split(".")[:2] != seen.python.split(".")[:2]:
         trial.fail(f"it ran on Python {seen.python}, but the environment has {python.version}")
+    elif stale := sorted(trial.files & trial.prefix.displaced):
+        trial.fail(f"the swap did not take effect: it still loads {stale[0]}")
     elif _fell_back(trial, conditions):
         _fail_for_the_cpu(trial, "it ran on the CPU")
     elif is_strict and offered and not offered.issuperset(seen.gpus):

@@ -29,6 +29,11 @@ class Conditions:
     method: int = 2
     symptom: Symptom | None = None  # that is sought in place of a slowdown
 
+    @property
+    def gpus(self) -> int:
+        """On offer, here or in a job."""
+        return self.slurm.gpus if self.slurm and self.device.request != "cpu" else len(self.device.gpus)
+
 
 @dataclass(frozen=True)
 class Past:

@@ -1,4 +1,4 @@
-"""Finds the PyTorch, CUDA and cuDNN that a process really loaded.
+"""Finds the PyTorch, CUDA, cuDNN and NCCL that a process really loaded.
 
 Every mapped cuDNN file counts. With a system cuDNN first in LD_LIBRARY_PATH, libcudnn.so still comes from the
 environment, while the engines that do the work do not.
@@ -8,12 +8,13 @@ import re
 from pathlib import PurePath
 
 from envbisect.measure.trial import Trial
-from envbisect.model.cuda_stack import Axis, axis_of, release, series, stack_of
+from envbisect.model.cuda_stack import Axis, axis_of, numbers, release, series, stack_of, written
 from envbisect.model.loaded_stack import INSIDE_TORCH, Copy
 
 _FILES: dict[Axis, re.Pattern[str]] = {
     "cuda": re.compile(r"libcudart[-.].*"),
     "cudnn": re.compile(r"libcudnn.*\.so.*"),
+    "nccl": re.compile(r"libnccl\.so.*"),
 }
 _FULL_VERSION = re.compile(r"\.so\.(\d+\.\d+(?:\.\d+)?)")
 
@@ -25,10 +26,11 @@ def decode_cudnn(number: int) -> str:
 
 
 def loaded_stack(trial: Trial) -> dict[str, list[Copy]]:
-    """For each axis, the copies in use. Empty for a process that used none of the three."""
+    """For each axis, the copies in use. Empty for a process that used none of them."""
     found: dict[str, list[Copy]] = {"pytorch": _torch(trial)}
-    for axis in _FILES:
+    for axis in ("cuda", "cudnn"):
         found[axis] = _mapped(trial, axis) or (_linked_in(trial, axis) if found["pytorch"] else [])
+    found |= {"nccl": copies} if (copies := _mapped(trial, "nccl")) else {}
     return found if any(found.values()) else {}
 
 
@@ -57,7 +59,7 @@ def _origin(trial: Trial, axis: Axis, file: str) -> tuple[str, str]:
     owner, named = trial.prefix.owner(file), _FULL_VERSION.search(PurePath(file).name)
     version = named[1] if named and named[1] != "11.0" else ""  # every CUDA 11 calls its runtime .so.11.0
     if owner and axis_of(owner) == axis:
-        version = ".".join(trial.lock.contents.packages[owner].version.split(".")[:3])
+        version = written(numbers(trial.lock.contents.packages[owner].version)[:3])
     is_torchs = owner and axis_of(owner) == "pytorch"
     source = INSIDE_TORCH if is_torchs else str(owner or PurePath(file).parent)
     return series(version) if axis == "cuda" else version, source
@@ -76,4 +78,4 @@ def _reported(trial: Trial, axis: Axis) -> str:
     """torch tells the cuDNN that it loaded, but only the CUDA that it was built with."""
     if axis == "cuda":
         return series(trial.seen.cuda or stack_of(trial.lock).built_for)
-    return decode_cudnn(trial.seen.cudnn) if trial.seen.cudnn else ""
+    return decode_cudnn(trial.seen.cudnn) if axis == "cudnn" and trial.seen.cudnn else ""

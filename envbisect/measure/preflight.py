@@ -83,7 +83,9 @@ def _against_gpu(label: str, lock: Lock, gpu: Gpu) -> Iterator[Obstacle]:
     if needed > gpu.driver_cuda:
         driver = f"NVIDIA driver {_DRIVERS[needed]} or later" if needed in _DRIVERS else "a newer NVIDIA driver"
         # An image may hold one without a package, as NVIDIA's do. Whether it works shows in the first process.
-        brings_one = bool(lock.image) or any(key.name.startswith("cuda-compat") for key in lock.packages)
+        brings_one = bool(lock.image and lock.container) or any(
+            key.name.startswith("cuda-compat") for key in lock.packages
+        )
         yield Obstacle(
             f"{label} has CUDA {written(toolkit)}, which needs {driver}. This one goes up to CUDA "
             f"{written(gpu.driver_cuda)}.{' It may bring a newer libcuda of its own.' * brings_one}",

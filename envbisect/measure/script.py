@@ -46,6 +46,7 @@ class Script:
     stepping: Stepping | None = None  # once it is known
     times_between: bool = False  # in place of its steps
     skipped: tuple[str, ...] = ()  # lines of a notebook
+    ranks: int = 0
 
     def __post_init__(self) -> None:
         for cell in self.cells:  # for the lines that a profile quotes
@@ -71,7 +72,7 @@ class Script:
             variable = re.match(r"\w+=", text) and f"Set that variable with --env {words[0]}."
             launcher = (
                 words[:1] in (["torchrun"], ["accelerate"], ["deepspeed"], ["bash"], ["uv"])
-                and "Leave out the launcher, or use --command."
+                and "Leave out the launcher, and give --ranks if it starts several processes. Or use --command."
             )
             raise BadInput(f"There is no script {quoted(''.join(words[:1]))}.", variable or launcher or _FORM)
         if file.suffix == ".sh":
@@ -138,7 +139,7 @@ class Script:
     def fingerprint(self) -> str:
         small = (file for file in self.named_files if file.stat().st_size < _SMALL_FILE)
         states = list(map(file_state, (*self.sources, *small)))
-        return digest(self.request(), states, self.loop, self.timeout)
+        return digest(self.request(), states, self.loop, self.timeout, *filter(None, [self.ranks]))
 
     def request(self) -> dict[str, Any]:
         """For the probe to load it."""

@@ -39,7 +39,11 @@ def survey(trials: Iterable[Trial], script: Script, device: str) -> tuple[Steppi
             trial.note(loss=surveys[-1]["loss"])
         if surveys and (surveys[1:] or not surveys[0]["ended"] or script.loop):
             break
-    return replace(choose(surveys, script), left_out=script.left_out) if surveys else None, taken
+    if not surveys:
+        return None, taken
+    stepping = choose(surveys, script)
+    # Ranks that meet a second time may find what is left of their first meeting.
+    return replace(stepping, left_out=script.left_out, again=stepping.again and not script.ranks), taken
 
 
 def choose(surveys: Sequence[Told], script: Script) -> Stepping:

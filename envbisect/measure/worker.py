@@ -59,7 +59,8 @@ class Worker:
 
     def __init__(self, trial: Trial, benchmark: Stepped, device: str) -> None:
         self.trial, self.protocol, self.benchmark, self.device = trial, trial.protocol, benchmark, device
-        self.process: Process = trial.start([str(trial.prefix.python), str(_PROBE)])
+        launcher = [str(_PROBE.with_name("ranks.py")), str(benchmark.ranks)] * bool(benchmark.ranks)
+        self.process: Process = trial.start([str(trial.prefix.python), *launcher, str(_PROBE)])
         self.cycle = 1
         self._loading_since = 0.0
         self.windows: list[Turn] = []  # of the warm-up, after the first step

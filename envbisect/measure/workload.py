@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from envbisect import probe
 from envbisect.errors import BadInput
@@ -21,6 +21,7 @@ from envbisect.measure.sources import file_state, files_of_module, with_imports
 from envbisect.model.lock import digest
 
 _BUILT_IN = Path(probe.__file__).with_name("benchmarks")
+COLLECTIVES = ("allreduce", "ddp")  # the built-in benchmarks that need ranks
 _BENCHMARK_METRICS = ("step", "startup", "first-step", "memory", "device-memory")
 _COMMAND_METRICS = ("step", "memory", "device-memory")
 
@@ -52,6 +53,7 @@ class Benchmark:
     params: Mapping[str, str] = field(default_factory=dict)
     timeout: float = 300.0  # for starting, and for any one step
     fitted: Mapping[str, str] = field(default_factory=dict)  # for when it runs on the GPU; `params` win
+    ranks: int = 0  # 0 is one process with no launcher
 
     @classmethod
     def named(cls, name: str, params: Mapping[str, str] | None = None) -> "Benchmark":
@@ -89,7 +91,13 @@ class Benchmark:
 
     def fingerprint(self) -> str:
         helpers = [*sorted(self.file.parent.glob("*.py")), *(f for f in self.sources if f.parent != self.file.parent)]
-        return digest(str(self.file), list(map(file_state, (self.file, *helpers))), dict(self.params), self.timeout)
+        return digest(
+            str(self.file),
+            list(map(file_state, (self.file, *helpers))),
+            dict(self.params),
+            self.timeout,
+            *filter(None, [self.ranks]),
+        )
 
     def request(self) -> dict[str, Any]:
         """For the probe to load it."""
@@ -141,6 +149,7 @@ class Command:
     text: str
     pattern: str = ""  # a regular expression whose group is a number in the output
     timeout: float = 3600.0
+    ranks: ClassVar[int] = 0  # it may call torchrun itself
 
     def __post_init__(self) -> None:
         for word in self._words():
@@ -205,6 +214,24 @@ def chosen_workload(
         return Command(command, pattern), chosen
     found = Script.given(script, loop or "", folder) if script else Script.of_statement(stmt, setup, is_timed)
     return replace(found, times_between=metric == BETWEEN), Metric(BETWEEN) if metric == BETWEEN else chosen
+
+
+def with_ranks(workload: Workload, ranks: int | None, gpus: int) -> Workload:
+    """`gpus` are on offer. A collective gets one rank for each, or two on the CPU."""
+    if isinstance(workload, Command):
+        if ranks:
+            raise BadInput("--ranks does not apply to --command.", "Use --script, or put torchrun into the command.")
+        return workload
+    is_collective = isinstance(workload, Benchmark) and workload.name in COLLECTIVES
+    ranks = ranks or workload.ranks or max(2, gpus) * is_collective
+    if is_collective and ranks < 2:
+        raise BadInput(f"{workload.name} needs at least two ranks.", "Raise --ranks, or leave it out.")
+    if is_collective and ranks > gpus > 0:
+        raise BadInput(
+            f"{workload.name} needs a GPU for each of its {ranks} ranks, and has {gpus}.",
+            "Make more of them visible, lower --ranks, or use --device cpu.",
+        )
+    return replace(workload, ranks=ranks)
 
 
 def code_of(workload: Workload) -> list[str]:

@@ -5,10 +5,12 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import permutations
 
 import networkx as nx
 
 from envbisect.model.cuda_stack import Part, axis_of, linked_cudnn, spelled_out, stack_of, version_rank
+from envbisect.model.installed import sonames, ties
 from envbisect.model.lock import Key, Lock, Package
 from envbisect.model.needs import Implication, implications, moves_between_managers
 from envbisect.model.records import spec_allows, spec_name
@@ -93,6 +95,7 @@ class ChangeGraph:
         self.keys: Keys = frozenset(self.changes)
         edges = implications(old, new, self.keys) | moves_between_managers(old, new) | set(learned)
         edges |= _splits(self.changes) | _renamed_libraries(old, new, self.changes)
+        edges.update(ties(old, new, self.keys))
         self._needs = nx.DiGraph()
         self._needs.add_nodes_from(self.changes)
         self._needs.add_edges_from(sorted(edge for edge in edges if self.keys.issuperset(edge)))
@@ -158,7 +161,8 @@ def _package_key(part: Part) -> Key | None:
 
 def families(changes: Sequence[Change]) -> list[list[Change]]:
     """Gathers packages that are one thing to a user, such as pytorch and libtorch: one names the other, and they share
-    their version. So are the parts of the CUDA toolkit, and of cuDNN. Families keep the order of `changes`; within one,
+    their version. So are the parts of the CUDA toolkit, and of cuDNN, and system libraries
+    that load under one name. Families keep the order of `changes`; within one,
     the package that carries the version leads, else the plainest name."""
     if len(changes) == 1:
         return [list(changes)]
@@ -178,13 +182,17 @@ def families(changes: Sequence[Change]) -> list[list[Change]]:
         for other in changes
         if (other.key.manager, axis_of(other.key)) == (versioned.key.manager, axis_of(versioned.key))
     )
+    system = [change for change in changes if change.key.manager == "system"]
+    links.add_edges_from((a.key, b.key) for a, b in permutations(system, 2) if sonames(a.old) & sonames(b.new))
     return [sorted(map(by_key.__getitem__, family), key=_precedence) for family in nx.connected_components(links)]
 
 
 def _precedence(change: Change) -> tuple[object, ...]:
     rank = version_rank(change.key)
     as_versioned = (0, change.new is None, change.old is None, rank) if rank is not None else (1,)
-    return as_versioned, len(change.key.name), change.key
+    # Of system libraries that take each other's place, the one that went is the news.
+    as_replaced = (change.is_rebuild, change.new is not None) if change.key.manager == "system" else ()
+    return as_versioned, as_replaced, len(change.key.name), change.key
 
 
 def _in_lockstep(one: Change, other: Change) -> bool:

@@ -1,4 +1,4 @@
-"""Which PyTorch, CUDA toolkit and cuDNN a lock holds, in all the ways that they are packaged.
+"""Which PyTorch, CUDA toolkit, cuDNN and NCCL a lock holds, in all the ways that they are packaged.
 
 This only names and orders things. Whether a package is guilty is always decided by timing it.
 """
@@ -14,13 +14,16 @@ from packaging.requirements import Requirement
 from envbisect.model.lock import Key, Lock, Package
 from envbisect.model.records import spec_name
 
-Axis = Literal["pytorch", "cuda", "cudnn"]
+Axis = Literal["pytorch", "cuda", "cudnn", "nccl"]
+# Each build of torch is made for one mix of these three. Any NCCL of its major version will do.
 AXES: dict[Axis, str] = {"pytorch": "PyTorch", "cuda": "CUDA", "cudnn": "cuDNN"}
+LOADED_AXES: dict[Axis, str] = {**AXES, "nccl": "NCCL"}
 
 _LIBRARIES = "cublas|cufft|cufile|curand|cusolver|cusparse|npp|nvfatbin|nvjitlink|nvjpeg|nvtx"
 _MEMBERS: dict[Axis, re.Pattern[str]] = {
     "pytorch": re.compile(r"torch|pytorch(-cpu|-gpu)?|libtorch"),
-    "cudnn": re.compile(r"(lib)?cudnn(-dev|-jit)?|nvidia-cudnn(-cu\d+)?"),
+    "cudnn": re.compile(r"(lib)?cudnn(-dev|-jit)?|libcudnn\d+(-cuda-\d+)?|nvidia-cudnn(-cu\d+)?"),
+    "nccl": re.compile(r"nccl|libnccl\d*(-dev)?|nvidia-nccl(-cu\d+)?"),
     "cuda": re.compile(
         rf"cudatoolkit|pytorch-cuda|cuda\d*|cuda-(?!python|bindings|pathfinder|core).+|lib({_LIBRARIES})(-dev)?"
         rf"|nvidia-(cuda-.+|{_LIBRARIES})(-cu\d+)?"
@@ -39,6 +42,7 @@ _VERSIONED = [
         "cudnn",
         "libcudnn",
         r"nvidia-cudnn(-cu\d+)?",
+        r"nccl|nvidia-nccl(-cu\d+)?",
     )
 ]
 _TORCHES = [Key("pip", "torch"), *(Key("conda", name) for name in ("pytorch", "pytorch-gpu", "pytorch-cpu"))]
@@ -75,7 +79,7 @@ def axis_of(key: Key) -> Axis | None:
 
 
 def version_rank(key: Key) -> int | None:
-    """None unless this package's version is that of the toolkit, or of cuDNN."""
+    """None unless this package's version is that of the toolkit, of cuDNN or of NCCL."""
     return next((rank for rank, name in enumerate(_VERSIONED) if name.fullmatch(key.name)), None)
 
 
@@ -147,6 +151,8 @@ def stack_of(lock: Lock) -> Stack:
     inside: dict[Axis, str] = {"cuda": compiled, "cudnn": linked_cudnn(torch)}
     for axis, version in inside.items():
         parts[axis] = (_installed(lock, axis, needs, torch) if axis in linked else None) or Part(version, None)
+    if nccl := _installed(lock, "nccl", needs, torch) if "nccl" in linked else None:
+        parts["nccl"] = nccl
     return Stack(parts, True, compiled or parts["cuda"].version)
 
 

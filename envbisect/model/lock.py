@@ -26,7 +26,7 @@ class Key(NamedTuple):
 
 
 PYTHON = Key("conda", "python")
-IMAGE = Key("system", "image")  # an image as it is, less its variables
+IMAGE = Key("system", "image")  # an image or another installed environment, less what is taken apart from it
 
 
 @dataclass(frozen=True)
@@ -109,8 +109,20 @@ class Lock:
 
     @property
     def image(self) -> Package | None:
-        """Of a lock that runs an image's own environment, and installs nothing."""
+        """Of a lock that runs an installed environment, and downloads nothing."""
         return self.packages.get(IMAGE) if self.base.kind == "image" else None
+
+    @cached_property
+    def apart(self) -> dict[Key, str]:
+        """The packages that were taken apart from its image, each with the id of the image's own, if it has one."""
+        listed = self.image.details.get("apart", ()) if self.image else ()
+        return {Key(manager, name): own for manager, name, own in listed}
+
+    @cached_property
+    def swapped(self) -> dict[Key, Package | None]:
+        """What it has otherwise than its image."""
+        found = {key: self.packages.get(key) for key in self.apart}
+        return {key: package for key, package in found.items() if (package.id if package else "") != self.apart[key]}
 
     @property
     def container(self) -> str:
@@ -125,12 +137,14 @@ class Lock:
         if self.image is None:
             return self
         inside = map(Package.from_json, self.image.details["packages"])
-        return Lock.of([*inside, *self.managed_by("variable")], self.platform)
+        staying = (package for package in inside if package.key not in self.apart)
+        return Lock.of([*staying, *self.without([IMAGE]).packages.values()], self.platform)
 
     @property
     def uses_host_files(self) -> bool:
-        has_folders = not self.image and any(key.manager == "system" for key in self.packages)
-        return self.base.kind == "interpreter" or has_folders
+        if self.image:
+            return not self.container
+        return self.base.kind == "interpreter" or any(key.manager == "system" for key in self.packages)
 
     @property
     def is_portable(self) -> bool:

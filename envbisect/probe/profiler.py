@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Callable, Dict, Iterator, List, Set
 
 from .lines import by_line
-from .worker import Ended, Message, Steps, sibling, torch_on_gpu
+from .worker import Ended, Message, Steps, now_for_all, of_all, sibling, torch_on_gpu
 
 Instrument = Callable[[Message], Any]  # a context round one step, which puts what it finds into the message
 
@@ -39,12 +39,10 @@ class Profiler:
                 return found
 
     def _repeated(self, instrument: Instrument, least: int = 1, most: int = MOST_REPEATS, cycle: int = 1) -> Steps:
-        deadline, taken = time.perf_counter() + SECONDS, [(yield from self._under(instrument))]
+        deadline, taken = now_for_all() + SECONDS, [(yield from self._under(instrument))]
         with suppress(Ended):
             while not self.once and (
-                len(taken) % cycle
-                or len(taken) < least * cycle
-                or (len(taken) < most and time.perf_counter() < deadline)
+                len(taken) % cycle or len(taken) < least * cycle or (len(taken) < most and now_for_all() < deadline)
             ):
                 taken.append((yield from self._under(instrument)))
         return taken
@@ -129,13 +127,13 @@ class Profiler:
                 graph.replaced(undo, torch.nn.functional, name, convolve)
             for _ in range(self.runner.cycle):  # these only show which shapes are known
                 yield from self._under(step)
-            return {"steps": (yield from self._repeated(step, 4, 12)) if seen else []}
+            return {"steps": (yield from self._repeated(step, 4, 12)) if any(of_all(bool(seen))) else []}
 
     def graph(self) -> Steps:
         synchronize = self.runner.synchronize if torch_on_gpu() else lambda: None
         taken = yield from self._repeated(partial(sibling("graph").recording, synchronize))
         rows = min((found["nodes"] for found in taken), key=lambda rows: sum(row["seconds"] for row in rows))
-        self.nodes = sum(row["count"] for row in rows)
+        self.nodes = max(of_all(sum(row["count"] for row in rows)))
         return {"nodes": rows}
 
     def operators(self) -> Steps:

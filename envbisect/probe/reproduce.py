@@ -46,7 +46,7 @@ def start(job: Dict[str, Any], side: str) -> Any:
             "2",
             "../job.json" if "script" in job else "./" + job["benchmark"],
         ]
-        command[2:2] = [f"--{name}={job[name]}" for name in ("skip", "skip-seconds", "steps") if name in job]
+        command[2:2] = [f"--{name}={job[name]}" for name in ("skip", "skip-seconds", "steps", "ranks") if name in job]
         command[2:2] = ["--plain"] if "find" in job else []
         command += ["{}={}".format(*param) for param in job.get("params", {}).items()]
     return subprocess.Popen(

@@ -17,7 +17,7 @@ from typing import Any, Callable, Dict, Iterator, List, Optional
 
 from . import training
 from .program import Program
-from .worker import Ended, Message, Refusal, Runner, Steps, describe, seed, sibling
+from .worker import Ended, Message, Refusal, Runner, Steps, describe, of_all, seed, sibling
 
 MOST_LOOKS = 50  # for a GPU, in the first step
 MOST_NUMBERED = 12
@@ -272,7 +272,11 @@ class Script(Hooks):
         had_phases = bool(self.phases)
         if self.has_phases:
             self._lap("other" if self.has_trained else "forward")
-        seconds = sum(self.phases.values())
+        # One rank may evaluate for all, or run out of data first.
+        ranks = of_all([step, goes_on, self.outside, self.phases])
+        self.outside, self.phases = max(ranks, key=lambda told: sum(told[3].values()))[2:]
+        step, seconds = all(told[0] for told in ranks), sum(self.phases.values())
+        self.has_ended |= goes_on and not all(told[1] for told in ranks)
         between = self.outside if self.kind == "run" and self.plan["marked"] else None if step else seconds
         if between is not None and len(self.between) < MOST_BETWEEN:
             self.between.append(between)

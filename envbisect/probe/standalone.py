@@ -24,7 +24,10 @@ def main() -> None:
     parser.add_argument("--skip-seconds", type=float, default=0.0, help="how long those steps last, at least")
     parser.add_argument("--steps", type=int, default=0, help="steps to time, in place of --seconds")
     parser.add_argument("--plain", action="store_true", help="only run its --steps, and print what they return")
+    parser.add_argument("--ranks", type=int, default=0, help="start it so many times, as torchrun would")
     options = parser.parse_args()
+    if options.ranks and "ENVBISECT_PEERS" not in os.environ:
+        importlib.import_module("ranks").run_to_the_end(options.ranks, [sys.executable, *sys.argv])
     built_in = os.path.join(HERE, "benchmarks", options.benchmark + ".py")
     file = built_in if os.path.isfile(built_in) else os.path.abspath(options.benchmark)
     if not os.path.isfile(file):
@@ -59,7 +62,10 @@ def measure(worker: Any, request: Any, options: Any) -> Iterator[Any]:
     timed, seen = next(told for told in (timed, warm, first) if told["steps"]), runner.observe()
     result = {"step": timed["seconds"] / timed["steps"], "first-step": first["seconds"], "steps": timed["steps"]}
     result["phases"] = {name: seconds / timed["steps"] for name, seconds in timed["phases"].items()}
-    print(json.dumps({**result, "startup": startup, **seen["metrics"], **seen["facts"]}, indent=2))
+    sys.stdout.flush()
+    worker.of_all(None)  # so that nothing is printed after it
+    if not worker.PEERS or os.environ["RANK"] == "0":
+        print(json.dumps({**result, "startup": startup, **seen["metrics"], **seen["facts"]}, indent=2))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from . import rewriting
 from .ahead import over_variants, work_ahead
 from .lines import Lines
 from .script import Hooks
-from .worker import Message, Steps, as_number
+from .worker import PEERS, Message, Steps, as_number
 
 LEAST_PASSES = 3
 ENOUGH_UPDATES = 30  # of one optimizer, after which one that has hardly stepped is not waited for
@@ -70,7 +70,7 @@ class Survey(Hooks):
         with self.lines:
             self.program.run()
         self._sum_up(ended=True)
-        if self.seconds < AGAIN_BELOW and self.found["updates"] < 2:
+        if self.seconds < AGAIN_BELOW and self.found["updates"] < 2 and not PEERS:
             try:
                 self.program.run()
                 self.found["again"] = True

@@ -18,6 +18,7 @@ Steps = Generator[Any, None, Any]
 
 HERE = os.path.dirname(os.path.abspath(__file__))
 REQUESTS, REPLIES = 3, 4
+PEERS = int(os.environ.pop("ENVBISECT_PEERS", 0))  # a descriptor, if ranks.py has started this
 PROFILE_INTERVAL = 0.005
 MOST_RETURNED = 5000  # lines
 SETTING = "ENVBISECT_SETTING"  # the variable that names one of settings.APPLY
@@ -34,6 +35,22 @@ class Refusal(Exception):
 
 class Ended(Exception):
     """A script has no more steps."""
+
+
+def of_all(value: Any) -> List[Any]:
+    """What each rank gives at this point. It returns only once all have, so it is a barrier too."""
+    if not PEERS:
+        return [value]
+    os.write(PEERS, json.dumps(value).encode() + b"\n")
+    told = b""
+    while not told.endswith(b"\n"):
+        told += os.read(PEERS, 2**16) or os._exit(1)
+    return list(json.loads(told.decode()))
+
+
+def now_for_all() -> float:
+    """The time by which ranks decide whether to go on, so that all take the same steps."""
+    return float(max(of_all(time.perf_counter())))
 
 
 def execute(path: str, name: str) -> ModuleType:
@@ -120,6 +137,8 @@ def choose_device(wanted: str) -> str:
         # torch 1.13 counts no GPU that CUDA_VISIBLE_DEVICES gives by its UUID, and autocast then fails.
         if hasattr(torch.cuda, "device_count") and not torch.cuda.device_count():
             torch.cuda.device_count = torch._C._cuda_getDeviceCount
+        if PEERS:
+            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
         return "cuda"
     if wanted == "cuda":
         reason = "it sees no GPU" if getattr(torch.version, "cuda", None) else "it is a CPU build"
@@ -169,6 +188,7 @@ class Runner:
         self.step: Any = getattr(module, "step", None)
         self.state = state
         self.hook = getattr(module, "synchronize", None)
+        self.bus_bytes = getattr(module, "bus_bytes", None)
         self.cycle = max(1, int(getattr(module, "CYCLE", 1)))
         self.steps_taken = 0
         self.returned: List[str] = []
@@ -220,6 +240,8 @@ class Runner:
     def timed_step(self, phases: Dict[str, float]) -> float:
         """A step that is a generator yields the name of each phase as that phase ends."""
         self.synchronize()
+        of_all(None)
+        own: Dict[str, float] = {}
         start = mark = time.perf_counter()
         result = self.step(self.state)
         result = self.phases_of(result) if isinstance(result, AsyncGeneratorType) else self.awaited(result)
@@ -231,14 +253,15 @@ class Runner:
                     self.synchronize()
                     now = time.perf_counter()
                     if isinstance(name, str):
-                        phases[name] = phases.get(name, 0.0) + now - mark
+                        own[name] = own.get(name, 0.0) + now - mark
                     mark = now
             except StopIteration as stop:
                 result = stop.value
         self.synchronize()
-        seconds = time.perf_counter() - start
+        seconds, slowest = max(of_all([time.perf_counter() - start, own]), key=lambda told: told[0])
+        phases.update((name, phases.get(name, 0.0) + spent) for name, spent in slowest.items())
         self.note_result(result)
-        return seconds
+        return float(seconds)
 
     def note_result(self, result: Any) -> None:
         self.steps_taken += 1
@@ -272,41 +295,41 @@ class Runner:
         """Whole cycles, at least one, until `seconds` have passed and `steps` are taken, or until `pause_after`."""
         phases: Dict[str, float] = {}
         self.find_gpus()
-        total, taken, start = 0.0, 0, time.perf_counter()
+        total, taken, start = 0.0, 0, now_for_all()
         while True:
             try:
                 total += yield from self.take(phases)
             except Ended:
                 return {"steps": taken, "seconds": total, "phases": phases, "ended": True}
             taken += 1
-            passed = time.perf_counter() - start
+            passed = now_for_all() - start
             if taken % self.cycle == 0 and ((passed >= seconds and taken >= steps) or passed >= pause_after):
                 return {"steps": taken, "seconds": total, "phases": phases, "aside": passed - total}
 
     def bursts(self, seconds: float, steps: int, stretch: float, room: float = 0, at_most: float = 0) -> Steps:
         """One long burst, told in stretches so that the host can tell it from a hang. With `room` they tell the memory
         too, and end when that has grown by so many bytes. They also end after `at_most` seconds."""
-        started, most = time.perf_counter(), room and room + peak_memory()
+        started, most = now_for_all(), room and room + sum(of_all(peak_memory()))
         deadline = started + seconds
         while True:
-            told = yield from self.burst(deadline - time.perf_counter(), steps, stretch)
+            told = yield from self.burst(deadline - now_for_all(), steps, stretch)
             steps -= told["steps"]
             told["peaks"] = self.peaks() if room else {}
-            is_over = "ended" in told or (room and told["peaks"]["memory"] > most)
-            is_over = is_over or 0 < at_most <= time.perf_counter() - started
-            told["more"] = not is_over and (steps > 0 or time.perf_counter() < deadline)
+            is_over = "ended" in told or (room and sum(of_all(told["peaks"]["memory"])) > most)
+            now = now_for_all()
+            told["more"] = not (is_over or 0 < at_most <= now - started) and (steps > 0 or now < deadline)
             yield told
             if not told["more"]:
                 return
 
     def run_plainly(self, steps: int, seconds: float) -> Steps:
         """For so many steps or so long, whichever is given and comes first, or to the end of a script."""
-        started = told = time.perf_counter()
+        started = told = now_for_all()
         is_cut = False
         try:
             while not (is_cut or 0 < steps <= self.steps_taken):
                 yield from self.take({})
-                now = time.perf_counter()
+                now = now_for_all()
                 is_cut = 0 < seconds < now - started and self.steps_taken != steps and not self.is_last_step()
                 if now > told + 1:  # so that the host can tell it from a hang
                     told = now
@@ -364,6 +387,10 @@ class Runner:
                 facts["cudnn"] = torch.backends.cudnn.version()
             except RuntimeError as error:  # the cuDNN that loaded is older than the one torch was compiled for
                 facts["cudnn_error"] = str(error)
+        distributed = sys.modules.get("torch.distributed") if PEERS else None
+        if distributed and distributed.is_available() and distributed.is_initialized():
+            facts["transport"] = str(distributed.get_backend())
+        facts["bus_bytes"] = self.bus_bytes(self.state) if self.bus_bytes else None
         modules = module_files()
         if closely and hasattr(torch, "backends"):
             try:
@@ -455,7 +482,9 @@ class Server:
                 yield (yield from self.runner.profile(request["seconds"]))
             elif action == "look":
                 self.profiler = self.profiler or sibling("profiler").Profiler(self.runner, request["once"])
-                yield (yield from getattr(self.profiler, request["at"])())
+                started = time.process_time()
+                seen = yield from getattr(self.profiler, request["at"])()
+                yield {**seen, "busy": time.process_time() - started} if PEERS else seen
             elif action == "tidy":
                 self.runner.tidy()
                 yield {}
@@ -489,7 +518,7 @@ def carry_out(procedure: Steps) -> None:
 def main() -> None:
     if sys.path and sys.path[0] == os.path.dirname(__file__):
         del sys.path[0]  # our file names must not shadow the benchmark's imports
-    for descriptor in (REQUESTS, REPLIES):
+    for descriptor in filter(None, (REQUESTS, REPLIES, PEERS)):
         os.set_inheritable(descriptor, False)
     carry_out(serve())
 

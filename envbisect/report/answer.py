@@ -30,7 +30,8 @@ def as_text(lines: Sequence[Line]) -> str:
     for label, same in by_label(lines):
         width = max((len(line.text) for line in same if line.value), default=0)
         for index, line in enumerate(same):
-            text = f"{line.text:<{width}}   {line.value}" if line.value else line.text
+            value = line.value.replace("\n", "\n" + " " * (_LABEL_WIDTH + width + 3))
+            text = f"{line.text:<{width}}   {value}" if value else line.text
             shown.append(f"{'' if index else label:<{_LABEL_WIDTH}}{text}" if label else text)
         shown += [""] * (not label)
     return "\n".join(shown).rstrip()

@@ -6,7 +6,8 @@ from envbisect.commands.bisect.run import Result
 from envbisect.experiment.criterion import Comparison
 from envbisect.experiment.statistics import Estimate
 from envbisect.model.changes import Change, variant_words
-from envbisect.model.cuda_stack import AXES
+from envbisect.model.cuda_stack import LOADED_AXES
+from envbisect.model.installed import sonames
 from envbisect.model.lock import IMAGE, Key
 from envbisect.report import observations, stack
 from envbisect.report.answer import Line, detail
@@ -88,7 +89,15 @@ class Causes:
         leader, at = cause.leader, _boundary(cause.leader)
         name, (old, new) = self._name(at.key), sides(at)
         if at.key == IMAGE:
-            return f"The image itself, {old} -> {new}."
+            return f"The {'image' if self.result.ends.old.lock.container else 'base'} itself, {old} -> {new}."
+        if (parts := list(map(_boundary, cause.families[0])))[1:] and (
+            names := sonames(*(c.old for c in parts)) & sonames(*(c.new for c in parts))
+        ):
+            before, after = (
+                listing(f"{p.name} {p.version}" for p in side if p and names & sonames(p))
+                for side in zip(*((c.old, c.new) for c in parts), strict=True)
+            )
+            return f"{before} gave way to {after}, as the system's {listing(sorted(names), 3)}."
         if at.key.manager == "variable":
             return f"The variable {name}, {old} -> {new}."
         if at.old is None:
@@ -119,6 +128,8 @@ class Causes:
             return (
                 f"{name} {old} -> {new}. So far it seems to be {' -> '.join(sides(leader.unconfirmed))} (unconfirmed)."
             )
+        if at.key.manager == "system" or any(side.details.get("is_private") for side in at.sides):
+            return f"{name} {old} -> {new}."
         why = "No single release could be confirmed" if cause.gradual else "The releases between were not searched"
         return f"{name} {old} -> {new}. {why}."
 
@@ -185,10 +196,12 @@ class Causes:
         if moved and any(loaded.get("cuda") or loaded.get("cudnn") for loaded in stacks):
             yield Line("Cause", f"Loaded on either side of it: {stack.comparison(*stacks)}.", is_detail=len(moved) < 2)
             if len(moved) > 1:
-                names = listing(AXES[axis] for axis in moved)
+                names = listing(LOADED_AXES[axis] for axis in moved)
                 yield Line("Cause", f"{names} move together: {self._why_not_apart(cause)}.")
 
     def _why_not_apart(self, cause: Cause) -> str:
+        if {key for need in self.verdict.learned for key in need} & {first.change.key for first, *_ in cause.families}:
+            return "each mix of their builds that was tried fails, although no metadata says so"
         if not self.result.hints.narrow or self.verdict.out_of_time:
             return "other builds were not tried"
         if cause.leader.change.key.manager == "pip":

@@ -10,6 +10,7 @@ from envbisect.report.documents import bisection_json
 from envbisect.report.folder import save
 from envbisect.report.inspection import relaxation_lines, relaxations_json
 from envbisect.report.pages.model import Page
+from envbisect.report.stack import between_ranks, ranks_text
 from envbisect.report.words import (
     SCHEMA,
     count,
@@ -58,7 +59,7 @@ def check_json(check: Check, bisections: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _benchmark(judged: Judged) -> dict[str, Any]:
-    case = judged.case
+    case, ranks = judged.case, dict(zip(("baseline", "candidate"), map(between_ranks, judged.samples), strict=False))
     return {
         "name": case.name,
         "outcome": judged.outcome,
@@ -68,7 +69,8 @@ def _benchmark(judged: Judged) -> dict[str, Any]:
         "baseline": judged.baseline,
         "candidate": judged.candidate,
         "against_saved": judged.against_saved,
-        "detail": judged.detail,
+        "detail": f"{judged.detail} {ranks_text(*ranks.values())}".strip(),
+        **({"ranks": ranks} if any(ranks.values()) else {}),
         "doubts": doubts_json(judged.doubts),
         "watched": watched_json(judged.watched),
     }

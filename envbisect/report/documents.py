@@ -168,6 +168,7 @@ def _end(result: Result, end: Resolved, samples: list[Sample]) -> dict[str, Any]
         "versions": _versions(result, end.lock),
         "metrics": {**observations.typical_metrics(fully_timed), **observations.typical_metrics(samples)},
         "stack": stack.loaded(result.experiment.evidence.attempts(end.lock)),
+        **({"ranks": ranks} if (ranks := stack.between_ranks(samples)) else {}),
         "first_process": first and dict(first.metrics),
         "facts": first and {**replace(first.seen, output={}).to_json(), "turns": [turn.step for turn in first.turns]},
     }

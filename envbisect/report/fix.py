@@ -3,18 +3,21 @@
 import json
 import shlex
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from envbisect.commands.bisect.run import Result
 from envbisect.explain.candidates import Candidate
 from envbisect.explain.remedies import Remedy
+from envbisect.explain.written import FIXED_FILES
 from envbisect.model.changes import changes_between, variant, variant_words
 from envbisect.model.cuda_stack import series
-from envbisect.model.lock import IMAGE, PYTHON, Key, Package
+from envbisect.model.lock import IMAGE, PYTHON, Key, Lock, Package
 from envbisect.report.cause import short_labels
 from envbisect.report.words import estimate_json
 from envbisect.resolve.relaxations import provider, relaxations
 from envbisect.resolve.resolver import Resolved
+from envbisect.runtimes.images.recipe import DEFINITION, definition_lines, dockerfile_lines, env_line
 
 _MOST_LINES = 4
 _EDITED = {  # by format: how a line is written for conda, and for pip
@@ -44,6 +47,8 @@ def fix_json(result: Result, fix: Remedy) -> dict[str, Any]:
     with_it = list(_pinned_with(candidate, new))
     keys = [*candidate.keys, *with_it] if len(with_it) <= _MOST_LINES else candidate.keys
     steps = [_for_a_key(key, candidate, new, label) for key in keys] or [_for_a_setting(candidate, new, label)]
+    if result.explanation and result.explanation.has_fixed_files:
+        steps = list(_with_files(candidate.lock, result.options.out / FIXED_FILES, label))
     leaders = (culprit.causes[0].leader.change.new for culprit in result.verdict.culprits)
     return {
         "kind": candidate.kind,
@@ -61,6 +66,37 @@ def fix_json(result: Result, fix: Remedy) -> dict[str, Any]:
         "to_old": fix.to_old and estimate_json(fix.to_old),
         "gain": fix.gain and estimate_json(fix.gain),
     }
+
+
+def _with_files(lock: Lock, folder: Path, label: str) -> Iterator[Step]:
+    shown = shlex.quote(str(folder))
+    if lock.image and lock.image.version.startswith("docker://"):
+        yield "Build this, which puts the old files into the new image:", f"docker build {shown}"
+        yield "Its Dockerfile adds:", "\n".join(dockerfile_lines(lock))
+    elif lock.container:
+        yield (
+            "Build this, which puts the old files into the new image:",
+            f"(cd {shown} && apptainer build fixed.sif {DEFINITION})",
+        )
+        yield "It adds:", "\n".join(definition_lines(lock))
+    else:
+        wheels = [key for key, package in lock.swapped.items() if package and package.details["tags"]]
+        yield from [
+            (f"In {label}, put the old build back:", f"pip install --no-deps --force-reinstall {shown}/*.whl")
+        ] * bool(wheels)
+        for key, package in ((key, package) for key, package in lock.swapped.items() if key not in wheels):
+            tool = "conda" if key.manager == "conda" else "pip"
+            pin = package and (package.url or _pin(package, None))
+            yield (
+                f"In {label}, run:",
+                f"{tool} install --no-deps {shlex.quote(pin)}" if pin else f"{tool} uninstall {key.name}",
+            )
+
+
+def _in_a_recipe(new: Resolved, label: str, for_docker: str, section: str, command: str) -> Step:
+    if new.label.startswith("docker://"):
+        return f"In the Dockerfile of {label}, add:", for_docker
+    return f"In the definition of {label}, under {section}, add:", command
 
 
 def _version(candidate: Candidate, key: Key) -> str | None:
@@ -88,7 +124,12 @@ def _for_a_variable(name: str, value: str | None, new: Resolved, label: str) -> 
         if value is None:
             return f"In {label}, remove the variable:", name
         return f"In {label}, under variables, set:", f"{name}: {json.dumps(value)}"
-    return "Before you run it:", f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}"
+    command = f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}"
+    if new.spec.format == "image" and value is None:
+        return f"In the recipe of {label}, remove the variable:", name
+    if new.spec.format == "image" and value is not None:
+        return _in_a_recipe(new, label, env_line(name, value), "%environment", command)
+    return "Before you run it:", command
 
 
 def _for_a_key(key: Key, candidate: Candidate, new: Resolved, label: str) -> Step:
@@ -98,7 +139,7 @@ def _for_a_key(key: Key, candidate: Candidate, new: Resolved, label: str) -> Ste
     if package is None:
         return "Remove this package, and what needs it:", key.name
     if key == IMAGE or key.manager == "system":
-        return "Go back to:", f"{key.name} {package.version}"
+        return "Go back to:", package.version if key == IMAGE else f"{key.name} {package.version}"
     if key == PYTHON and not new.spec.conda:
         return "Make the environment with:", f"Python {series(package.version)}"
     pin = _pin(package, new.lock.packages.get(key))
@@ -113,6 +154,9 @@ def _for_a_key(key: Key, candidate: Candidate, new: Resolved, label: str) -> Ste
         tool = "pixi add" + " --pypi" * (key.manager == "pip")
     else:
         tool = "conda install" if key.manager == "conda" else _TOOLS.get(form, "pip install")
+    if form == "image":
+        command = f"{tool}{' --yes' * (key.manager == 'conda')} {shlex.quote(pin)}"
+        return _in_a_recipe(new, label, f"RUN {command}", "%post", command)
     return "Run:", f"{tool} {shlex.quote(pin)}"
 
 

@@ -104,6 +104,8 @@ class Text(Causes):
         runs = [observations.typical_metrics(side).get("step") for side in observations.end_samples(self.result)]
         if self.metric.name == "printed" and all(runs):
             yield detail("Run", "The whole run takes {} -> {}.".format(*map(Metric().show, filter(None, runs))))
+        if ranks := stack.ranks_text(*map(stack.between_ranks, observations.end_samples(self.result))):
+            yield Line("Ranks", ranks)
         yield from self._changes()
 
     def _device(self) -> str:
@@ -127,6 +129,7 @@ class Text(Causes):
     def _of_what(self) -> str:
         workload = self.result.options.conditions.workload
         name = f" of {Path(workload.name).name}" if isinstance(workload, Benchmark) else ""
+        name += f" in {count(workload.ranks, 'rank')}" * bool(workload.ranks)
         if self.metric.name == "step":
             return " a run" if isinstance(workload, Command) else f" a step{name}"
         return " as printed" if self.metric.name == "printed" else f" ({self.metric.name.removeprefix(PHASE)}{name})"

@@ -8,6 +8,10 @@ from envbisect.measure.workload import Benchmark, Command, Workload
 
 
 def workload_json(workload: Workload, stepping: Stepping | None) -> dict[str, Any]:
+    return _what(workload, stepping) | ({"ranks": workload.ranks} if workload.ranks else {})
+
+
+def _what(workload: Workload, stepping: Stepping | None) -> dict[str, Any]:
     if isinstance(workload, Benchmark):
         return {"kind": "bench", "text": workload.name, "params": hidden(workload.params)}
     if isinstance(workload, Command):

@@ -10,7 +10,7 @@ from envbisect.errors import BadInput, RunError, listing
 from envbisect.inputs.pins import Pin, conda_pin, pins_of, pip_pin
 from envbisect.inputs.requirement_list import FORMAT as LIST
 from envbisect.inputs.spec import EnvironmentSpec
-from envbisect.model.cuda_stack import axis_of, dependency_names, series
+from envbisect.model.cuda_stack import AXES, axis_of, dependency_names, series
 from envbisect.model.lock import PYTHON, Key, Lock, Package
 from envbisect.model.records import exact_spec, spec_allows, spec_name
 from envbisect.progress import Progress
@@ -184,7 +184,9 @@ class Side:
                 )
                 return found
         builds = cached(partial(self.solver.builds, self.channels, date=date))
-        of_the_stack = (pin for pin in pins if axis_of(Key("conda", pin.name)) or only_selects(Key("conda", pin.name)))
+        of_the_stack = (
+            pin for pin in pins if axis_of(Key("conda", pin.name)) in AXES or only_selects(Key("conda", pin.name))
+        )
         # Where only other pins are relaxed, torch's build stays the solver's choice, as it is on a side with none.
         is_as_asked = all(any(spec_allows(p.text, b.version, b.build) for b in builds(p.name)) for p in of_the_stack)
         problem = Problem(

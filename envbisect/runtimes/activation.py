@@ -59,8 +59,9 @@ def variables_for(
         "CONDA_SHLVL": "1",
     }
     variables["PATH"] = f"{prefix.path}/bin:{variables['PATH']}:{SYSTEM_PATH}"
-    if driver:
-        variables["LD_LIBRARY_PATH"] = ":".join(filter(None, dict.fromkeys([variables.get("LD_LIBRARY_PATH"), driver])))
+    if driver or prefix.libraries:
+        folders = dict.fromkeys([prefix.libraries, variables.get("LD_LIBRARY_PATH"), driver])
+        variables["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
     if "CUDA_VISIBLE_DEVICES" in given:  # the choice of device is the same for every lock
         variables["CUDA_VISIBLE_DEVICES"] = given["CUDA_VISIBLE_DEVICES"]
     return variables

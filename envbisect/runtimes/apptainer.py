@@ -60,8 +60,20 @@ def own_variables() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not _CHANGES_THE_CONTAINER.fullmatch(name)}
 
 
-def output_of(image: Path, command: Sequence[str], options: Sequence[str] = ()) -> tuple[int, bytes, bytes]:
-    arguments = [*apptainer(), "exec", *_apart(), *options, str(image), *command]
+def _options(mounts: Sequence[Mount], has_gpu: bool) -> list[str]:
+    options = ["--nv"] * has_gpu
+    by_target = {mount.target: mount for mount in mounts}
+    for _, mount in sorted(by_target.items()):  # an outer folder would hide what is bound before it
+        fields = ["type=bind", f"source={mount.source}", f"destination={mount.target}", *["ro"] * (not mount.writable)]
+        csv.writer(row := io.StringIO(), lineterminator="").writerow(fields)
+        options += ["--mount", row.getvalue()]
+    return options
+
+
+def output_of(
+    image: Path, command: Sequence[str], mounts: Sequence[Mount] = (), has_gpu: bool = False
+) -> tuple[int, bytes, bytes]:
+    arguments = [*apptainer(), "exec", *_apart(), *_options(mounts, has_gpu), str(image), *command]
     done = subprocess.run(arguments, cwd="/", env=own_variables(), input=b"", capture_output=True)
     return done.returncode, done.stdout, done.stderr
 
@@ -150,7 +162,7 @@ class ApptainerRuntime(Runtime):
             **whereabouts([m.source for m in self.mounts if str(m.source) == str(m.target)]),
             **self.inherited,
         }
-        status, _, errors = output_of(self.base, ["bash", "-c", ":"], self._options(self.mounts))
+        status, _, errors = output_of(self.base, ["bash", "-c", ":"], self.mounts, self.has_gpu)
         if status:
             raise Unavailable(
                 f"Apptainer cannot start a container:\n{excerpt(errors.decode(errors='replace'), 3)}",
@@ -168,9 +180,9 @@ class ApptainerRuntime(Runtime):
         listed.write_bytes(b"".join(os.fsencode(f"{name}={value}\0") for name, value in variables.items()))
         written = home, jit_folder(lock, self.cache), kernel_cache(self.cache)
         mounts = [*self.mounts, *(Mount.in_place(folder, True) for folder in written)]
-        mounts += [] if lock.image else [Mount.in_place(prefix.path)]
+        mounts += [Mount.in_place(prefix.folder)] if prefix.folder else []
         inside = ["bash", "--noprofile", "--norc", "-c", _WITH_VARIABLES, "envbisect", str(listed), *activated(command)]
-        options = [*_apart(), *self._options(mounts), "--pwd", str(Path.cwd())]
+        options = [*_apart(), *_options(mounts, self.has_gpu), "--pwd", str(Path.cwd())]
         # Where it cannot mount an image, it unpacks it for each process, and we kill it before it can remove that.
         place = os.environ.get("APPTAINER_TMPDIR") or os.environ.get("SINGULARITY_TMPDIR")
         unpacked = tempfile.TemporaryDirectory(prefix="envbisect-unpacked-", dir=place, ignore_cleanup_errors=True)
@@ -181,20 +193,6 @@ class ApptainerRuntime(Runtime):
     def as_chosen(self, choice: RuntimeChoice) -> RuntimeChoice:
         """The node may have neither the network nor the Docker daemon that the base image came from."""
         return replace(choice, name=self.name, base_image=str(self.base))
-
-    def _options(self, mounts: Sequence[Mount]) -> list[str]:
-        options = ["--nv"] * self.has_gpu
-        by_target = {mount.target: mount for mount in mounts}
-        for _, mount in sorted(by_target.items()):  # an outer folder would hide what is bound before it
-            fields = [
-                "type=bind",
-                f"source={mount.source}",
-                f"destination={mount.target}",
-                *["ro"] * (not mount.writable),
-            ]
-            csv.writer(row := io.StringIO(), lineterminator="").writerow(fields)
-            options += ["--mount", row.getvalue()]
-        return options
 
     def close(self) -> None:
         self._home.cleanup()

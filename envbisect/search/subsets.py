@@ -14,6 +14,7 @@ from envbisect.search.locate import Path, locate
 from envbisect.search.prior import Prior
 
 MAX_LEARNED = 8
+MAX_LEARNED_IN_PLACE = 32  # each extension of a private build is tied to it both ways, and no metadata says so
 REFUTED_ODDS = 0.01
 
 
@@ -53,7 +54,8 @@ def isolate(
 def learn_need(experiment: Experiment, working: Pair, broken: Lock, prior: Prior) -> Steps[bool]:
     """Learns the need that a broken hybrid lacks: which change breaks it, and which other one repairs it. True if it is
     worth trying again."""
-    if len(experiment.learned) >= MAX_LEARNED or experiment.first_broken(working):
+    most = MAX_LEARNED_IN_PLACE if broken.image else MAX_LEARNED
+    if len(experiment.learned) >= most or experiment.first_broken(working):
         return False
     before = experiment.stage, experiment.status
     experiment.begin("crash", "Finding out why a hybrid crashes")

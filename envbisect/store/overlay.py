@@ -1,20 +1,25 @@
-"""A prefix on top of an existing interpreter, and folders of files wrapped as packages. Both are trees of symbolic
-links, so the originals are never written to."""
+"""A prefix that stands on an installed environment. It links to each file that stays, and holds the captured packages
+that take the place of the others. The originals are never written to."""
 
 import os
-import re
 import shutil
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence, Set
 from pathlib import Path
+from typing import Any
 
 from envbisect.errors import BadInput
 from envbisect.inputs.installed import ask_interpreter
 from envbisect.inputs.spec import WrappedFiles
-from envbisect.model.lock import Base, Package, digest
+from envbisect.model.cuda_stack import series
+from envbisect.model.lock import PYTHON, Base, Key, Lock, Package, digest
+from envbisect.probe.inventory import SITE, Entry, is_script, read, walk
 from envbisect.store import wheels
+from envbisect.store.cache import Cache
+from envbisect.store.captured import Inventory, capture, files_of, on_this_machine
 
-_PYTHON_SCRIPT = re.compile(rb"#!/\S*/python[\d.]*\s")
+LIBRARIES = "system"  # the folder in which the loader finds the system libraries that were swapped in
+
+Files = dict[Key, list[str]]
 
 
 def interpreter_base(python: Path, label: str) -> Base:
@@ -37,68 +42,132 @@ def wrap(files: WrappedFiles, label: str) -> Package:
     return Package("system", files.name, files.version, sha256=digest(state, details), details=details)
 
 
-def link_interpreter(base: Base, prefix: Path) -> None:
+class Overlay:
     """Real folders all the way down: libraries find their neighbours by paths like ../../nvidia, which must stay
     inside the prefix for a replaced library to be the one that loads."""
-    about = ask_interpreter(Path(base.reference), "The base")
-    executable, library = Path(about["executable"]), f"python{about['version'].rpartition('.')[0]}"
-    (prefix / "bin").mkdir(exist_ok=True)
-    for name in ("python", "python3"):
-        (prefix / "bin" / name).symlink_to(executable)
-    _copy_scripts(Path(about["prefix"], "bin"), prefix)
-    (prefix / "pyvenv.cfg").write_text(f"home = {executable.parent}\ninclude-system-site-packages = false\n")
-    site = prefix / "lib" / library / "site-packages"
-    site.mkdir(parents=True)
-    for source in about["sites"]:
-        for file, link in _pairs(Path(source), site):
-            if not os.path.lexists(link):
-                os.symlink(file, link)
-    if Path(about["prefix"], "conda-meta").is_dir():  # whose packages keep their libraries there
-        for shared in Path(about["prefix"], "lib").iterdir():
-            if shared.name != library:
-                (prefix / "lib" / shared.name).symlink_to(shared)
 
+    def __init__(self, path: Path, python: str, cache: Cache) -> None:
+        self.path, self.cache, self.library = path, cache, f"lib/python{series(python)}"
+        self._folders: set[str] = set()
 
-def link_wrapped(package: Package, prefix: Path) -> list[str]:
-    """Replaces the files that match its pattern. Returns the links, relative to the prefix, and their targets, which
-    is how a process's memory map names them."""
-    folder, pattern = Path(package.details["folder"]), package.details["pattern"]
-    site = next(prefix.glob("lib/python*/site-packages"), prefix / "lib")
-    target = site / package.details["into"]
-    if not target.resolve().is_relative_to(prefix.resolve()):
-        raise BadInput(f"into: of {package.name} is a link that leaves the environment.", "Name a real folder.")
-    target.mkdir(parents=True, exist_ok=True)
-    for replaced in list(target.glob(pattern)):
-        if replaced.is_dir() and not replaced.is_symlink():
-            shutil.rmtree(replaced)
-        else:
-            wheels.remove(replaced)
-    owned = []
-    for source in sorted(folder.glob(pattern)):
-        for file, link in _pairs(source, target / source.name):
-            os.symlink(file, link)
-            owned += [os.path.relpath(link, prefix), os.path.realpath(file)]
-    return owned
-
-
-def _pairs(source: Path, target: Path, above: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
-    """Each file at or under `source`, and its place under `target`, whose folders are made on the way. A link to a
-    folder becomes a folder too, or a change under it would reach the original."""
-    if not source.is_dir():
-        yield str(source), str(target)
-    elif (real := os.path.realpath(source)) not in above:
-        target.mkdir(exist_ok=True)
-        for entry in list(os.scandir(source)):
-            if entry.is_dir():
-                yield from _pairs(source / entry.name, target / entry.name, (*above, real))
+    def link_base(
+        self, base: Inventory, without: Set[Key] = frozenset(), executable: Mapping[str, Any] | None = None
+    ) -> Files:
+        """conda's Python finds its libraries from where its `executable` really lies, so that has to be a copy."""
+        staying = {key: places for key, places in base.places.items() if key not in without}
+        gone, scripts = base.only_of(without), base.told["scripts"]
+        for place, file, link in (entry for entry in base.tree.values() if entry[0] not in gone):
+            if place in scripts and not link:
+                self._write_script(place, scripts[place])
             else:
-                yield entry.path, f"{target}/{entry.name}"
+                os.symlink(link or file, self._clear(place))
+        further = sorted({place.partition("/")[0] for place in base.tree if place.startswith(f"{SITE}-")})
+        added = (f"import site; site.addsitedir({str(self.path / self.relative(f'{site}/'))!r})\n" for site in further)
+        Path(self._clear(f"{SITE}/zz-envbisect.pth")).write_text("".join(added))
+        if executable and PYTHON not in without:
+            self.link(executable)
+        elif not executable:
+            self._make_a_virtualenv(Path(base.told["executable"]))
+        # A process's memory map names a file by where it really lies.
+        return {
+            key: [path for place in places for path in (self.relative(place), base.tree[place][1])]
+            for key, places in staying.items()
+        }
+
+    def _make_a_virtualenv(self, executable: Path) -> None:
+        for name in ("python", "python3", Path(self.library).name):
+            os.symlink(executable, self._clear(f"bin/{name}"))
+        Path(self._clear("pyvenv.cfg")).write_text(
+            f"home = {executable.parent}\ninclude-system-site-packages = false\n"
+        )
+        if not os.path.lexists(self.path / "lib64"):  # Red Hat's Python looks there
+            (self.path / "lib64").symlink_to("lib")
+
+    def link(self, details: Mapping[str, Any]) -> list[str]:
+        """Of a captured package. Returns the paths that it placed."""
+        placed = []
+        for place, file, link in files_of(details, self.cache):
+            if link:
+                os.symlink(link, self._clear(place))
+            elif place.startswith("bin/") and is_script(file):
+                self._write_script(place, read(file))
+            else:
+                wheels.link_or_copy(file, self._clear(place))
+            placed.append(self.relative(place))
+        return placed
+
+    def link_wrapped(self, package: Package) -> list[str]:
+        """It takes the place of the files that match its pattern."""
+        folder, pattern, into = Path(package.details["folder"]), package.details["pattern"], package.details["into"]
+        target = self.path / self.relative(f"{SITE}/{into}")
+        if not target.resolve().is_relative_to(self.path.resolve()):
+            raise BadInput(f"into: of {package.name} is a link that leaves the environment.", "Name a real folder.")
+        for replaced in list(target.glob(pattern)):
+            shutil.rmtree(replaced) if replaced.is_dir() and not replaced.is_symlink() else wheels.remove(replaced)
+        self._folders.clear()
+        entries = _entries(sorted(folder.glob(pattern)), os.path.normpath(f"{SITE}/{into}"))
+        return self.link(capture([list(entries)], on_this_machine, self.cache)[0])
+
+    def relative(self, place: str) -> str:
+        top, _, rest = place.partition("/")
+        if top == SITE or top.startswith(f"{SITE}-"):
+            return f"{self.library}{top.removeprefix(SITE)}/{SITE}/{rest}"
+        return place
+
+    def _clear(self, place: str) -> str:
+        """Its path, with nothing there: writing to a link would reach the original."""
+        path = f"{self.path}/{self.relative(place)}"
+        if (folder := os.path.dirname(path)) not in self._folders:
+            os.makedirs(folder, exist_ok=True)
+            self._folders.add(folder)
+        if os.path.lexists(path):
+            os.unlink(path)
+        return path
+
+    def _write_script(self, place: str, text: str) -> None:
+        script = Path(self._clear(place))
+        script.write_bytes(os.fsencode("#!/usr/bin/env python\n" + text.partition("\n")[2]))
+        script.chmod(0o755)
 
 
-def _copy_scripts(folder: Path, prefix: Path) -> None:
-    """Such as torchrun, which would otherwise start the original interpreter."""
-    for script in folder.iterdir():
-        with suppress(OSError), script.open("rb") as file:
-            if _PYTHON_SCRIPT.match(file.readline(4096)) and not os.path.lexists(copy := prefix / "bin" / script.name):
-                copy.write_bytes(b"#!/usr/bin/env python\n" + file.read())
-                copy.chmod(0o755)
+def _entries(sources: Sequence[Path], into: str) -> Iterator[Entry]:
+    """A library's other names stay links to it."""
+    names = {source.resolve(): source.name for source in sources if not source.is_symlink()}
+    for source in sources:
+        if source.is_dir():
+            for file, link in walk(str(source), str(source.resolve()), set()):
+                yield f"{into}/{os.path.relpath(file, source.parent)}", file, link
+        else:
+            yield f"{into}/{source.name}", str(source), names.get(source.resolve(), "") * source.is_symlink()
+
+
+def on_an_interpreter(base: Base, path: Path, cache: Cache) -> Overlay:
+    about = ask_interpreter(Path(base.reference), "The base")
+    overlay = Overlay(path, about["version"], cache)
+    overlay.link_base(Inventory.take({**about, "python": base.reference}, cache))
+    return overlay
+
+
+def is_mirrored(lock: Lock) -> bool:
+    """A container cannot write to its image, so that runs itself unless its Python packages change."""
+    return not lock.container or any(key.manager != "system" for key in lock.swapped)
+
+
+def on_an_installation(lock: Lock, path: Path, cache: Cache) -> tuple[Files, list[str]]:
+    """Returns each package's files, and those of the originals that this lock must not load."""
+    assert lock.image
+    details, changed = lock.image.details, lock.swapped
+    base, python = Inventory.stored(details["inventory"], cache), changed.get(PYTHON)
+    overlay = Overlay(path, python.version if python else base.told["version"], cache)
+    files = overlay.link_base(base, changed.keys(), details.get("executable")) if is_mirrored(lock) else {}
+    for key, package in sorted(changed.items()):  # pip's come after conda's, and go over them
+        if package:
+            files[key] = overlay.link(package.details)
+    displaced = {base.tree[place][1] for place in base.only_of(changed)}
+    displaced |= {file for key in changed for file in details.get("libraries", {}).get(str(key), ())}
+    # On this machine, a package that was built in place may lead back into the environment that it came from.
+    for name in {p.details["inventory"] for p in changed.values() if p and not lock.container}:
+        origin, others = Inventory.stored(name, cache), lock.apart.keys() - changed.keys()
+        displaced |= {origin.tree[place][1] for key in others for place in origin.places.get(key, ())}
+    kept = {file for key, own in files.items() if key not in changed for file in own}
+    return files, sorted(displaced - kept)

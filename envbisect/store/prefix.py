@@ -21,6 +21,7 @@ from envbisect.store.distributions import distribution_at
 from envbisect.store.linking import link, unpacked
 
 OWNERS_FILE = ".owners.json"
+_DISPLACED_FILE = ".displaced.json"
 LONGEST_PATH = 255
 _EDITABLE_BYTES = 2**20
 
@@ -44,6 +45,21 @@ class Prefix:
         files = sorted((self.path / "etc" / "conda" / "env_vars.d").glob("*.json"))
         return {name: str(value) for file in files for name, value in json.loads(file.read_text()).items()}
 
+    @property
+    def folder(self) -> Path | None:
+        """That a container has to see."""
+        return self.path
+
+    @property
+    def libraries(self) -> str:
+        """The folder of the system libraries that were swapped in, if any were."""
+        return ""
+
+    @cached_property
+    def displaced(self) -> set[str]:
+        """Files that are still within reach, although the lock has others in their place."""
+        return set()
+
     def holds(self, file: str) -> bool:
         return file.startswith(f"{self.path}/") or self.owner(file) is not None
 
@@ -53,26 +69,46 @@ class Prefix:
 
 @dataclass(frozen=True)
 class ImagePrefix(Prefix):
-    """The environment inside an image. Its paths mean nothing on this machine."""
+    """An installed environment, in an image or on this machine, with whatever the lock swaps in."""
 
     image: Package
     listing: Path  # the folder in which the cache has its list of files
+    built: Path | None = None
 
     @property
     def python(self) -> Path:
-        return Path(self.image.details["python"])
+        return super().python if self.path == self.built else Path(self.image.details["python"])
 
     @cached_property
     def owners(self) -> dict[str, Key]:
-        return _read_owners(self.listing)
+        own = _read_owners(self.listing)
+        if self.path == self.built:
+            own = {path: key for path, key in own.items() if key.manager == "system"}
+        return own | (_read_owners(self.built) if self.built else {})
 
     @property
     def variables(self) -> dict[str, str]:
         return dict(self.image.details["environment"])
 
+    @property
+    def folder(self) -> Path | None:
+        return self.built
+
+    @property
+    def libraries(self) -> str:
+        return str(self.built / overlay.LIBRARIES) if self.built and (self.built / overlay.LIBRARIES).is_dir() else ""
+
+    @cached_property
+    def displaced(self) -> set[str]:
+        return set(json.loads((self.built / _DISPLACED_FILE).read_text())) if self.built else set()
+
     def holds(self, file: str) -> bool:
-        owner = self.owner(file)
-        return owner.manager != "system" if owner else file.startswith(f"{self.path}/")
+        if owner := self.owner(file):
+            return owner.manager != "system"
+        return file.startswith((f"{self.path}/", f"{self.image.details['prefix']}/"))
+
+    def owner(self, file: str) -> Key | None:
+        return super().owner(file) or self.owners.get(file.removeprefix(f"{self.built}/"))
 
 
 def _read_owners(folder: Path) -> dict[str, Key]:
@@ -95,6 +131,8 @@ def is_built(lock: Lock, cache: Cache) -> bool:
 
 def downloads(lock: Lock, cache: Cache) -> dict[str, int]:
     """The bytes of each package that is not in the cache yet, by package id. Some indexes tell no size."""
+    if lock.image:
+        return {}
     missing = [p for p in lock.managed_by("conda") if not unpacked(p, cache).exists()]
     missing += [p for p in lock.managed_by("pip") if not wheels.is_unpacked(p, lock.packages[PYTHON].version, cache)]
     return {package.id: package.size for package in missing}
@@ -103,7 +141,7 @@ def downloads(lock: Lock, cache: Cache) -> dict[str, int]:
 def build_prefix(lock: Lock, cache: Cache) -> Prefix:
     """Locks that differ only in variables share a prefix."""
     if image := lock.image:
-        return ImagePrefix(Path(image.details["prefix"]), image, cache.root / "images" / image.sha256)
+        return _installed_prefix(lock, image, cache)
     require_downloaded(lock, cache)
     if len(os.fsencode(cache.root / "envs" / lock.id)) > LONGEST_PATH:
         raise Unavailable(
@@ -111,6 +149,17 @@ def build_prefix(lock: Lock, cache: Cache) -> Prefix:
             "Set ENVBISECT_CACHE to a shorter path.",
         )
     return Prefix(cache.entry("envs", _installed_part(lock).id, lambda path: _Builder(lock, path, cache).build()))
+
+
+def _installed_prefix(lock: Lock, image: Package, cache: Cache) -> ImagePrefix:
+    def fill(path: Path) -> None:
+        files, displaced = overlay.on_an_installation(lock, path, cache)
+        (path / OWNERS_FILE).write_text(json.dumps([[*key, own] for key, own in files.items()]))
+        (path / _DISPLACED_FILE).write_text(json.dumps(displaced))
+
+    is_mirrored, listing = overlay.is_mirrored(lock), cache.root / "images" / image.details.get("listing", image.sha256)
+    built = cache.entry("envs", _installed_part(lock).id, fill) if is_mirrored or lock.swapped else None
+    return ImagePrefix(built if built and is_mirrored else Path(image.details["prefix"]), image, listing, built)
 
 
 def require_downloaded(lock: Lock, cache: Cache) -> None:
@@ -141,15 +190,16 @@ class _Builder:
 
     def build(self) -> None:
         if self.lock.base.kind == "interpreter":
-            overlay.link_interpreter(self.lock.base, self.path)
+            over = overlay.on_an_interpreter(self.lock.base, self.path, self.cache)
         else:
             self._link_conda()
+            over = overlay.Overlay(self.path, getattr(self.lock.packages.get(PYTHON), "version", ""), self.cache)
         for package in self.lock.managed_by("conda"):
             self._run_post_link(package)
         for package in self.lock.managed_by("pip"):
             self._link_wheel(package)
         for package in self.lock.managed_by("system"):
-            linked = overlay.link_wrapped(package, self.path)
+            linked = over.link_wrapped(package)
             self.owners.update(dict.fromkeys(linked, package))
             self.private.update(linked)
         files: dict[str, list[str]] = {package.id: [] for package in self.lock.packages.values()}

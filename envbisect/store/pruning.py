@@ -17,8 +17,11 @@ from envbisect.store.cache import Cache, mark_used, write_atomically
 from envbisect.store.prefix import prefix_folder
 
 # Sizes are credited in this order, so that of envs is what the prefixes add to the packages.
-_SECTIONS = ("pkgs", "wheels", "bytecode", "envs", "tools", "jit", "sif", "images", "answers", "distributions", "left")
-_NAMED_SECTIONS = ("sif", "jobs", "uv")  # these have entries that are named after us, and not by a hash
+_SECTIONS = (
+    *("pkgs", "wheels", "captured", "bytecode", "envs"),
+    *("tools", "jit", "sif", "images", "answers", "distributions", "left"),
+)
+_NAMED_SECTIONS = ("sif", "jobs", "uv", "captured")  # these have entries that are named after us, and not by a hash
 _HASHED = re.compile(r"[0-9a-f]{16}(\.(sif|partial|json))?")
 _TRASH, _CAP, _HYBRID, _MEASURED = ".envbisect-trash", "cap", ".hybrid", ".measured"
 DEFAULT_CAP = 50 * 10**9

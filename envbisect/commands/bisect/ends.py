@@ -15,6 +15,7 @@ from envbisect.model.lock import Key, Package
 from envbisect.resolve.catalog import ChannelCatalog
 from envbisect.resolve.resolver import Resolved, Resolver
 from envbisect.resolve.wheel_catalog import WheelCatalog
+from envbisect.runtimes.images.engine import is_image
 
 
 @dataclass(frozen=True)
@@ -43,10 +44,10 @@ class Ends:
 
     @classmethod
     def listed(cls, old_file: Path, new_file: Path, resolver: Resolver) -> "Ends":
-        """Images with all that they hold, which takes no solver."""
-        inputs = Inputs([old_file, new_file], resolver)
-        if not inputs.images:
-            return cls.of(*inputs.as_they_are(), resolver=resolver)
+        """Images and private builds with all that they hold, which takes no solver."""
+        inputs = Inputs([old_file, new_file], resolver, in_place=True)
+        if not (any(map(is_image, inputs.images)) or inputs.differ_in_private_builds):
+            return cls.of(*inputs.rebuilt(), resolver=resolver)
         return cls.as_they_are(*(replace(end, lock=end.lock.contents) for end in inputs.as_they_are()))
 
     @classmethod
@@ -81,7 +82,11 @@ class Ends:
 
     def keys_named(self, names: Iterable[str], option: str, changed: bool) -> frozenset[Key]:
         """A name is written as `diff` prints it; without a manager it means any."""
-        keys = self.graph.keys if changed else self.old.lock.packages.keys() | self.new.lock.packages.keys()
+        keys = (
+            self.graph.keys
+            if changed
+            else self.old.lock.contents.packages.keys() | self.new.lock.contents.packages.keys()
+        )
         found: set[Key] = set()
         for name in names:
             wanted = canonicalize_name(name)

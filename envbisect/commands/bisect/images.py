@@ -1,76 +1,124 @@
-"""Once images are known to differ in speed: their packages first, then their variables and their base systems."""
+"""Once two images or installed environments are known to differ: where their packages can be downloaded they are
+rebuilt, which allows for a search of releases. Else their own files are moved between them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from envbisect.commands.bisect.ends import Ends
 from envbisect.commands.bisect.searched import Searched
 from envbisect.commands.given import Inputs
 from envbisect.errors import BadInput, BadOption, RunError, Unavailable, listing
 from envbisect.experiment.criterion import ABSENT_FRACTION
+from envbisect.experiment.doubts import Doubt, notes, shown_loss
+from envbisect.experiment.sample import losses_agree
 from envbisect.model.changes import changes_between
-from envbisect.model.lock import IMAGE
+from envbisect.model.lock import IMAGE, PYTHON, Key
+from envbisect.runtimes.images.apart import taken_apart
 
 # The rebuilt ends only have to show whether they hold the gap, which is far cheaper than excluding a small one.
 WIDEST_THRESHOLD = 1.25
 MOST_OF_THE_GAP = 0.6  # as logarithms
 _NAMED = 10
 
-_OUTSIDE = "The cause lies outside the conda and pip packages: "
+Search = Callable[[Ends, float, Sequence[str]], Searched]  # takes the ends, the threshold and further suspects
 
 
-def search_images(gate: Searched, inputs: Inputs, search: Callable[[Ends, float], Searched]) -> Searched:
-    """`gate` has timed the two as they are. `search` takes the ends and the threshold."""
+def search_images(gate: Searched, inputs: Inputs, search: Search, narrow: bool) -> Searched:
+    """`gate` has timed the two as they are."""
     if not gate.verdict.slowdown_is_proven:
         return gate
+    changes, why = changes_between(*(lock.contents for lock in gate.search.ends)), []
+    is_private = inputs.differ_in_private_builds
+    if not is_private and any(key.manager in ("conda", "pip") for key in changes):
+        rebuilt = _rebuilt(gate, inputs, search)
+        if not isinstance(rebuilt, str):
+            return rebuilt
+        why = [rebuilt]
+    if not (pair := inputs.pair):
+        return gate.noting(*why, "Variables and system libraries can only be tested between two images.")
+    locks = taken_apart(*pair, gate.search.prior.loaded, inputs.resolver.progress)
+    ends = Ends.as_they_are(
+        *(replace(end, lock=lock) for end, lock in zip((gate.ends.old, gate.ends.new), locks, strict=True))
+    )
+    found = search(ends, gate.search.experiment.criterion.threshold, ())
+    found = replace(found, doubts=(*_other_results(found), *notes(why, "without a culprit"))).noting(
+        *_about_the_base(found)
+    )
+    if is_private and narrow and not found.verdict.out_of_time and (public := _with_releases(found)):
+        closer = _rebuilt(gate, inputs, search, list(map(str, public)))
+        return closer if isinstance(closer, Searched) and _leaders(closer) == _leaders(found) else found
+    return found
+
+
+def _rebuilt(gate: Searched, inputs: Inputs, search: Search, suspects: Sequence[str] = ()) -> Searched | str:
+    """Or why that has not found it."""
     gap, threshold = gate.verdict.slowdown, gate.search.experiment.criterion.threshold
-    changes = changes_between(*(lock.contents for lock in gate.search.ends))
-    as_they_are = f"As they are, {gate.ends.new.label} is {gap.ratio:.2f}x as slow as {gate.ends.old.label}."
     is_timed = not gate.search.experiment.protocol.plain
-    are_cleared, why = True, _OUTSIDE + "the two images have the same."
-    if any(key.manager in ("conda", "pip") for key in changes):
-        lenient = max(threshold, min(WIDEST_THRESHOLD, math.exp(gap.mean * ABSENT_FRACTION)))
-        try:
-            rebuilt = search(Ends.of(*inputs.rebuilt_alike(), resolver=inputs.resolver), lenient)
-        except (BadOption, Unavailable):
+    lenient = max(threshold, min(WIDEST_THRESHOLD, math.exp(gap.mean * ABSENT_FRACTION)))
+    try:
+        rebuilt = search(Ends.of(*inputs.rebuilt_alike(), resolver=inputs.resolver), lenient, suspects)
+    except (BadInput, RunError, Unavailable) as error:
+        if not inputs.pair and isinstance(error, BadOption | Unavailable):
             raise
-        except (BadInput, RunError) as error:
-            are_cleared, why = False, f"The packages could not be rebuilt and tested. {' '.join(error.cause.split())}"
-        else:
-            verdict = rebuilt.verdict
-            if verdict.slowdown_is_proven or verdict.out_of_time:
-                is_part = verdict.slowdown.high < gap.low and verdict.slowdown.mean < MOST_OF_THE_GAP * gap.mean
-                return rebuilt.noting(
-                    *[as_they_are + " The rest of that lies outside the packages." * is_part] * is_timed
-                )
-            lost = changes.keys() - changes_between(*rebuilt.search.ends)
-            own_builds = sorted(key for key in lost if key.manager == "pip" and changes[key].same_version)
-            are_cleared = verdict.kind == "no-slowdown" and not own_builds
-            why = _OUTSIDE if are_cleared else "The packages were neither blamed nor cleared: "
-            apart = f"are {verdict.slowdown.ratio:.2f}x apart" if is_timed else "were not seen to behave differently"
-            why += f"rebuilt from their lists, the two {apart}."
-            why += " Some could not be rebuilt as they are." * verdict.untried
-            why += f" These have other files under the same version: {listing(own_builds)}." * bool(own_builds)
-    if not all(lock.image for lock in gate.search.ends):
-        return gate.noting(why, "Variables and base systems can only be tested between two images.")
-    found = search(gate.ends, threshold).noting(why)
-    blamed = {blamed.change.key for culprit in found.verdict.culprits for blamed in culprit.packages}
-    return found.noting(_about_the_base(found, are_cleared)) if IMAGE in blamed else found
+        return f"The packages could not be rebuilt. {' '.join(error.cause.split())}"
+    verdict = rebuilt.verdict
+    if verdict.out_of_time or (verdict.culprits if inputs.pair else verdict.slowdown_is_proven):
+        is_part = verdict.slowdown.high < gap.low and verdict.slowdown.mean < MOST_OF_THE_GAP * gap.mean
+        if is_part and is_timed and inputs.pair and not verdict.out_of_time:
+            return f"Rebuilt from their lists, the two are only {verdict.slowdown.ratio:.2f}x apart."
+        as_they_are = f"As they are, {gate.ends.new.label} is {gap.ratio:.2f}x as slow as {gate.ends.old.label}."
+        return rebuilt.noting(*[as_they_are + " The rest of that lies outside the packages." * is_part] * is_timed)
+    is_alike = not (is_timed or verdict.slowdown_is_proven)
+    apart = (
+        f"are {verdict.slowdown.ratio:.2f}x apart"
+        if is_timed
+        else "were not seen to differ"
+        if is_alike
+        else "differ too"
+    )
+    return f"Rebuilt from their lists, the two {apart}." + " Some could not be rebuilt as they are." * verdict.untried
 
 
-def _about_the_base(found: Searched, are_cleared: bool) -> str:
-    changes = changes_between(*(lock.contents for lock in found.search.ends))
-    loaded = found.search.prior.loaded
-    system = sorted((c for key, c in changes.items() if key.manager == "system"), key=lambda c: c.key not in loaded)
+def _leaders(found: Searched) -> set[Key]:
+    return {cause.leader.change.key for culprit in found.verdict.culprits for cause in culprit.causes}
+
+
+def _with_releases(found: Searched) -> list[Key]:
+    changes = (found.ends.graph.changes[key] for key in sorted(_leaders(found)) if key.manager in ("conda", "pip"))
+    return [c.key for c in changes if c.old and c.new and not any(side.details["is_private"] for side in c.sides)]
+
+
+def _other_results(found: Searched) -> Iterator[Doubt]:
+    """A system library is swapped by force, so it is evidence only if the workload still does the same work."""
+    evidence = found.search.experiment.evidence
+    causes = (cause for culprit in found.verdict.culprits for cause in culprit.causes)
+    for lock in dict.fromkeys(
+        lock for cause in causes for way in (cause.near_old, cause.near_new) for lock in way.pair
+    ):
+        if (
+            forced := [key for key in lock.swapped if key.manager == "system"]
+        ) and not found.search.experiment.protocol.plain:
+            loss = evidence.first(lock).seen.loss
+            if not any(losses_agree(loss, evidence.first(end).seen.loss) for end in found.search.ends):
+                text = f"With {listing(forced)} swapped in, the first step returned {shown_loss(loss)}"
+                yield Doubt(f"{text}, as in neither image. So that swap proves nothing.", "any verdict")
+
+
+def _about_the_base(found: Searched) -> Iterator[str]:
+    changes, loaded = changes_between(*(lock.contents for lock in found.search.ends)), found.search.prior.loaded
+    rest = [c for key, c in changes.items() if key.manager != "variable" and key not in found.search.ends.fast.apart]
+    is_blamed = any(blamed.change.key == IMAGE for culprit in found.verdict.culprits for blamed in culprit.packages)
+    rest = sorted((c for c in rest if is_blamed or c.key in loaded), key=lambda c: c.key not in loaded)
     named = [
         f"{c.key.name} {' -> '.join(side.version if side else '(absent)' for side in (c.old, c.new))}"
-        + " (loaded)" * (c.key in loaded)
-        for c in system[:_NAMED]
+        + " (loaded)" * (c.key in loaded and is_blamed)
+        for c in rest
     ]
-    what = "its base system and any other files" if are_cleared else "all that it holds but its variables"
-    if not system:
-        return f"{IMAGE} stands for {what}. No system package differs."
-    more = f", and {len(system) - _NAMED} more ('envbisect diff' lists them)" * (len(system) > _NAMED)
-    return (
-        f"{IMAGE} stands for {what}. These system packages differ, and were not tested apart: {', '.join(named)}{more}."
-    )
+    pythons = dict.fromkeys(str(lock.image.details["version"]) for lock in found.search.ends if lock.image)
+    named = [f"Python {' -> '.join(pythons)}"] * (len(pythons) > 1 and PYTHON not in changes) + named
+    if is_blamed:
+        inside = f"It differs in: {listing(named, _NAMED)}." if named else "No package of it differs."
+        yield f"{IMAGE} stands for the base: its Python, its system, and all files of no package. {inside}"
+    elif named:
+        yield f"These cannot be moved, so they were only tested together, as the base: {listing(named, _NAMED)}."

@@ -87,7 +87,8 @@ def bisect(
     tell: Tell = lambda _: None,
 ) -> Result:
     budget, resolver = Budget(options.budget), Resolver(cache, progress, options.resolving)
-    inputs = Inputs([old, new], resolver, options.conditions.runtime.name)
+    runtime = options.conditions.runtime
+    inputs = Inputs([old, new], resolver, runtime.name, in_place=not runtime.needs_containers)
     given, in_use = inputs.as_they_are(), [old, new, *options.conditions.workload.sources]
     ends = Ends.as_they_are(*given) if inputs.images else Ends.of(*given, resolver=resolver)
     if ends.old.lock == ends.new.lock and any("--with replaces" in note for note in ends.notes):
@@ -136,12 +137,17 @@ def _bisect(
                 return begun.noting(f"The search was cut short, and the same command goes on from here. {cause}")
             return begun
 
-        def search(ends: Ends, threshold: float) -> Searched:
-            return finish(_begin(ends, replace(options, threshold=threshold), hints))
+        def search(ends: Ends, threshold: float, suspects: Sequence[str]) -> Searched:
+            begun = _begin(
+                ends, replace(options, threshold=threshold), replace(hints, suspects=suspects or hints.suspects)
+            )
+            how = "built" if ends.catalog else "captured"
+            begun.search.experiment.names |= {ends.old.lock.id: f"old ({how})", ends.new.lock.id: f"new ({how})"}
+            return finish(begun)
 
         found = finish(first)
         if inputs.images:
-            found = search_images(found, inputs, search)
+            found = search_images(found, inputs, search, hints.narrow)
         found = found.noting(*obstacles)
         verdict, cost = found.verdict, _cost(searches, budget.spent + session.replayed_seconds)
         clear_earlier(options.out, in_use)
@@ -161,8 +167,8 @@ def _bisect(
 
 
 def _begin(ends: Ends, options: RunOptions, hints: Hints, ends_only: bool = False) -> Searched:
-    # Packages are named for rebuilt environments, and not for images as they are.
-    chosen = _search_options(ends, options, hints if ends.catalog else Hints())
+    # Packages cannot be named while they are inside an image.
+    chosen = _search_options(ends, options, Hints() if ends_only else hints)
     ends = ends.holding(chosen.held)
     pair, labels = Pair(ends.old.lock, ends.new.lock), (ends.old.label, ends.new.label)
     catalog = ends.catalog if hints.narrow else None

@@ -81,7 +81,7 @@ def workload_hash(case: Case, variables: Mapping[str, str]) -> str:
         how: object = [workload.module, workload.arguments, workload.loop, [cell.source for cell in workload.cells]]
     else:
         how = dict(workload.params) if isinstance(workload, Benchmark) else [workload.text, workload.pattern]
-    return digest(code_of(workload), how, asdict(case.metric), dict(variables))
+    return digest(code_of(workload), how, asdict(case.metric), dict(variables), *filter(None, [workload.ranks]))
 
 
 def read_baseline(path: Path) -> Baseline | None:

@@ -38,6 +38,7 @@ class Judged:
     watched: Watched | None = None
     doubts: tuple[Doubt, ...] = ()  # the gravest first
     symptom: Symptom | None = None  # of a failure that is no slowdown
+    samples: Sequence[Sequence[Sample]] = ()  # of the baseline and of the candidate, if they ran side by side
 
     def doubted(self, doubts: Iterable[Doubt]) -> "Judged":
         """With these too, and without what they rule out."""
@@ -77,7 +78,8 @@ def side_by_side(experiment: Experiment, case: Case, pair: Pair) -> Steps[Judged
     before, after = map(experiment.typical, pair)
     judged = Judged(case, _GRADES[found.answer], found.estimate, before, after, watched=watched(experiment, pair))
     doubts = doubts_about(experiment, {pair.fast: "the baseline", pair.slow: "the candidate"})
-    return judged.doubted(doubts)
+    samples = [experiment.evidence.timed(lock, experiment.protocol) for lock in pair]
+    return replace(judged, samples=samples).doubted(doubts)
 
 
 def against_saved(experiment: Experiment, case: Case, candidate: Lock, saved: Times) -> Steps[Judged]:

@@ -164,7 +164,10 @@ class _Checker:
         return case
 
     def _read(self, arguments: Sequence[Path], pull: bool = False) -> list[Resolved]:
-        return Inputs(arguments, self.resolver, self.options.conditions.runtime.name, pull).as_they_are()
+        # Saved times are met by one input alone, which is rebuilt.
+        runtime = self.options.conditions.runtime
+        in_place = not (runtime.needs_containers or self.agenda.save or self.saved)
+        return Inputs(arguments, self.resolver, runtime.name, pull, in_place).as_they_are()
 
     def run(self) -> None:
         found, cases = self.found, self.agenda.cases

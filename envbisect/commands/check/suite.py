@@ -12,7 +12,7 @@ from envbisect.errors import BadInput
 from envbisect.experiment.metric import Metric
 from envbisect.inputs.text import Text
 from envbisect.inputs.yaml_nodes import YamlFile
-from envbisect.measure.workload import Benchmark, Command, Workload, chosen_workload
+from envbisect.measure.workload import Benchmark, Command, Workload, chosen_workload, with_ranks
 
 BUILT_IN = ("resnet50", "transformer", "matmul", "dataloader")
 _ENTRY_KEYS = (
@@ -24,6 +24,7 @@ _ENTRY_KEYS = (
     "stmt",
     "setup",
     "command",
+    "ranks",
     "metric",
     "threshold",
     "compare_loss",
@@ -84,9 +85,12 @@ def _case(file: YamlFile, entry: yaml.Node, threshold: float) -> Case:
         raise file.error(entry, problem, "Give one of them.")
     if texts.get("compare_loss", "true").lower() not in ("true", "false"):
         raise file.error(fields["compare_loss"], "compare_loss is neither true nor false", "Write one of them.")
+    if not re.fullmatch("[1-9][0-9]{0,2}", texts.get("ranks", "1")):
+        raise file.error(fields["ranks"], f"ranks '{texts['ranks']}' is no number of processes", "Write one like 4.")
     try:
         given = bench, params, command, script, loop, stmt, setup
         workload, metric = chosen_workload(texts.get("metric", "step"), *given, folder=file.folder)
+        workload = with_ranks(workload, int(texts["ranks"]), 0) if "ranks" in texts else workload
     except BadInput as error:
         raise file.error(entry, error.cause.removesuffix("."), error.next_step) from None
     case = Case.of(workload, metric, _threshold(file, fields.get("threshold"), threshold))

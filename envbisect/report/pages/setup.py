@@ -36,6 +36,8 @@ def _facts(document: Document) -> Iterator[tuple[str, str]]:
     kind = {"bench": "benchmark", "stmt": "statement"}.get(workload["kind"], workload["kind"])
     params = listing(f"{name}={value}" for name, value in workload.get("params", {}).items())
     yield "Workload", f"The {kind} {workload['text']}" + f", with {params}" * bool(params)
+    if ranks := workload.get("ranks"):
+        yield "Workload", f"In {ranks} rank(s) on one node. A step lasts as long as the slowest takes."
     if workload.get("setup"):
         yield "Workload", f"After the setup: {workload['setup']}"
     if step := workload.get("step"):

@@ -86,7 +86,12 @@ def _rows(lines: Sequence[Line]) -> Iterator[str]:
             continue
         value = _code if label == "Fix" else _inert
         texts = [
-            _inert(line.text) + (f"{':' * (line.text[-1:] != ':')} {value(line.value)}" if line.value else "")
+            _inert(line.text)
+            + (
+                f"{':' * (line.text[-1:] != ':')} {', then '.join(map(value, line.value.splitlines()))}"
+                if line.value
+                else ""
+            )
             for line in same
         ]
         items.append(

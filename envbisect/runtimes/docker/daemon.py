@@ -3,16 +3,18 @@
 import os
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO
 
 import docker
 from docker.errors import DockerException, ImageNotFound
+from docker.types import Mount as DockerMount
 from requests import RequestException
 
 from envbisect.errors import RunError, Unavailable, excerpt
 from envbisect.progress import Progress
+from envbisect.runtimes.base import Mount
 
 LABEL = "envbisect.run"
 FAILURES = (DockerException, RequestException)
@@ -72,6 +74,10 @@ class Daemon:
                 "Name an image that has glibc and bash with --base-image.",
             ) from None
 
+    def user_of(self, image: str) -> str:
+        with self.explaining("inspect an image"):
+            return str(self.client.api.inspect_image(image)["Config"].get("User") or "")
+
     def build(self, context: IO[bytes], tag: str | None = None) -> str:
         """Builds from a tar archive, on the host's network, so that the host's proxy and mirrors are in reach."""
         log, image = "", None
@@ -96,13 +102,14 @@ class Daemon:
                     )
         return str(image)
 
-    def output_of(self, image: str, command: list[str]) -> tuple[int, bytes, bytes]:
+    def output_of(self, image: str, command: list[str], mounts: Sequence[Mount] = ()) -> tuple[int, bytes, bytes]:
         """The status, output and errors of a command that is run in place of the image's entry point."""
         with self.explaining("run a container"):
             container = self.client.containers.create(
                 image,
                 entrypoint=command[:1],
                 command=command[1:],
+                mounts=[DockerMount(str(m.target), str(m.source), "bind", read_only=not m.writable) for m in mounts],
                 user=self.user,
                 labels=self.labels,
                 network_mode="none",

@@ -118,8 +118,8 @@ class DockerRuntime(Runtime):
         variables = variables_for(lock, prefix, self.cache, given)
         written = jit_folder(lock, self.cache), kernel_cache(self.cache)
         mounts = [*self.mounts, *(Mount.in_place(folder, writable=True) for folder in written)]
-        if not (self.choice.bake or lock.image):
-            mounts.append(Mount.in_place(prefix.path))
+        if prefix.folder and not self.choice.bake:
+            mounts.append(Mount.in_place(prefix.folder))
         with self.daemon.explaining("start a container"):
             # The lock says which of its image's variables apply. A name without a value removes one.
             own = self._variables_of(lock.container)

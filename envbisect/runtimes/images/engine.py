@@ -1,8 +1,10 @@
-"""Finds the image that an argument names, and has its packages listed from inside."""
+"""Finds the image or installed environment that an argument names, and has its packages listed from inside."""
 
 import json
 import re
-from collections.abc import Callable
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,11 +12,14 @@ from typing import Any
 
 from envbisect import probe
 from envbisect.errors import BadInput, Unavailable, excerpt
+from envbisect.inputs.read import installed_prefix
 from envbisect.progress import Progress
 from envbisect.runtimes import apptainer
+from envbisect.runtimes.base import Mount
 from envbisect.runtimes.recipe import check_image_name
 from envbisect.store.cache import Cache
 
+# Its text is part of an image's id, which saved baselines hold. What else is to be learned goes into inventory.py.
 SCRIPT = Path(probe.__file__).with_name("listing.py").read_text()
 
 # A Path has made docker:/ of docker://.
@@ -34,11 +39,13 @@ class Found:
     location: str  # as Lock.container has it
     state: str
     prefix: str  # that the user named, if any
-    run: Callable[[list[str]], tuple[int, bytes, bytes]]
+    run: Callable[[list[str], Sequence[Mount]], tuple[int, bytes, bytes]]
+    user: Callable[[], str] = str  # whom its recipe's later lines would run as, unless that is root
 
     def listing(self) -> dict[str, Any]:
+        inside = ["bash", "--noprofile", "--norc", "-c", _WITH_ANY_PYTHON, "envbisect"]
         status, output, errors = self.run(
-            ["bash", "--noprofile", "--norc", "-c", _WITH_ANY_PYTHON, "envbisect", SCRIPT, self.prefix]
+            [*(inside if self.location else [sys.executable, "-I", "-c"]), SCRIPT, self.prefix], ()
         )
         if status or not output:
             raise BadInput(
@@ -82,6 +89,25 @@ def find(argument: Path, by_apptainer: bool, cache: Cache, progress: Progress, p
                 location = daemon.image_id(match["tag"], progress, cache.offline)
             except NoDocker as error:
                 raise Unavailable(f"{label}: {error.cause}", "Check its name and tag.") from None
-            return Found(label, location, location, prefix, partial(daemon.output_of, location))
+            return Found(
+                label,
+                location,
+                location,
+                prefix,
+                partial(daemon.output_of, location),
+                partial(daemon.user_of, location),
+            )
     file = apptainer.local_image(reference, cache, progress, pull)
     return Found(label, str(file), apptainer.state_of(file), prefix, partial(apptainer.output_of, file))
+
+
+def find_here(argument: Path) -> Found | None:
+    """A conda environment or a virtualenv of this machine. It has no state: it may change at any time."""
+    prefix = installed_prefix(argument)
+    return Found(str(argument), "", "", str(prefix), _run_here) if prefix else None
+
+
+def _run_here(command: list[str], _mounts: Sequence[Mount]) -> tuple[int, bytes, bytes]:
+    """With no variable of the user's shell, as it would be measured, and so with no list of the system's packages."""
+    done = subprocess.run(command, env={"PATH": "/nonexistent"}, cwd="/", input=b"", capture_output=True)
+    return done.returncode, done.stdout, done.stderr

@@ -1,9 +1,10 @@
-"""What an image holds: as a lock that runs it as it is, and as an input to rebuild."""
+"""What an image, or an environment that is installed on this machine, holds: as a lock that runs it as it is, and as an
+input to rebuild."""
 
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from importlib.metadata import Distribution
@@ -12,17 +13,24 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from envbisect import probe
 from envbisect.inputs import installed
 from envbisect.inputs.pins import requirement
 from envbisect.inputs.spec import EnvironmentSpec
 from envbisect.masking import is_secret, masked
-from envbisect.model.lock import IMAGE, Base, Lock, Package, digest
+from envbisect.model.cuda_stack import series
+from envbisect.model.lock import IMAGE, PYTHON, Base, Key, Lock, Package, digest
+from envbisect.probe.inventory import Entry
 from envbisect.progress import Progress
 from envbisect.resolve.conda_solver import host_platform
 from envbisect.runtimes.apptainer import DRIVER_FOLDER
+from envbisect.runtimes.base import Mount
 from envbisect.runtimes.images.engine import SCRIPT, Found
 from envbisect.store.cache import Cache
+from envbisect.store.captured import Inventory, on_this_machine
 from envbisect.store.prefix import OWNERS_FILE
+from envbisect.store.repacking import wheel_of
+from envbisect.store.writers import path_of
 
 # The engine's and the shell's, which are not the image's at all.
 _PASSING = re.compile(
@@ -48,23 +56,70 @@ class Image:
     found: Found
     listing: Mapping[str, Any]
     id: str
+    cache: Cache
 
     @classmethod
     def read(cls, found: Found, cache: Cache, progress: Progress) -> "Image":
-        name = digest(found.state, found.prefix, SCRIPT)
+        def listed() -> dict[str, Any]:
+            progress.doing(f"Listing the packages of {found.label}")
+            return found.listing()
 
         def fill(folder: Path) -> None:
-            progress.doing(f"Listing the packages of {found.label}")
-            listing = found.listing()
+            listing = here or listed()
             listing["variables"] = dict(_own_variables(listing["variables"]))
             owners = [
                 [*package.key, [file.removeprefix(f"{listing['prefix']}/") for file in record.pop("files")]]
-                for package, record in _packages(listing)
+                for package, record in packages_of(listing)
             ]
             (folder / OWNERS_FILE).write_text(json.dumps(owners))
             (folder / "listing.json").write_text(json.dumps(listing))
 
-        return cls(found, json.loads((cache.entry("images", name, fill) / "listing.json").read_text()), name)
+        if here := None if found.location else listed():
+            del here["variables"]["PATH"]
+            here["inventory"] = Inventory.take(here, cache).folder.name
+        name = digest(here["inventory"] if here else found.state, found.prefix, SCRIPT)
+        return cls(found, json.loads((cache.entry("images", name, fill) / "listing.json").read_text()), name, cache)
+
+    def visit(self, arguments: Sequence[str], folder: Path) -> tuple[int, bytes, bytes]:
+        if not self.found.location:
+            return on_this_machine(arguments, folder)
+        mounts = [Mount.in_place(Path(probe.__file__).parent), Mount.in_place(folder, writable=True)]
+        return self.found.run([self.listing["python"], *arguments], mounts)
+
+    @cached_property
+    def inventory(self) -> Inventory:
+        if "inventory" in self.listing:
+            return Inventory.stored(self.listing["inventory"], self.cache)
+        return Inventory.take(self.listing, self.cache, self.visit, self.id)
+
+    def capture(self, wanted: Sequence[Sequence[Entry]]) -> list[dict[str, Any]]:
+        return self.inventory.capture(wanted, self.visit, self.cache)
+
+    def wheels(self, keys: Collection[Key]) -> dict[Key, Package | None]:
+        """Of those that were installed from one."""
+        tags = {key: own for key in sorted(keys) if (own := self.inventory.records.get(key, {}).get("tags"))}
+        captured = self.capture(list(map(self.inventory.entries_of, tags)))
+        urls = (wheel_of(details, tags[key], self.cache).as_uri() for key, details in zip(tags, captured, strict=True))
+        return {key: Package(*key, "", url=url) for key, url in zip(tags, urls, strict=True)}
+
+    @property
+    def python(self) -> str:
+        return series(self.listing["version"])
+
+    @cached_property
+    def private(self) -> set[Key]:
+        """The packages that no index or channel has as they are installed, as far as their files tell."""
+        found = set()
+        for package, listed in packages_of(self.listing):
+            own = self.inventory.records.get(package.key, {})
+            origin = listed.get("direct_url.json", "").replace(" ", "")
+            if package.manager == "conda":
+                file = path_of(url := own.get("url", ""))
+                found |= set() if url.startswith("http") or (file and file.exists()) else {package.key}
+            elif package.manager == "pip" and own.get("tags") and '"editable":true' not in origin:
+                is_built_here = any("-linux_" in tag for tag in own["tags"]) or '"url":"file:' in origin
+                found |= {package.key} if is_built_here or own["edits"] or "+" in package.version else set()
+        return found
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -95,6 +150,14 @@ class Image:
         return {name: outside(value) for name, value in self.variables.items() if outside(value) or not value}
 
     @cached_property
+    def executable(self) -> dict[str, Any] | None:
+        """A copy of conda's Python."""
+        place = f"bin/{Path(self.inventory.told['executable']).name}"
+        return (
+            self.capture([[self.inventory.tree[place]]])[0] if place in self.inventory.places.get(PYTHON, ()) else None
+        )
+
+    @cached_property
     def as_it_is(self) -> Lock:
         """Only its variables can be taken apart from the rest."""
         listing = self.listing
@@ -103,8 +166,9 @@ class Image:
             "prefix": listing["prefix"],
             "python": listing["python"],
             "environment": {name: value for name, value in listing["variables"].items() if _FIXED.fullmatch(name)},
-            "packages": [asdict(package) for package, _ in _packages(listing)],
+            "packages": [asdict(package) for package, _ in packages_of(listing)],
         }
+        details |= {} if self.found.location else {"inventory": listing["inventory"], "executable": self.executable}
         variables = [Package("variable", name, value) for name, value in self.variables.items()]
         whole = Package(*IMAGE, self.found.label, sha256=self.id, details=details)
         return Lock.of([whole, *variables], host_platform(), Base("image"))
@@ -122,7 +186,8 @@ class Image:
             spec = installed.with_distributions(spec, found)
         else:
             spec = installed.from_distributions(label, listing["version"], found)
-        return replace(spec, format="image", variables=self.portable_variables, notes=(*self.notes, *spec.notes))
+        form = "image" if self.found.location else spec.format
+        return replace(spec, format=form, variables=self.portable_variables, notes=(*self.notes, *spec.notes))
 
 
 def _own_variables(variables: Mapping[str, str]) -> Iterator[tuple[str, str]]:
@@ -140,7 +205,7 @@ def _own_variables(variables: Mapping[str, str]) -> Iterator[tuple[str, str]]:
             yield name, value
 
 
-def _packages(listing: Mapping[str, Any]) -> Iterator[tuple[Package, dict[str, Any]]]:
+def packages_of(listing: Mapping[str, Any]) -> Iterator[tuple[Package, dict[str, Any]]]:
     """Each with its record. A later one owns the files that an earlier one lists too."""
     for record in listing["system"]:
         yield Package("system", record["name"], record["version"]), record

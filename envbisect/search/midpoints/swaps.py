@@ -41,9 +41,9 @@ def swaps(pair: Pair, family: Sequence[Change], others: Sequence[Change]) -> Ite
 
 def _versions(pair: Pair, head: Change) -> list[Version] | None:
     """None if there is nothing to swap. Another generation of CUDA or major version of cuDNN has other file names,
-    and each cuDNN is built for one generation of CUDA."""
+    and each cuDNN and NCCL is built for one generation of CUDA."""
     axis = axis_of(head.key)
-    if axis in ("cuda", "cudnn"):
+    if axis in ("cuda", "cudnn", "nccl"):
         parts = [stack_of(lock).parts.get(axis) for lock in pair]
         found = [Version(part.package.version) for part in parts if part and part.package]
         majors = {
