@@ -113,8 +113,9 @@ def test_conda_prefixes_are_bisected_without_their_channel(desk):
         subprocess.run(["cp", "-a", build_prefix(lock, desk.cache).path, desk.folder / name], check=True)
         for record in desk.folder.glob(f"{name}/conda-meta/*.json"):
             record.write_text(record.read_text().replace(desk.channel.url, "file:///gone"))
+    before = state(desk, "a", "b")
     run = desk.run("a", "b", "--bench", desk.bench("import engine\ndef step(_): spend(engine.COST)"), "--offline")
-    assert run.named == [["engine"]], run.out + run.err
+    assert run.named == [["engine"]] and state(desk, "a", "b") == before, run.out + run.err
 
 
 @pytest.mark.network

@@ -1,14 +1,12 @@
 """Real Debian images with private builds, and with other system libraries."""
 
 import io
-import subprocess
 import tarfile
 
 import docker
 import pytest
 
 from tests import private_builds
-from tests.conftest import FAKE_CLOCK
 from tests.docker_daemon import BASE_IMAGE
 from tests.test_images import apptainer, build, host, to_sif  # noqa: F401
 from tests.test_ranks import RENDEZVOUS
@@ -105,11 +103,16 @@ def test_sif_files_likewise(site, apptainer, pair, request):  # noqa: F811
     bench = site.bench(private_builds.BENCH if pair == "private" else BY_BLAS)
     run = site.run(old, new, "--bench", bench, "--offline", explain=True)
     assert run.named[0][0] == {"private": "attention", "blas": "libopenblas0-pthread"}[pair], run.out + run.err
-    subprocess.run(run.json["explanation"]["fix"]["steps"][0]["line"], shell=True, cwd=site.folder, check=True)
-    assert passes(site, "envbisect-out/fixed/fixed.sif", old)
+    # To build from a definition, root needs every capability, which a CI job may not have.
+    definition = (site.folder / "envbisect-out/fixed/image.def").read_text()
+    assert definition.startswith(f"Bootstrap: localimage\nFrom: ../../{new}\n%files\n    files/* /\n")
 
 
-def test_ranks_meet_in_a_container(site, private):
-    site.write("bench.py", FAKE_CLOCK + RENDEZVOUS + private_builds.BENCH)
-    run = site.run(*(f"docker://{tag}" for tag in private), "--bench", "bench.py", "--ranks", 2)
-    assert run.named == [["attention"]], run.out + run.err
+@pytest.mark.parametrize("runtime", ["docker", pytest.param("apptainer", marks=pytest.mark.exhaustive)])
+def test_ranks_meet_in_a_container(site, private, apptainer, runtime):  # noqa: F811
+    old, new = (f"docker://{tag}" for tag in private)
+    bench = site.bench(RENDEZVOUS + private_builds.BENCH)
+    run = site.run("check", new, "--baseline", old, "--bench", bench, "--ranks", 2, "--runtime", runtime)
+    assert (run.code, run.json["runtime"], run.json["benchmarks"][0]["ratio"]["ratio"]) == (5, runtime, 3), (
+        run.out + run.err
+    )

@@ -10,6 +10,7 @@ from dataclasses import replace
 import psutil
 import pytest
 
+from envbisect.measure.script import Script
 from envbisect.measure.workload import Benchmark
 from envbisect.report.stack import between_ranks
 from tests.conftest import FAKE_CLOCK, ROOT, wait_until
@@ -113,11 +114,17 @@ bus_bytes = lambda _: {{"large": 10**7}}
 
 
 @pytest.mark.slow
-def test_a_script_whose_ranks_have_unequal_data_is_traced(desk):
-    loop = "import engine\nfor n in range(10**6 + RANK):\n    collective()\n    time.sleep(engine.COST * RANK)\n"
+def test_a_slowdown_in_one_rank_of_a_script_is_traced(desk):
+    loop = "import engine\nfor n in range(10**6):\n    collective()\n    time.sleep(engine.COST * RANK)\n"
     desk.write("train.py", "import time" + RENDEZVOUS + loop)
     run = desk.run(*pair(desk, ["engine=1.0"], ["engine=2.0"]), "--script", "train.py", "--ranks", 2, "--no-narrow")
     assert run.named == [["engine"]] and not running_in(desk), run.out + run.err
+
+
+def test_a_script_ends_with_its_first_rank(desk):
+    desk.write("train.py", "import os, time\nfor n in range(8 + 20 * int(os.environ['RANK'])):\n    time.sleep(0.01)\n")
+    sample = measure(desk, replace(Script.given("train.py", str(desk.folder / "train.py:2"), desk.folder), ranks=2))
+    assert sample.outcome == "ok" and sample.seen.has_ended and sample.seen.all_steps == 8, sample.problem
 
 
 @pytest.mark.slow

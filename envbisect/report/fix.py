@@ -59,7 +59,10 @@ def fix_json(result: Result, fix: Remedy) -> dict[str, Any]:
         "keeps": [
             f"{own.name} {own.version}"
             for own in leaders
-            if own and own.manager in ("conda", "pip") and _version(candidate, own.key) == own.version
+            if own
+            and own.manager in ("conda", "pip")
+            and _version(candidate, own.key) == own.version
+            and own.key not in candidate.lock.swapped
         ],
         "against": list(candidate.against),
         "outcome": fix.outcome,

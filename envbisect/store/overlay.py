@@ -56,7 +56,8 @@ class Overlay:
         """conda's Python finds its libraries from where its `executable` really lies, so that has to be a copy."""
         staying = {key: places for key, places in base.places.items() if key not in without}
         gone, scripts = base.only_of(without), base.told["scripts"]
-        for place, file, link in (entry for entry in base.tree.values() if entry[0] not in gone):
+        # The cache writes its own marks at the top, and must not do so through a link.
+        for place, file, link in (entry for place, entry in base.tree.items() if place not in gone and place[0] != "."):
             if place in scripts and not link:
                 self._write_script(place, scripts[place])
             else:
