@@ -184,7 +184,7 @@ def test_profile_says_why_a_benchmark_fails(desk):
 def test_lists_the_benchmarks(desk):
     listed = {about["name"]: about for about in desk.run("benches").json["benchmarks"]}
     assert (
-        len(listed) == 10
+        len(listed) == 12
         and "batched" in listed["covariance"]["params"]
         and "200 times" in listed["covariance"]["report"]
     )

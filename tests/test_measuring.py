@@ -47,7 +47,7 @@ def test_the_probe_is_python_36_and_imports_nothing_of_ours():
         for node in ast.walk(ast.parse(file.read_text(), feature_version=(3, 6))):
             modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
             modules += [node.module] if isinstance(node, ast.ImportFrom) and not node.level else []
-            allowed = sys.stdlib_module_names - {"__future__", "dataclasses"} | {"torch", "_training"}
+            allowed = sys.stdlib_module_names - {"__future__", "dataclasses"} | {"torch", "_training", "_distributed"}
             assert {module.split(".")[0] for module in modules} <= allowed, file
 
 

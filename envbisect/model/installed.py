@@ -1,6 +1,7 @@
 """What ties captured packages to each other and to the environment that they stand on, beyond their requirements."""
 
 from collections.abc import Iterator, Set
+from itertools import permutations
 
 from envbisect.model.lock import IMAGE, PYTHON, Key, Lock, Package
 from envbisect.model.needs import Implication
@@ -16,6 +17,10 @@ def ties(old: Lock, new: Lock, changed: Set[Key]) -> Iterator[Implication]:
         for package in filter(None, map(side.packages.get, changed - {IMAGE})):
             for key in _held_by(package, side, other, changed):
                 yield (package.key, key) if side is new else (key, package.key)
+    system = [key for key in changed if key.manager == "system"]
+    for one, other_one in permutations(system, 2):
+        if sonames(old.packages.get(one)) & sonames(new.packages.get(other_one)):  # the second takes its place
+            yield from ((one, other_one), (other_one, one))
 
 
 def _held_by(package: Package, side: Lock, other: Lock, changed: Set[Key]) -> Iterator[Key]:
@@ -29,7 +34,6 @@ def _held_by(package: Package, side: Lock, other: Lock, changed: Set[Key]) -> It
         if own["cpython"] != ("".join(python.version.split(".")[:2]) if python else base.get("cpython")):
             yield PYTHON if python else IMAGE
     for key in (key for key in changed if key.manager == package.manager == "system" and key != package.key):
-        here, there = side.packages.get(key), other.packages.get(key)
-        is_needed = here and not there and not {key.name, *sonames(here)}.isdisjoint(own.get("needs", ()))
-        if is_needed or sonames(package) & sonames(there):  # the second takes its place
+        is_lacking = key in side.packages and key not in other.packages
+        if is_lacking and not {key.name, *sonames(side.packages[key])}.isdisjoint(own.get("needs", ())):
             yield key
