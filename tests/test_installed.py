@@ -1,5 +1,6 @@
 """Two environments of this machine, bisected from their own files."""
 
+import json
 import os
 import shlex
 import subprocess
@@ -14,6 +15,7 @@ from envbisect.progress import Progress
 from envbisect.resolve.resolver import Resolver
 from envbisect.runtimes.images.apart import taken_apart
 from envbisect.store.prefix import build_prefix
+from envbisect.store.repacking import installable
 from tests.channel import add_wheel
 from tests.private_builds import BENCH, install, stack
 
@@ -59,7 +61,7 @@ def test_learns_which_builds_go_together(desk):
 
 @pytest.mark.slow
 def test_a_script_of_a_package_that_stays_runs_in_the_hybrid(desk):
-    ends = venv(desk, "a"), venv(desk, "b", attention=25)
+    ends = venv(desk, "my old"), venv(desk, "my new", attention=25)
     run = desk.run(*ends, "--command", "helper", "--metric", "lower:([0-9]+) ms", "--offline")
     assert run.named == [["attention"]], run.out + run.err
 
@@ -92,6 +94,7 @@ def test_a_hybrid_has_nothing_of_a_package_that_was_taken_out(desk, tmp_path):
     ]
     venv(desk, "a", *parts), venv(desk, "b", parts[0])
     subprocess.run([sys.executable, "-m", "compileall", "-q", site(desk, "a")], check=True)
+    (site(desk, "a") / "space/other/__pycache__/kernel.nbi").touch()
     python = build_prefix(apart(desk, "a", "b").hybrid([Key("pip", "other")]), desk.cache).python
     found = "import space.one, importlib.util as u; print(bool(space.__file__), u.find_spec('space.other'))"
     assert subprocess.check_output([python, "-I", "-c", found], text=True) == "True None\n"
@@ -100,9 +103,12 @@ def test_a_hybrid_has_nothing_of_a_package_that_was_taken_out(desk, tmp_path):
 @pytest.mark.slow
 def test_a_swap_that_is_bypassed_clears_nobody(desk):
     ends = venv(desk, "a"), venv(desk, "b", attention=25)
+    (desk.folder / "linked").symlink_to(desk.folder)
     for name in ends:
-        (site(desk, name) / "first.pth").write_text(f"import sys; sys.path.insert(0, {str(site(desk, name))!r})")
-    run = desk.run(*ends, "--bench", desk.bench(BENCH), "--offline")
+        (site(desk, name) / "first.pth").write_text(
+            f"import sys; sys.path.insert(0, {str(site(desk, f'linked/{name}'))!r})"
+        )
+    run = desk.run(*(f"linked/{name}" for name in ends), "--bench", desk.bench(BENCH), "--offline")
     assert [sorted(names) for names in run.named] == [["attention", "image"]] and "did not take effect" in run.out
 
 
@@ -116,6 +122,49 @@ def test_conda_prefixes_are_bisected_without_their_channel(desk):
     before = state(desk, "a", "b")
     run = desk.run("a", "b", "--bench", desk.bench("import engine\ndef step(_): spend(engine.COST)"), "--offline")
     assert run.named == [["engine"]] and state(desk, "a", "b") == before, run.out + run.err
+
+
+def with_files(desk, cost, files, shared):
+    """Two virtualenvs that share the package app."""
+    app = add_wheel(desk.folder, "app", "1.0", shared)
+    desk.bench("import app\ndef step(_): spend(app.COST / 1000)")
+    wheels = (add_wheel(desk.folder, "data", f"1.{own}", contents=files(own)) for own in cost)
+    return [venv(desk, name, app, wheel) for name, wheel in zip("ab", wheels, strict=True)]
+
+
+@pytest.mark.slow
+def test_a_neighbour_that_is_found_by_a_real_path_is_named(desk):
+    source = "import pathlib\nCOST = int((pathlib.Path(__file__).resolve().parents[1] / 'data/cost').read_text())"
+    ends = with_files(desk, (5, 15), lambda cost: {"data/cost": str(cost)}, source)
+    assert desk.run(*ends, "--bench", "bench.py", "--offline").named == [["data"]]
+
+
+@pytest.mark.slow
+def test_files_beside_site_packages_stay_in_every_environment(desk):
+    source = "import data, os, sys\nCOST = data.COST if os.path.exists(sys.prefix + '/lib/by-hand') else 99"
+    ends = with_files(desk, (5, 15), lambda cost: {"data/__init__.py": f"COST = {cost}"}, source)
+    for name in ends:
+        (desk.folder / name / "lib/by-hand").touch()
+    assert desk.run(*ends, "--bench", "bench.py", "--offline").named == [["data"]]
+
+
+@pytest.mark.slow
+def test_a_variable_that_leads_into_the_environment_follows_the_swap(desk):
+    source = "import os\nCOST = int(open(os.environ['TABLES'] + '/cost').read())"
+    for name in (ends := with_files(desk, (5, 15), lambda cost: {"data/cost": str(cost)}, source)):
+        (desk.folder / name / "conda-meta").mkdir()
+        desk.write(f"{name}/conda-meta/state", json.dumps({"env_vars": {"TABLES": f"{site(desk, name)}/data"}}))
+    assert desk.run(*ends, "--bench", "bench.py", "--offline").named == [["data"]]
+
+
+def test_a_wheel_that_is_made_again_has_modules_without_source(desk, tmp_path):
+    (
+        venv(desk, "a", add_wheel(tmp_path, "closed", "1.0", contents={"closed/core.pyc": "code"})),
+        venv(desk, "b", add_wheel(tmp_path, "other", "1")),
+    )
+    wheel = installable(apart(desk, "a", "b").old.packages[Key("pip", "closed")], desk.cache).url
+    install(["--python", desk.folder / "b"], wheel)
+    assert (site(desk, "b") / "closed/core.pyc").read_text() == "code"
 
 
 @pytest.mark.network

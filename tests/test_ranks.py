@@ -177,7 +177,7 @@ rank = torch.distributed.get_rank()
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(64, 64))
 optimizer = torch.optim.SGD(model.parameters(), 1e-6)
 for n in range(10**6):
-    time.sleep(0.1 if rank == 1 and six.__version__ >= "1.17" else 0.01)
+    sum(range(10**7 if rank == 1 and six.__version__ >= "1.17" else 10**5))
     model(torch.ones(8, 64)).sum().backward()
     optimizer.step()
     if rank == 0 and n % 7 == 6:
@@ -198,8 +198,9 @@ def training(online):
 
 @pytest.mark.network
 def test_one_slow_rank_of_a_real_training_is_traced(online, training):
-    run = online.run(*training)
+    run = online.run(*training, "--watch", "6s", explain=True)
     assert run.named == [["six"]] and "through gloo" in run.out, run.out + run.err
+    assert run.json["explanation"]["lines"][0]["line"] == "train.py:8"
 
 
 @pytest.mark.network
@@ -213,3 +214,29 @@ def test_killing_a_real_rank_leaves_no_process(online, training):
             held.unlink()
             os.kill(pid, signal.SIGKILL)
     assert process.returncode == 1 and "killed by signal 9" in process.communicate()[1] and not running_in(online)
+
+
+PIPELINE = """
+import torch, torch.distributed as dist
+dist.init_process_group("gloo")
+stage, between = torch.nn.Linear(4, 4), torch.ones(4)
+optimizer = torch.optim.SGD(stage.parameters(), 1e-9)
+while True:
+    if dist.get_rank() == 0:
+        out = stage(torch.ones(4))
+        dist.send(out.detach(), 1)
+        dist.recv(between, 1)
+        out.backward(between)
+    else:
+        dist.recv(between, 0)
+        stage(given := between.clone().requires_grad_()).sum().backward()
+        dist.send(given.grad, 0)
+    optimizer.step()
+"""
+
+
+@pytest.mark.network
+def test_no_stage_of_a_pipeline_is_paused_while_another_waits(online):
+    script = Script.given(online.write("stages.py", PIPELINE), folder=online.folder)
+    sample = measure(online, replace(script, ranks=2), *online.locks(OLD))
+    assert sample.outcome == "ok" and sample.seen.stepping.kind == "optimizer", sample.problem

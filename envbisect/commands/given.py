@@ -16,6 +16,7 @@ from envbisect.resolve.resolver import Resolved, Resolver
 from envbisect.runtimes.images.apart import differing
 from envbisect.runtimes.images.engine import find, find_here, is_file_image, is_image
 from envbisect.runtimes.images.image import Image
+from envbisect.store.prefix import OWN_PREFIX
 from envbisect.store.repacking import installable
 
 
@@ -112,9 +113,8 @@ class Inputs:
         if image is None or image.id != lock.image.details.get("listing", lock.image.sha256):
             raise BadInput(f"{argument} has changed since that run, or is not here.", "Repeat the run.")
         swapped = {key: package and installable(package, resolver.cache) for key, package in lock.swapped.items()}
-        return inputs._resolve(
-            [argument], lambda spec: replace(with_packages(spec, swapped), variables=lock.variables)
-        )[0]
+        variables = {name: value for name, value in lock.variables.items() if OWN_PREFIX not in value}
+        return inputs._resolve([argument], lambda spec: replace(with_packages(spec, swapped), variables=variables))[0]
 
     def _resolve(
         self, arguments: Sequence[Path], alter: Callable[[EnvironmentSpec], EnvironmentSpec] = lambda spec: spec

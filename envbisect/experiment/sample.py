@@ -75,6 +75,7 @@ class Seen:
     all_steps: int | None = None
     settled: bool | None = None  # whether the step time had stopped falling when the warm-up ended
     early: float | None = None  # the step time then
+    rank: int | None = None  # that is profiled
     transport: str | None = None  # between ranks: NCCL's ways, or the name of another backend
     bus_bytes: Mapping[str, float] | None = None  # by phase: what crosses each rank's link in one step
     # Of a script.

@@ -21,16 +21,17 @@ from envbisect.explain.limits import Limits
 from envbisect.explain.minimal import Minimal, minimise
 from envbisect.explain.profile import Profile
 from envbisect.explain.remedies import Remedies, Remedy
-from envbisect.explain.written import BUNDLE, FIXED, FIXED_FILES, place
+from envbisect.explain.written import BUNDLE, CONDA_LIST, FIXED, FIXED_FILES, place
 from envbisect.masking import masked
 from envbisect.measure.script import Script
 from envbisect.measure.session import Session
 from envbisect.measure.workload import Benchmark, Command
-from envbisect.runtimes.images.recipe import write_recipe
+from envbisect.model.lock import Lock
+from envbisect.runtimes.images.recipe import has_a_recipe, write_recipe
 from envbisect.search.search import Search
 from envbisect.search.verdict import Verdict
 from envbisect.store.repacking import wheel_of
-from envbisect.store.writers import environment_yml
+from envbisect.store.writers import environment_yml, explicit_list
 
 _NOT_IN_A_PROFILE = ("startup", "first-step", "memory", "device-memory")
 _STEPS_BEFORE_A_PROFILE = 8
@@ -120,9 +121,10 @@ class Explainer:
             self.found.notes.append(f"Nothing was profiled, because the first {skip:,} steps are not like the rest.")
             return
         self.session.progress.outlook("Profiling", self.experiment.standing())
-        for side in ("old", "new") if self.verdict.slowdown_is_proven else ("new",):
+        for side in ("new", "old") if self.verdict.slowdown_is_proven else ("new",):
             self._require_time()
-            profile = Profile.of(self.session.executor.profile(self.ends[side == "new"], side, stepping))
+            rank = self.found.new.seen.rank if self.found.new else None
+            profile = Profile.of(self.session.executor.profile(self.ends[side == "new"], side, stepping, rank))
             setattr(self.found, side, profile)
             self.found.notes += profile.notes
 
@@ -170,16 +172,25 @@ class Explainer:
             with self._writing(FIXED) as draft:
                 draft.write_text(masked(header) + environment_yml(fix.lock, "fixed", self.out), encoding="utf-8")
             self.found.has_fixed_file = True
-        elif fix.moves_files(self.ends.slow) and self._is_free(FIXED_FILES):
-            cache = self.session.executor.cache
-            wheels = [p for p in fix.lock.swapped.values() if p and p.details["tags"]]
+        elif (
+            fix.moves_files(self.ends.slow)
+            and (not fix.lock.container or has_a_recipe(fix.lock))
+            and self._is_free(FIXED_FILES)
+        ):
             with self._writing(FIXED_FILES) as draft:
                 draft.mkdir()
                 if fix.lock.container:
-                    write_recipe(fix.lock, draft, cache, self.out / FIXED_FILES)
-                for package in () if fix.lock.container else wheels:
-                    shutil.copy(wheel_of(package.details, package.details["tags"], cache), draft)
+                    write_recipe(fix.lock, draft, self.session.executor.cache, self.out / FIXED_FILES)
+                else:
+                    self._write_old_builds(fix.lock, draft)
             self.found.has_fixed_files = True
+
+    def _write_old_builds(self, lock: Lock, folder: Path) -> None:
+        back = [package for package in lock.swapped.values() if package]
+        for wheel in (package for package in back if package.details["tags"]):
+            shutil.copy(wheel_of(wheel.details, wheel.details["tags"], self.session.executor.cache), folder)
+        if listed := [replace(package, sha256="") for package in back if package.url]:
+            (folder / CONDA_LIST).write_text(explicit_list(Lock.of(listed, lock.platform)))
 
     def _bundle(self) -> None:
         boundary, conditions = self.verdict.culprits[0].causes[0].closest, self.session.executor.conditions

@@ -11,6 +11,7 @@ from envbisect.model.lock import digest
 from envbisect.store.cache import write_atomically
 
 FIXED, FIXED_FILES, BUNDLE = "fixed.yml", "fixed", "reproduce"
+CONDA_LIST = "conda.txt"  # in FIXED_FILES
 _RECORD = ".written.json"
 _MADE_BY_RUNNING_IT = {"envs", "__pycache__"}
 

@@ -62,7 +62,7 @@ def installed_prefix(argument: Path) -> Path | None:
     """The folder of the environment that an argument names, if its bin/python is the one that is meant."""
     if (path := _installed(argument)) is None:
         return None
-    prefix = Path(os.path.abspath(path.parent.parent if installed.is_interpreter(path) else path))
+    prefix = Path(os.path.realpath(path.parent.parent if installed.is_interpreter(path) else path))
     python = prefix / "bin" / "python"
     return prefix if python.exists() and (path.is_dir() or python.samefile(path)) else None
 

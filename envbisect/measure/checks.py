@@ -1,5 +1,6 @@
 """Compares what a process really ran with the lock and the device that it was meant to run."""
 
+import os
 import re
 from contextlib import closing, suppress
 from pathlib import Path, PurePath
@@ -27,7 +28,7 @@ def check(trial: Trial, conditions: Conditions) -> None:
     offered, is_strict = {gpu.uuid for gpu in conditions.device.gpus}, "device" in conditions.gpu_checks
     if python and seen.python and python.version.split(".")[:2] != seen.python.split(".")[:2]:
         trial.fail(f"it ran on Python {seen.python}, but the environment has {python.version}")
-    elif stale := sorted(trial.files & trial.prefix.displaced):
+    elif stale := _displaced(trial):
         trial.fail(f"the swap did not take effect: it still loads {stale[0]}")
     elif _fell_back(trial, conditions):
         _fail_for_the_cpu(trial, "it ran on the CPU")
@@ -36,6 +37,14 @@ def check(trial: Trial, conditions: Conditions) -> None:
     elif trial.protocol.inspect:
         found = _shadowed(trial)
         trial.note(shadowed=list(found), bypassed=sorted(set(map(str, found.values()))))
+
+
+def _displaced(trial: Trial) -> list[str]:
+    """The files that it has loaded although the lock has others in their place."""
+    is_here = trial.prefix.displaced and not trial.lock.container
+    return sorted(
+        trial.prefix.displaced.intersection([*trial.files, *map(os.path.realpath, trial.files if is_here else ())])
+    )
 
 
 def check_timeout(trial: Trial, conditions: Conditions) -> None:

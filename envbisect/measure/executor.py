@@ -132,8 +132,13 @@ class Executor:
         ran = [trial.sample(platform.node(), past.blocks, seconds, trial.lock.id not in past.warm) for trial in trials]
         return [*ran, *(replace(sample, protocol=ran[0].protocol) for sample in samples)]
 
-    def profile(self, lock: Lock, name: str, stepping: Stepping | None = None) -> Recording:
-        new_trial = partial(self._trial, lock, self._build(lock, name), Protocol(inspect=True), 0)
+    def profile(self, lock: Lock, name: str, stepping: Stepping | None = None, rank: int | None = None) -> Recording:
+        """Of several ranks, by default the busiest."""
+        prefix = self._build(lock, name)
+
+        def new_trial() -> Trial:
+            return replace(self._trial(lock, prefix, Protocol(inspect=True), 0), seen=Seen(rank=rank))
+
         with self._device_to_ourselves(), self._scratch:
             self.progress.doing(f"Profiling {name}")
             return record(new_trial, self.conditions, self._telemetry, name, stepping)

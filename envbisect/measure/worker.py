@@ -223,7 +223,9 @@ class Worker:
 
     def look(self, instrument: str, once: bool = False) -> Any:
         """What one of the probe's instruments shows."""
-        return self._ask("profile", do="look", at=instrument, once=once)
+        shown = self._ask("profile", do="look", at=instrument, once=once, rank=self.trial.seen.rank)
+        self.trial.note(rank=shown.pop("rank", None))
+        return shown
 
     def _ask(self, stage: str, **request: Any) -> Any:
         self._send(**request)

@@ -19,10 +19,11 @@ Record = Dict[str, Any]
 Entry = Tuple[str, str, str]  # a place, the file that is there, and its text if it is a link within the environment
 
 SITE = "site-packages"
+CACHED = "/__pycache__/"
 CHUNK = 2**20
 LARGEST_SCRIPT = 2**18
 NOT_OF_A_PREFIX = ("pkgs", "envs", "conda-bld")
-RUNS_PYTHON = re.compile(rb"#!(/\S*/python[\d.]*\s|/bin/sh\n'{3}exec' \S*/python)")
+RUNS_PYTHON = re.compile(rb"#!(/\S*/python[\d.]*\s|/bin/sh\n'{3}exec' .*/python)")
 GLIBC = re.compile(rb"\0GLIBC_2\.(\d\d?)\0")
 
 
@@ -61,13 +62,13 @@ def walk(folder: str, root: str, skipped: Set[str], above: Tuple[str, ...] = ())
 
 class Installation:
     def __init__(self, prefix: str, sites: List[str]) -> None:
-        self.prefix, self.is_conda = prefix, os.path.isdir(prefix + "/conda-meta")
+        self.prefix = prefix
         self.sites = [s for n, s in enumerate(sites) if not any(os.path.samefile(s, other) for other in sites[:n])]
         self.tree: Dict[str, Entry] = {}
         self.places: Dict[str, str] = {}  # by file
         for number, site in enumerate(self.sites):
             self.add(site, SITE + (f"-{number}/" if number else "/"), set())
-        if self.is_conda:
+        if os.path.isdir(prefix + "/conda-meta") or os.path.isfile(prefix + "/pyvenv.cfg"):
             self.add(prefix, "", {*self.sites, *(f"{prefix}/{name}" for name in NOT_OF_A_PREFIX)})
 
     def add(self, folder: str, start: str, skipped: Set[str]) -> None:
@@ -110,7 +111,7 @@ class Installation:
                 for path in glob.glob(glob.escape(f"{site}/{module}") + "*"):
                     if os.path.basename(path).partition(".")[0] == module:
                         files += [file for file, _ in walk(path, path, set())] if os.path.isdir(path) else [path]
-            sizes = [(file[len(site) :], size_of(file)) for file in files if not file.endswith(".pyc")]
+            sizes = [(file[len(site) :], size_of(file)) for file in files if CACHED not in file]
         files += [folder, *glob.glob(glob.escape(folder) + "/*")]
         return {
             "manager": "pip",
@@ -160,13 +161,15 @@ def inventory(job: Record) -> Record:
     for _, file, link in found.tree.values() if not job["is_image"] else ():
         with suppress(OSError):
             status = os.stat(file)
-            told = "" if file.endswith(".pyc") else f"{file} {link} {status.st_size} {status.st_mtime_ns}"
+            told = "" if CACHED in file else f"{file} {link} {status.st_size} {status.st_mtime_ns}"
             state.update(os.fsencode(told))
     return {
         "state": state.hexdigest(),
         "tree": list(found.tree.values()),
         "packages": packages,
         "scripts": scripts,
+        "real": {folder: os.path.realpath(folder) for folder in (*found.sites, found.prefix)},
+        "sites": found.sites,
         "executable": os.path.realpath(job["python"]),
         "glibc": int((os.confstr("CS_GNU_LIBC_VERSION") or "2.0").split(".")[1]),
         "libraries": libraries() if job["is_image"] else {},
@@ -178,7 +181,7 @@ def copy(entries: List[Entry], folder: str) -> Record:
     """Returns a hash of the content, and the newest glibc that it asks for."""
     content, glibc = hashlib.sha256(), 0
     for place, source, link in entries:
-        target, counts = os.path.join(folder, place), not place.endswith(".pyc")
+        target, counts = os.path.join(folder, place), CACHED not in place
         os.makedirs(os.path.dirname(target), exist_ok=True)
         content.update(os.fsencode(f"{place}\0{link}\0") * counts)
         if link:

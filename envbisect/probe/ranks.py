@@ -85,6 +85,7 @@ class Ranks:
             "MASTER_ADDR": "127.0.0.1",
             "MASTER_PORT": str(self.port.getsockname()[1]),
         }
+        self.profiled: Optional[int] = None
         self.all = [Rank(number, command, variables, keeps_output and number > 0) for number in range(count)]
 
     def listen(self) -> None:
@@ -106,7 +107,8 @@ class Ranks:
                 getattr(rank, which).sendall(line)
 
     def replies(self, line: bytes) -> Iterator[Message]:
-        action = json.loads(line.decode())["do"]
+        request = json.loads(line.decode())
+        action, self.profiled = request["do"], request.get("rank")
         self.tell("channel", line)
         while True:
             reply = self.gather(action)
@@ -164,8 +166,11 @@ class Ranks:
                 facts[name] = min(filter(None, (own.get(name) for own in every)), default=None)
             ways = sorted({way.replace("direct shared memory", "SHM") for way in TRANSPORT.findall(self.log())})
             facts["transport"] = ", ".join(ways) or facts.get("transport")
-        # The others spend their time waiting for the one that works most.
-        return max(replies, key=lambda reply: reply["busy"]) if action == "look" else first
+        if action == "look":
+            busy = [reply.pop("busy") for reply in replies]  # the others wait for the one that works most
+            number = busy.index(max(busy)) if self.profiled is None else self.profiled
+            return {**replies[number], "rank": number}
+        return first
 
     def log(self) -> str:
         return "".join(os.pread(rank.log.fileno(), 2**22, 0).decode(errors="replace") for rank in self.all)

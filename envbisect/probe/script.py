@@ -17,7 +17,7 @@ from typing import Any, Callable, Dict, Iterator, List, Optional
 
 from . import training
 from .program import Program
-from .worker import Ended, Message, Refusal, Runner, Steps, describe, of_all, seed, sibling
+from .worker import PEERS, Ended, Message, Refusal, Runner, Steps, describe, of_all, seed, sibling
 
 MOST_LOOKS = 50  # for a GPU, in the first step
 MOST_NUMBERED = 12
@@ -340,7 +340,7 @@ class Script(Hooks):
     def before(self, event: str, subject: Any) -> None:
         super().before(event, subject)
         is_first = event == "backward" or (event == "data" and self.has_optimizer and not self.plan["loop"])
-        if self.kind == "optimizer" and not self.has_begun and is_first:
+        if self.kind == "optimizer" and not self.has_begun and is_first and not PEERS:
             self._begin()
         if event == "backward":
             self.has_trained = True
@@ -352,6 +352,12 @@ class Script(Hooks):
 
     def after(self, event: str, subject: Any) -> None:
         self.has_optimizer |= event == "made"
+        if PEERS and event == self.kind == "optimizer" and not self.has_begun:
+            # Any earlier, a stage of a pipeline would be paused while another waits for it.
+            loss = self.loss
+            self._begin()
+            self.loss = loss
+            return
         if event in ("made", "evaluation") or not (self.has_phases and self.has_begun):
             return
         self._lap("data" if event == "loader" else event)

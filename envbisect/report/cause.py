@@ -202,7 +202,7 @@ class Causes:
     def _why_not_apart(self, cause: Cause) -> str:
         if {key for need in self.verdict.learned for key in need} & {first.change.key for first, *_ in cause.families}:
             return "each mix of their builds that was tried fails, although no metadata says so"
-        if not self.result.hints.narrow or self.verdict.out_of_time:
+        if not (self.result.hints.narrow and self.result.ends.catalog) or self.verdict.out_of_time:
             return "other builds were not tried"
         if cause.leader.change.key.manager == "pip":
             return "no swap separates them (other builds of a wheel are not searched)"

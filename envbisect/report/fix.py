@@ -9,7 +9,7 @@ from typing import Any
 from envbisect.commands.bisect.run import Result
 from envbisect.explain.candidates import Candidate
 from envbisect.explain.remedies import Remedy
-from envbisect.explain.written import FIXED_FILES
+from envbisect.explain.written import CONDA_LIST, FIXED_FILES
 from envbisect.model.changes import changes_between, variant, variant_words
 from envbisect.model.cuda_stack import series
 from envbisect.model.lock import IMAGE, PYTHON, Key, Lock, Package
@@ -83,17 +83,21 @@ def _with_files(lock: Lock, folder: Path, label: str) -> Iterator[Step]:
         )
         yield "It adds:", "\n".join(definition_lines(lock))
     else:
-        wheels = [key for key, package in lock.swapped.items() if package and package.details["tags"]]
-        yield from [
-            (f"In {label}, put the old build back:", f"pip install --no-deps --force-reinstall {shown}/*.whl")
-        ] * bool(wheels)
-        for key, package in ((key, package) for key, package in lock.swapped.items() if key not in wheels):
-            tool = "conda" if key.manager == "conda" else "pip"
-            pin = package and (package.url or _pin(package, None))
-            yield (
-                f"In {label}, run:",
-                f"{tool} install --no-deps {shlex.quote(pin)}" if pin else f"{tool} uninstall {key.name}",
-            )
+        yield from ((f"In {label}, run:", command) for command in _commands(lock, shown))
+
+
+def _commands(lock: Lock, folder: str) -> Iterator[str]:
+    """For an environment of this machine. `folder` has the old builds as wheels, and conda's as a list."""
+    back = [package for package in lock.swapped.values() if package]
+    wheels, listed = [p for p in back if p.details["tags"]], [p for p in back if p.url]
+    pinned = [package for package in back if package not in wheels + listed]
+    for manager, remove in (("conda", "conda remove --force"), ("pip", "pip uninstall")):
+        if gone := [key.name for key, package in lock.swapped.items() if key.manager == manager and not package]:
+            yield f"{remove} {shlex.join(gone)}"
+        if pins := [_pin(package, None) for package in pinned if package.manager == manager]:
+            yield f"{manager} install --no-deps {shlex.join(pins)}"
+    yield from [f"conda install --file {folder}/{CONDA_LIST}"] * bool(listed)
+    yield from [f"pip install --no-deps --force-reinstall {folder}/*.whl"] * bool(wheels)
 
 
 def _in_a_recipe(new: Resolved, label: str, for_docker: str, section: str, command: str) -> Step:

@@ -53,7 +53,8 @@ def variables_for(
         **{name: str(cache.folder("jit", jit.name, name.lower())) for name in JIT_CACHES},
         **given,
         **prefix.variables,
-        **revealed(lock.variables),
+        **{name: prefix.relocated(value) for name, value in revealed(lock.variables).items()},
+        **(_bytecode_elsewhere(prefix, jit) if prefix.is_the_users else {}),
         "CONDA_PREFIX": str(prefix.path),
         "CONDA_DEFAULT_ENV": str(prefix.path),
         "CONDA_SHLVL": "1",
@@ -65,3 +66,9 @@ def variables_for(
     if "CUDA_VISIBLE_DEVICES" in given:  # the choice of device is the same for every lock
         variables["CUDA_VISIBLE_DEVICES"] = given["CUDA_VISIBLE_DEVICES"]
     return variables
+
+
+def _bytecode_elsewhere(prefix: Prefix, folder: Path) -> dict[str, str]:
+    """Before 3.8, Python can only do without."""
+    is_old = any(prefix.path.glob("lib/python3.[67]"))
+    return {"PYTHONDONTWRITEBYTECODE": "1"} if is_old else {"PYTHONPYCACHEPREFIX": str(folder / "bytecode")}

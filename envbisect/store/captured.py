@@ -5,11 +5,13 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from pathlib import Path
+from itertools import chain
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from envbisect.errors import RunError, excerpt
@@ -70,22 +72,30 @@ class Inventory:
 
     @cached_property
     def places(self) -> dict[Key, list[str]]:
-        """With their bytecode, and without what pip has put over a conda package's files."""
+        """With what has come into their folders since, and without what pip has put over a conda package's files."""
         of_pip = {place for key, record in self.records.items() if key.manager == "pip" for place in record["places"]}
-        compiled: dict[str, list[str]] = {}
-        for place in self.tree:
-            if place.endswith(".pyc"):
-                compiled.setdefault(_BYTECODE.sub(r"\1.py", place), []).append(place)
+        listed, added = {place for record in self.records.values() for place in record["places"]}, defaultdict(list)
+        for place in self.tree.keys() - listed:
+            folders = (f"{folder}/__init__.py" for folder in PurePosixPath(place).parents)
+            beside = chain([_BYTECODE.sub(r"\1.py", place)], folders)
+            added[next(filter(listed.__contains__, beside), "")].append(place)
         found = {}
         for key, record in self.records.items():
             own = [place for place in record["places"] if key.manager == "pip" or place not in of_pip]
-            found[key] = sorted({*own, *(bytecode for place in own for bytecode in compiled.get(place, ()))})
+            found[key] = sorted({*own, *(other for place in own for other in added.get(place, ()))})
         return found
 
     def only_of(self, keys: Collection[Key]) -> set[str]:
         """The places that go with these packages. Several may list one, such as the __init__.py of a namespace."""
         gone = {place for key in keys for place in self.places.get(key, ())}
         return gone.difference(*(places for key, places in self.places.items() if key not in keys))
+
+    def names_of(self, places: Iterable[str]) -> set[str]:
+        """Python names a file as it has found it, and a process's memory map by where it really lies."""
+        files = {self.tree[place][1] for place in places}
+        for folder, real in (pair for pair in self.told["real"].items() if pair[0] != pair[1]):
+            files |= {real + file.removeprefix(folder) for file in files if file.startswith(f"{folder}/")}
+        return files
 
     def entries_of(self, key: Key) -> list[Entry]:
         return [(_FURTHER_SITE.sub(f"{SITE}/", place), *self.tree[place][1:]) for place in self.places[key]]

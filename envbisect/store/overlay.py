@@ -1,9 +1,10 @@
 """A prefix that stands on an installed environment. It links to each file that stays, and holds the captured packages
-that take the place of the others. The originals are never written to."""
+that take the place of the others. Nothing here writes to the originals."""
 
 import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence, Set
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +61,7 @@ class Overlay:
         for place, file, link in (entry for place, entry in base.tree.items() if place not in gone and place[0] != "."):
             if place in scripts and not link:
                 self._write_script(place, scripts[place])
-            else:
+            elif link or base.told["is_image"] or not _hard_link(file, self._clear(place)):
                 os.symlink(link or file, self._clear(place))
         further = sorted({place.partition("/")[0] for place in base.tree if place.startswith(f"{SITE}-")})
         added = (f"import site; site.addsitedir({str(self.path / self.relative(f'{site}/'))!r})\n" for site in further)
@@ -69,11 +70,7 @@ class Overlay:
             self.link(executable)
         elif not executable:
             self._make_a_virtualenv(Path(base.told["executable"]))
-        # A process's memory map names a file by where it really lies.
-        return {
-            key: [path for place in places for path in (self.relative(place), base.tree[place][1])]
-            for key, places in staying.items()
-        }
+        return {key: [*map(self.relative, places), *base.names_of(places)] for key, places in staying.items()}
 
     def _make_a_virtualenv(self, executable: Path) -> None:
         for name in ("python", "python3", Path(self.library).name):
@@ -131,6 +128,15 @@ class Overlay:
         script.chmod(0o755)
 
 
+def _hard_link(file: str, target: str) -> bool:
+    """Through a symbolic one, a package that resolves its own path would find the original's neighbours."""
+    with suppress(OSError):
+        if not os.path.islink(file):
+            os.link(file, target)
+            return True
+    return False
+
+
 def _entries(sources: Sequence[Path], into: str) -> Iterator[Entry]:
     """A library's other names stay links to it."""
     names = {source.resolve(): source.name for source in sources if not source.is_symlink()}
@@ -150,25 +156,30 @@ def on_an_interpreter(base: Base, path: Path, cache: Cache) -> Overlay:
 
 
 def is_mirrored(lock: Lock) -> bool:
-    """A container cannot write to its image, so that runs itself unless its Python packages change."""
-    return not lock.container or any(key.manager != "system" for key in lock.swapped)
+    """Else the installed environment itself is run."""
+    return any(key.manager != "system" for key in lock.swapped)
 
 
-def on_an_installation(lock: Lock, path: Path, cache: Cache) -> tuple[Files, list[str]]:
-    """Returns each package's files, and those of the originals that this lock must not load."""
+def on_an_installation(lock: Lock, path: Path, cache: Cache) -> tuple[Files, dict[str, Any]]:
+    """Returns each package's files. And the files of the originals that this lock must not load, and where each folder
+    of its base has gone."""
     assert lock.image
     details, changed = lock.image.details, lock.swapped
     base, python = Inventory.stored(details["inventory"], cache), changed.get(PYTHON)
-    overlay = Overlay(path, python.version if python else base.told["version"], cache)
-    files = overlay.link_base(base, changed.keys(), details.get("executable")) if is_mirrored(lock) else {}
+    overlay, files, moved = Overlay(path, python.version if python else base.told["version"], cache), Files(), {}
+    if is_mirrored(lock):
+        files = overlay.link_base(base, changed.keys(), details["executable"])
+        for number, site in enumerate(base.told["sites"]):
+            moved[site] = str(path / overlay.relative(f"{SITE}-{number}" if number else SITE))
+        moved |= {base.told["prefix"]: str(path)} if "bin/python" in base.tree else {}
     for key, package in sorted(changed.items()):  # pip's come after conda's, and go over them
         if package:
             files[key] = overlay.link(package.details)
-    displaced = {base.tree[place][1] for place in base.only_of(changed)}
-    displaced |= {file for key in changed for file in details.get("libraries", {}).get(str(key), ())}
+    displaced = base.names_of(base.only_of(changed))
+    displaced.update(file for key in changed for file in details["libraries"].get(str(key), ()))
     # On this machine, a package that was built in place may lead back into the environment that it came from.
-    for name in {p.details["inventory"] for p in changed.values() if p and not lock.container}:
-        origin, others = Inventory.stored(name, cache), lock.apart.keys() - changed.keys()
-        displaced |= {origin.tree[place][1] for key in others for place in origin.places.get(key, ())}
+    for name in {package.details["inventory"] for package in changed.values() if package and not lock.container}:
+        origin = Inventory.stored(name, cache)
+        displaced |= origin.names_of(origin.only_of(lock.apart.keys() - changed.keys()))
     kept = {file for key, own in files.items() if key not in changed for file in own}
-    return files, sorted(displaced - kept)
+    return files, {"displaced": sorted(displaced - kept), "moved": moved}

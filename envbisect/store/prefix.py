@@ -21,7 +21,8 @@ from envbisect.store.distributions import distribution_at
 from envbisect.store.linking import link, unpacked
 
 OWNERS_FILE = ".owners.json"
-_DISPLACED_FILE = ".displaced.json"
+_SWAP_FILE = ".swap.json"
+OWN_PREFIX = "${PREFIX}"  # in a variable of an installed environment
 LONGEST_PATH = 255
 _EDITABLE_BYTES = 2**20
 
@@ -59,6 +60,15 @@ class Prefix:
     def displaced(self) -> set[str]:
         """Files that are still within reach, although the lock has others in their place."""
         return set()
+
+    @property
+    def is_the_users(self) -> bool:
+        """Then nothing may be written into it."""
+        return False
+
+    def relocated(self, value: str) -> str:
+        """A variable's paths into an installed environment, as they are here."""
+        return value
 
     def holds(self, file: str) -> bool:
         return file.startswith(f"{self.path}/") or self.owner(file) is not None
@@ -100,7 +110,24 @@ class ImagePrefix(Prefix):
 
     @cached_property
     def displaced(self) -> set[str]:
-        return set(json.loads((self.built / _DISPLACED_FILE).read_text())) if self.built else set()
+        return set(self._swap.get("displaced", ()))
+
+    @cached_property
+    def _swap(self) -> dict[str, Any]:
+        return dict(json.loads((self.built / _SWAP_FILE).read_text())) if self.built else {}
+
+    @property
+    def is_the_users(self) -> bool:
+        return not (self.built or self.image.details["location"])
+
+    def relocated(self, value: str) -> str:
+        def moved(part: str) -> str:
+            folders = (
+                (old, new) for old, new in self._swap.get("moved", {}).items() if f"{part}/".startswith(f"{old}/")
+            )
+            return next((new + part.removeprefix(old) for old, new in folders), part)
+
+        return ":".join(map(moved, value.replace(OWN_PREFIX, self.image.details["prefix"]).split(":")))
 
     def holds(self, file: str) -> bool:
         if owner := self.owner(file):
@@ -153,12 +180,12 @@ def build_prefix(lock: Lock, cache: Cache) -> Prefix:
 
 def _installed_prefix(lock: Lock, image: Package, cache: Cache) -> ImagePrefix:
     def fill(path: Path) -> None:
-        files, displaced = overlay.on_an_installation(lock, path, cache)
+        files, swap = overlay.on_an_installation(lock, path, cache)
         (path / OWNERS_FILE).write_text(json.dumps([[*key, own] for key, own in files.items()]))
-        (path / _DISPLACED_FILE).write_text(json.dumps(displaced))
+        (path / _SWAP_FILE).write_text(json.dumps(swap))
 
     is_mirrored, listing = overlay.is_mirrored(lock), cache.root / "images" / image.details.get("listing", image.sha256)
-    built = cache.entry("envs", _installed_part(lock).id, fill) if is_mirrored or lock.swapped else None
+    built = cache.entry("envs", _installed_part(lock).id, fill) if lock.swapped else None
     return ImagePrefix(built if built and is_mirrored else Path(image.details["prefix"]), image, listing, built)
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from envbisect.model.lock import Package, digest
-from envbisect.probe.inventory import SITE, is_script
+from envbisect.probe.inventory import CACHED, SITE, is_script
 from envbisect.store.cache import Cache
 from envbisect.store.captured import files_of
 
@@ -29,7 +29,7 @@ def wheel_of(details: Mapping[str, Any], tags: Sequence[str], cache: Cache) -> P
     """`tags` are those of its WHEEL file."""
 
     def fill(folder: Path) -> None:
-        files = {place: file for place, file, _ in files_of(details, cache) if not place.endswith(".pyc")}
+        files = {place: file for place, file, _ in files_of(details, cache) if CACHED not in place}
         metadata = min((place for place in files if place.endswith(".dist-info/WHEEL")), key=len).split("/")[1]
         stem, rows = metadata.removesuffix(".dist-info"), []
         name, _, version = stem.rpartition("-")

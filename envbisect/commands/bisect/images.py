@@ -120,5 +120,8 @@ def _about_the_base(found: Searched) -> Iterator[str]:
     if is_blamed:
         inside = f"It differs in: {listing(named, _NAMED)}." if named else "No package of it differs."
         yield f"{IMAGE} stands for the base: its Python, its system, and all files of no package. {inside}"
+        unseen = [key for key in found.search.ends.fast.apart if key not in loaded and key.manager != "system"]
+        if unseen:
+            yield f"These are not ruled out, should another package read their original files: {listing(unseen)}."
     elif named:
         yield f"These cannot be moved, so they were only tested together, as the base: {listing(named, _NAMED)}."

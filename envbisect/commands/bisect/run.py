@@ -23,6 +23,7 @@ from envbisect.explain.run import Explainer, Explanation
 from envbisect.explain.written import clear_earlier
 from envbisect.measure.script import Script
 from envbisect.measure.session import Session, check_device
+from envbisect.model.changes import changes_between
 from envbisect.progress import Progress
 from envbisect.resolve.resolver import Resolver
 from envbisect.search.options import SearchOptions
@@ -120,7 +121,9 @@ def _bisect(
         return Result(first.ends, options, hints, first.verdict, Cost(seconds=budget.spent), first.search.experiment)
 
     obstacles = check_device({end.label: end.lock for end in (first.ends.old, first.ends.new)}, options.conditions)
-    for line in (*obstacles, f"Changes: {len(first.ends.graph.keys)}, in groups: {len(first.ends.graph.groups)}."):
+    graph = first.ends.graph
+    inside = len(changes_between(graph.old.contents, graph.new.contents))
+    for line in (*obstacles, f"Changes: {inside}" + f", in groups: {len(graph.groups)}" * (not inputs.images) + "."):
         progress.say(line)
     with options.session(first.search.ends, budget, cache, progress) as session:
         searches = []

@@ -59,9 +59,9 @@ class SlurmExecutor(Executor):
             self._taken[block.signature, block.protocol.method] += 1
             yield [*samples, *(replace(sample, protocol=samples[0].protocol) for sample in broken)]
 
-    def profile(self, lock: Lock, name: str, stepping: Stepping | None = None) -> Recording:
+    def profile(self, lock: Lock, name: str, stepping: Stepping | None = None, rank: int | None = None) -> Recording:
         self._build(lock, name)
-        recordings: list[Recording] = list(self._submit([lock], partial(_profile, lock, name, stepping)))
+        recordings: list[Recording] = list(self._submit([lock], partial(_profile, lock, name, stepping, rank)))
         if not recordings:
             raise Unavailable("The budget ran out in the queue.", "Give it more.")
         return recordings[0]
@@ -135,5 +135,7 @@ def _repeat(
             return
 
 
-def _profile(lock: Lock, name: str, stepping: Stepping | None, executor: Executor) -> Iterator[Recording]:
-    yield executor.profile(lock, name, stepping)
+def _profile(
+    lock: Lock, name: str, stepping: Stepping | None, rank: int | None, executor: Executor
+) -> Iterator[Recording]:
+    yield executor.profile(lock, name, stepping, rank)

@@ -28,7 +28,7 @@ from envbisect.runtimes.base import Mount
 from envbisect.runtimes.images.engine import SCRIPT, Found
 from envbisect.store.cache import Cache
 from envbisect.store.captured import Inventory, on_this_machine
-from envbisect.store.prefix import OWNERS_FILE
+from envbisect.store.prefix import OWN_PREFIX, OWNERS_FILE
 from envbisect.store.repacking import wheel_of
 from envbisect.store.writers import path_of
 
@@ -75,7 +75,8 @@ class Image:
             (folder / "listing.json").write_text(json.dumps(listing))
 
         if here := None if found.location else listed():
-            del here["variables"]["PATH"]
+            own = {name: value.replace(here["prefix"], OWN_PREFIX) for name, value in here["variables"].items()}
+            here["variables"] = {name: value for name, value in own.items() if name != "PATH"}
             here["inventory"] = Inventory.take(here, cache).folder.name
         name = digest(here["inventory"] if here else found.state, found.prefix, SCRIPT)
         return cls(found, json.loads((cache.entry("images", name, fill) / "listing.json").read_text()), name, cache)
@@ -168,7 +169,6 @@ class Image:
             "environment": {name: value for name, value in listing["variables"].items() if _FIXED.fullmatch(name)},
             "packages": [asdict(package) for package, _ in packages_of(listing)],
         }
-        details |= {} if self.found.location else {"inventory": listing["inventory"], "executable": self.executable}
         variables = [Package("variable", name, value) for name, value in self.variables.items()]
         whole = Package(*IMAGE, self.found.label, sha256=self.id, details=details)
         return Lock.of([whole, *variables], host_platform(), Base("image"))

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from envbisect.errors import BadInput
-from envbisect.model.lock import Lock
+from envbisect.model.cuda_stack import series
+from envbisect.model.lock import PYTHON, Lock
 from envbisect.probe.inventory import SITE, is_script, read
 from envbisect.runtimes.base import is_dockers
 from envbisect.store.cache import Cache
@@ -54,6 +55,12 @@ def env_line(name: str, value: str) -> str:
     return f'ENV {name}="{escaped}"'
 
 
+def has_a_recipe(lock: Lock) -> bool:
+    """Another Python has another site-packages, to which all that stays would have to move."""
+    python = lock.swapped.get(PYTHON)
+    return bool(lock.image and (not python or series(python.version) == series(lock.image.details["version"])))
+
+
 def write_recipe(lock: Lock, folder: Path, cache: Cache, final: Path | None = None) -> None:
     """A folder to build in. `final` is where it will lie, if not here."""
     assert lock.image
@@ -65,6 +72,8 @@ def write_recipe(lock: Lock, folder: Path, cache: Cache, final: Path | None = No
     )
     if any("\n" in text for text in (start, *_variables(lock).values())):
         raise BadInput("A recipe cannot hold a name or a variable of several lines.", "Change the image by hand.")
+    if not has_a_recipe(lock):
+        raise BadInput("This environment has another Python than its image.", "Export one of the two images instead.")
     (own := root / _OWN[1:]).mkdir(parents=True)
     base = Inventory.stored(lock.image.details["inventory"], cache)
     written = {_copy(entry, base, root) for p in lock.swapped.values() if p for entry in files_of(p.details, cache)}
