@@ -74,6 +74,7 @@ def step(_):
     )
     samples = ranked(desk, source, desk.lock("left=1.0"), desk.lock("left=2.0"))
     assert [sample.metrics["phase:mine"] for sample in samples] == pytest.approx([0.01, 0.01])
+    assert samples[0].metrics["phase:waiting"] == pytest.approx(0.003)
     ports, rest = zip(*(line.split(" ", 1) for line in (desk.folder / "seen").read_text().splitlines()), strict=True)
     assert len(set(ports)) == 2 and sorted(rest) == ["0 0 2 1"] * 2 + ["1 1 2 1"] * 2
 

@@ -17,7 +17,7 @@ from typing import Any, Callable, Dict, Iterator, List, Optional
 
 from . import training
 from .program import Program
-from .worker import PEERS, Ended, Message, Refusal, Runner, Steps, describe, of_all, seed, sibling
+from .worker import PEERS, Ended, Message, Refusal, Runner, Steps, describe, in_all_ranks, of_all, seed, sibling
 
 MOST_LOOKS = 50  # for a GPU, in the first step
 MOST_NUMBERED = 12
@@ -274,7 +274,7 @@ class Script(Hooks):
             self._lap("other" if self.has_trained else "forward")
         # One rank may evaluate for all, or run out of data first.
         ranks = of_all([step, goes_on, self.outside, self.phases])
-        self.outside, self.phases = max(ranks, key=lambda told: sum(told[3].values()))[2:]
+        self.outside, self.phases = max(told[2] for told in ranks), in_all_ranks([told[3] for told in ranks])
         step, seconds = all(told[0] for told in ranks), sum(self.phases.values())
         self.has_ended |= goes_on and not all(told[1] for told in ranks)
         between = self.outside if self.kind == "run" and self.plan["marked"] else None if step else seconds

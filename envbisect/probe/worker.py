@@ -53,6 +53,17 @@ def now_for_all() -> float:
     return float(max(of_all(time.perf_counter())))
 
 
+def in_all_ranks(phases: List[Dict[str, float]]) -> Dict[str, float]:
+    """A phase ends when it has in the last rank. So the time that one waits for another goes to the other's phase."""
+    if len(phases) == 1:
+        return phases[0]
+    found, reached = {}, [0.0] * len(phases)
+    for name in dict.fromkeys(name for own in phases for name in own):
+        began, reached = max(reached), [before + own.get(name, 0.0) for before, own in zip(reached, phases)]
+        found[name] = max(reached) - began
+    return found
+
+
 def execute(path: str, name: str) -> ModuleType:
     from importlib.machinery import SourceFileLoader
 
@@ -258,10 +269,11 @@ class Runner:
             except StopIteration as stop:
                 result = stop.value
         self.synchronize()
-        seconds, slowest = max(of_all([time.perf_counter() - start, own]), key=lambda told: told[0])
-        phases.update((name, phases.get(name, 0.0) + spent) for name, spent in slowest.items())
+        ranks = of_all([time.perf_counter() - start, own])
+        for name, spent in in_all_ranks([told[1] for told in ranks]).items():
+            phases[name] = phases.get(name, 0.0) + spent
         self.note_result(result)
-        return float(seconds)
+        return float(max(told[0] for told in ranks))
 
     def note_result(self, result: Any) -> None:
         self.steps_taken += 1
@@ -482,9 +494,11 @@ class Server:
                 yield (yield from self.runner.profile(request["seconds"]))
             elif action == "look":
                 self.profiler = self.profiler or sibling("profiler").Profiler(self.runner, request["once"])
-                started = time.process_time()
+                # Of this thread alone, since gloo's may spin while its rank waits. Python 3.6 cannot tell.
+                busy = getattr(time, "thread_time", time.process_time)
+                started = busy()
                 seen = yield from getattr(self.profiler, request["at"])()
-                yield {**seen, "busy": time.process_time() - started} if PEERS else seen
+                yield {**seen, "busy": busy() - started} if PEERS else seen
             elif action == "tidy":
                 self.runner.tidy()
                 yield {}
