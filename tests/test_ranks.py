@@ -70,6 +70,8 @@ def step(_):
     spend(0.001 * (1 + 9 * RANK))
     yield "mine"
     collective()
+    spend(0.012 - 0.01 * RANK)
+    yield "waiting"
 """
     )
     samples = ranked(desk, source, desk.lock("left=1.0"), desk.lock("left=2.0"))
