@@ -148,10 +148,11 @@ def _weigh(
 
 
 def seems_worse(experiment: Experiment, pair: Pair) -> bool:
-    """Before it is proven, a gap of several times the noise is likely enough to be one. So is a wide one, however
-    noisy: more long runs could not make up for too few pairs."""
+    """Before it is proven, a gap of several times the noise is likely enough to be one. So is a wide one that
+    exceeds the noise at all: more long runs could not make up for too few pairs."""
     found, criterion = experiment.lenient(pair), experiment.criterion
-    is_wide = found.pairs > 1 and found.mean > criterion.log_threshold + min(2 * found.deviation, RESOLUTION)
+    margin = min(2 * found.deviation, max(found.deviation, RESOLUTION))
+    is_wide = found.pairs > 1 and found.mean > criterion.log_threshold + margin
     return is_wide or criterion.judge(found) == "worse"
 
 
