@@ -1,4 +1,4 @@
-"""Times envbisect beside `git bisect run`, to the package, on real pairs. Prints the tables of docs/speed.md.
+"""Times envbisect beside `git bisect run`, to the package, on real pairs. Prints the first table of docs/speed.md.
 
 Every package is downloaded and the two ends are built beforehand, for both. No hybrid is. It needs micromamba and git.
 """

@@ -4,6 +4,7 @@ rebuilt, which allows for a search of releases. Else their own files are moved b
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from envbisect.commands.bisect.ends import Ends
 from envbisect.commands.bisect.searched import Searched
@@ -69,14 +70,8 @@ def _rebuilt(gate: Searched, inputs: Inputs, search: Search, suspects: Sequence[
             return f"Rebuilt from their lists, the two are only {verdict.slowdown.ratio:.2f}x apart."
         as_they_are = f"As they are, {gate.ends.new.label} is {gap.ratio:.2f}x as slow as {gate.ends.old.label}."
         return rebuilt.noting(*[as_they_are + " The rest of that lies outside the packages." * is_part] * is_timed)
-    is_alike = not (is_timed or verdict.slowdown_is_proven)
-    apart = (
-        f"are {verdict.slowdown.ratio:.2f}x apart"
-        if is_timed
-        else "were not seen to differ"
-        if is_alike
-        else "differ too"
-    )
+    apart = "differ too" if verdict.slowdown_is_proven else "were not seen to differ"
+    apart = f"are {verdict.slowdown.ratio:.2f}x apart" if is_timed else apart
     return f"Rebuilt from their lists, the two {apart}." + " Some could not be rebuilt as they are." * verdict.untried
 
 
@@ -91,18 +86,15 @@ def _with_releases(found: Searched) -> list[Key]:
 
 def _other_results(found: Searched) -> Iterator[Doubt]:
     """A system library is swapped by force, so it is evidence only if the workload still does the same work."""
-    evidence = found.search.experiment.evidence
-    causes = (cause for culprit in found.verdict.culprits for cause in culprit.causes)
-    for lock in dict.fromkeys(
-        lock for cause in causes for way in (cause.near_old, cause.near_new) for lock in way.pair
-    ):
-        if (
-            forced := [key for key in lock.swapped if key.manager == "system"]
-        ) and not found.search.experiment.protocol.plain:
-            loss = evidence.first(lock).seen.loss
-            if not any(losses_agree(loss, evidence.first(end).seen.loss) for end in found.search.ends):
-                text = f"With {listing(forced)} swapped in, the first step returned {shown_loss(loss)}"
-                yield Doubt(f"{text}, as in neither image. So that swap proves nothing.", "any verdict")
+    experiment = found.search.experiment
+    causes = (cause for culprit in found.verdict.culprits for cause in culprit.causes if not experiment.protocol.plain)
+    proofs = (way.pair for cause in causes for way in (cause.near_old, cause.near_new))
+    for lock in dict.fromkeys(chain.from_iterable(proofs)):
+        loss, *of_the_ends = (experiment.evidence.first(one).seen.loss for one in (lock, *found.search.ends))
+        forced = [key for key in lock.swapped if key.manager == "system"]
+        if forced and not any(losses_agree(loss, own) for own in of_the_ends):
+            text = f"With {listing(forced)} swapped in, the first step returned {shown_loss(loss)}"
+            yield Doubt(f"{text}, as in neither image. So that swap proves nothing.", "any verdict")
 
 
 def _about_the_base(found: Searched) -> Iterator[str]:
