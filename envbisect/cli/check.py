@@ -76,15 +76,9 @@ def check(
         each += [run_options(bench=name, **measuring) for name in COLLECTIVES if not saved or name in saved.times]
     named = [Case.of(one.conditions.workload, one.conditions.metric, options.threshold) for one in each]
     cases = read_suite(suite, options.threshold) if suite else distinct(named)
-    if suite:
-        ranks = (
-            case.workload.ranks or (None if isinstance(case.workload, Command) else measuring["ranks"])
-            for case in cases
-        )
-        cases = [
-            replace(c, workload=with_ranks(c.workload, n, options.conditions.gpus))
-            for c, n in zip(cases, list(ranks), strict=True)
-        ]
+    for index, case in enumerate(cases if suite else ()):
+        ranks = None if isinstance(case.workload, Command) else case.workload.ranks or measuring["ranks"]
+        cases[index] = replace(case, workload=with_ranks(case.workload, ranks, options.conditions.gpus))
     if timeout := measuring["timeout"]:
         cases = [replace(case, workload=replace(case.workload, timeout=timeout)) for case in cases]
     agenda = run.Agenda(cases, bisect, save_baseline)

@@ -4,7 +4,6 @@ The kernel tells of every process, so children, shells and activation scripts co
 """
 
 import os
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
@@ -12,9 +11,9 @@ from inotify_simple import INotify, flags
 
 from envbisect.model.changes import changes_between
 from envbisect.model.lock import PYTHON, Lock
+from envbisect.store.captured import source_of
 from envbisect.store.prefix import Prefix
 
-_BYTECODE = re.compile(r"/__pycache__/([^/]+?)\.[^/.]+(\.opt-\d)?\.pyc$")
 # torch and pytest read that of every package. It only leads to a module, whose import is then seen.
 _HARMLESS = "/entry_points.txt"
 
@@ -61,5 +60,5 @@ class _Watcher:
         if any(event.mask & flags.Q_OVERFLOW for event in events):
             return False
         opened = {f"{self._folders[e.wd]}/{e.name}" for e in events if e.name and e.mask & flags.OPEN}
-        sources = (_BYTECODE.sub(r"/\1.py", file) for file in opened if not file.endswith(_HARMLESS))
+        sources = (source_of(file) for file in opened if not file.endswith(_HARMLESS))
         return self._files.isdisjoint(sources) and self._programs <= {file.rpartition("/")[0] for file in opened}

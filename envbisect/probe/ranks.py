@@ -123,7 +123,8 @@ class Ranks:
                 self.listen()
             told.update((r.number, r.take(r.channel)) for r in self.all if r.number not in told and r.has(r.channel))
             failed = [number for number in sorted(told) if "error" in told[number]]
-            time.sleep(POLL_SECONDS * bool(failed))  # it may only have lost a peer, whose death is the cause
+            if failed:
+                time.sleep(POLL_SECONDS)  # it may only have lost a peer, whose death is the cause
             self.end_with_the_dead()
             if failed:
                 print(

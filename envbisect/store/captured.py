@@ -24,8 +24,13 @@ from envbisect.store.cache import Cache, mark_used, write_atomically
 Visit = Callable[[Sequence[str], Path], tuple[int, bytes, bytes]]
 
 _INVENTORY = "inventory.json"
-_BYTECODE = re.compile(r"__pycache__/([^/]+?)\.[^/.]+(\.opt-\d)?\.pyc$")
+_BYTECODE = re.compile(r"(?<![^/])__pycache__/([^/]+?)\.[^/.]+(\.opt-\d)?\.pyc$")
 _FURTHER_SITE = re.compile(rf"^{SITE}-\d+/")
+
+
+def source_of(path: str) -> str:
+    """Of cached bytecode. Any other file is its own."""
+    return _BYTECODE.sub(r"\1.py", path)
 
 
 def on_this_machine(arguments: Sequence[str], _folder: Path) -> tuple[int, bytes, bytes]:
@@ -77,7 +82,7 @@ class Inventory:
         listed, added = {place for record in self.records.values() for place in record["places"]}, defaultdict(list)
         for place in self.tree.keys() - listed:
             folders = (f"{folder}/__init__.py" for folder in PurePosixPath(place).parents)
-            beside = chain([_BYTECODE.sub(r"\1.py", place)], folders)
+            beside = chain([source_of(place)], folders)
             added[next(filter(listed.__contains__, beside), "")].append(place)
         found = {}
         for key, record in self.records.items():

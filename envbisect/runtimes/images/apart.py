@@ -103,17 +103,19 @@ class _Side:
 
 def differing(old: Image, new: Image) -> list[Key]:
     """Of conda's and pip's packages. This also sees files that were edited after their installation."""
-    sides = _Side(old), _Side(new)
-    keys = (key for key in {*sides[0].listed, *sides[1].listed} if key.manager in ("conda", "pip"))
-    return sorted(key for key in keys if sides[0].state(key) != sides[1].state(key))
+    return _differing(_Side(old), _Side(new))
+
+
+def _differing(old: _Side, new: _Side, system: Sequence[Key] = ()) -> list[Key]:
+    keys = sorted(key for key in {*old.listed, *new.listed} if key.manager in ("conda", "pip"))
+    return [key for key in (*keys, *system) if old.state(key) != new.state(key)]
 
 
 def taken_apart(old: Image, new: Image, loaded: Set[Key], progress: Progress) -> tuple[Lock, Lock]:
     """Of the system's packages, only the libraries that were `loaded` are."""
     sides = _Side(old), _Side(new)
     system = [key for key in sorted(loaded) if key.manager == "system" and any(key in s.libraries for s in sides)]
-    keys = [*differing(old, new), *(key for key in system if sides[0].state(key) != sides[1].state(key))]
-    keys = [key for key in keys if all(side.can_move(key) for side in sides)]
+    keys = [key for key in _differing(*sides, system) if all(side.can_move(key) for side in sides)]
     if not all(PYTHON in side.listed for side in sides):  # conda's packages only run in a prefix of conda's
         keys = [key for key in keys if key.manager != "conda"]
     progress.doing(f"Capturing the {len(keys)} package(s) that differ")

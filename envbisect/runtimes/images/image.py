@@ -69,7 +69,7 @@ class Image:
             listing["variables"] = dict(_own_variables(listing["variables"]))
             owners = [
                 [*package.key, [file.removeprefix(f"{listing['prefix']}/") for file in record.pop("files")]]
-                for package, record in packages_of(listing)
+                for package, record in _packages(listing)
             ]
             (folder / OWNERS_FILE).write_text(json.dumps(owners))
             (folder / "listing.json").write_text(json.dumps(listing))
@@ -111,7 +111,7 @@ class Image:
     def private(self) -> set[Key]:
         """The packages that no index or channel has as they are installed, as far as their files tell."""
         found = set()
-        for package, listed in packages_of(self.listing):
+        for package, listed in _packages(self.listing):
             own = self.inventory.records.get(package.key, {})
             origin = listed.get("direct_url.json", "").replace(" ", "")
             if package.manager == "conda":
@@ -167,7 +167,7 @@ class Image:
             "prefix": listing["prefix"],
             "python": listing["python"],
             "environment": {name: value for name, value in listing["variables"].items() if _FIXED.fullmatch(name)},
-            "packages": [asdict(package) for package, _ in packages_of(listing)],
+            "packages": [asdict(package) for package, _ in _packages(listing)],
         }
         variables = [Package("variable", name, value) for name, value in self.variables.items()]
         whole = Package(*IMAGE, self.found.label, sha256=self.id, details=details)
@@ -205,7 +205,7 @@ def _own_variables(variables: Mapping[str, str]) -> Iterator[tuple[str, str]]:
             yield name, value
 
 
-def packages_of(listing: Mapping[str, Any]) -> Iterator[tuple[Package, dict[str, Any]]]:
+def _packages(listing: Mapping[str, Any]) -> Iterator[tuple[Package, dict[str, Any]]]:
     """Each with its record. A later one owns the files that an earlier one lists too."""
     for record in listing["system"]:
         yield Package("system", record["name"], record["version"]), record
