@@ -118,6 +118,12 @@ def screen(experiment: Experiment, pair: Pair, at_least: float = 0.0) -> Steps[b
     return False
 
 
+def screen_beside(experiment: Experiment, effect: float, pair: Pair, at_least: float) -> Steps[bool]:
+    """Beside a culprit of that effect. A glance may dismiss the pair, but is too noisy to start a search on."""
+    is_seen = yield from screen(experiment.if_glaring(effect), pair, at_least)
+    return is_seen and (yield from screen(experiment, pair, at_least))
+
+
 def try_to_clear(experiment: Experiment, pair: Pair) -> Steps[None]:
     """Adds samples for as long as a few more could show that the pair is within the threshold."""
     criterion, (least, most) = experiment.criterion, (0, MINOR_PAIRS) if experiment.is_glaring else (3, CLEARING_PAIRS)

@@ -44,6 +44,7 @@ FALSE_ALARM, LAST_FALSE_ALARM = 0.002, 0.03  # at each watch, and at the last
 FADING_ALARM = 0.2
 BEYOND_DOUBT = 8  # standard errors
 TRIAL_PAIRS = 2
+BRIEF_PAIRS_A_WATCH = 3
 LONG_TURNS = 4
 LONG_ENOUGH = 0.7  # of the time that a short watch was meant to take
 LONGEST_WARM_UP = 1000  # what a warm-up may cost in all, in ordinary steps
@@ -166,6 +167,9 @@ def check_timing(experiment: Experiment, claims: Mapping[Pair, bool], always_who
                 yield from _change_to(experiment, need, pair)
                 has_changed, claims = True, {pair: seems_worse(experiment, pair)}
                 break
+            if need == "turns":
+                yield from experiment.run(pair, repeats=True)
+                break
         else:
             whole = [pair for pair, need in needs.items() if need == "whole" or always_whole]
             some = whole[:PAIRS_A_BLOCK] or list(needs)[:1]
@@ -173,8 +177,8 @@ def check_timing(experiment: Experiment, claims: Mapping[Pair, bool], always_who
     return has_changed
 
 
-def _need(experiment: Experiment, pair: Pair, is_worse: bool) -> Literal["short", "whole"] | Protocol | None:
-    """Another watch, another protocol, or nothing."""
+def _need(experiment: Experiment, pair: Pair, is_worse: bool) -> Literal["turns", "short", "whole"] | Protocol | None:
+    """Another block in turns, another watch, another protocol, or nothing."""
     evidence, timed = experiment.evidence, experiment.lenient(pair)
     experiment.disagreements.pop(pair, None)
     if not timed.pairs or timed.at_least or timed.at_most or experiment.first_broken(pair):
@@ -187,10 +191,13 @@ def _need(experiment: Experiment, pair: Pair, is_worse: bool) -> Literal["short"
         return None
     if not (runs := [run for run in taken if run.is_whole] or (taken if is_worse else [])):
         return "short" if is_worse else "whole"
-    if not all(_has_outlasted_a_warm_up(experiment, run, timed) for run in runs):
-        return "whole"
     found = _summed_up(experiment, pair, runs)
     verdict = _weigh(experiment, found, timed, is_worse)
+    # Two brief timings of an erratic side can be far off, which no number of long runs would put right.
+    if verdict != "agrees" and experiment.protocol.brief and timed.pairs <= BRIEF_PAIRS_A_WATCH * len(taken):
+        return "turns"
+    if not all(_has_outlasted_a_warm_up(experiment, run, timed) for run in runs):
+        return "whole"
     if verdict == "differs" and runs[0].is_whole and len(taken) > 1:
         # The runs that raised the alarm are biased towards it. They must not bring down one protocol after another.
         is_sure = abs(found.ratio - timed.mean) > BEYOND_DOUBT * found.error(timed) or len(runs) >= MOST_WATCHES

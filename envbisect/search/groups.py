@@ -8,7 +8,7 @@ and the last become spans of their own.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from envbisect.experiment.comparisons import confirm, minor_beside, screen
+from envbisect.experiment.comparisons import confirm, minor_beside, screen, screen_beside
 from envbisect.experiment.criterion import ABSENT_FRACTION, Comparison
 from envbisect.experiment.driver import Say, Steps
 from envbisect.experiment.evidence import Pair
@@ -59,8 +59,9 @@ class GroupSearch:
             span = self._spans[-1]
             if span not in searched and span.fast != span.slow:
                 self.experiment.begin("rest", "Checking what is left unexplained")
-                beside_it = self.experiment.if_glaring(self._largest)
-                worth_it = span == self.ends or (yield from screen(beside_it, span, self._minor()))
+                worth_it = span == self.ends or (
+                    yield from screen_beside(self.experiment, self._largest, span, self._minor())
+                )
                 if worth_it:
                     searched.add(span)
                 if not (worth_it and (yield from self._search(span))):

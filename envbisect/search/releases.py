@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 
-from envbisect.experiment.comparisons import confirm, minor_beside, screen, try_to_clear
+from envbisect.experiment.comparisons import confirm, minor_beside, screen_beside, try_to_clear
 from envbisect.experiment.criterion import Comparison
 from envbisect.experiment.driver import Steps, solve
 from envbisect.experiment.evidence import Pair
@@ -99,10 +99,12 @@ class ReleaseSearch:
             tried.add(span := spans[-1])
             self.experiment.begin("narrow", "Checking what is left unexplained")
             may_search = not self.gradual and len(self.boundaries) < MAX_BOUNDARIES
-            beside_it = self.experiment.if_glaring(self.group.near_old.estimate.mean)
-            if self.boundaries and not (may_search and (yield from screen(beside_it, span, self._minor(span)))):
+            effect = self.group.near_old.estimate.mean
+            if self.boundaries and not (
+                may_search and (yield from screen_beside(self.experiment, effect, span, self._minor(span)))
+            ):
                 if self.moves_other_members(span):
-                    yield from try_to_clear(beside_it, span)
+                    yield from try_to_clear(self.experiment.if_glaring(effect), span)
             elif boundary := (yield from self._find_boundary(span)):
                 self.boundaries.append(boundary)
                 around = boundary.comparison.pair
