@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Literal
 
 from envbisect.experiment.evidence import Difference, Pair, interval_of
@@ -15,7 +14,6 @@ from envbisect.experiment.symptom import Symptom
 ABSENT_FRACTION = 1 / 3  # an effect is absent when it is surely below this much of what was expected
 STARK = 2.0  # a ratio that brief timings show well enough
 GLARING = 2.5  # and one that no drift of a machine feigns or hides
-BRIEF_TURNS = 2
 
 Answer = Literal["worse", "same", "undecided"]
 
@@ -40,7 +38,7 @@ class Criterion:
     symptom: Symptom | None = None  # that is sought in place of a ratio
     # Timing the ends settles these two.
     full: Protocol = field(default_factory=Protocol)
-    may_be_brief: bool = False
+    brief: Protocol | None = None  # for a stark effect
 
     @property
     def symptom_name(self) -> str:
@@ -58,11 +56,7 @@ class Criterion:
 
     def protocol(self, effect: float = 0.0) -> Protocol:
         """For finding an effect of that size."""
-        return self._brief if self.may_be_brief and effect >= math.log(STARK) else self.full
-
-    @cached_property
-    def _brief(self) -> Protocol:
-        return replace(self.full, turns=BRIEF_TURNS, brief=True)
+        return self.brief if self.brief and effect >= math.log(STARK) else self.full
 
     def same_below(self, expected: float = 0.0) -> float:
         return max(self.log_threshold, expected * ABSENT_FRACTION)

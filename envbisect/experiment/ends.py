@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
-from statistics import fmean, median
+from statistics import fmean, median, stdev
 
 from envbisect.experiment.comparisons import compare_ends
 from envbisect.experiment.criterion import STARK, Comparison
@@ -25,6 +25,8 @@ WAIT_FACTOR = 20  # times the first step of a process that finished
 PAIRS_BEFORE_THE_WATCH = 3
 MOST_PAIRS_OF_ONE_PROGRAM = 6
 MOST_SEPARATIONS = 3
+BRIEF_TURNS = 2
+UNEVEN = 0.2  # the standard deviation of a process's turns, as logarithms
 CLEAR_OF = 1.3  # new's fastest two turns, over old's slowest
 
 
@@ -119,10 +121,14 @@ def time_ends(experiment: Experiment, ends: Pair, until_likely: bool = False) ->
 
 def allow_brief_timing(experiment: Experiment, ends: Pair) -> None:
     """If, in most blocks of the ends, the gap is so stark that two turns of a process tell all about it."""
-    criterion = experiment.criterion
-    shown = list(map(_shows_briefly, *(experiment.evidence.timed(lock, criterion.full) for lock in ends)))
-    is_plain = criterion.metric.name == "step" and not criterion.full.steps
-    experiment.adopt(criterion.full, may_be_brief=is_plain and 2 * sum(shown) > len(shown))
+    full = experiment.criterion.full
+    olds, news = (experiment.evidence.timed(lock, full) for lock in ends)
+    shown = list(map(_shows_briefly, olds, news))
+    if experiment.criterion.metric.name != "step" or full.steps or 2 * sum(shown) <= len(shown):
+        experiment.adopt(full)
+        return
+    uneven = fmean(stdev(math.log(turn.step) for turn in s.turns) for s in news if len(s.turns) > 1) > UNEVEN
+    experiment.adopt(full, replace(full, turns=BRIEF_TURNS * (1 + uneven), brief=True, uneven=uneven))
 
 
 def _shows_briefly(old: Sample, new: Sample) -> bool:
@@ -130,4 +136,4 @@ def _shows_briefly(old: Sample, new: Sample) -> bool:
     if not all(s.outcome == "ok" and len(s.turns) > 1 and s.seen.early is not None for s in (old, new)):
         return False
     fast, slow = (list(map(fmean, pairwise(turn.step for turn in sample.turns))) for sample in (old, new))
-    return min(slow) >= max(STARK * median(fast), CLEAR_OF * max(*fast, old.seen.early or 0))
+    return median(slow) >= STARK * median(fast) and min(slow) >= CLEAR_OF * max(*fast, old.seen.early or 0)

@@ -79,8 +79,8 @@ class Experiment:
         """What was found under other terms does not hold."""
         return replace(self.protocol, together=True)
 
-    def adopt(self, full: Protocol, may_be_brief: bool = False) -> None:
-        self._state.criterion = replace(self.criterion, full=full, may_be_brief=may_be_brief)
+    def adopt(self, full: Protocol, brief: Protocol | None = None) -> None:
+        self._state.criterion = replace(self.criterion, full=full, brief=brief)
 
     @property
     def stage(self) -> Stage:
@@ -116,7 +116,8 @@ class Experiment:
         if is_crowded := bool(doubtful) and self.evidence.excuse_crowding():
             yield Say("The processes fail beside each other and work alone, so they now run one after the other.")
         if do_not_fit or is_crowded:
-            self.adopt(replace(self.criterion.full, together=False), self.criterion.may_be_brief)
+            full, brief = self.criterion.full, self.criterion.brief
+            self.adopt(replace(full, together=False), brief and replace(brief, together=False))
 
     def take(self, block: Block, detail: str = "") -> Steps[list[Sample]]:
         self.locks.update((lock.id, lock) for lock in block.locks)

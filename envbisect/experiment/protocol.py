@@ -29,8 +29,10 @@ class Protocol:
     lead: int = 0  # steps at the start of each turn that do not count
     together: bool = True  # else each process runs to its end before the next one starts
     brief: bool = False  # the processes warm up in turns, and the end of that counts
+    uneven: bool = False  # steps are known to scatter, so that a slow one is no sign of a warm-up
     traced: bool = False  # there is no warm-up, and the course of the one turn is kept
     at_most: float = 0.0  # seconds, after which a traced turn ends although it has steps left
+    overlaps: bool = False  # the second lock's traced turn may go on beside the start of the first's
     step_limit: float | None = None  # shorter than the workload's timeout
     private: tuple[Private, ...] = ()
     inspect: bool = False  # afterwards, find out what is loaded and where the time goes

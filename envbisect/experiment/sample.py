@@ -101,6 +101,7 @@ class Seen:
     shared: Sequence[SharedFile] = ()
     untouched: bool | None = None  # no process of its block opened a file that differs between the block's two locks
     # Of an inspected process.
+    busy: float | None = None  # threads that were computing, on average
     settings: Mapping[str, object] | None = None
     names_kernels: bool | None = None  # whether its torch has Kineto
     untried: Sequence[str] = ()  # settings that might help

@@ -66,7 +66,17 @@ def _is_whole(sample: Sample) -> bool:
 def watch(experiment: Experiment, locks: Sequence[Lock], whole: bool = True) -> Steps[None]:
     seconds, protocol = experiment.criterion.watch, experiment.criterion.full.watching(LEAST_STEPS)
     protocol = replace(protocol, seconds=seconds) if whole else _to_show_the_gap(experiment, locks, protocol)
-    yield from experiment.take(Block(tuple(locks), protocol), ": each runs alone" + f" for {seconds:g} s" * whole)
+    if protocol.at_most and _may_overlap(experiment, locks):
+        yield from experiment.take(Block(tuple(locks[::-1]), replace(protocol, overlaps=True)), ": each runs on")
+    else:
+        yield from experiment.take(Block(tuple(locks), protocol), ": each runs alone" + f" for {seconds:g} s" * whole)
+
+
+def _may_overlap(experiment: Experiment, locks: Sequence[Lock]) -> bool:
+    """If each keeps one thread busy. Should that narrow the gap, the next run is of each alone."""
+    seen = (experiment.evidence.first(lock).seen for lock in locks)
+    is_first = not long_runs(experiment.evidence, locks, experiment.protocol)
+    return is_first and experiment.protocol.together and all(not s.gpus and round(s.busy or 0) == 1 for s in seen)
 
 
 def _to_show_the_gap(experiment: Experiment, locks: Sequence[Lock], protocol: Protocol) -> Protocol:

@@ -100,8 +100,8 @@ class Executor:
         if not prefixes:
             return samples
         # Rotation gives each lock each place in turn, also when the same block is repeated only a few times.
-        order = list(prefixes.items())
-        order = order[past.blocks % len(order) :] + order[: past.blocks % len(order)]
+        order, first = list(prefixes.items()), 0 if block.protocol.overlaps else past.blocks % len(prefixes)
+        order = order[first:] + order[:first]
         with self._device_to_ourselves(), self._scratch:
             self.progress.doing(
                 ("Running " if block.protocol.plain else "Timing ") + ", ".join(names[lock.id] for lock in prefixes)

@@ -69,9 +69,15 @@ def available_memory() -> float:
     return available
 
 
-def sample_native_code(process: Process, until: Callable[[], bool]) -> Counter[str]:
-    """Counts the files whose code the threads of a process and its descendants are running. A stopped thread shows its
-    program counter in /proc, so this needs no profiler in the environment."""
+def whole_cores() -> int:
+    """That we may use. Two hardware threads of one core slow each other, and count as one."""
+    places = (f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list" for cpu in os.sched_getaffinity(0))
+    return len(set(map(_read, places)))
+
+
+def sample_native_code(process: Process, until: Callable[[], bool]) -> dict[str, float]:
+    """How many threads of a process and its descendants run the code of each file, on average. A stopped thread shows
+    its program counter in /proc, so this needs no profiler in the environment."""
     counts: Counter[str] = Counter()
     mappings: dict[int, list[tuple[range, str]]] = {}
 
@@ -91,7 +97,7 @@ def sample_native_code(process: Process, until: Callable[[], bool]) -> Counter[s
                     file = file_at(pid, address)
                 counts[file] += 1
         process.resume()
-    return counts
+    return {file: threads / (look + 1) for file, threads in counts.items()}
 
 
 def _program_counters(pid: int) -> list[int]:

@@ -99,6 +99,10 @@ class SharedFiles:
                 self._last_writer[path] = lock
                 self._writers[path].add(lock)
 
+    @property
+    def are_written(self) -> bool:
+        return bool(self._last_writer)
+
     def read_by(self, lock: str) -> tuple[SharedFile, ...]:
         """In this block, once it is over. What is still open is read by another program, as a log is by tail."""
         if not (paths := self._read[lock]):

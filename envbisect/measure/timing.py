@@ -71,6 +71,8 @@ def time_block(
                 _time_command(workload, makers[k], k not in past.warm, protocol, of_memory, telemetry) for k in makers
             ]
         step = partial(_take_turns, workload, conditions.device.request, at_once, telemetry)
+        if protocol.overlaps and procfs.whole_cores() > 1 and not (shared and shared.are_written):
+            return _overlap(step, [new_trial(protocol) for new_trial in makers.values()])
         return _time_benchmark(step, makers, protocol, past, conditions, telemetry, progress)
 
     if isinstance(workload, Script):
@@ -101,6 +103,22 @@ def _take_turns(benchmark: Stepped, device: str, at_once: int, telemetry: Teleme
     take_turns(trials, benchmark, device, at_once)
     for trial in trials:
         checks.note_device(trial)
+
+
+def _overlap(step: Callable[[Sequence[Trial]], None], trials: list[Trial]) -> list[Trial]:
+    """The first starts up alone, and ends alone if it is much the slower. So company can only narrow the gap."""
+    first, *waiting = trials
+
+    def run_the_others() -> None:
+        while waiting:
+            step([waiting.pop()])
+
+    first.meanwhile = run_the_others
+    for trial in waiting:
+        trial.has_run = first.has_run  # a file's writer cannot be told
+    step([first])
+    run_the_others()  # if it has failed before its turn
+    return trials
 
 
 def _time_benchmark(

@@ -20,6 +20,7 @@ class Trial:
     start: Callable[[Sequence[str]], Process]  # runs a command in the lock
     protocol: Protocol = field(default_factory=Protocol)
     has_run: Callable[[], None] = lambda: None  # is told each time that the process has been stopped or ended
+    meanwhile: Callable[[], None] = lambda: None  # is done while its long run begins
     gpu_use: GpuUse | None = None  # if it has the GPUs to itself
     folder: str = ""  # in which it runs, if that is a mirror
     stdout: Path | None = None  # if that is kept apart

@@ -24,6 +24,7 @@ WARM_UP_WINDOWS = 12
 WARM_UP_SECONDS = 10.0  # after the first step, which may take any time
 LEAST_WARM_UP_STEPS, LEAST_WARM_UP_SECONDS = 5, 0.6  # either is enough. Two slow steps may well be alike.
 SETTLED_WITHIN = 1.12
+UNEVEN_WITHIN = 4.0  # where steps are known to scatter, only a larger jump is one-off work
 LAST_WINDOWS = 2
 STRETCH_SECONDS = 1.0  # after which a long turn is heard from
 MOST_STRETCHES = 300  # of a traced turn
@@ -44,13 +45,13 @@ def _joined(turns: Sequence[Turn]) -> Turn:
     return Turn(sum(turn.steps for turn in turns), sum(turn.seconds for turn in turns), phases)
 
 
-def has_settled(step_times: Sequence[float]) -> bool:
+def has_settled(step_times: Sequence[float], rise: float = SETTLED_WITHIN) -> bool:
     """Whether the mean step times of the windows after the first step have stopped falling."""
     if len(step_times) < 2:
         return False
     still_falling = step_times[-1] * SETTLED_WITHIN < min(step_times[:-1])
     # A compiler that starts on the second or third step makes a window slower, and the next one is the fast one.
-    just_rose = step_times[-1] > step_times[-2] * SETTLED_WITHIN and len(step_times) < 4
+    just_rose = step_times[-1] > step_times[-2] * rise and len(step_times) < 4
     return not (still_falling or just_rose)
 
 
@@ -74,7 +75,9 @@ class Worker:
 
     @property
     def has_settled(self) -> bool:
-        return has_settled([window.step for window in self.windows])
+        return has_settled(
+            [window.step for window in self.windows], UNEVEN_WITHIN if self.protocol.uneven else SETTLED_WITHIN
+        )
 
     @property
     def is_warm(self) -> bool:
@@ -140,7 +143,8 @@ class Worker:
     def count_the_last_windows(self) -> None:
         """As its turns, unless one of them may hold one-off work."""
         last = self.windows[-LAST_WINDOWS:]
-        if self.has_settled and max(w.step for w in last) < ALIKE_WITHIN * min(w.step for w in last):
+        within = UNEVEN_WITHIN if self.protocol.uneven else ALIKE_WITHIN
+        if self.has_settled and max(w.step for w in last) < within * min(w.step for w in last):
             self.trial.turns = last
 
     def take_turn(self) -> None:
@@ -150,6 +154,7 @@ class Worker:
             stretch, room = max(BURST_SECONDS, protocol.seconds / MOST_STRETCHES), procfs.available_memory()
             limits = {"room": room * ROOM_TO_GROW, "at_most": protocol.at_most}
             self._send(do="step", seconds=protocol.seconds, steps=protocol.steps, stretch=stretch, **limits)
+            self.trial.meanwhile()
             self._follow(turns, stretch)  # what came before a crash is kept
         else:
             skip, seconds = (0, 0.0) if protocol.together or turns else (protocol.skip, protocol.skip_seconds)
@@ -217,6 +222,7 @@ class Worker:
         self._stop()
         in_native, in_source = self.trial.shares(native), self.trial.shares(interpreted)
         self.trial.native = dict(in_native)
+        self.trial.note(busy=round(sum(native.values()), 2))
         in_native.pop(PYTHON, None)  # the interpreter's time belongs to the package whose source it runs
         for key in sorted(in_native.keys() | in_source.keys()):
             self.trial.hot[key] = round(max(in_native.get(key, 0.0), in_source.get(key, 0.0)), 3)
