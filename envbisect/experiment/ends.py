@@ -27,6 +27,7 @@ MOST_PAIRS_OF_ONE_PROGRAM = 6
 MOST_SEPARATIONS = 3
 BRIEF_TURNS = 2
 UNEVEN = 0.2  # the standard deviation of a process's turns, as logarithms
+QUICK_STEP = 0.01  # seconds, of which half a turn holds enough
 CLEAR_OF = 1.3  # new's fastest two turns, over old's slowest
 
 
@@ -128,7 +129,9 @@ def allow_brief_timing(experiment: Experiment, ends: Pair) -> None:
         experiment.adopt(full)
         return
     uneven = fmean(stdev(math.log(turn.step) for turn in s.turns) for s in news if len(s.turns) > 1) > UNEVEN
-    experiment.adopt(full, replace(full, turns=BRIEF_TURNS * (1 + uneven), brief=True, uneven=uneven))
+    is_quick = all(not s.seen.gpus and s.metrics.get("step", math.inf) < QUICK_STEP for s in olds)
+    brief = replace(full, brief=True, uneven=uneven, turns=BRIEF_TURNS * (1 + uneven))
+    experiment.adopt(full, replace(brief, seconds=full.seconds / 2) if is_quick and not uneven else brief)
 
 
 def _shows_briefly(old: Sample, new: Sample) -> bool:

@@ -11,11 +11,11 @@ from functools import partial
 from envbisect.experiment.criterion import GLARING
 from envbisect.measure import procfs
 from envbisect.measure.trial import Trial
-from envbisect.measure.worker import Worker, WorkerFailed
+from envbisect.measure.worker import PROFILE_SECONDS, Worker, WorkerFailed
 from envbisect.measure.workload import Stepped
 
 MIN_ROUNDS = 2
-ROUNDS_TO_SEE = 4  # a glaring gap in the first block, which only steers
+ROUNDS_TO_SEE = 4  # a glaring gap in the first block, which only steers, unless the steps are even
 SECONDS_EACH = 1.5  # with long steps, the rounds end when the processes have been timed this long on average
 MEMORY_HEADROOM = 1.5
 
@@ -62,14 +62,16 @@ def take_turns(trials: Sequence[Trial], benchmark: Stepped, device: str, at_once
                 worker.count_the_last_windows()
         for done in range(protocol.turns):
             is_enough = done >= MIN_ROUNDS and sum(worker.seconds for worker in live) >= SECONDS_EACH * len(live)
-            is_enough |= protocol.inspect and done >= ROUNDS_TO_SEE and _is_glaring(live)
+            is_seen = done >= ROUNDS_TO_SEE or (done >= MIN_ROUNDS and all(worker.is_even for worker in live))
+            is_enough |= protocol.inspect and is_seen and _is_glaring(live)
             if is_enough and not protocol.steps:
                 break
             for worker in live[:: -1 if done % 2 else 1]:
                 if len(worker.trial.turns) == done and not worker.has_ended:
                     attempt(worker, worker.take_turn)
+        profile_seconds = PROFILE_SECONDS / (1 + _is_glaring(live))  # most of the slow side's time is then the gap
         for worker in list(live):
-            attempt(worker, worker.finish)
+            attempt(worker, partial(worker.finish, profile_seconds))
             worker.close()
     if len(trials) > 1 and any(trial.seen.short_of_memory for trial in trials):
         raise NoRoom

@@ -80,6 +80,11 @@ class Worker:
         )
 
     @property
+    def is_even(self) -> bool:
+        steps = [turn.step for turn in (*self.windows[-LAST_WINDOWS:], *self.trial.turns)]
+        return max(steps, default=0) < ALIKE_WITHIN * min(steps, default=0)
+
+    @property
     def is_warm(self) -> bool:
         spent = sum(window.seconds for window in self.windows)
         has_begun = (
@@ -123,7 +128,7 @@ class Worker:
         self._note_memory()
 
     def warm_further(self) -> None:
-        self._count_as_warm_up(self._burst(BURST_SECONDS))
+        self._count_as_warm_up(self._burst(self.protocol.seconds))
         early = min((window.step for window in self.windows[-LAST_WINDOWS:]), default=None)
         self.trial.note(settled=len(self.windows) < 2 or self.has_settled or self.has_ended, early=early)
 
@@ -185,7 +190,7 @@ class Worker:
     def _note_memory(self) -> None:
         self.trial.metrics["memory"] = procfs.peak_memory(self.process.family())
 
-    def finish(self) -> None:
+    def finish(self, profile_seconds: float = PROFILE_SECONDS) -> None:
         """A script that ended before its turns is timed by the last steps that it took."""
         trial, inspect = self.trial, self.protocol.inspect
         whole = _joined(trial.turns or self.windows[-LAST_WINDOWS:] or self.first)
@@ -196,7 +201,7 @@ class Worker:
         self._observe()
         trial.note(steps=whole.steps)
         if inspect and trial.metrics["step"] * self.cycle < WARM_UP_SECONDS:
-            self._find_hot_packages()
+            self._find_hot_packages(profile_seconds)
 
     def _observe(self) -> None:
         trial, seen = self.trial, self._ask("report", do="observe", closely=self.protocol.inspect)
@@ -208,9 +213,9 @@ class Worker:
             trial.gpu_use.look(family, seen["rooms"])
         trial.files = set(seen["modules"]) | procfs.mapped_files(family)
 
-    def _find_hot_packages(self) -> None:
+    def _find_hot_packages(self, seconds: float) -> None:
         """A hint for the search, so a failure here costs only the hint."""
-        self._send(do="profile", seconds=PROFILE_SECONDS)
+        self._send(do="profile", seconds=seconds)
         deadline = time.monotonic() + 3 * WARM_UP_SECONDS
         native = procfs.sample_native_code(
             self.process, lambda: self.process.has_reply() or time.monotonic() > deadline
