@@ -14,6 +14,7 @@ from envbisect.experiment.symptom import Symptom
 ABSENT_FRACTION = 1 / 3  # an effect is absent when it is surely below this much of what was expected
 STARK = 2.0  # a ratio that brief timings show well enough
 GLARING = 2.5  # and one that no drift of a machine feigns or hides
+CLEAR_OF = 1.3  # the slow side at its best, over the fast side at its worst
 
 Answer = Literal["worse", "same", "undecided"]
 

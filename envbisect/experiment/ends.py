@@ -7,7 +7,7 @@ from itertools import pairwise
 from statistics import fmean, median, stdev
 
 from envbisect.experiment.comparisons import compare_ends
-from envbisect.experiment.criterion import STARK, Comparison
+from envbisect.experiment.criterion import CLEAR_OF, STARK, Comparison
 from envbisect.experiment.doubts import is_pointless, shared_files
 from envbisect.experiment.driver import Say, Steps
 from envbisect.experiment.evidence import Pair
@@ -28,7 +28,6 @@ MOST_SEPARATIONS = 3
 BRIEF_TURNS = 2
 UNEVEN = 0.2  # the standard deviation of a process's turns, as logarithms
 QUICK_STEP = 0.01  # seconds, of which half a turn holds enough
-CLEAR_OF = 1.3  # new's fastest two turns, over old's slowest
 
 
 def meet(experiment: Experiment, locks: Sequence[Lock]) -> Steps[None]:

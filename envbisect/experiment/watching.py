@@ -82,7 +82,7 @@ def _may_overlap(experiment: Experiment, locks: Sequence[Lock]) -> bool:
 def _to_show_the_gap(experiment: Experiment, locks: Sequence[Lock], protocol: Protocol) -> Protocol:
     """Each takes as many steps as the slowest does in half of the watch. A glaring gap takes a third of it, or less
     if the slow side has lost more time by then than a warm-up costs."""
-    finished = ([s for s in experiment.evidence.attempts(lock) if s.outcome == "ok"] for lock in locks)
+    finished = ([s for s in experiment.evidence.samples[lock.id] if s.outcome == "ok"] for lock in locks)
     steps = [min(s.metrics["step"] + s.aside / max(1, s.steps) for s in own) for own in finished]
     fast, slow, whole = min(steps), max(steps), experiment.criterion.watch
     if experiment.criterion.metric.name == "step" and experiment.lenient(Pair(*locks)).ratio >= GLARING and slow > fast:
@@ -92,12 +92,16 @@ def _to_show_the_gap(experiment: Experiment, locks: Sequence[Lock], protocol: Pr
     return replace(protocol, steps=max(LEAST_STEPS, round(whole / 2 / slow)))
 
 
-def _has_outlasted_a_warm_up(experiment: Experiment, run: Watch, timed: Estimate) -> bool:
-    """Else its steps have become faster. In the shorter run of a glaring gap, that may show only at the very end."""
-    if planned := run.traces[0].sample.protocol.at_most:
-        last = Window(run.steps, max(1, run.steps // 5))
-        return max(run.lengths) >= LONG_ENOUGH * planned and run.cost(last) > timed.mean / 2
-    return run.is_whole or max(run.lengths) >= LONG_ENOUGH * experiment.criterion.watch / 2
+def _is_long_enough(experiment: Experiment, run: Watch) -> bool:
+    """To outlast a warm-up. Else its steps have become faster, or the machine has."""
+    planned = run.traces[0].sample.protocol.at_most or experiment.criterion.watch / 2
+    return run.is_whole or max(run.lengths) >= LONG_ENOUGH * planned
+
+
+def _fades_at_its_end(run: Watch, timed: Estimate) -> bool:
+    """In the shorter run of a glaring gap, a warm-up may show only there."""
+    last = Window(run.steps, max(1, run.steps // 5))
+    return bool(run.traces[0].sample.protocol.at_most) and run.cost(last) <= timed.mean / 2
 
 
 @dataclass(frozen=True)
@@ -206,8 +210,10 @@ def _need(experiment: Experiment, pair: Pair, is_worse: bool) -> Literal["turns"
     # Two brief timings of an erratic side can be far off, which no number of long runs would put right.
     if verdict != "agrees" and experiment.protocol.brief and timed.pairs <= BRIEF_PAIRS_A_WATCH * len(taken):
         return "turns"
-    if not all(_has_outlasted_a_warm_up(experiment, run, timed) for run in runs):
+    if any(_fades_at_its_end(run, timed) for run in runs):
         return "whole"
+    if not _is_long_enough(experiment, runs[-1]):
+        return "short" if verdict == "agrees" and len(runs) == 1 else "whole"
     if verdict == "differs" and runs[0].is_whole and len(taken) > 1:
         # The runs that raised the alarm are biased towards it. They must not bring down one protocol after another.
         is_sure = abs(found.ratio - timed.mean) > BEYOND_DOUBT * found.error(timed) or len(runs) >= MOST_WATCHES

@@ -7,8 +7,9 @@ all meet the same drift, so it cancels in their ratio.
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
+from statistics import median
 
-from envbisect.experiment.criterion import GLARING
+from envbisect.experiment.criterion import CLEAR_OF, GLARING
 from envbisect.measure import procfs
 from envbisect.measure.trial import Trial
 from envbisect.measure.worker import PROFILE_SECONDS, Worker, WorkerFailed
@@ -67,7 +68,7 @@ def take_turns(trials: Sequence[Trial], benchmark: Stepped, device: str, at_once
             if is_enough and not protocol.steps:
                 break
             for worker in live[:: -1 if done % 2 else 1]:
-                if len(worker.trial.turns) == done and not worker.has_ended:
+                if len(worker.trial.turns) == done and not (worker.has_ended or _has_its_steps(worker)):
                     attempt(worker, worker.take_turn)
         profile_seconds = PROFILE_SECONDS / (1 + _is_glaring(live))  # most of the slow side's time is then the gap
         for worker in list(live):
@@ -77,6 +78,14 @@ def take_turns(trials: Sequence[Trial], benchmark: Stepped, device: str, at_once
         raise NoRoom
 
 
+def _has_its_steps(worker: Worker) -> bool:
+    """The further turns of an uneven protocol are for a process that takes only one step in each."""
+    protocol, turns = worker.protocol, worker.trial.turns
+    return protocol.uneven and len(turns) >= MIN_ROUNDS and sum(turn.steps for turn in turns) >= protocol.turns
+
+
 def _is_glaring(workers: Sequence[Worker]) -> bool:
     steps = sorted([turn.step for turn in worker.trial.turns] for worker in workers)
-    return len(steps) == 2 and all(steps) and min(steps[1]) > GLARING * max(steps[0])
+    if len(steps) != 2 or not all(steps):
+        return False
+    return median(steps[1]) > GLARING * median(steps[0]) and min(steps[1]) > CLEAR_OF * max(steps[0])
