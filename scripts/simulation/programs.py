@@ -1,6 +1,7 @@
 """How a planted slowdown shows in the life of a process."""
 
 import math
+import random
 from dataclasses import dataclass
 from typing import Literal
 
@@ -14,16 +15,17 @@ TOKENS = 4  # that a rate limit saves up
 class Course:
     """late: from `at` seconds of running on. stall: all in every `at`th step. leak: growing with each step.
     prefetch, rate limit: as a wait, which goes on while the process is stopped.
-    short reads: no slowdown at all, but one long wait becomes many short ones, which do not go on."""
+    short reads: no slowdown at all, but one long wait becomes many short ones, which do not go on.
+    uneven: the slow side's steps scatter, with `at` as the deviation of their logarithms."""
 
-    shape: Literal["steady", "late", "stall", "leak", "prefetch", "rate limit", "short reads"] = "steady"
+    shape: Literal["steady", "uneven", "late", "stall", "leak", "prefetch", "rate limit", "short reads"] = "steady"
     at: float = 0.0
 
 
 class Program:
-    def __init__(self, course: Course, ratio: float, warm_up: tuple[float, float]) -> None:
+    def __init__(self, course: Course, ratio: float, warm_up: tuple[float, float], rng: random.Random) -> None:
         """`ratio` is its steady time over the fast side's. `warm_up` is another, and the seconds that it lasts."""
-        self.course, self.ratio, self.warm_up = course, ratio, warm_up
+        self.course, self.ratio, self.warm_up, self.rng = course, ratio, warm_up, rng
         self.steps, self.running = 0, 0.0
         self._ready_at = -math.inf  # of the next batch or token
 
@@ -39,6 +41,8 @@ class Program:
             added *= self.course.at * (self.steps % self.course.at == 0)
         elif shape == "leak":
             added *= self.steps / LEAK_STEPS
+        elif shape == "uneven" and added > 0:
+            speed *= self.rng.lognormvariate(-(self.course.at**2) / 2, self.course.at)
         seconds = STEP_SECONDS * (1 + added) * (self.warm_up[0] if self.running < self.warm_up[1] else 1) * speed
         self.running += seconds
         return seconds

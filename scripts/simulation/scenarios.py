@@ -86,7 +86,7 @@ class Scenario:
         if (ratio := self._ratio(lock)) is None or (rate and rng.random() < rate):
             return None
         is_warming = self.warm_up and self.warm_up[0].extent(lock)
-        return Program(self.course, ratio, self.warm_up[1:] if self.warm_up and is_warming else (1.0, 0.0))
+        return Program(self.course, ratio, self.warm_up[1:] if self.warm_up and is_warming else (1.0, 0.0), rng)
 
     def error(self, lock: Lock, rng: random.Random) -> str:
         """Of a process that is run for a symptom. Empty if it has none."""
@@ -232,6 +232,11 @@ class Planter:
     def stalling(self) -> Scenario:
         return self.coursing(Course("stall", self.rng.randint(50, 200)))
 
+    def uneven(self) -> Scenario:
+        """As where two thread pools compete. A third have a long warm-up too, which the scatter must not hide."""
+        scenario = self.warming() if self.rng.random() < 1 / 3 else self.single(low=1.5)
+        return replace(scenario, course=Course("uneven", self.rng.uniform(0.3, 0.5)))
+
     def waiting(self) -> Scenario:
         courses = [Course("prefetch"), Course("rate limit"), Course("short reads", self.ratio(1.5, 2.0))]
         return self.coursing(self.rng.choice(courses), high=3.0)
@@ -323,6 +328,7 @@ KINDS: dict[str, Callable[[int], Scenario]] = {
     "late slowdown": lambda seed: Planter(seed).late(),
     "rare stall": lambda seed: Planter(seed).stalling(),
     "leak": lambda seed: Planter(seed).coursing(Course("leak")),
+    "uneven steps": lambda seed: Planter(seed).uneven(),
     "hidden waits": lambda seed: Planter(seed).waiting(),
     "flaky crashes": lambda seed: Planter(seed).flaky(),
     "small beside large": lambda seed: Planter(seed, "python").tied(),
