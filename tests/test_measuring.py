@@ -91,6 +91,68 @@ def test_brief_timing_spares_steps_and_holds_no_warm_up(desk, early, steps):
     assert sample.metrics["step"] == pytest.approx(0.2) and len(log.read_text()) == steps
 
 
+@pytest.mark.parametrize(
+    ("early", "step"),
+    [([0.3, 0.6, 0.2, 0.5], 0.4), ([1.2, 0.6], 0.3), ([0.3, 3.0], 0.3)],
+    ids=["scatter", "warming", "a late compiler"],
+)
+def test_uneven_steps_all_count_but_for_one_off_work(desk, early, step):
+    source = f"""
+        def setup():
+            return iter([9.0, *{early}])
+        def step(steps):
+            spend(next(steps, 0.3))
+        """
+    sample = measure(desk, source, protocol=Protocol(turns=4, brief=True, uneven=True))
+    assert sample.steps == 4 and sample.metrics["step"] == pytest.approx(step)
+
+
+OVERLAP = """
+    import left, os
+    def note(event):
+        open(os.environ["LOG"], "a").write(f"{left.VERSION}-{event} ")
+    def setup():
+        note("starts")
+        return iter(range(9))
+    def step(numbers):
+        spend(0.1)
+        if (number := next(numbers)) == 1 and left.VERSION == "2.0":
+            for _ in range(int(os.environ["PATIENCE"])):
+                if "1.0-3" not in open(os.environ["LOG"]).read():
+                    time.sleep(0.02)
+        if number in (0, 3):
+            note(number)
+    """
+
+
+@pytest.mark.parametrize(
+    ("cores", "has_written", "overlaps"),
+    [(2, False, True), (1, False, False), (2, True, False)],
+    ids=["a core to spare", "one core", "files have been written"],
+)
+def test_the_fast_side_runs_after_the_slow_one_has_begun(desk, monkeypatch, cores, has_written, overlaps):
+    monkeypatch.setattr(procfs, "whole_cores", lambda: cores)
+    log, locks = desk.folder / "log", (desk.lock("left=2.0"), desk.lock("left=1.0"))
+    variables = {"LOG": str(log), "PATIENCE": "3000" if overlaps else "50"}
+    workload = Benchmark.named(str(desk.folder / desk.bench(OVERLAP)), {})
+    protocol, names = replace(Protocol().watching(3), overlaps=True), {lock.id: "env" for lock in locks}
+    with executor_of(desk, Conditions(workload, choose_device("cpu"), variables=variables)) as executor:
+        for lock in locks[1:] * has_written:
+            executor.run(Block((lock,), Protocol().watching(3)), Past(), names)
+            log.write_text("")
+        samples = executor.run(Block(locks, protocol), Past(blocks=1), names)
+    fast = ["1.0-starts", "1.0-0", "1.0-3"]
+    assert log.read_text().split() == ["2.0-starts", "2.0-0", *([*fast, "2.0-3"] if overlaps else ["2.0-3", *fast])]
+    assert [sample.steps for sample in samples] == [3, 3]
+
+
+def test_the_fast_side_still_runs_if_the_slow_one_fails_to_start(desk):
+    source = "import left\nassert left.VERSION == '1.0'\ndef step(_): spend(0.1)"
+    protocol = replace(Protocol().watching(3), overlaps=True)
+    slow, fast = measure(desk, source, desk.lock("left=2.0"), desk.lock("left=1.0"), protocol=protocol)
+    assert (slow.outcome, fast.outcome, fast.steps) == ("broken", "ok", 3)
+
+
 def test_a_periodic_stall_counts_in_full(desk):
     source = """
         import itertools

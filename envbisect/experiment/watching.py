@@ -66,17 +66,22 @@ def _is_whole(sample: Sample) -> bool:
 def watch(experiment: Experiment, locks: Sequence[Lock], whole: bool = True) -> Steps[None]:
     seconds, protocol = experiment.criterion.watch, experiment.criterion.full.watching(LEAST_STEPS)
     protocol = replace(protocol, seconds=seconds) if whole else _to_show_the_gap(experiment, locks, protocol)
-    if protocol.at_most and _may_overlap(experiment, locks):
-        yield from experiment.take(Block(tuple(locks[::-1]), replace(protocol, overlaps=True)), ": each runs on")
+    if _may_overlap(experiment, locks, protocol):
+        yield from experiment.take(Block(tuple(locks[::-1]), replace(protocol, overlaps=True)), ": a long run of each")
     else:
         yield from experiment.take(Block(tuple(locks), protocol), ": each runs alone" + f" for {seconds:g} s" * whole)
 
 
-def _may_overlap(experiment: Experiment, locks: Sequence[Lock]) -> bool:
-    """If each keeps one thread busy. Should that narrow the gap, the next run is of each alone."""
-    seen = (experiment.evidence.first(lock).seen for lock in locks)
-    is_first = not long_runs(experiment.evidence, locks, experiment.protocol)
-    return is_first and experiment.protocol.together and all(not s.gpus and round(s.busy or 0) == 1 for s in seen)
+def _may_overlap(experiment: Experiment, locks: Sequence[Lock], protocol: Protocol) -> bool:
+    """If each keeps one thread busy, and the fast side will be done before the slow side's steps are compared. Should
+    that narrow the gap, the next run is of each alone."""
+    if not (protocol.at_most and experiment.protocol.together) or long_runs(experiment.evidence, locks, protocol):
+        return False
+    fast, slow = map(experiment.evidence.first, locks)
+    if any(sample.seen.gpus or round(sample.seen.busy or 0) != 1 for sample in (fast, slow)):
+        return False
+    start = fast.metrics.get("startup", math.inf) + fast.metrics["first-step"]
+    return start + protocol.steps * (experiment.typical(locks[0]) or math.inf) < protocol.at_most / 2
 
 
 def _to_show_the_gap(experiment: Experiment, locks: Sequence[Lock], protocol: Protocol) -> Protocol:
