@@ -7,7 +7,7 @@ from itertools import pairwise
 from statistics import fmean, median, stdev
 
 from envbisect.experiment.comparisons import compare_ends
-from envbisect.experiment.criterion import CLEAR_OF, STARK, Comparison
+from envbisect.experiment.criterion import CLEAR_OF, GLARING, STARK, Comparison
 from envbisect.experiment.doubts import is_pointless, shared_files
 from envbisect.experiment.driver import Say, Steps
 from envbisect.experiment.evidence import Pair
@@ -138,4 +138,5 @@ def _shows_briefly(old: Sample, new: Sample) -> bool:
     if not all(s.outcome == "ok" and len(s.turns) > 1 and s.seen.early is not None for s in (old, new)):
         return False
     fast, slow = (list(map(fmean, pairwise(turn.step for turn in sample.turns))) for sample in (old, new))
-    return median(slow) >= STARK * median(fast) and min(slow) >= CLEAR_OF * max(*fast, old.seen.early or 0)
+    is_wide = min(slow) >= STARK * median(fast) or median(slow) >= GLARING * median(fast)
+    return is_wide and min(slow) >= CLEAR_OF * max(*fast, old.seen.early or 0)

@@ -13,7 +13,7 @@ from typing import Literal
 
 import numpy as np
 
-from envbisect.experiment.criterion import GLARING
+from envbisect.experiment.criterion import GLARING, STARK
 from envbisect.experiment.driver import Say, Steps
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.experiment import Experiment
@@ -213,7 +213,8 @@ def _need(experiment: Experiment, pair: Pair, is_worse: bool) -> Literal["turns"
     found = _summed_up(experiment, pair, runs)
     verdict = _weigh(experiment, found, timed, is_worse)
     # Two brief timings of an erratic side can be far off, which no number of long runs would put right.
-    if verdict != "agrees" and experiment.protocol.brief and timed.pairs <= BRIEF_PAIRS_A_WATCH * len(taken):
+    is_doubted = verdict != "agrees" and not runs[0].is_whole and found.ratio >= math.log(STARK)
+    if is_doubted and experiment.protocol.brief and timed.pairs <= BRIEF_PAIRS_A_WATCH * len(taken):
         return "turns"
     if any(_fades_at_its_end(run, timed) for run in runs):
         return "whole"
