@@ -8,8 +8,14 @@ from unittest.mock import Mock
 
 import pytest
 
-from envbisect.report.fix import _CODE
+from envbisect.inputs.read import read_input
+from envbisect.report.fix import _CODE, _for_a_project
+from envbisect.resolve.resolver import Resolved
+from envbisect.store.uv import run_uv
+from tests.channel import MINOR
+from tests.index import serving
 from tests.test_cli import ENGINE, engines
+from tests.world import conda, lock, pip
 
 MOTOR = "import motor\ndef step(_): spend(motor.COST)"
 PROJECT = '[project]\nname = "mine"\nversion = "1"\ndependencies = ["{}"]\n[tool.uv]\npackage = false\n'
@@ -51,6 +57,56 @@ def test_the_fix_is_a_line_of_the_users_own_file_and_works_there(desk, monkeypat
     changes = desk.run("diff", name, "envbisect-out/fixed.yml", *options[2:]).json["changes"]
     assert not {"motor", "spark"} & {change["name"] for change in changes}
     assert desk.run(*files, *options).code == 3
+
+
+@pytest.mark.slow
+def test_the_fix_of_a_uv_lock_is_a_command_that_works_and_knows_the_projects_range(desk, monkeypatch):
+    with serving(desk.wheels) as index:
+        monkeypatch.setenv("UV_DEFAULT_INDEX", index.url)
+        monkeypatch.setenv("PIP_INDEX_URL", index.url)
+        desk.write("pyproject.toml", PROJECT.format("spark") + '[dependency-groups]\ndev = ["motor>=2,<2.1"]\n')
+        desk.write(".python-version", MINOR)
+        run_uv(desk.cache, "lock", "--python", sys.executable, folder=desk.folder)
+        arguments = desk.write("old.txt", "motor==1.0\n"), "uv.lock", "--bench", desk.bench(MOTOR)
+        run = desk.run(*arguments, "--channel", desk.channel.url, explain=True)
+        assert steps(run) == [("Run:", "uv add --group dev motor==1.3")]
+        assert "It goes against your motor>=2,<2.1." in run.out
+        run_uv(desk.cache, *steps(run)[0][1].split()[1:], "--no-sync", "--python", sys.executable, folder=desk.folder)
+        assert desk.run(*arguments, "--channel", desk.channel.url).code == 3
+
+
+OWN_TABLES = """
+[tool.poetry.dependencies]
+python = "^3.9"
+[tool.poetry.group.test.dependencies]
+Motor = {version = "^2.0", extras = ["hot"]}
+"""
+POETRY_LOCK = '[[package]]\nname = "motor"\nversion = "2.0"\n[metadata]\nlock-version = "2.0"\n'
+PDM_LOCK = POETRY_LOCK.replace("lock-version", "lock_version")
+MARKED = """[project]\ndependencies = ["motor<2; os_name == 'nt'", "motor[hot]>=2; os_name == 'posix'"]"""
+IN_AN_EXTRA = '[project.optional-dependencies]\nfast = ["motor"]'
+PIPFILE_LOCK = '{"_meta": {"pipfile-spec": 6}, "develop": {"motor": {"version": "==2.0", "extras": ["hot"]}}}'
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "manifest", "command"),
+    [
+        ("poetry.lock", POETRY_LOCK, "", "poetry add motor==1.3"),
+        ("poetry.lock", POETRY_LOCK, "dependency-groups = 3", "poetry add motor==1.3"),
+        ("poetry.lock", POETRY_LOCK, OWN_TABLES, "poetry add --group test 'motor[hot]==1.3'"),
+        ("poetry.lock", POETRY_LOCK, MARKED, """poetry add 'motor[hot]==1.3; os_name == "posix"'"""),
+        ("poetry.lock", POETRY_LOCK, IN_AN_EXTRA, "poetry add --optional fast motor==1.3"),
+        ("pdm.lock", PDM_LOCK, IN_AN_EXTRA, "pdm add --group fast motor==1.3"),
+        ("pdm.lock", PDM_LOCK, '[dependency-groups]\nlint = ["motor"]', "pdm add --dev --group lint motor==1.3"),
+        ("Pipfile.lock", PIPFILE_LOCK, "", "pipenv install --dev 'motor[hot]==1.3'"),
+    ],
+)
+def test_a_tools_command_keeps_the_extras_marker_and_group(tmp_path, name, text, manifest, command):
+    (tmp_path / name).write_text(text)
+    (tmp_path / "pyproject.toml").write_text(manifest)
+    spec = read_input(tmp_path / name, "linux-64")
+    new = Resolved(name, lock(conda("python", "3.11.0")), (), (), (), (), None, spec)
+    assert _for_a_project(pip("motor", "1.3"), new) == command
 
 
 def test_no_path_of_this_machine_is_in_the_fix_or_the_bundle(desk):

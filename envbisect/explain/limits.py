@@ -22,11 +22,13 @@ class Limits:
     @classmethod
     def of(cls, new: Resolved) -> "Limits":
         constraints = list(filter(None, map(pip_pin, new.spec.pip_constraints)))
-        unmet = {found.pin for found in relaxations([*new.pins, *constraints], new.lock)}
+        declared = [pin for own in new.declared if (pin := pip_pin(own.line)) and pin.version]
+        unmet = {found.pin for found in relaxations([*new.pins, *declared, *constraints], new.lock)}
         exact = [pin for pin in new.pins if pin.is_exact]
         layers = sum(len(new.lock.managed_by(kind)) for kind in ("conda", "pip") if kind in {p.manager for p in exact})
         is_listing = new.spec.is_record or len(exact) >= max(10, _PINNED_THROUGHOUT * layers)
-        pins = (pin for pin in new.pins if pin not in unmet and not (is_listing and pin.is_exact))
+        chosen = [*(pin for pin in new.pins if not (is_listing and pin.is_exact)), *declared]
+        pins = (pin for pin in dict.fromkeys(chosen) if pin not in unmet)
         return cls(new.lock, tuple(pins), tuple(pin for pin in constraints if pin not in unmet))
 
     def broken_by(self, lock: Lock, repinned: Collection[Key]) -> list[Pin]:

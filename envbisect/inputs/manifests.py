@@ -17,7 +17,7 @@ from packaging.utils import canonicalize_name
 from envbisect.errors import BadInput, quoted
 from envbisect.inputs.choice import Choice
 from envbisect.inputs.pins import is_url_sound, requirement
-from envbisect.inputs.spec import EnvironmentSpec, Project
+from envbisect.inputs.spec import Declared, EnvironmentSpec, Project
 from envbisect.inputs.text import Text
 
 PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
@@ -89,6 +89,22 @@ def own_requirements(text: Text, folder: str, extras: Sequence[str]) -> list[str
         if project is None or {"dependencies", "optional-dependencies"} & set(project.get("dynamic", ())):
             return None
         return _checked(text, _needs(project, extras))
+
+
+def declared_in(manifest: Table) -> tuple[Declared, ...]:
+    """The main ones first. The lock is what counts, so a manifest that makes no sense declares nothing."""
+    with suppress(AttributeError, TypeError):
+        project, tools = manifest.get("project", {}), manifest.get("tool", {})
+        parts = [
+            ({"": project.get("dependencies", ())}, False),
+            (project.get("optional-dependencies", {}), True),
+            (manifest.get("dependency-groups", {}), False),
+            ({"dev": tools.get("uv", {}).get("dev-dependencies", ())}, False),
+            (tools.get("pdm", {}).get("dev-dependencies", {}), False),
+        ]
+        found = (Declared(line, name, extra) for part, extra in parts for name in part for line in part[name])
+        return tuple(own for own in found if isinstance(own.line, str) and requirement(own.line))
+    return ()
 
 
 def name_of(folder: Path) -> str:

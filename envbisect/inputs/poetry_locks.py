@@ -15,10 +15,10 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from envbisect.inputs.choice import Choice
-from envbisect.inputs.manifests import Table, pyproject_beside
+from envbisect.inputs.manifests import Table, declared_in, pyproject_beside
 from envbisect.inputs.pins import requirement
 from envbisect.inputs.project_locks import PYTHONS, Entry, facts, locked_spec, marker_for, vcs_url
-from envbisect.inputs.spec import EnvironmentSpec, Project
+from envbisect.inputs.spec import Declared, EnvironmentSpec, Project
 from envbisect.inputs.text import Text
 
 Need = tuple[str, str, str]  # a name, its versions, and a marker
@@ -58,7 +58,23 @@ def read_poetry_lock(text: Text, document: Table, choice: Choice) -> Environment
     sources = tuple(f"--extra-index-url {source['url']}" for source in pdm.get("source", ()) if "url" in source)
     is_package = pdm.get("distribution", "build-system" in manifest) if is_pdm else poetry.get("package-mode", True)
     itself = [Project(text.folder, bool(is_package))] * (text.folder / "pyproject.toml").is_file()
+    spec = replace(spec, declared=(*declared_in(manifest), *_declared(poetry)))
     return replace(spec, projects=(*itself, *spec.projects), pip_options=spec.pip_options + sources)
+
+
+def _declared(poetry: Table) -> Iterator[Declared]:
+    """In poetry's own tables."""
+    groups = {name: group.get("dependencies", {}) for name, group in poetry.get("group", {}).items()}
+    for part, table in {
+        "": poetry.get("dependencies", {}),
+        "dev": poetry.get("dev-dependencies", {}),
+        **groups,
+    }.items():
+        for name, versions, marker in _needs(table):
+            limit = next((limit for own, limit in table.items() if canonicalize_name(own) == name), None)
+            extras = ",".join(limit.get("extras", ())) if isinstance(limit, dict) else ""
+            line = f"{name}{f'[{extras}]' * bool(extras)}{_specifier(versions)}{f' ; {marker}' * bool(marker)}"
+            yield from [Declared(line, part)] * (name != "python")
 
 
 def _entry(text: Text, package: Table, files_apart: Table, marker: str) -> Entry:

@@ -20,9 +20,9 @@ from packaging.utils import canonicalize_name
 
 from envbisect.errors import BadInput, excerpt
 from envbisect.inputs.choice import Choice
-from envbisect.inputs.manifests import Table, default_groups, pyproject_beside, with_projects, with_python
+from envbisect.inputs.manifests import Table, declared_in, default_groups, pyproject_beside, with_projects, with_python
 from envbisect.inputs.pins import markers_of, requirement
-from envbisect.inputs.spec import EnvironmentSpec, LockedRelease, Project
+from envbisect.inputs.spec import Declared, EnvironmentSpec, LockedRelease, Project
 from envbisect.inputs.text import Text
 
 PYTHONS = [f"3.{minor}" for minor in range(6, 20)]
@@ -106,7 +106,8 @@ def read_uv_lock(text: Text, document: Table, choice: Choice) -> EnvironmentSpec
     spec = read_pylock(text, _exported(text, files, arguments), Choice())
     is_virtual = "virtual" in root.get("source", ()) and (text.folder / "pyproject.toml").is_file()
     own = [Project(text.folder, is_package=False)] * is_virtual
-    return replace(spec, format="uv.lock", notes=notes + spec.notes, projects=(*own, *spec.projects))
+    spec = replace(spec, format="uv.lock", notes=notes + spec.notes, projects=(*own, *spec.projects))
+    return replace(spec, declared=declared_in(pyproject_beside(text)))
 
 
 def read_pipfile_lock(text: Text, choice: Choice) -> EnvironmentSpec:
@@ -114,9 +115,10 @@ def read_pipfile_lock(text: Text, choice: Choice) -> EnvironmentSpec:
     meta = document.pop("_meta")
     indexes = {source.get("name"): source.get("url", "") for source in meta.get("sources", ())}
     taken, notes = choice.among(text.label, [name for name in document if document[name]], ["default", "develop"])
-    entries = {}
+    entries, declared = {}, {}
     for group in sorted(taken, key="default".__eq__):  # which wins, as with pipenv
         for name, package in document[group].items():
+            declared[name] = Declared(f"{name}[{','.join(package.get('extras', ()))}]", group * (group != "default"))
             place = package.get("file") or package.get("path", "")
             is_archive = "://" in place or place.endswith((".whl", ".gz", ".zip"))
             url = (place if "://" in place else (text.folder / place).as_uri()) if is_archive else ""
@@ -133,7 +135,8 @@ def read_pipfile_lock(text: Text, choice: Choice) -> EnvironmentSpec:
             )
     requires = meta.get("requires", {})
     python = requires.get("python_full_version") or requires.get("python_version")
-    return locked_spec(text, "Pipfile.lock", list(entries.values()), f"=={python}.*" if python else "", notes)
+    spec = locked_spec(text, "Pipfile.lock", list(entries.values()), f"=={python}.*" if python else "", notes)
+    return replace(spec, declared=tuple(declared.values()))
 
 
 def locked_spec(

@@ -6,10 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
 from envbisect.commands.bisect.run import Result
 from envbisect.explain.candidates import Candidate
 from envbisect.explain.remedies import Remedy
 from envbisect.explain.written import CONDA_LIST, FIXED_FILES
+from envbisect.inputs.pins import requirement
 from envbisect.model.changes import changes_between, variant, variant_words
 from envbisect.model.cuda_stack import series
 from envbisect.model.lock import IMAGE, PYTHON, Key, Lock, Package
@@ -29,7 +33,12 @@ _EDITED = {  # by format: how a line is written for conda, and for pip
     "pyproject.toml": {"pip": '"{}",'},
     "script": {"pip": '#   "{}",'},
 }
-_TOOLS = {"uv.lock": "uv add", "poetry.lock": "poetry add", "pdm.lock": "pdm add", "Pipfile.lock": "pipenv install"}
+_TOOLS = {  # by format: the command that pins a package, and its options for one of a group and of an extra
+    "uv.lock": ("uv add", "--group", "--optional"),
+    "poetry.lock": ("poetry add", "--group", "--optional"),
+    "pdm.lock": ("pdm add", "--dev --group", "--group"),
+    "Pipfile.lock": ("pipenv install", "--categories", ""),
+}
 
 _CODE = {  # for each setting that the probe can make
     "channels_last": "model.to(memory_format=torch.channels_last)  # channels_last_3d for 3D convolutions",
@@ -157,14 +166,27 @@ def _for_a_key(key: Key, candidate: Candidate, new: Resolved, label: str) -> Ste
             return f"In {label}, replace '{own.text}' with:", line.format(pin.replace("==", extras + "==", 1))
         under = "pip" if (form, key.manager) == ("environment.yml", "pip") else "dependencies"
         return f"In {label}, {f'under {under}, ' * (line != '{}')}add:", line.format(pin)
+    if form in _TOOLS and key.manager == "pip":
+        return "Run:", _for_a_project(package, new)
     if form.startswith("pixi"):
         tool = "pixi add" + " --pypi" * (key.manager == "pip")
     else:
-        tool = "conda install" if key.manager == "conda" else _TOOLS.get(form, "pip install")
+        tool = "conda install" if key.manager == "conda" else "pip install"
     if form == "image":
         command = f"{tool}{' --yes' * (key.manager == 'conda')} {shlex.quote(pin)}"
         return _in_a_recipe(new, label, f"RUN {command}", "%post", command)
     return "Run:", f"{tool} {shlex.quote(pin)}"
+
+
+def _for_a_project(package: Package, new: Resolved) -> str:
+    """The command replaces the project's own requirement, so it repeats that one's extras, marker and group."""
+    tool, for_a_group, for_an_extra = _TOOLS[new.spec.format]
+    for own in new.declared:
+        if (parsed := requirement(own.line)) and canonicalize_name(parsed.name) == package.name:
+            parsed.url, parsed.specifier = None, SpecifierSet(f"=={package.version}")
+            part = f" {for_an_extra if own.is_extra else for_a_group} {shlex.quote(own.part)}" * bool(own.part)
+            return f"{tool}{part.replace('--categories develop', '--dev')} {shlex.quote(str(parsed))}"
+    return f"{tool} {shlex.quote(_pin(package, None))}"
 
 
 def _pin(package: Package, instead_of: Package | None) -> str:

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from envbisect.errors import BadInput, Unavailable
 from envbisect.inputs.manifests import name_of
-from envbisect.inputs.pins import Pin, pins_of
+from envbisect.inputs.pins import Pin, applies, pins_of
 from envbisect.inputs.read import read_input
 from envbisect.inputs.requirement_list import FORMAT as LIST
-from envbisect.inputs.spec import EnvironmentSpec
+from envbisect.inputs.spec import Declared, EnvironmentSpec
 from envbisect.masking import hidden
 from envbisect.model.cuda_stack import numbers, series, written
 from envbisect.model.lock import PYTHON, Lock, Package
@@ -42,6 +42,12 @@ class Resolved:
     spec: EnvironmentSpec = field(compare=False)
     missing: tuple[str, ...] = ()  # a sentence on each source that it had to do without
     is_mapped: bool = False  # to other channels than its pins were written for
+
+    @property
+    def declared(self) -> list[Declared]:
+        """Those that hold on this machine."""
+        python = self.lock.packages.get(PYTHON)
+        return [own for own in self.spec.declared if python and applies(own.line, python.version)]
 
     def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "side": None}
@@ -151,7 +157,9 @@ class Resolver:
 
 def _as_given(resolved: Resolved, spec: EnvironmentSpec) -> Resolved:
     """With what changes no lock, and so is no part of the question that the cache has answered."""
-    own = replace(resolved.spec, unapplied=spec.unapplied, untaken=spec.untaken, content=spec.content)
+    own = replace(
+        resolved.spec, unapplied=spec.unapplied, untaken=spec.untaken, declared=spec.declared, content=spec.content
+    )
     return replace(resolved, label=spec.label, spec=own)
 
 
