@@ -7,6 +7,7 @@ import sys
 from unittest.mock import Mock
 
 import pytest
+from packaging.requirements import Requirement
 
 from envbisect.inputs.read import read_input
 from envbisect.report.fix import _CODE, _for_a_project
@@ -84,7 +85,8 @@ Motor = {version = "^2.0", extras = ["hot"]}
 POETRY_LOCK = '[[package]]\nname = "motor"\nversion = "2.0"\n[metadata]\nlock-version = "2.0"\n'
 PDM_LOCK = POETRY_LOCK.replace("lock-version", "lock_version")
 MARKED = """[project]\ndependencies = ["motor<2; os_name == 'nt'", "motor[hot]>=2; os_name == 'posix'"]"""
-IN_AN_EXTRA = '[project.optional-dependencies]\nfast = ["motor"]'
+EXTRAS = '[extras]\ncheap = ["motor"]\nfast = ["motor"]\n'
+IN_AN_EXTRA = EXTRAS.replace("extras", "project.optional-dependencies")
 PIPFILE_LOCK = '{"_meta": {"pipfile-spec": 6}, "develop": {"motor": {"version": "==2.0", "extras": ["hot"]}}}'
 
 
@@ -95,18 +97,29 @@ PIPFILE_LOCK = '{"_meta": {"pipfile-spec": 6}, "develop": {"motor": {"version": 
         ("poetry.lock", POETRY_LOCK, "dependency-groups = 3", "poetry add motor==1.3"),
         ("poetry.lock", POETRY_LOCK, OWN_TABLES, "poetry add --group test 'motor[hot]==1.3'"),
         ("poetry.lock", POETRY_LOCK, MARKED, """poetry add 'motor[hot]==1.3; os_name == "posix"'"""),
-        ("poetry.lock", POETRY_LOCK, IN_AN_EXTRA, "poetry add --optional fast motor==1.3"),
-        ("pdm.lock", PDM_LOCK, IN_AN_EXTRA, "pdm add --group fast motor==1.3"),
+        ("poetry.lock#fast", POETRY_LOCK + EXTRAS, IN_AN_EXTRA, "poetry add --optional fast motor==1.3"),
+        ("pdm.lock#fast", PDM_LOCK + EXTRAS, IN_AN_EXTRA, "pdm add --group fast motor==1.3"),
         ("pdm.lock", PDM_LOCK, '[dependency-groups]\nlint = ["motor"]', "pdm add --dev --group lint motor==1.3"),
         ("Pipfile.lock", PIPFILE_LOCK, "", "pipenv install --dev 'motor[hot]==1.3'"),
     ],
 )
 def test_a_tools_command_keeps_the_extras_marker_and_group(tmp_path, name, text, manifest, command):
-    (tmp_path / name).write_text(text)
+    (tmp_path / name.partition("#")[0]).write_text(text)
     (tmp_path / "pyproject.toml").write_text(manifest)
     spec = read_input(tmp_path / name, "linux-64")
     new = Resolved(name, lock(conda("python", "3.11.0")), (), (), (), (), None, spec)
     assert _for_a_project(pip("motor", "1.3"), new) == command
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [("^1.2", ">=1.2,<2"), ("^0.24", ">=0.24,<0.25"), ("^0.0.3", ">=0.0.3,<0.0.4"), ("~1", ">=1,<2")],
+)
+def test_poetrys_ranges_limit_as_they_do_for_poetry(tmp_path, written, meant):
+    (tmp_path / "poetry.lock").write_text(POETRY_LOCK)
+    (tmp_path / "pyproject.toml").write_text(f'[tool.poetry.dependencies]\nmotor = "{written}"')
+    (declared,) = read_input(tmp_path / "poetry.lock", "linux-64").declared
+    assert Requirement(declared.line) == Requirement(f"motor{meant}")
 
 
 def test_no_path_of_this_machine_is_in_the_fix_or_the_bundle(desk):

@@ -93,8 +93,8 @@ def test_brief_timing_spares_steps_and_holds_no_warm_up(desk, early, steps):
 
 @pytest.mark.parametrize(
     ("early", "step"),
-    [([0.3, 0.6, 0.2, 0.5], 0.4), ([1.2, 0.6], 0.3), ([0.3, 3.0], 0.3)],
-    ids=["scatter", "warming", "a late compiler"],
+    [([0.3, 0.6, 0.2, 0.5], 0.4), ([1.2, 0.6], 0.3), ([0.3, 3.0], 0.3), ([1.0, 3.4, 1.0, 1.0], 1.6)],
+    ids=["scatter", "warming", "a late compiler", "long steps"],
 )
 def test_uneven_steps_all_count_but_for_one_off_work(desk, early, step):
     source = f"""
@@ -132,10 +132,11 @@ OVERLAP = """
 )
 def test_the_fast_side_runs_after_the_slow_one_has_begun(desk, monkeypatch, cores, has_written, overlaps):
     monkeypatch.setattr(procfs, "whole_cores", lambda: cores)
+    monkeypatch.chdir(desk.folder)  # what other tests have written is remembered by folder
     log, locks = desk.folder / "log", (desk.lock("left=2.0"), desk.lock("left=1.0"))
     variables = {"LOG": str(log), "PATIENCE": "3000" if overlaps else "50"}
     workload = Benchmark.named(str(desk.folder / desk.bench(OVERLAP)), {})
-    protocol, names = replace(Protocol().watching(3), overlaps=True), {lock.id: "env" for lock in locks}
+    protocol, names = replace(Protocol().watching(3), at_most=9, overlaps=True), {lock.id: "env" for lock in locks}
     with executor_of(desk, Conditions(workload, choose_device("cpu"), variables=variables)) as executor:
         for lock in locks[1:] * has_written:
             executor.run(Block((lock,), Protocol().watching(3)), Past(), names)
@@ -146,9 +147,18 @@ def test_the_fast_side_runs_after_the_slow_one_has_begun(desk, monkeypatch, core
     assert [sample.steps for sample in samples] == [3, 3]
 
 
+def test_the_fast_side_takes_only_the_steps_that_the_slow_one_had_time_for(desk):
+    source = "import left\ndef step(_): spend(0.5 if left.VERSION == '2.0' else 0.125)"
+    protocol = replace(Protocol().watching(50), at_most=4)
+    assert [s.steps for s in measure(desk, source, *map(desk.lock, ("left=2.0", "left=1.0")), protocol=protocol)] == [
+        8,
+        8,
+    ]
+
+
 def test_the_fast_side_still_runs_if_the_slow_one_fails_to_start(desk):
     source = "import left\nassert left.VERSION == '1.0'\ndef step(_): spend(0.1)"
-    protocol = replace(Protocol().watching(3), overlaps=True)
+    protocol = replace(Protocol().watching(3), at_most=9, overlaps=True)
     slow, fast = measure(desk, source, desk.lock("left=2.0"), desk.lock("left=1.0"), protocol=protocol)
     assert (slow.outcome, fast.outcome, fast.steps) == ("broken", "ok", 3)
 

@@ -31,7 +31,7 @@ class Protocol:
     brief: bool = False  # the processes warm up in turns, and the end of that counts
     uneven: bool = False  # steps are known to scatter, so that a slow one is no sign of a warm-up
     traced: bool = False  # there is no warm-up, and the course of the one turn is kept
-    at_most: float = 0.0  # seconds, after which a traced turn ends although it has steps left
+    at_most: float = 0.0  # seconds, after which a traced turn ends with steps left. The slow lock then comes first.
     overlaps: bool = False  # the second lock's traced turn may go on beside the start of the first's
     step_limit: float | None = None  # shorter than the workload's timeout
     private: tuple[Private, ...] = ()

@@ -44,7 +44,7 @@ FALSE_ALARM, LAST_FALSE_ALARM = 0.002, 0.03  # at each watch, and at the last
 FADING_ALARM = 0.2
 BEYOND_DOUBT = 8  # standard errors
 TRIAL_PAIRS = 2
-BRIEF_PAIRS_A_WATCH = 3
+PAIRS_A_WATCH = 3
 LONG_TURNS = 4
 LONG_ENOUGH = 0.7  # of the time that a short watch was meant to take
 LONGEST_WARM_UP = 1000  # what a warm-up may cost in all, in ordinary steps
@@ -66,10 +66,9 @@ def _is_whole(sample: Sample) -> bool:
 def watch(experiment: Experiment, locks: Sequence[Lock], whole: bool = True) -> Steps[None]:
     seconds, protocol = experiment.criterion.watch, experiment.criterion.full.watching(LEAST_STEPS)
     protocol = replace(protocol, seconds=seconds) if whole else _to_show_the_gap(experiment, locks, protocol)
-    if _may_overlap(experiment, locks, protocol):
-        yield from experiment.take(Block(tuple(locks[::-1]), replace(protocol, overlaps=True)), ": a long run of each")
-    else:
-        yield from experiment.take(Block(tuple(locks), protocol), ": each runs alone" + f" for {seconds:g} s" * whole)
+    protocol = replace(protocol, overlaps=_may_overlap(experiment, locks, protocol))
+    detail = ": a long run of each" if protocol.overlaps else ": each runs alone" + f" for {seconds:g} s" * whole
+    yield from experiment.take(Block(tuple(locks[::-1] if protocol.at_most else locks), protocol), detail)
 
 
 def _may_overlap(experiment: Experiment, locks: Sequence[Lock], protocol: Protocol) -> bool:
@@ -99,7 +98,10 @@ def _to_show_the_gap(experiment: Experiment, locks: Sequence[Lock], protocol: Pr
 
 def _is_long_enough(experiment: Experiment, run: Watch) -> bool:
     """To outlast a warm-up. Else its steps have become faster, or the machine has."""
-    planned = run.traces[0].sample.protocol.at_most or experiment.criterion.watch / 2
+    protocol = run.traces[0].sample.protocol
+    if protocol.overlaps and run.steps < LONG_ENOUGH * protocol.steps:  # they shared a core after all, as under a quota
+        return False
+    planned = protocol.at_most or experiment.criterion.watch / 2
     return run.is_whole or max(run.lengths) >= LONG_ENOUGH * planned
 
 
@@ -212,9 +214,9 @@ def _need(experiment: Experiment, pair: Pair, is_worse: bool) -> Literal["turns"
         return "short" if is_worse else "whole"
     found = _summed_up(experiment, pair, runs)
     verdict = _weigh(experiment, found, timed, is_worse)
-    # Two brief timings of an erratic side can be far off, which no number of long runs would put right.
+    # A few timings of an erratic side can be far off, which no number of long runs would put right.
     is_doubted = verdict != "agrees" and not runs[0].is_whole and found.ratio >= math.log(STARK)
-    if is_doubted and experiment.protocol.brief and timed.pairs <= BRIEF_PAIRS_A_WATCH * len(taken):
+    if is_doubted and not experiment.protocol.steps and timed.pairs <= PAIRS_A_WATCH * len(taken):
         return "turns"
     if any(_fades_at_its_end(run, timed) for run in runs):
         return "whole"

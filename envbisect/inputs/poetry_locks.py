@@ -165,7 +165,9 @@ def _allows(constraint: str, python: str) -> bool:
 
 def _specifier(constraint: str) -> str:
     """Of poetry's own syntax, what packaging can say. Alternatives become no limit."""
-    constraint = re.sub(r"\^(\d+)([\d.]*)", lambda m: f">={m[1]}{m[2]},<{int(m[1]) + 1}", constraint)
+    constraint = re.sub(r"~(\d+)(?![\d.])", r"^\1", constraint)
+    caret = r"\^((?:0\.)*)(\d+)([\d.]*)"  # allows all that leaves the first part after the zeros as it is
+    constraint = re.sub(caret, lambda m: f">={m[1]}{m[2]}{m[3]},<{m[1]}{int(m[2]) + 1}", constraint)
     constraint = re.sub(r"~(\d+\.\d+)([\d.]*)", lambda m: f"~={m[1]}{m[2] or '.0'}", constraint)
     try:
         return str(SpecifierSet(re.sub(r"^(?=\d)", "==", constraint)))

@@ -118,7 +118,8 @@ def read_pipfile_lock(text: Text, choice: Choice) -> EnvironmentSpec:
     entries, declared = {}, {}
     for group in sorted(taken, key="default".__eq__):  # which wins, as with pipenv
         for name, package in document[group].items():
-            declared[name] = Declared(f"{name}[{','.join(package.get('extras', ()))}]", group * (group != "default"))
+            line = f"{name}[{','.join(package.get('extras', ()))}] ; {package.get('markers', '')}".rstrip("; ")
+            declared[name] = Declared(line, group * (group != "default"))
             place = package.get("file") or package.get("path", "")
             is_archive = "://" in place or place.endswith((".whl", ".gz", ".zip"))
             url = (place if "://" in place else (text.folder / place).as_uri()) if is_archive else ""

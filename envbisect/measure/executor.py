@@ -100,7 +100,7 @@ class Executor:
         if not prefixes:
             return samples
         # Rotation gives each lock each place in turn, also when the same block is repeated only a few times.
-        order, first = list(prefixes.items()), 0 if block.protocol.overlaps else past.blocks % len(prefixes)
+        order, first = list(prefixes.items()), 0 if block.protocol.at_most else past.blocks % len(prefixes)
         order = order[first:] + order[:first]
         with self._device_to_ourselves(), self._scratch:
             self.progress.doing(

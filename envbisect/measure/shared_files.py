@@ -68,7 +68,7 @@ class SharedFiles:
         self._read.clear()
         self._fresh.clear()
 
-    def credit(self, lock: str) -> None:
+    def credit(self, lock: str = _SOMEONE) -> None:
         """With all that has happened since the last call."""
         for event in self._kernel.read(0):
             if (path := self._files.get(event.wd)) and event.mask & _READS:

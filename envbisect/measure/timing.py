@@ -71,8 +71,8 @@ def time_block(
                 _time_command(workload, makers[k], k not in past.warm, protocol, of_memory, telemetry) for k in makers
             ]
         step = partial(_take_turns, workload, conditions.device.request, at_once, telemetry)
-        if protocol.overlaps and procfs.whole_cores() > 1 and not (shared and shared.are_written):
-            return _overlap(step, [new_trial(protocol) for new_trial in makers.values()])
+        if protocol.at_most:
+            return _slow_side_first(step, [new_trial(protocol) for new_trial in makers.values()], shared)
         return _time_benchmark(step, makers, protocol, past, conditions, telemetry, progress)
 
     if isinstance(workload, Script):
@@ -105,19 +105,24 @@ def _take_turns(benchmark: Stepped, device: str, at_once: int, telemetry: Teleme
         checks.note_device(trial)
 
 
-def _overlap(step: Callable[[Sequence[Trial]], None], trials: list[Trial]) -> list[Trial]:
-    """The first starts up alone, and ends alone if it is much the slower. So company can only narrow the gap."""
-    first, *waiting = trials
+def _slow_side_first(
+    step: Callable[[Sequence[Trial]], None], trials: list[Trial], shared: SharedFiles | None
+) -> list[Trial]:
+    """It starts up alone. The fast side runs beside its first steps if it may, and else takes as many as it has."""
+    slow, *waiting = trials
 
-    def run_the_others() -> None:
+    def run_the_fast_side() -> None:
         while waiting:
             step([waiting.pop()])
 
-    first.meanwhile = run_the_others
-    for trial in waiting:
-        trial.has_run = first.has_run  # a file's writer cannot be told
-    step([first])
-    run_the_others()  # if it has failed before its turn
+    if slow.protocol.overlaps and procfs.whole_cores() > 1 and shared and not shared.are_written:
+        slow.meanwhile = run_the_fast_side
+        for trial in trials:
+            trial.has_run = shared.credit  # a file's writer cannot be told
+    step([slow])
+    for trial in waiting if slow.seen.steps else ():
+        trial.protocol = replace(trial.protocol, steps=slow.seen.steps or 0)
+    run_the_fast_side()
     return trials
 
 

@@ -65,7 +65,7 @@ def take_turns(trials: Sequence[Trial], benchmark: Stepped, device: str, at_once
             is_enough = done >= MIN_ROUNDS and sum(worker.seconds for worker in live) >= SECONDS_EACH * len(live)
             is_seen = done >= ROUNDS_TO_SEE or (done >= MIN_ROUNDS and all(worker.is_even for worker in live))
             is_enough |= protocol.inspect and is_seen and _is_glaring(live)
-            if is_enough and not protocol.steps:
+            if is_enough and not (protocol.steps or protocol.uneven):
                 break
             for worker in live[:: -1 if done % 2 else 1]:
                 if len(worker.trial.turns) == done and not (worker.has_ended or _has_its_steps(worker)):

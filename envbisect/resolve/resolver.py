@@ -45,9 +45,10 @@ class Resolved:
 
     @property
     def declared(self) -> list[Declared]:
-        """Those that hold on this machine."""
+        """Those that hold on this machine, with the extras and groups that were chosen."""
         python = self.lock.packages.get(PYTHON)
-        return [own for own in self.spec.declared if python and applies(own.line, python.version)]
+        taken = (own for own in self.spec.declared if own.part not in self.spec.untaken)
+        return [own for own in taken if python and applies(own.line, python.version)]
 
     def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "side": None}
