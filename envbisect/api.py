@@ -121,6 +121,7 @@ def bisect(
     stmt: str | None = None,
     setup: str | None = None,
     with_: Sequence[str] = (),
+    writable: Sequence[Input] = (),
     threshold: float = 1.05,
     out: Input = "envbisect-out",
     options: Sequence[str] = (),
@@ -128,7 +129,7 @@ def bisect(
 ) -> Bisection:
     """`options` are any others of the command line, such as ["--no-explain"]. `progress` is given each line of it."""
     given = [*_flags(find=find, bench=bench, command=command, threshold=threshold, out=out), *_params(params), *options]
-    given += _script(script, loop, stmt, setup) + _added(with_)
+    given += _script(script, loop, stmt, setup) + _added(with_) + _writable(writable)
     return _bisection(_run("bisect", given, [old, new], progress))
 
 
@@ -155,6 +156,7 @@ def check(
     stmt: str | None = None,
     setup: str | None = None,
     with_: Sequence[str] = (),
+    writable: Sequence[Input] = (),
     suite: Input | None = None,
     threshold: float = 1.05,
     bisect: bool = False,
@@ -164,7 +166,7 @@ def check(
 ) -> Check:
     """With nothing to time and no `suite`, it runs the built-in suite."""
     given = _flags(baseline=baseline, bench=bench, suite=suite, threshold=threshold, out=out)
-    given += _script(script, loop, stmt, setup) + _added(with_)
+    given += _script(script, loop, stmt, setup) + _added(with_) + _writable(writable)
     found = _run("check", [*given, *_params(params), *["--bisect"] * bisect, *options], [candidate], progress)
     benchmarks = [
         Benchmark(
@@ -192,6 +194,10 @@ def _script(script: Input | Sequence[Input] | None, loop: str | None, stmt: str 
 
 def _added(specs: Sequence[str]) -> list[str]:
     return [f"--with={spec}" for spec in ([specs] if isinstance(specs, str) else specs)]
+
+
+def _writable(paths: Sequence[Input]) -> list[str]:
+    return [f"--writable={os.fspath(path)}" for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
 
 
 def _params(params: Mapping[str, object] | None) -> list[str]:

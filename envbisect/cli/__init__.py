@@ -39,10 +39,12 @@ class _BisectByDefault(click.Group):
         return super().shell_complete(ctx, incomplete) or [CompletionItem(incomplete, type="file")]
 
     def invoke(self, ctx: click.Context) -> Any:
-        # These end a run as Ctrl-C does, so that no stopped benchmark process stays behind.
-        for number in (signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) is signal.SIG_DFL:
-                signal.signal(number, signal.default_int_handler)
+        from envbisect import strays
+
+        # All end a run as Ctrl-C does, so that no build and no stopped benchmark process stays behind.
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
+                signal.signal(number, strays.interrupt)
         try:
             return super().invoke(ctx)
         except EnvbisectError as error:

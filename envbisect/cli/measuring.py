@@ -91,6 +91,13 @@ def measuring_options(command: F, *, several: bool = False, plans: bool = True) 
         click.option(
             "--mount", "mounts", metavar="PATH[:TARGET][:rw]", multiple=True, help="Data for the containers to see."
         ),
+        click.option(
+            "--writable",
+            metavar="PATH",
+            multiple=True,
+            shell_complete=_files,
+            help="Let the workload's writes there be real. All others are thrown away.",
+        ),
         click.option("--bake", is_flag=True, help="Build an image of each environment, instead of mounting it."),
         click.option(
             "--no-gpu-checks", is_flag=True, help="Go on although the GPU is busy, throttled or seems not to fit."
@@ -170,6 +177,12 @@ def run_options(
     )
 
 
+def _writable(text: str) -> Path:
+    if not text or not os.path.exists(path := os.path.expanduser(text)):
+        raise BadInput(f"--writable {text} does not exist.", "Make it first, or name the folder round it.")
+    return Path(path).resolve()
+
+
 def _conditions(
     bench: str | None,
     params: Sequence[str],
@@ -185,6 +198,7 @@ def _conditions(
     metric: str | None,
     base_image: str,
     mounts: Sequence[str],
+    writable: Sequence[str],
     bake: bool,
     no_gpu_checks: bool,
     skipped_checks: Sequence[str],
@@ -204,7 +218,7 @@ def _conditions(
     workload, chosen = chosen_workload(
         metric or "step", bench, assigned, command, script, loop, stmt, setup, is_timed=not symptom
     )
-    choice = RuntimeChoice(runtime, base_image, tuple(map(Mount.parse, mounts)), bake)
+    choice = RuntimeChoice(runtime, base_image, tuple(map(Mount.parse, mounts)), bake, tuple(map(_writable, writable)))
     if runtime == "local" and choice.needs_containers:
         raise BadInput("--bake, --base-image and a --mount with a target need containers.", "Use --runtime docker.")
     given = [f"{text}={os.environ[text]}" if text in os.environ else text for text in variables]

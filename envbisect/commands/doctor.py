@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -27,10 +28,12 @@ from envbisect.resolve.conda_solver import CondaSolver, Unsolvable, host_platfor
 from envbisect.runtimes import apptainer
 from envbisect.runtimes.activation import activated
 from envbisect.runtimes.docker.daemon import Daemon, NoDocker
+from envbisect.runtimes.local import LocalRuntime
 from envbisect.runtimes.process import Child, Process
 from envbisect.store.cache import Cache
 from envbisect.store.prefix import Prefix
 from envbisect.store.uv import UvFailed, run_uv
+from envbisect.view.choose import NoProtection
 
 NOISE_PAIRS = 5
 AMPLE_BYTES = 20e9
@@ -50,6 +53,7 @@ class Item:
 
 def examine(cache: Cache, progress: Progress) -> Iterator[Item]:
     looks: dict[str, Callable[[Cache], tuple[State, str]]] = {"cache": _disk, "solver": _solver, "uv": _uv}
+    looks |= {"files": _files}
     looks |= {"docker": _docker, "apptainer": _apptainer, "slurm": _slurm, "gpu": _gpu, "noise": _noise}
     for name, look in looks.items():
         progress.doing(f"Checking: {name}")
@@ -80,6 +84,15 @@ def _solver(cache: Cache) -> tuple[State, str]:
 
 def _uv(cache: Cache) -> tuple[State, str]:
     return "ok", run_uv(cache, "--version").strip()
+
+
+def _files(cache: Cache) -> tuple[State, str]:
+    runtime = LocalRuntime(cache)
+    try:
+        with closing(runtime.protect(runtime.places(runtime.inherited), str(cache.folder("layers")))) as protection:
+            return "ok", f"protected by {protection.description}; writes go to {os.path.dirname(protection.folder)}"
+    except NoProtection as reasons:
+        return "note", f"not protected: {reasons}. Outside Docker, a workload of yours needs --writable /"
 
 
 def _docker(_: Cache) -> tuple[State, str]:
@@ -125,7 +138,7 @@ def _gpu(_: Cache) -> tuple[State, str]:
 def _noise(_: Cache) -> tuple[State, str]:
     """Two equal processes of this Python, timed as two environments would be."""
 
-    def start(command: Sequence[str]) -> Process:
+    def start(_trial: Trial, command: Sequence[str]) -> Process:
         return Child(activated([sys.executable, *command[1:]]), {"PATH": os.defpath, "CONDA_PREFIX": folder})
 
     differences = []

@@ -2,9 +2,9 @@
 
 import math
 import os
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import median
 from typing import Literal
 
 from envbisect.errors import listing, quoted
@@ -13,7 +13,7 @@ from envbisect.experiment.experiment import Experiment
 from envbisect.experiment.metric import PHASE, Metric
 from envbisect.experiment.other_metrics import also_worse
 from envbisect.experiment.outputs import Outputs
-from envbisect.experiment.sample import Sample, SharedFile, losses_agree
+from envbisect.experiment.sample import Sample, losses_agree
 from envbisect.experiment.sorting import Sorting
 from envbisect.experiment.traces import Trace, Watch, Window, long_runs, watches
 from envbisect.experiment.watching import MOST_FAILED
@@ -25,6 +25,7 @@ from envbisect.model.lock import Lock
 NOTABLE_RATIO = 2.0
 NOTABLE_SECONDS = 0.5
 NOTABLE_BYTES = 100e6
+NOTABLE_SHARE = 0.1
 
 Labels = Mapping[Lock, str]
 # The short answer has only what may change what its reader does. The reports have all.
@@ -64,9 +65,9 @@ def doubts_about(experiment: Experiment, labels: Labels) -> list[Doubt]:
         found += _about_what_ran(experiment, pair, labels)
         found += _about_long_runs(experiment, pair, labels)
         found += _about_other_metrics(experiment, pair, labels)
+        found += _about_files(experiment, pair, labels)
     found += [
         *_about_the_script(experiment),
-        *_about_files(experiment),
         *notes(filter(None, [" ".join(experiment.changes_of_protocol)]), "in the details"),
         *_about_the_gpu(experiment),
     ]
@@ -76,16 +77,6 @@ def doubts_about(experiment: Experiment, labels: Labels) -> list[Doubt]:
 def is_pointless(experiment: Experiment, locks: Sequence[Lock]) -> bool:
     """Whether no further sample could lead to a verdict."""
     return any(d.rules_out == "any verdict" for d in doubts_about(experiment, dict.fromkeys(locks, "")))
-
-
-def shared_files(experiment: Experiment) -> list[SharedFile]:
-    """That passed between locks under the present protocol, and in two blocks: an editor reads a file only once."""
-    private = experiment.protocol.private
-    blocks = (block for block in experiment.evidence.blocks if block[0].protocol.private == private)
-    sightings = [{file.path: file for sample in block for file in sample.seen.shared} for block in blocks]
-    counts = Counter(path for files in sightings for path in files)
-    latest = {path: file for files in sightings for path, file in files.items()}
-    return [file for path, file in sorted(latest.items()) if counts[path] > 1]
 
 
 def _about_one(experiment: Experiment, lock: Lock, labels: Labels) -> Iterator[Doubt]:
@@ -189,8 +180,8 @@ def divergence(experiment: Experiment, pair: Pair) -> int | None:
 
 
 def _about_long_runs(experiment: Experiment, pair: Pair, labels: Labels) -> Iterator[Doubt]:
-    runs, taken = (find(experiment.evidence, pair, experiment.protocol) for find in (long_runs, watches))
-    for old, new in long_runs(experiment.evidence, pair, experiment.protocol):
+    runs, taken = (find(experiment.evidence, pair) for find in (long_runs, watches))
+    for old, new in long_runs(experiment.evidence, pair):
         if new.outcome != "ok" and (old.outcome == "ok" or old.steps > 2 * new.steps):
             # It may only be faster, and so have reached the end of its data.
             text = f"Left to run, {labels[pair.slow]} failed after {new.steps + 1:,} step(s): {_why([new])}"
@@ -210,7 +201,7 @@ def _about_long_runs(experiment: Experiment, pair: Pair, labels: Labels) -> Iter
             "--command.",
             "any verdict" if is_gone else "an all-clear" if alone > turns else "nothing",
         )
-    if whole := [run for run in watches(experiment.evidence, pair, experiment.protocol) if run.is_whole]:
+    if whole := [run for run in watches(experiment.evidence, pair) if run.is_whole]:
         yield from _about_warming_and_leaking(experiment, whole, labels[pair.slow])
 
 
@@ -309,38 +300,23 @@ def _about_the_script(experiment: Experiment) -> Iterator[Doubt]:
             "slow that work is. Time the work itself with --stmt and --setup.",
             "an all-clear",
         )
-    if wrote := sorted({path for block in experiment.evidence.blocks for s in block for path in s.seen.wrote}):
+
+
+def _about_files(experiment: Experiment, pair: Pair, labels: Labels) -> Iterator[Doubt]:
+    """How a timing in a view may differ from one on the real files."""
+    old, new = (experiment.evidence.timed(lock, experiment.protocol) for lock in pair)
+    before, after = ({folder for sample in side for folder in sample.seen.cached} for side in (old, new))
+    if only := sorted(after - before):
         yield Doubt(
-            f"The script wrote {listing(map(_short, wrote), 4)}. If it reads that back, later runs did less work."
+            f"Only {labels[pair.slow]} wrote to {listing(only, 3)}, and each of its processes started without that. If "
+            "it is a cache that a first run fills, run the workload once in that environment, and then this again."
         )
-
-
-def _about_files(experiment: Experiment) -> Iterator[Doubt]:
-    private = experiment.protocol.private
-    copied = {entry.path for entry in private if entry.is_copy}
-    earlier = (file for block in experiment.evidence.blocks for sample in block for file in sample.seen.shared)
-    # A copy of what one side has written into holds that side's state, unless the other writes it afresh.
-    writers = {file.path: file.writers for file in earlier if file.path in copied} if copied else {}
-    passing = [path for path, count in writers.items() if count < 2]
-    if private and (passing := sorted({*passing, *(file.path for file in shared_files(experiment))})):
-        yield _passed_on(passing)
-    elif private:
+    shares = [(sample.seen.held or 0) / sample.seconds for sample in (*old, *new) if sample.seconds]
+    if shares and median(shares) > NOTABLE_SHARE:
         yield Doubt(
-            f"{listing(_short(entry.path) for entry in private)} passed from one environment to the next, so each was "
-            "given its own. The one that is left holds one side's state: remove it before your own runs."
+            f"The workload changes files so often that guarding them took {median(shares):.0%} of its time, which "
+            "blurs the ratio. In a container, or with --writable / on a copy of the files, nothing is added."
         )
-    elif files := shared_files(experiment):
-        yield Doubt(_passed_on([file.path for file in files]).text, "an all-clear")
-
-
-def _passed_on(paths: Sequence[str]) -> Doubt:
-    return Doubt(
-        f"One environment wrote {listing(map(_short, paths), 3)} and another read it, so neither ran as it would "
-        "alone. If it holds state, such as a cache or a tuning, remove it and have the workload reach it "
-        "through $HOME or by a relative path, so that each environment gets its own. If it is only data, touch it and "
-        "run the same command again.",
-        "any verdict",
-    )
 
 
 def _about_the_gpu(experiment: Experiment) -> Iterator[Doubt]:

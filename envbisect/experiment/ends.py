@@ -8,11 +8,10 @@ from statistics import fmean, median, stdev
 
 from envbisect.experiment.comparisons import compare_ends
 from envbisect.experiment.criterion import CLEAR_OF, GLARING, STARK, Comparison
-from envbisect.experiment.doubts import is_pointless, shared_files
-from envbisect.experiment.driver import Say, Steps
+from envbisect.experiment.doubts import is_pointless
+from envbisect.experiment.driver import Steps
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.experiment import Experiment
-from envbisect.experiment.protocol import Private
 from envbisect.experiment.sample import Sample
 from envbisect.experiment.statistics import Noise
 from envbisect.experiment.traces import watches
@@ -24,7 +23,6 @@ SHORTEST_WAIT = 10.0
 WAIT_FACTOR = 20  # times the first step of a process that finished
 PAIRS_BEFORE_THE_WATCH = 3
 MOST_PAIRS_OF_ONE_PROGRAM = 6
-MOST_SEPARATIONS = 3
 BRIEF_TURNS = 2
 UNEVEN = 0.2  # the standard deviation of a process's turns, as logarithms
 QUICK_STEP = 0.01  # seconds, of which half a turn holds enough
@@ -53,22 +51,10 @@ def take_equal_steps(experiment: Experiment, locks: Sequence[Lock]) -> None:
         experiment.adopt(protocol.counting(1, min(steps), 1))
 
 
-def keep_files_apart(experiment: Experiment) -> Steps[bool]:
-    """Whether the protocol had to change, because one lock read what another had written."""
-    protocol = experiment.criterion.full
-    found = {Private(file.made or file.path, not file.made) for file in shared_files(experiment)}
-    separations = len({block[0].protocol.private for block in experiment.evidence.blocks}) - 1
-    if found <= set(protocol.private) or separations >= MOST_SEPARATIONS:
-        return False
-    experiment.adopt(replace(protocol, private=tuple(sorted({*protocol.private, *found}))))
-    yield Say("  One environment read a file that another had written. Starting again, each with its own.")
-    return True
-
-
 def is_obvious(experiment: Experiment, ends: Pair) -> bool:
     """Whether the first block is enough to start a search on. The ends then join its blocks, and are checked after."""
     old, new = map(experiment.evidence.first, ends)
-    is_clean = experiment.blocks == 1 and not (old.seen.shared or new.seen.shared or is_pointless(experiment, ends))
+    is_clean = experiment.blocks == 1 and not is_pointless(experiment, ends)
     return is_clean and experiment.lenient(ends).mean >= math.log(STARK) and _shows_briefly(old, new)
 
 
@@ -80,7 +66,7 @@ def are_one_program(experiment: Experiment, ends: Pair) -> Steps[bool]:
 
     def is_untouched() -> bool:
         samples = (sample for lock in ends for sample in evidence.samples[lock.id])
-        return all(s.seen.untouched and s.outcome == "ok" and not s.seen.shared for s in samples)
+        return all(s.seen.untouched and s.outcome == "ok" for s in samples)
 
     while is_untouched() and not (seems_worse(experiment, ends) or is_pointless(experiment, ends)):
         found = experiment.lenient(ends)
@@ -90,9 +76,7 @@ def are_one_program(experiment: Experiment, ends: Pair) -> Steps[bool]:
         ):
             if has_steps(experiment, ends):
                 yield from watch(experiment, ends)
-            return is_untouched() and all(
-                run.cost() < RESOLUTION for run in watches(evidence, ends, experiment.protocol)
-            )
+            return is_untouched() and all(run.cost() < RESOLUTION for run in watches(evidence, ends))
         if found.pairs >= MOST_PAIRS_OF_ONE_PROGRAM:
             break
         yield from experiment.run(ends, repeats=True)
@@ -104,13 +88,10 @@ def time_ends(experiment: Experiment, ends: Pair, until_likely: bool = False) ->
     most: float = PAIRS_BEFORE_THE_WATCH
     while not is_pointless(experiment, ends):
         found = yield from compare_ends(experiment, ends, until_likely, most)
-        if (yield from keep_files_apart(experiment)):
-            most = PAIRS_BEFORE_THE_WATCH
-            continue
         if is_pointless(experiment, ends):
             break
         is_worse = found.answer == "worse" or (found.answer == "undecided" and seems_worse(experiment, ends))
-        if (yield from check_timing(experiment, {ends: is_worse})) or (yield from keep_files_apart(experiment)):
+        if (yield from check_timing(experiment, {ends: is_worse})):
             most = PAIRS_BEFORE_THE_WATCH
         elif most == math.inf:
             return found

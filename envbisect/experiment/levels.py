@@ -23,7 +23,7 @@ def comparable(blocks: Sequence[Sequence[Sample]], full: Protocol) -> list[Seque
     """Without the long runs, and what was timed in a way that was then found wanting."""
 
     def kind(protocol: Protocol) -> object:
-        return protocol.steps, protocol.skip, protocol.skip_seconds, protocol.lead, protocol.private, protocol.traced
+        return protocol.steps, protocol.skip, protocol.skip_seconds, protocol.lead, protocol.traced
 
     return [block for block in blocks if kind(block[0].protocol) == kind(full)]
 

@@ -1,20 +1,13 @@
 """How processes are to be timed, and the blocks in which that is asked for."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from envbisect.model.lock import Lock
 
 BURST_SECONDS = 0.1
-
-
-class Private(NamedTuple):
-    """A file or folder that each environment has for itself."""
-
-    path: str
-    is_copy: bool  # else it starts out absent
 
 
 @dataclass(frozen=True)
@@ -34,7 +27,6 @@ class Protocol:
     at_most: float = 0.0  # seconds, after which a traced turn ends with steps left. The slow lock then comes first.
     overlaps: bool = False  # the second lock's traced turn may go on beside the start of the first's
     step_limit: float | None = None  # shorter than the workload's timeout
-    private: tuple[Private, ...] = ()
     inspect: bool = False  # afterwards, find out what is loaded and where the time goes
     plain: bool = False  # it only runs, for `steps` or `seconds`. Nothing is timed, so `together` means at once.
     startup: bool = True  # that is timed too, so the processes start one by one
@@ -57,7 +49,7 @@ class Protocol:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Protocol":
-        return replace(cls(**data), private=tuple(Private(*entry) for entry in data.get("private", ())))
+        return cls(**{known.name: data[known.name] for known in fields(cls) if known.name in data})
 
 
 @dataclass(frozen=True)

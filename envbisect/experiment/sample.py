@@ -37,14 +37,6 @@ class Turn(NamedTuple):
         return self.seconds / self.steps
 
 
-class SharedFile(NamedTuple):
-    """A file that a process read after one of another lock had written it."""
-
-    path: str
-    made: str  # the file, or the topmost folder round it, if the run made it
-    writers: int  # the number of locks that wrote it
-
-
 class GpuState(TypedDict):
     sm_mhz: list[int] | None  # the lowest and the highest
     celsius: list[int] | None
@@ -83,7 +75,6 @@ class Seen:
     between: Sequence[float] = ()  # the seconds of the first stretches that were no steps
     has_ended: bool | None = None  # before it had taken all the steps that were asked for
     whole_runs: int | None = None
-    wrote: Sequence[str] = ()
     # Of a plain run.
     failures: Sequence[Failure] = ()
     skipped_tests: int | None = None
@@ -98,7 +89,9 @@ class Seen:
     gpu_state: GpuState | None = None
     gpu_need: float | None = None  # bytes that a process of its lock took of one GPU, when it was alone
     unit: str | None = None  # the word after a printed number
-    shared: Sequence[SharedFile] = ()
+    imported: Sequence[str] = ()  # the user's own modules
+    cached: Sequence[str] = ()  # hidden folders of HOME that it wrote to
+    held: float | None = None  # seconds for which the guard has held up its writes
     untouched: bool | None = None  # no process of its block opened a file that differs between the block's two locks
     # Of an inspected process.
     busy: float | None = None  # threads that were computing, on average
@@ -123,7 +116,7 @@ class Seen:
         known = {known.name: data[known.name] for known in fields(cls) if data.get(known.name, []) != []}
         known["failures"] = tuple(Failure(*failure) for failure in data.get("failures", ()))
         known["stepping"] = Stepping.from_json(data["stepping"]) if data.get("stepping") else None
-        return cls(**{**known, "shared": tuple(SharedFile(*file) for file in data.get("shared", ()))})
+        return cls(**known)
 
 
 @dataclass(frozen=True)

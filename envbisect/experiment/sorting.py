@@ -47,7 +47,7 @@ class Sorted(Evidence):
 
     def add(self, block: list[Sample]) -> None:
         def work(protocol: Protocol) -> object:
-            return protocol.private, self.symptom.find == "difference" and (protocol.steps, protocol.seconds)
+            return self.symptom.find == "difference" and (protocol.steps, protocol.seconds)
 
         if self.blocks and work(block[0].protocol) != work(self.blocks[-1][0].protocol):
             self._attempts.clear()
@@ -137,7 +137,7 @@ class Sorting(Experiment):
         while wanted := self._about_the_ends()[1]:
             yield from self._take(wanted)
         samples = [sample for lock in self.ends for sample in self.evidence.attempts(lock)]
-        shares = self.symptom.files or any(sample.seen.wrote or sample.seen.device == "cuda" for sample in samples)
+        shares = any(sample.seen.device == "cuda" for sample in samples)
         self.adopt(replace(self.protocol, together=not (shares or self.evidence.is_by_chance)))
         return self.strict(self.ends, Noise())
 

@@ -108,10 +108,10 @@ class Watch:
         return slow - sum(fast)
 
 
-def long_runs(evidence: Evidence, locks: Sequence[Lock], protocol: Protocol) -> list[list[Sample]]:
+def long_runs(evidence: Evidence, locks: Sequence[Lock]) -> list[list[Sample]]:
     """The samples of these locks, from each block in which they ran uninterrupted."""
     traced = (block for block in evidence.blocks if block[0].protocol.traced)
-    by_lock = ({s.lock: s for s in block} for block in traced if block[0].protocol.private == protocol.private)
+    by_lock = ({s.lock: s for s in block} for block in traced)
     return [[block[lock.id] for lock in locks] for block in by_lock if all(lock.id in block for lock in locks)]
 
 
@@ -122,9 +122,9 @@ def in_turns(evidence: Evidence, locks: Sequence[Lock], protocol: Protocol) -> l
     return [[Trace(own[number], evidence.metric) for own in timed] for number in blocks]
 
 
-def watches(evidence: Evidence, locks: Sequence[Lock], protocol: Protocol) -> list[Watch]:
+def watches(evidence: Evidence, locks: Sequence[Lock]) -> list[Watch]:
     """A run that crashed counts as far as it got."""
-    runs = (run for run in long_runs(evidence, locks, protocol) if all(sample.steps >= 2 for sample in run))
+    runs = (run for run in long_runs(evidence, locks) if all(sample.steps >= 2 for sample in run))
     return [Watch(tuple(Trace(sample, evidence.metric) for sample in run)) for run in runs]
 
 

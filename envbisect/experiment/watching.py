@@ -74,7 +74,7 @@ def watch(experiment: Experiment, locks: Sequence[Lock], whole: bool = True) -> 
 def _may_overlap(experiment: Experiment, locks: Sequence[Lock], protocol: Protocol) -> bool:
     """If each keeps one thread busy, and the fast side will be done before the slow side's steps are compared. Should
     that narrow the gap, the next run is of each alone."""
-    if not (protocol.at_most and experiment.protocol.together) or long_runs(experiment.evidence, locks, protocol):
+    if not (protocol.at_most and experiment.protocol.together) or long_runs(experiment.evidence, locks):
         return False
     fast, slow = map(experiment.evidence.first, locks)
     if any(sample.seen.gpus or round(sample.seen.busy or 0) != 1 for sample in (fast, slow)):
@@ -206,8 +206,8 @@ def _need(experiment: Experiment, pair: Pair, is_worse: bool) -> Literal["turns"
         return None
     if is_worse and (later := _past_a_fading_gap(experiment, pair, timed)):
         return later
-    taken = watches(evidence, pair, experiment.protocol)
-    failed = len(long_runs(evidence, pair, experiment.protocol)) - len(taken)
+    taken = watches(evidence, pair)
+    failed = len(long_runs(evidence, pair)) - len(taken)
     if failed >= MOST_FAILED or not has_steps(experiment, pair):
         return None
     if not (runs := [run for run in taken if run.is_whole] or (taken if is_worse else [])):
@@ -291,7 +291,7 @@ def _next_protocol(experiment: Experiment, pair: Pair, found: _Alone, timed: Est
 
 def _change_to(experiment: Experiment, protocol: Protocol, pair: Pair) -> Steps[None]:
     shown = f"The two are {experiment.lenient(pair).ratio:.2f}x apart in turns, but that fades by their end."
-    if runs := [run for run in watches(experiment.evidence, pair, protocol) if run.is_whole]:
+    if runs := [run for run in watches(experiment.evidence, pair) if run.is_whole]:
         alone = math.exp(statistics.fmean(run.cost() for run in runs))
         shown = f"Left to run, the two are {alone:.2f}x apart, but {experiment.lenient(pair).ratio:.2f}x in turns."
     first = experiment.changes_of_protocol[:1] or [shown]
@@ -317,7 +317,7 @@ def is_steady(experiment: Experiment, lock: Lock) -> Steps[bool]:
         return True
     for _ in range(2):
         yield from watch(experiment, [lock])
-        if runs := watches(experiment.evidence, [lock], experiment.protocol):
+        if runs := watches(experiment.evidence, [lock]):
             if runs[-1].traces[0].sample.outcome != "ok":
                 return False
             miss = abs(statistics.fmean(run.cost() for run in runs) - statistics.fmean(values))
@@ -339,7 +339,7 @@ class Watched:
 
 def watched(experiment: Experiment, locks: Sequence[Lock]) -> Watched | None:
     evidence = experiment.evidence
-    if taken := watches(evidence, locks, experiment.protocol):
+    if taken := watches(evidence, locks):
         runs = [run for run in taken if run.is_whole] or taken
         longest = max(runs, key=lambda run: run.seconds)
         ratio = statistics.fmean(run.cost() for run in runs) if len(locks) > 1 else None

@@ -58,7 +58,6 @@ def run_command(trial: Trial, command: Command, watch: bool, profile: bool = Fal
     finally:
         trial.output = process.output() if trial.protocol.plain else ""
         process.close()
-        trial.has_run()
 
 
 class _Watcher:

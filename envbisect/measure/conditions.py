@@ -43,7 +43,6 @@ class Past:
     warm: frozenset[str] = frozenset()  # the locks that have filled the machine's caches
     largest: float = 0.0  # bytes, of one process
     is_disturbed: bool = False  # the last block was kept although its GPU was
-    shared: frozenset[str] = frozenset()  # files that have passed between locks
     gpus: frozenset[str] = frozenset()  # that were used
     gpu_needs: Mapping[str, float] = field(default_factory=dict)  # bytes, of each lock that has run alone
     stepping: Stepping | None = None  # of a script
@@ -56,7 +55,6 @@ class Past:
             self.warm | {sample.lock for sample in samples},
             max(self.largest, *(sample.metrics.get("memory", 0) for sample in samples)),
             any(sample.seen.gpu_state and sample.seen.gpu_state["disturbed"] for sample in samples),
-            self.shared | {file.path for sample in samples for file in sample.seen.shared},
             self.gpus | {uuid for sample in samples for uuid in sample.seen.gpus},
             {**self.gpu_needs, **{lock: max(need, self.gpu_needs.get(lock, 0)) for lock, need in needs.items()}},
             self.stepping or next(filter(None, (sample.seen.stepping for sample in samples)), None),

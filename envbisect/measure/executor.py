@@ -22,30 +22,28 @@ from envbisect.masking import masked
 from envbisect.measure import advice, checks, disturbances, preflight
 from envbisect.measure.conditions import Conditions, Past
 from envbisect.measure.device import hardware
-from envbisect.measure.homes import Homes
 from envbisect.measure.opened_files import untouched
 from envbisect.measure.profiling import Recording, record
 from envbisect.measure.running import note_failures
 from envbisect.measure.script import Script
-from envbisect.measure.shared_files import SharedFiles
+from envbisect.measure.sources import own_modules
 from envbisect.measure.telemetry import Telemetry
 from envbisect.measure.timing import time_block
 from envbisect.measure.trial import Trial
-from envbisect.measure.workload import Benchmark
+from envbisect.measure.views import Views
+from envbisect.measure.workload import Benchmark, Command, may_compile
 from envbisect.model.lock import Lock
 from envbisect.progress import Progress
-from envbisect.runtimes.activation import FOLDER, STDOUT, jit_folder
+from envbisect.runtimes.activation import STDOUT, jit_folder
 from envbisect.runtimes.base import Runtime
 from envbisect.runtimes.choose import open_runtime
 from envbisect.runtimes.host import JIT_CACHES, what_was_withheld
 from envbisect.store.cache import Cache
 from envbisect.store.prefix import Prefix, build_prefix, downloads, is_built
 
-XDG_FOLDERS = ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME")
 MAX_PADDING = 4096
 LEAST_FREE_BYTES = 2**20
 RETAKES = 3  # in a row. A GPU that is still disturbed then, such as a laptop's, always is.
-NOTABLE_BYTES = 200e6  # in a lock's HOME
 
 
 class Executor:
@@ -67,14 +65,18 @@ class Executor:
         device = conditions.device
         folders = [*conditions.workload.folders, *{Path(own) for lock in locks for own in lock.projects.values()}]
         gpus = [gpu.uuid for gpu in device.gpus]
-        runtime = open_runtime(conditions.runtime, locks, gpus, folders, conditions.variables, cache, progress)
+        given = conditions.runtime, locks, gpus, folders, conditions.variables
+        runtime = open_runtime(*given, cache, progress, may_compile(conditions.workload))
         with ExitStack() as undo:
             undo.callback(runtime.close)
             progress.say(f"Device: {device.description}. Runtime: {runtime.description}.")
             for warning in conditions.workload.warnings() if isinstance(conditions.workload, Script) else ():
                 progress.say(warning)
             executor = cls(conditions, runtime, cache, progress)
+            undo.callback(executor.close)
             executor.budget = budget or executor.budget
+            if not conditions.slurm:  # a job's node has a protection of its own
+                progress.say(f"Protection of your files: {executor._views.protection.description}.")
             if "busy" in conditions.gpu_checks and any(preflight.expects_gpu(lock, device) for lock in locks):
                 executor.require_an_idle_gpu()
             undo.pop_all()
@@ -127,8 +129,8 @@ class Executor:
                 trial.problem = masked("\n".join([trial.problem, *hints]), is_output=True)
             if trial.seen.lacks == "device":
                 trial.problem += f". {checks.why_not_the_gpu(trial)}"
-            if block.protocol.inspect:
-                self._mention_downloads(trial.lock, names[trial.lock.id])
+            if not isinstance(self.conditions.workload, Command):
+                trial.note(imported=own_modules(trial.files, trial.prefix, self.conditions.workload.root))
         ran = [trial.sample(platform.node(), past.blocks, seconds, trial.lock.id not in past.warm) for trial in trials]
         return [*ran, *(replace(sample, protocol=ran[0].protocol) for sample in samples)]
 
@@ -141,7 +143,9 @@ class Executor:
 
         with self._device_to_ourselves(), self._scratch:
             self.progress.doing(f"Profiling {name}")
-            return record(new_trial, self.conditions, self._telemetry, name, stepping)
+            return self._views.until_settled(
+                partial(record, new_trial, self.conditions, self._telemetry, name, stepping)
+            )
 
     def _require_a_sound_machine(self, problem: str) -> None:
         """A full disk or a lost daemon makes any environment fail, and must not be held against one."""
@@ -198,37 +202,12 @@ class Executor:
         return prefix
 
     @cached_property
-    def _homes(self) -> Homes:
-        given = self.conditions.variables.get("HOME")
-        real = (given or os.environ.get("HOME", "")) if self.runtime.sees_home else ""
-        homes = Homes(
-            real, self.cache, only_if_needed=bool(given) or not isinstance(self.conditions.workload, Benchmark)
-        )
-        self._exits.callback(homes.close)
-        return homes
-
-    @cached_property
-    def _shared(self) -> SharedFiles | None:
-        roots = [os.getcwd(), *map(str, self.conditions.workload.folders)]
-        # These stand for parts of HOME, and state in them would pass between the sides as it does there.
-        roots += (self.runtime.inherited[name] for name in XDG_FOLDERS if name in self.runtime.inherited)
-        try:
-            shared = SharedFiles(roots, self._homes, self.cache)
-        except OSError as error:
-            self.progress.say(f"Files that pass between the environments cannot be noticed: {error.strerror}.")
-            return None
-        self._exits.callback(shared.close)
-        return shared
-
-    def _mention_downloads(self, lock: Lock, name: str) -> None:
-        if (size := self._homes.bytes_written(lock)) > NOTABLE_BYTES:
-            self.progress.say(
-                f"  {name} wrote {size / 1e6:,.0f} MB into its HOME, and so will each other environment. If that is a "
-                "download, run the workload once by itself first."
-            )
+    def _views(self) -> Views:
+        views = Views(self.conditions, self.runtime, self.cache, self.progress)
+        self._exits.callback(views.close)
+        return views
 
     def _variables(self, lock: Lock, protocol: Protocol, number: int) -> dict[str, str]:
-        given, own = self.conditions.variables, self._homes.variables(lock, protocol.private)
         compiles_anew = self.conditions.metric.name == "first-step" and self.conditions.method > 1
         return {
             # The same within a block, so that both sides do the same work; different between blocks, so that no
@@ -237,7 +216,7 @@ class Executor:
             "ENVBISECT_PADDING": "x" * random.Random(f"{lock.id}{number}").randrange(MAX_PADDING),
             **({"COLUMNS": "400"} if protocol.plain else {}),  # or pytest cuts off why a test has failed
             **(self._empty_jit_caches(lock) if compiles_anew else {}),
-            **({**given, **own} if self.runtime.sees_home else {**own, **given}),
+            **self.conditions.variables,
             **self.conditions.device.variables,
         }
 
@@ -248,8 +227,8 @@ class Executor:
 
     def _trial(self, lock: Lock, prefix: Prefix, protocol: Protocol, number: int) -> Trial:
         variables, stdout = self._variables(lock, protocol, number), self._file_for_stdout(lock)
-        start = partial(self.runtime.start, lock, prefix, extra=variables | ({STDOUT: str(stdout)} if stdout else {}))
-        return Trial(lock, prefix, start, protocol, folder=variables.get(FOLDER, ""), stdout=stdout)
+        starter = partial(self._views.start, variables | ({STDOUT: str(stdout)} if stdout else {}))
+        return Trial(lock, prefix, starter, protocol, stdout=stdout)
 
     @property
     def _compares_output(self) -> bool:
@@ -284,6 +263,11 @@ class Executor:
         def new_trial(lock: Lock, prefix: Prefix, protocol: Protocol) -> Trial:
             return self._trial(lock, prefix, protocol, past.blocks)
 
-        return time_block(
-            built, protocol, past, self.conditions, new_trial, self._shared, self._telemetry, self.progress
-        )
+        def measure() -> list[Trial]:
+            terms = views.allowed(protocol), past, self.conditions
+            return time_block(built, *terms, new_trial, views.may_overlap, self._telemetry, self.progress)
+
+        views, in_vain = self._views, self._views.processes_in_vain
+        trials = views.until_settled(measure)
+        trials[0].processes += views.processes_in_vain - in_vain
+        return trials

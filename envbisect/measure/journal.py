@@ -13,7 +13,7 @@ from envbisect.masking import masked
 from envbisect.measure.run_folder import save_lock
 from envbisect.model.lock import Lock
 
-JOURNAL_FORMAT = 2  # 1 is read for reports, and not continued: its samples have no protocol
+JOURNAL_FORMAT = 2  # 1 is read for reports. A fingerprint holds the release, so only its own journals are continued.
 
 
 class Journal:
@@ -31,8 +31,7 @@ class Journal:
             seen = [s["facts"].get("hardware") for entry in entries for s in entry.get("samples", ())]
             is_elsewhere = hardware and any(other not in (None, hardware) for other in seen)
             is_open = entries and not (entries[-1].get("finished") or is_elsewhere)
-            self.outdated = earlier[-1] if is_open and entries[0]["format"] != JOURNAL_FORMAT else None
-            if is_open and not self.outdated:
+            if is_open:
                 self.path = earlier[-1]
             else:
                 number = int(earlier[-1].stem[-4:]) + 1 if earlier else 1

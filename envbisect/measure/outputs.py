@@ -5,7 +5,7 @@ import re
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -29,9 +29,7 @@ _NO_RESULTS = {
 def text_lines(text: str, own_folders: list[str]) -> list[str]:
     """Less what only tells where and how it ran. The middle of a long text stands as one line."""
     folders = "|".join(map(re.escape, own_folders))
-    text = re.sub(
-        rf"(?:{folders})(?:/home-\w+|/[0-9a-f]{{12,}})*|{re.escape(tempfile.gettempdir())}/tmp[\w.-]+", "...", text
-    )
+    text = re.sub(rf"(?:{folders})(?:/[0-9a-f]{{12,}})*|{re.escape(tempfile.gettempdir())}/tmp[\w.-]+", "...", text)
     lines = text.removesuffix("\n").split("\n") if text else []
     for pattern, replacement in _NO_RESULTS.items():
         lines = [re.sub(pattern, replacement, line) for line in lines]
@@ -52,7 +50,8 @@ def read_text(path: Path) -> str:
     return ""
 
 
-def file_lines(path: Path, own_folders: list[str]) -> list[str]:
+def file_lines(path: Path, own_folders: list[str], real: Callable[[str], str] = str) -> list[str]:
+    """`real` gives a text with the paths that the user knows."""
     with suppress(EOFError, ValueError, zipfile.BadZipFile):
         if path.suffix in (".npy", ".npz"):
             loaded = np.load(path)
@@ -63,7 +62,7 @@ def file_lines(path: Path, own_folders: list[str]) -> list[str]:
         if path.suffix == ".png":
             return [f"pixels: h{hashlib.sha256(_pixels(path.read_bytes())).hexdigest()[:16]}"]
     if path.stat().st_size <= MOST_BYTES and "\0" not in (text := read_text(path)):
-        return text_lines(text, own_folders)
+        return text_lines(real(text), own_folders)
     with path.open("rb") as file:
         return [f"bytes: h{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}"]
 

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
@@ -16,6 +16,7 @@ from envbisect.measure.trial import Trial
 from envbisect.measure.worker import Worker, WorkerFailed
 from envbisect.measure.workload import Benchmark, Command, Workload
 from envbisect.runtimes.process import Process
+from envbisect.view.base import View
 
 STEPS_OF_A_BENCHMARK = 20  # whose values are compared
 
@@ -24,11 +25,11 @@ def run_plainly(trials: Sequence[Trial], workload: Workload, symptom: Symptom, d
     started: list[Process] = []
 
     def run(trial: Trial) -> None:
-        def start(command: Sequence[str], start: Callable[[Sequence[str]], Process] = trial.start) -> Process:
-            started.append(process := start(command))
+        def start(own: Trial, command: Sequence[str]) -> Process:
+            started.append(process := starter(own, command))
             return process
 
-        trial.start = start
+        starter, trial.starter = trial.starter, start
         _run(trial, workload, symptom, device)
 
     if at_once == 1:
@@ -46,11 +47,10 @@ def run_plainly(trials: Sequence[Trial], workload: Workload, symptom: Symptom, d
 
 
 def _run(trial: Trial, workload: Workload, symptom: Symptom, device: str) -> None:
-    before, began, returned = (
-        {name: _written_at(Path(name)) for name in symptom.files},
-        time.perf_counter(),
-        list[str](),
-    )
+    files: dict[str, list[str] | None] = {}
+    before = {name: _written_at(Path(name)) for name in symptom.files}
+    trial.read_files = lambda view: files.update(_read_files(trial, view, before))
+    began, returned = time.perf_counter(), list[str]()
     if isinstance(workload, Command):
         run_command(trial, workload, watch=trial.protocol.inspect)
     else:
@@ -63,7 +63,7 @@ def _run(trial: Trial, workload: Workload, symptom: Symptom, device: str) -> Non
     trial.metrics["step"] = max(1e-9, time.perf_counter() - began)
     checks.note_device(trial)
     if symptom.find == "difference":
-        _note_output(trial, returned, before)
+        _note_output(trial, returned, files)
     note_failures(trial, symptom)
 
 
@@ -90,16 +90,28 @@ def _written_at(path: Path) -> int | None:
     return path.stat().st_mtime_ns if path.is_file() else None
 
 
-def _note_output(trial: Trial, returned: list[str], before: dict[str, int | None]) -> None:
-    own = [str(trial.prefix.path), *([str(trial.stdout.parent.parent)] if trial.stdout else [])]
-    printed = outputs.read_text(trial.stdout) if trial.stdout else ""
-    output = {RETURNED: returned, PRINTED: outputs.text_lines(printed, own)}
+def _own_folders(trial: Trial) -> list[str]:
+    return [str(trial.prefix.path), *([str(trial.stdout.parent.parent)] if trial.stdout else [])]
+
+
+def _read_files(trial: Trial, view: View, before: Mapping[str, int | None]) -> Iterator[tuple[str, list[str] | None]]:
+    """The lines of each, or None if it was not written. `before` tells that of one in a writable folder."""
     for name, then in before.items():
-        if _written_at(path := Path(trial.folder or os.curdir, name)) not in (None, then):
-            output[name] = outputs.file_lines(path, own)
+        path = os.path.abspath(name)
+        is_real = view.places.lets_through(os.path.realpath(path)) and _written_at(Path(path)) not in (None, then)
+        file = path if is_real else view.find(path)
+        yield name, outputs.file_lines(Path(file), _own_folders(trial), view.real) if file else None
+
+
+def _note_output(trial: Trial, returned: list[str], files: Mapping[str, list[str] | None]) -> None:
+    printed = trial.view.real(outputs.read_text(trial.stdout)) if trial.stdout else ""
+    output = {RETURNED: returned, PRINTED: outputs.text_lines(printed, _own_folders(trial))}
+    for name, lines in files.items():
+        if lines is not None:
+            output[name] = lines
         elif trial.outcome == "ok":
-            trial.fail(
-                f"{name} is a folder, and --compare takes files" if path.is_dir() else f"it did not write {name}"
+            is_folder = os.path.isdir(name) or any(
+                path.startswith(f"{os.path.realpath(name)}/") for path in trial.wrote
             )
-    trial.has_run()  # it is we who have read them
+            trial.fail(f"{name} is a folder, and --compare takes files" if is_folder else f"it did not write {name}")
     trial.note(output=output)

@@ -5,7 +5,7 @@ import linecache
 import os
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -25,12 +25,6 @@ INTERPRETER = re.compile(r"python[\d.]*")
 
 _FORM = 'Write it like --script "train.py --epochs 3", --script post.ipynb or --script "-m package.train".'
 _SMALL_FILE = 2**20  # an argument that names one may be a configuration
-_WRITES = re.compile(
-    r"\b((?:torch|np|numpy|accelerator|model)\.save\w*|save_(?:pretrained|checkpoint|model|image|file)|savefig"
-    r"|to_(?:csv|parquet|pickle)|(?:pickle|json|joblib)\.dump|SummaryWriter|ModelCheckpoint|FileHandler"
-    r"|(?:CSV|TensorBoard|Wandb|MLFlow)Logger|wandb\.init|mlflow\.\w+|Trainer"
-    r"|open(?=\(.*, *(?:mode=)?['\"][wax][b+t]*['\"]))\("
-)
 _PACES_ITSELF = re.compile(r"autorange\(|\bdo_bench\(|\bperfplot\.")
 
 
@@ -141,10 +135,11 @@ class Script:
         states = list(map(file_state, (*self.sources, *small)))
         return digest(self.request(), states, self.loop, self.timeout, *filter(None, [self.ranks]))
 
-    def request(self) -> dict[str, Any]:
-        """For the probe to load it."""
+    def request(self, seen: Callable[[str], str] = str) -> dict[str, Any]:
+        """For the probe to load it. `seen` gives the path by which its process reaches a file."""
         own = [cell._asdict() for cell in self.cells]
-        script = {"file": self.file, "module": self.module, "arguments": self.arguments, "cells": own}
+        arguments = [name + sign + seen(value) for name, sign, value in (w.rpartition("=") for w in self.arguments)]
+        script = {"file": seen(self.file), "module": self.module, "arguments": arguments, "cells": own}
         return {"script": script, "stepping": self.stepping and asdict(self.stepping), "between": self.times_between}
 
     def warnings(self) -> Iterator[str]:
@@ -153,12 +148,6 @@ class Script:
             yield (
                 f"These lines of {self.file} are not run: {listing(map(quoted, self.skipped), 4)}. Add packages with "
                 "--with, and fetch any data first."
-            )
-        if calls := [f"{found[1]} at {place}" for place, found in self._lines_like(_WRITES)]:
-            yield (
-                f"Warning: the script may write checkpoints or logs ({listing(calls, 3)}). It will be started dozens "
-                "of times and cut short, so it may overwrite results of yours. If so, press Ctrl-C, and give it "
-                "another folder to write to."
             )
 
     @property

@@ -10,7 +10,7 @@ from functools import reduce
 from pathlib import Path
 
 from envbisect import __version__
-from envbisect.errors import EnvbisectError, RunError, Unavailable
+from envbisect.errors import EnvbisectError, RunError, Unavailable, listing
 from envbisect.experiment.doubts import Doubt, notes
 from envbisect.experiment.driver import Budget, Measure, OutOfTime
 from envbisect.experiment.protocol import Protocol
@@ -45,7 +45,7 @@ class Session:
         self._advice: list[str] = []
         self._workload = code_of(executor.conditions.workload)
         self._resumed_at = len(journal.blocks)
-        # The machine's caches, and each lock's HOME, have not lasted.
+        # The machine's caches have not lasted.
         self._past = replace(reduce(Past.after, journal.blocks, Past()), warm=frozenset())
         self._recorded: defaultdict[tuple[str, ...], list[list[Sample]]] = defaultdict(list)
         for samples in journal.blocks:
@@ -62,6 +62,9 @@ class Session:
         waited = self.executor.budget.waited
         said = f"Another envbisect held the device for {waited:.0f} s. That wait was not counted towards the budget."
         on_the_run = notes([*self.executor.runtime.notes, *self._advice], "without a culprit")
+        if real := self.executor.conditions.runtime.real_writes:
+            shared = f"Writes to {listing(real, 3)} were real. If the workload reads them, one run steered the next."
+            on_the_run.append(Doubt(shared))
         return on_the_run + notes([said] * (waited >= NOTABLE_WAIT), "in the details")
 
     def take(self, request: Measure) -> list[Sample]:
@@ -138,11 +141,6 @@ def open_session(
     ):
         if journal.blocks:
             progress.say(f"Resuming with {sum(map(len, journal.blocks))} samples; --fresh starts again.")
-        elif journal.outdated:
-            progress.say(
-                f"Measuring anew: the unfinished run in {journal.outdated.name} is of an earlier release, whose "
-                "samples do not say how they were timed. That journal is left as it is."
-            )
         session = Session(executor, journal, progress)
         try:
             yield session
@@ -175,6 +173,7 @@ def _fingerprint(locks: list[Lock], conditions: Conditions, runtime: Runtime) ->
     return digest(
         [__version__, *(lock.id for lock in locks), conditions.workload.fingerprint(), conditions.metric.name],
         [device.request, device.description, [gpu.driver_cuda for gpu in device.gpus], checks],
+        conditions.runtime.real_writes,
         [dict(conditions.variables), runtime.identity, *[conditions.method] * (conditions.method != Conditions.method)],
         [*(conditions.slurm.nodes if conditions.slurm else machine), os.getcwd()],
         *[(symptom.find, symptom.pattern, symptom.files) for symptom in filter(None, [conditions.symptom])],

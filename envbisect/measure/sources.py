@@ -2,11 +2,16 @@
 
 import ast
 import hashlib
+import os
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from envbisect import probe
+from envbisect.store.prefix import Prefix
+
 _HASHED_BYTES = 2**24
+_PROBE = os.path.dirname(probe.__file__)
 
 
 def file_state(file: Path) -> str:
@@ -15,6 +20,12 @@ def file_state(file: Path) -> str:
             return hashlib.sha256(opened.read(_HASHED_BYTES)).hexdigest()
     except OSError:
         return ""
+
+
+def own_modules(files: Iterable[str], prefix: Prefix, root: Path) -> list[str]:
+    """Of the files that a process has loaded, the user's modules."""
+    near = (file for file in files if file.endswith(".py") and file.startswith((f"{root}/", f"{Path.cwd()}/")))
+    return sorted(file for file in near if not prefix.holds(file) and os.path.dirname(file) != _PROBE)
 
 
 def with_imports(files: Iterable[Path], root: Path, cells: Iterable[str] = ()) -> list[Path]:

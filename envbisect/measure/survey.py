@@ -42,8 +42,9 @@ def survey(trials: Iterable[Trial], script: Script, device: str) -> tuple[Steppi
     if not surveys:
         return None, taken
     stepping = choose(surveys, script)
-    # Ranks that meet a second time may find what is left of their first meeting.
-    return replace(stepping, left_out=script.left_out, again=stepping.again and not script.ranks), taken
+    # A second run in one process would find the files of the first, and ranks what is left of their first meeting.
+    again = stepping.again and not (script.ranks or any(trial.wrote for trial in taken))
+    return replace(stepping, left_out=script.left_out, again=again), taken
 
 
 def choose(surveys: Sequence[Told], script: Script) -> Stepping:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from envbisect.errors import listing
 from envbisect.experiment.protocol import Protocol
 from envbisect.experiment.sample import losses_agree
 from envbisect.experiment.stepping import Stepping
@@ -15,7 +14,6 @@ from envbisect.measure.conditions import Conditions, Past
 from envbisect.measure.gpu_memory import GpuUse, groups_that_fit
 from envbisect.measure.running import note_failures, run_plainly
 from envbisect.measure.script import Script
-from envbisect.measure.shared_files import SharedFiles
 from envbisect.measure.survey import survey
 from envbisect.measure.telemetry import Telemetry
 from envbisect.measure.trial import Trial
@@ -28,7 +26,6 @@ from envbisect.store.prefix import Prefix
 # A command that takes longer than this hardly notices cold caches, so its first run counts.
 COLD_START_MATTERS_BELOW = 30.0
 IMPORTS_A_CORE = 3
-_NAMED_FILES = 8
 
 NewTrial = Callable[[Protocol], Trial]
 
@@ -39,7 +36,7 @@ def time_block(
     past: Past,
     conditions: Conditions,
     new_trial: Callable[[Lock, Prefix, Protocol], Trial],
-    shared: SharedFiles | None,
+    may_overlap: bool,
     telemetry: Telemetry,
     progress: Progress,
 ) -> list[Trial]:
@@ -50,15 +47,7 @@ def time_block(
         if isinstance(workload, Command) and not protocol.plain
         else _starting_at_once(len(built), protocol, past, conditions)
     )
-    shared = shared if at_once == 1 else None  # or it could not be told whose a file is
-
-    def start(lock: Lock, prefix: Prefix, protocol: Protocol) -> Trial:
-        trial = new_trial(lock, prefix, protocol)
-        return replace(trial, has_run=partial(shared.credit, lock.id)) if shared else trial
-
-    if shared:
-        shared.begin_block(past.shared)
-    makers = {lock.id: partial(start, lock, prefix) for lock, prefix in built}
+    makers = {lock.id: partial(new_trial, lock, prefix) for lock, prefix in built}
 
     def measure(workload: Workload, past: Past) -> list[Trial]:
         if conditions.symptom:
@@ -72,20 +61,12 @@ def time_block(
             ]
         step = partial(_take_turns, workload, conditions.device.request, at_once, telemetry)
         if protocol.at_most:
-            return _slow_side_first(step, [new_trial(protocol) for new_trial in makers.values()], shared)
+            return _slow_side_first(step, [new_trial(protocol) for new_trial in makers.values()], may_overlap)
         return _time_benchmark(step, makers, protocol, past, conditions, telemetry, progress)
 
     if isinstance(workload, Script):
-        trials = _time_script(workload, measure, makers, protocol, past, conditions, shared, progress)
-    else:
-        trials = measure(workload, past)
-    if shared and (protocol.plain or isinstance(workload, Script)):
-        for trial in trials:
-            trial.note(wrote=shared.written_by(trial.lock.id)[:_NAMED_FILES])
-    for trial in trials:
-        if shared and (files := shared.read_by(trial.lock.id)):
-            trial.note(shared=files)
-    return trials
+        return _time_script(workload, measure, makers, protocol, past, conditions, progress)
+    return measure(workload, past)
 
 
 def _starting_at_once(count: int, protocol: Protocol, past: Past, conditions: Conditions) -> int:
@@ -105,9 +86,7 @@ def _take_turns(benchmark: Stepped, device: str, at_once: int, telemetry: Teleme
         checks.note_device(trial)
 
 
-def _slow_side_first(
-    step: Callable[[Sequence[Trial]], None], trials: list[Trial], shared: SharedFiles | None
-) -> list[Trial]:
+def _slow_side_first(step: Callable[[Sequence[Trial]], None], trials: list[Trial], may_overlap: bool) -> list[Trial]:
     """It starts up alone. The fast side runs beside its first steps if it may, and else takes as many as it has."""
     slow, *waiting = trials
 
@@ -115,10 +94,8 @@ def _slow_side_first(
         while waiting:
             step([waiting.pop()])
 
-    if slow.protocol.overlaps and procfs.whole_cores() > 1 and shared and not shared.are_written:
+    if slow.protocol.overlaps and procfs.whole_cores() > 1 and may_overlap:
         slow.meanwhile = run_the_fast_side
-        for trial in trials:
-            trial.has_run = shared.credit  # a file's writer cannot be told
     step([slow])
     for trial in waiting if slow.seen.steps else ():
         trial.protocol = replace(trial.protocol, steps=slow.seen.steps or 0)
@@ -179,7 +156,6 @@ def _time_script(
     protocol: Protocol,
     past: Past,
     conditions: Conditions,
-    shared: SharedFiles | None,
     progress: Progress,
 ) -> list[Trial]:
     """Its first block begins by finding the step."""
@@ -198,9 +174,6 @@ def _time_script(
             is_long = stepping.kind == "optimizer" or (stepping.kind == "loop" and not stepping.is_short)
             stepping = replace(stepping, again=False) if is_long else Stepping("run", again=False)
         progress.say(f"A step is {stepping.description}. --loop FILE:LINE chooses another.")
-        if wrote := [path for key in makers if shared for path in shared.written_by(key)]:
-            names = listing(map(os.path.relpath, dict.fromkeys(wrote)), 4)
-            progress.say(f"Warning: the script has written {names}, and will do so each time.")
         progress.doing("Running the script")
     before = {trial.lock.id: trial for trial in surveyed}
     trials = time(replace(script, stepping=stepping), replace(past, warm=past.warm.union(before)))

@@ -11,18 +11,20 @@ from envbisect.measure.gpu_memory import GpuUse
 from envbisect.model.lock import Key, Lock
 from envbisect.runtimes.process import Process
 from envbisect.store.prefix import Prefix
+from envbisect.view.base import Places, View
 
 
 @dataclass
 class Trial:
     lock: Lock
     prefix: Prefix
-    start: Callable[[Sequence[str]], Process]  # runs a command in the lock
+    starter: Callable[["Trial", Sequence[str]], Process]
     protocol: Protocol = field(default_factory=Protocol)
-    has_run: Callable[[], None] = lambda: None  # is told each time that the process has been stopped or ended
+    view: View = field(default_factory=lambda: View(Places()))  # of its latest process
+    read_files: Callable[[View], None] = lambda _: None  # once that has ended, and before its files are gone
+    wrote: Sequence[str] = ()  # what a second run in one process might find and read
     meanwhile: Callable[[], None] = lambda: None  # is done while its long run begins
     gpu_use: GpuUse | None = None  # if it has the GPUs to itself
-    folder: str = ""  # in which it runs, if that is a mirror
     stdout: Path | None = None  # if that is kept apart
     output: str = ""  # the end of all else that a plain run has printed
     processes: int = 1
@@ -34,6 +36,10 @@ class Trial:
     files: set[str] = field(default_factory=set)  # modules imported and libraries mapped
     hot: dict[Key, float] = field(default_factory=dict)  # the fraction of a step in each package, or called from it
     native: dict[Key, float] = field(default_factory=dict)  # the fraction in each package's own machine code
+
+    def start(self, command: Sequence[str]) -> Process:
+        """Runs it in the lock."""
+        return self.starter(self, command)
 
     def fail(self, problem: str, outcome: Outcome = "broken") -> None:
         self.outcome, self.problem = outcome, problem

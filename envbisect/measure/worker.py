@@ -96,7 +96,7 @@ class Worker:
     def begin_loading(self, **more: bool) -> None:
         self._receive("startup")
         self._loading_since = time.perf_counter()
-        self._send(do="load", device=self.device, **more, **self.benchmark.request())
+        self._send(do="load", device=self.device, **more, **self.benchmark.request(self.trial.view.seen))
 
     def run_plainly(self, steps: int, keeps_values: bool, layers: bool = False) -> list[str]:
         """Returns the lines of what its steps have returned."""
@@ -116,7 +116,9 @@ class Worker:
         assert isinstance(self.benchmark, Script)
         self._receive("startup")
         terms = {"patience": patience, "brief": is_brief, "loop": self.benchmark.loop}
-        return self._ask("survey", do="survey", device=self.device, **terms, **self.benchmark.request())
+        return self._ask(
+            "survey", do="survey", device=self.device, **terms, **self.benchmark.request(self.trial.view.seen)
+        )
 
     def finish_loading(self) -> None:
         self.cycle = self._reply("startup")["cycle"]
@@ -249,7 +251,6 @@ class Worker:
 
     def _stop(self) -> None:
         self.process.pause()
-        self.trial.has_run()
 
     def close(self) -> None:
         if self.protocol.plain and not self.trial.output:
@@ -259,7 +260,6 @@ class Worker:
             with suppress(EOFError, TimeoutError):
                 self.process.receive(TIDY_SECONDS)
         self.process.close()
-        self.trial.has_run()
 
     def _reply(self, stage: str) -> Any:
         try:

@@ -4,7 +4,7 @@ import ast
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -81,6 +81,11 @@ class Benchmark:
         return replace(self, fitted=_transformer_for(gpu, self.params))
 
     @property
+    def root(self) -> Path:
+        """Where its imports start."""
+        return self.file.parent
+
+    @property
     def folders(self) -> list[Path]:
         """What a container must see, beside the current folder."""
         return [] if self.file.parent == _BUILT_IN else [self.file.parent]
@@ -99,9 +104,14 @@ class Benchmark:
             *filter(None, [self.ranks]),
         )
 
-    def request(self) -> dict[str, Any]:
-        """For the probe to load it."""
-        return {"file": str(self.file), "params": dict(self.params), "fitted": dict(self.fitted)}
+    def request(self, seen: Callable[[str], str] = str) -> dict[str, Any]:
+        """For the probe to load it. `seen` gives the path by which its process reaches a file."""
+        params = {name: seen(value) for name, value in self.params.items()}
+        return {
+            "file": seen(str(self.file)) if self.folders else str(self.file),
+            "params": params,
+            "fitted": dict(self.fitted),
+        }
 
 
 def _may_define_step(file: Path) -> bool:
@@ -185,6 +195,15 @@ class Command:
 
 Stepped = Benchmark | Script
 Workload = Stepped | Command
+
+
+def is_built_in(workload: Workload) -> bool:
+    return isinstance(workload, Benchmark) and workload.file.parent == _BUILT_IN
+
+
+def may_compile(workload: Workload) -> bool:
+    """Whether it may need a C++ compiler, as torch.compile does."""
+    return not is_built_in(workload) or any("torch.compile(" in file.read_text() for file in workload.sources)
 
 
 def chosen_workload(

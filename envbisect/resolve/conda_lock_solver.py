@@ -2,13 +2,13 @@
 
 import os
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import yaml
 
+from envbisect import strays
 from envbisect.errors import excerpt
 from envbisect.inputs.read import read_input
 from envbisect.inputs.spec import LockedFile
@@ -43,7 +43,7 @@ def solve_with_conda_lock(
         ]
         environment = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONHOME")}
         environment["MAMBA_ROOT_PREFIX"] = str(cache.folder("mamba"))
-        done = subprocess.run(command, cwd=scratch, env=environment, input="", capture_output=True, text=True)
+        done = strays.run(command, environment, folder=scratch)
         if done.returncode:
             raise Unsolvable(excerpt(done.stderr.partition("Traceback")[0].strip() or done.stderr))
         return read_input(Path(scratch, "conda-lock.yml"), platform).locked

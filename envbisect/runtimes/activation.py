@@ -1,5 +1,6 @@
 """Activates a prefix as conda would, the same way in every runtime."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -8,16 +9,15 @@ from envbisect.model.lock import Lock, digest
 from envbisect.runtimes.host import JIT_CACHES, SYSTEM_PATH
 from envbisect.store.cache import Cache, mark_used
 from envbisect.store.prefix import Prefix
+from envbisect.view.base import View
 
-FOLDER = "ENVBISECT_FOLDER"  # the variable that names another working folder
-STDOUT = "ENVBISECT_STDOUT"  # and a file that keeps standard output apart
+STDOUT = "ENVBISECT_STDOUT"  # the variable that names a file which keeps standard output apart
 
 # Moves our channel to descriptors 3 and 4 before anything can print into it, and sends one empty line when the
 # environment is active. The command comes as arguments, so no text of the user's is parsed here.
 _ACTIVATE = """
 exec 3<&0 4>&1 </dev/null 1>&2
 activate() { for script in "$CONDA_PREFIX"/etc/conda/activate.d/*.sh; do [ ! -f "$script" ] || . "$script"; done; }
-[ -z "$ENVBISECT_FOLDER" ] || cd "$ENVBISECT_FOLDER" || exit
 activate 3<&- 4>&-
 [ -z "$ENVBISECT_STDOUT" ] || exec >"$ENVBISECT_STDOUT"
 unset ENVBISECT_STDOUT
@@ -40,7 +40,7 @@ def kernel_cache(cache: Cache) -> Path:
 
 
 def variables_for(
-    lock: Lock, prefix: Prefix, cache: Cache, given: Mapping[str, str], driver: str = ""
+    lock: Lock, prefix: Prefix, cache: Cache, given: Mapping[str, str], view: View, driver: str = ""
 ) -> dict[str, str]:
     """The lock's variables win over the given ones, as a conda environment's do over the shell's. None of them takes
     away the folder of the GPU's `driver`."""
@@ -65,6 +65,11 @@ def variables_for(
         variables["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
     if "CUDA_VISIBLE_DEVICES" in given:  # the choice of device is the same for every lock
         variables["CUDA_VISIBLE_DEVICES"] = given["CUDA_VISIBLE_DEVICES"]
+    variables = view.seen_variables(variables)
+    # An editable install leads to the real folder, which a view that has the files elsewhere does not cover.
+    roots = (root for folder in lock.projects.values() for root in (f"{folder}/src", folder) if os.path.isdir(root))
+    if moved := [view.seen(root) for root in roots if view.seen(root) != root]:
+        variables["PYTHONPATH"] = ":".join(filter(None, [variables.get("PYTHONPATH"), *moved]))
     return variables
 
 

@@ -9,20 +9,24 @@ import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import count
+from functools import partial
 from pathlib import Path
 
+from envbisect import strays
 from envbisect.errors import BadInput, Unavailable, excerpt
 from envbisect.model.lock import Lock, digest
 from envbisect.progress import Progress
-from envbisect.runtimes import strays
 from envbisect.runtimes.activation import activated, jit_folder, kernel_cache, variables_for
-from envbisect.runtimes.base import Mount, Runtime, RuntimeChoice, usual_mounts
+from envbisect.runtimes.base import Mount, Runtime, RuntimeChoice, given_mounts, work_folders, work_mounts
 from envbisect.runtimes.host import inherited_variables, lasting, whereabouts
 from envbisect.runtimes.process import Child, Process
 from envbisect.runtimes.recipe import DEFAULT_BASE_IMAGE
 from envbisect.store.cache import Cache, mark_used
 from envbisect.store.prefix import Prefix
+from envbisect.view.base import Launch, Places, Protection, View
+from envbisect.view.choose import choose, on_this_machine, status_of
+from envbisect.view.copy import TEMPORARY
+from envbisect.view.files import remove
 
 DRIVER_FOLDER = "/.singularity.d/libs"  # where --nv puts the driver's libraries
 _NOT_INHERITED = ("HOME", "TMPDIR", "LD_LIBRARY_PATH")
@@ -58,6 +62,10 @@ def _apart() -> list[str]:
 def own_variables() -> dict[str, str]:
     """For apptainer itself. Those that it would pass into the container, or that would change it, are left out."""
     return {name: value for name, value in os.environ.items() if not _CHANGES_THE_CONTAINER.fullmatch(name)}
+
+
+def _unpacking_in(folder: Path) -> dict[str, str]:
+    return own_variables() | dict.fromkeys(("APPTAINER_TMPDIR", "SINGULARITY_TMPDIR"), str(folder))
 
 
 def _options(mounts: Sequence[Mount], has_gpu: bool) -> list[str]:
@@ -116,7 +124,7 @@ def local_image(reference: str, cache: Cache, progress: Progress, pull: bool = F
             f"docker-daemon:{tagged}" if known else f"docker://{name}",
         ]
         variables = {"APPTAINER_CACHEDIR": str(mark_used(cache.folder("sif", "envbisect-layers"))), **own_variables()}
-        done = subprocess.run(arguments, env=variables, input="", capture_output=True, text=True, errors="replace")
+        done = strays.run(arguments, variables)
         if done.returncode:
             raise Unavailable(
                 f"Apptainer could not fetch {reference}:\n{excerpt(done.stderr, 3)}",
@@ -157,7 +165,8 @@ class ApptainerRuntime(Runtime):
             lasting(self.inherited),
         ]
         self.identity += sorted(value for name, value in os.environ.items() if _BINDS.fullmatch(name))
-        self.mounts = usual_mounts(choice, folders)
+        self._folders, self._given = folders, given_mounts(choice, cache)
+        self.mounts = [*work_mounts(folders), *self._given]
         self.inherited = {
             **whereabouts([m.source for m in self.mounts if str(m.source) == str(m.target)]),
             **self.inherited,
@@ -168,31 +177,59 @@ class ApptainerRuntime(Runtime):
                 f"Apptainer cannot start a container:\n{excerpt(errors.decode(errors='replace'), 3)}",
                 "The image needs glibc and bash, and Singularity must be 3.9 or later. Or use --runtime local.",
             )
-        self._home = tempfile.TemporaryDirectory(prefix="envbisect-", ignore_cleanup_errors=True)
-        self._numbers = count()
-
-    def start(self, lock: Lock, prefix: Prefix, command: Sequence[str], extra: Mapping[str, str]) -> Process:
-        home = Path(self._home.name)
-        given = {"HOME": str(home), **self.inherited, **extra}
-        variables = variables_for(lock, prefix, self.cache, given, DRIVER_FOLDER * self.has_gpu)
-        variables[strays.MARK] = mark = strays.new_mark()
-        listed = home / f".variables-{next(self._numbers)}"
-        listed.write_bytes(b"".join(os.fsencode(f"{name}={value}\0") for name, value in variables.items()))
-        written = home, jit_folder(lock, self.cache), kernel_cache(self.cache)
-        mounts = [*self.mounts, *(Mount.in_place(folder, True) for folder in written)]
-        mounts += [Mount.in_place(prefix.folder)] if prefix.folder else []
-        inside = ["bash", "--noprofile", "--norc", "-c", _WITH_VARIABLES, "envbisect", str(listed), *activated(command)]
-        options = [*_apart(), *_options(mounts, self.has_gpu), "--pwd", str(Path.cwd())]
-        # Where it cannot mount an image, it unpacks it for each process, and we kill it before it can remove that.
         place = os.environ.get("APPTAINER_TMPDIR") or os.environ.get("SINGULARITY_TMPDIR")
-        unpacked = tempfile.TemporaryDirectory(prefix="envbisect-unpacked-", dir=place, ignore_cleanup_errors=True)
-        own = own_variables() | dict.fromkeys(("APPTAINER_TMPDIR", "SINGULARITY_TMPDIR"), unpacked.name)
-        arguments = [*self.program, "exec", *options, lock.container or str(self.base), *inside]
-        return Child(arguments, own, mark, unpacked.cleanup)
+        self._scratch = Path(tempfile.mkdtemp(prefix="envbisect-", dir=place)).resolve()
+        strays.remove_if_killed(self._scratch)
+        self._home = cache.folder("home")  # it stays empty
+
+    def places(self, variables: Mapping[str, str]) -> Places:
+        """Apptainer itself writes to the user's HOME, and shows a container this machine's temporary folders."""
+        near = map(os.path.realpath, (str(self._home), os.path.expanduser("~"), *TEMPORARY))
+        return Places(work_folders(self._folders), tuple(near), writable=(str(self._scratch),))
+
+    def protect(self, places: Places, spare: str) -> Protection:
+        """A guard outside a container cannot read the paths within it. A copy is entered from within."""
+
+        def attempt(view: View) -> str:
+            if view.copy:
+                return on_this_machine(view)
+            command = [*self.program, "exec", *_apart(), *_options(self.mounts, False), str(self.base), "true"]
+            return status_of(view.launch(command, strays.marked(_unpacking_in(self._scratch))))
+
+        return choose(places, spare, attempt, may_guard=False)
+
+    def start(
+        self, lock: Lock, prefix: Prefix, command: Sequence[str], extra: Mapping[str, str], view: View
+    ) -> Process:
+        # Where it cannot mount an image, it unpacks it for each process, and we kill it before it can remove that.
+        own = Path(tempfile.mkdtemp(dir=self._scratch))
+        given, mark = {"HOME": str(self._home), **self.inherited, **extra}, {strays.MARK: strays.new_mark()}
+        variables = variables_for(lock, prefix, self.cache, given, view, DRIVER_FOLDER * self.has_gpu) | mark
+        options = [*_apart(), *_options(self._mounts_for(lock, prefix, view, own), self.has_gpu), "--pwd", os.getcwd()]
+        outside = [*self.program, "exec", *options, lock.container or str(self.base)]
+        if view.copy:
+            inside = view.launch(activated(command), variables, str(prefix.python))
+            launch = Launch([*outside, *inside.command], _unpacking_in(own) | mark, inside.descriptors)
+        else:
+            listed = own / "variables"
+            listed.write_bytes(b"".join(os.fsencode(f"{name}={value}\0") for name, value in variables.items()))
+            shell = ["bash", "--noprofile", "--norc", "-c", _WITH_VARIABLES, "envbisect", str(listed)]
+            launch = view.launch([*outside, *shell, *activated(command)], _unpacking_in(own) | mark)
+        return Child(*launch, partial(remove, str(own)))
+
+    def _mounts_for(self, lock: Lock, prefix: Prefix, view: View, own: Path) -> list[Mount]:
+        folders = work_mounts([*self._folders, *filter(None, [prefix.folder])])
+        mounts = [replace(mount, writable=view.takes_writes(os.path.realpath(mount.source))) for mount in folders]
+        written = own, jit_folder(lock, self.cache), kernel_cache(self.cache), *map(Path, filter(None, [view.copy]))
+        (own / "home").mkdir()
+        is_overlaid = view.lying(str(self._home)) != str(self._home)
+        home = Mount(self._home if is_overlaid else own / "home", self._home, True)
+        return [*mounts, *self._given, *(Mount.in_place(folder, True) for folder in written), home]
 
     def as_chosen(self, choice: RuntimeChoice) -> RuntimeChoice:
         """The node may have neither the network nor the Docker daemon that the base image came from."""
         return replace(choice, name=self.name, base_image=str(self.base))
 
     def close(self) -> None:
-        self._home.cleanup()
+        remove(str(self._scratch))
+        strays.forget(self._scratch)

@@ -26,12 +26,13 @@ def open_runtime(
     variables: Mapping[str, str],
     cache: Cache,
     progress: Progress,
+    may_compile: bool = True,
 ) -> Runtime:
     """`gpus` are the UUIDs of those to use, and `folders` are what the workload has to read."""
     if containers := [lock.container for lock in locks if lock.container]:
         choice = _for_images(choice, containers)
     if choice.name == "local":
-        return LocalRuntime(cache)
+        return LocalRuntime(cache, folders)
     is_required = choice.needs_containers
     if any(lock.uses_host_files for lock in locks):
         if is_required:
@@ -39,14 +40,14 @@ def open_runtime(
                 "An existing interpreter or a wrapped folder belongs to this machine, so it cannot run in a container.",
                 "Use --runtime local.",
             )
-        return LocalRuntime(cache, "the environments use this machine's files")
+        return LocalRuntime(cache, folders, "the environments use this machine's files")
     if choice.name == "apptainer" or choice.base_image.endswith(".sif"):
         return ApptainerRuntime(choice, gpus, folders, cache, progress)
     sockets = (Path(folder, "docker.sock") for folder in ("/var/run", os.environ.get("XDG_RUNTIME_DIR", "/none")))
     if not (is_required or {"DOCKER_HOST", "DOCKER_CONTEXT"} & os.environ.keys() or any(map(os.path.exists, sockets))):
-        return LocalRuntime(cache, "no Docker daemon was found")
+        return LocalRuntime(cache, folders, "no Docker daemon was found")
 
-    visible = [Path.cwd(), *folders, *(Path(mount.target) for mount in choice.mounts)]
+    visible = [Path.cwd(), *folders, *choice.writable, *(Path(mount.target) for mount in choice.mounts)]
     unseen = sorted(
         {
             found
@@ -56,10 +57,10 @@ def open_runtime(
     )
     lacks = [f"{name} names {path}, which is not mounted" for name, path in unseen]
     lacks += [f"{name} is set, and a container would not reach what it chooses" for name in fabric() if gpus]
-    if any(map(_can_compile, locks)) and shutil.which(os.environ.get("CXX") or "c++"):
+    if may_compile and any(map(_can_compile, locks)) and shutil.which(os.environ.get("CXX") or "c++"):
         lacks.append("torch.compile needs a compiler, which the base image lacks")
     if lacks and not is_required:
-        return LocalRuntime(cache, f"not Docker: {lacks[0]}")
+        return LocalRuntime(cache, folders, f"not Docker: {lacks[0]}")
 
     from envbisect.runtimes.docker.daemon import NoDocker
     from envbisect.runtimes.docker.runtime import DockerRuntime
@@ -71,7 +72,7 @@ def open_runtime(
             raise Unavailable(
                 f"Docker cannot be used: {error.cause}", f"{error.next_step} Or use --runtime local."
             ) from None
-        return LocalRuntime(cache, f"not Docker: {error.cause.splitlines()[0]}")
+        return LocalRuntime(cache, folders, f"not Docker: {error.cause.splitlines()[0]}")
     runtime.notes = [
         f"{name} names {path}, and the containers did not see this machine's. --mount adds it." for name, path in unseen
     ]
@@ -79,7 +80,7 @@ def open_runtime(
 
 
 def _can_compile(lock: Lock) -> bool:
-    """Whether a workload does cannot be told beforehand: a library may, and fall back in silence if that fails."""
+    """Of a user's workload it cannot be told beforehand: a library may, and fall back in silence if that fails."""
     has_triton = any("triton" in key.name for key in lock.packages)
     return has_triton or numbers(stack_of(lock).version("pytorch") or "") >= (2,)
 

@@ -65,6 +65,12 @@ def fabric(host: Mapping[str, str] = os.environ) -> dict[str, str]:
     return {name: value for name, value in host.items() if _FABRIC.fullmatch(name) and not _NEVER.fullmatch(name)}
 
 
+def shared_with_a_daemon(variables: Mapping[str, str]) -> tuple[str, ...]:
+    """Where NVIDIA's multi-process service runs, a process reaches the GPU through that service's files."""
+    pipes = variables.get("CUDA_MPS_PIPE_DIRECTORY") or "/tmp/nvidia-mps"
+    return (os.path.realpath(pipes), "/dev/shm") if os.path.exists(f"{pipes}/control") else ()
+
+
 def whereabouts(visible: Sequence[Path] | None = None, host: Mapping[str, str] = os.environ) -> dict[str, str]:
     """Certificates, proxies, logins, caches of models and data, compilers and tools. A container gets only the
     paths that lie in its `visible` folders."""

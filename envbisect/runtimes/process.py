@@ -14,7 +14,8 @@ from typing import IO
 
 import psutil
 
-from envbisect.runtimes import strays
+from envbisect import strays
+from envbisect.view.base import Places, View
 
 _OUTPUT_KEPT = 2**20
 _PUNCH_HOLE = 3  # FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE
@@ -34,6 +35,9 @@ def group_of(pid: int) -> int | None:
 
 class Process(ABC):
     """It leads a process group. In a container too, it is one of this machine's processes, and the user's own."""
+
+    view = View(Places())
+    when_ended: Callable[[str], None] | None = None  # is told the end of its output
 
     def __init__(self, pid: int, requests: IO[bytes], replies: IO[bytes], output: IO[bytes]) -> None:
         self.pid, self._to, self._from, self._output = pid, requests, replies, output
@@ -69,7 +73,7 @@ class Process(ABC):
             elif left <= 0:
                 raise TimeoutError
         line, _, self._unread = self._unread.partition(b"\n")
-        return line
+        return os.fsencode(self.view.real(os.fsdecode(line)))
 
     def _drop_old_output(self) -> None:
         """A flood must not fill the disk. A pipe would make the process wait for us, and so change its time."""
@@ -96,7 +100,8 @@ class Process(ABC):
     def output(self) -> str:
         """The end of what it printed."""
         size = os.fstat(self._output.fileno()).st_size
-        return os.pread(self._output.fileno(), _OUTPUT_KEPT, max(0, size - _OUTPUT_KEPT)).decode(errors="replace")
+        printed = os.pread(self._output.fileno(), _OUTPUT_KEPT, max(0, size - _OUTPUT_KEPT))
+        return self.view.real(printed.decode(errors="replace"))
 
     def family(self) -> list[int]:
         """The ids of the process and of its live descendants. Signals then also reach the process groups that they
@@ -117,8 +122,11 @@ class Process(ABC):
             for pid in family:  # LLVM's OpenMP removes this only if its process exits by itself
                 with suppress(OSError):
                     os.unlink(f"/dev/shm/__KMP_REGISTERED_LIB_{pid}_{os.getuid()}")
+            output = self.output()
             for file in (self._to, self._from, self._output):
                 file.close()
+            if self.when_ended:
+                self.when_ended(output)
 
     def _signal(self, number: int) -> None:
         for group in self._groups:
@@ -131,10 +139,11 @@ class Child(Process):
         self,
         command: Sequence[str],
         variables: Mapping[str, str],
-        mark: str = "",
+        descriptors: Sequence[int] = (),
         after: Callable[[], None] = lambda: None,
     ) -> None:
-        self._mark, self._after = mark or strays.new_mark(), after
+        """It inherits the `descriptors`, which are then closed here."""
+        self._mark, self._after = variables.get(strays.MARK) or strays.new_mark(), after
         output = tempfile.TemporaryFile()  # noqa: SIM115  (closed in close())
         # A group of its own within our session: should we be killed, the kernel hangs up on a group left stopped.
         self._child = subprocess.Popen(
@@ -145,7 +154,10 @@ class Child(Process):
             stderr=output,
             bufsize=0,
             process_group=0,
+            pass_fds=descriptors,
         )
+        for descriptor in descriptors:
+            os.close(descriptor)
         assert self._child.stdin and self._child.stdout
         super().__init__(self._child.pid, self._child.stdin, self._child.stdout, output)
 

@@ -7,7 +7,7 @@ from envbisect.experiment.comparisons import pairs_to_settle
 from envbisect.experiment.criterion import Comparison, Criterion
 from envbisect.experiment.doubts import doubts_about
 from envbisect.experiment.driver import Say, Steps
-from envbisect.experiment.ends import allow_brief_timing, are_one_program, is_obvious, keep_files_apart, meet, time_ends
+from envbisect.experiment.ends import allow_brief_timing, are_one_program, is_obvious, meet, time_ends
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.experiment import Experiment
 from envbisect.experiment.metric import PHASE
@@ -113,7 +113,7 @@ class Search:
             experiment.begin("narrow", "Checking the timing of what was found")
             if (yield from check_timing(experiment.as_timed(proof.pair), {proof.pair: True})):
                 return False
-        return experiment.terms == before and not (yield from keep_files_apart(experiment))
+        return experiment.terms == before
 
     def _begin_with_the_ends(self) -> None:
         self.experiment.begin(
@@ -124,9 +124,6 @@ class Search:
         self._begin_with_the_ends()
         if not isinstance(self.experiment, Sorting):
             return (yield from time_ends(self.of_the_ends, self.ends, until_likely))
-        while (yield from keep_files_apart(self.experiment)):
-            yield from self.experiment.meet()
-            yield from self.experiment.compare_ends()
         return (yield from self.experiment.compare_ends())
 
     def _is_of_the_ends(self, pair: Pair) -> bool:

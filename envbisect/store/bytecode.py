@@ -5,12 +5,11 @@ rattler compiles nothing, and without bytecode every process would spend seconds
 
 import json
 import os
-import subprocess
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from envbisect import probe
+from envbisect import probe, strays
 from envbisect.errors import RunError, excerpt
 from envbisect.model.lock import Package, digest
 from envbisect.store.cache import Cache
@@ -30,7 +29,7 @@ def install_bytecode(prefix: Path, python: Package, sources: Mapping[Package, Se
         def fill(folder: Path) -> None:
             job = json.dumps({"prefix": str(prefix), "output": str(folder), "sources": wanted[package]})
             command = [str(prefix / "bin" / "python"), "-I", "-S", str(_COMPILER)]
-            done = subprocess.run(command, input=job, capture_output=True, text=True, errors="replace")
+            done = strays.run(command, stdin=job)
             if done.returncode:
                 raise RunError(
                     f"The environment's Python does not run:\n{excerpt(done.stderr)}",

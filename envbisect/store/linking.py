@@ -19,6 +19,7 @@ import psutil
 from rattler import install
 from rattler.exceptions import InstallerError
 
+from envbisect import strays
 from envbisect.errors import RunError, Unavailable, excerpt
 from envbisect.model.lock import Package
 from envbisect.model.records import to_record
@@ -64,7 +65,8 @@ def _install(packages: Sequence[Package], target: Path, store: Path) -> None:
 def _install_apart(packages: Sequence[Package], target: Path, store: Path) -> None:
     job = json.dumps([asdict(replace(package, url=with_login(package.url))) for package in packages])
     command: list[str | Path] = [sys.executable, "-P", "-m", __name__, target, store]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True, errors="replace") as child:
+    pipe, variables = subprocess.PIPE, strays.marked(os.environ)
+    with subprocess.Popen(command, env=variables, stdin=pipe, stderr=pipe, text=True, errors="replace") as child:
         try:
             problem = _wait_while_it_works(child, job)
         finally:

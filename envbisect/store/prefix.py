@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import subprocess
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from envbisect import strays
 from envbisect.errors import RunError, Unavailable, excerpt
 from envbisect.model.lock import PYTHON, Base, Key, Lock, Package
 from envbisect.model.records import spec_name
@@ -273,9 +273,7 @@ class _Builder:
             "PKG_VERSION": package.version,
             "PKG_BUILDNUM": str(package.details["build_number"]),
         }
-        done = subprocess.run(
-            ["bash", script], env=environment, input="", capture_output=True, text=True, errors="replace"
-        )
+        done = strays.run(["bash", script], environment)
         if done.returncode:
             raise RunError(
                 f"The post-link script of {package.name} {package.version} failed:\n{excerpt(done.stderr)}",

@@ -1,7 +1,12 @@
 """The user's own project as a package that points at its folder, as `pip install -e` makes one."""
 
+import filecmp
+import os
 import re
+import shutil
+import tempfile
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
 from envbisect.errors import excerpt
@@ -9,10 +14,15 @@ from envbisect.inputs.manifests import PROJECT_FILES
 from envbisect.inputs.spec import Project
 from envbisect.model.cuda_stack import series
 from envbisect.model.lock import Package, digest
+from envbisect.probe.enter import is_within
 from envbisect.store.cache import Cache
 from envbisect.store.uv import UvFailed, run_uv
+from envbisect.view.base import BYTECODE, Places
+from envbisect.view.choose import NoProtection, choose
+from envbisect.view.copy import Copies
+from envbisect.view.files import files_in
 
-PROBLEM_FILE = "not-built"
+PROBLEM_FILE, IN_PLACE = "not-built", "in-place"
 
 
 def unbuilt(project: Project) -> Package:
@@ -27,9 +37,8 @@ def install(package: Package, python: Path, version: str, entry: Path, cache: Ca
     """One that cannot be built is put on the path, which is enough for most."""
     folder = Path(package.details["project"])
     if package.details["is_package"]:
-        arguments = ["--no-deps", "--no-sources", "--python", str(python), "--prefix", str(entry / "files")]
         try:
-            run_uv(cache, "pip", "install", *arguments, "-r", "-", "--editable", folder, stdin="\n".join(options))
+            _build(str(folder.resolve()), python, entry, cache, options)
             return
         except UvFailed as error:
             lines = [line for line in str(error).splitlines() if re.match(r"\s*(\w*[Ee]rror|Caused by|cause)\b", line)]
@@ -46,3 +55,29 @@ def install(package: Package, python: Path, version: str, entry: Path, cache: Ca
     for path, content in files.items():
         (site / path).parent.mkdir(parents=True, exist_ok=True)
         (site / path).write_text(content, encoding="utf-8")
+
+
+def _build(folder: str, python: Path, entry: Path, cache: Cache, options: Sequence[str]) -> None:
+    """A build writes into the project: metadata, a version file, extensions. So it runs in a view, and those are kept
+    for the views of the workload."""
+    near = map(os.path.realpath, (os.path.expanduser("~"), tempfile.gettempdir()))
+    places = Places((folder,), tuple(near), writable=(str(entry), str(cache.folder("uv"))))
+    try:
+        protection = choose(places, spare := str(cache.folder("layers")))
+    except NoProtection:
+        protection = Copies(spare, has_guard=False)
+    with closing(protection), closing(protection.open(places, is_timed=False)) as view:
+        arguments = ["--no-deps", "--no-sources", "--python", str(python), "--prefix", str(entry / "files"), "-r", "-"]
+        run_uv(
+            cache, "pip", "install", *arguments, "--editable", view.seen(folder), stdin="\n".join(options), view=view
+        )
+        view.stop()
+        for path in (path for path in view.written() if is_within(path, folder) and BYTECODE not in path):
+            if not (os.path.isfile(path) and filecmp.cmp(path, view.lying(path), shallow=False)):
+                (kept := entry / IN_PLACE / os.path.relpath(path, folder)).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(view.lying(path), kept, follow_symlinks=False)
+        for file in map(Path, files_in(str(entry / "files"))) if view.copy else ():
+            if file.suffix in (".pth", ".py", ".json"):  # they lead to the project
+                content = file.read_bytes().replace(os.fsencode(view.copy), b"")
+                file.unlink()  # it is a link into uv's cache
+                file.write_bytes(content)

@@ -19,9 +19,9 @@ from envbisect.store.prefix import prefix_folder
 # Sizes are credited in this order, so that of envs is what the prefixes add to the packages.
 _SECTIONS = (
     *("pkgs", "wheels", "captured", "bytecode", "envs"),
-    *("tools", "jit", "sif", "images", "answers", "distributions", "left"),
+    *("tools", "jit", "sif", "images", "answers", "distributions", "downloads", "layers", "left"),
 )
-_NAMED_SECTIONS = ("sif", "jobs", "uv", "captured")  # these have entries that are named after us, and not by a hash
+_NAMED_SECTIONS = ("sif", "jobs", "uv", "captured", "downloads", "layers")  # have entries that are named after us
 _HASHED = re.compile(r"[0-9a-f]{16}(\.(sif|partial|json))?")
 _TRASH, _CAP, _HYBRID, _MEASURED = ".envbisect-trash", "cap", ".hybrid", ".measured"
 DEFAULT_CAP = 50 * 10**9

@@ -2,13 +2,14 @@
 
 import math
 import os
-import subprocess
 from pathlib import Path
 
+from envbisect import strays
 from envbisect.errors import Unavailable, excerpt
 from envbisect.store.cache import Cache, mark_used
 from envbisect.store.network import patience
 from envbisect.store.settings import pip_settings
+from envbisect.view.base import Places, View
 
 _OUTAGE_SIGNS = (
     "error sending request",
@@ -24,7 +25,9 @@ class UvFailed(Exception):
     """Carries what uv printed."""
 
 
-def run_uv(cache: Cache, *arguments: str | Path, stdin: str = "", folder: Path | None = None) -> str:
+def run_uv(
+    cache: Cache, *arguments: str | Path, stdin: str = "", folder: Path | None = None, view: View | None = None
+) -> str:
     from uv import find_uv_bin  # only here: a machine without an index need not have it
 
     outer = ("VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "PYTHONHOME")
@@ -35,15 +38,9 @@ def run_uv(cache: Cache, *arguments: str | Path, stdin: str = "", folder: Path |
     environment = {"UV_HTTP_TIMEOUT": str(math.ceil(patience())), **environment}  # uv tries again by itself
     environment = {name: value for name, value in environment.items() if value}
     # Project settings are off: a pyproject.toml beside the user's file says nothing about their conda environment.
-    done = subprocess.run(
-        [find_uv_bin(), "--no-config", *arguments],
-        input=stdin,
-        cwd=folder,
-        env=environment,
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
+    command, view = [find_uv_bin(), "--no-config", *map(str, arguments)], view or View(Places())
+    launch = view.launch(command, view.seen_variables(strays.marked(environment)))
+    done = strays.run(launch.command, launch.variables, stdin, folder, launch.descriptors)
     cause = f"pip packages could not be fetched:\n{excerpt(done.stderr, 5)}"
     if done.returncode and str(own) in done.stderr and (advice := cache.advice(done.stderr)):
         raise Unavailable(cause, advice)

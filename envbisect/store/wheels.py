@@ -8,11 +8,12 @@ from importlib.metadata import PackageMetadata, PathDistribution
 from pathlib import Path
 
 from envbisect.errors import RunError, excerpt
-from envbisect.model.lock import Package, digest
+from envbisect.model.lock import PYTHON, Lock, Package, digest
 from envbisect.store import projects
 from envbisect.store.cache import Cache
 from envbisect.store.settings import with_login
 from envbisect.store.uv import UvFailed, run_uv
+from envbisect.view.files import files_in
 
 
 def unpack(package: Package, python: Path, python_version: str, cache: Cache, options: Sequence[str] = ()) -> Path:
@@ -45,6 +46,14 @@ def is_unpacked(package: Package, python_version: str, cache: Cache) -> bool:
 
 def _entry_name(package: Package, python_version: str) -> str:
     return digest(package.sha256 if "project" in package.details else package.id, python_version.split(".")[:2])
+
+
+def built_in_place(lock: Lock, cache: Cache) -> Iterator[tuple[str, str]]:
+    """Each path that the build of one of its projects has written to, with the file."""
+    for key, folder in lock.projects.items():
+        name = _entry_name(lock.packages[key], lock.contents.packages[PYTHON].version)
+        top = str(cache.root / "wheels" / name / projects.IN_PLACE)
+        yield from ((os.path.realpath(folder) + file.removeprefix(top), file) for file in files_in(top))
 
 
 def metadata(package: Package, python_version: str, cache: Cache) -> PackageMetadata:

@@ -4,8 +4,9 @@ timeouts, the session and its replay of a journal are those that users run."""
 import json
 import math
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, cast
@@ -46,7 +47,7 @@ class Machine(Runtime):
         )
         self.executor = _Executor(conditions, self, Cache.default(), Progress())
 
-    def start(self, lock: Lock, prefix: Prefix, command: Sequence[str], extra: Mapping[str, str]) -> Process:
+    def start(self, lock: Lock, *_: object) -> Process:
         self.processes += 1
         self.now += BUILD_SECONDS * (lock.id not in self.built)
         self.built.add(lock.id)
@@ -93,7 +94,15 @@ class _Prefix(Prefix):
 class _Executor(executor.Executor):
     """Without files."""
 
-    _shared = None
+    @cached_property
+    def _views(self) -> Any:
+        return SimpleNamespace(
+            start=lambda _variables, trial, _command: cast(Machine, self.runtime).start(trial.lock),
+            until_settled=lambda run: run(),
+            allowed=lambda protocol: protocol,
+            may_overlap=False,
+            processes_in_vain=0,
+        )
 
     def _build(self, lock: Lock, name: str) -> Prefix:
         return _Prefix(Path("/simulated"))
@@ -102,9 +111,6 @@ class _Executor(executor.Executor):
         return {}
 
     def _file_for_stdout(self, lock: Lock) -> None:
-        pass
-
-    def _mention_downloads(self, lock: Lock, name: str) -> None:
         pass
 
     @contextmanager

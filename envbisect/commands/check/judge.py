@@ -12,7 +12,7 @@ from envbisect.errors import BadInput, RunError
 from envbisect.experiment.criterion import Answer
 from envbisect.experiment.doubts import Doubt, diverged_at, divergence, doubts_about
 from envbisect.experiment.driver import Steps
-from envbisect.experiment.ends import keep_files_apart, meet, time_ends
+from envbisect.experiment.ends import meet, time_ends
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.experiment import Experiment
 from envbisect.experiment.sample import LOSS_TOLERANCE, Sample
@@ -88,8 +88,6 @@ def against_saved(experiment: Experiment, case: Case, candidate: Lock, saved: Ti
     judged, criterion = Judged(case, "inconclusive", against_saved=True), experiment.criterion
     while judged.outcome == "inconclusive" and len(values_of(experiment, candidate)) < SAVED_PROCESSES:
         yield from experiment.run([candidate], inspect=not experiment.blocks, repeats=True)
-        if (yield from keep_files_apart(experiment)):  # from those that the baseline has left
-            continue
         if fault := _fault(experiment, case, [candidate], saved.loss):
             return fault
         if case.metric.is_cut_off(last := experiment.evidence.attempts(candidate)[-1]):

@@ -14,7 +14,7 @@ from envbisect.commands.options import RunOptions
 from envbisect.errors import BadInput, RunError
 from envbisect.experiment.doubts import Doubt, doubts_about, is_pointless, notes
 from envbisect.experiment.driver import Budget, OutOfTime, Steps, drive
-from envbisect.experiment.ends import keep_files_apart, take_equal_steps
+from envbisect.experiment.ends import take_equal_steps
 from envbisect.experiment.evidence import Evidence, Pair, interval_of
 from envbisect.experiment.experiment import Experiment
 from envbisect.experiment.metric import Metric
@@ -129,8 +129,7 @@ def _time_cells(experiment: Experiment, locks: Sequence[Lock], rounds: int) -> S
         claims = {pair: seems_worse(experiment, pair) for pair in pairs}
         experiment.begin("ends", "Checking the timing")
         # Two cells that are both slower than the reference may be called equal, and that takes the whole watch.
-        has_changed = yield from check_timing(experiment, claims, always_whole=len(others) > 1)
-        if not (has_changed or (yield from keep_files_apart(experiment))):
+        if not (yield from check_timing(experiment, claims, always_whole=len(others) > 1)):
             return
 
 
@@ -147,7 +146,6 @@ def _take_rounds(experiment: Experiment, locks: Sequence[Lock], rounds: int) -> 
         experiment.begin("ends", f"Round {done + 1} of {rounds}")
         yield from experiment.run(chosen, inspect=not all(map(evidence.is_measured, chosen)), repeats=True)
         take_equal_steps(experiment, chosen)
-        yield from keep_files_apart(experiment)
     return False
 
 

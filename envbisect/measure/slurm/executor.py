@@ -51,7 +51,7 @@ class SlurmExecutor(Executor):
             if block.repeats and not broken
             else 1
         )
-        past = replace(past, warm=frozenset())  # each job has a node and homes of its own
+        past = replace(past, warm=frozenset())  # each job has a node of its own
         work = partial(
             _repeat, replace(block, locks=tuple(prefixes)), past, dict(names), repeats, self.slurm.minutes * 30
         )

@@ -14,6 +14,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+from docker.types import DriverConfig
 from docker.types import Mount as DockerMount
 
 from envbisect.errors import excerpt
@@ -53,13 +54,12 @@ class Contained(Process):
             replies = undo.enter_context(
                 os.fdopen(os.open(self._folder / "replies", os.O_RDONLY | os.O_NONBLOCK), "rb")
             )
-            by_target = {str(mount.target): (str(mount.source), mount.writable) for mount in mounts}
-            by_target[_CHANNEL] = (str(self._folder), True)
+            by_target = {str(mount.target): mount for mount in (*mounts, Mount(self._folder, Path(_CHANNEL), True))}
             container = daemon.client.containers.create(
                 image,
                 entrypoint=["bash", "--noprofile", "--norc", "-c", _SUPERVISE, "envbisect"],
                 command=list(command),
-                mounts=[DockerMount(to, source, "bind", read_only=not rw) for to, (source, rw) in by_target.items()],
+                mounts=list(map(_for_docker, by_target.values())),
                 user=daemon.user,
                 labels=daemon.labels,
                 network_mode="none",
@@ -118,6 +118,13 @@ class Contained(Process):
     def _reap(self) -> None:
         self.exit_status(_START_TIMEOUT)
         self._undo.close()
+
+
+def _for_docker(mount: Mount) -> DockerMount:
+    if not mount.overlay:
+        return DockerMount(str(mount.target), str(mount.source), "bind", read_only=not mount.writable)
+    driver = DriverConfig("local", {"type": "overlay", "device": "overlay", "o": mount.overlay})
+    return DockerMount(str(mount.target), None, "volume", no_copy=True, driver_config=driver)
 
 
 def _remove(container: Any) -> None:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,26 @@ from envbisect.errors import BadInput
 from envbisect.model.lock import Lock
 from envbisect.progress import Progress
 from envbisect.runtimes.activation import activated, jit_folder, kernel_cache, variables_for
-from envbisect.runtimes.base import Mount, Runtime, RuntimeChoice, is_dockers, usual_mounts
+from envbisect.runtimes.base import (
+    Mount,
+    Runtime,
+    RuntimeChoice,
+    given_mounts,
+    is_dockers,
+    is_the_systems,
+    work_folders,
+    work_mounts,
+)
 from envbisect.runtimes.docker.container import Contained
 from envbisect.runtimes.docker.daemon import FAILURES, Daemon, NoDocker, explanation
+from envbisect.runtimes.docker.volumes import ReadOnly, Volumes, with_overlays
 from envbisect.runtimes.host import inherited_variables, lasting, whereabouts
 from envbisect.runtimes.process import Process
 from envbisect.runtimes.recipe import DEFAULT_BASE_IMAGE, copying_context
 from envbisect.store.cache import Cache
 from envbisect.store.prefix import Prefix
+from envbisect.view.base import Places, Protection, View
+from envbisect.view.choose import scratch_folders, works
 
 # These name places and devices of the host.
 _NOT_INHERITED = re.compile(r"HOME|TMPDIR|LD_LIBRARY_PATH|CUDA_VISIBLE_DEVICES|\w+_(IFNAME|IFACE|NET_DEVICES)")
@@ -63,7 +76,8 @@ class DockerRuntime(Runtime):
         # The image's /etc/passwd does not know the user, so libraries that want a name must find it here.
         self.inherited = {"HOME": "/tmp", "USER": str(os.getuid()), **inherited}
         self.identity = [self.name, self.base, choice.bake, list(map(str, choice.mounts)), lasting(self.inherited)]
-        self.mounts = usual_mounts(choice, folders)
+        self._folders, self._given = folders, given_mounts(choice, cache)
+        self.mounts = [*work_mounts(folders), *self._given]
         self.inherited = {
             **whereabouts([m.source for m in self.mounts if str(m.source) == str(m.target)]),
             **self.inherited,
@@ -99,9 +113,27 @@ class DockerRuntime(Runtime):
             "Install the NVIDIA Container Toolkit and restart the daemon. A rootless one needs its no-cgroups setting.",
         )
 
-    def _succeeds(self, command: Sequence[str], options: Mapping[str, Any]) -> bool:
-        with closing(Contained(self.daemon, self.base, command, self.mounts, options)) as process:
+    def _succeeds(self, command: Sequence[str], options: Mapping[str, Any], mounts: Sequence[Mount] = ()) -> bool:
+        with closing(Contained(self.daemon, self.base, command, mounts or self.mounts, options)) as process:
             return process.exit_status(_TRIAL_SECONDS) == 0
+
+    def places(self, variables: Mapping[str, str]) -> Places:
+        return Places(tuple(folder for folder in work_folders(self._folders) if not is_the_systems(folder)))
+
+    def protect(self, places: Places, spare: str) -> Protection:
+        def attempt(view: View) -> str:
+            mounts = [*with_overlays(work_mounts(self._folders), view), *self._given]
+            try:
+                return "" if self._succeeds(["true"], {**self._options(), "device_requests": None}, mounts) else "ends"
+            except FAILURES as error:
+                return explanation(error)
+
+        scratches = scratch_folders(spare)
+        for scratch, options in product(scratches, ("redirect_dir=on,metacopy=off", "userxattr")):  # or rootless
+            if not works(protection := Volumes(scratch, options), places, attempt):
+                return protection
+            protection.close()
+        return ReadOnly(scratches[0])
 
     def prepare(self, lock: Lock, prefix: Prefix) -> None:
         if self.choice.bake and prefix.path not in self._baked:
@@ -109,17 +141,19 @@ class DockerRuntime(Runtime):
             with copying_context(prefix, self.base, self.daemon.labels) as context:
                 self._baked[prefix.path] = self.daemon.build(context)
 
-    def start(self, lock: Lock, prefix: Prefix, command: Sequence[str], extra: Mapping[str, str]) -> Process:
+    def start(
+        self, lock: Lock, prefix: Prefix, command: Sequence[str], extra: Mapping[str, str], view: View
+    ) -> Process:
         given = {
             **self.inherited,
             **extra,
             "CUDA_VISIBLE_DEVICES": visible_within(self.gpus, os.environ.get("CUDA_VISIBLE_DEVICES", "")),
         }
-        variables = variables_for(lock, prefix, self.cache, given)
+        variables = variables_for(lock, prefix, self.cache, given, view)
         written = jit_folder(lock, self.cache), kernel_cache(self.cache)
-        mounts = [*self.mounts, *(Mount.in_place(folder, writable=True) for folder in written)]
-        if prefix.folder and not self.choice.bake:
-            mounts.append(Mount.in_place(prefix.folder))
+        own_folders = [*self._folders, *([prefix.folder] if prefix.folder and not self.choice.bake else [])]
+        mounts = [*with_overlays(work_mounts(own_folders), view), *self._given]
+        mounts += (Mount.in_place(folder, writable=True) for folder in written)
         with self.daemon.explaining("start a container"):
             # The lock says which of its image's variables apply. A name without a value removes one.
             own = self._variables_of(lock.container)

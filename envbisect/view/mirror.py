@@ -1,0 +1,192 @@
+"""A private likeness of the whole file tree, under a folder of ours.
+
+Folders that a job works in are real, and their small files are copies. All else is a stand-in: a link to the original,
+which gives way to a copy before anything changes it. A stand-in is known by how its target is written, so it is one
+wherever it is moved or copied to.
+"""
+
+import os
+import shutil
+from collections import deque
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from envbisect.probe.enter import OF_THE_KERNEL
+from envbisect.view.files import entries, is_folder, is_in_any, make_folder_like, outermost, remove
+
+_STAND_IN = "/././"
+LARGEST_COPY, BLOCK = 2**24, 2**12
+FEW_ENTRIES = 300
+
+
+@dataclass
+class Allowance:
+    """For making stand-ins real before they are written to."""
+
+    entries: int
+    bytes: int
+
+
+AMPLE, SCANT, NONE = Allowance(200_000, 2**28), Allowance(3000, 2**24), Allowance(0, 0)
+
+
+def is_stand_in(target: str) -> bool:
+    return target.startswith(_STAND_IN)
+
+
+def original_of(path: str) -> str | None:
+    """Of a stand-in."""
+    with suppress(OSError):
+        return "/" + target.removeprefix(_STAND_IN) if is_stand_in(target := os.readlink(path)) else None
+    return None
+
+
+class Mirror:
+    def __init__(self, root: str, apart: Iterable[str]) -> None:
+        """What is `apart` is only ever linked to, and so is not the mirror's to protect."""
+        self.root, self._apart = root, {*apart, *OF_THE_KERNEL}
+        self._filled: set[str] = set()
+        os.symlink(_STAND_IN, root)
+        self.open_up(root, NONE)
+
+    def prepare(self, folder: str, allowance: Allowance) -> None:
+        if folder not in self._filled and not is_in_any(folder, self._apart):
+            self._filled.add(folder)
+            self.reach(folder, NONE)
+            self._fill(self.root + folder, replace(allowance))
+
+    def reach(self, folder: str, allowance: Allowance | None = None) -> list[str]:
+        """Makes it a real folder. Returns those on the way that the original lacks."""
+        made, here = [], ""
+        for name in filter(None, folder.split("/")):
+            here += f"/{name}"
+            if not os.path.lexists(self.root + here):
+                if os.path.isdir(here):  # in a folder that cannot be listed
+                    self._place(here, self.root + here)
+                else:
+                    os.mkdir(self.root + here)
+                    made.append(here)
+            if original_of(self.root + here):
+                self.open_up(self.root + here, allowance)
+            elif not is_folder(self.root + here):
+                raise NotADirectoryError(here)
+        return made
+
+    def open_up(self, path: str, allowance: Allowance | None = None) -> None:
+        """Puts a folder in the place of its stand-in."""
+        if not ((original := original_of(path)) and os.path.isdir(original)):
+            return
+        make_folder_like(original, draft := f"{path}.envbisect")
+        for entry in entries(original):
+            self._place(entry.path, f"{draft}/{entry.name}", entry)
+        os.unlink(path)
+        os.rename(draft, path)
+        self._fill(path, replace(allowance or _allowance_for(original)))
+
+    def make_own(self, path: str, empties: bool = False) -> None:
+        """Puts a copy in the place of a stand-in."""
+        if not (original := original_of(path)):
+            return
+        if os.path.isdir(original):
+            self.open_up(path)
+            return
+        draft = f"{os.path.dirname(path)}/.envbisect"
+        remove(draft)
+        os.mknod(draft) if empties else shutil.copyfile(original, draft)
+        shutil.copystat(original, draft)
+        os.rename(draft, path)
+
+    def restore(self, changed: Iterable[str]) -> bool:
+        """To the originals. False if the mirror is better made anew."""
+        for real in outermost(changed):
+            parent = os.path.dirname(path := self.root + real)
+            if any(is_in_any(folder, [real]) for folder in self._filled) or os.path.realpath(parent) != parent:
+                return False
+            remove(path)
+            if os.path.lexists(path):
+                return False
+            if os.path.lexists(real):
+                self._place(real, path)
+                if os.path.isdir(real) or os.lstat(real).st_size <= LARGEST_COPY:
+                    self.make_own(path)
+        return True
+
+    def _place(self, original: str, path: str, entry: os.DirEntry[str] | None = None) -> None:
+        if entry.is_symlink() if entry else os.path.islink(original):
+            target = os.readlink(original)
+            os.symlink(self.root + target if target.startswith("/") else target, path)
+        elif original not in self._apart and (
+            entry.is_file() or entry.is_dir() if entry else os.path.isfile(original) or os.path.isdir(original)
+        ):
+            os.symlink(_STAND_IN + original[1:], path)
+        else:
+            os.symlink(original, path)
+
+    def _fill(self, folder: str, allowance: Allowance) -> None:
+        """A folder in it is made real with all that it holds, or not at all. A walk from within it then meets no link
+        to a folder, which most walks would pass over."""
+        if not allowance.entries:
+            return
+        standing = {entry.path: original for entry in entries(folder) if (original := original_of(entry.path))}
+        files = [(path, original) for path, original in standing.items() if not os.path.isdir(original)]
+        left = sorted(standing.keys() - dict(files).keys())
+        for is_generous in (False, True):
+            for path in list(left):
+                is_wanted = not is_generous or _allowance_for(standing[path]) is AMPLE
+                most = allowance.entries if is_generous else min(FEW_ENTRIES, allowance.entries)
+                if is_wanted and (tree := self._tree(standing[path], most, allowance)) is not None:
+                    files += self._lay_out(standing[path], path, tree)
+                    left.remove(path)
+        self._copy_the_small(files, allowance)
+
+    def _tree(self, top: str, most: int, allowance: Allowance) -> list[os.DirEntry[str]] | None:
+        """All that is under it, each folder before what it holds, unless that is too much."""
+        todo, found = deque([top]), list[os.DirEntry[str]]()
+        while todo and len(found) <= most:
+            with suppress(OSError), os.scandir(todo.popleft()) as inside:
+                for entry in inside:
+                    found.append(entry)
+                    if len(found) > most:
+                        break
+                    if self._is_entered(entry):
+                        todo.append(entry.path)
+        allowance.entries = max(0, allowance.entries - len(found))
+        return found if len(found) <= most else None
+
+    def _is_entered(self, entry: os.DirEntry[str]) -> bool:
+        return entry.is_dir(follow_symlinks=False) and entry.path not in self._apart and not _is_installed(entry.path)
+
+    def _lay_out(self, top: str, path: str, tree: Iterable[os.DirEntry[str]]) -> list[tuple[str, str]]:
+        """Returns the files, each still as a stand-in, with its original."""
+        os.unlink(path)
+        make_folder_like(top, path)
+        files = []
+        for entry in tree:
+            place = path + entry.path.removeprefix(top)
+            if self._is_entered(entry):
+                make_folder_like(entry.path, place)
+            else:
+                self._place(entry.path, place, entry)
+                files += [(place, entry.path)] if entry.is_file(follow_symlinks=False) else []
+        return files
+
+    def _copy_the_small(self, files: Iterable[tuple[str, str]], allowance: Allowance) -> None:
+        """Code first, since it finds its neighbours by where it really lies."""
+        for path, original in sorted(files, key=lambda file: (not file[0].endswith(".py"), file[0].count("/"))):
+            with suppress(FileNotFoundError, PermissionError):
+                if allowance.bytes <= 0:
+                    return
+                if (size := os.stat(original).st_size) <= min(LARGEST_COPY, allowance.bytes):
+                    self.make_own(path)
+                    allowance.bytes -= max(size, 4 * BLOCK)
+
+
+def _is_installed(folder: str) -> bool:
+    return any(os.path.lexists(f"{folder}/{mark}") for mark in ("pyvenv.cfg", "conda-meta"))
+
+
+def _allowance_for(folder: str) -> Allowance:
+    if not os.access(folder, os.W_OK) or _is_installed(folder):
+        return NONE
+    return SCANT if "/." in folder else AMPLE
