@@ -1,3 +1,3 @@
 """Find the package that made a conda environment slower."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -1,13 +1,17 @@
 """Secrets reach the workload and the servers, and nothing that is written. `masked` stands before each way out."""
 
+import hashlib
+import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote, unquote
 
 MASK = "***"
-_SHORTEST_SOUGHT = 8
+_SHORTEST_SOUGHT, _SHORTEST_KEY = 8, 12
 
 T = TypeVar("T")
 
@@ -30,10 +34,31 @@ _AT_THE_END = {"token", "auth", "authorization", "pat", "pass", "sig"}
 _OF_A_MODEL = {"pad", "eos", "bos", "unk", "sep", "cls", "mask", "start", "end", "stop", "first", "last", "next", "per"}
 _BEFORE_KEY = {"api", "access", "private", "license", "app", "auth", "account", "subscription"}
 _ANYWHERE = re.compile(r"_TOKEN_|API_KEY_|CONNECTION_STRING")
-_NO_SECRETS = {"", "0", "1", "true", "false", "yes", "no", "none"}
+_NO_SECRETS = {"", "0", "1", "true", "false", "yes", "no", "none", "null"}
+_SURELY = re.compile(r"(?i).*(passw(or)?d|passphrase|secret|_pwd|(api|secret|access|private)[_-]?key)")
+_MAY_NAME_ONE = re.compile(r"(?i)pass|secret|key|token|pwd|auth|cred|sig|_pat|connection")
+
+# Tokens that tell what they are by how they begin.
+_TOKEN = re.compile(
+    r"(?<![A-Za-z\d])(?:(?:hf|gh[oprsu]|npm|r8|gsk|[rs]k_live)_[A-Za-z\d]{24,}"
+    r"|(?:github_pat_|glpat-|sk-|xox[abeprs]-|pypi-Ag|nvapi-|wandb_v1_|AIza|ya29\.)(?=[\w-]*[A-Z])(?=[\w-]*\d)[\w-]{20,}"
+    r"|(?:AKIA|ASIA)[A-Z\d]{16}\b|dapi[\da-f]{32}|eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]+)"
+    r"|(?<=Bearer )(?=[\w.~+/-]*\d)[\w.~+/-]{12,}=*|(?<=Authorization: Basic )[\w+/]{8,}=*"
+    r"|(?<=PRIVATE KEY-----)(?:[\w+/=:,\s]|\\n|-(?!-)){40,}"
+)
+# NAME = "text", as code, a mapping or a repr has it, and the default of getenv("NAME", "text").
+_LITERAL = re.compile(
+    r"""(?:(?<![\w-])(?P<name>[\w-]{2,60})["']?\]?(?: ?: ?[\w.\[\] |]{1,30}?(?= ?=))?\s{0,40}(?:==?|:)"""
+    r"""|(?:getenv|environ\.get|setdefault)\(\s*["'](?P<variable>\w+)["'],)"""
+    r"""\s{0,40}[rb]?(?P<quote>["'])(?P<value>(?:(?!(?P=quote))[^\n]){1,4000})(?P=quote)"""
+)
+_SETTING = re.compile(r"""(?m)^[ \t-]*(?:export +)?([\w.-]+) *[:=] *(?:"([^"]*)"|'([^']*)'|(.*?)(?: +#.*)?) *\r?$""")
+_ASSIGNMENT = re.compile(r"""(--[\w-]+(?= +[^- ])|[\w.-]+(?==))(=| +)("[^"]*"|'[^']*'|[^\s"';&|)]+)""")
 
 # By a variable's name: each value that was hidden, under what stands for it.
 vault: dict[str, dict[str, str]] = {}
+# Secrets that were only seen, as in an argument or a file, and that no stand-in has to bring back.
+seen: set[str] = set()
 
 
 class Url(NamedTuple):
@@ -79,7 +104,7 @@ def hidden(variables: Mapping[str, str]) -> dict[str, str]:
     """With a stand-in for each secret, which `revealed` undoes. Two values of one name stay different."""
     found = {}
     for name, value in variables.items():
-        shown = value if MASK in value else MASK if is_secret(name, value) else _without_logins(value)
+        shown = value if MASK in value else MASK if is_secret(name, value) else _by_form(value)
         if shown != value:
             known = vault.setdefault(name, {})
             numbered = f"{shown}{len(known) + 1}" if shown in known else shown
@@ -98,22 +123,87 @@ def revealed(variables: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in found.items() if value is not None}
 
 
+def remember(name: str, value: str) -> None:
+    """Its value is masked wherever it turns up, if it is a secret or has a password in it."""
+    if is_secret(name, value) and MASK not in value and not value.startswith(("$", "{")):
+        seen.add(value)
+    for url in _URL.findall(value) if "@" in value else ():
+        password = Url.parse("".join(url)).login.partition(":")[2]
+        seen.update(filter(None, [unquote(password)] if MASK not in password else []))
+
+
+def remember_literals(code: str) -> None:
+    for found in _LITERAL.finditer(code):
+        if _is_a_secret_literal(name := found["name"] or found["variable"], found["value"]):
+            remember(name, found["value"])
+
+
+def remember_settings(text: str, are_variables: bool) -> None:
+    """Of lines like NAME=value or name: value."""
+    for name, *values in _SETTING.findall(text):
+        if are_variables or _is_a_secret_literal(name, "".join(values)):
+            remember(name, "".join(values))
+
+
+def _is_a_secret_literal(name: str, value: str) -> bool:
+    """In code, a token or a key is mostly something else. So its value has to look like one too."""
+    is_like_a_key = len(value) >= _SHORTEST_KEY and " " not in value and any(map(str.isdigit, value))
+    is_likely = _SURELY.fullmatch(name) or (is_like_a_key and not _WORD_OR_VERSION.fullmatch(value))
+    return bool(is_likely) and is_secret(name, value) and MASK not in value and not value.startswith(("$", "{"))
+
+
 def masked(value: T, is_output: bool = False) -> T:
     """A text, or each text in what will become JSON or YAML. A secret that could as well be a name or a version in a
     lock is only sought in a workload's output."""
     found: Any = value
     if isinstance(value, Mapping):
-        found = {masked(key): masked(inner) for key, inner in value.items()}
+        found = {masked(key): masked(inner, is_output) for key, inner in value.items()}
     elif isinstance(value, list | tuple):
-        found = list(map(masked, value))
+        found = [masked(inner, is_output) for inner in value]
     elif isinstance(value, str):
-        for secret, shown in ((s, shown) for known in vault.values() for shown, s in known.items()):
-            is_sought = is_output or (len(secret) >= _SHORTEST_SOUGHT and not _WORD_OR_VERSION.fullmatch(secret))
-            if is_sought and secret in found:
-                found = shown.join(re.split(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", found))
-        found = _without_logins(found)
+        found = _by_form(_by_value(value, is_output))
     result: T = found
     return result
+
+
+def masked_result(text: str) -> str:
+    """Of output that is compared. A job may compute what looks like a secret, so two long ones stay different."""
+
+    def mask(secret: str) -> str:
+        tag = hashlib.sha256(secret.encode(errors="replace")).hexdigest()[:4]
+        return f"{MASK}h{tag}" if len(secret) >= _SHORTEST_KEY else MASK
+
+    return _by_form(_by_value(text, True, mask), mask)
+
+
+def _by_value(text: str, is_output: bool, mask: Callable[[str], str] = lambda _: MASK) -> str:
+    hidden = {secret: shown for known in list(vault.values()) for shown, secret in known.items()}
+    for secret in sorted({*hidden, *seen}, key=len, reverse=True):
+        is_distinct = len(secret) >= _SHORTEST_SOUGHT and not _WORD_OR_VERSION.fullmatch(secret)
+        for form in _forms_of(secret) if is_output or is_distinct else ():
+            if form in text:
+                whole = re.escape(form) if is_distinct else rf"(?<![^\W_]){re.escape(form)}(?![^\W_])"
+                text = (hidden.get(secret) or mask(secret)).join(re.split(whole, text))
+    return text
+
+
+@cache
+def _forms_of(secret: str) -> set[str]:
+    """As it is, and as a URL, a repr and JSON have it."""
+    return {secret, quote(secret, safe="", errors="replace"), repr(secret)[1:-1], json.dumps(secret)[1:-1]}
+
+
+def _by_form(text: str, mask: Callable[[str], str] = lambda _: MASK) -> str:
+    def literal(found: re.Match[str]) -> str:
+        if not _is_a_secret_literal(found["name"] or found["variable"], found["value"]):
+            return found[0]
+        return found[0][: found.start("value") - found.start()] + mask(found["value"]) + found["quote"]
+
+    if len(text) >= 2 * _SHORTEST_SOUGHT:
+        text = _TOKEN.sub(lambda found: mask(found[0]), text)
+    if ('"' in text or "'" in text) and _MAY_NAME_ONE.search(text):
+        text = _LITERAL.sub(literal, text)
+    return _without_logins(text)
 
 
 def _without_logins(text: str) -> str:
@@ -133,9 +223,30 @@ def _masked_url(url: Url) -> str:
     return f"{url.scheme}{login}{'@' * bool(login)}{place}{mark}{query}{sign}{fragment}"
 
 
-_ASSIGNMENT = re.compile(r"""(--[\w-]+(?= [^-])|[\w-]+(?==))([= ])("[^"]*"|'[^']*'|[^\s"';&|)]+)""")
-
-
 def without_secrets(command: str) -> str:
-    """Less the values of its variables and options that are named like one."""
-    return _ASSIGNMENT.sub(lambda m: f"{m[1]}{m[2]}{MASK}" if is_secret(m[1], m[3]) else m[0], command)
+    """Less the values of its variables and options that are named like one. Those are remembered."""
+
+    def assignment(found: re.Match[str]) -> str:
+        name, sign, value = found.groups()
+        if not is_secret(name, value) or value.lstrip("\"'").startswith("$"):
+            return name + sign + without_secrets(value)  # it may be a command itself, or NAME=VALUE
+        remember(name, value[1:-1] if value[0] in "\"'" else value)
+        return name + sign + MASK
+
+    return _ASSIGNMENT.sub(assignment, command)
+
+
+def without_secret_words(words: Sequence[str]) -> list[str]:
+    """Likewise, of a command's arguments."""
+
+    def shown(before: str, word: str) -> str:
+        name, sign, value = word.partition("=")
+        if before.startswith("--") and "=" not in before and not word.startswith("--") and is_secret(before, word):
+            remember(before, word)
+            return MASK
+        if sign and " " not in name and is_secret(name, value):
+            remember(name, value)
+            return f"{name}={MASK}"
+        return without_secrets(word)
+
+    return [shown(*pair) for pair in pairwise(["", *words])]

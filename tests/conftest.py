@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
 import threading
 import time
@@ -45,7 +46,7 @@ def spend(seconds):
     global _now
     _now += seconds
 """
-# From the fifth block on, it waits for as long as there is a file named hold.
+# From the fifth block on, it waits for as long as there is a file named hold. The folder has to be --writable.
 HOLD = """
 import os
 while os.path.exists("hold") and int(os.environ["PYTHONHASHSEED"]) > 3:
@@ -297,9 +298,9 @@ def driver(tmp_path_factory):
 
 
 @pytest.fixture
-def gpu(driver, tmp_path, tmp_path_factory, monkeypatch):
+def gpu(driver, tmp_path, cache, monkeypatch):
     """Two healthy cards, and fake_cuda for a benchmark to import. The result sets the driver's figures."""
-    state = tmp_path_factory.mktemp("gpu")
+    state = Path(tempfile.mkdtemp(dir=cache.folder("jit")))  # no view covers it, as none covers a real card
     shutil.copy(ROOT / "tests/fake_cuda.py", tmp_path)
     monkeypatch.setenv("FAKE_GPU_DIR", str(state))
     monkeypatch.setenv("LD_LIBRARY_PATH", str(driver))

@@ -219,6 +219,7 @@ def test_an_interrupted_run_leaves_no_process_and_resumes(desk, ending):
     arguments = engines(desk, "import os\nopen(f'pids/{os.getpid()}', 'w').close()\n" + stall + ENGINE)
     (pids := desk.folder / "pids").mkdir()
     desk.write("stall", "")
+    arguments = [*arguments, "--writable", "pids"]
     process = desk.start(*arguments)
     while len(list(pids.iterdir())) < 7 and process.poll() is None:
         time.sleep(0.05)

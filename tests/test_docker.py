@@ -196,7 +196,7 @@ def test_an_exported_image_has_local_packages_wheels_and_variables(online, clien
 
 @pytest.mark.exhaustive
 def test_a_daemon_that_goes_away_is_held_against_no_environment(desk, monkeypatch):
-    arguments = [*engines(desk, HOLD + ENGINE), *IN_DOCKER, *HOST_PYTHON]
+    arguments = [*engines(desk, HOLD + ENGINE), "--writable=.", *IN_DOCKER, *HOST_PYTHON]
     desk.write("hold", "")
     with private_daemon() as doomed:
         monkeypatch.setenv("DOCKER_HOST", doomed)

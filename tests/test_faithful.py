@@ -122,12 +122,11 @@ def test_a_cache_that_suits_only_its_writer_is_no_slowdown(desk, path):
 def test_a_tuning_file_does_not_pass_from_one_side_to_the_other(desk, home, tuning, command, path, code):
     ratio, run = ratio_by(command, desk, *tuning(path))
     assert (run.code, ratio) == (code, 3) and not (home / ".tuning").exists(), run.out
-    assert path.startswith("~") or "tuning.txt passed from one environment to the next" in said(run)
+    assert not (desk.folder / "tuning.txt").exists()
 
 
-def test_a_file_that_cannot_be_kept_apart_is_named_and_rules_out_an_all_clear(desk, tuning):
-    run = desk.run(*ends(desk), *tuning(desk.folder / "tuning.txt"))
-    assert run.code == 4 and run.out.startswith("Inconclusive: One environment wrote tuning.txt and another read it")
+def test_nor_does_one_that_is_reached_by_its_whole_path(desk, tuning):
+    assert ratio_by("bisect", desk, *tuning(desk.folder / "tuning.txt"))[0] == 3
 
 
 @pytest.fixture
@@ -138,20 +137,20 @@ def tuning(desk, home):
     return lambda path: ["--bench", desk.bench(TUNING), f"--param=path={path}"]
 
 
-def test_state_in_a_folder_that_is_too_large_to_mirror_is_noticed(desk, home, tuning):
+def test_nor_does_one_in_a_large_folder(desk, home, tuning):
     for number in range(700):
         (home / ".cache" / "models" / str(number)).touch()
     assert ratio_by("bisect", desk, *tuning("~/.cache/models/tuning"))[0] == 3
 
 
-def test_state_that_an_earlier_run_has_left_is_not_trusted(desk, tuning):
+def test_nor_does_one_pass_from_a_saved_baseline(desk, tuning):
     old, new = ends(desk)
     assert desk.run("check", old, "--save-baseline", "saved.json", *tuning("tuning.txt")).code == 0
     run = desk.run("check", new, "--baseline", "saved.json", "--bisect", *tuning("tuning.txt"))
     assert run.code == 5 and run.json["benchmarks"][0]["bisection"]["verdict"] == "culprit", run.out
 
 
-def test_a_command_has_the_real_home_until_a_file_passes_through_it(desk, home):
+def test_a_command_has_a_home_of_its_own_too(desk, home):
     (home / "data").mkdir()
     (home / "data" / "a").write_text("precious")
     copying = "cp -r ~/data copy && rm copy/a && rm -r copy && python -c 'print(1)'"
@@ -161,7 +160,7 @@ def test_a_command_has_the_real_home_until_a_file_passes_through_it(desk, home):
     assert ratio_by("bisect", desk, "--command", tuned, "--metric", r"lower:([\d.]+)")[0] == 2
 
 
-def test_a_file_that_was_there_and_is_replaced_is_copied_for_each(desk):
+def test_a_file_that_was_there_is_replaced_for_each_process_alone(desk):
     desk.write("count", "0")
     source = """
         import os, left
@@ -172,7 +171,7 @@ def test_a_file_that_was_there_and_is_replaced_is_copied_for_each(desk):
         def step(_): spend(0.02 * float(left.VERSION))
         """
     ratio, run = ratio_by("bisect", desk, "--bench", desk.bench(source))
-    assert (run.code, ratio) == (0, 2) and "count passed from one environment to the next" in said(run)
+    assert (run.code, ratio) == (0, 2) and (desk.folder / "count").read_text() == "0"
 
 
 # What shows only in a long run.

@@ -84,7 +84,9 @@ def test_a_daemon_that_the_benchmark_forks_ends_with_it(desk):
 
 
 def test_nothing_outlives_kill_9(desk):
-    process = desk.start(*engines(desk)[:2], "--command", "setsid nohup sleep 600 & touch started; sleep 600")
+    process = desk.start(
+        *engines(desk)[:2], "--writable=.", "--command", "setsid nohup sleep 600 & touch started; sleep 600"
+    )
     wait_until((desk.folder / "started").exists)
     assert len(processes_in(desk.folder)) >= 3
     process.kill()
@@ -177,7 +179,7 @@ def test_a_full_disk(desk, monkeypatch, size):
 def test_samples_of_other_code_or_other_hardware_are_not_reused(desk):
     (desk.folder / "model").mkdir()
     desk.write("model/__init__.py", "")
-    arguments = engines(desk, f"import model\n{HOLD.replace('> 3', '> 1')}{ENGINE}")
+    arguments = [*engines(desk, f"import model\n{HOLD.replace('> 3', '> 1')}{ENGINE}"), "--writable=."]
 
     def interrupted():
         desk.write("hold", "")

@@ -142,9 +142,9 @@ def test_groups():
 
 
 ONE_AT_A_TIME = """
-import fcntl, engine
-held = open(__file__)
-fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+import os, socket, engine
+held = socket.socket(socket.AF_UNIX)
+held.bind("\\0" + os.getcwd()[-90:])
 def step(_): spend(engine.COST)
 """
 
@@ -153,7 +153,7 @@ def test_what_fails_only_beside_others_is_no_crash_whatever_it_says(desk):
     run = desk.run(
         desk.env("old.yml", "engine=1.0"), desk.env("new.yml", "engine=1.2"), "--bench", desk.bench(ONE_AT_A_TIME)
     )
-    assert run.code == 3 and "failed only beside others, so each then ran alone: BlockingIOError" in run.out, run.out
+    assert run.code == 3 and "failed only beside others, so each then ran alone: OSError" in run.out, run.out
 
 
 def test_one_that_fails_alone_too_does_not_end_the_turns(desk):

@@ -4,21 +4,21 @@ from dataclasses import replace
 import pytest
 
 from envbisect.errors import BadInput
-from envbisect.experiment.protocol import Private, Protocol
-from envbisect.experiment.sample import Sample, Seen, SharedFile, Turn
+from envbisect.experiment.protocol import Protocol
+from envbisect.experiment.sample import Sample, Seen, Turn
 from envbisect.measure.journal import Journal, read_blocks
 from envbisect.model.lock import Key
 from tests.world import conda, lock
 
 KEY = Key("pip", "torch")
 BLOCK = [Sample("a", "node", 0, "ok", {"step": 0.5}, 1.5, True, "", Seen(loss=1), (KEY,), {KEY: 0.5})]
-PROTOCOL = Protocol(private=(Private("/work/tuning.json", False),)).counting(20, 40, 4, lead=2)
+PROTOCOL = Protocol().counting(20, 40, 4, lead=2)
 FULL = [
     replace(
         BLOCK[0],
         protocol=PROTOCOL,
         turns=(Turn(10, 5.0, {"forward": 1.0}),),
-        seen=Seen(shared=(SharedFile("a", "a", 1),)),
+        seen=Seen(imported=["a.py"]),
     )
 ]
 
@@ -43,10 +43,8 @@ def folder(tmp_path):
     return tmp_path
 
 
-def test_format_1_opens_and_is_left_whole_but_is_not_continued(folder):
+def test_format_1_opens_and_is_left_whole(folder):
     (file := folder / "journals" / "f-0001.jsonl").write_text(FORMAT_1 + '{"samples": [{"lo')
-    with closing(Journal(folder, "f")) as journal:
-        assert (journal.blocks, journal.outdated) == ([], file)
     assert read_blocks(file) == [BLOCK] and file.read_text() == FORMAT_1 + '{"samples": [{"lo'
 
 

@@ -2,6 +2,7 @@
 
 import ast
 import sys
+import tempfile
 import textwrap
 import time
 from contextlib import closing
@@ -22,12 +23,19 @@ from envbisect.measure.executor import Executor
 from envbisect.measure.workload import Benchmark, Command
 from envbisect.model.lock import Key
 from envbisect.progress import Progress
+from envbisect.runtimes.base import RuntimeChoice
 from envbisect.runtimes.host import inherited_variables
 from envbisect.runtimes.local import LocalRuntime
 
 
 def executor_of(desk, conditions):
-    return closing(Executor(conditions, LocalRuntime(desk.cache), desk.cache, Progress()))
+    return closing(Executor(conditions, LocalRuntime(desk.cache, [desk.folder]), desk.cache, Progress()))
+
+
+def logs(desk):
+    """A folder in which the workload's writes are real."""
+    (folder := desk.folder / "logs").mkdir(exist_ok=True)
+    return folder
 
 
 def measure(desk, workload, *locks, inspect=False, device=None, variables=None, timeout=60, protocol=None, **params):
@@ -36,6 +44,7 @@ def measure(desk, workload, *locks, inspect=False, device=None, variables=None, 
     conditions = Conditions(
         replace(workload, timeout=timeout), device or choose_device("cpu"), variables=variables or {}
     )
+    conditions = replace(conditions, runtime=RuntimeChoice(writable=tuple(desk.folder.glob("logs"))))
     block = Block(locks or (desk.lock(),), protocol or Protocol(inspect=inspect))
     with executor_of(desk, conditions) as executor:
         samples = executor.run(block, Past(), dict.fromkeys(block.signature, "env"))
@@ -86,7 +95,7 @@ def test_brief_timing_spares_steps_and_holds_no_warm_up(desk, early, steps):
             spend(next(warming, 0.2))
             open(os.environ["LOG"], "a").write("x")
         """
-    log = desk.folder / "log"
+    log = logs(desk) / "log"
     sample = measure(desk, source, protocol=Protocol(turns=2, brief=True), variables={"LOG": str(log)})
     assert sample.metrics["step"] == pytest.approx(0.2) and len(log.read_text()) == steps
 
@@ -126,21 +135,23 @@ OVERLAP = """
 
 
 @pytest.mark.parametrize(
-    ("cores", "has_written", "overlaps"),
+    ("cores", "shares_files", "overlaps"),
     [(2, False, True), (1, False, False), (2, True, False)],
-    ids=["a core to spare", "one core", "files have been written"],
+    ids=["a core to spare", "one core", "a writable folder"],
 )
-def test_the_fast_side_runs_after_the_slow_one_has_begun(desk, monkeypatch, cores, has_written, overlaps):
+def test_the_fast_side_runs_after_the_slow_one_has_begun(desk, monkeypatch, cores, shares_files, overlaps):
     monkeypatch.setattr(procfs, "whole_cores", lambda: cores)
-    monkeypatch.chdir(desk.folder)  # what other tests have written is remembered by folder
-    log, locks = desk.folder / "log", (desk.lock("left=2.0"), desk.lock("left=1.0"))
+    log, locks = (
+        Path(tempfile.mkdtemp(dir=desk.cache.folder("jit")), "log"),
+        (desk.lock("left=2.0"), desk.lock("left=1.0")),
+    )
     variables = {"LOG": str(log), "PATIENCE": "3000" if overlaps else "50"}
     workload = Benchmark.named(str(desk.folder / desk.bench(OVERLAP)), {})
     protocol, names = replace(Protocol().watching(3), at_most=9, overlaps=True), {lock.id: "env" for lock in locks}
-    with executor_of(desk, Conditions(workload, choose_device("cpu"), variables=variables)) as executor:
-        for lock in locks[1:] * has_written:
-            executor.run(Block((lock,), Protocol().watching(3)), Past(), names)
-            log.write_text("")
+    runtime = RuntimeChoice(writable=(logs(desk),) if shares_files else ())
+    with executor_of(
+        desk, Conditions(workload, choose_device("cpu"), variables=variables, runtime=runtime)
+    ) as executor:
         samples = executor.run(Block(locks, protocol), Past(blocks=1), names)
     fast = ["1.0-starts", "1.0-0", "1.0-3"]
     assert log.read_text().split() == ["2.0-starts", "2.0-0", *([*fast, "2.0-3"] if overlaps else ["2.0-3", *fast])]
@@ -209,7 +220,7 @@ TURNS = """
 
 
 def turns_taken(desk):
-    log = desk.folder / "log"
+    log = logs(desk) / "log"
     samples = measure(desk, TURNS, desk.lock("left"), desk.lock("right"), variables={"LOG": str(log)})
     assert [sample.outcome for sample in samples] == ["ok", "ok"]
     rows = [line.split() for line in log.read_text().splitlines()]
@@ -240,8 +251,8 @@ def test_the_environment_is_activated_and_the_hosts_is_kept_out(desk, monkeypatc
             assert os.environ["CONDA_PREFIX"] == sys.prefix and os.environ["PATH"].startswith(sys.prefix + "/bin:")
             open(os.environ["LOG"], "w").write(repr(dict(os.environ)))
         """
-    assert measure(desk, source, lock, variables={"LOG": str(desk.folder / "log"), "SHARED": "option"}).outcome == "ok"
-    seen = ast.literal_eval((desk.folder / "log").read_text())
+    assert measure(desk, source, lock, variables={"LOG": str(logs(desk) / "log"), "SHARED": "option"}).outcome == "ok"
+    seen = ast.literal_eval((logs(desk) / "log").read_text())
     expected = {"WORKERS": "4", "FROM_PACKAGE": "yes", "SHARED": "file", "TEXT": hostile, "SLURM_JOB_ID": "host"}
     assert {name: seen[name] for name in expected} == expected
     assert not {"PYTHONPATH", "OMP_NUM_THREADS"} & seen.keys()
@@ -299,9 +310,9 @@ def test_a_child_in_a_process_group_of_its_own_is_seen_and_ended(desk):
         "big.py",
         "import os, time\nb = b'x' * 200_000_000\nprint(os.getpid(), flush=True)\ntime.sleep(600)",
     )
-    sample = measure(desk, Command(f"timeout 600 python {desk.folder}/big.py >{desk.folder}/pid; true"), timeout=4)
+    sample = measure(desk, Command(f"timeout 600 python {desk.folder}/big.py >{logs(desk)}/pid; true"), timeout=4)
     assert sample.metrics["memory"] > 200e6
-    pid = int((desk.folder / "pid").read_text())
+    pid = int((logs(desk) / "pid").read_text())
     for _ in range(500):  # a signal takes a moment to land
         if not procfs.peak_memory([pid]):
             break

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 
 
 def test_a_bisection_resumes_and_a_check_runs_offline(desk, server):
-    old, new, *bench = engines(desk, HOLD + ENGINE)
+    old, new, *bench = *engines(desk, HOLD + ENGINE), "--writable=."
     first = desk.run(old, new, *bench)
     desk.write("hold", "")
     process = desk.start(old, new, *bench)

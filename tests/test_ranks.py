@@ -15,7 +15,7 @@ from envbisect.measure.workload import Benchmark
 from envbisect.report.stack import between_ranks
 from tests.conftest import FAKE_CLOCK, ROOT, wait_until
 from tests.test_cli import pair
-from tests.test_measuring import measure
+from tests.test_measuring import logs, measure
 
 # As torch's store does it.
 RENDEZVOUS = """
@@ -63,7 +63,7 @@ def test_ranks_get_torchruns_variables_and_no_two_blocks_one_port(desk):
     source = (
         RENDEZVOUS
         + f"""
-with open({str(desk.folder / "seen")!r}, "a") as file:
+with open({str(logs(desk) / "seen")!r}, "a") as file:
     names = "MASTER_PORT RANK LOCAL_RANK LOCAL_WORLD_SIZE OMP_NUM_THREADS".split()
     file.write(" ".join(map(os.environ.get, names)) + "\\n")
 def step(_):
@@ -77,7 +77,7 @@ def step(_):
     samples = ranked(desk, source, desk.lock("left=1.0"), desk.lock("left=2.0"))
     assert [sample.metrics["phase:mine"] for sample in samples] == pytest.approx([0.01, 0.01])
     assert samples[0].metrics["phase:waiting"] == pytest.approx(0.003)
-    ports, rest = zip(*(line.split(" ", 1) for line in (desk.folder / "seen").read_text().splitlines()), strict=True)
+    ports, rest = zip(*(line.split(" ", 1) for line in (logs(desk) / "seen").read_text().splitlines()), strict=True)
     assert len(set(ports)) == 2 and sorted(rest) == ["0 0 2 1"] * 2 + ["1 1 2 1"] * 2
 
 
@@ -209,7 +209,7 @@ def test_one_slow_rank_of_a_real_training_is_traced(online, training):
 @pytest.mark.network
 def test_killing_a_real_rank_leaves_no_process(online, training):
     online.write("hold", "")
-    process, held = online.start(*training), online.folder / "held"
+    process, held = online.start(*training, "--writable=."), online.folder / "held"
     while process.poll() is None:
         wait_until(lambda: process.poll() is not None or (held.exists() and held.read_text().endswith("\n")))
         if process.poll() is None:

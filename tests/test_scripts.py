@@ -282,8 +282,7 @@ def test_a_bisection_names_the_release_and_says_what_it_timed(desk):
     run = desk.run(*engines(desk), "--script", script(desk, source) + " --token=hunter2hunter2")
     assert run.named == [["engine"]] and "Last fast 1.2, first slow 1.3" in run.out
     assert "10.0 ms -> 30.0 ms a step, on" in run.out and "A step is one pass of the loop at post.py:4." in run.out
-    assert run.err.index("may write checkpoints or logs (open at post.py:3)") < run.err.index("Finding the script's")
-    assert "The script wrote train.log." in run.out and "hunter2" not in run.out + json.dumps(run.json)
+    assert not (desk.folder / "train.log").exists() and "hunter2" not in run.out + json.dumps(run.json)
     step = {"kind": "loop", "description": "one pass of the loop at post.py:4", "loop": "post.py:4"}
     assert run.json["workload"] == {"kind": "script", "text": "post.py --token=***", "step": step}
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from envbisect.experiment.criterion import Criterion
 from envbisect.experiment.driver import Budget
-from envbisect.masking import without_secrets
+from envbisect.masking import without_secret_words
 from envbisect.measure.conditions import Conditions
 from envbisect.measure.session import Session, open_session
 from envbisect.model.lock import Lock
@@ -46,9 +46,9 @@ class RunOptions:
         )
 
     def to_find(self, symptom: str) -> str:
-        words = list(self.command_line)
+        words = without_secret_words(self.command_line)
         at = words.index("--") if "--" in words else len(words)
-        return "To bisect that: " + without_secrets(shlex.join([*words[:at], "--find", symptom, *words[at:]]))
+        return "To bisect that: " + shlex.join([*words[:at], "--find", symptom, *words[at:]])
 
     def session(
         self, locks: Sequence[Lock], budget: Budget, cache: Cache, progress: Progress

@@ -9,17 +9,17 @@ import re
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import pairwise
 from pathlib import Path
 
 from envbisect import probe
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.protocol import Protocol
 from envbisect.experiment.sample import Sample
-from envbisect.masking import MASK, hidden, is_secret, masked, without_secrets
+from envbisect.masking import hidden, masked, without_secret_words, without_secrets
 from envbisect.measure.conditions import Conditions
 from envbisect.measure.running import STEPS_OF_A_BENCHMARK
 from envbisect.measure.script import Script
+from envbisect.measure.sources import imported_by
 from envbisect.measure.workload import Benchmark, Command, Workload
 from envbisect.model.cuda_stack import release, stack_of
 from envbisect.model.lock import Lock
@@ -65,7 +65,7 @@ and prints the ratio. It needs Linux and the network. Data that the benchmark re
 | `fast.txt`, `slow.txt` | the conda packages, as explicit lists with hashes |
 | `fast-pip.txt`, `slow-pip.txt` | the wheels on top of them |
 | `packages/` | those that came from a folder and not from a server, if there are any |
-| `benchmark/` | the benchmark, with the files beside it that it imports |
+| `benchmark/` | the benchmark, with the files that it imports. A secret in one stands as `***` |
 | `job.json` | its parameters or arguments, a notebook's cells, and each side's variables |
 """
 
@@ -85,7 +85,20 @@ def torch_commits(pair: Pair, samples: Mapping[str, Sequence[Sample]]) -> list[s
     return [commit(lock) or tag for lock, tag in zip(pair, tags, strict=True)]
 
 
-def write_bundle(folder: Path, pair: Pair, conditions: Conditions, protocol: Protocol, commits: Sequence[str]) -> None:
+def code_for(workload: Workload, samples: Iterable[Sample]) -> list[Path]:
+    """The user's files that it has imported. A command has no probe in it to tell, so its source is read."""
+    if isinstance(workload, Command):
+        return imported_by(workload.scripts, workload.modules, Path.cwd())
+    files = {Path(file) for sample in samples for file in sample.seen.imported}
+    if isinstance(workload, Benchmark) or (workload.file and not workload.cells):  # cells are in the job
+        files.add(Path(workload.file))
+    return sorted({file.resolve() for file in files if file.is_file()})
+
+
+def write_bundle(
+    folder: Path, pair: Pair, conditions: Conditions, protocol: Protocol, commits: Sequence[str], code: Sequence[Path]
+) -> list[str]:
+    """Returns the files of `code` in which a secret was masked."""
     (folder / "probe").mkdir(parents=True)
     workload = conditions.workload
     for name in _PROBE_FILES + _FOR_A_SCRIPT * isinstance(workload, Script) + ("ranks.py",) * bool(workload.ranks):
@@ -95,8 +108,7 @@ def write_bundle(folder: Path, pair: Pair, conditions: Conditions, protocol: Pro
         lock = _with_copies(given, folder)
         (folder / f"{side}.txt").write_text(explicit_list(lock))
         (folder / f"{side}-pip.txt").write_text(pip_requirements(lock))
-    # A notebook's cells are in the job. Its file also holds their outputs.
-    _copy_sources((file for file in workload.sources if file.suffix != ".ipynb"), _root(workload), folder / "benchmark")
+    had_secrets = _copy_code(code, _root(workload), folder / "benchmark")
     if not isinstance(workload, Command):
         what: dict[str, object] = (
             _of_script(workload)
@@ -120,6 +132,7 @@ def write_bundle(folder: Path, pair: Pair, conditions: Conditions, protocol: Pro
     source = "\nIn PyTorch's repository, a source bisection starts with:\n\n    git bisect start {1} {0}\n"
     is_plain = commits and all(re.fullmatch(r"[\w.]+", commit) for commit in commits)
     (folder / "README.md").write_text(_worded(_README, conditions) + (source.format(*commits) if is_plain else ""))
+    return had_secrets
 
 
 def _with_copies(lock: Lock, folder: Path) -> Lock:
@@ -149,24 +162,14 @@ def _worded(text: str, conditions: Conditions) -> str:
 
 
 def _of_script(script: Script) -> dict[str, object]:
-    def without_secret(before: str, word: str) -> str:
-        name, equals, value = word.partition("=")
-        if equals and is_secret(name, value):
-            return f"{name}={MASK}"
-        return (
-            MASK
-            if before.startswith("--") and "=" not in before and word[:1] != "-" and is_secret(before, word)
-            else word
-        )
-
-    arguments = tuple(without_secret(*pair) for pair in pairwise(["", *script.arguments]))
+    arguments = tuple(without_secret_words(script.arguments))
     file = script.file and os.path.relpath(Path(script.file).resolve(), _root(script))
     return replace(script, file=file, arguments=arguments).request()
 
 
-def lacks_code(workload: Workload) -> bool:
-    is_unknown = isinstance(workload, Command) and not workload.sources
-    return is_unknown or not all(file.is_relative_to(_root(workload)) for file in workload.sources)
+def lacks_code(workload: Workload, code: Sequence[Path]) -> bool:
+    is_unknown = isinstance(workload, Command) and not code
+    return is_unknown or not all(file.is_relative_to(_root(workload)) for file in code)
 
 
 def _root(workload: Workload) -> Path:
@@ -175,9 +178,14 @@ def _root(workload: Workload) -> Path:
     return workload.file.parent if isinstance(workload, Benchmark) else Path.cwd()
 
 
-def _copy_sources(files: Iterable[Path], root: Path, target: Path) -> None:
+def _copy_code(files: Iterable[Path], root: Path, target: Path) -> list[str]:
     target.mkdir()
+    had_secrets = []
     for file in (file for file in files if file.is_relative_to(root)):
         (copy := target / file.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(file, copy)
-        copy.chmod(copy.stat().st_mode | 0o644)
+        text = file.read_bytes().decode(errors="surrogateescape")
+        shown = masked(without_secrets(text) if file.suffix == ".sh" else text)
+        copy.write_bytes(shown.encode(errors="surrogateescape"))
+        copy.chmod(file.stat().st_mode | 0o644)
+        had_secrets += [str(file.relative_to(root))] if shown != text else []
+    return had_secrets

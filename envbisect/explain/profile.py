@@ -10,6 +10,7 @@ from typing import Any
 
 from envbisect.experiment.sample import Seen
 from envbisect.explain.operators import Operators
+from envbisect.masking import masked
 from envbisect.measure.profiling import Recording
 
 
@@ -23,7 +24,7 @@ class Line:
         file, _, number = place.rpartition(":")
         if not number.isdigit():
             return cls()
-        return cls(f"{short_path(file)}:{number}", linecache.getline(file, int(number)).strip()[:120])
+        return cls(f"{short_path(file)}:{number}", masked(linecache.getline(file, int(number))).strip()[:120])
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from envbisect.experiment.driver import OutOfTime, drive
 from envbisect.experiment.experiment import Experiment
 from envbisect.experiment.sorting import Sorting
 from envbisect.experiment.statistics import Noise
-from envbisect.explain.bundle import lacks_code, torch_commits, write_bundle
+from envbisect.explain.bundle import code_for, lacks_code, torch_commits, write_bundle
 from envbisect.explain.candidates import Candidate, Candidates
 from envbisect.explain.layers import FirstLayer, first_layer
 from envbisect.explain.limits import Limits
@@ -212,10 +212,14 @@ class Explainer:
                     minimal = drive(minimise(self.experiment, boundary, self.search.prior.loaded), self.session)
             seen = {**self.search.experiment.evidence.samples, **self.experiment.evidence.samples}
             commits = torch_commits(minimal.pair, seen)
+            blocks = (*self.search.experiment.evidence.blocks, *self.experiment.evidence.blocks)
+            code = code_for(workload, (sample for block in blocks for sample in block))
             with self._writing(BUNDLE) as draft:
-                write_bundle(draft, minimal.pair, conditions, self.experiment.protocol, commits)
+                had_secrets = write_bundle(draft, minimal.pair, conditions, self.experiment.protocol, commits, code)
+            if had_secrets:
+                self.found.notes.append(f"In the bundle, *** stands for a secret in {listing(had_secrets, 3)}.")
             self.found.minimal, self.found.torch_commits = minimal, commits
-            if lacks_code(conditions.workload):
+            if lacks_code(conditions.workload, code):
                 self.found.notes.append(
                     f"Any code that the command takes from elsewhere has to be added to {BUNDLE}/benchmark."
                 )

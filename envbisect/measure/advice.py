@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 
 from envbisect.errors import listing
+from envbisect.masking import without_secrets
 from envbisect.measure.script import INTERPRETER
 
 SLOW_COMMAND = 5.0  # seconds
@@ -44,6 +45,6 @@ def on_a_slow_command(text: str) -> Iterator[str]:
         r"(-u +)?(-m +(?!pytest|unittest)\w|\S+\.py\b)[^|&;<>$`]*", rest.strip()
     ):
         yield (
-            f"--script {shlex.quote(rest.strip())} would answer sooner than --command: it times the steps, and ends "
-            "the script once it has enough."
+            f"--script {shlex.quote(without_secrets(rest.strip()))} would answer sooner than --command: it times the "
+            "steps, and ends the script once it has enough."
         )

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from envbisect.errors import BadInput, quoted
 from envbisect.inputs.text import Text
+from envbisect.masking import without_secrets
 from envbisect.probe.rewriting import HOOKS
 
 _MAGIC = re.compile(r"(\s*)([\w, ]+=\s*)?(?:%(\w+)\s*(.*)|!.*|\?.*|[\w.]+\?+)")
@@ -84,6 +85,7 @@ def _split(name: str, lines: Sequence[str], text: Text, skipped: list[str]) -> l
 
 def _cell(name: str, shown: str, skipped: list[str]) -> Cell:
     lines, timed = textwrap.dedent(shown).split("\n") if shown[:1] == " " else shown.split("\n"), False
+    shown = _without_secrets(shown)
     for index, line in enumerate(lines):
         if magic := _CELL_MAGIC.match(line):
             if magic[1] == "timeit":  # what follows it on its line is the setup
@@ -95,12 +97,20 @@ def _cell(name: str, shown: str, skipped: list[str]) -> Cell:
                     f"{name} writes {file}, and envbisect writes no file of yours.", "Save that cell as that file."
                 )
             if magic[1] not in ("time", "capture", "prun"):
-                skipped.append(line.strip())
+                skipped.append(_without_secrets(line).strip())
                 return Cell(name, "", shown)
             lines[index], timed = "", timed or magic[1] == "time"
         elif line.strip() and not line.startswith("#"):
             break
     return Cell(name, _plain(lines, skipped), shown, timed)
+
+
+def _without_secrets(cell: str) -> str:
+    """In what IPython hands to a shell, or sets as a variable."""
+    cell = re.sub(r"(?m)^(\s*%(?:set_)?env +\w+)(?: *= *| +)", r"\1=", cell)
+    if _CELL_MAGIC.match(cell) and not re.match(r"\s*%%(time|capture|prun)", cell):
+        return without_secrets(cell)
+    return re.sub(r"(?m)^\s*(!|%(?!time|prun|memit)).*", lambda line: without_secrets(line[0]), cell)
 
 
 def _plain(given: Sequence[str], skipped: list[str]) -> str:
@@ -137,5 +147,5 @@ def _for_magic(line: str, skipped: list[str]) -> str:
     if name == "cd":
         return f"{indent}__import__('os').chdir({os.path.expanduser(rest.strip(chr(34) + chr(39)))!r})"
     if name not in _OF_NO_ACCOUNT and not line.endswith("?"):
-        skipped.append(line.strip())
+        skipped.append(_without_secrets(line).strip())
     return f"{indent}{target}None"

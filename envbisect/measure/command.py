@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import PurePath
 
 from envbisect.errors import excerpt
+from envbisect.masking import remember
 from envbisect.measure import procfs
 from envbisect.measure.script import INTERPRETER
 from envbisect.measure.trial import Trial
@@ -64,6 +65,7 @@ class _Watcher:
     def __init__(self, trial: Trial, process: Process) -> None:
         self.trial, self.process = trial, process
         self.looks_with_a_python = 0
+        self.met: set[tuple[int, str]] = set()
         self.foreign = Counter[str]()  # looks that found each Python from outside at work
 
     def look(self) -> None:
@@ -72,6 +74,9 @@ class _Watcher:
             files, program = procfs.mapped_files([pid]), procfs.program(pid)
             if not program:  # it ended just now
                 continue
+            for name, value in procfs.variables(pid).items() if (pid, program) not in self.met else ():
+                remember(name, value)
+            self.met.add((pid, program))
             is_python = INTERPRETER.fullmatch(PurePath(program).name)
             uses_it = trial.prefix.holds(program) or any(map(trial.prefix.owner, files))
             if is_python:

@@ -26,6 +26,7 @@ from envbisect.measure.opened_files import untouched
 from envbisect.measure.profiling import Recording, record
 from envbisect.measure.running import note_failures
 from envbisect.measure.script import Script
+from envbisect.measure.secrets import remember_secrets_of
 from envbisect.measure.sources import own_modules
 from envbisect.measure.telemetry import Telemetry
 from envbisect.measure.timing import time_block
@@ -62,6 +63,7 @@ class Executor:
         cls, locks: list[Lock], conditions: Conditions, cache: Cache, progress: Progress, budget: Budget | None = None
     ) -> Self:
         """To be closed. `locks` are the environments that the user asked for."""
+        remember_secrets_of(conditions.workload)
         device = conditions.device
         folders = [*conditions.workload.folders, *{Path(own) for lock in locks for own in lock.projects.values()}]
         gpus = [gpu.uuid for gpu in device.gpus]

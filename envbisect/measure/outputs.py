@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from envbisect.masking import masked
+from envbisect.masking import masked_result
 from envbisect.probe.values import lines_of
 
 FIRST_LINES, LAST_LINES, LONGEST_LINE = 4500, 500, 2000
@@ -28,6 +28,7 @@ _NO_RESULTS = {
 
 def text_lines(text: str, own_folders: list[str]) -> list[str]:
     """Less what only tells where and how it ran. The middle of a long text stands as one line."""
+    text = masked_result(text)
     folders = "|".join(map(re.escape, own_folders))
     text = re.sub(rf"(?:{folders})(?:/[0-9a-f]{{12,}})*|{re.escape(tempfile.gettempdir())}/tmp[\w.-]+", "...", text)
     lines = text.removesuffix("\n").split("\n") if text else []
@@ -37,7 +38,7 @@ def text_lines(text: str, own_folders: list[str]) -> list[str]:
     if middle := lines[FIRST_LINES:-LAST_LINES]:
         lines[FIRST_LINES:-LAST_LINES] = [f"({len(middle)} more lines: {_digest(chr(10).join(middle))})"]
     cut = (line if len(line) <= LONGEST_LINE else f"{line[:LONGEST_LINE]} {_digest(line)}" for line in lines)
-    return masked("\n".join(cut), is_output=True).split("\n") if lines else []
+    return list(cut)
 
 
 def _digest(text: str) -> str:

@@ -47,6 +47,12 @@ def program(pid: int) -> str:
     return ""
 
 
+def variables(pid: int) -> dict[str, str]:
+    with suppress(psutil.Error):
+        return psutil.Process(pid).environ()
+    return {}
+
+
 def is_virtualenv(pid: int, python: str) -> bool:
     return os.path.exists(f"/proc/{pid}/root{Path(python).parent.parent}/pyvenv.cfg")
 

@@ -8,6 +8,7 @@ from typing import Any
 from envbisect.errors import RunError
 from envbisect.experiment.sample import Seen, Turn
 from envbisect.experiment.stepping import Stepping
+from envbisect.masking import masked
 from envbisect.measure import advice, checks
 from envbisect.measure.command import run_command
 from envbisect.measure.conditions import Conditions
@@ -115,7 +116,8 @@ def _record_steps(
                     worker.take_first_step()
                 readings[instrument] = worker.look(instrument, once)
             except WorkerFailed:
-                notes.append(f"{title} could not be profiled in {name}: {worker.trial.problem.splitlines()[0]}")
+                problem = masked(worker.trial.problem, is_output=True).splitlines()[0]
+                notes.append(f"{title} could not be profiled in {name}: {problem}")
                 if worker.trial.outcome == "timed-out" or worker.process.exit_status(0) is not None:
                     break
     return Recording(readings, trial.seen, trial.native, tuple(notes))
@@ -128,6 +130,6 @@ def _require_success(trial: Trial, conditions: Conditions, name: str) -> None:
     if trial.seen.lacks == "device":
         raise RunError(f"In {name}, {trial.problem}.", f"{checks.why_not_the_gpu(trial)}.")
     if trial.outcome != "ok":
-        problem = trial.problem.replace(f"{trial.prefix.path}/", "")
+        problem = masked(trial.problem.replace(f"{trial.prefix.path}/", ""), is_output=True)
         step = "Raise --timeout, or give it less work." if trial.outcome == "timed-out" else "It has to run there."
         raise RunError(f"The benchmark fails in {name}: {problem}", next(advice.on_imports(problem), step))

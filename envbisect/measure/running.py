@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
 
-from envbisect.experiment.symptom import PRINTED, RETURNED, Symptom
-from envbisect.masking import masked
+from envbisect.experiment.symptom import PRINTED, RETURNED, Failure, Symptom
+from envbisect.masking import masked, masked_result
 from envbisect.measure import checks, outputs
 from envbisect.measure.command import run_command
 from envbisect.measure.failures import files_named, read_failures, skipped_tests
@@ -68,11 +68,10 @@ def _run(trial: Trial, workload: Workload, symptom: Symptom, device: str) -> Non
 
 
 def note_failures(trial: Trial, symptom: Symptom) -> None:
-    found = read_failures(trial.output, trial.problem, trial.outcome == "timed-out", symptom.pattern)
-    texts = (masked(f.text.replace(f"{trial.prefix.path}/", ""), is_output=True) for f in found)
-    trial.note(
-        failures=tuple(f._replace(text=text, message=masked(f.message)) for f, text in zip(found, texts, strict=True))
-    )
+    # Masked before they are cut and reworded too, since half a secret is found no more.
+    found = read_failures(masked(trial.output), masked(trial.problem), trial.outcome == "timed-out", symptom.pattern)
+    texts = (masked([f.text.replace(f"{trial.prefix.path}/", ""), f.name, f.message, f.frame], True) for f in found)
+    trial.note(failures=tuple(Failure(f.kind, *text) for f, text in zip(found, texts, strict=True)))
     if found and trial.problem.startswith(("the command exited", "the process exited")):
         trial.problem = trial.seen.failures[0].text
     if skipped := skipped_tests(trial.output):
@@ -105,7 +104,7 @@ def _read_files(trial: Trial, view: View, before: Mapping[str, int | None]) -> I
 
 def _note_output(trial: Trial, returned: list[str], files: Mapping[str, list[str] | None]) -> None:
     printed = trial.view.real(outputs.read_text(trial.stdout)) if trial.stdout else ""
-    output = {RETURNED: returned, PRINTED: outputs.text_lines(printed, _own_folders(trial))}
+    output = {RETURNED: list(map(masked_result, returned)), PRINTED: outputs.text_lines(printed, _own_folders(trial))}
     for name, lines in files.items():
         if lines is not None:
             output[name] = lines

@@ -15,6 +15,7 @@ from typing import Any
 from envbisect.errors import BadInput, listing, quoted
 from envbisect.experiment.stepping import Stepping
 from envbisect.inputs.text import Text
+from envbisect.masking import without_secrets
 from envbisect.measure import cells
 from envbisect.measure.cells import Cell
 from envbisect.measure.sources import file_state, files_of_module, with_imports
@@ -52,7 +53,9 @@ class Script:
         try:
             words = [text] if os.path.isfile(folder / text) else shlex.split(text)
         except ValueError as error:
-            raise BadInput(f"--script {quoted(text)} cannot be read: {str(error).lower()}.", _FORM) from None
+            raise BadInput(
+                f"--script {quoted(without_secrets(text))} cannot be read: {str(error).lower()}.", _FORM
+            ) from None
         if words and INTERPRETER.fullmatch(os.path.basename(words[0])):
             words = words[2:] if words[1:2] == ["-u"] else words[1:]
         if shell := [word for word in words if re.fullmatch(r"[|&;<>]+|\d>.*", word)]:
@@ -63,14 +66,16 @@ class Script:
             return cls(text, module=words[1], arguments=tuple(words[2:]))._with_loop(loop)
         file = folder / os.path.expanduser("".join(words[:1]))
         if not os.path.isfile(file):
-            variable = re.match(r"\w+=", text) and f"Set that variable with --env {words[0]}."
+            variable = re.match(r"\w+=", text) and f"Set that variable with --env {without_secrets(words[0])}."
             launcher = (
                 words[:1] in (["torchrun"], ["accelerate"], ["deepspeed"], ["bash"], ["uv"])
                 and "Leave out the launcher, and give --ranks if it starts several processes. Or use --command."
             )
-            raise BadInput(f"There is no script {quoted(''.join(words[:1]))}.", variable or launcher or _FORM)
+            raise BadInput(
+                f"There is no script {quoted(without_secrets(''.join(words[:1])))}.", variable or launcher or _FORM
+            )
         if file.suffix == ".sh":
-            raise BadInput(f"{file} is no Python.", f'Time it with --command "bash {text}".')
+            raise BadInput(f"{file} is no Python.", f'Time it with --command "bash {without_secrets(text)}".')
         content, skipped = file.read_bytes(), list[str]()
         if file.suffix.lower() == ".ipynb":
             own = cells.of_notebook(file.name, content, skipped)

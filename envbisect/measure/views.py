@@ -17,7 +17,7 @@ from envbisect.measure.conditions import Conditions
 from envbisect.measure.trial import Trial
 from envbisect.measure.workload import is_built_in
 from envbisect.model.lock import digest
-from envbisect.probe.enter import FAILED, SHARED_MEMORY
+from envbisect.probe.enter import FAILED
 from envbisect.progress import Progress
 from envbisect.runtimes.base import Runtime
 from envbisect.runtimes.process import Process
@@ -34,7 +34,7 @@ MOST_ATTEMPTS = 12  # of one block, each with a view that takes more
 NAMED_CACHES = 4
 _READ_ONLY = "Read-only file system"
 _OF_AN_OVERLAY = re.compile("Invalid cross-device link|Value too large for defined data type")
-_PASSING = re.compile(rf"{SHARED_MEMORY}/|.*/(tmp\w{{8}}|pymp-\w+|__KMP_\w+)([/.]|$)")  # no later run knows these names
+_RANDOM_NAME = re.compile(r".*/(tmp\w{8}|pymp-\w+|__KMP_\w+|sem\.[\w-]+|torch_\d+_\w+)(?=[/.]|$)")
 
 
 class _Ended(NamedTuple):
@@ -113,7 +113,7 @@ class Views:
         try:
             view.stop()
             others = self._kept.take(view, is_sound=trial.outcome == "ok")
-            trial.wrote = [path for path in others if not _PASSING.match(path)]
+            trial.wrote = [path for path in (*others, *view.removed()) if not _is_passing(path)]
             trial.note(cached=_caches(trial.wrote), held=view.guard.seconds if view.guard else None)
             trial.read_files(view)
         finally:
@@ -187,6 +187,11 @@ def _refused(ended: _Ended) -> list[str]:
 
 def _room(protection: Protection) -> str:
     return f"Check the free space in {os.path.dirname(protection.folder)}, or set TMPDIR to another local folder."
+
+
+def _is_passing(path: str) -> bool:
+    """No later run knows its name."""
+    return (found := _RANDOM_NAME.match(path)) is not None and not os.path.lexists(found[0])
 
 
 def _caches(written: Iterable[str]) -> list[str]:

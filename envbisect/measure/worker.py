@@ -13,6 +13,7 @@ from envbisect.errors import BadInput, excerpt
 from envbisect.experiment.metric import BETWEEN, PHASE
 from envbisect.experiment.protocol import BURST_SECONDS
 from envbisect.experiment.sample import ALIKE_WITHIN, Turn
+from envbisect.masking import remember
 from envbisect.measure import procfs
 from envbisect.measure.script import Script
 from envbisect.measure.trial import Trial
@@ -270,6 +271,8 @@ class Worker:
     def _read(self, stage: str, grace: float = 0.0) -> Any:
         reply = json.loads(self._receive(stage, grace))
         self._is_waiting = not reply.get("more")
+        for name, value in reply.pop("variables", {}).items():
+            remember(name, value)
         if "error" in reply:
             if reply["kind"] == "input" and isinstance(self.benchmark, Script):
                 raise BadInput(f"The script cannot be used: {reply['error']}.", "Check --loop.")

@@ -175,6 +175,14 @@ class Command:
         return self.text.split()
 
     @property
+    def named_files(self) -> list[Path]:
+        return [file for word in self._words() if os.path.isfile(file := Path(word.rpartition("=")[2]))]
+
+    @property
+    def modules(self) -> list[str]:
+        return [name for flag, name in pairwise(self._words()) if flag == "-m" and re.fullmatch(r"\w[\w.]*", name)]
+
+    @property
     def scripts(self) -> list[Path]:
         return [Path(word).absolute() for word in self._words() if word.endswith((".py", ".sh"))]
 
@@ -184,8 +192,7 @@ class Command:
 
     @cached_property
     def sources(self) -> list[Path]:
-        modules = [name for flag, name in pairwise(self._words()) if flag == "-m" and re.fullmatch(r"\w[\w.]*", name)]
-        files = [file for name in modules for file in files_of_module(name, Path.cwd())]
+        files = [file for name in self.modules for file in files_of_module(name, Path.cwd())]
         return with_imports([*self.scripts, *files], Path.cwd())
 
     def fingerprint(self) -> str:

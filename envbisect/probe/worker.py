@@ -21,6 +21,7 @@ REQUESTS, REPLIES = 3, 4
 PEERS = int(os.environ.pop("ENVBISECT_PEERS", 0))  # a descriptor, if ranks.py has started this
 PROFILE_INTERVAL = 0.005
 MOST_RETURNED = 5000  # lines
+LONGEST_ERROR = 500
 SETTING = "ENVBISECT_SETTING"  # the variable that names one of settings.APPLY
 TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
@@ -456,7 +457,9 @@ def describe(error: BaseException) -> Message:
     sys.stdout.flush()
     traceback.print_exc()
     sys.stderr.flush()
-    return {"error": f"{type(error).__name__}: {str(error).strip()[:500]}{where}", "kind": "crash"}
+    text = str(error).strip()
+    text = text if len(text) <= LONGEST_ERROR else text[:LONGEST_ERROR].rpartition(" ")[0]  # not within a secret
+    return {"error": f"{type(error).__name__}: {text}{where}", "kind": "crash"}
 
 
 def runner_for(request: Message) -> Any:
@@ -518,6 +521,8 @@ def serve() -> Steps:
         for line in requests:
             for reply in server.replies(json.loads(line.decode())):
                 if isinstance(reply, dict):
+                    if "seconds" not in reply:  # the host masks the secrets among them. A turn has no time for that.
+                        reply["variables"] = dict(os.environ)
                     replies.write(json.dumps(reply).encode() + b"\n")
                     replies.flush()
                 else:

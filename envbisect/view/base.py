@@ -103,6 +103,10 @@ class View:
         """The files and links that only this process has."""
         return [path for path in self._own_files() if self._laid.get(path) != _identity(self.lying(path))]
 
+    def removed(self) -> list[str]:
+        """The real files and folders that this process no longer has."""
+        return []
+
     def _own_files(self) -> Iterator[str]:
         return iter(())
 

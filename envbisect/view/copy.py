@@ -104,6 +104,9 @@ class _Copy(View):
         yield from map(self.real, files)
         yield from (file for top in self._added for file in files_in(top))
 
+    def removed(self) -> list[str]:
+        return [path for path in self._changed if os.path.lexists(path) and not os.path.lexists(self.copy + path)]
+
     def is_stand_in(self, path: str, target: str) -> bool:
         return mirror.is_stand_in(target) and is_within(path, self.copy)
 

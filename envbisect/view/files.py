@@ -27,13 +27,17 @@ def nearest_folder(path: str) -> str:
     return path if os.path.isdir(path) else nearest_folder(os.path.dirname(path))
 
 
-def files_in(path: str) -> Iterator[str]:
+def walk(folder: str) -> Iterator[os.DirEntry[str]]:
+    """All that is under it, but for folders."""
+    for entry in entries(folder):
+        yield from walk(entry.path) if entry.is_dir(follow_symlinks=False) else [entry]
+
+
+def files_in(path: str) -> list[str]:
     """Regular files and links, at it or under it."""
     if is_folder(path):
-        for entry in entries(path):
-            yield from files_in(entry.path)
-    elif os.path.islink(path) or os.path.isfile(path):
-        yield path
+        return [entry.path for entry in walk(path) if entry.is_symlink() or entry.is_file()]
+    return [path] if os.path.islink(path) or os.path.isfile(path) else []
 
 
 def outermost(paths: Iterable[str]) -> list[str]:

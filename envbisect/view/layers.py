@@ -1,13 +1,14 @@
 """Overlay mounts: the real folder below, and above it a layer for one process's writes."""
 
 import os
+import stat
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 
 from envbisect.probe.enter import is_within
 from envbisect.view.base import Places, View
-from envbisect.view.files import files_in, make_folder_like, remove
+from envbisect.view.files import make_folder_like, remove, walk
 
 
 class Layers(View):
@@ -58,8 +59,17 @@ class Layers(View):
             make_folder_like(path, self.lying(path))
 
     def _own_files(self) -> Iterator[str]:
+        return (path for path, entry in self._in_the_layers() if entry.is_symlink() or entry.is_file())
+
+    def removed(self) -> list[str]:
+        """An overlay marks each with a device."""
+        return [
+            path for path, entry in self._in_the_layers() if stat.S_ISCHR(entry.stat(follow_symlinks=False).st_mode)
+        ]
+
+    def _in_the_layers(self) -> Iterator[tuple[str, os.DirEntry[str]]]:
         for root, layer in self.layers.items():
-            yield from (root + file.removeprefix(f"{layer}/upper") for file in files_in(f"{layer}/upper"))
+            yield from ((root + entry.path.removeprefix(f"{layer}/upper"), entry) for entry in walk(f"{layer}/upper"))
 
     def close(self) -> None:
         super().close()
