@@ -33,7 +33,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
-RELEASE = "0393c60"
+RELEASES = ("0393c60", "0b8cf64")
 FILLERS = [f"filler{number}" for number in range(6)]
 THIN = [f"thin{number}" for number in range(8)]
 
@@ -65,7 +65,7 @@ def wait_until(condition):
 def pytest_addoption(parser):
     parser.addoption("--exhaustive", action="store_true", help="also run the tests that download many gigabytes")
     parser.addoption("--record", action="store_true", help="write the transcripts and the answers anew")
-    parser.addoption("--released", action="store_true", help=f"give the tests' commands to release {RELEASE}")
+    parser.addoption("--released", action="store_true", help=f"give the tests' commands to release {RELEASES[-1]}")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -184,6 +184,7 @@ class Run:
 
     @property
     def named(self):
+        assert self.json, self.err
         return [[package["name"] for package in culprit["packages"]] for culprit in self.json["culprits"]]
 
 
@@ -192,7 +193,7 @@ class Desk:
 
     def __init__(self, folder, channel, wheels, cache):
         self.folder, self.channel, self.wheels, self.cache = folder, channel, wheels, cache
-        self.started, self.release = [], None
+        self.started, self.release, self.before = [], None, []
 
     def env(self, name, *conda, pip=(), variables=None):
         section = [{"pip": ["--no-index", f"--find-links {self.wheels}", *pip]}] if pip else []
@@ -222,12 +223,12 @@ class Desk:
     def start(self, *arguments, explain=False, verbose=True):
         """Most tests of a bisection are about its verdict, and would only wait for what follows."""
         is_bisection = arguments and arguments[0] not in (*main.commands, "--help", "--version")
-        command = [sys.executable, "-m", "envbisect", *map(str, arguments)]
+        command = [*self.before, sys.executable, "-m", "envbisect", *map(str, arguments)]
         command += ["--no-explain"] if is_bisection and not explain else []
         command += ["--verbose"] if is_bisection and verbose and not self.release else []
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         if self.release:
-            command = [word for word in command if not word.startswith("--watch=")]
+            command = [word for word in command if not word.startswith(("--watch=", "--writable="))]
             pipes["env"] = {**os.environ, "PYTHONPATH": str(self.release)}
         self.started.append(subprocess.Popen(command, cwd=self.folder, text=True, **pipes))
         return self.started[-1]
@@ -243,14 +244,18 @@ class Desk:
         return Run(process.returncode, out, err, json.loads(answer.read_text()) if answer.exists() else None)
 
 
-@pytest.fixture(scope="session")
-def release(tmp_path_factory):
-    """The code of the last release, out of the history."""
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
+def code_of_release(commit, tmp_path_factory):
+    """Out of the history."""
+    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
     if archive.returncode:
-        pytest.skip(f"this checkout lacks the commit {RELEASE}")
+        pytest.skip(f"this checkout lacks the commit {commit}")
     subprocess.run(["tar", "-x"], input=archive.stdout, cwd=(folder := tmp_path_factory.mktemp("release")), check=True)
     return folder
+
+
+@pytest.fixture(scope="session")
+def last_release(tmp_path_factory):
+    return code_of_release(RELEASES[-1], tmp_path_factory)
 
 
 @pytest.fixture
@@ -263,7 +268,7 @@ def home(tmp_path_factory, monkeypatch):
 def desk(tmp_path, channel, wheels, cache, home, monkeypatch, request):
     monkeypatch.setenv("ENVBISECT_CACHE", str(cache.root))
     desk = Desk(tmp_path, channel, wheels, cache)
-    desk.release = request.getfixturevalue("release") if request.config.getoption("--released") else None
+    desk.release = request.getfixturevalue("last_release") if request.config.getoption("--released") else None
     yield desk
     for process in desk.started:  # one that a failed test left would keep the device from all later ones
         process.kill()

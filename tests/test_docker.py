@@ -4,10 +4,15 @@ import json
 import os
 import signal
 import sys
+from contextlib import closing
 
 import docker
 import pytest
 
+from envbisect.measure.conditions import Conditions
+from envbisect.measure.device import choose_device
+from envbisect.measure.executor import Executor
+from envbisect.measure.workload import Benchmark
 from envbisect.progress import Progress
 from envbisect.runtimes.base import RuntimeChoice
 from envbisect.runtimes.choose import open_runtime
@@ -16,6 +21,12 @@ from tests.conftest import HOLD, ROOT, wait_until
 from tests.docker_daemon import BASE_IMAGE, private_daemon
 from tests.test_cli import ENGINE, engines
 from tests.test_gpu_machines import FALLS_BACK, bench, files
+from tests.test_views import (  # noqa: F401
+    a_site,
+    assert_each_process_had_its_own_files,
+    assert_kill_9_leaves_the_files,
+    open_channel,
+)
 from tests.world import conda, lock
 
 pytestmark = [pytest.mark.network, pytest.mark.docker]
@@ -79,13 +90,14 @@ json.dump({
 """
     base = desk.env("base.yml", variables={"ODD": "$(id) 'a'\n\"b\""})
     options = ["--command", f"python {desk.write('look.py', script)}", "--rounds", 2, "--mount", f"{data}:/data"]
+    options.append("--writable=.")
     run = desk.run("matrix", base, "--vary", "variable:A=1", *options, *IN_DOCKER, *HOST_PYTHON)
     assert run.code == 0, run.err
     assert json.loads((desk.folder / "seen.json").read_text()) == {
         "uid": os.getuid(),
         "network": ["lo"],
         "data": "content",
-        "writable": [False, False, True],
+        "writable": [True, False, True],
         "shm": True,
         "odd": "$(id) 'a'\n\"b\"",
         "secret": None,
@@ -114,7 +126,9 @@ def test_nothing_is_left_behind(desk, client, ending, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(scratch := desk.folder / "scratch"))
     scratch.mkdir()
     source = f"{ENGINE}\nif engine.VERSION == '2.0': open('stuck', 'w'); time.sleep(600)"
-    process = desk.start(*engines(desk, source), *IN_DOCKER, *HOST_PYTHON, *["--bake"] * (ending == signal.SIGINT))
+    process = desk.start(
+        *engines(desk, source), "--writable=.", *IN_DOCKER, *HOST_PYTHON, *["--bake"] * (ending == signal.SIGINT)
+    )
     wait_until((desk.folder / "stuck").exists)
     assert len(client.containers.list()) == 2
     process.send_signal(ending)
@@ -136,6 +150,27 @@ def test_auto_takes_docker_unless_a_container_would_lack_something(desk, default
     assert auto(["GPU-none"]).startswith("local (not Docker: it cannot give a container the GPU")
     assert auto(["GPU-ignored"]).endswith("the daemon ignores the request, as Podman does)")
     assert "torch.compile needs a compiler" in auto([], conda("pytorch", "2.5.1"))
+
+
+@pytest.mark.parametrize(("name", "runtime"), [("unet3d", "docker"), ("compiled", "local")])
+def test_auto_takes_docker_for_a_built_in_benchmark_that_compiles_nothing(desk, default_image, name, runtime):
+    conditions = Conditions(Benchmark.named(name), choose_device("cpu"), runtime=RuntimeChoice("auto"))
+    with closing(Executor.open([lock(conda("pytorch", "2.5.1"))], conditions, desk.cache, Progress())) as executor:
+        assert executor.runtime.name == runtime
+
+
+@pytest.mark.parametrize("site", [""], indirect=True)
+def test_any_changes_are_a_containers_own(site, client):
+    site.home = site.folder / "home"  # a container does not see the user's
+    options = [*IN_DOCKER, *HOST_PYTHON, "--env", f"HOME={site.home}"]
+    assert "an overlay, mounted by Docker" in assert_each_process_had_its_own_files(site, *options).err
+    assert not client.volumes.list()
+
+
+@pytest.mark.parametrize("site", [""], indirect=True)
+def test_kill_9_leaves_a_containers_files_as_they_were(site, client):
+    assert_kill_9_leaves_the_files(site, *IN_DOCKER, *HOST_PYTHON)
+    wait_until(lambda: not client.api.containers(all=True))
 
 
 def test_a_container_gets_the_gpu_by_number_or_the_run_ends(cuda_desk, client, gpu, driver):

@@ -382,7 +382,7 @@ def test_a_shortened_timeout_lasts_through_a_stop(desk):
 
 def test_a_command_that_was_timed_through_a_stop_of_envbisect_is_timed_again(desk):
     desk.write("train.sh", 'test "$PYTHONHASHSEED" = 1 && touch started; sleep 0.3')
-    process = desk.start(*ends(desk), "--command", "bash train.sh", "--threshold", 2, "--json", "-")
+    process = desk.start(*ends(desk), "--writable=.", "--command", "bash train.sh", "--threshold", 2, "--json", "-")
     wait_until((desk.folder / "started").exists)
     process.send_signal(signal.SIGSTOP)
     time.sleep(3)

@@ -4,6 +4,7 @@ import json
 import os
 import random
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -12,9 +13,12 @@ from pathlib import Path
 
 import pytest
 
+from envbisect.measure import procfs
 from tests.channel import add_wheel
 from tests.conftest import HOLD, wait_until
 from tests.test_cli import ENGINE, engines
+from tests.test_interpreter import write_tree
+from tests.test_projects import BUILT
 
 pytestmark = pytest.mark.slow
 
@@ -24,6 +28,7 @@ def boundary(run):
     return [(p["name"], p["last_fast"], p["first_slow"]) for c in run.json["culprits"] for p in c["packages"]]
 
 
+METADATA = "Metadata-Version: 2.2\nName: slow\nVersion: 1.0\n"
 RIGHT = [("engine", "1.2", "1.3")]
 
 
@@ -92,6 +97,22 @@ def test_nothing_outlives_kill_9(desk):
     process.kill()
     process.communicate()
     wait_until(lambda: not processes_in(desk.folder))
+
+
+def test_a_build_ends_with_envbisect(desk, monkeypatch):
+    """Also one that a thread is waiting for."""
+    monkeypatch.setenv("ENVBISECT_CACHE", str(desk.folder / "cache"))
+    backend = f"import os, time\nprint(os.getpid(), file=open({str(desk.folder / 'building')!r}, 'w'), flush=True)\n"
+    files = {"pyproject.toml": BUILT, "backend.py": backend + "time.sleep(600)", "PKG-INFO": METADATA}
+    write_tree(desk.folder / "slow-1.0", files)
+    desk.wheels = Path(shutil.make_archive(desk.folder / "sources/slow-1.0", "gztar", desk.folder, "slow-1.0")).parent
+    for ending in (signal.SIGTERM, signal.SIGKILL):
+        (building := desk.folder / "building").write_text("")
+        process = desk.start("cache", "add", desk.env("env.yml", pip=["slow==1.0"]))
+        wait_until(building.read_text)
+        process.send_signal(ending)
+        process.communicate(timeout=30)
+        wait_until(lambda: not procfs.peak_memory([int(building.read_text())]))
 
 
 def test_a_flood_of_output_takes_no_disk(desk):

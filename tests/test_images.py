@@ -18,6 +18,7 @@ from envbisect.store.cache import Cache
 from envbisect.store.prefix import build_prefix
 from tests.docker_daemon import BASE_IMAGE, private_daemon
 from tests.test_cli import engines
+from tests.test_views import Site, assert_each_process_had_its_own_files, open_channel  # noqa: F401
 
 pytestmark = [pytest.mark.network, pytest.mark.docker]
 
@@ -171,6 +172,17 @@ def to_sif(desk, name):
     ]
     subprocess.run(command, cwd=desk.folder, check=True)
     return command[-2]
+
+
+@pytest.mark.parametrize("protection", ["overlay", "copy"])
+def test_any_changes_are_an_apptainer_containers_own(site, open_channel, apptainer, protection, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("ENVBISECT_PROTECTION", protection)
+    options = ["--runtime", "apptainer", "--base-image", site.folder / to_sif(site, BASE_IMAGE)]
+    (top := site.folder / "own").mkdir()
+    own = Site(top, open_channel, "")
+    own.home = own.folder / "home"
+    run = assert_each_process_had_its_own_files(own, *options, "--mount", sys.base_prefix, "--env", f"HOME={own.home}")
+    assert f" {protection}, " in run.err
 
 
 def test_apptainer_gives_the_local_answer(site, desk, apptainer):

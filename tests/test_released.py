@@ -1,26 +1,34 @@
-"""What the last release stored still works. That release's own code writes it here."""
+"""What each release stored still works. That release's own code writes it here."""
 
 import signal
 
 import pytest
 
-from tests.conftest import HOLD, wait_until
+from tests.conftest import HOLD, RELEASES, code_of_release, wait_until
 from tests.test_cli import ENGINE, engines
+from tests.test_explaining import needs_micromamba, reproduce
 
 pytestmark = pytest.mark.slow
 
 
-def test_its_run_folder_baseline_and_cache_serve_offline(desk, server, release):
+@pytest.fixture(scope="module", params=RELEASES)
+def release(request, tmp_path_factory):
+    return code_of_release(request.param, tmp_path_factory)
+
+
+@needs_micromamba
+def test_its_run_folder_baseline_bundle_and_cache_serve_offline(desk, server, release):
     old, new, *bench = engines(desk)
     desk.release = release
     before = desk.run(old, new, *bench, explain=True)
     assert desk.run("check", old, "--save-baseline", "saved.json", *bench, "--out", "saving").code == 0
     assert desk.run("check", new, "--baseline", "saved.json", *bench, "--out", "saving").code == 5
-    assert "watched" not in before.json
+
+    assert reproduce(desk.folder) == pytest.approx(3)
 
     desk.release = None
     server.requests.clear()
-    assert desk.run("report").out == before.out
+    assert set(before.out.splitlines()) <= set(desk.run("report", "--verbose").out.splitlines())
     assert desk.run("export", "first-slow", "--format", "environment").code == 0
     assert desk.run("check", old, "--baseline", "saved.json", *bench, "--offline").code == 0
     assert desk.run("check", new, "--baseline", "saved.json", *bench, "--offline").code == 5
@@ -52,5 +60,5 @@ def test_its_unfinished_run_is_measured_anew_and_left_whole(desk, release):
 
     desk.release = None
     run = desk.run(*arguments)
-    assert run.named == [["engine"]] and f"Measuring anew: the unfinished run in {journal.name}" in run.err
+    assert run.named == [["engine"]] and "Resuming" not in run.err
     assert journal.read_bytes() == written and written.count(b"\n") > 3

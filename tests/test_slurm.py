@@ -50,7 +50,7 @@ def no_job_stays(cluster, monkeypatch):
 
 def held_run(desk):
     desk.write("hold", "")
-    process = desk.start(*engines(desk, IN_A_JOB), *IN_JOBS, "--json", "-")
+    process = desk.start(*engines(desk, IN_A_JOB), *IN_JOBS, "--writable=.", "--json", "-")
     wait_until(lambda: (desk.folder / "jobs").exists() or process.poll() is not None)
     return process
 
@@ -112,7 +112,7 @@ def test_the_budget_ends_a_wait_in_the_queue(desk):
 
 def test_the_budget_ends_the_wait_for_a_suspended_job(desk):
     desk.write("hold", "")
-    process = desk.start(*engines(desk, IN_A_JOB), *IN_JOBS, "--budget", "10")
+    process = desk.start(*engines(desk, IN_A_JOB), *IN_JOBS, "--writable=.", "--budget", "10")
     wait_until((desk.folder / "jobs").exists)
     subprocess.run(["scontrol", "suspend", *queued()], check=True)
     process.communicate(timeout=60)
@@ -125,6 +125,7 @@ def test_a_check_and_a_profile_run_in_jobs(desk):
     assert desk.run("profile", new, *bench, *IN_JOBS).json["step"] == pytest.approx(0.03)
     run = desk.run("profile", new, *bench, *IN_JOBS, "--param", "absent=1")
     assert run.code == 2 and "has no parameter" in run.err
+    assert not (desk.folder / "jobs").exists()  # a job's processes have views too
 
 
 def test_the_guides_sbatch_script_works_as_written(desk):

@@ -1,7 +1,7 @@
 """Activates a prefix as conda would, the same way in every runtime."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from envbisect.masking import revealed
@@ -66,11 +66,17 @@ def variables_for(
     if "CUDA_VISIBLE_DEVICES" in given:  # the choice of device is the same for every lock
         variables["CUDA_VISIBLE_DEVICES"] = given["CUDA_VISIBLE_DEVICES"]
     variables = view.seen_variables(variables)
-    # An editable install leads to the real folder, which a view that has the files elsewhere does not cover.
-    roots = (root for folder in lock.projects.values() for root in (f"{folder}/src", folder) if os.path.isdir(root))
-    if moved := [view.seen(root) for root in roots if view.seen(root) != root]:
-        variables["PYTHONPATH"] = ":".join(filter(None, [variables.get("PYTHONPATH"), *moved]))
+    if view.copy and lock.projects:  # their editable installs lead to the real folders
+        roots = map(view.seen, _project_roots(lock, prefix))
+        variables["PYTHONPATH"] = ":".join(filter(None, [variables.get("PYTHONPATH"), *roots]))
     return variables
+
+
+def _project_roots(lock: Lock, prefix: Prefix) -> Iterator[str]:
+    for key, folder in lock.projects.items():
+        files = (prefix.path / path for path, owner in prefix.owners.items() if owner == key and path.endswith(".pth"))
+        lines = (line for file in files for line in os.fsdecode(file.read_bytes()).splitlines())
+        yield from [line for line in lines if line.startswith("/")] or [folder]
 
 
 def _bytecode_elsewhere(prefix: Prefix, folder: Path) -> dict[str, str]:

@@ -15,7 +15,7 @@ from envbisect.view import mirror
 from envbisect.view.base import BYTECODE, Launch, Places, Protection, View
 from envbisect.view.files import files_in, is_in_any, nearest_folder, outermost, remove
 from envbisect.view.guard import GO_ON, Change, Guard
-from envbisect.view.mirror import AMPLE, SCANT, Mirror, original_of
+from envbisect.view.mirror import Mirror, original_of
 
 # Programs name these outright. What a process adds to one is real while it runs, and is removed after it.
 TEMPORARY = ("/tmp", "/var/tmp")
@@ -38,9 +38,9 @@ class Copies(Protection):
         with self._taking:
             own = self.idle.pop() if self.idle else None
         own = own or Mirror(tempfile.mkdtemp(prefix="", dir=self.folder) + "/r", [self.folder, *places.writable])
-        for folders, allowance in (((*places.work, *self.written_to), AMPLE), (places.near, SCANT)):
-            for folder in (folder for folder in folders if os.path.isdir(folder) and folder != "/"):
-                own.prepare(folder, allowance)
+        for folder in (*places.work, *self.written_to, *places.near):
+            if os.path.isdir(folder) and folder != "/":
+                own.prepare(folder, is_worked_in=folder in (*places.work, *self.written_to))
         return _Copy(self, own, places)
 
     def widen(self, refused: Iterable[str], places: Places) -> bool:

@@ -7,16 +7,19 @@ wherever it is moved or copied to.
 
 import os
 import shutil
+import stat
+import uuid
 from collections import deque
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from envbisect.probe.enter import OF_THE_KERNEL
 from envbisect.view.files import entries, is_folder, is_in_any, make_folder_like, outermost, remove
 
 _STAND_IN = "/././"
-LARGEST_COPY, BLOCK = 2**24, 2**12
+LARGEST_COPY, LEAST_COST = 2**24, 2**14  # bytes. A tiny file takes as long to copy as one of the second size.
 FEW_ENTRIES = 300
 
 
@@ -50,11 +53,12 @@ class Mirror:
         os.symlink(_STAND_IN, root)
         self.open_up(root, NONE)
 
-    def prepare(self, folder: str, allowance: Allowance) -> None:
+    def prepare(self, folder: str, is_worked_in: bool) -> None:
         if folder not in self._filled and not is_in_any(folder, self._apart):
             self._filled.add(folder)
             self.reach(folder, NONE)
-            self._fill(self.root + folder, replace(allowance))
+            usual = NONE if _allowance_for(folder) is NONE else SCANT
+            self._fill(self.root + folder, replace(AMPLE if is_worked_in else usual))
 
     def reach(self, folder: str, allowance: Allowance | None = None) -> list[str]:
         """Makes it a real folder. Returns those on the way that the original lacks."""
@@ -77,11 +81,12 @@ class Mirror:
         """Puts a folder in the place of its stand-in."""
         if not ((original := original_of(path)) and os.path.isdir(original)):
             return
-        make_folder_like(original, draft := f"{path}.envbisect")
-        for entry in entries(original):
-            self._place(entry.path, f"{draft}/{entry.name}", entry)
-        os.unlink(path)
-        os.rename(draft, path)
+        with _draft_beside(path) as draft:
+            make_folder_like(original, draft)
+            for entry in entries(original):
+                self._place(entry.path, f"{draft}/{entry.name}")
+            os.unlink(path)
+            os.rename(draft, path)
         self._fill(path, replace(allowance or _allowance_for(original)))
 
     def make_own(self, path: str, empties: bool = False) -> None:
@@ -91,11 +96,10 @@ class Mirror:
         if os.path.isdir(original):
             self.open_up(path)
             return
-        draft = f"{os.path.dirname(path)}/.envbisect"
-        remove(draft)
-        os.mknod(draft) if empties else shutil.copyfile(original, draft)
-        shutil.copystat(original, draft)
-        os.rename(draft, path)
+        with _draft_beside(path) as draft:
+            os.mknod(draft) if empties else shutil.copyfile(original, draft)
+            shutil.copystat(original, draft)
+            os.rename(draft, path)
 
     def restore(self, changed: Iterable[str]) -> bool:
         """To the originals. False if the mirror is better made anew."""
@@ -106,22 +110,24 @@ class Mirror:
             remove(path)
             if os.path.lexists(path):
                 return False
-            if os.path.lexists(real):
-                self._place(real, path)
-                if os.path.isdir(real) or os.lstat(real).st_size <= LARGEST_COPY:
-                    self.make_own(path)
+            found = self._place(real, path)
+            if found and (stat.S_ISDIR(found.st_mode) or found.st_size <= LARGEST_COPY):
+                self.make_own(path)
         return True
 
-    def _place(self, original: str, path: str, entry: os.DirEntry[str] | None = None) -> None:
-        if entry.is_symlink() if entry else os.path.islink(original):
-            target = os.readlink(original)
-            os.symlink(self.root + target if target.startswith("/") else target, path)
-        elif original not in self._apart and (
-            entry.is_file() or entry.is_dir() if entry else os.path.isfile(original) or os.path.isdir(original)
-        ):
-            os.symlink(_STAND_IN + original[1:], path)
-        else:
-            os.symlink(original, path)
+    def _place(self, original: str, path: str) -> os.stat_result | None:
+        """A stand-in or a link. Other programs go on changing the originals, so one may be gone by now."""
+        try:
+            found = os.lstat(original)
+            target = os.readlink(original) if stat.S_ISLNK(found.st_mode) else original
+        except OSError:
+            return None
+        if stat.S_ISLNK(found.st_mode):
+            target = self.root + target if target.startswith("/") else target
+        elif original not in self._apart and stat.S_IFMT(found.st_mode) in (stat.S_IFREG, stat.S_IFDIR):
+            target = _STAND_IN + original[1:]
+        os.symlink(target, path)
+        return found
 
     def _fill(self, folder: str, allowance: Allowance) -> None:
         """A folder in it is made real with all that it holds, or not at all. A walk from within it then meets no link
@@ -129,57 +135,61 @@ class Mirror:
         if not allowance.entries:
             return
         standing = {entry.path: original for entry in entries(folder) if (original := original_of(entry.path))}
-        files = [(path, original) for path, original in standing.items() if not os.path.isdir(original)]
-        left = sorted(standing.keys() - dict(files).keys())
+        files = [path for path, original in standing.items() if not os.path.isdir(original)]
+        left = sorted(path for path in standing.keys() - files if not _is_installed(standing[path]))
         for is_generous in (False, True):
             for path in list(left):
-                is_wanted = not is_generous or _allowance_for(standing[path]) is AMPLE
+                is_wanted = not is_generous or not os.path.basename(path).startswith(".")
                 most = allowance.entries if is_generous else min(FEW_ENTRIES, allowance.entries)
                 if is_wanted and (tree := self._tree(standing[path], most, allowance)) is not None:
                     files += self._lay_out(standing[path], path, tree)
                     left.remove(path)
         self._copy_the_small(files, allowance)
 
-    def _tree(self, top: str, most: int, allowance: Allowance) -> list[os.DirEntry[str]] | None:
-        """All that is under it, each folder before what it holds, unless that is too much."""
-        todo, found = deque([top]), list[os.DirEntry[str]]()
+    def _tree(self, top: str, most: int, allowance: Allowance) -> dict[str, bool] | None:
+        """All that is under it, each folder before what it holds, and whether that was entered. None if too much."""
+        todo, found = deque([top]), dict[str, bool]()
         while todo and len(found) <= most:
             with suppress(OSError), os.scandir(todo.popleft()) as inside:
-                for entry in inside:
-                    found.append(entry)
-                    if len(found) > most:
-                        break
-                    if self._is_entered(entry):
-                        todo.append(entry.path)
+                for entry in islice(inside, most + 1 - len(found)):
+                    is_a_folder = entry.is_dir(follow_symlinks=False)
+                    found[entry.path] = is_a_folder and entry.path not in self._apart and not _is_installed(entry.path)
+                    todo += [entry.path] if found[entry.path] else []
         allowance.entries = max(0, allowance.entries - len(found))
         return found if len(found) <= most else None
 
-    def _is_entered(self, entry: os.DirEntry[str]) -> bool:
-        return entry.is_dir(follow_symlinks=False) and entry.path not in self._apart and not _is_installed(entry.path)
-
-    def _lay_out(self, top: str, path: str, tree: Iterable[os.DirEntry[str]]) -> list[tuple[str, str]]:
-        """Returns the files, each still as a stand-in, with its original."""
+    def _lay_out(self, top: str, path: str, tree: Mapping[str, bool]) -> list[str]:
+        """Returns the files, each still as a stand-in."""
         os.unlink(path)
         make_folder_like(top, path)
         files = []
-        for entry in tree:
-            place = path + entry.path.removeprefix(top)
-            if self._is_entered(entry):
-                make_folder_like(entry.path, place)
-            else:
-                self._place(entry.path, place, entry)
-                files += [(place, entry.path)] if entry.is_file(follow_symlinks=False) else []
+        for original, is_entered in tree.items():
+            place = path + original.removeprefix(top)
+            if is_entered:
+                make_folder_like(original, place)
+            elif (found := self._place(original, place)) and stat.S_ISREG(found.st_mode):
+                files.append(place)
         return files
 
-    def _copy_the_small(self, files: Iterable[tuple[str, str]], allowance: Allowance) -> None:
+    def _copy_the_small(self, files: Iterable[str], allowance: Allowance) -> None:
         """Code first, since it finds its neighbours by where it really lies."""
-        for path, original in sorted(files, key=lambda file: (not file[0].endswith(".py"), file[0].count("/"))):
-            with suppress(FileNotFoundError, PermissionError):
-                if allowance.bytes <= 0:
-                    return
-                if (size := os.stat(original).st_size) <= min(LARGEST_COPY, allowance.bytes):
+        for path in sorted(files, key=lambda path: (not path.endswith(".py"), path.count("/"))):
+            if allowance.bytes <= 0:
+                return
+            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+                if (size := os.stat(path).st_size) <= min(LARGEST_COPY, allowance.bytes):
                     self.make_own(path)
-                    allowance.bytes -= max(size, 4 * BLOCK)
+                    allowance.bytes -= max(size, LEAST_COST)
+
+
+@contextmanager
+def _draft_beside(path: str) -> Iterator[str]:
+    draft = f"{os.path.dirname(path)}/.{uuid.uuid4().hex}"
+    try:
+        yield draft
+    except BaseException:
+        remove(draft)
+        raise
 
 
 def _is_installed(folder: str) -> bool:
@@ -187,6 +197,7 @@ def _is_installed(folder: str) -> bool:
 
 
 def _allowance_for(folder: str) -> Allowance:
-    if not os.access(folder, os.W_OK) or _is_installed(folder):
+    """Nothing for what is not the user's own work, such as /tmp."""
+    if not os.access(folder, os.W_OK) or os.stat(folder).st_mode & stat.S_ISVTX or _is_installed(folder):
         return NONE
     return SCANT if "/." in folder else AMPLE

@@ -157,7 +157,7 @@ def _move(source: str, target: str) -> int:
     draft = f"{os.path.dirname(target)}/.{uuid.uuid4().hex}"
     try:
         if is_folder(source):
-            shutil.copytree(source, draft, symlinks=True)
+            shutil.copytree(source, draft, symlinks=True, copy_function=_link_or_copy)
         else:
             shutil.copy2(source, draft, follow_symlinks=False)
         os.rename(draft, target)
@@ -166,6 +166,14 @@ def _move(source: str, target: str) -> int:
     finally:
         remove(draft)
     return DONE
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    """Within a layer, a link keeps the file's other names."""
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)
 
 
 def _rebuild(folder: str, likeness: str) -> list[str]:
