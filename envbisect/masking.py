@@ -46,8 +46,8 @@ _TOKEN = re.compile(
     r"|(?<=Bearer )(?=[\w.~+/-]*\d)[\w.~+/-]{12,}=*|(?<=Authorization: Basic )[\w+/]{8,}=*"
     r"|(?<=PRIVATE KEY-----)(?:[\w+/=:,\s]|\\n|-(?!-)){40,}"
 )
-# NAME = "text", as code, a mapping or a repr has it, and the default of getenv("NAME", "text"). A quote that is followed
-# by a comma or an operator closes a text, as in print("password:", given, "is wrong").
+# NAME = "text", as code, a mapping or a repr has it, and the default of getenv("NAME", "text"). A quote before
+# a comma or an operator closes a text, as in print("password:", given, "is wrong").
 _LITERAL = re.compile(
     r"""(?:(?<![\w-])(?P<name>[\w-]{2,60})["']?\]?(?: ?: ?[\w.\[\] |]{1,30}?(?= ?=))?\s{0,40}(?:==?|:)"""
     r"""|(?:getenv|environ\.get|setdefault)\(\s*["'](?P<variable>\w+)["'],)"""

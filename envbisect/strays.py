@@ -35,10 +35,11 @@ for _ in 1 2 3 4 5; do
     done
 done
 for path in "${!scratch[@]}"; do
-    if [ "${scratch[$path]}" = + ]; then
+    for _ in 1 2 3 4 5; do  # a container takes a moment to end
+        [ "${scratch[$path]}" = + ] && [ -e "$path" -o -L "$path" ] || break
         [ -L "$path" ] || chmod -R u+rwX -- "$path"
-        rm -rf --one-file-system -- "$path"
-    fi
+        rm -rf --one-file-system -- "$path" || sleep 1
+    done
 done
 """
 

@@ -9,6 +9,7 @@ import json
 import os
 import tempfile
 import time
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -32,12 +33,12 @@ from envbisect.view.choose import VARIABLE
 
 READS = """
 import glob, zlib
-def setup(folder):
-    return sorted(glob.glob(folder + "/*")), bytearray(b"x" * 200_000_000)
+def setup(use):
+    return sorted(glob.glob("data/*")), getattr(zlib, use), bytearray(b"x" * 200_000_000)
 def step(state):
     for name in state[0]:
         with open(name, "rb") as file:
-            zlib.crc32(file.read())
+            state[1](file.read())
 """
 WRITES = """
 import os
@@ -47,7 +48,8 @@ def step(_):
 """
 # Each folder has so many files of so many bytes.
 BESIDE = {"10 files": (10, 100), "100,000 files": (100_000, 100), "50 GB": (50, 10**9)}
-READ = {"110 kB": (200, 110_000), "4 kB": (200, 4000), "20 MB": (4, 20_000_000)}
+DECODED = "110 kB, decoded"  # as a loader decodes images. The others are only summed up.
+READ = {DECODED: (20, 110_000), "20 MB": (4, 20_000_000), "110 kB": (200, 110_000), "4 kB": (200, 4000)}
 
 
 def fill(folder: Path, count: int, size: int) -> None:
@@ -62,10 +64,10 @@ def fill(folder: Path, count: int, size: int) -> None:
 
 @contextmanager
 def executors(lock: Lock, workload: Workload, runtime: RuntimeChoice, names: Sequence[str]) -> Iterator[list[Executor]]:
-    """First the one with no view."""
+    """An empty name stands for no view."""
     with ExitStack() as held:
         found = []
-        for name in ("", *names):
+        for name in names:
             os.environ[VARIABLE] = name
             choice = runtime if name else replace(runtime, writable=(Path("/"),))
             conditions = Conditions(workload, choose_device("cpu"), runtime=choice)
@@ -74,9 +76,14 @@ def executors(lock: Lock, workload: Workload, runtime: RuntimeChoice, names: Seq
 
 
 def added(lock: Lock, runtime: RuntimeChoice, names: Sequence[str], rounds: int) -> list[str]:
-    """From before the view is opened until it is gone."""
+    """From before the view is opened until it is gone. And once in a run, to choose the protection and prepare it."""
+    once = []
+    for name in ("", *names):
+        started = time.perf_counter()
+        with executors(lock, Command("true"), runtime, [name]):
+            once.append(time.perf_counter() - started)
     seconds: list[list[float]] = [[] for _ in range(len(names) + 1)]
-    with executors(lock, Command("python -c 'import json' >out"), runtime, names) as each:
+    with executors(lock, Command("python -c 'import json' >out"), runtime, ["", *names]) as each:
         for _ in range(rounds + 1):
             for executor, own in zip(each, seconds, strict=True):
                 started = time.perf_counter()
@@ -84,7 +91,8 @@ def added(lock: Lock, runtime: RuntimeChoice, names: Sequence[str], rounds: int)
                 own.append(time.perf_counter() - started)
                 assert sample.outcome == "ok", sample.problem
     plain = median(seconds[0][1:])
-    return [f"{median(own[1:]) - plain:.3f} s (first {own[0] - plain:.2f} s)" for own in seconds[1:]]
+    each_and_once = zip(seconds[1:], once[1:], strict=True)
+    return [f"{median(own[1:]) - plain:.3f} s, and {first - once[0]:.2f} s once" for own, first in each_and_once]
 
 
 def in_turns(
@@ -92,7 +100,7 @@ def in_turns(
 ) -> list[list[dict[str, float]]]:
     """For each round, the metrics of each executor's process."""
     found = []
-    with executors(lock, benchmark, runtime, names) as each:
+    with executors(lock, benchmark, runtime, ["", *names]) as each:
         prefix = each[0]._build(lock, "")
         for number in range(rounds):
             trials = [executor._trial(lock, prefix, Protocol(), number) for executor in each]
@@ -122,10 +130,13 @@ def main() -> None:
             if title in BESIDE:
                 rows.append([f"A process, beside {title}", *added(lock, runtime, names, options.rounds)])
                 continue
+            use = "decompress" if title == DECODED else "crc32"
+            for own in Path("data").glob("*") if title == DECODED else ():
+                own.write_bytes(zlib.compress(own.read_bytes().hex().encode()))
             Path("bench.py").write_text(READS if title else WRITES)
-            benchmark = Benchmark.named("bench.py", {"folder": "data"} if title else {})
+            benchmark = Benchmark.named("bench.py", {"use": use} if title else {})
             rounds = in_turns(lock, benchmark, runtime, names, options.rounds)
-            for metric in ("step", "memory") if title == "110 kB" else ("step",):
+            for metric in ("step", "memory") if title == DECODED else ("step",):
                 ratios = (median(own[n][metric] / own[0][metric] for own in rounds) for n in range(1, len(names) + 1))
                 more = (median(own[n][metric] - own[0][metric] for own in rounds) for n in range(1, len(names) + 1))
                 shown = [f"{ratio - 1:+.1%}" for ratio in ratios] if title else [f"{s * 1e6:+.0f} us" for s in more]

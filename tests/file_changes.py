@@ -34,7 +34,7 @@ def listed(top):
     for folder in folders:
         for name in sorted(os.listdir(folder)):
             path = f"{folder}/{name}"
-            if name.endswith((".py", ".yml", ".json")) or name in ("__pycache__", "envbisect-out"):
+            if name.endswith((".py", ".yml", ".json")) or name in ("__pycache__", "envbisect-out", "home"):
                 continue
             (folders if os.path.isdir(path) and not _is_link(path) else files).append(path)
     return folders, files

@@ -13,7 +13,7 @@ from envbisect.model.changes import ChangeGraph, changes_between, families
 from envbisect.model.cuda_stack import AXES, stack_of
 from envbisect.model.loaded_stack import cudnn_faults
 from envbisect.model.lock import Key
-from envbisect.report.stack import as_declared, as_loaded
+from envbisect.report.stack import as_declared, as_loaded, moved
 from envbisect.search.midpoints.swaps import swaps
 from tests.conftest import SHARED
 from tests.world import conda, lock, pip
@@ -151,6 +151,17 @@ def test_a_bundled_runtime_is_the_one_that_torch_was_built_with():
     assert [as_loaded(loaded_stack(trial), axis) for axis in ("pytorch", "cuda")] == ["2.0.1", "11.8 (inside torch)"]
 
 
+def test_a_library_of_an_existing_interpreter_is_the_same_in_each_environment_on_it():
+    def stack(path):
+        files = [
+            f"{path}/site-packages/nvidia/{name}" for name in ("cu13/lib/libcudart.so.13", "nccl/lib/libnccl.so.2")
+        ]
+        prefix = SimpleNamespace(owner=lambda _: None, path=path)
+        return loaded_stack(SimpleNamespace(lock=lock(), prefix=prefix, files=files, seen=Seen(cuda="13.0")))
+
+    assert moved(stack("/envs/a"), stack("/envs/b")) == [] and as_loaded(stack("/envs/a"), "cuda") == "13.0"
+
+
 SYSTEM = "9.14.0 (/usr/lib/x86_64-linux-gnu)"
 WHEEL = "9.19.0 (pip:nvidia-cudnn-cu13)"
 
@@ -174,7 +185,8 @@ def test_replays_the_libraries_that_a_real_gpu_run_mapped(way, cudnn, warning):
         return next((Key("pip", folders[part]) for part in Path(file).parts if part in folders), None)
 
     files = set(json.loads(recording.read_text())[way])
-    stack = loaded_stack(SimpleNamespace(lock=wheels, prefix=SimpleNamespace(owner=owner), files=files, seen=Seen()))
+    prefix = SimpleNamespace(owner=owner, path="/env")
+    stack = loaded_stack(SimpleNamespace(lock=wheels, prefix=prefix, files=files, seen=Seen()))
     assert [as_loaded(stack, axis) for axis in AXES] == ["2.11.0", "13.0", cudnn]
     warnings = list(cudnn_faults("env", wheels, stack, None))
     assert [warning in text for text in warnings] == ([True] if warning else [])

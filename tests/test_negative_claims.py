@@ -54,7 +54,7 @@ def test_a_first_failure_is_repeated_before_it_means_anything(desk, block):
         assert not (is_first and is_end == ({block} == 0)), "unlucky"
         def step(_): spend(0.05 * float(left.VERSION))
         """
-    run = desk.run(*ends(desk, "left", *FILLERS), "--bench", desk.bench(source))
+    run = desk.run(*ends(desk, "left", *FILLERS), "--bench", desk.bench(source), "--writable=.")
     assert run.named == [["left"]] and run.json["learned"] == run.json["broken"] == [], said(run)
     assert "failed: AssertionError: unlucky" in run.out
 

@@ -93,9 +93,9 @@ def test_a_profile_has_kernels_or_operators_with_their_lines(rig):
     )
 
 
-@pytest.mark.parametrize("benchmark", ["unet3d", "transformer"])
-def test_a_benchmark_runs_and_fits_8_gb(rig, benchmark):
-    sample = run_benchmark(rig.desk, rig.file("env.yml"), benchmark, rig.device)
+@pytest.mark.parametrize("name", ["unet3d", "transformer"])
+def test_a_benchmark_runs_and_fits_8_gb(rig, name):
+    sample = run_benchmark(rig.desk, rig.file("env.yml"), name, rig.device)
     assert sample.seen.device == rig.device and sample.seen.stack["pytorch"] and sample.seen.loss > 0
     if rig.device == "cuda":
         assert sample.metrics["device-memory"] < 7e9 and sample.seen.gpu_state["sm_mhz"]
@@ -127,8 +127,10 @@ def test_attention_is_slower_with_the_older_cudnn(rig):
         installed = build_prefix(rig.desk.locks(f"{side}.yml")[0], rig.desk.cache).path.glob(
             f"lib/*/*/{IN_WHEEL}/libcudnn*"
         )
-        assert {file.readlink().parent for file in installed} == {folder}
+        sizes = ({file.name: file.stat().st_size for file in files} for files in (installed, folder.glob("libcudnn*")))
+        assert next(sizes) == next(sizes)
     if rig.device == "cpu":
         assert run.code == 3
     else:
         assert run.named == [["cudnn"]] and "cuDNN 9.19.0 -> 9.14.0" in run.out and "makers do not support" in run.out
+        assert "move together" not in run.out

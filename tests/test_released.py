@@ -35,7 +35,9 @@ def test_its_run_folder_baseline_bundle_and_cache_serve_offline(desk, server, re
     after = desk.run(old, new, *bench, "--offline")
     (found,) = after.json["culprits"][0]["packages"]
     assert (found["last_fast"], found["first_slow"], server.requests) == ("1.2", "1.3", [])
-    assert fields(before.json) - fields(before.json["explanation"], "explanation") <= fields(after.json)
+    # These were never documented, and told of files that passed between processes.
+    gone = {"protocol.private", *(f"{side}.facts.{fact}" for side in ("old", "new") for fact in ("wrote", "shared"))}
+    assert fields(before.json) - fields(before.json["explanation"], "explanation") - gone <= fields(after.json)
 
 
 def fields(value, path=""):

@@ -40,7 +40,7 @@ def _torch(trial: Trial) -> list[Copy]:
     file = next(files, None)
     owner = trial.prefix.owner(file) if file else None
     version = trial.seen.torch or (trial.lock.contents.packages[owner].version if owner else "")
-    source = str(owner or (PurePath(file).parent if file else ""))
+    source = str(owner or (_folder_of(trial, file) if file else ""))
     return [Copy(version=release(version), source=source, files=[])] if version or file else []
 
 
@@ -61,8 +61,13 @@ def _origin(trial: Trial, axis: Axis, file: str) -> tuple[str, str]:
     if owner and axis_of(owner) == axis:
         version = written(numbers(trial.lock.contents.packages[owner].version)[:3])
     is_torchs = owner and axis_of(owner) == "pytorch"
-    source = INSIDE_TORCH if is_torchs else str(owner or PurePath(file).parent)
+    source = INSIDE_TORCH if is_torchs else str(owner or _folder_of(trial, file))
     return series(version) if axis == "cuda" else version, source
+
+
+def _folder_of(trial: Trial, file: str) -> str:
+    """Within the environment, if it is there. Each has a path of its own, and that is no change of a library."""
+    return str(PurePath(file).parent).removeprefix(f"{trial.prefix.path}/")
 
 
 def _linked_in(trial: Trial, axis: Axis) -> list[Copy]:

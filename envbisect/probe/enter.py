@@ -4,6 +4,7 @@ Its one argument is a descriptor from which it reads that plan. It runs before e
 """
 
 import ctypes
+import fcntl
 import marshal
 import os
 import sys
@@ -19,6 +20,7 @@ READ_ONLY, REMOUNT, BIND, RECURSIVE, PRIVATE, SLAVE = 0x1, 0x20, 0x1000, 0x4000,
 KEPT_FLAGS = {"nosuid": 0x2, "nodev": 0x4, "noexec": 0x8}
 OF_THE_KERNEL = ("/proc", "/sys", "/dev")
 SHARED_MEMORY = "/dev/shm"
+FIRST_SPARE_DESCRIPTOR = 100
 
 SET_SUBREAPER, NO_NEW_PRIVILEGES = 36, 38
 CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446
@@ -65,6 +67,8 @@ def unshare(as_a_user: bool, follows_the_host: bool) -> None:
             with open("/proc/self/" + name, "w") as file:
                 file.write(text)
     call("a namespace", libc.mount, "none", "/", None, RECURSIVE | (SLAVE if follows_the_host else PRIVATE), None)
+    # Apptainer moves on to a namespace of its own, and loses the way to its own files if this one then ends.
+    fcntl.fcntl(os.open("/proc/self/ns/mnt", os.O_RDONLY), fcntl.F_DUPFD, FIRST_SPARE_DESCRIPTOR)
 
 
 def freeze_all_but(writable: "List[str]") -> None:

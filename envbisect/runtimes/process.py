@@ -118,11 +118,11 @@ class Process(ABC):
         if not self._output.closed:
             family = self.family()
             self.kill()
+            output = self.output()
             self._reap()
             for pid in family:  # LLVM's OpenMP removes this only if its process exits by itself
                 with suppress(OSError):
                     os.unlink(f"/dev/shm/__KMP_REGISTERED_LIB_{pid}_{os.getuid()}")
-            output = self.output()
             for file in (self._to, self._from, self._output):
                 file.close()
             if self.when_ended:

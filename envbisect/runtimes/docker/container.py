@@ -17,6 +17,7 @@ from typing import Any
 from docker.types import DriverConfig
 from docker.types import Mount as DockerMount
 
+from envbisect import strays
 from envbisect.errors import excerpt
 from envbisect.runtimes.base import Mount
 from envbisect.runtimes.docker.daemon import FAILURES, Daemon, NoDocker
@@ -46,6 +47,8 @@ class Contained(Process):
         """`mounts` of the same target replace earlier ones. `options` are those of the SDK's containers.create."""
         with ExitStack() as undo:
             self._folder = Path(tempfile.mkdtemp(prefix="envbisect-"))
+            strays.remove_if_killed(self._folder)
+            undo.callback(strays.forget, self._folder)
             undo.callback(shutil.rmtree, self._folder, ignore_errors=True)
             for name in ("lifeline", "requests", "replies"):
                 os.mkfifo(self._folder / name)
