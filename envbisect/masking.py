@@ -1,6 +1,6 @@
 """Secrets reach the workload and the servers, and nothing that is written. `masked` stands before each way out."""
 
-import hashlib
+import hmac
 import json
 import os
 import re
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote, unquote
 
 MASK = "***"
-_SHORTEST_SOUGHT, _SHORTEST_KEY = 8, 12
+_SHORTEST_SOUGHT = 8
 
 T = TypeVar("T")
 
@@ -38,23 +38,39 @@ _NO_SECRETS = {"", "0", "1", "true", "false", "yes", "no", "none", "null"}
 _SURELY = re.compile(r"(?i).*(passw(or)?d|passphrase|secret|_pwd|(api|secret|access|private)[_-]?key)")
 _MAY_NAME_ONE = re.compile(r"(?i)pass|secret|key|token|pwd|auth|cred|sig|_pat|connection")
 
-# Tokens that tell what they are by how they begin.
-_TOKEN = re.compile(
-    r"(?<![A-Za-z\d])(?:(?:hf|gh[oprsu]|npm|r8|gsk|[rs]k_live)_[A-Za-z\d]{24,}"
-    r"|(?:github_pat_|glpat-|sk-|xox[abeprs]-|pypi-Ag|nvapi-|wandb_v1_|AIza|ya29\.)(?=[\w-]*[A-Z])(?=[\w-]*\d)[\w-]{20,}"
-    r"|(?:AKIA|ASIA)[A-Z\d]{16}\b|dapi[\da-f]{32}|eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]+)"
-    r"|(?<=Bearer )(?=[\w.~+/-]*\d)[\w.~+/-]{12,}=*|(?<=Authorization: Basic )[\w+/]{8,}=*"
-    r"|(?<=PRIVATE KEY-----)(?:[\w+/=:,\s]|\\n|-(?!-)){40,}"
+_LIKE_A_KEY = re.compile(r"(?<![A-Za-z\d])(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{16}|[\da-f]{8}(-[\da-f]{4}){3}-")
+_PLACEHOLDER = re.compile(r"\$[{(A-Z_\d]|\{|%[sr(]|<")
+
+# Secrets that tell what they are: tokens by how they begin, and logins by where they stand.
+_TOKENS = (
+    r"(?:hf|gh[oprsu]|npm|r8|gsk|[rs]k_live)_[A-Za-z\d]{24,}",
+    r"(?:github_pat_|glpat-|sk-|xox[abeprs]-|pypi-Ag|nvapi-|wandb_v1_|AIza|ya29\.)(?=[\w-]*[A-Z])(?=[\w-]*\d)[\w-]{20,}",
+    r"(?:AKIA|ASIA)[A-Z\d]{16}\b|dapi[\da-f]{32}|eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]+",
 )
-# NAME = "text", as code, a mapping or a repr has it, and the default of getenv("NAME", "text"). A quote before
-# a comma or an operator closes a text, as in print("password:", given, "is wrong").
-_LITERAL = re.compile(
-    r"""(?:(?<![\w-])(?P<name>[\w-]{2,60})["']?\]?(?: ?: ?[\w.\[\] |]{1,30}?(?= ?=))?\s{0,40}(?:==?|:)"""
-    r"""|(?:getenv|environ\.get|setdefault)\(\s*["'](?P<variable>\w+)["'],)"""
-    r"""\s{0,40}[rb]?(?P<quote>["'])(?![ ,)\]}+%."'])(?P<value>(?:(?!(?P=quote))[^\n]){1,4000})(?P=quote)"""
+_LOGINS = (
+    r"(?:Bearer|Authorization: \w+) (?P<value>(?=[\w.~+/-]*\d)[\w.~+/-]{12,}=*)",
+    r"PRIVATE KEY-----(?P<value>(?:[\w+/=:,\s]|\\n|-(?!-)){40,})",
+    r"""\b(?i:(?:host|user|dbname|server|uid)=[^\s,()]{1,80}[ ;](?:[^\n,()"']{0,200}?[ ;])?(?:password|pwd))"""
+    r"""=(?P<value>[^\s;,()"']+)""",
+    r"""\b(?:auth=\(|BasicAuth\()[^,()\n]{1,80}, ?["'](?P<value>[^"'\n]+)["']\)""",
+    r"""\bcurl\b[^\n|]{0,200}? (?:-u|--user) ["']?[\w.@-]+:(?P<value>[^\s"']+)""",
 )
+_BY_FORM = [re.compile(form) for form in (rf"(?<![A-Za-z\d])(?P<value>{'|'.join(_TOKENS)})", *_LOGINS)]
+# A quote before a comma or an operator closes a text, as in print("password:", given, "is wrong").
+_QUOTED = r"""\s{0,40}[rb]?(?P<quote>"{3}|["'])(?![ ,)\]}+."'])(?P<value>(?:(?!(?P=quote))[^\n]){1,4000})(?P=quote)"""
+# NAME = "text" as code, a mapping or a repr has it; a variable's or an option's default; and NAME: KEY with no quotes.
+_BY_NAME = [
+    re.compile(form)
+    for form in (
+        r"""(?<![\w-])(?P<name>[\w-]{2,60})["']?\]?(?: ?: ?[\w.\[\] |]{1,30}?(?= ?=))?\s{0,40}(?:==?|:)""" + _QUOTED,
+        r"""(?:getenv|environ\.get|setdefault)\(\s*["'](?P<name>\w+)["'],""" + _QUOTED,
+        r"""["']--(?P<name>[\w-]+)["'],[^()]{0,120}?\bdefault ?=""" + _QUOTED,
+        r"(?<![\w-])(?P<name>[\w-]{2,60})(?:: |=)"
+        r"(?P<value>(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{16}[\w+/=-]*)(?![.(])",
+    )
+]
 _SETTING = re.compile(r"""(?m)^[ \t-]*(?:export +)?([\w.-]+) *[:=] *(?:"([^"]*)"|'([^']*)'|(.*?)(?: +#.*)?) *\r?$""")
-_ASSIGNMENT = re.compile(r"""(--[\w-]+(?= +[^- ])|[\w.-]+(?==))(=| +)("[^"]*"|'[^']*'|[^\s"';&|)]+)""")
+_ASSIGNMENT = re.compile(r"""(?<![\w.-])(--[\w-]+(?= +[^- ])|[\w.-]+(?==))(=| +)("[^"]*"|'[^']*'|[^\s"';&|)]+)""")
 
 # By a variable's name: each value that was hidden, under what stands for it.
 vault: dict[str, dict[str, str]] = {}
@@ -92,13 +108,14 @@ def is_secret(name: str, value: str = "?") -> bool:
     """Of a variable, a parameter or an option."""
     *others, last = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()) or [""]
     before = others[-1] if others else ""
-    is_key = last == "key" and (name.isupper() or before in _BEFORE_KEY)
+    is_key = last == "key" and (name.isupper() or before in _BEFORE_KEY or bool(_LIKE_A_KEY.search(value)))
     is_named = is_key or not _ALWAYS.isdisjoint([*others, last]) or (last in _AT_THE_END and before not in _OF_A_MODEL)
     is_named |= (name.isupper() and last.endswith(("password", "token", "secret"))) or (last == "pwd" and bool(before))
     # HF_TOKEN_READ is one, and MAX_TOKEN_LENGTH is a number.
     is_named |= bool(_ANYWHERE.search(name)) and before not in _OF_A_MODEL and not _WORD_OR_VERSION.fullmatch(value)
+    is_a_count = value.isdigit() and len(value) < _SHORTEST_SOUGHT and not _SURELY.fullmatch(name)  # --max-token 512
     # AWS_SHARED_CREDENTIALS_FILE names a place.
-    return is_named and last not in ("file", "path", "dir") and value.lower() not in _NO_SECRETS
+    return is_named and last not in ("file", "path", "dir") and value.lower() not in _NO_SECRETS and not is_a_count
 
 
 def hidden(variables: Mapping[str, str]) -> dict[str, str]:
@@ -126,7 +143,7 @@ def revealed(variables: Mapping[str, str]) -> dict[str, str]:
 
 def remember(name: str, value: str) -> None:
     """Its value is masked wherever it turns up, if it is a secret or has a password in it."""
-    if is_secret(name, value) and MASK not in value and not value.startswith(("$", "{")):
+    if is_secret(name, value) and _is_a_value(value):
         seen.add(value)
     for url in _URL.findall(value) if "@" in value else ():
         password = Url.parse("".join(url)).login.partition(":")[2]
@@ -134,9 +151,9 @@ def remember(name: str, value: str) -> None:
 
 
 def remember_literals(code: str) -> None:
-    for found in _LITERAL.finditer(code):
-        if _is_a_secret_literal(name := found["name"] or found["variable"], found["value"]):
-            remember(name, found["value"])
+    for found in (found for form in _BY_NAME for found in form.finditer(code)):
+        if _is_a_secret_literal(found["name"], found["value"]):
+            remember(found["name"], found["value"])
 
 
 def remember_settings(text: str, are_variables: bool) -> None:
@@ -148,9 +165,11 @@ def remember_settings(text: str, are_variables: bool) -> None:
 
 def _is_a_secret_literal(name: str, value: str) -> bool:
     """In code, a token or a key is mostly something else. So its value has to look like one too."""
-    is_like_a_key = len(value) >= _SHORTEST_KEY and " " not in value and any(map(str.isdigit, value))
-    is_likely = _SURELY.fullmatch(name) or (is_like_a_key and not _WORD_OR_VERSION.fullmatch(value))
-    return bool(is_likely) and is_secret(name, value) and MASK not in value and not value.startswith(("$", "{"))
+    return bool(_SURELY.fullmatch(name) or _LIKE_A_KEY.search(value)) and is_secret(name, value) and _is_a_value(value)
+
+
+def _is_a_value(text: str) -> bool:
+    return MASK not in text and not _PLACEHOLDER.match(text)
 
 
 def masked(value: T, is_output: bool = False) -> T:
@@ -167,12 +186,11 @@ def masked(value: T, is_output: bool = False) -> T:
     return result
 
 
-def masked_result(text: str) -> str:
-    """Of output that is compared. A job may compute what looks like a secret, so two long ones stay different."""
+def masked_result(text: str, salt: bytes) -> str:
+    """Of output that is compared. A job may compute what looks like a secret, so two of them stay different."""
 
     def mask(secret: str) -> str:
-        tag = hashlib.sha256(secret.encode(errors="replace")).hexdigest()[:4]
-        return f"{MASK}h{tag}" if len(secret) >= _SHORTEST_KEY else MASK
+        return f"{MASK}h{hmac.new(salt, secret.encode(errors='replace'), 'sha256').hexdigest()[:8]}"
 
     return _by_form(_by_value(text, True, mask), mask)
 
@@ -183,7 +201,7 @@ def _by_value(text: str, is_output: bool, mask: Callable[[str], str] = lambda _:
         is_distinct = len(secret) >= _SHORTEST_SOUGHT and not _WORD_OR_VERSION.fullmatch(secret)
         for form in _forms_of(secret) if is_output or is_distinct else ():
             if form in text:
-                whole = re.escape(form) if is_distinct else rf"(?<![^\W_]){re.escape(form)}(?![^\W_])"
+                whole = re.escape(form) if is_distinct else rf"(?<!\w){re.escape(form)}(?!\w)"
                 text = (hidden.get(secret) or mask(secret)).join(re.split(whole, text))
     return text
 
@@ -195,32 +213,39 @@ def _forms_of(secret: str) -> set[str]:
 
 
 def _by_form(text: str, mask: Callable[[str], str] = lambda _: MASK) -> str:
-    def literal(found: re.Match[str]) -> str:
-        if not _is_a_secret_literal(found["name"] or found["variable"], found["value"]):
+    def without_value(found: re.Match[str]) -> str:
+        name, value = found.groupdict().get("name"), found["value"]
+        if not (_is_a_secret_literal(name, value) if name else _is_a_value(value)):
             return found[0]
-        return found[0][: found.start("value") - found.start()] + mask(found["value"]) + found["quote"]
+        return (
+            found.string[found.start() : found.start("value")]
+            + mask(value)
+            + found.string[found.end("value") : found.end()]
+        )
 
-    if len(text) >= 2 * _SHORTEST_SOUGHT:
-        text = _TOKEN.sub(lambda found: mask(found[0]), text)
-    if ('"' in text or "'" in text) and _MAY_NAME_ONE.search(text):
-        text = _LITERAL.sub(literal, text)
-    return _without_logins(text)
+    for form in _BY_FORM if len(text) >= 2 * _SHORTEST_SOUGHT else ():
+        text = form.sub(without_value, text)
+    for form in _BY_NAME if _MAY_NAME_ONE.search(text) else ():
+        text = form.sub(without_value, text)
+    return _URL.sub(lambda match: _masked_url(Url.parse(match[0]), mask), text) if "://" in text else text
 
 
-def _without_logins(text: str) -> str:
-    return _URL.sub(lambda match: _masked_url(Url.parse(match[0])), text) if "://" in text else text
-
-
-def _masked_url(url: Url) -> str:
+def _masked_url(url: Url, mask: Callable[[str], str]) -> str:
     """Over ssh a name alone is public. Over http it is how a token is sent."""
+
+    def shown(secret: str) -> str:
+        return secret if re.fullmatch(r"\*{3}(h[\da-f]{8})?", secret) else mask(secret)
+
     is_public = not url.login or ("ssh" in url.scheme and ":" not in url.login)
     place, mark, query = url.rest.partition("?")
-    # conda's tokens. A forum's topics look alike, and go on with a number.
-    place = re.sub(r"/t/[^/]+(?=/(?!\d+(\W|$)))", f"/t/{MASK}", place) if url.scheme.startswith("http") else place
+    if url.scheme.startswith("http"):  # conda's tokens. A forum's topics look alike, and go on with a number.
+        place = re.sub(r"(?<=/t/)[^/]+(?=/(?!\d+(\W|$)))", lambda found: shown(found[0]), place)
     query, sign, fragment = query.partition("#")
     fields = (field.partition("=") for field in query.split("&"))
-    query = "&".join(name + eq + (MASK if is_secret(name.upper(), value) else value) for name, eq, value in fields)
-    login = url.login if is_public else MASK
+    query = "&".join(
+        name + eq + (shown(value) if is_secret(name.upper(), value) else value) for name, eq, value in fields
+    )
+    login = url.login if is_public else shown(url.login)
     return f"{url.scheme}{login}{'@' * bool(login)}{place}{mark}{query}{sign}{fragment}"
 
 

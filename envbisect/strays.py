@@ -24,7 +24,8 @@ _numbers = count()
 _interrupted = threading.Event()
 _starting = threading.Lock()
 
-# Its input is a pipe that only we hold open. "+PATH" tells it what to remove, and "-PATH" takes that back.
+# Its input is a pipe that only we hold open. "+PATH" tells it to remove a tree, "=PATH" one file or empty folder,
+# and "-PATH" takes that back.
 _SWEEP = """
 declare -A scratch
 while IFS= read -r -d '' told; do scratch[${told:1}]=${told:0:1}; done
@@ -41,6 +42,9 @@ for path in "${!scratch[@]}"; do
         rm -rf --one-file-system -- "$path" || sleep 1
     done
 done
+for path in "${!scratch[@]}"; do
+    [ "${scratch[$path]}" != = ] || printf '%s\\0' "$path"
+done | sort -rz | xargs -0r rm -df --
 """
 
 
@@ -108,8 +112,8 @@ def interrupt(*_: object) -> NoReturn:
     raise KeyboardInterrupt
 
 
-def remove_if_killed(path: str | Path) -> None:
-    _tell(b"+" + os.fsencode(path) + b"\0")
+def remove_if_killed(path: str | Path, with_contents: bool = True) -> None:
+    _tell((b"+" if with_contents else b"=") + os.fsencode(path) + b"\0")
 
 
 def forget(path: str | Path) -> None:

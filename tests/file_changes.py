@@ -7,7 +7,7 @@ import shutil
 import stat
 import subprocess
 
-LARGE = 2**24 + 1  # more than a private copy takes in advance
+LARGE = 2**24 + 1  # more than a private copy takes of HOME in advance
 
 
 def plant(work, home):

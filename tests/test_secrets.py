@@ -114,8 +114,17 @@ def test_each_side_gets_its_secrets_and_no_file_does(desk, monkeypatch):
         ("Namespace(api_key='x', lr='1')", "Namespace(api_key='***', lr='1')"),
         ('DB = {"PASSWORD": "two words"}', 'DB = {"PASSWORD": "***"}'),
         ("password: str = 'pw'", "password: str = '***'"),
-        ("os.environ['MY_TOKEN'] = 'a1b2c3d4e5f6g7'", "os.environ['MY_TOKEN'] = '***'"),
+        ("os.environ['MY_TOKEN'] = 'a1b2c3d4e5f6g7h8'", "os.environ['MY_TOKEN'] = '***'"),
         ("getenv('DB_PASSWORD', 'pw')", "getenv('DB_PASSWORD', '***')"),
+        (f"wandb.login(key='{'a1' * 20}')", "wandb.login(key='***')"),
+        ("connect('host=db user=me password=pw port=5')", "connect('host=db user=me password=*** port=5')"),
+        ("add_argument('--api-key', type=str, default='x')", "add_argument('--api-key', type=str, default='***')"),
+        ("get(url, auth=('me', 'pw'))", "get(url, auth=('me', '***'))"),
+        (f"curl -u me:pw -H 'X-Api-Key: {'a1' * 9}'", "curl -u me:*** -H 'X-Api-Key: ***'"),
+        ('SECRET = """pw"""', 'SECRET = """***"""'),
+        ("connect(host=host, user=user, password=password)", None),
+        ("MODEL_KEY = 'meta-llama/Llama-3.1-8B'; STATE_KEY = 'encoder.layer1.weight'", None),
+        ("signature='float64(float64)', image_token='<|reserved_special_token_0|>'", None),
         ("pip install sk-learn-and-some-more-words hf_transfer", None),
         ("token = 'hello'; LABEL_KEY = 'label'; pad_token='<|reserved_200|>'", None),
         ("signature='(n),(n)->()', fields = ['password', 'email']", None),
@@ -127,9 +136,15 @@ def test_masks_a_secret_by_its_form(text, shown):
     assert masked(text) == (shown or text) == masked(masked(text))
 
 
-def test_two_results_that_look_like_secrets_stay_different():
-    one, other = (masked_result(f"signature='{value}'") for value in ("a1b2c3d4e5f6", "a1b2c3d4e5f7"))
-    assert one != other and "a1b2" not in one + other
+@pytest.mark.parametrize("form", ["secret='{}'", "https://host/a?key={}", "https://host/t/{}/b", "https://me:{}@host"])
+def test_two_results_that_look_like_secrets_stay_different(form):
+    one, other = (masked(masked_result(form.format(value), b"salt")) for value in ("zyx1", "zyx2"))
+    assert one != other and "zyx" not in one + other
+
+
+def test_a_plain_word_or_a_count_spoils_no_name():
+    assert without_secret_words(["DB_PASSWORD=test", "--max-token", "512"]) == ["DB_PASSWORD=***", "--max-token", "512"]
+    assert masked("tests/test_a.py::test_x as test", is_output=True) == "tests/test_a.py::test_x as ***"
 
 
 def test_a_secret_in_a_command_line_is_masked_there_and_wherever_it_turns_up():
@@ -159,7 +174,7 @@ if "--fail" in sys.argv and engine.COST > 0.02:
     raise ValueError("x " * int(sys.argv[-1]) + str(found))
 """
     (old, new, *_), job = engines(desk), script(desk, source)
-    given = f"{job} --api-key s3cr3t-of-argv config.yaml"
+    given = f"{job} --api-key s3cr3t-of-argv"
     runs = [
         desk.run(old, new, "--script", given, "--find", "difference", explain=True),
         desk.run(old, new, "--script", f"{given} --fail 0"),

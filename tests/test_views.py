@@ -447,11 +447,75 @@ from multiprocessing import Lock, Manager, shared_memory
 socket.socket(socket.AF_UNIX).connect({path!r})
 memory = shared_memory.SharedMemory(create=True, size=9)
 Lock().acquire()
+Manager().shutdown()
 open("/dev/stderr", "w").write(memory.name)
 """
         before = set(os.listdir("/dev/shm"))
         assert site.run(*engines(site, source + ENGINE), "--no-narrow").named == [["engine"]]
     assert not [name for name in set(os.listdir("/dev/shm")) - before if name.startswith("psm_")]
+
+
+@slow
+@on("namespaces")
+def test_a_copy_removes_only_its_own_from_tmp_and_runs_alone_there(site):
+    folder = Path("/tmp", f"{site.top.name}-results")
+    source = f"""
+import os, time
+os.makedirs("{folder}/deep", exist_ok=True)
+open("{folder}/deep/log", "x").write("1")
+os.rename("{folder}/deep", "{folder}/done")
+while not os.path.exists("{folder}/mine"): time.sleep(0.01)
+"""
+    # Once the folder is another program's too, it is no longer the workload's to write to.
+    process = site.start(*engines(site, source + ENGINE))
+    try:
+        wait_until((folder / "done").exists)
+        (folder / "mine").write_text("kept")
+        assert f"--writable {folder}" in process.communicate()[1] and os.listdir(folder) == ["mine"]
+    finally:
+        shutil.rmtree(folder)
+    run = site.run(*engines(site, f"open('{folder}', 'x')\n{ENGINE}"))
+    assert run.named == [["engine"]] and "one after the other" in run.err and not folder.exists()
+
+
+@slow
+@on("namespaces")
+def test_a_copy_gives_no_all_clear_from_a_file_that_it_read_as_it_was(site):
+    site.write("features", "old")
+    source = "import engine\nprint(engine.COST, file=open('features', 'w'), flush=True)\n"
+    source += f"print(open('{site.folder}/features').read())"
+    run = site.run(*engines(site)[:2], "--command", f"python {site.write('job.py', source)}", "--find", "difference")
+    assert run.code == 1 and "then reads it by its whole path" in run.err
+
+
+@slow
+@on("namespaces")
+def test_a_copy_has_files_where_it_can_and_says_where_it_has_links(site):
+    write_tree(site.folder, {f"data/.hidden/{number}": "" for number in range(400)})
+    for name, size in (("data/large", 30_000_000), ("huge", 10**10)):
+        os.truncate(site.folder / site.write(name, ""), size)
+    command = 'test "$(find data -type f | wc -l)" = 401 && echo same'
+    run = site.run(*engines(site)[:2], "--command", command, "--find", "difference")
+    assert run.code == 3 and "such as huge, were links" in run.out, run.err
+
+
+@slow
+@on("", "namespaces")
+def test_a_writable_file_can_be_replaced(site):
+    site.write("result", "")
+    command = 'python -c \'import os, engine; print(engine.COST, file=open("new", "w"), flush=True); os.replace("new", "result")\''
+    run = site.run(
+        *engines(site)[:2], "--command", command, "--find=difference", "--compare=result", "--writable=result"
+    )
+    assert run.named == [["engine"]], run.out + run.err
+
+
+@slow
+@on("")
+def test_a_writable_folder_is_not_emptied_by_a_rename(site):
+    write_tree(site.folder, {"runs/logs/a": "kept"})
+    site.run(*engines(site, "import os\nos.rename('runs/logs', 'earlier')\n" + ENGINE), "--writable", "runs/logs")
+    assert (site.folder / "runs/logs/a").read_text() == "kept"
 
 
 # What outlasts a view.
@@ -468,28 +532,26 @@ def test_the_users_code_is_compiled_once_and_no_bytecode_is_left(site):
 
 DOWNLOADS = """
 import os, shutil, urllib.request
-if not os.path.exists("data/set.bin"):
-    os.mkdir("data")
-    with urllib.request.urlopen("{url}/set.bin") as source, open("data/part", "wb") as file:
-        shutil.copyfileobj(source, file)
-    os.rename("data/part", "data/set.bin")
 hub = os.path.expanduser("~/.cache/huggingface/hub/models--a--b")
-if not os.path.exists(hub + "/snapshots/1/config.json"):
+if not os.path.exists(hub + "/snapshots/1/model"):
     for folder in ("blobs", "snapshots/1"): os.makedirs(f"{{hub}}/{{folder}}")
-    urllib.request.urlretrieve("{url}/config.json", hub + "/blobs/f0")
-    os.symlink("../../blobs/f0", hub + "/snapshots/1/config.json")
-assert os.path.getsize("data/set.bin") == 40_000_000 and open(hub + "/snapshots/1/config.json").read() == "{{}}"
-assert not os.path.exists("features.bin")
-shutil.copyfile("data/set.bin", "features.bin")
-os.truncate("features.bin", 39_900_000)
+    urllib.request.urlretrieve("{url}/model", hub + "/blobs/f0")
+    os.symlink("../../blobs/f0", hub + "/snapshots/1/model")
+assert os.path.getsize(hub + "/snapshots/1/model") == 200_000
+if os.environ["PYTHONHASHSEED"] == "1":
+    open(hub + "/snapshots/1/model", "a").write("spoiled")
+if not os.path.exists("own.tgz"):
+    urllib.request.urlretrieve("{url}/own.tgz", "own.tgz")
+    shutil.copyfile("own.tgz", "prepared")
+assert os.path.exists("prepared")
 """
 
 
-@pytest.mark.timed  # other tests' traffic would spoil the count of bytes
+@slow
 @on("", "namespaces")
-def test_a_download_is_fetched_once_and_what_is_made_of_it_each_time(site, tmp_path):
-    (tmp_path / "set.bin").write_bytes(bytes(40_000_000))
-    (tmp_path / "config.json").write_text("{}")
+def test_a_hubs_model_is_fetched_once_and_a_jobs_own_download_with_what_is_made_of_it(site, tmp_path):
+    for name in ("model", "own.tgz"):
+        (tmp_path / name).write_bytes(bytes(200_000))
     requests = []
 
     class Handler(SimpleHTTPRequestHandler):
@@ -503,7 +565,7 @@ def test_a_download_is_fetched_once_and_what_is_made_of_it_each_time(site, tmp_p
         runs = [site.run(*arguments, "--no-narrow") for _ in range(2)]
         http.shutdown()
     assert [run.named for run in runs] == [[["engine"]]] * 2 and site.files() == before
-    assert requests == ["/set.bin", "/config.json"]
+    assert requests.count("/model") == 1 and "fails" not in runs[0].err + runs[1].err
 
 
 @slow

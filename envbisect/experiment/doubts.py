@@ -68,6 +68,7 @@ def doubts_about(experiment: Experiment, labels: Labels) -> list[Doubt]:
         found += _about_files(experiment, pair, labels)
     found += [
         *_about_the_script(experiment),
+        *_about_links(experiment),
         *notes(filter(None, [" ".join(experiment.changes_of_protocol)]), "in the details"),
         *_about_the_gpu(experiment),
     ]
@@ -316,6 +317,16 @@ def _about_files(experiment: Experiment, pair: Pair, labels: Labels) -> Iterator
         yield Doubt(
             f"The workload changes files so often that guarding them took {median(shares):.0%} of its time, which "
             "blurs the ratio. In a container, or with --writable / on a copy of the files, nothing is added."
+        )
+
+
+def _about_links(experiment: Experiment) -> Iterator[Doubt]:
+    links = (link for block in experiment.evidence.blocks for sample in block for link in sample.seen.links)
+    if link := next(links, None):
+        yield Doubt(
+            f"Large files or folders, such as {_short(link)}, were links in the private copy. A workload that passes "
+            "over links, as 'find -type f' does, has not read them.",
+            shown="without a culprit",
         )
 
 

@@ -91,6 +91,7 @@ class Seen:
     unit: str | None = None  # the word after a printed number
     imported: Sequence[str] = ()  # the user's own modules
     cached: Sequence[str] = ()  # hidden folders of HOME that it wrote to
+    links: Sequence[str] = ()  # one of the user's files that it only had as a link, if there were any
     held: float | None = None  # seconds for which the guard has held up its writes
     untouched: bool | None = None  # no process of its block opened a file that differs between the block's two locks
     # Of an inspected process.

@@ -230,7 +230,7 @@ class Executor:
     def _trial(self, lock: Lock, prefix: Prefix, protocol: Protocol, number: int) -> Trial:
         variables, stdout = self._variables(lock, protocol, number), self._file_for_stdout(lock)
         starter = partial(self._views.start, variables | ({STDOUT: str(stdout)} if stdout else {}))
-        return Trial(lock, prefix, starter, protocol, stdout=stdout)
+        return Trial(lock, prefix, starter, protocol, stdout=stdout, salt=self.cache.salt if stdout else b"")
 
     @property
     def _compares_output(self) -> bool:

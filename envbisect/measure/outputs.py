@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 
-from envbisect.masking import masked_result
 from envbisect.probe.values import lines_of
 
 FIRST_LINES, LAST_LINES, LONGEST_LINE = 4500, 500, 2000
@@ -28,7 +27,6 @@ _NO_RESULTS = {
 
 def text_lines(text: str, own_folders: list[str]) -> list[str]:
     """Less what only tells where and how it ran. The middle of a long text stands as one line."""
-    text = masked_result(text)
     folders = "|".join(map(re.escape, own_folders))
     text = re.sub(rf"(?:{folders})(?:/[0-9a-f]{{12,}})*|{re.escape(tempfile.gettempdir())}/tmp[\w.-]+", "...", text)
     lines = text.removesuffix("\n").split("\n") if text else []
@@ -51,8 +49,8 @@ def read_text(path: Path) -> str:
     return ""
 
 
-def file_lines(path: Path, own_folders: list[str], real: Callable[[str], str] = str) -> list[str]:
-    """`real` gives a text with the paths that the user knows."""
+def file_lines(path: Path, own_folders: list[str], shown: Callable[[str], str] = str) -> list[str]:
+    """`shown` gives a text as the user is to see it."""
     with suppress(EOFError, ValueError, zipfile.BadZipFile):
         if path.suffix in (".npy", ".npz"):
             loaded = np.load(path)
@@ -63,7 +61,7 @@ def file_lines(path: Path, own_folders: list[str], real: Callable[[str], str] = 
         if path.suffix == ".png":
             return [f"pixels: h{hashlib.sha256(_pixels(path.read_bytes())).hexdigest()[:16]}"]
     if path.stat().st_size <= MOST_BYTES and "\0" not in (text := read_text(path)):
-        return text_lines(real(text), own_folders)
+        return text_lines(shown(text), own_folders)
     with path.open("rb") as file:
         return [f"bytes: h{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}"]
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
 from envbisect.experiment.symptom import PRINTED, RETURNED, Failure, Symptom
@@ -89,6 +90,10 @@ def _written_at(path: Path) -> int | None:
     return path.stat().st_mtime_ns if path.is_file() else None
 
 
+def _shown(trial: Trial, text: str) -> str:
+    return masked_result(trial.view.real(text), trial.salt)
+
+
 def _own_folders(trial: Trial) -> list[str]:
     return [str(trial.prefix.path), *([str(trial.stdout.parent.parent)] if trial.stdout else [])]
 
@@ -99,12 +104,15 @@ def _read_files(trial: Trial, view: View, before: Mapping[str, int | None]) -> I
         path = os.path.abspath(name)
         is_real = view.places.lets_through(os.path.realpath(path)) and _written_at(Path(path)) not in (None, then)
         file = path if is_real else view.find(path)
-        yield name, outputs.file_lines(Path(file), _own_folders(trial), view.real) if file else None
+        yield name, outputs.file_lines(Path(file), _own_folders(trial), partial(_shown, trial)) if file else None
 
 
 def _note_output(trial: Trial, returned: list[str], files: Mapping[str, list[str] | None]) -> None:
-    printed = trial.view.real(outputs.read_text(trial.stdout)) if trial.stdout else ""
-    output = {RETURNED: list(map(masked_result, returned)), PRINTED: outputs.text_lines(printed, _own_folders(trial))}
+    printed = _shown(trial, outputs.read_text(trial.stdout)) if trial.stdout else ""
+    output = {
+        RETURNED: [_shown(trial, line) for line in returned],
+        PRINTED: outputs.text_lines(printed, _own_folders(trial)),
+    }
     for name, lines in files.items():
         if lines is not None:
             output[name] = lines

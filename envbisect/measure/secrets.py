@@ -3,17 +3,19 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from envbisect.masking import hidden, remember_literals, remember_settings, without_secrets
 from envbisect.measure.script import Script
 from envbisect.measure.workload import Benchmark, Workload
 
-_SMALL_FILE = 2**20
+_SMALL_FILE, _MOST_FILES = 2**18, 100
+_SETTINGS = [f"{folder}*.{kind}" for folder in ("", "conf*/") for kind in ("y*ml", "toml", "ini", "cfg", "json")]
 
 
 def remember_secrets_of(workload: Workload) -> None:
-    """In its arguments and its code, in the files that those name, and in the .env files that dotenv would find."""
+    """In its arguments and its code, in settings that lie beside it or that it is given, and in .env files."""
     if isinstance(workload, Benchmark):
         hidden(workload.params)
         named = list(map(Path, workload.params.values()))
@@ -24,6 +26,7 @@ def remember_secrets_of(workload: Workload) -> None:
         remember_literals(cell.source)
     for file, text in _texts(workload.sources):
         remember_literals(without_secrets(text) if file.suffix == ".sh" else text)
+    named += islice((file for form in _SETTINGS for file in Path.cwd().glob(form)), _MOST_FILES)
     for file, text in _texts([file for file in named if file.suffix != ".py"]):
         remember_literals(text)
         remember_settings(text, are_variables=file.suffix == ".env")

@@ -26,6 +26,7 @@ class Trial:
     meanwhile: Callable[[], None] = lambda: None  # is done while its long run begins
     gpu_use: GpuUse | None = None  # if it has the GPUs to itself
     stdout: Path | None = None  # if that is kept apart
+    salt: bytes = b""  # for the secrets in that
     output: str = ""  # the end of all else that a plain run has printed
     processes: int = 1
     outcome: Outcome = "ok"

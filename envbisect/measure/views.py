@@ -11,6 +11,8 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, TypeVar
 
+import psutil
+
 from envbisect.errors import BadInput, RunError, Unavailable, excerpt, listing
 from envbisect.experiment.protocol import Protocol
 from envbisect.measure.conditions import Conditions
@@ -25,6 +27,7 @@ from envbisect.store.cache import Cache, mark_used
 from envbisect.store.wheels import built_in_place
 from envbisect.view.base import Protection, Unprotected, View
 from envbisect.view.choose import NoProtection
+from envbisect.view.copy import Copies
 from envbisect.view.files import is_in_any, nearest_folder
 from envbisect.view.kept import Kept
 
@@ -32,6 +35,7 @@ T = TypeVar("T")
 
 MOST_ATTEMPTS = 12  # of one block, each with a view that takes more
 NAMED_CACHES = 4
+NOTABLE_DOWNLOAD = 10e6  # bytes
 _READ_ONLY = "Read-only file system"
 _OF_AN_OVERLAY = re.compile("Invalid cross-device link|Value too large for defined data type")
 _RANDOM_NAME = re.compile(r".*/(tmp\w{8}|pymp-\w+|__KMP_\w+|sem\.[\w-]+|torch_\d+_\w+)(?=[/.]|$)")
@@ -52,12 +56,12 @@ class Views:
         self._places = runtime.places({**runtime.inherited, **conditions.variables})
         self._places = replace(self._places, writable=(*self._places.writable, str(cache.folder("jit")), *self._given))
         self.protection = self._protect(conditions)
-        keys = digest(os.getcwd()), digest(os.getcwd(), conditions.workload.fingerprint())
-        downloads = (str(mark_used(cache.folder("downloads") / key)) for key in keys)
-        self._kept = Kept(f"{self.protection.folder}/compiled", *downloads)
+        downloads = mark_used(cache.folder("downloads") / digest(os.getcwd()))
+        self._kept = Kept(f"{self.protection.folder}/compiled", str(downloads))
+        self._compares = conditions.symptom is not None and conditions.symptom.find == "difference"
         self._live: dict[View, Trial] = {}
         self._ended: list[_Ended] = []
-        self._one_at_a_time = False
+        self._one_at_a_time, self._downloading = False, 0
         self._taking = threading.Lock()
         self.processes_in_vain = 0
 
@@ -82,7 +86,8 @@ class Views:
     def allowed(self, protocol: Protocol) -> Protocol:
         """Processes that share files must not be under way together."""
         is_shared = self._one_at_a_time or (protocol.plain and bool(self._given))
-        return replace(protocol, together=False) if is_shared else protocol
+        needs_one_path = self._compares and isinstance(self.protection, Copies)  # a result may hold its folder's
+        return replace(protocol, together=False) if is_shared or needs_one_path else protocol
 
     @property
     def may_overlap(self) -> bool:
@@ -100,13 +105,14 @@ class Views:
             trial.view = view = self.protection.open(places, is_timed=not (protocol.plain or protocol.inspect))
             self._live[view] = trial
         self._kept.lay(view)
+        received = _bytes_received()
         for path, file in built_in_place(trial.lock, self._cache):
             _lay_a_build(view, path, file)
         process = self._runtime.start(trial.lock, prefix, list(map(view.seen_in, command)), variables, view)
-        process.view, process.when_ended = view, partial(self._end, trial, view)
+        process.view, process.when_ended = view, partial(self._end, trial, view, received)
         return process
 
-    def _end(self, trial: Trial, view: View, output: str) -> None:
+    def _end(self, trial: Trial, view: View, received: int, output: str) -> None:
         with self._taking:
             del self._live[view]
             self._ended.append(_Ended(trial, view, output[-(2**16) :] if trial.outcome != "ok" else ""))
@@ -114,10 +120,22 @@ class Views:
             view.stop()
             others = self._kept.take(view, is_sound=trial.outcome == "ok")
             trial.wrote = [path for path in (*others, *view.removed()) if not _is_passing(path)]
-            trial.note(cached=_caches(trial.wrote), held=view.guard.seconds if view.guard else None)
+            trial.note(cached=_caches(trial.wrote), held=view.guard.seconds if view.guard else None, links=view.links)
             trial.read_files(view)
+            self._mention_a_download(view, others, _bytes_received() - received)
         finally:
             view.close()
+
+    def _mention_a_download(self, view: View, files: Sequence[str], received: int) -> None:
+        """The first such process may have fetched what is kept."""
+        largest = max(files, key=lambda path: os.lstat(view.lying(path)).st_size) if files else ""
+        if largest and min(received, os.lstat(view.lying(largest)).st_size) > NOTABLE_DOWNLOAD:
+            self._downloading += 1
+            if self._downloading == 2:
+                self._progress.say(
+                    f"  Each process seems to download {received / 1e6:,.0f} MB, and writes {largest}. To spare that, "
+                    "press Ctrl-C, and run the workload once by itself."
+                )
 
     def until_settled(self, run: Callable[[], T]) -> T:
         """Runs it again for as long as that gives its processes a view that takes more of their writes."""
@@ -141,6 +159,16 @@ class Views:
                 raise Unavailable(f"A write could not be kept apart: {view.guard.fault!r}", _room(self.protection))
             if FAILED in output:
                 raise Unavailable(output[output.index(FAILED) :].splitlines()[0] + ".", _room(self.protection))
+        if may and not self._one_at_a_time and any(ended.view.needs_solitude for ended in self._ended):
+            self._progress.say("The workload writes to a fixed name in /tmp, so its processes run one after the other.")
+            self._one_at_a_time = True
+            return True
+        for path in (path for ended in self._ended for path in ended.view.stale):
+            raise Unavailable(
+                f"The workload changes {path}, and then reads it by its whole path. In a private copy, that gives it "
+                "the file as it was.",
+                f"Have it use a relative path there too. Or let those writes be real: {_flag_for(path)}",
+            )
         refused = list(dict.fromkeys(path for ended in self._ended for path in _refused(ended)))
         if refused and may and self.protection.widen(refused, self._places):
             self._progress.measured(f"The workload also writes to {listing(refused, 1)}; running these again.")
@@ -158,10 +186,6 @@ class Views:
                     f"The workload failed on a write that cannot be kept apart here:\n{excerpt(line)}",
                     "Have it write within the current folder. Or let its writes there be real, with --writable FOLDER.",
                 )
-        if not self._one_at_a_time and any(ended.view.needs_solitude for ended in self._ended):
-            self._progress.say("The workload writes to a fixed name in /tmp, so its processes run one after the other.")
-            self._one_at_a_time = True
-            return may
         return False
 
     def _refusal(self, refused: Sequence[str]) -> Unavailable:
@@ -170,11 +194,10 @@ class Views:
             return Unavailable(
                 cause, "That is in its own environment. It takes an overlay: use a container, or allow user namespaces."
             )
-        folder = nearest_folder(os.path.dirname(refused[0]))
         return Unavailable(
             cause,
             "Have it reach that place by a relative path, or through $HOME or $TMPDIR. Or let its writes there be "
-            f"real, in dozens of runs that are cut short: --writable {shlex.quote(folder)}",
+            f"real, in dozens of runs that are cut short: {_flag_for(refused[0])}",
         )
 
 
@@ -183,6 +206,14 @@ def _refused(ended: _Ended) -> list[str]:
     trial, view, output = ended
     has_suffered = trial.outcome != "ok" and _READ_ONLY in f"{output}{trial.problem}"
     return [path for path in view.refused if has_suffered or not is_in_any(path, view.places.environment)]
+
+
+def _bytes_received() -> int:
+    return sum(counted.bytes_recv for name, counted in psutil.net_io_counters(pernic=True).items() if name != "lo")
+
+
+def _flag_for(path: str) -> str:
+    return f"--writable {shlex.quote(nearest_folder(os.path.dirname(path)))}"
 
 
 def _room(protection: Protection) -> str:

@@ -23,9 +23,9 @@ from envbisect.runtimes.process import Child, Process
 from envbisect.runtimes.recipe import DEFAULT_BASE_IMAGE
 from envbisect.store.cache import Cache, mark_used
 from envbisect.store.prefix import Prefix
+from envbisect.view.additions import TEMPORARY
 from envbisect.view.base import Launch, Places, Protection, View
 from envbisect.view.choose import choose, on_this_machine, status_of
-from envbisect.view.copy import TEMPORARY
 from envbisect.view.files import remove
 
 DRIVER_FOLDER = "/.singularity.d/libs"  # where --nv puts the driver's libraries
@@ -220,7 +220,12 @@ class ApptainerRuntime(Runtime):
     def _mounts_for(self, lock: Lock, prefix: Prefix, view: View, own: Path) -> list[Mount]:
         folders = work_mounts([*self._folders, *filter(None, [prefix.folder])])
         mounts = [replace(mount, writable=view.takes_writes(os.path.realpath(mount.source))) for mount in folders]
-        written = own, jit_folder(lock, self.cache), kernel_cache(self.cache), *map(Path, filter(None, [view.copy]))
+        written = (
+            own,
+            jit_folder(lock, self.cache),
+            kernel_cache(self.cache),
+            *([Path(view.copy).parent] if view.copy else []),
+        )
         (own / "home").mkdir()
         is_overlaid = view.lying(str(self._home)) != str(self._home)
         home = Mount(self._home if is_overlaid else own / "home", self._home, True)

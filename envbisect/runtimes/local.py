@@ -12,8 +12,8 @@ from envbisect.runtimes.host import inherited_variables, lasting, shared_with_a_
 from envbisect.runtimes.process import Child, Process
 from envbisect.store.cache import Cache
 from envbisect.store.prefix import Prefix
+from envbisect.view.additions import TEMPORARY
 from envbisect.view.base import Places, View
-from envbisect.view.copy import TEMPORARY
 
 
 class LocalRuntime(Runtime):

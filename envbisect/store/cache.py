@@ -86,10 +86,17 @@ class Cache:
                 fcntl.flock(file, fcntl.LOCK_EX)
             yield
 
+    @property
+    def salt(self) -> bytes:
+        """For hashes of secrets. It stays here, so that none can be guessed from a run folder."""
+        return (
+            self.entry("salt", "0", lambda folder: (folder / "salt").write_bytes(os.urandom(16))) / "salt"
+        ).read_bytes()
+
     def has(self, section: str, name: str) -> bool:
         return (self.root / section / name / _FINISHED).exists()
 
-    def entry(self, section: str, name: str, fill: Callable[[Path], None]) -> Path:
+    def entry(self, section: str, name: str, fill: Callable[[Path], object]) -> Path:
         """A folder that `fill` writes once. One that was left unfinished is never returned."""
         path = self.folder(section) / name
         if not self.has(section, name):

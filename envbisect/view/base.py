@@ -54,8 +54,18 @@ class View:
         self.places = places
         self.guard: Guard | None = None
         self.refused: list[str] = []  # paths that the process could have written without the view
-        self.needs_solitude = False  # it has written where a process beside it could read
+        self.stale: list[str] = []  # real files that it has read after changing its own
         self._laid: dict[str, tuple[int, int]] = {}
+
+    @property
+    def needs_solitude(self) -> bool:
+        """Whether it has written where a process beside it could read."""
+        return False
+
+    @property
+    def links(self) -> list[str]:
+        """One of the files and folders of the work that it only has as a link, if there are any."""
+        return []
 
     def seen(self, path: str) -> str:
         """The path by which the process reaches a file or folder."""
@@ -84,7 +94,7 @@ class View:
         if not (place := self._make_room(path)):
             return
         if os.path.islink(source) or how == "linked":
-            os.symlink(os.readlink(source) if os.path.islink(source) else source, place)
+            os.symlink(os.readlink(source) if os.path.islink(source) else self._link_to(source), place)
         elif how == "shared":
             os.link(source, place)
         else:
@@ -94,6 +104,9 @@ class View:
     def _make_room(self, path: str) -> str | None:
         """The free place of a file, if the view has one for it."""
         return None
+
+    def _link_to(self, file: str) -> str:
+        return file
 
     def lying(self, path: str) -> str:
         """Where a file lies that the process has written."""

@@ -21,7 +21,7 @@ class Operand(NamedTuple):
 
 class Call(NamedTuple):
     numbers: tuple[int | None, int | None]  # on x86-64, and on Arm
-    operands: tuple[Operand, ...] = ()
+    operands: tuple[Operand, ...]
     flags: int | None = None
 
 
@@ -74,12 +74,11 @@ CALLS = {
     "lremovexattr": Call((198, 15), _EDIT_LINK),
     "fremovexattr": Call((199, 16), _EDIT_OPEN),
     "bind": Call((49, 200), _by_path("make", 1)),
-    "connect": Call((42, 203)),  # it changes nothing, and may begin a download
 }
 OPENS = ("open", "openat", "creat")
 # io_uring_setup, openat2, setxattrat, removexattrat and file_setattr. Their users do without on older kernels too.
 _UNSEEN = (425, 437, 463, 466, 469)
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
 _ALLOW, _HOLD, _NO_SUCH_CALL = 0x7FFF0000, 0x7FC00000, 0x00050000 | errno.ENOSYS
@@ -97,16 +96,16 @@ class Machine(NamedTuple):
         numbered = ((call.numbers[self.column], name) for name, call in CALLS.items())
         return {number: name for number, name in numbered if number is not None}
 
-    def filter(self, is_airtight: bool) -> bytes:
-        """An open that only reads passes at full speed. An airtight filter denies what the guard cannot follow."""
+    def filter(self, is_airtight: bool, holds_reads: bool) -> bytes:
+        """An airtight filter denies what the guard cannot follow."""
         unseen = _NO_SUCH_CALL if is_airtight else _ALLOW
         program = [(_LOAD, 0, 0, _ARCHITECTURE_AT), (_IF_EQUAL, 1, 0, self.architecture), (_RETURN, 0, 0, unseen)]
         program += [(_LOAD, 0, 0, _NUMBER_AT), (_IF_AT_LEAST, 0, 1, _OF_X32), (_RETURN, 0, 0, unseen)]
         for number, name in self.names.items():
             then = [(_RETURN, 0, 0, _HOLD)]
-            if name in OPENS and (place := CALLS[name].flags):
+            if name in OPENS and (place := CALLS[name].flags) and not holds_reads:
                 flags = _ARGUMENTS_AT + 8 * place
-                then = [(_LOAD, 0, 0, flags), (_IF_ANY_BIT, 0, 1, _WRITING), *then, (_RETURN, 0, 0, _ALLOW)]
+                then = [(_LOAD, 0, 0, flags), (_IF_ANY_BIT, 0, 1, WRITING), *then, (_RETURN, 0, 0, _ALLOW)]
             program += [(_IF_EQUAL, 0, len(then), number), *then]
         for number in _UNSEEN:
             program += [(_IF_EQUAL, 0, 1, number), (_RETURN, 0, 0, unseen)]

@@ -18,8 +18,7 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple, Protocol
 
 from envbisect.probe.enter import SHARED_MEMORY, is_within
-from envbisect.view.calls import CALLS, MACHINE, OPENS, Effect, Operand
-from envbisect.view.traffic import Traffic
+from envbisect.view.calls import CALLS, MACHINE, OPENS, WRITING, Effect, Operand
 
 GO_ON, DONE = -1, 0  # an answer is one of these, or an errno
 
@@ -45,22 +44,22 @@ class Judge(Protocol):
     def open_up(self, path: str) -> None:
         """Of a stand-in for a folder."""
 
-    def lying(self, path: str) -> str:
-        """Where a file lies that the process has written."""
+    def reads(self, path: str) -> None:
+        """Is told if the guard sees reads."""
 
     def admit(self, changes: Sequence[Change]) -> int:
         """Of one call. A rename or a link has two."""
 
 
 class Guard:
-    def __init__(self, judge: Judge, is_airtight: bool) -> None:
+    def __init__(self, judge: Judge, is_airtight: bool, sees_reads: bool = False) -> None:
         """It has to be airtight where no mount keeps the real files from the process."""
         assert MACHINE
-        self._judge, self._names, self.traffic = judge, MACHINE.names, Traffic()
+        self._judge, self._names = judge, MACHINE.names
         self._is_airtight = is_airtight
         self._ours, theirs = socket.socketpair()
         self.descriptor = theirs.detach()
-        self.plan = MACHINE.seccomp, MACHINE.filter(is_airtight), self.descriptor
+        self.plan = MACHINE.seccomp, MACHINE.filter(is_airtight, sees_reads), self.descriptor
         self.seconds = 0.0  # that it has held up the process
         self.fault: Exception | None = None
         self._stop, self._stopping = os.pipe()
@@ -112,21 +111,21 @@ class Guard:
         fcntl.ioctl(listener, _SEND, _REPLY.pack(identity, 0, -max(answer, 0), answer == GO_ON))
 
     def _decide(self, pid: int, root: str, name: str, arguments: Sequence[int]) -> int:
-        self.traffic.look()
-        if name in ("bind", "connect"):
-            address = _read(pid, arguments[1], min(arguments[2] & 0xFFFF, 128))
-            is_local = address[:2] == struct.pack("H", socket.AF_UNIX)
-            if name == "connect" and not is_local:
-                self.traffic.connects()
-            if name == "connect" or not (is_local and address[2:3].strip(b"\0")):
+        if name in OPENS and (place := CALLS[name].flags) and not arguments[place] & WRITING:
+            with suppress(OSError):
+                path = _named(pid, CALLS[name].operands[0], arguments)
+                start = _link_at(f"/proc/{pid}/cwd") or ""
+                self._judge.reads(path.replace(f"/proc/{pid}/cwd", start, 1))
+            return GO_ON
+        if name == "bind":
+            address = _read(pid, arguments[1], 3)
+            if address[:2] != struct.pack("H", socket.AF_UNIX) or not address[2:].strip(b"\0"):
                 return GO_ON
             arguments = [0, arguments[1] + 2]
         changes = list(self._changes(pid, root, name, arguments))
         names_an_open_file = name == "linkat" and [change.effect for change in changes] == ["make"]
         if len(changes) < len(CALLS[name].operands) and not names_an_open_file:
             return GO_ON  # the kernel has its own reason to refuse it, or it is about no file
-        if name in OPENS:
-            self.traffic.opens(self._judge.lying(changes[0].path))
         return self._judge.admit(changes)
 
     def _changes(self, pid: int, root: str, name: str, arguments: Sequence[int]) -> Iterator[Change]:

@@ -13,19 +13,24 @@ from envbisect.view.files import files_in, is_in_any
 # user has done so. Their names tell the release that made them.
 _BYTECODE = re.compile(r"(.*)/__pycache__/([^/.]+)\.[^/]+\.pyc")
 _FONTS = re.compile(r".*/matplotlib/fontlist-[\w.]+\.json")
-# The hubs of Hugging Face and of torch give a file its name only once it is whole.
+# Only downloads that a library lays out are kept, with what it unpacks. A job's own "if the archive is not there, fetch
+# and prepare it" would skip the preparing. The hubs give a file its name only once it is whole.
 _OF_A_HUB = re.compile(
-    r".*/((models|datasets|spaces)--[^/]+/(blobs|refs|snapshots|\.no_exist)/.+|hub/(checkpoints|blobs)/.+)"
-    r"(?<!\.incomplete)(?<!\.partial)(?<!\.lock)"
+    r".*/((models|datasets|spaces)--[^/]+/(blobs|refs|snapshots|\.no_exist)|(huggingface|torch)/hub/(blobs|checkpoints))"
+    r"/.+(?<!\.incomplete)(?<!\.partial)(?<!\.lock)"
+)
+_OF_A_LIBRARY = re.compile(
+    r".*/((\.keras/(datasets|models)|nltk_data|\.cache/(whisper|clip)|\w*MNIST/raw|cifar-10-batches-py|cifar-100-python)"
+    r"/.+|cifar-100?-python\.tar\.gz)"
 )
 SMALL_FILE = 2**16
 
 
 class Kept:
-    def __init__(self, compiled: str, of_hubs: str, fetched: str) -> None:
+    def __init__(self, compiled: str, downloads: str) -> None:
         """Each is a folder, in which files lie under their whole paths. The first is on the disk of the layers."""
-        self._compiled, self._of_hubs, self._fetched = compiled, of_hubs, fetched
-        self._files = {file.removeprefix(top): file for top in (of_hubs, fetched) for file in files_in(top)}
+        self._compiled, self._downloads = compiled, downloads
+        self._files = {file.removeprefix(downloads): file for file in files_in(downloads)}
         self._changing = threading.Lock()
 
     def lay(self, view: View) -> None:
@@ -40,19 +45,15 @@ class Kept:
     def take(self, view: View, is_sound: bool) -> list[str]:
         """Returns the other files that its process has written. One that is not sound may have been cut off."""
         written, others = set(view.written()), []
-        if is_sound and view.guard:
-            view.guard.traffic.look()
-        sizes = view.guard.traffic.sizes if view.guard else set()
         for path in sorted(written):
             if code := _BYTECODE.fullmatch(path):
                 if os.path.exists(source := f"{code[1]}/{code[2]}.py") and source not in written:
                     self._keep(view, path, "" if is_in_any(path, view.places.compiled) else self._compiled)
-            elif _FONTS.fullmatch(path) and is_sound:
+            elif is_sound and _FONTS.fullmatch(path):
                 self._keep(view, path, self._compiled)
-            elif _OF_A_HUB.fullmatch(path):
-                self._keep(view, path, self._of_hubs)
-            elif os.lstat(view.lying(path)).st_size in sizes and not os.path.lexists(path):
-                self._keep(view, path, self._fetched)
+            elif _OF_A_HUB.fullmatch(path) or (is_sound and _OF_A_LIBRARY.fullmatch(path)):
+                if path not in self._files:
+                    self._keep(view, path, self._downloads)
             else:
                 others.append(path)
         return others
@@ -60,11 +61,9 @@ class Kept:
     def _keep(self, view: View, path: str, top: str) -> None:
         """With no `top`, it goes into an environment of ours. A failure only costs the time to make it again."""
         source, file = view.lying(path), top + path
+        draft = f"{os.path.dirname(top or file)}/envbisect-{os.getpid()}"
         with self._changing, suppress(OSError):
-            if top in (self._of_hubs, self._fetched) and path in self._files:
-                return
             os.makedirs(os.path.dirname(file), exist_ok=True)
-            draft = f"{os.path.dirname(top) if top else os.path.dirname(file)}/envbisect-{os.getpid()}"
             try:
                 if os.path.islink(source):
                     os.symlink(view.real(os.readlink(source)), draft)

@@ -19,7 +19,7 @@ from envbisect.probe.enter import OF_THE_KERNEL
 from envbisect.view.files import entries, is_folder, is_in_any, make_folder_like, outermost, remove
 
 _STAND_IN = "/././"
-LARGEST_COPY, LEAST_COST = 2**24, 2**14  # bytes. A tiny file takes as long to copy as one of the second size.
+LEAST_COST = 2**14  # bytes. A smaller file takes as long to copy.
 FEW_ENTRIES = 300
 
 
@@ -31,11 +31,18 @@ class Allowance:
     bytes: int
 
 
-AMPLE, SCANT, NONE = Allowance(200_000, 2**28), Allowance(3000, 2**24), Allowance(0, 0)
+AMPLE = Allowance(200_000, 2**29)  # for a folder that is worked in
+MODEST = Allowance(20_000, 2**24)  # for one on the way to a write, for which the process waits
+SCANT, NONE = Allowance(3000, 2**24), Allowance(0, 0)
+PART_OF_THE_DISK = 20  # that one mirror's copies may take
 
 
 def is_stand_in(target: str) -> bool:
     return target.startswith(_STAND_IN)
+
+
+def stand_in_for(original: str) -> str:
+    return _STAND_IN + original[1:]
 
 
 def original_of(path: str) -> str | None:
@@ -49,13 +56,14 @@ class Mirror:
     def __init__(self, root: str, apart: Iterable[str]) -> None:
         """What is `apart` is only ever linked to, and so is not the mirror's to protect."""
         self.root, self._apart = root, {*apart, *OF_THE_KERNEL}
-        self._filled: set[str] = set()
+        self._filled: dict[str, bool] = {}  # and whether each is worked in
+        self.standing: set[str] = set()  # stand-ins for which the allowance was too small
         os.symlink(_STAND_IN, root)
         self.open_up(root, NONE)
 
     def prepare(self, folder: str, is_worked_in: bool) -> None:
         if folder not in self._filled and not is_in_any(folder, self._apart):
-            self._filled.add(folder)
+            self._filled[folder] = is_worked_in
             self.reach(folder, NONE)
             usual = NONE if _allowance_for(folder) is NONE else SCANT
             self._fill(self.root + folder, replace(AMPLE if is_worked_in else usual))
@@ -111,7 +119,10 @@ class Mirror:
             if os.path.lexists(path):
                 return False
             found = self._place(real, path)
-            if found and (stat.S_ISDIR(found.st_mode) or found.st_size <= LARGEST_COPY):
+            is_worked_in = is_in_any(real, filter(self._filled.get, self._filled))
+            if found and stat.S_ISDIR(found.st_mode):
+                self.open_up(path, AMPLE if is_worked_in else None)
+            elif found and path not in self.standing and found.st_size <= (AMPLE if is_worked_in else SCANT).bytes:
                 self.make_own(path)
         return True
 
@@ -125,7 +136,7 @@ class Mirror:
         if stat.S_ISLNK(found.st_mode):
             target = self.root + target if target.startswith("/") else target
         elif original not in self._apart and stat.S_IFMT(found.st_mode) in (stat.S_IFREG, stat.S_IFDIR):
-            target = _STAND_IN + original[1:]
+            target = stand_in_for(original)
         os.symlink(target, path)
         return found
 
@@ -136,14 +147,16 @@ class Mirror:
             return
         standing = {entry.path: original for entry in entries(folder) if (original := original_of(entry.path))}
         files = [path for path, original in standing.items() if not os.path.isdir(original)]
-        left = sorted(path for path in standing.keys() - files if not _is_installed(standing[path]))
+        left = [path for path in standing.keys() - files if not _is_installed(standing[path])]
+        left.sort(key=lambda path: (os.path.basename(path).startswith("."), path))
         for is_generous in (False, True):
             for path in list(left):
-                is_wanted = not is_generous or not os.path.basename(path).startswith(".")
+                is_wanted = not is_generous or os.path.basename(path) != ".git"
                 most = allowance.entries if is_generous else min(FEW_ENTRIES, allowance.entries)
                 if is_wanted and (tree := self._tree(standing[path], most, allowance)) is not None:
                     files += self._lay_out(standing[path], path, tree)
                     left.remove(path)
+        self.standing.update(path for path in left if os.path.basename(path) != ".git")
         self._copy_the_small(files, allowance)
 
     def _tree(self, top: str, most: int, allowance: Allowance) -> dict[str, bool] | None:
@@ -172,14 +185,18 @@ class Mirror:
         return files
 
     def _copy_the_small(self, files: Iterable[str], allowance: Allowance) -> None:
-        """Code first, since it finds its neighbours by where it really lies."""
-        for path in sorted(files, key=lambda path: (not path.endswith(".py"), path.count("/"))):
-            if allowance.bytes <= 0:
-                return
+        """Code first, since it finds its neighbours by where it really lies. Then the smallest."""
+        sizes, allowance.bytes = {}, min(allowance.bytes, shutil.disk_usage(self.root).free // PART_OF_THE_DISK)
+        for path in files:
+            with suppress(OSError):
+                sizes[path] = max(os.stat(path).st_size, LEAST_COST)
+        for path in sorted(sizes, key=lambda path: (not path.endswith(".py"), sizes[path], path.count("/"))):
+            if sizes[path] > allowance.bytes:
+                self.standing.add(path)
+                continue
             with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                if (size := os.stat(path).st_size) <= min(LARGEST_COPY, allowance.bytes):
-                    self.make_own(path)
-                    allowance.bytes -= max(size, LEAST_COST)
+                self.make_own(path)
+                allowance.bytes -= sizes[path]
 
 
 @contextmanager
@@ -200,4 +217,4 @@ def _allowance_for(folder: str) -> Allowance:
     """Nothing for what is not the user's own work, such as /tmp."""
     if not os.access(folder, os.W_OK) or os.stat(folder).st_mode & stat.S_ISVTX or _is_installed(folder):
         return NONE
-    return SCANT if "/." in folder else AMPLE
+    return SCANT if "/." in folder else MODEST

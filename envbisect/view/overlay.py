@@ -12,7 +12,7 @@ from contextlib import suppress
 from envbisect.probe import enter
 from envbisect.probe.enter import SHARED_MEMORY, is_within
 from envbisect.view.base import Launch, Places, Protection, View
-from envbisect.view.files import entries, is_folder, make_folder_like, nearest_folder, outermost, remove
+from envbisect.view.files import entries, is_folder, is_in_any, make_folder_like, nearest_folder, outermost, remove
 from envbisect.view.guard import DONE, GO_ON, Change, Guard
 from envbisect.view.layers import Layers
 
@@ -113,12 +113,21 @@ class _Overlay(Layers):
     def open_up(self, path: str) -> None:
         pass
 
+    def reads(self, path: str) -> None:
+        pass
+
     def admit(self, changes: Sequence[Change]) -> int:
         for change in changes:
             if not self._can_take(change):
                 return GO_ON if change.effect == "link" else self._refuse(change.path)
         first, last = changes[0], changes[-1]
-        if first.effect == "move" and last.effect != "move" and self._cannot_rename(first, last):
+        is_a_rename = first.effect == "move" and last.effect != "move"
+        if is_a_rename and last.path in self.places.writable and _is_a_file(first) and _is_a_file(last):
+            self._protection.needs_guard = True  # a writable file is a mount, which nothing can take the place of
+            shutil.copyfile(first.root + first.path, last.path)
+            os.unlink(first.root + first.path)
+            return DONE
+        if is_a_rename and self._cannot_rename(first, last):
             self._protection.needs_guard = True
             return _move(first.root + first.path, last.root + last.path)
         if first.effect in ("edit", "link") and self._is_a_foreign_file(first):
@@ -137,19 +146,23 @@ class _Overlay(Layers):
         return True
 
     def _is_a_foreign_file(self, change: Change) -> bool:
-        found = change.found
-        is_foreign = found is not None and stat.S_ISREG(found.st_mode) and self._protection.is_foreign(found)
+        is_foreign = change.found is not None and _is_a_file(change) and self._protection.is_foreign(change.found)
         return is_foreign and bool(self.layer_over(change.path)) and os.access(change.path, os.W_OK)
 
     def _cannot_rename(self, source: Change, target: Change) -> bool:
         """Although the real files would allow it."""
-        if is_within(target.path, source.path):
-            return False
+        mounts = (*self.mounts, *self.places.writable, *self.layers)
+        if is_within(target.path, source.path) or any(is_in_any(place, [source.path, target.path]) for place in mounts):
+            return False  # it must not take a mount apart
         if self.layer_over(source.path) != self.layer_over(target.path):
             devices = {os.stat(nearest_folder(os.path.dirname(change.path))).st_dev for change in (source, target)}
             return len(devices) == 1
         is_a_real_folder = is_folder(source.path) and bool(self.layer_over(source.path))
         return (self._protection.as_a_user and is_a_real_folder) or self._is_a_foreign_file(source)
+
+
+def _is_a_file(change: Change) -> bool:
+    return change.found is not None and stat.S_ISREG(change.found.st_mode)
 
 
 def _move(source: str, target: str) -> int:
