@@ -503,7 +503,8 @@ def test_a_copy_has_files_where_it_can_and_says_where_it_has_links(site):
 @on("", "namespaces")
 def test_a_writable_file_can_be_replaced(site):
     site.write("result", "")
-    command = 'python -c \'import os, engine; print(engine.COST, file=open("new", "w"), flush=True); os.replace("new", "result")\''
+    source = "import os, engine\nprint(engine.COST, file=open('new', 'w'), flush=True)\nos.replace('new', 'result')"
+    command = f"python {site.write('job.py', source)}"
     run = site.run(
         *engines(site)[:2], "--command", command, "--find=difference", "--compare=result", "--writable=result"
     )
