@@ -11,7 +11,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from envbisect.experiment.protocol import Block, Protocol
+from envbisect.experiment.protocol import Block, Counted
 from envbisect.measure.conditions import Conditions, Past
 from envbisect.measure.device import choose_device
 from envbisect.measure.executor import Executor
@@ -46,7 +46,7 @@ def main() -> None:
     (end,) = Resolver(cache, progress).read(options.environment)
 
     def seconds(workload: Workload) -> float:
-        block, past = Block((end.lock,), Protocol().watching(STEPS + 10)), Past(warm=frozenset([end.lock.id]))
+        block, past = Block((end.lock,), Counted(STEPS + 10)), Past(warm=frozenset([end.lock.id]))
         with closing(
             Executor.open([end.lock], Conditions(workload, choose_device("cpu")), cache, progress)
         ) as executor:

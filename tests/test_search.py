@@ -4,9 +4,9 @@ import math
 import random
 
 import pytest
+from envbisect.experiment.watching import seems_worse
 
 from envbisect.errors import RunError
-from envbisect.experiment.watching import seems_worse
 from envbisect.model.lock import Key
 from envbisect.search.options import SearchOptions
 from tests.world import conda, independent, lock, named, play, upgraded

@@ -7,14 +7,12 @@ from typing import Literal
 
 from envbisect.experiment.evidence import Difference, Pair, interval_of
 from envbisect.experiment.metric import Metric
-from envbisect.experiment.protocol import Protocol
-from envbisect.experiment.statistics import EARLY_LOOK, Estimate, Noise, look_at
+from envbisect.experiment.statistics import Estimate, Noise, look_at, pairs_needed
 from envbisect.experiment.symptom import Symptom
 
 ABSENT_FRACTION = 1 / 3  # an effect is absent when it is surely below this much of what was expected
-STARK = 2.0  # a ratio that brief timings show well enough
-GLARING = 2.5  # and one that no drift of a machine feigns or hides
-CLEAR_OF = 1.3  # the slow side at its best, over the fast side at its worst
+MINOR = math.log(1.12)
+WIDE = math.log(2.5)  # a gap that a few steps show, and that no drift of a machine feigns or hides
 
 Answer = Literal["worse", "same", "undecided"]
 
@@ -37,9 +35,6 @@ class Criterion:
     max_pairs: float = 48  # for one comparison; infinite when a time budget sets the limit instead
     is_open: bool = False  # no metric was named, so all of a script's work counts
     symptom: Symptom | None = None  # that is sought in place of a ratio
-    # Timing the ends settles these two.
-    full: Protocol = field(default_factory=Protocol)
-    brief: Protocol | None = None  # for a stark effect
 
     @property
     def symptom_name(self) -> str:
@@ -55,10 +50,6 @@ class Criterion:
         its own, and enough samples would find it."""
         return self.log_threshold / 2
 
-    def protocol(self, effect: float = 0.0) -> Protocol:
-        """For finding an effect of that size."""
-        return self.brief if self.brief and effect >= math.log(STARK) else self.full
-
     def same_below(self, expected: float = 0.0) -> float:
         return max(self.log_threshold, expected * ABSENT_FRACTION)
 
@@ -67,10 +58,20 @@ class Criterion:
             return "worse"
         return "same" if estimate.high < self.same_below(expected) else "undecided"
 
-    def compare(
-        self, pair: Pair, differences: Sequence[Difference], pooled: Noise, expected: float = 0, early: bool = False
-    ) -> Comparison:
+    def compare(self, pair: Pair, differences: Sequence[Difference], pooled: Noise, expected: float = 0) -> Comparison:
         """As of the last look that the samples have reached."""
-        pairs, share = EARLY_LOOK if early and len(differences) == EARLY_LOOK[0] else look_at(len(differences))
+        pairs, share = look_at(len(differences))
         estimate = interval_of(list(differences[:pairs]), (1 - self.confidence) * share, pooled)
-        return Comparison(pair, estimate, self.judge(estimate, expected) if estimate.pairs == pairs else "undecided")
+        return Comparison(pair, estimate, self.judge(estimate, expected))
+
+    def pairs_to_settle(self, estimate: Estimate, expected: float = 0.0, hope: float = 0.0) -> int | None:
+        """How many pairs would decide, if the truth is within `hope` of the estimate and on the easier side."""
+        to_same = self.same_below(expected) - (estimate.mean - hope)
+        to_worse = estimate.mean + hope - self.margin if estimate.mean + hope >= self.log_threshold else 0.0
+        return pairs_needed(estimate.deviation, max(to_same, to_worse), self.confidence)
+
+
+def minor_beside(effect: float) -> float:
+    """Beside a culprit, a smaller effect is stated with the rest, and not pursued: one below MINOR and below a quarter
+    of the culprit's, or one below 1.5x that adds a tenth of its time. Both are logarithms."""
+    return max(min(MINOR, effect / 4), math.log(min(1.5, 1 + math.expm1(effect) / 10)))

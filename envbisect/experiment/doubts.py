@@ -1,6 +1,5 @@
 """Why the samples may not mean what they seem to. Every command reads this one list, and so does every report."""
 
-import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,21 +7,20 @@ from statistics import median
 from typing import Literal
 
 from envbisect.errors import listing, quoted
+from envbisect.experiment.comparer import Comparer
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.experiment import Experiment
 from envbisect.experiment.metric import PHASE, Metric
 from envbisect.experiment.other_metrics import also_worse
 from envbisect.experiment.outputs import Outputs
+from envbisect.experiment.references import References
 from envbisect.experiment.sample import Sample, losses_agree
 from envbisect.experiment.sorting import Sorting
-from envbisect.experiment.traces import Trace, Watch, Window, long_runs, watches
-from envbisect.experiment.watching import MOST_FAILED
+from envbisect.experiment.traces import Trace, Watch, Window
 from envbisect.model.changes import changes_between
 from envbisect.model.loaded_stack import cudnn_faults
 from envbisect.model.lock import Lock
 
 # A warm-up and a leak are mentioned when they are this much larger.
-NOTABLE_RATIO = 2.0
 NOTABLE_SECONDS = 0.5
 NOTABLE_BYTES = 100e6
 NOTABLE_SHARE = 0.1
@@ -53,7 +51,7 @@ def notes(texts: Iterable[str], shown: Shown = "always") -> list[Doubt]:
     return [Doubt(text, shown=shown) for text in texts]
 
 
-def doubts_about(experiment: Experiment, labels: Labels) -> list[Doubt]:
+def doubts_about(experiment: Comparer, labels: Labels) -> list[Doubt]:
     """Each lock of `labels` is compared with the first. The gravest come first."""
     evidence = experiment.evidence
     locks = [lock for lock in labels if evidence.is_measured(lock) and not evidence.is_broken(lock)]
@@ -61,7 +59,7 @@ def doubts_about(experiment: Experiment, labels: Labels) -> list[Doubt]:
     found += _about_crashes(experiment, locks, labels)
     if isinstance(experiment, Sorting):
         found += _about_the_symptom(experiment)
-    for pair in (Pair(locks[0], other) for other in locks[1:] if not experiment.protocol.plain):
+    for pair in (Pair(locks[0], other) for other in locks[1:] if experiment.is_timed):
         found += _about_what_ran(experiment, pair, labels)
         found += _about_long_runs(experiment, pair, labels)
         found += _about_other_metrics(experiment, pair, labels)
@@ -69,20 +67,25 @@ def doubts_about(experiment: Experiment, labels: Labels) -> list[Doubt]:
     found += [
         *_about_the_script(experiment),
         *_about_links(experiment),
-        *notes(filter(None, [" ".join(experiment.changes_of_protocol)]), "in the details"),
+        *_about_the_calibration(experiment),
         *_about_the_gpu(experiment),
     ]
     return sorted(dict.fromkeys(found), key=lambda doubt: doubt.rank)
 
 
-def is_pointless(experiment: Experiment, locks: Sequence[Lock]) -> bool:
+def rules_out(doubts: Iterable[Doubt], is_all_clear: bool) -> bool:
+    """The one rule for whether a verdict falls."""
+    return any(doubt.rules_out == "any verdict" or (is_all_clear and doubt.is_grave) for doubt in doubts)
+
+
+def is_pointless(experiment: Comparer, locks: Sequence[Lock]) -> bool:
     """Whether no further sample could lead to a verdict."""
-    return any(d.rules_out == "any verdict" for d in doubts_about(experiment, dict.fromkeys(locks, "")))
+    return rules_out(doubts_about(experiment, dict.fromkeys(locks, "")), is_all_clear=False)
 
 
-def _about_one(experiment: Experiment, lock: Lock, labels: Labels) -> Iterator[Doubt]:
+def _about_one(experiment: Comparer, lock: Lock, labels: Labels) -> Iterator[Doubt]:
     first, label, metric = experiment.evidence.first(lock), labels[lock], experiment.criterion.metric
-    if first.outcome == "timed-out" and not first.protocol.plain:
+    if first.outcome == "timed-out" and experiment.is_timed:
         where = f", though the time may have gone elsewhere than to {metric.name.removeprefix(PHASE)}"
         unsure = where * metric.name.startswith(PHASE)
         yield Doubt(f"In {label}, {first.problem}. It is at least this slow{unsure}; --timeout raises the limit.")
@@ -113,7 +116,7 @@ def _about_one(experiment: Experiment, lock: Lock, labels: Labels) -> Iterator[D
     yield from notes(cudnn_faults(label, lock, first.seen.stack, first.seen.cudnn_error))
 
 
-def _about_crashes(experiment: Experiment, locks: Sequence[Lock], labels: Labels) -> Iterator[Doubt]:
+def _about_crashes(experiment: Comparer, locks: Sequence[Lock], labels: Labels) -> Iterator[Doubt]:
     evidence = experiment.evidence
 
     for lock in filter(evidence.failures, locks):
@@ -123,7 +126,7 @@ def _about_crashes(experiment: Experiment, locks: Sequence[Lock], labels: Labels
         yield Doubt(
             f"{len(failures)} of {len(evidence.attempts(lock))} processes of {labels[lock]} failed: {_why(failures)}",
             "an all-clear" if is_worse else "nothing",
-            "failure" * (is_worse and not experiment.protocol.plain),
+            "failure" * (is_worse and experiment.is_timed),
             "without a culprit",
         )
     others = (lock for lock in experiment.locks.values() if lock not in labels and not evidence.is_broken(lock))
@@ -139,7 +142,7 @@ def _about_crashes(experiment: Experiment, locks: Sequence[Lock], labels: Labels
         )
 
 
-def _about_what_ran(experiment: Experiment, pair: Pair, labels: Labels) -> Iterator[Doubt]:
+def _about_what_ran(experiment: Comparer, pair: Pair, labels: Labels) -> Iterator[Doubt]:
     (old, new), (before, after) = map(labels.__getitem__, pair), (experiment.evidence.first(lock).seen for lock in pair)
     if before.python and after.python and not losses_agree(before.loss, after.loss):
         yield Doubt(
@@ -169,20 +172,20 @@ def shown_loss(loss: float | None) -> str:
     return "no finite number" if loss is None else f"{loss:.6g}"
 
 
-def diverged_at(experiment: Experiment, lock: Lock) -> int | None:
+def diverged_at(experiment: Comparer, lock: Lock) -> int | None:
     return min(filter(None, (sample.seen.diverged_at for sample in experiment.evidence.samples[lock.id])), default=None)
 
 
-def divergence(experiment: Experiment, pair: Pair) -> int | None:
+def divergence(experiment: Comparer, pair: Pair) -> int | None:
     """The step at which the slow side's loss stops being finite, if the fast side's stays so well beyond it."""
     step, own = diverged_at(experiment, pair.slow), diverged_at(experiment, pair.fast)
     reached = max(sample.seen.all_steps or 0 for sample in experiment.evidence.samples[pair.fast.id])
     return step if step and (own >= 2 * step if own else reached >= step) else None
 
 
-def _about_long_runs(experiment: Experiment, pair: Pair, labels: Labels) -> Iterator[Doubt]:
-    runs, taken = (find(experiment.evidence, pair) for find in (long_runs, watches))
-    for old, new in long_runs(experiment.evidence, pair):
+def _about_long_runs(experiment: Comparer, pair: Pair, labels: Labels) -> Iterator[Doubt]:
+    references = References(experiment.evidence, experiment.criterion, pair)
+    for old, new in references.samples:
         if new.outcome != "ok" and (old.outcome == "ok" or old.steps > 2 * new.steps):
             # It may only be faster, and so have reached the end of its data.
             text = f"Left to run, {labels[pair.slow]} failed after {new.steps + 1:,} step(s): {_why([new])}"
@@ -191,52 +194,35 @@ def _about_long_runs(experiment: Experiment, pair: Pair, labels: Labels) -> Iter
         if old.outcome != "ok":
             yield Doubt(f"Left to run, {labels[pair.fast]} failed after {old.steps + 1:,} step(s): {_why([old])}")
             break
-    if len(runs) >= MOST_FAILED and not taken:
+    if references.have_failed and not references.all:
         yield Doubt("The timing could not be checked, because no uninterrupted run got going.", "an all-clear")
-    if pair in experiment.disagreements:
-        alone, turns = experiment.disagreements[pair]
-        is_gone = alone < experiment.criterion.log_threshold <= turns
+    if references.full:
+        yield from _about_warming_and_leaking(experiment, references.full, labels[pair.slow])
+
+
+def _about_warming_and_leaking(experiment: Comparer, runs: Sequence[Watch], label: str) -> Iterator[Doubt]:
+    def leak(side: int) -> float:
+        trace, late = Trace(runs[0].traces[side].sample, Metric("memory")), runs[0].late
+        return trace.value(late) - trace.value(Window(0, late.skip))
+
+    # The machine's drift can make a part of one run slower, but hardly in each.
+    lost = min(run.traces[1].warm_up[1] - run.traces[0].warm_up[1] for run in runs)
+    if lost > NOTABLE_SECONDS and (runs[1:] or experiment.calibration.why):
         yield Doubt(
-            f"Left to run, {labels[pair.slow]} and {labels[pair.fast]} are {math.exp(alone):.2f}x apart, but "
-            f"{math.exp(turns):.2f}x as they were timed, and no way of timing agreed. Time the whole program with "
-            "--command.",
-            "any verdict" if is_gone else "an all-clear" if alone > turns else "nothing",
-        )
-    if whole := [run for run in watches(experiment.evidence, pair) if run.is_whole]:
-        yield from _about_warming_and_leaking(experiment, whole, labels[pair.slow])
-
-
-def _about_warming_and_leaking(experiment: Experiment, runs: Sequence[Watch], label: str) -> Iterator[Doubt]:
-    def warming(run: Watch, side: int) -> float:
-        """What the first half takes beyond the pace of the second, as a part of that."""
-        trace = Trace(run.traces[side].sample, Metric())
-        return trace.value(Window(0, run.late.skip)) / trace.value(run.late) - 1
-
-    def leak(run: Watch, side: int) -> float:
-        trace = Trace(run.traces[side].sample, Metric("memory"))
-        return trace.value(run.late) - trace.value(Window(0, run.late.skip))
-
-    first, is_repeated = runs[0], len(runs) > 1 or experiment.changes_of_protocol
-    extra = min(warming(run, 1) - max(0, warming(run, 0)) for run in runs)
-    seconds = extra * first.late.skip * Trace(first.traces[1].sample, Metric()).value(first.late)
-    if is_repeated and extra > 0.05 and seconds > NOTABLE_SECONDS and _warms_up_early(first):
-        yield Doubt(
-            f"{label} has a longer warm-up: its early steps take {Metric().show(seconds)} more in all.",
+            f"{label} has a longer warm-up: its early steps take {Metric().show(lost)} more in all.",
             shown="without a culprit",
         )
-    if experiment.criterion.metric.name != "memory" and leak(first, 1) > NOTABLE_BYTES + NOTABLE_RATIO * leak(first, 0):
-        grown = f"{Metric('memory').show(leak(first, 1))} in {first.late.steps:,} steps"
+    if experiment.criterion.metric.name != "memory" and leak(1) > NOTABLE_BYTES + 2 * leak(0):
+        grown = f"{Metric('memory').show(leak(1))} in {runs[0].late.steps:,} steps"
         yield Doubt(f"The memory of {label} keeps growing, by {grown}. To bisect that: --metric memory")
 
 
-def _warms_up_early(run: Watch) -> bool:
-    """The machine's drift can make half a run slower, but hardly its very first steps so much."""
-    early = Window(0, min(4, run.late.skip))
-    timed = Watch(tuple(Trace(trace.sample, Metric()) for trace in run.traces))
-    return timed.cost(early) - timed.cost() > 0.25
+def _about_the_calibration(experiment: Comparer) -> Iterator[Doubt]:
+    if (calibration := experiment.calibration).why:
+        yield Doubt(f"{calibration.why} So each process was timed {calibration.description}.", shown="in the details")
 
 
-def _about_other_metrics(experiment: Experiment, pair: Pair, labels: Labels) -> Iterator[Doubt]:
+def _about_other_metrics(experiment: Comparer, pair: Pair, labels: Labels) -> Iterator[Doubt]:
     for worse in also_worse(experiment, pair):
         figures = " -> ".join(map(worse.metric.show, (worse.before, worse.after)))
         where = f" in {labels[pair.slow]}" * (len(labels) > 2)
@@ -279,23 +265,15 @@ def _about_outputs(outputs: Outputs) -> Iterator[Doubt]:
             yield Doubt(f"{why}: {listing(map(quoted, lines), 3)}.", shown="without a culprit")
 
 
-def _about_the_script(experiment: Experiment) -> Iterator[Doubt]:
+def _about_the_script(experiment: Comparer) -> Iterator[Doubt]:
     if not (stepping := experiment.evidence.stepping):
         return
-    finished = {s.lock for block in experiment.evidence.blocks for s in block if s.seen.whole_runs}
-    if (place := stepping.ahead or stepping.more) and len(finished) < 2:
-        yield Doubt(
-            f"Only the steps were compared, and not the work at {place}. If that matters, give --watch the time to get "
-            "there, or name its loop with --loop.",
-            "an all-clear" if stepping.ahead else "nothing",
-            shown="without a culprit",
-        )
     if stepping.left_out:
         yield Doubt(
             f"The notebook's line {quoted(stepping.left_out)} was not run. Give that program as --script.",
             "an all-clear",
         )
-    if stepping.paces_itself and not experiment.protocol.plain:
+    if stepping.paces_itself and stepping.is_whole and experiment.is_timed:
         yield Doubt(
             f"The script repeats its work for a fixed time ({stepping.paces_itself}), so a run takes as long however "
             "slow that work is. Time the work itself with --stmt and --setup.",
@@ -303,7 +281,7 @@ def _about_the_script(experiment: Experiment) -> Iterator[Doubt]:
         )
 
 
-def _about_files(experiment: Experiment, pair: Pair, labels: Labels) -> Iterator[Doubt]:
+def _about_files(experiment: Comparer, pair: Pair, labels: Labels) -> Iterator[Doubt]:
     """How a timing in a view may differ from one on the real files."""
     old, new = (experiment.evidence.timed(lock, experiment.protocol) for lock in pair)
     before, after = ({folder for sample in side for folder in sample.seen.cached} for side in (old, new))
@@ -320,7 +298,7 @@ def _about_files(experiment: Experiment, pair: Pair, labels: Labels) -> Iterator
         )
 
 
-def _about_links(experiment: Experiment) -> Iterator[Doubt]:
+def _about_links(experiment: Comparer) -> Iterator[Doubt]:
     links = (link for block in experiment.evidence.blocks for sample in block for link in sample.seen.links)
     if link := next(links, None):
         yield Doubt(
@@ -330,7 +308,7 @@ def _about_links(experiment: Experiment) -> Iterator[Doubt]:
         )
 
 
-def _about_the_gpu(experiment: Experiment) -> Iterator[Doubt]:
+def _about_the_gpu(experiment: Comparer) -> Iterator[Doubt]:
     states = [sample.seen.gpu_state for block in experiment.evidence.blocks for sample in block]
     if disturbed := [state["disturbed"] for state in states if state and state["disturbed"]]:
         causes = listing(sorted({cause for causes in disturbed for cause in causes}))

@@ -8,9 +8,9 @@ from itertools import permutations
 from typing import NamedTuple
 
 from envbisect.experiment.metric import Metric
-from envbisect.experiment.protocol import Protocol
+from envbisect.experiment.protocol import Protocol, Reference
 from envbisect.experiment.sample import Sample
-from envbisect.experiment.statistics import Estimate, Noise, estimate
+from envbisect.experiment.statistics import FEW_PAIRS, Estimate, Noise, early_estimate, estimate
 from envbisect.experiment.stepping import Stepping
 from envbisect.model.lock import Lock
 
@@ -39,28 +39,32 @@ class Evidence:
         self.metric = metric
         self.blocks: list[list[Sample]] = []
         self.samples: defaultdict[str, list[Sample]] = defaultdict(list)
-        # Both by method.
+        # Both by protocol.
         self._differences: defaultdict[Protocol, dict[tuple[str, str], list[Difference]]] = defaultdict(dict)
         self._signatures: defaultdict[Protocol, Counter[frozenset[str]]] = defaultdict(Counter)
         self._attempts: defaultdict[str, list[Sample]] = defaultdict(list)
         self._failures: defaultdict[str, list[Sample]] = defaultdict(list)
         self._device: str | None = None
+        self.references: list[list[Sample]] = []  # those of the blocks
+        self.fit_together = True  # no processes have got in each other's way
         self.crowded_out: list[Sample] = []  # failures that no longer count
 
     def add(self, block: list[Sample]) -> None:
-        block, method, timed = list(map(self._on_one_device, block)), block[0].protocol.method, list[Sample]()
+        block, protocol, timed = list(map(self._on_one_device, block)), block[0].protocol, list[Sample]()
         for sample in block:
             self.samples[sample.lock].append(sample)
-            if not method.traced:  # a long run may end for reasons of its own, such as its data running out
+            if not isinstance(protocol, Reference):  # that may end for reasons of its own, such as its data running out
                 self._attempts[sample.lock].append(sample)
                 has_a_figure = self.metric.value(sample) or self.metric.is_cut_off(sample)
                 (timed if has_a_figure else self._failures[sample.lock]).append(sample)
         for fast, slow in permutations(timed, 2):
             cut = fast.outcome == "timed-out", slow.outcome == "timed-out"
             found = Difference(len(self.blocks), self._difference(fast, slow), *cut)
-            self._differences[method].setdefault((fast.lock, slow.lock), []).append(found)
-        self._signatures[method][frozenset(sample.lock for sample in timed if sample.outcome == "ok")] += 1
+            self._differences[protocol].setdefault((fast.lock, slow.lock), []).append(found)
+        self._signatures[protocol][frozenset(sample.lock for sample in timed if sample.outcome == "ok")] += 1
         self.blocks.append(block)
+        self.references += [block] if isinstance(protocol, Reference) else []
+        self.fit_together &= all(sample.fits for sample in block)
 
     def _difference(self, fast: Sample, slow: Sample) -> float:
         before, after = self.metric.cost(fast), self.metric.cost(slow)
@@ -78,11 +82,11 @@ class Evidence:
 
     @property
     def stepping(self) -> Stepping | None:
-        """If the workload is a script that has run."""
-        return next((s.seen.stepping for block in self.blocks for s in block if s.seen.stepping), None)
+        """As it was last timed, if the workload is a script."""
+        return next((s.seen.stepping for block in reversed(self.blocks) for s in block if s.seen.stepping), None)
 
     def attempts(self, lock: Lock) -> list[Sample]:
-        """Its samples, less the long runs."""
+        """Its samples, less the references."""
         return self._attempts.get(lock.id, [])
 
     def failures(self, lock: Lock) -> list[Sample]:
@@ -93,7 +97,7 @@ class Evidence:
         return next((sample for sample in self.attempts(lock) if sample.outcome != "broken"), self.attempts(lock)[0])
 
     def timed(self, lock: Lock, protocol: Protocol) -> list[Sample]:
-        return [s for s in self.attempts(lock) if s.protocol.method == protocol.method and s.outcome != "broken"]
+        return [s for s in self.attempts(lock) if s.protocol == protocol and s.outcome != "broken"]
 
     def is_measured(self, lock: Lock) -> bool:
         return lock.id in self._attempts
@@ -124,7 +128,7 @@ class Evidence:
         """Whether the processes of the last block get in each other's way, over memory, a port or a GPU that takes one
         at a time. Then no block of that size goes without a failure, which chance would not manage."""
         size = next((len(block) for block in reversed(self.blocks) if len(block) > 1), 0)
-        blocks = [block for block in self.blocks if len(block) >= size > 1 and block[0].protocol.together]
+        blocks = [b for b in self.blocks if len(b) >= size > 1 and not isinstance(b[0].protocol, Reference)]
         failed = [list(filter(self.fails_only_in_company, block)) for block in blocks]
         if len(failed) < CROWDED_BLOCKS or not all(failed[-CROWDED_BLOCKS:]):
             return False
@@ -132,23 +136,24 @@ class Evidence:
             self.crowded_out.append(sample)
             self._failures[sample.lock].remove(sample)
             self._attempts[sample.lock].remove(sample)
+        self.fit_together = False
         return True
 
     def differences(self, pair: Pair, protocol: Protocol, since: int = 0) -> list[Difference]:
-        met = self._differences[protocol.method].get((pair.fast.id, pair.slow.id), ())
+        met = self._differences[protocol].get((pair.fast.id, pair.slow.id), ())
         return [found for found in met if found.block >= since]
 
     def noise(self, protocol: Protocol) -> Noise:
         """Pooled over every pair of locks that has met more than once."""
         squares, terms = 0.0, 0
-        for (fast, slow), differences in self._differences[protocol.method].items():
+        for (fast, slow), differences in self._differences[protocol].items():
             if fast < slow and len(differences) > 1:
                 values = [d.value for d in differences if not (d.fast_timed_out or d.slow_timed_out)] or [0.0]
                 mean = sum(values) / len(values)
                 squares += sum((value - mean) ** 2 for value in values)
                 terms += len(values) - 1
         # The pairs of one block share processes, so there are fewer degrees of freedom than terms.
-        signatures = self._signatures[protocol.method]
+        signatures = self._signatures[protocol]
         degrees = sum(max(0, len(locks) - 1) * (repeats - 1) for locks, repeats in signatures.items())
         return Noise(squares / terms, degrees) if terms else Noise()
 
@@ -164,7 +169,8 @@ class Evidence:
 
 
 def interval_of(differences: list[Difference], error_rate: float, pooled: Noise) -> Estimate:
-    found = estimate([difference.value for difference in differences], error_rate, pooled)
+    values = [difference.value for difference in differences]
+    found = (early_estimate if 0 < len(values) < FEW_PAIRS else estimate)(values, error_rate, pooled)
     # A timeout is only a bound, so it can support one end of the interval.
     if any(difference.slow_timed_out for difference in differences):
         found = replace(found, high=math.inf, at_least=True)

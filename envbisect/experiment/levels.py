@@ -19,15 +19,6 @@ class Level(NamedTuple):
     margin: float
 
 
-def comparable(blocks: Sequence[Sequence[Sample]], full: Protocol) -> list[Sequence[Sample]]:
-    """Without the long runs, and what was timed in a way that was then found wanting."""
-
-    def kind(protocol: Protocol) -> object:
-        return protocol.steps, protocol.skip, protocol.skip_seconds, protocol.lead, protocol.traced
-
-    return [block for block in blocks if kind(block[0].protocol) == kind(full)]
-
-
 def levels(blocks: Sequence[Sequence[Sample]], metric: Metric, reference: str, confidence: float) -> dict[str, Level]:
     """Times only compare within a block. So each lock is placed through the one, already placed, that it met most
     often under one protocol, and its interval includes that one's."""
@@ -36,7 +27,7 @@ def levels(blocks: Sequence[Sequence[Sample]], metric: Metric, reference: str, c
     for block in blocks:
         costs = [(sample, cost) for sample in block if (cost := metric.cost(sample)) is not None]
         for (anchor, before), (sample, after) in permutations(costs, 2):
-            met[link := (anchor.lock, sample.lock, sample.protocol.method)].append(after - before)
+            met[link := (anchor.lock, sample.lock, sample.protocol)].append(after - before)
             is_exact = anchor.outcome == sample.outcome == "ok"
             weights[link] += (200 if anchor.lock == reference else 100) if is_exact else 1
     placed = {reference: Level(0.0, 0.0)}

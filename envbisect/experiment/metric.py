@@ -8,6 +8,8 @@ from envbisect.experiment.sample import Sample
 
 PHASE = "phase:"  # the prefix of a metric that is one phase of a step
 BETWEEN = "between"  # what a script does between its steps
+BEFORE = "before"  # and after its imports, until the first
+RUN = "run"  # all of one that has ended, after its imports
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,7 @@ class Metric:
 
     @property
     def is_of_the_start(self) -> bool:
-        return self.name in ("startup", "first-step")
+        return self.name in ("startup", "first-step", BEFORE)
 
     @property
     def sign(self) -> int:

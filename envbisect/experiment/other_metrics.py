@@ -5,9 +5,10 @@ import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from envbisect.experiment.comparer import Comparer
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.experiment import Experiment
-from envbisect.experiment.metric import BETWEEN, PHASE, Metric
+from envbisect.experiment.metric import BEFORE, BETWEEN, PHASE, RUN, Metric
+from envbisect.experiment.protocol import Reference
 from envbisect.experiment.sample import Sample
 from envbisect.experiment.statistics import Estimate, Noise, estimate
 
@@ -23,9 +24,10 @@ _OTHERS = {
     "first-step": ("The first step", 0.1),
     "memory": ("Peak memory", 20e6),
     "device-memory": ("Peak memory on the GPU", 20e6),
+    BEFORE: ("The script's work before its first step", 1.0),
     BETWEEN: ("The script's work between and after its steps", 0.02),
 }
-_OF_A_SHORT_SCRIPT = 0.01  # seconds of the first step
+_OF_A_PART = 0.005  # seconds
 
 
 @dataclass(frozen=True)
@@ -43,18 +45,28 @@ class Worse:
         return f"--metric {self.metric.name.removeprefix(PHASE)}"
 
 
-def also_worse(experiment: Experiment, pair: Pair) -> list[Worse]:
+def also_worse(experiment: Comparer, pair: Pair) -> list[Worse]:
     criterion, evidence = experiment.criterion, experiment.evidence
     old, new = ({s.block: s for s in evidence.samples[lock.id] if s.outcome == "ok"} for lock in pair)
     pairs = [(old[block], new[block]) for block in old if block in new]
+    pairs = [both for both in pairs if both[0].seen.stepping == evidence.stepping]
     if not pairs or criterion.metric.name == BETWEEN:
         return []
-    stepping, main = pairs[0][0].seen.stepping, experiment.lenient(pair)
-    is_open, is_short = criterion.is_open and stepping is not None, bool(stepping and stepping.is_short)
+    stepping, main = evidence.stepping, experiment.lenient(pair)
+    is_whole = bool(stepping and stepping.is_whole)
+    has_ended = any(all(RUN in s.metrics for s in both) for both in pairs if isinstance(both[0].protocol, Reference))
+    # The rest of a script that ends has been compared with its steps.
+    is_open = criterion.is_open and stepping is not None and (is_whole or not has_ended)
     names = dict(_OTHERS) if pairs[0][0].seen.python else {**_OTHERS, "step": ("The whole run", 0.0)}
-    parts = [name for name in pairs[0][0].metrics if name.startswith(PHASE)]
-    if stepping and (stepping.marked or stepping.reads_clock) and parts[1:] and criterion.judge(main) != "worse":
-        least = 0.0 if stepping.marked else _OF_A_SHORT_SCRIPT / 2
+    parts = [name for name in pairs[-1][0].metrics if name.startswith(PHASE)]
+    if (
+        stepping
+        and is_whole
+        and (stepping.marked or stepping.reads_clock)
+        and parts[1:]
+        and criterion.judge(main) != "worse"
+    ):
+        least = 0.0 if stepping.marked else _OF_A_PART
         names |= {name: (f"The script's part {name.removeprefix(PHASE)}", least) for name in parts}
     steps = _means(list(_values("step", pairs)) or [(1.0, 1.0)])
     found = []
@@ -66,13 +78,18 @@ def also_worse(experiment: Experiment, pair: Pair) -> list[Worse]:
         if name == "first-step":  # only what it costs beyond an ordinary one, and has not merely taken over
             starts = _means(list(_values("startup", pairs)) or [(1.0, 1.0)])
             grown -= max(0, steps[1] - steps[0]) + max(0, starts[0] - starts[1])
-            least = _OF_A_SHORT_SCRIPT if is_short else least
         follows = steps[1] / steps[0] if name in ("first-step", BETWEEN) else 1
         if grown < least or not _is_sure(values, ratio, max(LEAST_RATIO, criterion.threshold) * max(1, follows)):
             continue
-        is_the_work = is_open and (name == BETWEEN or name.startswith(PHASE) or (name == "first-step" and is_short))
+        is_the_work = is_open and (name in (BEFORE, BETWEEN) or name.startswith(PHASE))
         outweighs = criterion.judge(main) != "worse" or (main.ratio < STARK and ratio.ratio >= TAKES_OVER)
-        takes_over = is_the_work and is_short and outweighs and ratio.mean > 2 * main.mean and len(values) > 2
+        takes_over = (
+            is_the_work
+            and (is_whole or name == BEFORE)
+            and outweighs
+            and ratio.mean > 2 * main.mean
+            and len(values) > 2
+        )
         found.append(Worse(Metric(name), title, before, after, ratio, is_the_work, takes_over))
     return sorted(found, key=lambda worse: -worse.estimate.mean)
 

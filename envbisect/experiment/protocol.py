@@ -1,55 +1,71 @@
-"""How processes are to be timed, and the blocks in which that is asked for."""
+"""How processes are to be run, and the blocks in which that is asked for."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from envbisect.model.lock import Lock
 
-BURST_SECONDS = 0.1
+
+@dataclass(frozen=True)
+class Reference:
+    """The job as its user runs it: alone and never paused, until it ends or has stepped for so long."""
+
+    seconds: float
+    matched: bool = False  # the locks after the first take only as many steps as that did
 
 
 @dataclass(frozen=True)
-class Protocol:
-    """A process takes its first step, warms up, and then takes its turns. Each sample says which protocol it met."""
+class Whole:
+    """The job to its end, as one figure."""
 
-    turns: int = 10  # at most
-    seconds: float = BURST_SECONDS  # of a turn, at least
-    steps: int = 0  # of a turn, at least. With these, all processes take the same steps, and `skip` is the warm-up.
+
+@dataclass(frozen=True)
+class Turns:
+    """Each process steps until it is warm. Then they take short turns."""
+
+    rounds: int = 4  # at most
+    warm_up: float = 0.0  # seconds, at least
+
+
+@dataclass(frozen=True)
+class Counted:
+    """All processes are timed over the same steps. With one round, none is ever paused."""
+
+    steps: int
     skip: int = 0
-    skip_seconds: float = 0.0  # that the skipped steps last, at least
-    lead: int = 0  # steps at the start of each turn that do not count
-    together: bool = True  # else each process runs to its end before the next one starts
-    brief: bool = False  # the processes warm up in turns, and the end of that counts
-    uneven: bool = False  # steps are known to scatter, so that a slow one is no sign of a warm-up
-    traced: bool = False  # there is no warm-up, and the course of the one turn is kept
-    at_most: float = 0.0  # seconds, after which a traced turn ends with steps left. The slow lock then comes first.
-    overlaps: bool = False  # the second lock's traced turn may go on beside the start of the first's
-    step_limit: float | None = None  # shorter than the workload's timeout
-    inspect: bool = False  # afterwards, find out what is loaded and where the time goes
-    plain: bool = False  # it only runs, for `steps` or `seconds`. Nothing is timed, so `together` means at once.
-    startup: bool = True  # that is timed too, so the processes start one by one
+    warm_up: float = 0.0  # seconds that the skipped steps last, at least
+    rounds: int = 1
 
-    @cached_property
-    def method(self) -> "Protocol":
-        """Without what cannot change the compared figure. Only samples of one method share an interval."""
-        return replace(self, inspect=False, startup=True)
 
-    def counting(self, skip: int, steps: int, turns: int, lead: int = 0) -> "Protocol":
-        """Times about `steps` steps after the first `skip`, in at most `turns` parts."""
-        turns = max(1, min(turns, steps // 2))
-        return replace(self, turns=turns, seconds=0.0, steps=-(-steps // turns), skip=skip, lead=lead)
+@dataclass(frozen=True)
+class Untimed:
+    """For a failure or a result: to the end, or for so many steps, or so long."""
 
-    def uninterrupted(self, skip: int, steps: int) -> "Protocol":
-        return replace(self.counting(skip, steps, 1), together=False)
+    steps: int = 0
+    seconds: float = 0.0
 
-    def watching(self, steps: int, seconds: float = 0.0) -> "Protocol":
-        return replace(self.uninterrupted(0, steps), seconds=seconds, traced=True)
 
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> "Protocol":
-        return cls(**{known.name: data[known.name] for known in fields(cls) if known.name in data})
+Protocol = Reference | Whole | Turns | Counted | Untimed
+_KINDS = {kind.__name__.lower(): kind for kind in (Reference, Whole, Turns, Counted, Untimed)}
+
+
+def protocol_json(protocol: Protocol) -> dict[str, Any]:
+    return {"kind": type(protocol).__name__.lower(), **asdict(protocol)}
+
+
+def read_protocol(data: Mapping[str, Any]) -> Protocol:
+    """Journals before format 3 have one record for all kinds, or none."""
+    if "kind" in data:
+        known: Protocol = _KINDS[data["kind"]](**{name: value for name, value in data.items() if name != "kind"})
+        return known
+    if data.get("plain"):
+        return Untimed(data["steps"], data["seconds"])
+    if data.get("traced"):
+        return Reference(data["seconds"])
+    if data.get("steps"):
+        return Counted(data["steps"] * data["turns"], data["skip"], data["skip_seconds"], data["turns"])
+    return Turns()
 
 
 @dataclass(frozen=True)
@@ -57,7 +73,11 @@ class Block:
     """One fresh process of each lock, on one node. Times are compared only within a block."""
 
     locks: tuple[Lock, ...]
-    protocol: Protocol = Protocol()
+    protocol: Protocol = field(default_factory=Turns)
+    inspect: bool = False  # afterwards, find out what is loaded and where the time goes
+    together: bool = True  # the processes may be alive at once
+    startup: bool = True  # that is timed too, so the processes start one by one
+    step_limit: float | None = None  # shorter than the workload's timeout
     repeats: bool = False  # it is likely to be asked for again
 
     @property

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal, NamedTuple, TypedDict
 
-from envbisect.experiment.protocol import Protocol
+from envbisect.experiment.protocol import Protocol, Turns, protocol_json, read_protocol
 from envbisect.experiment.stepping import Stepping
 from envbisect.experiment.symptom import Failure, Output
 from envbisect.model.loaded_stack import LoadedStack
@@ -13,7 +13,6 @@ from envbisect.model.lock import Key
 
 Outcome = Literal["ok", "broken", "timed-out"]
 
-ALIKE_WITHIN = 1.5  # two brief timings of one process; further apart, it was still warming up
 LOSS_TOLERANCE = 0.01  # wide enough for another BLAS or for TF32
 
 
@@ -25,12 +24,12 @@ def losses_agree(one: float | None, other: float | None) -> bool:
 
 
 class Turn(NamedTuple):
-    """Or one stretch of a traced turn."""
+    """Or one stretch of a reference."""
 
     steps: int
     seconds: float
     phases: Mapping[str, float] = {}
-    peaks: Mapping[str, float] = {}  # of memory so far, if it is traced
+    peaks: Mapping[str, float] = {}  # of memory so far, in a reference
 
     @property
     def step(self) -> float:
@@ -66,7 +65,6 @@ class Seen:
     steps: int | None = None  # that count
     all_steps: int | None = None
     settled: bool | None = None  # whether the step time had stopped falling when the warm-up ended
-    early: float | None = None  # the step time then
     rank: int | None = None  # that is profiled
     transport: str | None = None  # between ranks: NCCL's ways, or the name of another backend
     bus_bytes: Mapping[str, float] | None = None  # by phase: what crosses each rank's link in one step
@@ -74,7 +72,6 @@ class Seen:
     stepping: Stepping | None = None
     between: Sequence[float] = ()  # the seconds of the first stretches that were no steps
     has_ended: bool | None = None  # before it had taken all the steps that were asked for
-    whole_runs: int | None = None
     # Of a plain run.
     failures: Sequence[Failure] = ()
     skipped_tests: int | None = None
@@ -95,7 +92,6 @@ class Seen:
     held: float | None = None  # seconds for which the guard has held up its writes
     untouched: bool | None = None  # no process of its block opened a file that differs between the block's two locks
     # Of an inspected process.
-    busy: float | None = None  # threads that were computing, on average
     settings: Mapping[str, object] | None = None
     names_kernels: bool | None = None  # whether its torch has Kineto
     untried: Sequence[str] = ()  # settings that might help
@@ -133,9 +129,11 @@ class Sample:
     seen: Seen = Seen()
     loaded: tuple[Key, ...] = ()
     hot: Mapping[Key, float] = field(default_factory=dict)  # the fraction of a step spent in each package
-    protocol: Protocol = field(default_factory=Protocol)
+    protocol: Protocol = field(default_factory=Turns)
     turns: tuple[Turn, ...] = ()
     processes: int = 1  # with those that warmed a cache for it, or were disturbed
+    inspected: bool = False
+    fits: bool = True  # in memory, beside the others of its block
 
     @property
     def steps(self) -> int:
@@ -148,18 +146,17 @@ class Sample:
 
     def to_json(self) -> dict[str, Any]:
         data = {**vars(self), "hot": [[*key, share] for key, share in self.hot.items()]}
-        data["protocol"] = {known.name: getattr(self.protocol, known.name) for known in fields(Protocol)}
+        data["protocol"] = protocol_json(self.protocol)
         data["facts"] = data.pop("seen").to_json()
         return data
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Sample":
-        """A journal of format 1 has no protocol, and marks brief timings among the facts."""
         typed: dict[str, Any] = {
             "seen": Seen.from_json(data["facts"]),
             "loaded": tuple(Key(*key) for key in data["loaded"]),
             "hot": {Key(manager, name): share for manager, name, share in data["hot"]},
-            "protocol": Protocol.from_json(data.get("protocol", {"brief": "brief" in data["facts"]})),
+            "protocol": read_protocol(data.get("protocol", {})),
             "turns": tuple(Turn(*turn) for turn in data.get("turns", ())),
         }
         return cls(**{name: value for name, value in {**data, **typed}.items() if name != "facts"})

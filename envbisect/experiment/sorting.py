@@ -1,24 +1,24 @@
-"""An experiment that sorts locks into good and bad, for a failure or a different output.
+"""Compares locks by sorting them into good and bad, for a failure or a different output.
 
-The search sees it as it sees timings: a pair of locks has a difference, which here is exact. So the chance in a symptom
-that comes only at times is dealt with below the search, by running each lock until it is settled.
+The chance in a symptom that comes only at times is dealt with here, by running each lock until it is settled. What
+the search then reads is exact.
 """
 
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
+from envbisect.experiment.calibration import Calibration
+from envbisect.experiment.comparer import Attempt, Comparer
 from envbisect.experiment.criterion import Answer, Comparison, Criterion
-from envbisect.experiment.driver import Steps
-from envbisect.experiment.evidence import Difference, Evidence, Pair
-from envbisect.experiment.experiment import Experiment
+from envbisect.experiment.driver import Say, Steps
+from envbisect.experiment.evidence import Evidence, Pair
 from envbisect.experiment.failures import Failures
 from envbisect.experiment.outputs import Outputs
-from envbisect.experiment.protocol import Block, Protocol
+from envbisect.experiment.protocol import Block, Untimed
 from envbisect.experiment.rates import Tally, chance_if_alike, log_odds
 from envbisect.experiment.sample import Sample
-from envbisect.experiment.statistics import Estimate, Noise
+from envbisect.experiment.statistics import Estimate
 from envbisect.experiment.symptom import Symptom
 from envbisect.model.changes import changes_between
 from envbisect.model.lock import Lock
@@ -32,7 +32,6 @@ FOR_A_RATE = 24  # runs of each end: a few unlucky ones would make a bad lock's 
 AMONG_OTHER_FAILURES = 8  # runs of new, to tell which is its own
 RAREST, TRYING_SECONDS = 0.25, 600  # a symptom is sought down to this rate, for so long
 LEAST_STEPS, COMPARED_STEPS = 5, 100
-AS_GOOD_AS = 6  # pairs of timings, after which the search asks for no more
 LEAST_STEP = 0.5  # that two unlike locks are apart; the two ends are 1
 
 
@@ -46,10 +45,7 @@ class Sorted(Evidence):
         self._versions = [(c.key.name, c.old.version, c.new.version) for c in changes if c.old and c.new]
 
     def add(self, block: list[Sample]) -> None:
-        def work(protocol: Protocol) -> object:
-            return self.symptom.find == "difference" and (protocol.steps, protocol.seconds)
-
-        if self.blocks and work(block[0].protocol) != work(self.blocks[-1][0].protocol):
+        if self.symptom.find == "difference" and self.blocks and block[0].protocol != self.blocks[-1][0].protocol:
             self._attempts.clear()
         for sample in block:
             self.samples[sample.lock].append(sample)
@@ -107,39 +103,42 @@ class Sorted(Evidence):
         return odds
 
 
-class Sorting(Experiment):
+class Sorting(Comparer):
     evidence: Sorted
 
     def __init__(self, criterion: Criterion, symptom: Symptom, ends: Pair, name: Callable[[Lock], str]) -> None:
-        first = Protocol(
-            plain=True, together=False, steps=symptom.steps, seconds=0 if symptom.steps else criterion.watch
-        )
-        super().__init__(replace(criterion, full=first, max_pairs=Criterion.max_pairs), name)
-        self.symptom, self.ends, self.evidence = symptom, ends, Sorted(criterion, symptom, ends)
+        first = Untimed(symptom.steps, 0 if symptom.steps else criterion.watch)
+        super().__init__(criterion, Sorted(criterion, symptom, ends), first, name)
+        self.symptom, self.ends, self._at_once = symptom, ends, False
 
-    @property
-    def terms(self) -> object:
-        return super().terms, self.evidence.is_by_chance
-
-    def meet(self) -> Steps[None]:
-        """The first block, and how many steps each process takes after it."""
-        yield from self._take(self.ends, inspect=True)
-        old, new = (self.evidence.attempts(lock)[0] for lock in self.ends)
+    def meet(self, locks: Sequence[Lock]) -> Steps[None]:
+        """The first block, how many steps each process takes after it, and whether the ends differ."""
+        yield from self._take(locks, inspect=True)
+        old, new = (self.evidence.attempts(lock)[0] for lock in locks)
         is_cut = any(sample.seen.is_cut for sample in (old, new))
         if self.symptom.find == "difference" and is_cut and old.outcome == new.outcome == "ok":
             steps = min(COMPARED_STEPS, *(sample.seen.all_steps or 1 for sample in (old, new)))
-            self.adopt(replace(self.protocol, steps=steps, seconds=0))
-            yield from self._take(self.ends, inspect=True)
+            self.calibration = Calibration(Untimed(steps))
+            yield from self._take(locks, inspect=True)
         elif self.symptom.find == "failure" and is_cut and new.outcome != "ok":
-            self.adopt(replace(self.protocol, steps=2 * (new.seen.all_steps or 0) + LEAST_STEPS, seconds=0))
+            self.calibration = Calibration(Untimed(2 * (new.seen.all_steps or 0) + LEAST_STEPS))
+        yield from self.compare_ends(self.ends)
 
-    def compare_ends(self) -> Steps[Comparison]:
+    def settle(self, ends: Sequence[Pair], attempt: Attempt, forget: Callable[[], None]) -> Steps[None]:
+        """A lock that contradicts itself puts all that one run has settled in doubt."""
+        was_by_chance = self.evidence.is_by_chance
+        yield from attempt()
+        if self.evidence.is_by_chance != was_by_chance:
+            forget()
+            yield Say("What was found so far does not hold, so the search starts again.")
+            yield from attempt()
+
+    def compare_ends(self, ends: Pair, until_likely: bool = False) -> Steps[Comparison]:
         while wanted := self._about_the_ends()[1]:
             yield from self._take(wanted)
-        samples = [sample for lock in self.ends for sample in self.evidence.attempts(lock)]
-        shares = any(sample.seen.device == "cuda" for sample in samples)
-        self.adopt(replace(self.protocol, together=not (shares or self.evidence.is_by_chance)))
-        return self.strict(self.ends, Noise())
+        samples = [sample for lock in ends for sample in self.evidence.attempts(lock)]
+        self._at_once = not (self.evidence.is_by_chance or any(sample.seen.device == "cuda" for sample in samples))
+        return self.strict(ends)
 
     def _about_the_ends(self) -> tuple[Answer, list[Lock]]:
         """The answer, and the ends that have to run again before it holds."""
@@ -178,25 +177,45 @@ class Sorting(Experiment):
     def _is_spent(self, lock: Lock) -> bool:
         return len(self.evidence.attempts(lock)) >= MOST_RUNS
 
+    def _is_open(self, lock: Lock, to_confirm: bool) -> bool:
+        is_broken = self.evidence.is_broken(lock) and not self._needs_a_try(lock, to_confirm)
+        return not (is_broken or self._is_spent(lock) or self._is_settled(lock, to_confirm))
+
     def run(self, locks: Iterable[Lock], inspect: bool = False, detail: str = "", repeats: bool = False) -> Steps[None]:
         """Until each is settled well enough to steer by. Asked again, until each is confirmed."""
-        asked = list(dict.fromkeys(locks))
-
-        def is_open(lock: Lock, to_confirm: bool) -> bool:
-            is_broken = self.evidence.is_broken(lock) and not self._needs_a_try(lock, to_confirm)
-            return not (is_broken or self._is_spent(lock) or self._is_settled(lock, to_confirm))
-
-        to_confirm = not any(is_open(lock, False) for lock in asked)
-        if unseen := [
-            lock for lock in asked if inspect and not any(s.protocol.inspect for s in self.evidence.attempts(lock))
-        ]:
+        asked, evidence = list(dict.fromkeys(locks)), self.evidence
+        to_confirm = not any(self._is_open(lock, False) for lock in asked)
+        if unseen := [lock for lock in asked if inspect and not any(s.inspected for s in evidence.attempts(lock))]:
             yield from self._take(unseen, detail, inspect)
+        yield from self._sort(asked, to_confirm, detail)
+
+    def _sort(self, locks: Sequence[Lock], to_confirm: bool, detail: str = "") -> Steps[None]:
         # A lock that contradicts itself puts the ends' rates in doubt too.
-        while wanted := self._about_the_ends()[1] or [lock for lock in asked if is_open(lock, to_confirm)]:
-            yield from self._take(wanted, detail)
+        while wanted := self._about_the_ends()[1] or [lock for lock in locks if self._is_open(lock, to_confirm)]:
+            yield from self._take(dict.fromkeys(wanted), detail)
 
     def _take(self, locks: Iterable[Lock], detail: str = "", inspect: bool = False) -> Steps[None]:
-        yield from self.take(Block(tuple(locks), replace(self.protocol, inspect=inspect)), detail)
+        yield from self.take(Block(tuple(locks), self.protocol, inspect, self._at_once), detail)
+
+    def steer(self, ends: Pair, locks: Sequence[Lock], detail: str = "") -> Steps[None]:
+        yield from self.run([ends.fast, *locks], detail=detail)
+
+    def screen(self, pair: Pair, at_least: float = 0.0) -> Steps[bool]:
+        if pair.fast == pair.slow or self.first_broken(pair):
+            return False
+        yield from self._sort(pair, to_confirm=False)
+        return (self._step(pair) or 0.0) >= max(at_least, LEAST_STEP)
+
+    def decide(
+        self, pairs: Sequence[Pair], expected: float, beside: Sequence[Lock] = (), most: int = 0, minor: float = 0.0
+    ) -> Steps[list[Comparison]]:
+        for to_confirm in (False, True):
+            if not self.first_broken(*pairs):
+                yield from self._sort([lock for pair in pairs for lock in pair], to_confirm)
+        return list(map(self.strict, pairs))
+
+    def try_to_clear(self, pair: Pair) -> Steps[None]:
+        yield from self.decide([pair], 0.0)
 
     def is_bad(self, lock: Lock) -> bool:
         return self.evidence.odds.get(lock.id, 0) > 0
@@ -211,23 +230,22 @@ class Sorting(Experiment):
         progress = self.evidence.reading.progress(*map(self.showing, pair))
         return 0.0 if progress is None else math.copysign(LEAST_STEP, progress) + (1 - LEAST_STEP) * progress
 
-    def differences(self, pair: Pair, since: int = 0) -> list[Difference]:
-        step = self._step(pair)
-        return [] if step is None else [Difference(self.blocks, step, False, False)] * AS_GOOD_AS
+    def levels(self, ends: Pair, lock: Lock) -> list[float]:
+        step = self._step(Pair(ends.fast, lock))
+        return [] if step is None else [step]
 
-    def lenient(self, pair: Pair, error_rate: float = 0.0) -> Estimate:
-        step = self._step(pair)
-        return Estimate(0.0, -math.inf, math.inf, 0) if step is None else Estimate(step, step, step, AS_GOOD_AS)
+    @property
+    def deviation(self) -> float:
+        return 0.0
 
-    def strict(self, pair: Pair, pooled: Noise, since: int = 0, expected: float = 0.0) -> Comparison:
+    def lenient(self, pair: Pair) -> Estimate:
+        """How much of the way from old's behaviour to new's lies between the two."""
+        step = self._step(pair)
+        return Estimate(0.0, -math.inf, math.inf, 0) if step is None else Estimate(step, step, step, 1)
+
+    def strict(self, pair: Pair) -> Comparison:
         found = self.lenient(pair)
         if pair == self.ends:
-            answer, wanted = self._about_the_ends()
-            return Comparison(
-                pair, replace(found, pairs=MOST_RUNS) if answer == "undecided" and not wanted else found, answer
-            )
-        if unsure := [lock for lock in pair if not self._is_settled(lock, to_confirm=True)]:
-            return Comparison(
-                pair, replace(found, pairs=MOST_RUNS) if any(map(self._is_spent, unsure)) else found, "undecided"
-            )
-        return Comparison(pair, found, self.criterion.judge(found))
+            return Comparison(pair, found, self._about_the_ends()[0])
+        is_sure = all(self._is_settled(lock, to_confirm=True) for lock in pair)
+        return Comparison(pair, found, self.criterion.judge(found) if is_sure else "undecided")

@@ -15,9 +15,10 @@ from scipy.special import stdtrit
 NOISE_FLOOR = 0.01  # a few samples can agree by chance more closely than any machine repeats itself
 BORROWED_DEGREES = 4  # the run's pooled noise counts for at most this many samples of a comparison's own
 WIDEST_MARGIN = math.log(1000)  # a wider interval says nothing
-# The looks overlap, so they spend only about three quarters of their shares. A stark effect gets the rest, at 2 pairs.
-EARLY_LOOK = (2, 0.2)
-_EVEN_LOOKS = 9  # the looks at 3 to 48 pairs get a tenth of the error rate each; later ones halve the last tenth
+# Fewer pairs cannot tell their own noise. They take the run's, and at least this much.
+FEW_PAIRS, LEAST_UNKNOWN_NOISE = 3, 0.15
+# The looks up to 256 pairs. They overlap, so at this share each they spend less than the whole error rate.
+_EVEN_LOOKS, _SHARE = 16, 0.09
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,10 @@ class Estimate:
 
 
 def looks() -> Iterator[tuple[int, float]]:
-    """3, 4, 6, 8, 12, 16, ... pairs, each with its share of the error rate."""
+    """1, 2, 3, 4, 6, 8, 12, 16, ... pairs, each with its share of the error rate."""
     for index in count():
-        yield (3 + index % 2) << (index // 2), 0.1 * 0.5 ** max(0, index - _EVEN_LOOKS + 1)
+        pairs = index + 1 if index < 2 else (3 + index % 2) << (index // 2 - 1)
+        yield pairs, _SHARE * 0.5 ** max(0, index - _EVEN_LOOKS + 1)
 
 
 def look_at(pairs: int) -> tuple[int, float]:
@@ -80,11 +82,23 @@ def estimate(differences: Sequence[float], error_rate: float, pooled: Noise) -> 
     return Estimate(mean, mean - margin, mean + margin, pairs, deviation)
 
 
+def early_estimate(differences: Sequence[float], error_rate: float, pooled: Noise) -> Estimate:
+    """From one or two pairs, which settle only a wide gap."""
+    pairs, mean = len(differences), math.fsum(differences) / len(differences)
+    own = math.fsum((value - mean) ** 2 for value in differences)
+    deviation = math.sqrt(max(own, pooled.variance, LEAST_UNKNOWN_NOISE**2))
+    margin = t_quantile(BORROWED_DEGREES + pairs - 1, error_rate) * deviation / math.sqrt(pairs)
+    return Estimate(mean, mean - margin, mean + margin, pairs, deviation)
+
+
 def pairs_needed(deviation: float, distance: float, confidence: float) -> int | None:
     """The first look at which an interval would be narrower than `distance` on each side; None if none in reach is."""
     for pairs, share in looks():
         if pairs > 10_000:
             break
-        if t_quantile(pairs - 1, (1 - confidence) * share) * deviation / math.sqrt(pairs) < distance:
+        if (
+            pairs >= FEW_PAIRS
+            and t_quantile(pairs - 1, (1 - confidence) * share) * deviation / math.sqrt(pairs) < distance
+        ):
             return pairs
     return None

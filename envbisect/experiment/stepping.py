@@ -1,7 +1,7 @@
 """What is taken for one step of a script. It is chosen once, and then holds for every environment."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
 
 from envbisect.errors import listing
@@ -16,10 +16,11 @@ class Stepping:
     places: tuple[str, ...] = ()  # of the optimizer's call, or of what the script times itself
     optimizers: tuple[str, ...] = ()
     marked: bool = False  # only what it times itself counts
-    again: bool = True  # when it ends, it is run again in the same process
-    is_short: bool = False  # it ends by itself, so that its first step matters as much as any
+    is_guessed: bool = True  # else --loop has named it
+    is_short: bool = False  # it was seen to end
+    lasts: float = 0.0  # seconds after its imports, as seen or foreseen; 0 if that is not known
     has_loss: bool = True  # that is the same in each process
-    ahead: str = ""  # the place of more work, which the script never gets to
+    ahead: str = ""  # the place of more work, which comes after the steps
     more: str = ""  # or of anything else
     left_out: str = ""  # a line of a notebook that would have run a program
     reads_clock: bool = False
@@ -27,8 +28,27 @@ class Stepping:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Stepping":
-        fields: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in data.items()}
-        return cls(**fields)
+        known = {field.name: data[field.name] for field in fields(cls) if field.name in data}
+        typed: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in known.items()}
+        return cls(**typed)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.kind == "run"
+
+    def as_one_run(self) -> "Stepping":
+        parts = self.places if self.marked else ()
+        return replace(self, kind="run", loop="", every=1, places=parts, optimizers=(), is_short=True)
+
+    @property
+    def unreached(self) -> list[str]:
+        """Where a script that is left in its steps has more work."""
+        return list(dict.fromkeys(filter(None, (self.ahead, self.more))))
+
+    @property
+    def scope(self) -> str:
+        """What its steps are, as in "no slowdown in ..."."""
+        return "training" if self.kind == "optimizer" else f"the loop at {self.loop}"
 
     @property
     def description(self) -> str:

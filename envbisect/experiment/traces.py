@@ -1,25 +1,23 @@
-"""Reads the course of uninterrupted runs. Two runs are always compared over the same steps."""
+"""Reads the course of reference runs. Two jobs that go on are always compared over the same steps."""
 
 import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, count, takewhile
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
 from envbisect.experiment.evidence import Evidence
-from envbisect.experiment.metric import PHASE, Metric
-from envbisect.experiment.protocol import Protocol
+from envbisect.experiment.metric import PHASE, RUN, Metric
+from envbisect.experiment.protocol import Reference
 from envbisect.experiment.sample import Sample
 from envbisect.model.lock import Lock
 
-LEAST_STEPS = 6  # of a run, however long a step takes
-WINDOW_STEPS, WINDOW_SECONDS = 8, 1.5  # the least that a protocol times
+WARMING = 1.5  # times the later pace
 STALL = 6  # times the usual length of a run's stretches
-_STARTS = 24  # of a window, that are tried along a run
 
 
 class Window(NamedTuple):
@@ -48,20 +46,32 @@ class Trace:
         spent = (t.phases.get(phase, 0.0) if phase != name and t.phases else t.seconds for t in turns)
         return steps, list(accumulate(spent, initial=0.0))
 
+    @property
+    def stepped(self) -> float:
+        """Seconds."""
+        return sum(turn.seconds for turn in self.sample.turns)
+
+    @property
+    def whole(self) -> float | None:
+        """The seconds of a job that has ended."""
+        return self.sample.metrics.get(RUN)
+
     @cached_property
     def unrest(self) -> float:
         """The variance of its logarithm between the three last quarters."""
         quarter = max(1, self.sample.steps // 4)
         return statistics.variance(math.log(self.value(Window(n * quarter, quarter))) for n in (1, 2, 3))
 
-    @property
-    def fading(self) -> float:
-        """The logarithm of its figure over that of its last third."""
-        steps, third = self.sample.steps, max(1, self.sample.steps // 3)
-        return math.log(self.value(Window(0, steps)) / self.value(Window(steps - third, third)))
+    @cached_property
+    def warm_up(self) -> tuple[float, float]:
+        """The seconds after which it is warm, and those that it has lost by then."""
+        timed, half = Trace(self.sample, Metric()), self.sample.steps // 2
+        pace = timed.value(Window(half, self.sample.steps - half))
+        steps, seconds = max(zip(*timed._course, strict=True), key=lambda at: at[1] - WARMING * pace * at[0])
+        return seconds, seconds - pace * steps
 
-    def seconds_until(self, steps: int) -> float:
-        return Trace(self.sample, Metric()).value(Window(0, steps)) * steps
+    def steps_within(self, seconds: float) -> int:
+        return int(np.interp(seconds, *Trace(self.sample, Metric())._course[::-1]))
 
     def value(self, window: Window) -> float:
         skip = min(window.skip, self.sample.steps - window.steps)
@@ -71,7 +81,7 @@ class Trace:
 
 @dataclass(frozen=True)
 class Watch:
-    """One uninterrupted run of a lock, or of each of a pair."""
+    """One reference run of a lock, or of each of a pair."""
 
     traces: tuple[Trace, ...]
 
@@ -80,68 +90,57 @@ class Watch:
         return min(trace.sample.steps for trace in self.traces)
 
     @property
-    def lengths(self) -> list[float]:
-        return [sum(turn.seconds for turn in trace.sample.turns) + trace.sample.aside for trace in self.traces]
-
-    @property
     def seconds(self) -> float:
-        return min(self.lengths)
+        return min(trace.stepped + trace.sample.aside for trace in self.traces)
 
     @property
-    def is_whole(self) -> bool:
+    def has_ended(self) -> bool:
+        return all(trace.whole for trace in self.traces)
+
+    @property
+    def is_full(self) -> bool:
         """Else it was only meant to show a gap."""
-        return bool(self.traces[0].sample.protocol.seconds)
+        protocol = self.traces[0].sample.protocol
+        return self.has_ended or (isinstance(protocol, Reference) and not protocol.matched)
 
-    @property
+    @cached_property
     def stalls(self) -> bool:
         lengths = ([turn.seconds for turn in trace.sample.turns] for trace in self.traces)
         return any(max(own) > STALL * statistics.median(own) for own in lengths)
 
-    @property
+    @cached_property
     def late(self) -> Window:
-        """The second half stands for the program as it really runs. What comes before may be warm-up."""
-        return Window(self.steps // 2, self.steps - self.steps // 2)
+        """The second half stands for a job that goes on, since what comes before may be warm-up. That is also the
+        second half of the slower one's time, unless stalls have taken most of that."""
+        halfway = min(
+            trace.steps_within(trace.stepped / 2) for trace in self.traces if trace.sample.steps == self.steps
+        )
+        skip = min(self.steps - 1, max(self.steps // 2, 0 if self.stalls else halfway))
+        return Window(skip, self.steps - skip)
 
-    def cost(self, window: Window | None = None) -> float:
+    def early(self, seconds: float) -> Window:
+        """So long for the slower one, after half as long."""
+        steps = max(1, min(self.steps // 2, *(trace.steps_within(seconds) for trace in self.traces)))
+        return Window(-(-steps // 2), steps)
+
+    def pace(self, window: Window | None = None) -> float:
         """The logarithm of a pair's ratio, or of one lock's figure."""
         *fast, slow = (math.log(trace.value(window or self.late)) for trace in self.traces)
         return slow - sum(fast)
 
+    def whole(self) -> float:
+        """Likewise, of a job that has ended."""
+        *fast, slow = (math.log(trace.whole or 1) for trace in self.traces)
+        return slow - sum(fast)
+
 
 def long_runs(evidence: Evidence, locks: Sequence[Lock]) -> list[list[Sample]]:
-    """The samples of these locks, from each block in which they ran uninterrupted."""
-    traced = (block for block in evidence.blocks if block[0].protocol.traced)
-    by_lock = ({s.lock: s for s in block} for block in traced)
+    """The samples of these locks, from each block of references that has them all."""
+    by_lock = ({s.lock: s for s in block} for block in evidence.references)
     return [[block[lock.id] for lock in locks] for block in by_lock if all(lock.id in block for lock in locks)]
-
-
-def in_turns(evidence: Evidence, locks: Sequence[Lock], protocol: Protocol) -> list[list[Trace]]:
-    """The course of these locks' turns, in each block in which all of them finished."""
-    timed = [{s.block: s for s in evidence.timed(lock, protocol) if s.outcome == "ok" and s.turns} for lock in locks]
-    blocks = (number for number in timed[0] if all(number in own for own in timed))
-    return [[Trace(own[number], evidence.metric) for own in timed] for number in blocks]
 
 
 def watches(evidence: Evidence, locks: Sequence[Lock]) -> list[Watch]:
     """A run that crashed counts as far as it got."""
     runs = (run for run in long_runs(evidence, locks) if all(sample.steps >= 2 for sample in run))
     return [Watch(tuple(Trace(sample, evidence.metric) for sample in run)) for run in runs]
-
-
-def shortest_window(runs: Sequence[Watch], wanted: float, tolerance: float, most: float = math.inf) -> Window:
-    """The earliest steps that show the ratio `wanted`, or `most` if that is less. So must the steps that follow: a
-    window that fits by the luck of where a stall falls would not fit the next process."""
-    shortest = min(runs, key=lambda run: run.steps)
-    late, total = shortest.late, shortest.steps
-    slower = max(Trace(trace.sample, Metric()).value(late) for trace in shortest.traces)
-    least = max(WINDOW_STEPS, math.ceil(WINDOW_SECONDS / slower))
-
-    def fits(window: Window) -> bool:
-        starts = (window.skip + shift * window.steps // 2 for shift in range(4))
-        shifted = (Window(start, window.steps) for start in starts if start + window.steps <= total)
-        ratios = (statistics.fmean(run.cost(each) for run in runs) for each in shifted)
-        return all(abs(min(ratio, most) - min(wanted, most)) <= tolerance for ratio in ratios)
-
-    lengths = takewhile(lambda length: length < late.steps, (least * 2**doubling for doubling in count()))
-    windows = [Window(skip, n) for n in lengths for skip in range(2, total - n + 1, max(1, total // _STARTS))]
-    return next(filter(fits, sorted(windows, key=sum)), late)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from envbisect import probe
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.protocol import Protocol
+from envbisect.experiment.protocol import Counted, Protocol, Turns, Untimed
 from envbisect.experiment.sample import Sample
 from envbisect.masking import hidden, masked, without_secret_words, without_secrets
 from envbisect.measure.conditions import Conditions
@@ -116,11 +116,13 @@ def write_bundle(
             else {"benchmark": workload.file.name, "params": hidden(workload.params)}
         )
         what |= {"ranks": workload.ranks} if workload.ranks else {}
-        if conditions.symptom:
+        if isinstance(protocol, Untimed):
             what["steps"] = protocol.steps or STEPS_OF_A_BENCHMARK * isinstance(workload, Benchmark)
-        elif protocol.steps:
-            what |= {"skip": protocol.skip, "skip-seconds": protocol.skip_seconds}
-            what["steps"] = protocol.steps * protocol.turns
+        elif isinstance(protocol, Counted):
+            what |= {"skip": protocol.skip, "skip-seconds": protocol.warm_up}
+            what["steps"] = protocol.steps
+        elif isinstance(protocol, Turns) and protocol.warm_up:
+            what["skip-seconds"] = protocol.warm_up
     else:
         what = {"command": without_secrets(workload.text), "pattern": workload.pattern}
     variables = {side: hidden({**conditions.variables, **lock.variables}) for side, lock in sides.items()}

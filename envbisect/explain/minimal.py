@@ -1,14 +1,12 @@
 """The smallest pair of environments that still shows the slowdown."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from envbisect.experiment.comparisons import screen
-from envbisect.experiment.criterion import ABSENT_FRACTION, STARK, Comparison
+from envbisect.experiment.comparer import Comparer
+from envbisect.experiment.criterion import ABSENT_FRACTION, Comparison
 from envbisect.experiment.driver import Steps
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.experiment import Experiment
 from envbisect.experiment.statistics import Estimate
 from envbisect.model.changes import changes_between
 from envbisect.model.cuda_stack import dependency_names
@@ -21,7 +19,7 @@ class Minimal:
     estimate: Estimate
 
 
-def minimise(experiment: Experiment, boundary: Comparison, loaded: Iterable[Key]) -> Steps[Minimal]:
+def minimise(experiment: Comparer, boundary: Comparison, loaded: Iterable[Key]) -> Steps[Minimal]:
     """Leaves out what the benchmark was not seen to load, if the slowdown is still there without it."""
     experiment.begin("other", "Shrinking the two environments")
     wanted = {PYTHON, *loaded, *changes_between(*boundary.pair)}
@@ -31,12 +29,10 @@ def minimise(experiment: Experiment, boundary: Comparison, loaded: Iterable[Key]
     small = Pair(*(lock.without(lock.packages.keys() - kept) for lock in boundary.pair))
     if small == boundary.pair:
         return Minimal(small, boundary.estimate)
-    experiment = experiment.seeking(boundary.estimate.mean)
     experiment.names |= {small.fast.id: "minimal old", small.slow.id: "minimal new"}
     yield from experiment.run(small, inspect=True)
     least = boundary.estimate.mean * ABSENT_FRACTION
-    is_plain = experiment.is_glaring and experiment.lenient(small).mean >= max(math.log(STARK), 2 * least)
-    if not experiment.first_broken(small) and (is_plain or (yield from screen(experiment, small, least))):
+    if (yield from experiment.screen(small, least)):
         return Minimal(small, experiment.lenient(small))
     return Minimal(boundary.pair, boundary.estimate)
 

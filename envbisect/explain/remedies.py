@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal, get_args
 
+from envbisect.experiment.comparer import Comparer
+from envbisect.experiment.criterion import WIDE
 from envbisect.experiment.driver import Steps, solve
-from envbisect.experiment.evidence import Pair, interval_of
-from envbisect.experiment.experiment import Experiment
+from envbisect.experiment.evidence import Pair
 from envbisect.experiment.sample import Sample, losses_agree
-from envbisect.experiment.statistics import Estimate, Noise
+from envbisect.experiment.statistics import Estimate
 from envbisect.explain.candidates import MOST_UNSOLVED, Candidate, Candidates
 
 BESIDE_THE_ENDS = 3  # candidates in one block
-LEAST_PAIRS, ENOUGH_PAIRS, MOST_PAIRS = 3, 6, 12
+ENOUGH_PAIRS, MOST_PAIRS = 6, 12
 MOST_RELEASES = 5  # that are timed, to find the nearest with the cure
 NOTABLE_GAIN = 0.25  # of the gap, as logarithms
 # A fix is good enough if it leaves at most this part of the added time, and at most this ratio to old.
@@ -47,18 +48,17 @@ class Remedy:
 class Remedies:
     def __init__(
         self,
-        experiment: Experiment,
+        experiment: Comparer,
         ends: Pair,
         slowdown: Estimate,
         losses: Sequence[float | None],
-        noise: Noise,
         has_time: Callable[[], bool],
     ) -> None:
-        """`losses` are those of the two ends, and `noise` is what the search has seen."""
-        self.experiment, self.criterion = experiment.seeking(slowdown.mean), experiment.criterion
+        """`losses` are those of the two ends."""
+        self.experiment, self.criterion = experiment, experiment.criterion
         self.ends, self.slowdown, self.gap = ends, slowdown, slowdown.mean
-        self.losses, self.noise, self.has_time = losses, noise, has_time
-        self.is_sorted = self.experiment.protocol.plain
+        self.losses, self.has_time = losses, has_time
+        self.is_sorted = not experiment.is_timed
         left = math.log(min(LEFT_RATIO, 1 + LEFT_PART * math.expm1(self.gap)))
         self.allowed = max(self.criterion.log_threshold, 0.0 if self.is_sorted else left)
         self.untried: list[str] = []  # for lack of time
@@ -126,7 +126,7 @@ class Remedies:
         self.experiment.names |= {c.lock.id: c.name for c in fresh if c.lock != self.ends.fast}
         self._found |= {candidate: self._judge(candidate) for candidate in fresh if candidate.lock == self.ends.fast}
         unclear = [candidate for candidate in fresh if candidate.lock != self.ends.fast]
-        for _ in range(1 if self.experiment.is_stark else 2):
+        for _ in range(1 if self.gap >= WIDE else 2):
             for start in range(0, len(unclear), BESIDE_THE_ENDS):
                 yield from self._time(unclear[start : start + BESIDE_THE_ENDS])
             unclear = [c for c in unclear if self._found[c].to_old and not self._is_hopeful(self._found[c])]
@@ -170,11 +170,9 @@ class Remedies:
         if self.losses and own.python and not any(losses_agree(own.loss, loss) for loss in self.losses):
             return Remedy(candidate, "changes the result")
         pairs = Pair(self.ends.fast, lock), Pair(lock, self.ends.slow)
-        to_old, gain = (interval_of(experiment.differences(p), 1 - criterion.confidence, self.noise) for p in pairs)
-        is_enough = to_old.pairs >= LEAST_PAIRS - experiment.is_glaring
-        answer = (
-            experiment.strict(pairs[0], Noise()).answer if self.is_sorted else is_enough and criterion.judge(to_old)
-        )
+        to_old, gain = map(experiment.lenient, pairs)
+        is_enough = self.is_sorted or to_old.pairs > 1
+        answer = experiment.strict(pairs[0]).answer if self.is_sorted else is_enough and criterion.judge(to_old)
         outcome: Relief = "not settled"
         if answer == "same":
             outcome = "restores"

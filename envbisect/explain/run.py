@@ -11,9 +11,9 @@ from pathlib import Path
 
 from envbisect.errors import EnvbisectError, listing, printable
 from envbisect.experiment.driver import OutOfTime, drive
-from envbisect.experiment.experiment import Experiment
+from envbisect.experiment.protocol import Counted
 from envbisect.experiment.sorting import Sorting
-from envbisect.experiment.statistics import Noise
+from envbisect.experiment.timing import Timing
 from envbisect.explain.bundle import code_for, lacks_code, torch_commits, write_bundle
 from envbisect.explain.candidates import Candidate, Candidates
 from envbisect.explain.layers import FirstLayer, first_layer
@@ -33,7 +33,7 @@ from envbisect.search.verdict import Verdict
 from envbisect.store.repacking import wheel_of
 from envbisect.store.writers import environment_yml, explicit_list
 
-_NOT_IN_A_PROFILE = ("startup", "first-step", "memory", "device-memory")
+_NOT_IN_A_PROFILE = ("startup", "first-step", "before", "memory", "device-memory")
 _STEPS_BEFORE_A_PROFILE = 8
 # What only makes for a better answer is begun within this part of the search's time, or these seconds.
 _PART_OF_THE_SEARCH, _LEAST_SECONDS = 0.5, 60.0
@@ -65,10 +65,9 @@ class Explainer:
         has_budget = session.executor.budget.left < math.inf
         allowed = math.inf if has_budget else max(_LEAST_SECONDS, _PART_OF_THE_SEARCH * search_seconds)
         self._deadline = time.monotonic() + allowed
-        # What has been sorted stays so. Timings start afresh.
-        self.is_sorted, self.ends = isinstance(search.experiment, Sorting), search.ends
-        self.experiment = search.experiment if self.is_sorted else Experiment(search.experiment.criterion)
-        self.experiment.names |= search.experiment.names
+        self.experiment, self.is_sorted, self.ends = search.experiment, not search.experiment.is_timed, search.ends
+        if isinstance(search.experiment, Timing):  # what has been sorted stays so
+            self.experiment = search.experiment.afresh()
         self.experiment.standing = lambda: "Ctrl-C keeps the answer so far" * bool(verdict.culprits)
         self.found = Explanation()
 
@@ -117,8 +116,10 @@ class Explainer:
         stepping, metric = self.search.experiment.evidence.stepping, self.experiment.criterion.metric.name
         if metric in _NOT_IN_A_PROFILE and not (stepping and metric == "first-step"):
             return
-        if (skip := self.experiment.protocol.skip) > _STEPS_BEFORE_A_PROFILE:
-            self.found.notes.append(f"Nothing was profiled, because the first {skip:,} steps are not like the rest.")
+        if isinstance(protocol := self.experiment.protocol, Counted) and protocol.skip > _STEPS_BEFORE_A_PROFILE:
+            self.found.notes.append(
+                f"Nothing was profiled, because the first {protocol.skip:,} steps are not like the rest."
+            )
             return
         self.session.progress.outlook("Profiling", self.experiment.standing())
         for side in ("new", "old") if self.verdict.slowdown_is_proven else ("new",):
@@ -152,8 +153,7 @@ class Explainer:
         losses, slow = [sample.seen.loss for sample in firsts if sample.seen.python], firsts[1]
         if isinstance(self.experiment, Sorting):
             losses, slow = [], self.experiment.evidence.bad_sample(self.ends.slow) or slow
-        noise = Noise() if self.is_sorted else search.experiment.seeking(self.verdict.slowdown.mean).noise()
-        remedies = Remedies(self.experiment, self.ends, self.verdict.slowdown, losses, noise, self._has_time)
+        remedies = Remedies(self.experiment, self.ends, self.verdict.slowdown, losses, self._has_time)
         graph = search.experiment.graph(self.ends)
         candidates = Candidates(graph, self.verdict.culprits, search.catalog, search.options, self.limits)
         try:

@@ -34,7 +34,7 @@ def check(trial: Trial, conditions: Conditions) -> None:
         _fail_for_the_cpu(trial, "it ran on the CPU")
     elif is_strict and offered and not offered.issuperset(seen.gpus):
         trial.fail(f"it ran on another GPU than {conditions.device.description}. Choose that one with --device cuda:N")
-    elif trial.protocol.inspect:
+    elif trial.block.inspect:
         found = _shadowed(trial)
         trial.note(shadowed=list(found), bypassed=sorted(set(map(str, found.values()))))
 

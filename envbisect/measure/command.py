@@ -26,7 +26,7 @@ _THEN_THE_PEAK = '; exec "$2" -ISc "from resource import *; print(getrusage(RUSA
 def run_command(trial: Trial, command: Command, watch: bool, profile: bool = False) -> None:
     """`watch` also finds the loaded libraries and the peak memory, which disturbs the timing a little. `profile`
     finds the packages that the time goes to, which spoils it."""
-    limit = min(command.timeout, trial.protocol.step_limit or math.inf)
+    limit = min(command.timeout, trial.block.step_limit or math.inf)
     script = _TIMED + _THEN_THE_PEAK * watch
     process, watcher = trial.start(["bash", "-c", script, "envbisect", command.text, str(trial.prefix.python)]), None
     try:
@@ -57,7 +57,7 @@ def run_command(trial: Trial, command: Command, watch: bool, profile: bool = Fal
     except EOFError:
         trial.fail(f"the shell {describe_exit(process.exit_status(1.0))}\n{excerpt(process.output(), 4)}".rstrip())
     finally:
-        trial.output = process.output() if trial.protocol.plain else ""
+        trial.output = "" if trial.is_timed else process.output()
         process.close()
 
 

@@ -25,8 +25,6 @@ class Conditions:
     runtime: RuntimeChoice = field(default_factory=RuntimeChoice)
     gpu_checks: frozenset[str] = frozenset(GPU_CHECKS)  # that are in force
     slurm: Slurm | None = None  # else blocks run on this machine
-    # A saved baseline is met by its own. Under 1, no benchmark suits the GPU, and first-step has warm compiler caches.
-    method: int = 2
     symptom: Symptom | None = None  # that is sought in place of a slowdown
 
     @property

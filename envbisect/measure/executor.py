@@ -15,7 +15,8 @@ from typing import Self
 
 from envbisect.errors import RunError, Unavailable
 from envbisect.experiment.driver import Budget
-from envbisect.experiment.protocol import Block, Protocol
+from envbisect.experiment.metric import BETWEEN, PHASE
+from envbisect.experiment.protocol import Block, Reference
 from envbisect.experiment.sample import Sample, Seen
 from envbisect.experiment.stepping import Stepping
 from envbisect.masking import masked
@@ -49,7 +50,7 @@ RETAKES = 3  # in a row. A GPU that is still disturbed then, such as a laptop's,
 
 class Executor:
     def __init__(self, conditions: Conditions, runtime: Runtime, cache: Cache, progress: Progress) -> None:
-        if conditions.device.gpus and isinstance(conditions.workload, Benchmark) and conditions.method > 1:
+        if conditions.device.gpus and isinstance(conditions.workload, Benchmark):
             conditions = replace(conditions, workload=conditions.workload.suited_to(conditions.device.gpus[0]))
         self.conditions, self.runtime, self.cache, self.progress = conditions, runtime, cache, progress
         self.budget = Budget()
@@ -104,15 +105,17 @@ class Executor:
         if not prefixes:
             return samples
         # Rotation gives each lock each place in turn, also when the same block is repeated only a few times.
-        order, first = list(prefixes.items()), 0 if block.protocol.at_most else past.blocks % len(prefixes)
+        is_matched = isinstance(block.protocol, Reference) and block.protocol.matched
+        order, first = list(prefixes.items()), 0 if is_matched else past.blocks % len(prefixes)
+        is_timed = self.conditions.symptom is None
         order = order[first:] + order[:first]
         with self._device_to_ourselves(), self._scratch:
             self.progress.doing(
-                ("Running " if block.protocol.plain else "Timing ") + ", ".join(names[lock.id] for lock in prefixes)
+                ("Timing " if is_timed else "Running ") + ", ".join(names[lock.id] for lock in prefixes)
             )
             started = time.perf_counter()
-            with untouched(order if past.untouched and not block.protocol.plain else ()) as saw_nothing:
-                trials = self._measure_undisturbed(order, block.protocol, past)
+            with untouched(order if past.untouched and is_timed else ()) as saw_nothing:
+                trials = self._measure_undisturbed(order, block, past)
                 for trial in trials if saw_nothing() else ():
                     trial.note(untouched=True)
         seconds, machine = (time.perf_counter() - started) / len(trials), hardware(self.conditions.device)
@@ -123,7 +126,7 @@ class Executor:
                 if trial.outcome != "ok" and self.conditions.symptom:  # such as by falling back to the CPU
                     note_failures(trial, self.conditions.symptom)
             else:
-                if trial.outcome == "timed-out" and not block.protocol.plain:
+                if trial.outcome == "timed-out" and is_timed:
                     checks.check_timeout(trial, self.conditions)
                 self._require_a_sound_machine(trial.problem)
                 passed = {**self.runtime.inherited, **self.conditions.variables, **trial.lock.variables}
@@ -141,7 +144,7 @@ class Executor:
         prefix = self._build(lock, name)
 
         def new_trial() -> Trial:
-            return replace(self._trial(lock, prefix, Protocol(inspect=True), 0), seen=Seen(rank=rank))
+            return replace(self._trial(lock, prefix, Block((lock,), inspect=True), 0), seen=Seen(rank=rank))
 
         with self._device_to_ourselves(), self._scratch:
             self.progress.doing(f"Profiling {name}")
@@ -209,14 +212,14 @@ class Executor:
         self._exits.callback(views.close)
         return views
 
-    def _variables(self, lock: Lock, protocol: Protocol, number: int) -> dict[str, str]:
-        compiles_anew = self.conditions.metric.name == "first-step" and self.conditions.method > 1
+    def _variables(self, lock: Lock, number: int) -> dict[str, str]:
+        compiles_anew = self.conditions.metric.name == "first-step"
         return {
             # The same within a block, so that both sides do the same work; different between blocks, so that no
             # lucky hash order lasts. The padding moves the stack for the same reason.
             "PYTHONHASHSEED": str(0 if self._compares_output else number),
             "ENVBISECT_PADDING": "x" * random.Random(f"{lock.id}{number}").randrange(MAX_PADDING),
-            **({"COLUMNS": "400"} if protocol.plain else {}),  # or pytest cuts off why a test has failed
+            **({"COLUMNS": "400"} if self.conditions.symptom else {}),  # or pytest cuts off why a test has failed
             **(self._empty_jit_caches(lock) if compiles_anew else {}),
             **self.conditions.variables,
             **self.conditions.device.variables,
@@ -227,10 +230,11 @@ class Executor:
         folder = self._scratch.enter_context(tempfile.TemporaryDirectory(dir=jit_folder(lock, self.cache)))
         return {name: tempfile.mkdtemp(dir=folder) for name in JIT_CACHES}
 
-    def _trial(self, lock: Lock, prefix: Prefix, protocol: Protocol, number: int) -> Trial:
-        variables, stdout = self._variables(lock, protocol, number), self._file_for_stdout(lock)
+    def _trial(self, lock: Lock, prefix: Prefix, block: Block, number: int) -> Trial:
+        variables, stdout = self._variables(lock, number), self._file_for_stdout(lock)
         starter = partial(self._views.start, variables | ({STDOUT: str(stdout)} if stdout else {}))
-        return Trial(lock, prefix, starter, protocol, stdout=stdout, salt=self.cache.salt if stdout else b"")
+        by_phase = self.conditions.metric.name.startswith((PHASE, BETWEEN))
+        return Trial(lock, prefix, starter, block, by_phase, stdout=stdout, salt=self.cache.salt if stdout else b"")
 
     @property
     def _compares_output(self) -> bool:
@@ -241,13 +245,13 @@ class Executor:
             return None
         return Path(self._scratch.enter_context(tempfile.NamedTemporaryFile(dir=jit_folder(lock, self.cache))).name)
 
-    def _measure_undisturbed(self, built: Sequence[tuple[Lock, Prefix]], protocol: Protocol, past: Past) -> list[Trial]:
+    def _measure_undisturbed(self, built: Sequence[tuple[Lock, Prefix]], block: Block, past: Past) -> list[Trial]:
         """A block is retaken whole, because its samples are only compared with each other."""
         spent, compiled = [0] * len(built), partial(disturbances.compiled_bytes, self.conditions.device, self.cache)
         for retakes in range(RETAKES + 1):
             compiled_before = compiled()
             with disturbances.stops() as causes, self._telemetry.watching(past.gpus) as watched:
-                trials = self._measure(built, protocol, past)
+                trials = self._measure(built, block, past)
             causes += disturbances.of_the_gpus(trials, self._telemetry, watched, self.conditions, past)
             compiling = [t for t in trials if t.outcome == "timed-out" and compiled() > compiled_before]
             for trial in compiling:  # it goes on from its cache the next time
@@ -261,13 +265,13 @@ class Executor:
             trial.processes = processes
         return trials
 
-    def _measure(self, built: Sequence[tuple[Lock, Prefix]], protocol: Protocol, past: Past) -> list[Trial]:
-        def new_trial(lock: Lock, prefix: Prefix, protocol: Protocol) -> Trial:
-            return self._trial(lock, prefix, protocol, past.blocks)
+    def _measure(self, built: Sequence[tuple[Lock, Prefix]], block: Block, past: Past) -> list[Trial]:
+        def new_trial(lock: Lock, prefix: Prefix, block: Block) -> Trial:
+            return self._trial(lock, prefix, block, past.blocks)
 
         def measure() -> list[Trial]:
-            terms = views.allowed(protocol), past, self.conditions
-            return time_block(built, *terms, new_trial, views.may_overlap, self._telemetry, self.progress)
+            terms = views.allowed(block), past, self.conditions
+            return time_block(built, *terms, new_trial, self._telemetry, self.progress)
 
         views, in_vain = self._views, self._views.processes_in_vain
         trials = views.until_settled(measure)

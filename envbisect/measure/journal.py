@@ -13,7 +13,7 @@ from envbisect.masking import masked
 from envbisect.measure.run_folder import save_lock
 from envbisect.model.lock import Lock
 
-JOURNAL_FORMAT = 2  # 1 is read for reports. A fingerprint holds the release, so only its own journals are continued.
+JOURNAL_FORMAT = 3  # Earlier ones are read for reports. A fingerprint holds the release, so none is continued.
 
 
 class Journal:
@@ -89,6 +89,6 @@ def _read(path: Path) -> tuple[list[dict[str, Any]], int]:
         except ValueError:
             break
         length += len(line) + 1
-    if entries and entries[0].get("format") not in (1, JOURNAL_FORMAT):
+    if entries and entries[0].get("format") not in range(1, JOURNAL_FORMAT + 1):
         raise BadInput(f"{path} was written by a newer envbisect.", "Upgrade envbisect, or start again with --fresh.")
     return entries, length

@@ -75,12 +75,6 @@ def available_memory() -> float:
     return available
 
 
-def whole_cores() -> int:
-    """That we may use. Two hardware threads of one core slow each other, and count as one."""
-    places = (f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list" for cpu in os.sched_getaffinity(0))
-    return len(set(map(_read, places)))
-
-
 def sample_native_code(process: Process, until: Callable[[], bool]) -> dict[str, float]:
     """How many threads of a process and its descendants run the code of each file, on average. A stopped thread shows
     its program counter in /proc, so this needs no profiler in the environment."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from envbisect.errors import RunError
+from envbisect.experiment.protocol import Untimed
 from envbisect.experiment.sample import Seen, Turn
 from envbisect.experiment.stepping import Stepping
 from envbisect.masking import masked
@@ -64,7 +65,7 @@ def record(
         if stepping is None:
             _require_success(surveyed, conditions, name)
     assert stepping
-    once = conditions.metric.name == "first-step" or (stepping.kind == "run" and not stepping.again)
+    once = conditions.metric.name == "first-step" or stepping.is_whole
     found = _record_steps(new_trial, replace(workload, stepping=stepping), conditions, name, once)
     return replace(found, seen=replace(found.seen, stepping=stepping))
 
@@ -72,7 +73,7 @@ def record(
 def _record_layers(trial: Trial, workload: Stepped, conditions: Conditions, name: str) -> Recording:
     layers = []
     with closing(Worker(trial, workload, conditions.device.request)) as worker, suppress(WorkerFailed):
-        worker.run_plainly(_STEPS_BY_LAYER, keeps_values=False, layers=True)
+        worker.run_plainly(Untimed(_STEPS_BY_LAYER), keeps_values=False, layers=True)
         layers = worker.layers()
     _require_success(trial, conditions, name)
     return Recording({"layers": layers})
@@ -100,6 +101,11 @@ def _record_steps(
                 worker.take_turn()
                 worker.finish()
         _require_success(trial, conditions, name)
+        if worker.has_ended and not trial.native:
+            worker.close()
+            if (worker := loaded()).trial.outcome == "ok":
+                worker.find_hot_packages()
+            trial.native, worker.has_ended = worker.trial.native, True
         if trial.seen.device == "cuda" and trial.seen.names_kernels is False:
             notes.append(f"The torch of {name} was built without Kineto, so its profile has operators and no kernels.")
         instruments = _WITH_TORCH if trial.seen.settings is not None else _WITHOUT_TORCH

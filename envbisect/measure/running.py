@@ -5,9 +5,11 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from envbisect.experiment.protocol import Untimed
 from envbisect.experiment.symptom import PRINTED, RETURNED, Failure, Symptom
 from envbisect.masking import masked, masked_result
 from envbisect.measure import checks, outputs
@@ -53,14 +55,14 @@ def _run(trial: Trial, workload: Workload, symptom: Symptom, device: str) -> Non
     trial.read_files = lambda view: files.update(_read_files(trial, view, before))
     began, returned = time.perf_counter(), list[str]()
     if isinstance(workload, Command):
-        run_command(trial, workload, watch=trial.protocol.inspect)
+        run_command(trial, workload, watch=trial.block.inspect)
     else:
-        if isinstance(workload, Benchmark) and symptom.find == "difference" and not trial.protocol.steps:
-            steps = STEPS_OF_A_BENCHMARK
-        else:
-            steps = trial.protocol.steps
+        protocol = trial.protocol
+        assert isinstance(protocol, Untimed)
+        if isinstance(workload, Benchmark) and symptom.find == "difference" and not protocol.steps:
+            protocol = replace(protocol, steps=STEPS_OF_A_BENCHMARK)
         with closing(Worker(trial, workload, device)) as worker, suppress(WorkerFailed):
-            returned = worker.run_plainly(steps, symptom.find == "difference")
+            returned = worker.run_plainly(protocol, symptom.find == "difference")
     trial.metrics["step"] = max(1e-9, time.perf_counter() - began)
     checks.note_device(trial)
     if symptom.find == "difference":

@@ -13,7 +13,7 @@ from envbisect import __version__
 from envbisect.errors import EnvbisectError, RunError, Unavailable, listing
 from envbisect.experiment.doubts import Doubt, notes
 from envbisect.experiment.driver import Budget, Measure, OutOfTime
-from envbisect.experiment.protocol import Protocol
+from envbisect.experiment.protocol import Block, Turns, Untimed, Whole
 from envbisect.experiment.sample import Sample
 from envbisect.measure import advice, preflight
 from envbisect.measure.conditions import Conditions, Past
@@ -75,7 +75,7 @@ class Session:
             namesakes = sum(taken.partition(" #")[0] == name for taken in self.names.values())
             self.names[lock.id] = f"{name} #{namesakes + 1}" if namesakes else name
         waiting = self._recorded[block.signature]
-        if (samples := next((s for s in waiting if _can_serve(s[0].protocol, block.protocol)), None)) is not None:
+        if (samples := next((s for s in waiting if _can_serve(s, block)), None)) is not None:
             waiting.remove(samples)
             self.replayed_seconds += sum(sample.seconds for sample in samples if sample.block < self._resumed_at)
             return samples
@@ -102,14 +102,14 @@ class Session:
     def _advise(self, samples: list[Sample]) -> None:
         workload = self.executor.conditions.workload
         is_slow = any(s.metrics.get(name, 0) >= advice.SLOW_COMMAND for s in samples for name in ("step", "cold-step"))
-        if isinstance(workload, Command) and is_slow and not (self._advice or samples[0].protocol.plain):
+        if isinstance(workload, Command) and is_slow and not (self._advice or self.executor.conditions.symptom):
             self._advice += advice.on_a_slow_command(workload.text)
             for line in self._advice:
                 self.progress.say(line)
 
     def _shown(self, sample: Sample) -> str:
         metric = self.executor.conditions.metric
-        if sample.protocol.plain:
+        if isinstance(sample.protocol, Untimed):
             how = "".join(f" ({failure.text[:60]})" for failure in sample.seen.failures[:1])
             return f"{self.names[sample.lock]}: {'runs' if sample.outcome == 'ok' and not how else 'fails'}{how}"
         if (value := metric.value(sample)) is None:
@@ -117,10 +117,11 @@ class Session:
         return f"{self.names[sample.lock]}: {'over ' * (sample.outcome == 'timed-out')}{metric.show(value)}"
 
 
-def _can_serve(taken: Protocol, asked: Protocol) -> bool:
-    """A job's spare repeats were not inspected. Processes that did not fit together ran one after the other."""
-    is_alike = asked.method in (taken.method, replace(taken.method, together=True))
-    return is_alike and (taken.inspect or not asked.inspect) and (taken.startup or not asked.startup)
+def _can_serve(taken: list[Sample], asked: Block) -> bool:
+    """What has no steps was timed whole, also in its first block. A job's spare repeats were not inspected."""
+    has_no_steps = taken[0].protocol == Whole() and asked.protocol == Turns()
+    is_inspected = all(sample.inspected or sample.seen.built is False for sample in taken)
+    return (taken[0].protocol == asked.protocol or has_no_steps) and (is_inspected or not asked.inspect)
 
 
 def open_executor(
@@ -174,7 +175,7 @@ def _fingerprint(locks: list[Lock], conditions: Conditions, runtime: Runtime) ->
         [__version__, *(lock.id for lock in locks), conditions.workload.fingerprint(), conditions.metric.name],
         [device.request, device.description, [gpu.driver_cuda for gpu in device.gpus], checks],
         conditions.runtime.real_writes,
-        [dict(conditions.variables), runtime.identity, *[conditions.method] * (conditions.method != Conditions.method)],
+        [dict(conditions.variables), runtime.identity],
         [*(conditions.slurm.nodes if conditions.slurm else machine), os.getcwd()],
         *[(symptom.find, symptom.pattern, symptom.files) for symptom in filter(None, [conditions.symptom])],
     )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from envbisect.experiment.protocol import Protocol
+from envbisect.experiment.protocol import Block, Counted, Reference, Turns, Whole
 from envbisect.experiment.sample import losses_agree
 from envbisect.experiment.stepping import Stepping
 from envbisect.measure import checks, procfs
@@ -27,86 +27,77 @@ from envbisect.store.prefix import Prefix
 COLD_START_MATTERS_BELOW = 30.0
 IMPORTS_A_CORE = 3
 
-NewTrial = Callable[[Protocol], Trial]
+NewTrial = Callable[[Block], Trial]
+Step = Callable[[Sequence[Trial], int], None]  # takes trials that are alive at once, and the most steps
 
 
 def time_block(
     built: Sequence[tuple[Lock, Prefix]],
-    protocol: Protocol,
+    block: Block,
     past: Past,
     conditions: Conditions,
-    new_trial: Callable[[Lock, Prefix, Protocol], Trial],
-    may_overlap: bool,
+    new_trial: Callable[[Lock, Prefix, Block], Trial],
     telemetry: Telemetry,
     progress: Progress,
 ) -> list[Trial]:
     """One trial for each lock, in their order."""
-    workload = conditions.workload
-    at_once = (
-        1
-        if isinstance(workload, Command) and not protocol.plain
-        else _starting_at_once(len(built), protocol, past, conditions)
-    )
+    workload, device = conditions.workload, conditions.device.request
     makers = {lock.id: partial(new_trial, lock, prefix) for lock, prefix in built}
 
     def measure(workload: Workload, past: Past) -> list[Trial]:
+        own = _as_it_can_run(block, workload, conditions)
+        at_once = _starting_at_once(len(built), own, past, conditions)
         if conditions.symptom:
-            trials = [new_trial(protocol) for new_trial in makers.values()]
-            run_plainly(trials, workload, conditions.symptom, conditions.device.request, at_once)
+            trials = [new_trial(own) for new_trial in makers.values()]
+            run_plainly(trials, workload, conditions.symptom, device, at_once)
             return trials
         if isinstance(workload, Command):
             of_memory = conditions.metric.unit == "bytes"
-            return [
-                _time_command(workload, makers[k], k not in past.warm, protocol, of_memory, telemetry) for k in makers
-            ]
-        step = partial(_take_turns, workload, conditions.device.request, at_once, telemetry)
-        if protocol.at_most:
-            return _slow_side_first(step, [new_trial(protocol) for new_trial in makers.values()], may_overlap)
-        return _time_benchmark(step, makers, protocol, past, conditions, telemetry, progress)
+            return [_time_command(workload, makers[k], k not in past.warm, own, of_memory, telemetry) for k in makers]
+        step = partial(_take_turns, workload, device, at_once, telemetry)
+        return _time_benchmark(step, makers, own, past, conditions, telemetry, progress)
 
     if isinstance(workload, Script):
-        return _time_script(workload, measure, makers, protocol, past, conditions, progress)
+        return _time_script(workload, measure, makers, block, past, conditions, progress)
     return measure(workload, past)
 
 
-def _starting_at_once(count: int, protocol: Protocol, past: Past, conditions: Conditions) -> int:
+def _as_it_can_run(block: Block, workload: Workload, conditions: Conditions) -> Block:
+    """What has no steps is timed whole. Only processes that take turns are alive at once."""
+    if conditions.symptom:
+        return block
+    stepping = workload.stepping if isinstance(workload, Script) else None
+    protocol = Whole() if isinstance(workload, Command) or (stepping and stepping.is_whole) else block.protocol
+    takes_turns = isinstance(protocol, Turns | Counted) and protocol.rounds > 1
+    # torch's watchdog for NCCL takes a rank that was stopped for long for one that hangs.
+    may_be_stopped = not (workload.ranks and conditions.device.gpus)
+    return replace(block, protocol=protocol, together=block.together and takes_turns and may_be_stopped)
+
+
+def _starting_at_once(count: int, block: Block, past: Past, conditions: Conditions) -> int:
     """Imports are most of a process's life. Only processes whose size is known, and that surely fit, share them."""
-    if (protocol.startup and not protocol.plain) or conditions.metric.is_of_the_start or not protocol.together:
+    is_timed = conditions.symptom is None
+    if (block.startup and is_timed) or conditions.metric.is_of_the_start or not block.together:
         return 1
     fits = 0 < past.largest * count * MEMORY_HEADROOM < procfs.available_memory()
     # Nothing is timed during the imports, so the kernel may as well share out the cores.
-    return len(os.sched_getaffinity(0)) * (1 if protocol.plain else IMPORTS_A_CORE) if fits else 1
+    return len(os.sched_getaffinity(0)) * (IMPORTS_A_CORE if is_timed else 1) if fits else 1
 
 
-def _take_turns(benchmark: Stepped, device: str, at_once: int, telemetry: Telemetry, trials: Sequence[Trial]) -> None:
+def _take_turns(
+    benchmark: Stepped, device: str, at_once: int, telemetry: Telemetry, trials: Sequence[Trial], most_steps: int
+) -> None:
     if len(trials) == 1:
         trials[0].gpu_use = GpuUse(telemetry)
-    take_turns(trials, benchmark, device, at_once)
+    take_turns(trials, benchmark, device, at_once, most_steps)
     for trial in trials:
         checks.note_device(trial)
 
 
-def _slow_side_first(step: Callable[[Sequence[Trial]], None], trials: list[Trial], may_overlap: bool) -> list[Trial]:
-    """It starts up alone. The fast side runs beside its first steps if it may, and else takes as many as it has."""
-    slow, *waiting = trials
-
-    def run_the_fast_side() -> None:
-        while waiting:
-            step([waiting.pop()])
-
-    if slow.protocol.overlaps and procfs.whole_cores() > 1 and may_overlap:
-        slow.meanwhile = run_the_fast_side
-    step([slow])
-    for trial in waiting if slow.seen.steps else ():
-        trial.protocol = replace(trial.protocol, steps=slow.seen.steps or 0)
-    run_the_fast_side()
-    return trials
-
-
 def _time_benchmark(
-    step: Callable[[Sequence[Trial]], None],
+    step: Step,
     makers: Mapping[str, NewTrial],
-    protocol: Protocol,
+    block: Block,
     past: Past,
     conditions: Conditions,
     telemetry: Telemetry,
@@ -114,35 +105,36 @@ def _time_benchmark(
 ) -> list[Trial]:
     """A lock first runs alone if its caches have to be warm, or if it is not known how much of a GPU it takes."""
     may_use_gpu = conditions.device.gpus and (any(past.gpu_needs.values()) or not past.gpu_needs)
-    unsized = makers.keys() - past.gpu_needs if may_use_gpu and protocol.together and len(makers) > 1 else set()
+    unsized = makers.keys() - past.gpu_needs if may_use_gpu and block.together and len(makers) > 1 else set()
     cold = makers.keys() - past.warm if conditions.metric.is_of_the_start else set()
-    first = {key: makers[key](replace(protocol, inspect=False, turns=1)) for key in makers if key in unsized | cold}
+    first = {key: makers[key](replace(block, inspect=False)) for key in makers if key in unsized | cold}
     for trial in first.values():
-        step([trial])
+        step([trial], 0)
     failed = {key: first[key] for key in unsized if first[key].outcome != "ok"}
     needs = {**past.gpu_needs, **{key: first[key].seen.gpu_need or 0 for key in unsized - failed.keys()}}
     used = past.gpus.union(*(trial.seen.gpus for trial in first.values()))
 
-    def run(protocol: Protocol) -> dict[str, Trial]:
-        trials = {key: new_trial(protocol) for key, new_trial in makers.items() if key not in failed}
+    def run(block: Block) -> dict[str, Trial]:
+        trials = {key: new_trial(block) for key, new_trial in makers.items() if key not in failed}
         rooms, row = telemetry.free(), list(trials.values())
         room = min((rooms[uuid] for uuid in rooms.keys() & used or rooms), default=0)
         alone = [[index] for index in range(len(row))]
-        groups = groups_that_fit([needs.get(key, 0) for key in trials], room) if protocol.together else alone
+        groups = groups_that_fit([needs.get(key, 0) for key in trials], room) if block.together else alone
         if groups is None:
             raise NoRoom
+        is_matched = isinstance(block.protocol, Reference) and block.protocol.matched
         for group in filter(None, groups):
-            step([row[index] for index in group])
+            step([row[index] for index in group], (row[0].seen.steps or 0) if is_matched else 0)
         # Under WSL, memory that does not fit spills to the host's, and a step that finished alone then crawls.
         if any(trial.outcome == "timed-out" and trial.seen.beside and needs.get(key) for key, trial in trials.items()):
             raise NoRoom
-        return trials | {key: replace(trial, protocol=protocol) for key, trial in failed.items()}
+        return trials | {key: replace(trial, block=block) for key, trial in failed.items()}
 
     try:
-        trials = run(protocol)
+        trials = run(block)
     except NoRoom:
         progress.say("The processes do not fit in memory together, so they now run one after the other.")
-        trials = run(replace(protocol, together=False))
+        trials = {key: replace(trial, fits=False) for key, trial in run(replace(block, together=False)).items()}
     for key in first.keys() - failed.keys():
         trials[key].processes += 1
         trials[key].note(gpu_need=trials[key].seen.gpu_need or first[key].seen.gpu_need)
@@ -153,7 +145,7 @@ def _time_script(
     script: Script,
     time: Callable[[Script, Past], list[Trial]],
     makers: Mapping[str, NewTrial],
-    protocol: Protocol,
+    block: Block,
     past: Past,
     conditions: Conditions,
     progress: Progress,
@@ -163,7 +155,7 @@ def _time_script(
     if stepping is None:
         progress.doing("Finding the script's steps")
         stepping, surveyed = survey(
-            (new_trial(protocol) for new_trial in makers.values()), script, conditions.device.request
+            (new_trial(block) for new_trial in makers.values()), script, conditions.device.request
         )
         if stepping is None:
             for trial in surveyed:
@@ -172,9 +164,11 @@ def _time_script(
             return surveyed
         if conditions.symptom:  # steps only serve to end a long script
             is_long = stepping.kind == "optimizer" or (stepping.kind == "loop" and not stepping.is_short)
-            stepping = replace(stepping, again=False) if is_long else Stepping("run", again=False)
+            stepping = replace(stepping, marked=False) if is_long else Stepping("run")
         progress.say(f"A step is {stepping.description}. --loop FILE:LINE chooses another.")
         progress.doing("Running the script")
+    if isinstance(block.protocol, Whole):
+        stepping = stepping.as_one_run()
     before = {trial.lock.id: trial for trial in surveyed}
     trials = time(replace(script, stepping=stepping), replace(past, warm=past.warm.union(before)))
     for trial in (trial for trial in trials if trial.lock.id in before):
@@ -187,7 +181,7 @@ def _time_script(
 
 
 def _time_command(
-    command: Command, new_trial: NewTrial, is_cold: bool, protocol: Protocol, of_memory: bool, telemetry: Telemetry
+    command: Command, new_trial: NewTrial, is_cold: bool, block: Block, of_memory: bool, telemetry: Telemetry
 ) -> Trial:
     def run(trial: Trial, watch: bool) -> Trial:
         trial.gpu_use = GpuUse(telemetry) if watch else None
@@ -195,10 +189,10 @@ def _time_command(
         checks.note_device(trial)
         return trial
 
-    is_watched = is_cold or protocol.inspect
-    first = run(new_trial(protocol), of_memory or is_watched)
+    is_watched = is_cold or block.inspect
+    first = run(new_trial(block), of_memory or is_watched)
     if not is_watched or first.outcome != "ok" or first.metrics["step"] > COLD_START_MATTERS_BELOW:
         return first
-    second = run(replace(new_trial(protocol), files=first.files, seen=first.seen, processes=2), of_memory)
+    second = run(replace(new_trial(block), files=first.files, seen=first.seen, processes=2), of_memory)
     second.metrics = {"memory": first.metrics.get("memory", 0), **second.metrics, "cold-step": first.metrics["step"]}
     return second

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from envbisect.experiment.protocol import Protocol
+from envbisect.experiment.protocol import Block, Protocol, Untimed
 from envbisect.experiment.sample import Outcome, Sample, Seen, Turn
 from envbisect.measure.gpu_memory import GpuUse
 from envbisect.model.lock import Key, Lock
@@ -19,16 +19,17 @@ class Trial:
     lock: Lock
     prefix: Prefix
     starter: Callable[["Trial", Sequence[str]], Process]
-    protocol: Protocol = field(default_factory=Protocol)
+    block: Block = field(default_factory=lambda: Block(()))  # that it is of
+    by_phase: bool = False  # a part of the step is what is compared
     view: View = field(default_factory=lambda: View(Places()))  # of its latest process
     read_files: Callable[[View], None] = lambda _: None  # once that has ended, and before its files are gone
-    wrote: Sequence[str] = ()  # what a second run in one process might find and read
-    meanwhile: Callable[[], None] = lambda: None  # is done while its long run begins
+    wrote: Sequence[str] = ()
     gpu_use: GpuUse | None = None  # if it has the GPUs to itself
     stdout: Path | None = None  # if that is kept apart
     salt: bytes = b""  # for the secrets in that
     output: str = ""  # the end of all else that a plain run has printed
     processes: int = 1
+    fits: bool = True
     outcome: Outcome = "ok"
     problem: str = ""
     metrics: dict[str, float] = field(default_factory=dict)
@@ -37,6 +38,14 @@ class Trial:
     files: set[str] = field(default_factory=set)  # modules imported and libraries mapped
     hot: dict[Key, float] = field(default_factory=dict)  # the fraction of a step in each package, or called from it
     native: dict[Key, float] = field(default_factory=dict)  # the fraction in each package's own machine code
+
+    @property
+    def protocol(self) -> Protocol:
+        return self.block.protocol
+
+    @property
+    def is_timed(self) -> bool:
+        return not isinstance(self.protocol, Untimed)
 
     def start(self, command: Sequence[str]) -> Process:
         """Runs it in the lock."""
@@ -49,7 +58,7 @@ class Trial:
         self.seen = replace(self.seen, **seen)
 
     def sample(self, node: str, block: int, seconds: float, cold: bool) -> Sample:
-        loaded = {owner for owner in map(self.prefix.owner, self.files) if owner} if self.protocol.inspect else set()
+        loaded = {owner for owner in map(self.prefix.owner, self.files) if owner} if self.block.inspect else set()
         return Sample(
             self.lock.id,
             node,
@@ -65,6 +74,8 @@ class Trial:
             self.protocol,
             tuple(self.turns),
             self.processes,
+            self.block.inspect,
+            self.fits,
         )
 
     def shares(self, by_file: Mapping[str, float]) -> dict[Key, float]:

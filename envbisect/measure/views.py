@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeVar
 import psutil
 
 from envbisect.errors import BadInput, RunError, Unavailable, excerpt, listing
-from envbisect.experiment.protocol import Protocol
+from envbisect.experiment.protocol import Block, Untimed
 from envbisect.measure.conditions import Conditions
 from envbisect.measure.trial import Trial
 from envbisect.measure.workload import is_built_in
@@ -83,26 +83,22 @@ class Views:
             view.close()
         self.protection.close()
 
-    def allowed(self, protocol: Protocol) -> Protocol:
+    def allowed(self, block: Block) -> Block:
         """Processes that share files must not be under way together."""
-        is_shared = self._one_at_a_time or (protocol.plain and bool(self._given))
+        is_shared = self._one_at_a_time or (isinstance(block.protocol, Untimed) and bool(self._given))
         needs_one_path = self._compares and isinstance(self.protection, Copies)  # a result may hold its folder's
-        return replace(protocol, together=False) if is_shared or needs_one_path else protocol
-
-    @property
-    def may_overlap(self) -> bool:
-        return not (self._one_at_a_time or self._given)
+        return replace(block, together=False) if is_shared or needs_one_path else block
 
     def start(self, variables: Mapping[str, str], trial: Trial, command: Sequence[str]) -> Process:
-        prefix, protocol = trial.prefix, trial.protocol
+        prefix = trial.prefix
         own = tuple(os.path.realpath(folder) for folder in filter(None, [prefix.folder]))
         installed = () if trial.lock.container else (os.path.realpath(prefix.path),)
         places = replace(self._places, environment=(*own, *installed), compiled=own)
         with self._taking:
             for other, its_trial in self._live.items():  # it waits for its turn, and has fetched what it needs
-                if "first-step" in its_trial.metrics and not protocol.plain:
+                if "first-step" in its_trial.metrics and trial.is_timed:
                     self._kept.take(other, is_sound=True)
-            trial.view = view = self.protection.open(places, is_timed=not (protocol.plain or protocol.inspect))
+            trial.view = view = self.protection.open(places, is_timed=trial.is_timed and not trial.block.inspect)
             self._live[view] = trial
         self._kept.lay(view)
         received = _bytes_received()

@@ -11,8 +11,9 @@ from typing import Any
 from envbisect import probe
 from envbisect.errors import BadInput, excerpt
 from envbisect.experiment.metric import BETWEEN, PHASE
-from envbisect.experiment.protocol import BURST_SECONDS
-from envbisect.experiment.sample import ALIKE_WITHIN, Turn
+from envbisect.experiment.protocol import Counted, Reference, Turns, Untimed
+from envbisect.experiment.references import LEAST_SECONDS
+from envbisect.experiment.sample import Turn
 from envbisect.masking import remember
 from envbisect.measure import procfs
 from envbisect.measure.script import Script
@@ -21,17 +22,14 @@ from envbisect.measure.workload import Stepped, no_step
 from envbisect.model.lock import PYTHON
 from envbisect.runtimes.process import Process, describe_exit
 
-WARM_UP_WINDOWS = 12
-WARM_UP_SECONDS = 10.0  # after the first step, which may take any time
-LEAST_WARM_UP_STEPS, LEAST_WARM_UP_SECONDS = 5, 0.6  # either is enough. Two slow steps may well be alike.
+BURST_SECONDS = 0.1
+WARM_UP_SECONDS = 10.0  # after the first step, which may take any time. Also the longest turn on a GPU.
+WARM_UP_BURSTS, LEAST_STEPS = 12, 5  # two slow steps may well be alike
 SETTLED_WITHIN = 1.12
-UNEVEN_WITHIN = 4.0  # where steps are known to scatter, only a larger jump is one-off work
-LAST_WINDOWS = 2
 STRETCH_SECONDS = 1.0  # after which a long turn is heard from
-MOST_STRETCHES = 300  # of a traced turn
-ROOM_TO_GROW = 1 / 3  # of the available memory, for a traced turn that leaks
+# A queue that starts empty and is waited for adds up to one step to a turn. So that has this many, for each round.
+QUEUED_STEPS = 4
 PROFILE_SECONDS = 0.35
-TIDY_SECONDS = 2.0
 
 _PROBE = Path(probe.__file__).with_name("worker.py")
 
@@ -46,18 +44,18 @@ def _joined(turns: Sequence[Turn]) -> Turn:
     return Turn(sum(turn.steps for turn in turns), sum(turn.seconds for turn in turns), phases)
 
 
-def has_settled(step_times: Sequence[float], rise: float = SETTLED_WITHIN) -> bool:
+def has_settled(step_times: Sequence[float]) -> bool:
     """Whether the mean step times of the windows after the first step have stopped falling."""
     if len(step_times) < 2:
         return False
     still_falling = step_times[-1] * SETTLED_WITHIN < min(step_times[:-1])
     # A compiler that starts on the second or third step makes a window slower, and the next one is the fast one.
-    just_rose = step_times[-1] > step_times[-2] * rise and len(step_times) < 4
+    just_rose = step_times[-1] > step_times[-2] * SETTLED_WITHIN and len(step_times) < 4
     return not (still_falling or just_rose)
 
 
 class Worker:
-    """Between calls the process is stopped, because an idle thread pool spins."""
+    """While others take their turns the process is stopped, because an idle thread pool spins."""
 
     def __init__(self, trial: Trial, benchmark: Stepped, device: str) -> None:
         self.trial, self.protocol, self.benchmark, self.device = trial, trial.protocol, benchmark, device
@@ -68,42 +66,33 @@ class Worker:
         self.windows: list[Turn] = []  # of the warm-up, after the first step
         self.first: list[Turn] = []
         self.aside = 0.0  # seconds of a script's that were no steps, since its warm-up
-        self.has_ended = self._is_waiting = False
+        self.has_ended = self.has_queue = self._is_waiting = False
+        self._pauses = isinstance(self.protocol, Turns | Counted) and self.protocol.rounds > 1
 
     @property
     def seconds(self) -> float:
         return sum(turn.seconds for turn in self.trial.turns) + self.aside
 
     @property
-    def has_settled(self) -> bool:
-        return has_settled(
-            [window.step for window in self.windows], UNEVEN_WITHIN if self.protocol.uneven else SETTLED_WITHIN
-        )
-
-    @property
-    def is_even(self) -> bool:
-        steps = [turn.step for turn in (*self.windows[-LAST_WINDOWS:], *self.trial.turns)]
-        return max(steps, default=0) < ALIKE_WITHIN * min(steps, default=0)
-
-    @property
-    def is_warm(self) -> bool:
-        spent = sum(window.seconds for window in self.windows)
-        has_begun = (
-            sum(window.steps for window in self.windows) >= LEAST_WARM_UP_STEPS or spent >= LEAST_WARM_UP_SECONDS
-        )
-        is_settled = self.has_settled and has_begun
-        return self.has_ended or is_settled or len(self.windows) >= WARM_UP_WINDOWS or spent >= WARM_UP_SECONDS
+    def steps(self) -> int:
+        return sum(turn.steps for turn in self.trial.turns)
 
     def begin_loading(self, **more: bool) -> None:
         self._receive("startup")
         self._loading_since = time.perf_counter()
-        self._send(do="load", device=self.device, **more, **self.benchmark.request(self.trial.view.seen))
+        self._send(
+            do="load",
+            device=self.device,
+            by_phase=self.trial.by_phase,
+            **more,
+            **self.benchmark.request(self.trial.view.seen),
+        )
 
-    def run_plainly(self, steps: int, keeps_values: bool, layers: bool = False) -> list[str]:
+    def run_plainly(self, protocol: Untimed, keeps_values: bool, layers: bool = False) -> list[str]:
         """Returns the lines of what its steps have returned."""
         self.begin_loading(values=keeps_values, layers=layers)
         self.finish_loading()
-        self._send(do="run", steps=steps, seconds=self.protocol.seconds)
+        self._send(do="run", steps=protocol.steps, seconds=protocol.seconds)
         while (told := self._read("step", STRETCH_SECONDS))["more"]:
             self.trial.note(all_steps=told["steps"])
         self.trial.note(is_cut=told["is_cut"])
@@ -113,10 +102,10 @@ class Worker:
     def layers(self) -> Any:
         return self._ask("report", do="layers")["layers"]
 
-    def survey(self, patience: float, is_brief: bool) -> Any:
+    def survey(self, patience: float) -> Any:
         assert isinstance(self.benchmark, Script)
         self._receive("startup")
-        terms = {"patience": patience, "brief": is_brief, "loop": self.benchmark.loop}
+        terms = {"patience": patience, "loop": self.benchmark.loop}
         return self._ask(
             "survey", do="survey", device=self.device, **terms, **self.benchmark.request(self.trial.view.seen)
         )
@@ -130,95 +119,100 @@ class Worker:
         self.trial.metrics["first-step"] = self.first[0].seconds
         self._note_memory()
 
-    def warm_further(self) -> None:
-        self._count_as_warm_up(self._burst(self.protocol.seconds))
-        early = min((window.step for window in self.windows[-LAST_WINDOWS:]), default=None)
-        self.trial.note(settled=len(self.windows) < 2 or self.has_settled or self.has_ended, early=early)
-
     def warm_up(self) -> None:
         self.take_first_step()
-        if not self.protocol.steps:
-            while not self.is_warm:
-                self.warm_further()
-        elif self.protocol.together:  # else no stop comes between it and the turn
-            self._count_as_warm_up(self._burst(self.protocol.skip_seconds, self.protocol.skip))
+        match self.protocol:
+            case Turns(warm_up=seconds):
+                if seconds:
+                    self._warm(seconds)
+                while not self._is_warm():
+                    self._warm(BURST_SECONDS)
+                paces = [window.step for window in self.windows]
+                self.trial.note(settled=len(paces) < 2 or has_settled(paces) or self.has_ended)
+            case Counted(skip=skip, warm_up=seconds):
+                self._warm(seconds, skip)
         self._note_memory()
+        self.aside = 0.0
 
-    def _count_as_warm_up(self, window: Turn) -> None:
+    def _is_warm(self) -> bool:
+        windows, spent = self.windows, sum(window.seconds for window in self.windows)
+        has_begun = sum(window.steps for window in windows) >= LEAST_STEPS or spent >= LEAST_SECONDS
+        is_settled = has_begun and has_settled([window.step for window in windows])
+        return self.has_ended or is_settled or len(windows) >= WARM_UP_BURSTS or spent >= WARM_UP_SECONDS
+
+    def _warm(self, seconds: float, steps: int = 0) -> None:
+        window = self._burst(seconds, steps)
         self.windows += [window] if window.steps else []
         self.trial.metrics["warm-up"] = self.trial.metrics["first-step"] + sum(w.seconds for w in self.windows)
 
-    def count_the_last_windows(self) -> None:
-        """As its turns, unless one of them may hold one-off work."""
-        last = self.windows[-LAST_WINDOWS:]
-        within = UNEVEN_WITHIN if self.protocol.uneven else ALIKE_WITHIN
-        if self.has_settled and max(w.step for w in last) < within * min(w.step for w in last):
-            self.trial.turns = last
-
     def take_turn(self) -> None:
-        protocol, turns = self.protocol, self.trial.turns
-        self.aside *= bool(turns)
-        if protocol.traced:
-            stretch, room = max(BURST_SECONDS, protocol.seconds / MOST_STRETCHES), procfs.available_memory()
-            limits = {"room": room * ROOM_TO_GROW, "at_most": protocol.at_most}
-            self._send(do="step", seconds=protocol.seconds, steps=protocol.steps, stretch=stretch, **limits)
-            self.trial.meanwhile()
-            self._follow(turns, stretch)  # what came before a crash is kept
+        protocol = self.protocol
+        assert isinstance(protocol, Turns | Counted)
+        least = QUEUED_STEPS * protocol.rounds if self.has_queue else 0
+        if isinstance(protocol, Counted):
+            turn = self._burst(0, min(protocol.steps - self.steps, max(least, -(-protocol.steps // protocol.rounds))))
         else:
-            skip, seconds = (0, 0.0) if protocol.together or turns else (protocol.skip, protocol.skip_seconds)
-            if skip + protocol.lead:
-                self._send(do="step", seconds=seconds, steps=skip + protocol.lead, stretch=STRETCH_SECONDS)
-            self._send(do="step", seconds=protocol.seconds, steps=protocol.steps, stretch=STRETCH_SECONDS)
-            uncounted = self._follow([]) if skip + protocol.lead else []
-            turns += [_joined(counted)] if (counted := self._follow([])) else []
-            if skip:
-                self._count_as_warm_up(_joined(uncounted))
-        self._stop()
+            turn = self._burst(BURST_SECONDS, least, at_most=WARM_UP_SECONDS)
+        self.trial.turns += [turn] if turn.steps else []
 
-    def _burst(self, seconds: float, steps: int = 0) -> Turn:
-        self._send(do="step", seconds=seconds, steps=steps, stretch=STRETCH_SECONDS)
-        stretches = self._follow([])
+    def run_alone(self, seconds: float, steps: int = 0) -> None:
+        """As a reference: for so long, or with `steps` no further than those. What came before a crash is kept."""
+        stretch, room = max(BURST_SECONDS, seconds / 300), procfs.available_memory() / 3  # it may leak
+        least, at_most = (0.0, seconds) if steps else (seconds, 0.0)
+        self._send(
+            do="step", seconds=least, steps=steps or LEAST_STEPS + 1, stretch=stretch, room=room, at_most=at_most
+        )
+        self._follow(self.trial.turns, seconds if self.has_queue else stretch)
+
+    def _burst(self, seconds: float, steps: int = 0, at_most: float = 0.0) -> Turn:
+        self._send(do="step", seconds=seconds, steps=steps, stretch=STRETCH_SECONDS, at_most=at_most)
+        # With a queue, it is not heard from until the end.
+        foreseen = seconds + 2 * steps * (self.windows or self.first)[-1].step if self.has_queue else 0.0
+        stretches = self._follow([], STRETCH_SECONDS + min(foreseen, at_most or math.inf))
         self._stop()
         return _joined(stretches)
 
-    def _follow(self, stretches: list[Turn], seconds: float = STRETCH_SECONDS) -> list[Turn]:
+    def _follow(self, stretches: list[Turn], seconds: float) -> list[Turn]:
         while True:
             told = self._read("step", seconds if "first-step" in self.trial.metrics else 0)
             stretches += [Turn(told["steps"], told["seconds"], told["phases"], told["peaks"])] if told["steps"] else []
-            self.has_ended |= "ended" in told
-            self.aside += told.get("aside", 0.0) * isinstance(self.benchmark, Script)
+            self.has_ended, self.has_queue = self.has_ended or "ended" in told, told["queue"]
+            self.aside += told["aside"] if isinstance(self.benchmark, Script) else 0.0
             if not told["more"]:
                 return stretches
 
     def _note_memory(self) -> None:
         self.trial.metrics["memory"] = procfs.peak_memory(self.process.family())
 
-    def finish(self, profile_seconds: float = PROFILE_SECONDS) -> None:
+    def finish(self) -> None:
         """A script that ended before its turns is timed by the last steps that it took."""
-        trial, inspect = self.trial, self.protocol.inspect
-        whole = _joined(trial.turns or self.windows[-LAST_WINDOWS:] or self.first)
+        trial = self.trial
+        whole = phased = _joined(trial.turns or self.windows[-2:] or self.first)
         trial.metrics["step"] = whole.step
         if isinstance(self.benchmark, Script):
             trial.metrics |= {"aside": self.aside} | ({BETWEEN: whole.step} if self.benchmark.times_between else {})
-        trial.metrics |= {PHASE + name: seconds / whole.steps for name, seconds in whole.phases.items()}
         self._observe()
         trial.note(steps=whole.steps)
-        if inspect and trial.metrics["step"] * self.cycle < WARM_UP_SECONDS:
-            self._find_hot_packages(profile_seconds)
+        if self.has_queue and self.first[0].phases and not (self.has_ended or isinstance(self.protocol, Reference)):
+            told = self._ask("step", do="phases", seconds=BURST_SECONDS)  # they take waits, and so a pass of their own
+            phased = Turn(told["steps"] or 1, told["seconds"], told["phases"])
+        trial.metrics |= {PHASE + name: seconds / phased.steps for name, seconds in phased.phases.items()}
+        if trial.block.inspect and trial.metrics["step"] * self.cycle < WARM_UP_SECONDS:
+            self.find_hot_packages()
 
     def _observe(self) -> None:
-        trial, seen = self.trial, self._ask("report", do="observe", closely=self.protocol.inspect)
+        trial, seen = self.trial, self._ask("report", do="observe", closely=self.trial.block.inspect)
         family = self.process.family()
         memory = max(trial.metrics.get("memory", 0), seen["metrics"]["memory"], procfs.peak_memory(family))
-        trial.metrics |= {**seen["metrics"], "memory": memory}
+        trial.metrics |= {**seen["metrics"], **seen["times"], "memory": memory}
         trial.note(**seen["facts"])
         if trial.gpu_use:
             trial.gpu_use.look(family, seen["rooms"])
         trial.files = set(seen["modules"]) | procfs.mapped_files(family)
 
-    def _find_hot_packages(self, seconds: float) -> None:
+    def find_hot_packages(self) -> None:
         """A hint for the search, so a failure here costs only the hint."""
-        self._send(do="profile", seconds=seconds)
+        self._send(do="profile", seconds=PROFILE_SECONDS)
         deadline = time.monotonic() + 3 * WARM_UP_SECONDS
         native = procfs.sample_native_code(
             self.process, lambda: self.process.has_reply() or time.monotonic() > deadline
@@ -230,7 +224,6 @@ class Worker:
         self._stop()
         in_native, in_source = self.trial.shares(native), self.trial.shares(interpreted)
         self.trial.native = dict(in_native)
-        self.trial.note(busy=round(sum(native.values()), 2))
         in_native.pop(PYTHON, None)  # the interpreter's time belongs to the package whose source it runs
         for key in sorted(in_native.keys() | in_source.keys()):
             self.trial.hot[key] = round(max(in_native.get(key, 0.0), in_source.get(key, 0.0)), 3)
@@ -251,15 +244,16 @@ class Worker:
         self.process.send(json.dumps(request).encode())
 
     def _stop(self) -> None:
-        self.process.pause()
+        if self._pauses:
+            self.process.pause()
 
     def close(self) -> None:
-        if self.protocol.plain and not self.trial.output:
+        if not (self.trial.is_timed or self.trial.output):
             self.trial.output = self.process.output()
         if self._is_waiting and isinstance(self.benchmark, Script):
             self._send(do="tidy")
             with suppress(EOFError, TimeoutError):
-                self.process.receive(TIDY_SECONDS)
+                self.process.receive(2 * STRETCH_SECONDS)
         self.process.close()
 
     def _reply(self, stage: str) -> Any:
@@ -290,11 +284,11 @@ class Worker:
 
     def _receive(self, stage: str, grace: float = 0.0) -> bytes:
         is_limited = stage == "step" and not isinstance(self.benchmark, Script)  # which may evaluate between two
-        limit = min(self.benchmark.timeout, (is_limited and self.protocol.step_limit) or math.inf)
+        limit = min(self.benchmark.timeout, (is_limited and self.trial.block.step_limit) or math.inf)
         try:
             return self.process.receive(limit * self.cycle + grace)
         except TimeoutError:
-            is_first = "first-step" not in self.trial.metrics and not self.protocol.plain
+            is_first = "first-step" not in self.trial.metrics and self.trial.is_timed
             which_step = "the first step, which may include one-off work," if is_first else "a step"
             unstepped = "the script, in which no optimizer stepped and no loop went round,"
             doing = {
@@ -311,7 +305,7 @@ class Worker:
                 self.trial.files = procfs.mapped_files(family)
             if stage == "step" and is_first:
                 self.trial.metrics["first-step"] = limit
-            elif stage == "step" and self.protocol.traced:
+            elif stage == "step" and isinstance(self.protocol, Reference):
                 self.trial.turns.append(Turn(1, limit))
         except EOFError:
             ending = describe_exit(self.process.exit_status(1.0))

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from envbisect import probe
 from envbisect.errors import BadInput
-from envbisect.experiment.metric import BETWEEN, PHASE, Metric
+from envbisect.experiment.metric import BEFORE, BETWEEN, PHASE, Metric
 from envbisect.measure.device import Gpu
 from envbisect.measure.script import INTERPRETER, Script
 from envbisect.measure.sources import file_state, files_of_module, with_imports
@@ -239,7 +239,7 @@ def chosen_workload(
     if command:
         return Command(command, pattern), chosen
     found = Script.given(script, loop or "", folder) if script else Script.of_statement(stmt, setup, is_timed)
-    return replace(found, times_between=metric == BETWEEN), Metric(BETWEEN) if metric == BETWEEN else chosen
+    return replace(found, times_between=metric == BETWEEN), Metric(metric) if metric in (BEFORE, BETWEEN) else chosen
 
 
 def with_ranks(workload: Workload, ranks: int | None, gpus: int) -> Workload:

@@ -37,7 +37,7 @@ class Lines:
             self.on_time(self.stack, self.clock() - self.mark, self.left > 0)
         self.is_on = False
 
-    def _frames(self, frame: Any) -> List[Any]:
+    def own_frames(self, frame: Any) -> List[Any]:
         frames = []
         while frame:
             frames += [frame] if self.own_name(frame.f_code.co_filename) else []
@@ -45,7 +45,7 @@ class Lines:
         return frames[::-1]
 
     def _follow(self, innermost: Any) -> None:
-        frames = self._frames(innermost)
+        frames = self.own_frames(innermost)
         self.stack = [(frame.f_code.co_filename, frame.f_lineno) for frame in frames]
         for frame in frames:
             frame.f_trace = self._event

@@ -115,14 +115,8 @@ class Program:
         SourceFileLoader.get_code = get_code  # type: ignore[method-assign,assignment]
 
     def run(self) -> None:
-        """From the top, with none of the variables that an earlier run has left."""
-        os.chdir(self.folder)
-        sys.path[:] = self.path
         sys.argv = [self.script["file"] or self.file or "-c", *self.script["arguments"]]
-        if vars(self.main).get("__builtins__") and "multiprocessing" in sys.modules:  # it may be set only once
-            sys.modules["multiprocessing"].set_start_method(None, force=True)
         names = vars(self.main)
-        names.clear()
         names.update(__name__="__main__", __doc__=None, __spec__=self.spec, __loader__=None, __builtins__=builtins)
         names.update(__package__=getattr(self.spec, "parent", None), **{HOOKS: self.hooks})
         # A spawned child imports __file__, and cells are no Python file.

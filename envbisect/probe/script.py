@@ -2,11 +2,11 @@
 
 The script has the main thread, as signal handlers and DataLoader need. At each boundary it calls the probe's procedure,
 which returns when it wants the next stretch of the script. Only steps count. What comes between them, such as an
-evaluation, is kept apart, and a script that ends is run again.
+evaluation, is kept apart.
 """
 
+import atexit
 import contextlib
-import gc
 import os
 import sys
 import time
@@ -17,12 +17,24 @@ from typing import Any, Callable, Dict, Iterator, List, Optional
 
 from . import training
 from .program import Program
-from .worker import PEERS, Ended, Message, Refusal, Runner, Steps, describe, in_all_ranks, of_all, seed, sibling
+from .worker import (
+    PEERS,
+    Ended,
+    Message,
+    Refusal,
+    Runner,
+    Steps,
+    describe,
+    in_all_ranks,
+    of_all,
+    seed,
+    sibling,
+    torch_on_gpu,
+)
 
 MOST_LOOKS = 50  # for a GPU, in the first step
 MOST_NUMBERED = 12
 MOST_BETWEEN = 50  # stretches that are told
-COLLECT_AFTER = 1.0  # seconds; a longer run may have left much memory in cycles
 
 
 class Hooks(Runner):
@@ -73,9 +85,10 @@ class Hooks(Runner):
 
     def is_here(self) -> bool:
         """Not in a loader's worker, nor in another thread, nor while a CUDA graph is captured."""
-        cuda = getattr(sys.modules.get("torch"), "cuda", None) if self.gpus and self.gpus.contexts else None
-        is_capturing = hasattr(cuda, "is_current_stream_capturing") and cuda.is_current_stream_capturing()  # type: ignore[union-attr]
-        return self.where == (os.getpid(), get_ident()) and not is_capturing
+        if self.where != (os.getpid(), get_ident()):  # a forked worker must not ask CUDA anything
+            return False
+        cuda = getattr(torch_on_gpu(), "cuda", None)
+        return not (hasattr(cuda, "is_current_stream_capturing") and cuda.is_current_stream_capturing())  # type: ignore[union-attr]
 
     def find_gpus(self) -> None:
         self.looks += not self.steps_taken
@@ -162,8 +175,14 @@ class Script(Hooks):
         self.between: List[float] = []
         self.phases: Dict[str, float] = {}
         self.mark = self.in_parts = 0.0
-        self.runs, self.has_trained, self.has_optimizer = 0, False, False
+        self.has_trained = self.has_optimizer = self.has_begun = self.is_entering = self.evaluates = False
+        self.evaluated, self.outside = True, 0.0
+        self.passes = self.batches = self.usual_batches = self.statements = 0
+        self.owed = 0.0  # seconds of the card's that belong to steps which have been told
         self.loss: Any = None
+        # Its own time since its imports: until it was last resumed, and within what it times itself.
+        self.spent = self.resumed = self.in_marks = self.entered = 0.0
+        self.times: Dict[str, float] = {}
 
     # The procedure's side.
 
@@ -178,7 +197,13 @@ class Script(Hooks):
         for name, seconds in self.last_phases.items():
             phases[name] = phases.get(name, 0.0) + seconds
         self.note_result(self.loss)
-        return self.counted
+        seconds, self.owed = self.counted + self.owed, 0.0
+        return seconds
+
+    def drain(self) -> float:
+        seconds = super().drain()
+        self.spent += seconds
+        return seconds
 
     def take(self, phases: Dict[str, float]) -> Steps:
         while True:
@@ -207,58 +232,45 @@ class Script(Hooks):
 
     def observe(self, closely: bool = False) -> Message:
         seen = super().observe(closely)
-        seen["facts"].update(between=self.between, has_ended=self.has_ended or None, whole_runs=self.runs)
-        return seen
+        seen["facts"].update(between=self.between, has_ended=self.has_ended or None)
+        return dict(seen, times=self.times)
 
     # The script's side.
 
     def run(self) -> None:
-        marks = "marked" if self.plan["marked"] else "statements"
-        self.program.prepare(self.plan["loop"], "" if self.has_phases else marks)
-        while True:
-            steps_before, started = self.steps_taken, time.monotonic()
-            self._reset()
-            try:
-                self.program.run()
-            except (Exception, SystemExit):
-                # Before its first step, a second run fails where a process can do something only once.
-                if not (self.runs and self.has_phases and not self.has_begun):
-                    raise
-                break
+        marks = "marked" if self.plan["marked"] else "" if self.has_phases else "statements"
+        self.program.prepare(self.plan["loop"], marks)
+        self.resumed = time.perf_counter()
+        self.program.run()
+        with self.part("exit") if marks == "statements" else contextlib.ExitStack():
+            atexit._run_exitfuncs()
             if self.keeps_values:  # a file that it has left open is written out
                 vars(self.program.main).clear()
-            self.runs += 1
-            self._finish_run()
-            if self.steps_taken == steps_before or not self.plan["again"]:
-                break
-            if time.monotonic() - started > COLLECT_AFTER:
-                vars(self.program.main).clear()
-                gc.collect()
+            self.synchronize()
+        if self.has_phases:
+            self.times["run"] = self.in_marks if self.plan["marked"] else self._elapsed()
+        if self.has_begun:
+            if not self.has_phases:
+                self._lap("")
+            self._cut(step=not self.has_phases, goes_on=False)
         self.has_ended = True
-
-    def _reset(self) -> None:
-        self.has_begun = self.is_entering = self.has_optimizer = False
-        self.is_warming = bool(self.runs) and self.has_phases  # each run has a first step of its own
-        self.passes = self.batches = self.usual_batches = 0
-        self.evaluates, self.evaluated, self.outside = False, True, 0.0
-        self.statements, self.met = 0, {}
 
     def _begin(self) -> None:
         self.has_begun = True
         self.apply_setting()
-        self.phases = {}
-        self.is_stepping = not self.is_warming
+        self.phases, self.is_stepping = {}, True
+        if self.has_phases:
+            self.synchronize()
+            self.times["before"] = self._elapsed()
         self._pause()
 
-    def _finish_run(self) -> None:
-        if self.has_begun and self.has_phases:
-            self._cut(step=False, goes_on=False)
-        elif self.has_begun:
-            self._lap("")
-            self._cut(step=True, goes_on=False)
+    def _elapsed(self) -> float:
+        return self.spent + time.perf_counter() - self.resumed
 
     def _lap(self, name: str) -> None:
-        self.synchronize()
+        # What a run does not time itself is one stretch, with one wait for the card at its end.
+        if self.has_phases or self.plan["marked"] or self.by_phase:
+            self.end_phase()
         now = time.perf_counter()
         if name:
             self.phases[name] = self.phases.get(name, 0.0) + now - self.mark
@@ -278,17 +290,22 @@ class Script(Hooks):
         step, seconds = all(told[0] for told in ranks), sum(self.phases.values())
         self.has_ended |= goes_on and not all(told[1] for told in ranks)
         between = self.outside if self.kind == "run" and self.plan["marked"] else None if step else seconds
+        if self.runs_ahead and self.kind == "loop" and not step:
+            # It may only have waited for the steps' work, and telling that would take a wait of our own.
+            self.owed, between = self.owed + seconds, None
         if between is not None and len(self.between) < MOST_BETWEEN:
             self.between.append(between)
-        self.counted = between if self.times_between else seconds if step and not self.is_warming else None
-        self.last_phases = self.phases if had_phases and not self.times_between else {}
-        self.phases, self.outside, self.is_warming, self.is_stepping = {}, 0.0, self.is_warming and not step, goes_on
+        self.counted = between if self.times_between else seconds if step else None
+        is_told = self.has_phases or self.plan["marked"] or self.by_phase or not self.has_queue()
+        self.last_phases = self.phases if had_phases and is_told and not self.times_between else {}
+        self.phases, self.outside, self.is_stepping = {}, 0.0, goes_on
         self._pause()
 
     def _pause(self) -> None:
+        self.spent = self._elapsed()
         self.hand_over()
         self.loss = None
-        self.mark = time.perf_counter()
+        self.mark = self.resumed = time.perf_counter()
 
     def _end_step(self) -> None:
         """One that held an evaluation is none, unless the one before did too: then that is how steps are here."""
@@ -296,17 +313,26 @@ class Script(Hooks):
         is_step = self.evaluated or not evaluates
         self.usual_batches = max(self.usual_batches, self.batches * is_step)
         self.evaluates, self.evaluated, self.batches, self.passes = False, evaluates, 0, 0
+        if not is_step:
+            self.synchronize()
         self._cut(is_step)
 
     def imported(self) -> None:
         super().imported()
-        self.mark = time.perf_counter()
+        self.spent, self.mark = 0.0, time.perf_counter()
+        self.resumed = self.mark
 
     def switch(self, place: str) -> None:
         if not self.has_phases:
             self._lap(self.parts[-1] if self.parts else "")
             if not self.has_begun:
                 self._begin()
+        elif len(self.parts) == (0 if place else 1):
+            self.synchronize()
+            self.in_marks, self.entered = (
+                self.in_marks + (0.0 if place else self._elapsed() - self.entered),
+                self._elapsed(),
+            )
 
     def repeat(self, place: str, run: Callable[[int], None]) -> None:
         times = (*self.plan["counts"][self.statements :], 1)[0]
@@ -346,6 +372,8 @@ class Script(Hooks):
             self.has_trained = True
             self.loss = subject if self.loss is None and getattr(subject, "shape", None) == () else self.loss
         if event == "evaluation":
+            if self.runs_ahead and self.kind == "optimizer" and not (self.evaluates or self.evaluated):
+                self.owed += Runner.drain(self)  # the steps' stretch ends here
             self.evaluates = True
         elif self.has_phases and self.has_begun:
             self._lap("forward" if event == "backward" or not self.has_trained else "other")

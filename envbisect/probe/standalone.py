@@ -57,7 +57,7 @@ def measure(worker: Any, request: Any, options: Any) -> Iterator[Any]:
         return
     startup = time.perf_counter() - started
     first = yield from runner.burst(0)
-    warm = yield from runner.burst(options.skip_seconds if options.steps else WARM_UP_SECONDS, options.skip)
+    warm = yield from runner.burst(max(options.skip_seconds, 0 if options.steps else WARM_UP_SECONDS), options.skip)
     timed = yield from runner.burst(0 if options.steps else options.seconds, options.steps)
     timed, seen = next(told for told in (timed, warm, first) if told["steps"]), runner.observe()
     result = {"step": timed["seconds"] / timed["steps"], "first-step": first["seconds"], "steps": timed["steps"]}

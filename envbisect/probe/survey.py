@@ -1,19 +1,19 @@
 """Runs a script once, for as long as it takes to see what repeats in it. The host then chooses the step."""
 
 import ast
+import sys
 import time
 from typing import Any, Callable, Dict, List, Optional, Tuple
 
 from . import rewriting
-from .ahead import over_variants, work_ahead
+from .ahead import length_of, over_variants, work_ahead
 from .lines import Lines
 from .script import Hooks
-from .worker import PEERS, Message, Steps, as_number
+from .worker import Message, Steps, as_number
 
 LEAST_PASSES = 3
 ENOUGH_UPDATES = 30  # of one optimizer, after which one that has hardly stepped is not waited for
 LEAST_SECONDS = 0.002  # that the runs of a statement take together
-AGAIN_BELOW = 2.0  # seconds of a run
 MOST_MARKS = 200  # that are told
 
 
@@ -47,7 +47,7 @@ class Loop:
 class Survey(Hooks):
     def __init__(self, request: Message) -> None:
         super().__init__(request)
-        self.patience, self.is_brief, self.loop_given = request["patience"], request["brief"], request["loop"]
+        self.patience, self.loop_given = request["patience"], request["loop"]
         self.loops: Dict[str, List[Loop]] = {}  # by file
         self.trees: Dict[str, Any] = {}
         self.around: Dict[Any, List[Loop]] = {}  # by file and line
@@ -55,7 +55,9 @@ class Survey(Hooks):
         self.seconds = self.marked = self.next_look = 0.0  # after the imports
         self.has_imported = self.is_over = self.has_trained = False
         self.optimizers: Dict[int, List[int]] = {}  # for each, the numbers of the updates that were its own
-        self.found: Message = {"updates": 0, "counts": [], "parts": [], "ended": False, "again": False, "loss": None}
+        self.backwards = 0
+        self.last_backward: Dict[int, int] = {}  # before each optimizer last stepped
+        self.found: Message = {"updates": 0, "counts": [], "parts": [], "ended": False, "loss": None}
 
     def report(self) -> Steps:
         yield self
@@ -69,13 +71,7 @@ class Survey(Hooks):
         self.found["reads_clock"] = any(rewriting.mark_readings(self.program.tree(file), str) for file in own)
         with self.lines:
             self.program.run()
-        self._sum_up(ended=True)
-        if self.seconds < AGAIN_BELOW and self.found["updates"] < 2 and not PEERS:
-            try:
-                self.program.run()
-                self.found["again"] = True
-            except (Exception, SystemExit):
-                pass
+        self._sum_up(ended=True, lasts=self.seconds)
 
     def _sum_up(self, **more: Any) -> None:
         self.is_over = True
@@ -133,10 +129,21 @@ class Survey(Hooks):
             loop.ahead = ahead = ahead or loop.ahead
         finished = [place for place in self.found["parts"] if not any(own.startswith(place) for own in self.parts)]
         others = [place for place, _ in self.found["counts"]] + finished * bool(self.parts or self.found["parts"][1:])
-        ahead, awaits_update = ahead or "".join(others[:1]), self.optimizers and self.has_trained
-        waits = 4 if ahead or awaits_update else 1 if more else 0
-        if (loops and self.seconds > waits * self.patience) or (self.is_brief and self.seconds > self.patience):
-            self._stop(running=[loop.place for loop in loops], ahead=ahead, more=more)
+        ahead, lasts = ahead or "".join(others[:1]), self._foreseen()
+        awaits_update = self.optimizers and self.has_trained and self.found["updates"] < 2
+        waits = 4 if awaits_update or (ahead and lasts < 4 * self.patience) else 1 if more and not lasts else 0
+        if loops and self.seconds > waits * self.patience:
+            self._stop(running=[loop.place for loop in loops], ahead=ahead, more=more, lasts=lasts)
+
+    def _foreseen(self) -> float:
+        """The seconds by which the running loops will have ended, or 0 if their lengths do not tell."""
+        passes, outermost = 1, None
+        for frame in self.lines.own_frames(sys._getframe()):
+            for loop in self._loops_at(frame.f_code.co_filename, frame.f_lineno):
+                passes, outermost = passes * length_of(loop.node, frame), outermost or loop
+                if passes and loop.marks:
+                    return (outermost.began or 0.0) + passes * loop.marks[-1] / len(loop.marks)
+        return 0.0
 
     def _work_ahead(self, loops: bool) -> Tuple[str, str]:
         cells = list(self.program.cells)
@@ -192,6 +199,7 @@ class Survey(Hooks):
 
     def before(self, event: str, subject: Any) -> None:
         super().before(event, subject)
+        self.backwards += 1 if event == "backward" else 0
         if event == "backward" and not self.has_trained:
             self.has_trained, self.found["loss"] = True, as_number(subject)
 
@@ -201,16 +209,23 @@ class Survey(Hooks):
         own, found = self.optimizers.setdefault(id(subject), []), self.found
         if event == "made":
             return
+        found["last_update"] = self.seconds
         if not found["updates"]:
             file, line = self.lines.stack[-1] if self.lines.stack else ("", 0)
             found.update(first_update=self.seconds, place=self.program.place(file, line) if file else "", names=[])
             found["loop"] = "".join(loop.place for loop in self._running()[-1:])
-        own.append(found["updates"])
+        # ZeRO steps its optimizer once for each group of parameters, and all of that is one update.
+        is_new = not self.backwards or self.last_backward.get(id(subject)) != self.backwards
+        self.last_backward[id(subject)] = self.backwards
+        own += [found["updates"]] if is_new else []
         found["updates"] += 1
-        found["names"] += [type(subject).__name__] if len(own) == 1 else []
+        found["names"] += [type(subject).__name__] if is_new and len(own) == 1 else []
         counts = list(map(len, self.optimizers.values()))
         self.lines.credit()
         is_slow = min(counts) >= 2 and self.seconds - found["first_update"] > 1
         if (min(counts) >= LEAST_PASSES or max(counts) >= ENOUGH_UPDATES or is_slow) and not self.loop_given:
-            ahead, more = self._work_ahead(loops=False)
-            self._stop(running=[], ahead=ahead, more=more)
+            # Updates that are about to end may be a warm-up, as before a CUDA graph is captured.
+            lasts = self._foreseen()
+            if not 0 < lasts < self.seconds + self.patience / 30:
+                ahead, more = self._work_ahead(loops=False)
+                self._stop(running=[], ahead=ahead, more=more, lasts=lasts)

@@ -19,6 +19,7 @@ Steps = Generator[Any, None, Any]
 HERE = os.path.dirname(os.path.abspath(__file__))
 REQUESTS, REPLIES = 3, 4
 PEERS = int(os.environ.pop("ENVBISECT_PEERS", 0))  # a descriptor, if ranks.py has started this
+NEVER = float("inf")
 PROFILE_INTERVAL = 0.005
 MOST_RETURNED = 5000  # lines
 LONGEST_ERROR = 500
@@ -179,6 +180,9 @@ class Runner:
     keeps_values = False
     device = "cpu"  # as it was asked for
     fitted: Dict[str, str] = {}  # the parameters that were chosen for the GPU
+    by_phase = False  # a part of the step is what is timed, so the card is waited for after each
+    runs_ahead = False  # of the card, at present
+    pace = 0.0  # seconds a step, in the last stretch
 
     def __init__(self, request: Message) -> None:
         sys.path.insert(0, os.path.dirname(request["file"]))
@@ -204,6 +208,7 @@ class Runner:
         self.cycle = max(1, int(getattr(module, "CYCLE", 1)))
         self.steps_taken = 0
         self.returned: List[str] = []
+        self.unread: Any = None  # the last result
         self.first_loss: Optional[float] = None
         self.diverged_at: Optional[int] = None
 
@@ -225,6 +230,20 @@ class Runner:
                 yield self.awaited(step.__anext__())
         except StopAsyncIteration:
             return
+
+    def has_queue(self) -> bool:
+        """Whether work may still be under way when a step returns."""
+        return bool(self.hook or (self.gpus.contexts if self.gpus else torch_on_gpu()))
+
+    def drain(self) -> float:
+        """The seconds that the queue takes to empty."""
+        started = time.perf_counter()
+        self.synchronize()
+        return time.perf_counter() - started
+
+    def end_phase(self) -> None:
+        if not self.runs_ahead:
+            self.synchronize()
 
     def synchronize(self) -> None:
         if self.hook:
@@ -251,7 +270,7 @@ class Runner:
 
     def timed_step(self, phases: Dict[str, float]) -> float:
         """A step that is a generator yields the name of each phase as that phase ends."""
-        self.synchronize()
+        self.end_phase()
         of_all(None)
         own: Dict[str, float] = {}
         start = mark = time.perf_counter()
@@ -262,14 +281,14 @@ class Runner:
             try:
                 while True:
                     name = next(generator)
-                    self.synchronize()
+                    self.end_phase()
                     now = time.perf_counter()
                     if isinstance(name, str):
                         own[name] = own.get(name, 0.0) + now - mark
                     mark = now
             except StopIteration as stop:
                 result = stop.value
-        self.synchronize()
+        self.end_phase()
         ranks = of_all([time.perf_counter() - start, own])
         for name, spent in in_all_ranks([told[1] for told in ranks]).items():
             phases[name] = phases.get(name, 0.0) + spent
@@ -279,7 +298,13 @@ class Runner:
     def note_result(self, result: Any) -> None:
         self.steps_taken += 1
         self.returned += sibling("values").lines_of(f"step {self.steps_taken}", result) if self.keeps_values else ()
-        if self.steps_taken == 1:
+        self.unread = result
+        if not self.runs_ahead:  # reading a tensor waits for the card
+            self.read_result()
+
+    def read_result(self) -> None:
+        result, self.unread = self.unread, None
+        if self.steps_taken == 1 and result is not None:
             number = as_number(result)
             self.first_loss = number if number is not None and number - number == 0 else None
         elif self.first_loss is not None and self.diverged_at is None:
@@ -304,33 +329,51 @@ class Runner:
     def take(self, phases: Dict[str, float]) -> Steps:
         return self.attempt(phases)
 
-    def burst(self, seconds: float, steps: float = 0, pause_after: float = float("inf")) -> Steps:
-        """Whole cycles, at least one, until `seconds` have passed and `steps` are taken, or until `pause_after`."""
+    def burst(self, seconds: float, steps: float = 0, at_most: float = NEVER, most_steps: float = NEVER) -> Steps:
+        """One stretch of whole cycles: until `seconds` have passed and `steps` are taken, or a limit is reached.
+
+        The host and a card work side by side, so the card is only waited for at the end. The host may be far ahead by
+        then, and goes by the pace of the last stretch."""
+        told: Message = {}
         phases: Dict[str, float] = {}
         self.find_gpus()
-        total, taken, start = 0.0, 0, now_for_all()
-        while True:
-            try:
+        self.runs_ahead = any(of_all(bool(self.steps_taken) and self.has_queue() and not self.by_phase))
+        total, taken, passed, start = 0.0, 0, 0.0, now_for_all()
+        try:
+            while True:
                 total += yield from self.take(phases)
-            except Ended:
-                return {"steps": taken, "seconds": total, "phases": phases, "ended": True}
-            taken += 1
+                taken += 1
+                passed = max(now_for_all() - start, taken * self.pace if self.runs_ahead else 0.0)
+                is_over = (passed >= seconds and taken >= steps) or passed >= at_most or taken >= most_steps
+                if is_over and taken % self.cycle == 0:
+                    break
+        except Ended:
+            told["ended"] = True
+        if self.runs_ahead:
+            total, phases, self.runs_ahead = total + max(of_all(self.drain())), {}, False
             passed = now_for_all() - start
-            if taken % self.cycle == 0 and ((passed >= seconds and taken >= steps) or passed >= pause_after):
-                return {"steps": taken, "seconds": total, "phases": phases, "aside": passed - total}
+            self.read_result()
+        self.pace = total / taken if taken else self.pace
+        queue = any(of_all(self.has_queue())) and not self.by_phase
+        return dict(told, steps=taken, seconds=total, phases=phases, aside=max(0.0, passed - total), queue=queue)
 
     def bursts(self, seconds: float, steps: int, stretch: float, room: float = 0, at_most: float = 0) -> Steps:
         """One long burst, told in stretches so that the host can tell it from a hang. With `room` they tell the memory
-        too, and end when that has grown by so many bytes. They also end after `at_most` seconds."""
+        too, and end when that has grown by so many bytes. They also end after `at_most` seconds.
+
+        Each stretch costs a wait for the card. So there it is all one, or with `room` each is as long as all before."""
         started, most = now_for_all(), room and room + sum(of_all(peak_memory()))
-        deadline = started + seconds
+        deadline, limit = started + seconds, started + (at_most or NEVER)
+        has_queue = any(of_all(self.has_queue())) and not self.by_phase
+        slack = seconds / 2 if has_queue and not room else 0.0  # a stretch that was foreseen falls a little short
         while True:
-            told = yield from self.burst(deadline - now_for_all(), steps, stretch)
+            now, most_steps = now_for_all(), self.steps_taken if has_queue and room else NEVER
+            told = yield from self.burst(deadline - now, steps, limit - now if has_queue else stretch, most_steps)
             steps -= told["steps"]
             told["peaks"] = self.peaks() if room else {}
             is_over = "ended" in told or (room and sum(of_all(told["peaks"]["memory"])) > most)
             now = now_for_all()
-            told["more"] = not (is_over or 0 < at_most <= now - started) and (steps > 0 or now < deadline)
+            told["more"] = not (is_over or now >= limit) and (steps > 0 or now < deadline - slack)
             yield told
             if not told["more"]:
                 return
@@ -414,7 +457,7 @@ class Runner:
             except Exception:  # these only serve the explanation, and must not cost a timing
                 pass
             facts["torch_commit"] = getattr(getattr(torch, "version", None), "git_version", None)
-        return {"facts": facts, "metrics": self.peaks(), "modules": modules, "rooms": rooms}
+        return {"facts": facts, "metrics": self.peaks(), "modules": modules, "rooms": rooms, "times": {}}
 
 
 def as_number(value: Any) -> Optional[float]:
@@ -481,6 +524,7 @@ class Server:
                     sibling("training").when_imported(lambda torch: sibling("layers").Layers(torch, self.layers))
                 self.runner = self.new_runner(request)
                 self.runner.keeps_values = request.get("values", False)
+                self.runner.by_phase = request.get("by_phase", False)
                 yield from self.runner.ready()
                 self.runner.synchronize()
                 yield {"cycle": self.runner.cycle}
@@ -489,6 +533,9 @@ class Server:
                 yield (yield from self.runner.report())
             elif action == "step":
                 yield from self.runner.bursts(**request)
+            elif action == "phases":
+                self.runner.by_phase = True
+                yield (yield from self.runner.burst(request["seconds"]))
             elif action == "run":
                 yield from self.runner.run_plainly(**request)
             elif action == "layers":
@@ -510,7 +557,7 @@ class Server:
         except GeneratorExit:
             raise
         except Ended:
-            yield {"error": "the script has no more steps, and cannot be run again in one process", "kind": "crash"}
+            yield {"error": "the script has no more steps", "kind": "crash"}
         except BaseException as error:  # sys.exit() in a benchmark is a failure too
             yield {**describe(error), "steps": getattr(self.runner, "steps_taken", 0)}
 

@@ -14,10 +14,12 @@ from envbisect.report.stack import between_ranks, ranks_text
 from envbisect.report.words import (
     SCHEMA,
     count,
+    covered_json,
     doubts_json,
     duration,
     estimate_json,
     listing,
+    unreached_text,
     watched_json,
     watched_text,
 )
@@ -73,6 +75,7 @@ def _benchmark(judged: Judged) -> dict[str, Any]:
         **({"ranks": ranks} if any(ranks.values()) else {}),
         "doubts": doubts_json(judged.doubts),
         "watched": watched_json(judged.watched),
+        "covered": covered_json(judged.covered),
     }
 
 
@@ -91,9 +94,12 @@ def _summary(check: Check) -> Iterator[str]:
         if check.needs_samples:
             yield "What would settle it: more samples (add --budget 1h), a wider threshold, or --fresh on a quiet node."
     elif check.baseline:
-        yield f"Pass: {against}. Within the threshold on {count(len(check.judged), 'benchmark')}."
+        parts = listing(f"{j.case.name} only in {j.covered.part}" for j in check.judged if j.covered.part)
+        scope = f" ({parts})" if parts else ""
+        yield f"Pass: {against}. Within the threshold on {count(len(check.judged), 'benchmark')}{scope}."
+        yield from (unreached_text(judged.covered) for judged in check.judged if judged.covered.unreached)
         seen = [judged.watched for judged in check.judged if judged.watched]
-        yield from map(watched_text, sorted(seen, key=lambda watched: (watched.steps == 1, watched.seconds))[:1])
+        yield from map(watched_text, sorted(seen, key=lambda watched: (watched.has_ended, watched.seconds))[:1])
     else:
         yield f"Timed {candidate} on {count(len(check.judged), 'benchmark')}."
     if not check.agenda.bisect and check.to_bisect:

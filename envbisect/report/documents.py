@@ -4,6 +4,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from envbisect.commands.bisect.run import Result
+from envbisect.experiment.protocol import protocol_json
 from envbisect.experiment.sample import Sample
 from envbisect.experiment.sorting import Sorting
 from envbisect.model.changes import Change
@@ -17,7 +18,7 @@ from envbisect.report.explanation import explanation_json
 from envbisect.report.inspection import relaxations_json
 from envbisect.report.symptom import SymptomText, across_json, symptom_json
 from envbisect.report.terminal import Text, bisection_footer
-from envbisect.report.words import SCHEMA, doubts_json, estimate_json, watched_json
+from envbisect.report.words import SCHEMA, covered_json, doubts_json, estimate_json, watched_json
 from envbisect.report.workload import workload_json
 from envbisect.resolve.resolver import Resolved
 from envbisect.search.spread import Spread
@@ -48,6 +49,7 @@ def bisection_json(result: Result) -> dict[str, Any]:
         "doubts": doubts_json(verdict.doubts),
         "untouched": verdict.untouched,
         "watched": watched_json(verdict.watched),
+        "covered": covered_json(verdict.covered),
         "spread": verdict.spread and _spread(verdict.spread),
         "relaxations": relaxations_json([result.ends.old, result.ends.new]),
         "erased": list(map(str, result.ends.gaps.lost)),
@@ -66,7 +68,7 @@ def bisection_json(result: Result) -> dict[str, Any]:
         "cost": {name: round(value, 1) for name, value in asdict(result.cost).items()},
         "explanation": explanation,
         "links": list(map(asdict, result.links)),
-        "protocol": asdict(result.experiment.protocol),
+        "protocol": protocol_json(result.experiment.protocol),
         "higher_is_better": options.conditions.metric.higher_is_better,
         "journal": result.journal and result.journal.name,
         "environments": dict(result.names),
@@ -161,12 +163,12 @@ def _versions(result: Result, lock: Lock) -> dict[str, str]:
 
 def _end(result: Result, end: Resolved, samples: list[Sample]) -> dict[str, Any]:
     first, experiment = observations.inspected(result, end.lock), result.experiment
-    fully_timed = experiment.evidence.timed(end.lock, experiment.criterion.full)  # brief timings have no start-up
+    first_block = experiment.evidence.attempts(end.lock)[:1]  # later ones may have started together
     return {
         "input": end.label,
         "lock": end.lock.id,
         "versions": _versions(result, end.lock),
-        "metrics": {**observations.typical_metrics(fully_timed), **observations.typical_metrics(samples)},
+        "metrics": {**observations.typical_metrics(first_block), **observations.typical_metrics(samples)},
         "stack": stack.loaded(result.experiment.evidence.attempts(end.lock)),
         **({"ranks": ranks} if (ranks := stack.between_ranks(samples)) else {}),
         "first_process": first and dict(first.metrics),

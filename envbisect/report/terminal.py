@@ -7,12 +7,13 @@ from pathlib import Path
 from envbisect.commands.bisect.run import Result
 from envbisect.experiment.doubts import Doubt
 from envbisect.experiment.metric import PHASE, Metric
-from envbisect.measure.workload import Benchmark, Command
+from envbisect.experiment.protocol import Whole
+from envbisect.measure.workload import Benchmark
 from envbisect.report import observations, stack
 from envbisect.report.answer import Line, detail
 from envbisect.report.cause import Causes
 from envbisect.report.inspection import relaxation_lines
-from envbisect.report.words import count, duration, factor, interval, listing, ratio, watched_text
+from envbisect.report.words import count, duration, factor, interval, listing, ratio, unreached_text, watched_text
 from envbisect.search.spread import Spread
 
 _SHOWN_CRASHES = 3
@@ -79,6 +80,7 @@ class Text(Causes):
         within, is_better = interval(gap, self.within), gap.high < 0 and gap.mean < -math.log(options.threshold)
         of_old = f"takes {ratio(gap)} the time of" if self.worse == "slower" else f"is {ratio(gap)}"
         measured = f"{new} {of_old} {old} ({within}): {figures}"
+        scope = f" in {verdict.covered.part}" if verdict.covered.part else ""
         if verdict.slowdown_is_proven:
             size = "about " * (not gap.at_least and gap.high - gap.low > _ROUGH) + ratio(gap)
             yield Line(
@@ -88,15 +90,18 @@ class Text(Causes):
         elif verdict.kind != "no-slowdown":
             yield Line("", f"{'As timed' if self.is_doubted else 'Inconclusive'}: {measured}")
         elif is_better:
-            yield Line("", f"No slowdown: {new} is {factor(-gap.mean)}x {self.better} than {old}: {figures}")
+            yield Line("", f"No slowdown{scope}: {new} is {factor(-gap.mean)}x {self.better} than {old}: {figures}")
             yield Line("Proof", f"{self.new} {of_old} {self.old} ({within}).")
             yield Line("Note", "If the files are the wrong way round, swap them.")
         elif verdict.untouched:
+            ran = "that part" if verdict.covered.part else "the workload"
             changes = listing(sorted(key.name for key in self.result.ends.graph.keys), 4)
-            yield Line("", f"No slowdown: the workload opens no file of the packages that differ ({changes}).")
+            yield Line("", f"No slowdown{scope}: {ran} opens no file of the packages that differ ({changes}).")
             yield Line("Proof", f"As a check, {measured}")
         else:
-            yield Line("", f"No slowdown of {options.threshold:g}x or more: {measured}")
+            yield Line("", f"No slowdown of {options.threshold:g}x or more{scope}: {measured}")
+        if verdict.covered.unreached:
+            yield Line("Note", unreached_text(verdict.covered), is_detail=bool(verdict.culprits))
         if verdict.kind == "no-slowdown" and verdict.watched:
             yield Line("Note", watched_text(verdict.watched))
         if stepping := self.result.experiment.evidence.stepping:
@@ -131,7 +136,7 @@ class Text(Causes):
         name = f" of {Path(workload.name).name}" if isinstance(workload, Benchmark) else ""
         name += f" in {count(workload.ranks, 'rank')}" * bool(workload.ranks)
         if self.metric.name == "step":
-            return " a run" if isinstance(workload, Command) else f" a step{name}"
+            return " a run" if isinstance(self.result.experiment.protocol, Whole) else f" a step{name}"
         return " as printed" if self.metric.name == "printed" else f" ({self.metric.name.removeprefix(PHASE)}{name})"
 
     def _the_rest(self) -> Iterator[Line]:

@@ -8,8 +8,8 @@ from typing import Any
 from envbisect.errors import listing as listing
 from envbisect.experiment.doubts import Doubt
 from envbisect.experiment.metric import Metric
+from envbisect.experiment.references import Covered, Watched
 from envbisect.experiment.statistics import Estimate
-from envbisect.experiment.watching import Watched
 from envbisect.masking import masked
 from envbisect.model.changes import Change
 from envbisect.model.lock import Package
@@ -119,9 +119,20 @@ def estimate_json(estimate: Estimate) -> dict[str, Any]:
 def watched_text(watched: Watched) -> str:
     runs = f", {watched.runs} times" * (watched.runs > 1)
     span = f"Each ran alone and uninterrupted for {Metric().show(watched.seconds)} or more"
-    if watched.steps == 1:
+    if watched.has_ended:
         return f"{span}, to its end."
     return f"{span} ({watched.steps:,} steps){runs}. For what only shows later, raise --watch."
+
+
+def covered_json(covered: Covered) -> dict[str, Any]:
+    return {"whole": not covered.part, "part": covered.part or None, "unreached": list(covered.unreached)}
+
+
+def unreached_text(covered: Covered) -> str:
+    return (
+        f"The work at {listing(covered.unreached)} was not reached, so nothing is said of it. To compare it too, give "
+        "the script fewer steps, raise --watch, or name its loop with --loop."
+    )
 
 
 def watched_json(watched: Watched | None) -> dict[str, Any] | None:

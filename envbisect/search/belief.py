@@ -30,10 +30,12 @@ class Belief:
 def believe(observed: Sequence[Sequence[float]], weights: Sequence[float], deviation: float) -> Belief:
     """`observed[i]` holds the samples at the far end of segment i, and `weights[i]` is its share of the prior."""
     values = [0.0, *(value for point in observed for value in point)]
-    lowest, highest = min(values) - deviation, max(values) + deviation
+    margin = deviation or 1 / LEVELS
+    lowest, highest = min(values) - margin, max(values) + margin
     spacing = (highest - lowest) / LEVELS
     grid = spacing * np.arange(np.floor(lowest / spacing), np.ceil(highest / spacing) + 1)
     scale = max(deviation, spacing)
+    weight = 1 if deviation else LEVELS  # an exact reading is as good as many
 
     step = grid[None, :] - grid[:, None]
     jump = np.where(step > 0, 1.0, np.where(step < 0, FALL_ODDS, 0.0)) / len(grid)
@@ -42,7 +44,7 @@ def believe(observed: Sequence[Sequence[float]], weights: Sequence[float], devia
     fits = []
     for point in observed:
         misses = (np.asarray(point)[:, None] - grid[None, :]) / scale
-        log_fit = -(TAIL_DEGREES + 1) / 2 * np.log1p(misses**2 / TAIL_DEGREES).sum(axis=0)
+        log_fit = -weight * (TAIL_DEGREES + 1) / 2 * np.log1p(misses**2 / TAIL_DEGREES).sum(axis=0)
         fits.append(np.exp(log_fit - log_fit.max()))
 
     forward = [(grid == 0).astype(float)]

@@ -5,11 +5,10 @@ import statistics
 from collections.abc import Sequence
 from functools import cached_property
 
-from envbisect.experiment.comparisons import MINOR_RATIO
-from envbisect.experiment.criterion import Comparison
+from envbisect.experiment.comparer import Comparer
+from envbisect.experiment.criterion import MINOR, Comparison
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.experiment import Experiment
-from envbisect.experiment.levels import Level, comparable, levels
+from envbisect.experiment.levels import Level, levels
 from envbisect.experiment.statistics import Estimate
 from envbisect.model.changes import Change, changes_between
 from envbisect.model.cuda_stack import series
@@ -19,9 +18,9 @@ from envbisect.search.releases import Boundary, ReleaseSearch
 from envbisect.search.verdict import Blamed, Cause, Culprit
 
 
-def combined(experiment: Experiment, spans: Sequence[Pair]) -> Estimate | None:
+def combined(experiment: Comparer, spans: Sequence[Pair]) -> Estimate | None:
     """The ratios of several stretches, multiplied."""
-    parts = [estimate for span in spans if (estimate := experiment.as_timed(span).lenient(span)).pairs]
+    parts = [estimate for span in spans if (estimate := experiment.lenient(span)).pairs]
     if not parts:
         return None
     mean = sum(part.mean for part in parts)
@@ -32,7 +31,7 @@ def combined(experiment: Experiment, spans: Sequence[Pair]) -> Estimate | None:
 
 class Culprits:
     def __init__(
-        self, experiment: Experiment, ends: Pair, prior: Prior, searches: Sequence[Sequence[ReleaseSearch]]
+        self, experiment: Comparer, ends: Pair, prior: Prior, searches: Sequence[Sequence[ReleaseSearch]]
     ) -> None:
         """The `searches` of one entry are those of groups that are only slow together."""
         self.experiment, self.ends, self.prior, self.searches = experiment, ends, prior, searches
@@ -55,13 +54,13 @@ class Culprits:
     @cached_property
     def _levels(self) -> dict[str, Level]:
         criterion = self.experiment.criterion
-        blocks = comparable(self.experiment.evidence.blocks, criterion.full)
+        blocks = [block for block in self.experiment.evidence.blocks if block[0].protocol == self.experiment.protocol]
         return levels(blocks, criterion.metric, self.ends.fast.id, criterion.confidence)
 
     def _added(self, comparison: Comparison) -> float:
         """At the speed that the machine had while both ends were timed, however it has drifted since."""
-        experiment, metric = self.experiment.as_timed(self.ends), self.experiment.criterion.metric
-        if experiment.protocol.plain:
+        experiment, metric = self.experiment, self.experiment.criterion.metric
+        if not experiment.is_timed:
             return comparison.estimate.mean
         old, new = (experiment.evidence.timed(lock, experiment.protocol) for lock in self.ends)
         met = {sample.block for sample in new}
@@ -114,13 +113,12 @@ class Culprits:
 
     def _is_open(self, search: ReleaseSearch, span: Pair) -> bool:
         if search.moves_other_members(span):
-            experiment = self.experiment.as_timed(span)
-            return experiment.strict(span, experiment.noise()).answer != "same"
+            return self.experiment.strict(span).answer != "same"
         return self._may_be_slower(span)
 
     def _may_be_slower(self, span: Pair) -> bool:
-        found, threshold = self.experiment.as_timed(span).lenient(span), self.experiment.criterion.log_threshold
-        return not found.pairs or found.mean >= (threshold if found.low > 0 else max(threshold, math.log(MINOR_RATIO)))
+        found, threshold = self.experiment.lenient(span), self.experiment.criterion.log_threshold
+        return not found.pairs or found.mean >= (threshold if found.low > 0 else max(threshold, MINOR))
 
     def _python_behind(self, leader: Change, listed: set[Key]) -> Blamed | None:
         """Nobody chooses another file of the same release of a wheel. It comes with another Python."""

@@ -8,11 +8,10 @@ and the last become spans of their own.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from envbisect.experiment.comparisons import confirm, minor_beside, screen, screen_beside
-from envbisect.experiment.criterion import ABSENT_FRACTION, Comparison
+from envbisect.experiment.comparer import Comparer
+from envbisect.experiment.criterion import ABSENT_FRACTION, Comparison, minor_beside
 from envbisect.experiment.driver import Say, Steps
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.experiment import Experiment
 from envbisect.model.changes import Change, Keys, changes_between
 from envbisect.model.lock import Key
 from envbisect.search.options import SearchOptions
@@ -38,7 +37,7 @@ Together = tuple[ConfirmedGroup, ...]  # several groups only if they are slow to
 
 
 class GroupSearch:
-    def __init__(self, experiment: Experiment, ends: Pair, prior: Prior, options: SearchOptions) -> None:
+    def __init__(self, experiment: Comparer, ends: Pair, prior: Prior, options: SearchOptions) -> None:
         self.experiment, self.ends, self.prior, self.wide = experiment, ends, prior, options.wide
         self.confirmed: list[Together] = []
         self.unproven: list[Keys] = []  # suspects that were neither confirmed nor refuted
@@ -59,9 +58,7 @@ class GroupSearch:
             span = self._spans[-1]
             if span not in searched and span.fast != span.slow:
                 self.experiment.begin("rest", "Checking what is left unexplained")
-                worth_it = span == self.ends or (
-                    yield from screen_beside(self.experiment, self._largest, span, self._minor())
-                )
+                worth_it = span == self.ends or (yield from self.experiment.screen(span, self._minor()))
                 if worth_it:
                     searched.add(span)
                 if not (worth_it and (yield from self._search(span))):
@@ -82,28 +79,27 @@ class GroupSearch:
         yield Say(f"Confirmed both ways: {' with '.join(self.name(group.keys) for group in together)}.")
 
     def _search(self, span: Pair) -> Steps[bool]:
-        """Whether the span was cut. The first suspect is expected to hold the whole gap, and any other a small part."""
-        for attempt in range(ATTEMPTS_A_SPAN):
-            is_first = span == self.ends and not attempt
-            experiment = self.experiment.seeking(self.experiment.lenient(span).mean if is_first else 0.0)
-            if experiment.is_stark:
-                yield from self._begin_with_the_favourite(experiment)
+        """Whether the span was cut."""
+        experiment = self.experiment
+        if span == self.ends:
+            yield from self._begin_with_the_favourite()
+        for _ in range(ATTEMPTS_A_SPAN):
             experiment.begin("search", "Searching")
             suspect = yield from isolate(experiment, span, self.prior, self.wide, self._refuted)
             if suspect is None or suspect.keys in self.unproven:
                 return False
-            if (yield from self._try(experiment, suspect, span)):
+            if (yield from self._try(suspect, span)):
                 return True
             self._refuted |= suspect.keys
             self.experiment.begin("search", "Searching again")
             yield from self._time_again(span, suspect)
-            if not (yield from screen(self.experiment, span, self._minor())):
+            if not (yield from self.experiment.screen(span, self._minor())):
                 return False
         return False
 
-    def _begin_with_the_favourite(self, experiment: Experiment) -> Steps[None]:
+    def _begin_with_the_favourite(self) -> Steps[None]:
         """If one group has over half of the prior, the search's first block may as well be one of its confirmation."""
-        graph = experiment.graph(self.ends)
+        experiment, graph = self.experiment, self.experiment.graph(self.ends)
         weights = self.prior.weights(graph.changes)
         for keys in graph.groups:
             if sum(weights[key] for key in keys) > sum(weights.values()) / 2:
@@ -128,9 +124,9 @@ class GroupSearch:
         for _ in range(2):
             yield from self.experiment.run([span.fast, *suspect.pair])
 
-    def _try(self, experiment: Experiment, suspect: Suspect, span: Pair, alone: bool = False) -> Steps[bool]:
+    def _try(self, suspect: Suspect, span: Pair, alone: bool = False) -> Steps[bool]:
         """Whether the suspect has an effect, and so cuts the span. `alone` rules out a search for partners."""
-        tried = yield from self._try_both_ways(experiment, suspect, span)
+        tried = yield from self._try_both_ways(suspect, span)
         near_old, near_new = tried.near_old, tried.near_new
         if "worse" not in (near_old.answer, near_new.answer):
             is_minor = self.confirmed and max(near_old.estimate.mean, near_new.estimate.mean) < self._minor()
@@ -146,7 +142,7 @@ class GroupSearch:
             self.unproven.append(tried.keys)
         else:
             found = (yield from self._find_partners(tried, span)) if near_old.answer == "same" and not alone else None
-            if isinstance(found, Suspect) and (yield from self._try(self.experiment, found, span, alone=True)):
+            if isinstance(found, Suspect) and (yield from self._try(found, span, alone=True)):
                 return True
             if isinstance(found, tuple):
                 yield from self._confirm(found)
@@ -155,13 +151,13 @@ class GroupSearch:
         self._spans += [Pair(near_new.pair.slow, span.slow), Pair(span.fast, near_new.pair.fast)]
         return True
 
-    def _try_both_ways(self, experiment: Experiment, suspect: Suspect, span: Pair) -> Steps[ConfirmedGroup]:
+    def _try_both_ways(self, suspect: Suspect, span: Pair) -> Steps[ConfirmedGroup]:
         while True:
             keys = self._whole_groups(suspect.keys, span)
             pairs = self._both_ways(keys, span)
             self.experiment.begin("confirm", f"Confirming {self.name(keys)}")
-            self.experiment.focus_on(pairs[0])
-            near_old, near_new = yield from confirm(experiment, pairs, suspect.rise, beside=span, minor=self._minor())
+            self.experiment.focus = pairs[0]
+            near_old, near_new = yield from self.experiment.decide(pairs, suspect.rise, span, minor=self._minor())
             broken = self.experiment.first_broken(*pairs)
             if broken is None:
                 return ConfirmedGroup(keys, near_old, near_new)
@@ -179,7 +175,7 @@ class GroupSearch:
         undone = graph.with_dependants(others - graph.with_needs(suspect.keys))
         if undone:
             without = Pair(span.fast, span.slow.taking(undone, span.fast))
-            tried = yield from self._try_both_ways(self.experiment, suspect, without)
+            tried = yield from self._try_both_ways(suspect, without)
             if tried.near_old.answer == tried.near_new.answer == "worse":
                 yield from self._confirm((replace(tried, masked=True),))
                 self.unproven = [keys for keys in self.unproven if keys.isdisjoint(tried.keys)]
@@ -199,11 +195,11 @@ class GroupSearch:
             )
             if partner is None:
                 return None
-            if (yield from screen(self.experiment, self._near_old(partner.keys), partner.rise * ABSENT_FRACTION)):
+            if (yield from self.experiment.screen(self._near_old(partner.keys), partner.rise * ABSENT_FRACTION)):
                 return partner
-            if (yield from screen(self.experiment, self._near_old(first.keys, [*members, partner.keys]))):
+            if (yield from self.experiment.screen(self._near_old(first.keys, [*members, partner.keys]))):
                 return (yield from self._confirm_together(first, [*members, partner.keys], span))
-            if (yield from screen(self.experiment, self._near_new(partner.keys, held))):  # one of three or more
+            if (yield from self.experiment.screen(self._near_new(partner.keys, held))):  # one of three or more
                 members.append(partner.keys)
             else:
                 yield from self._time_again(held, partner)
@@ -215,7 +211,7 @@ class GroupSearch:
             near_old = [self._near_old(keys, members) for keys in members]
             near_new = [self._near_new(keys, span) for keys in members[1:]]
             self.experiment.begin("confirm", "Confirming " + " together with ".join(map(self.name, members)))
-            found = yield from confirm(self.experiment, near_old + near_new, first.near_new.estimate.mean)
+            found = yield from self.experiment.decide(near_old + near_new, first.near_new.estimate.mean)
             broken = self.experiment.first_broken(*near_old, *near_new)
             if broken is None or not (yield from learn_need(self.experiment, self.ends, broken, self.prior)):
                 break

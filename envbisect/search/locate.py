@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate, pairwise
 
+from envbisect.experiment.comparer import Comparer
 from envbisect.experiment.driver import Steps, solve
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.experiment import Experiment
 from envbisect.model.lock import Lock
 from envbisect.search.belief import Belief, believe
 
@@ -18,7 +18,6 @@ SURE_TO_STOP = 0.95
 MAX_REPEATS = 6  # of one lock; after that the confirmation is the cheaper judge
 SPARE_BLOCKS = 10  # repeats along a whole path, beside two for each halving: a slope never looks like a sure step
 PLAUSIBLE = 0.05
-ASSUMED_DEVIATION = 0.05  # counts as one sample, so that the first few cannot make the noise look tiny
 
 
 @dataclass
@@ -61,7 +60,7 @@ class Step:
     broken: tuple[Lock, ...]
 
 
-def locate(experiment: Experiment, path: Path, wide: bool = False) -> Steps[Step | None]:
+def locate(experiment: Comparer, path: Path, wide: bool = False) -> Steps[Step | None]:
     """Each midpoint is timed beside the path's fast end, and with `wide` so are the quartiles.
     None if one of the ends does not run."""
     evidence, reference, last = experiment.evidence, path.ends.fast, len(path.weights)
@@ -71,7 +70,7 @@ def locate(experiment: Experiment, path: Path, wide: bool = False) -> Steps[Step
         locks = {point: lock for point, lock in sorted(path.made.items()) if lock is not None}
         broken = {point for point, lock in locks.items() if evidence.is_broken(lock)}
         working = {point: lock for point, lock in locks.items() if point and point not in broken}
-        observed = {point: v for point, lock in working.items() if (v := experiment.steering(Pair(reference, lock)))}
+        observed = {point: v for point, lock in working.items() if (v := experiment.levels(path.ends, lock))}
         if (likeliest := _likeliest(cumulative)) is not None and not opened and not observed.keys() - {last}:
             opened = True
             yield from _open_around(experiment, path, likeliest, broken)
@@ -83,14 +82,14 @@ def locate(experiment: Experiment, path: Path, wide: bool = False) -> Steps[Step
             continue
         points = [0, *observed]
         shares = [cumulative[end] - cumulative[start] for start, end in pairwise(points)]
-        belief = believe(list(observed.values()), shares, deviation(experiment))
+        belief = believe(list(observed.values()), shares, experiment.deviation)
         best = max(range(len(shares)), key=belief.rises.__getitem__)
         start, end = points[best : best + 2]
         plausible = [index for index, chance in enumerate(belief.chances) if chance > PLAUSIBLE or index == best]
-        experiment.focus_on(Pair(locks[points[plausible[0]]], locks[points[plausible[-1] + 1]]))
+        experiment.focus = Pair(locks[points[plausible[0]]], locks[points[plausible[-1] + 1]])
 
         middle = yield from _midpoint(path, cumulative, start, end, broken)
-        sure = belief.chances[best] >= (SURE_TO_STOP if middle is None else SURE_TO_SPLIT)
+        sure = not experiment.deviation or belief.chances[best] >= (SURE_TO_STOP if middle is None else SURE_TO_SPLIT)
         out_of_repeats = experiment.blocks - began - len(observed) >= SPARE_BLOCKS + 2 * math.log2(last)
         doubtful = None if sure or out_of_repeats else _doubtful_point(belief, best, [0, *map(len, observed.values())])
         if doubtful is None and middle is None:
@@ -101,7 +100,7 @@ def locate(experiment: Experiment, path: Path, wide: bool = False) -> Steps[Step
         assert lock is not None
         detail = f", {end - start} {path.unit} left" if end - start > 1 and path.unit else ""
         beside = (yield from _quartiles(path, cumulative, start, end, broken)) if wide and doubtful is None else []
-        yield from experiment.run([*experiment.reference_for(reference, [lock, *beside]), lock, *beside], detail=detail)
+        yield from experiment.steer(path.ends, [lock, *beside], detail)
     return None
 
 
@@ -110,14 +109,14 @@ def _likeliest(cumulative: Sequence[float]) -> int | None:
     return next((point for point, (before, after) in enumerate(pairwise(cumulative)) if after - before > 0.5), None)
 
 
-def _open_around(experiment: Experiment, path: Path, point: int, broken: set[int]) -> Steps[None]:
+def _open_around(experiment: Comparer, path: Path, point: int, broken: set[int]) -> Steps[None]:
     """Both sides of the likeliest step are wanted anyway, and with the ends they make a block of its confirmation."""
     sides = []
     for side in sorted({point, point + 1} - broken):
         lock = yield from path.at(side)
         sides += [lock] if lock else []
     reference = path.ends.fast
-    if not all(lock == reference or experiment.differences(Pair(reference, lock)) for lock in sides):
+    if not all(lock == reference or experiment.lenient(Pair(reference, lock)).pairs for lock in sides):
         if len(sides) == 2:
             experiment.foresee(Pair(*sides))
         yield from experiment.run([reference, *sides, path.ends.slow])
@@ -133,13 +132,8 @@ def _quartiles(path: Path, cumulative: Sequence[float], start: int, end: int, br
     return list(filter(None, found))
 
 
-def level(experiment: Experiment, pair: Pair) -> float:
-    return statistics.fmean(experiment.steering(pair) or [0.0])
-
-
-def deviation(experiment: Experiment) -> float:
-    noise = experiment.noise()
-    return math.sqrt((noise.degrees * noise.variance + ASSUMED_DEVIATION**2) / (noise.degrees + 1))
+def level(experiment: Comparer, ends: Pair, lock: Lock) -> float:
+    return statistics.fmean(experiment.levels(ends, lock) or [0.0])
 
 
 def _doubtful_point(belief: Belief, segment: int, repeats: Sequence[int]) -> int | None:

@@ -4,13 +4,12 @@ import math
 from dataclasses import replace
 from itertools import pairwise
 
-from envbisect.experiment.comparisons import screen
+from envbisect.experiment.comparer import Comparer
 from envbisect.experiment.driver import Steps
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.experiment import Experiment
 from envbisect.model.changes import changes_between
 from envbisect.model.lock import Lock
-from envbisect.search.locate import Path, Step, deviation, level, locate
+from envbisect.search.locate import Path, Step, level, locate
 
 MORE_RELEASES = 6  # than the bisection has timed
 MOST_BYTES = 2e9  # of their packages
@@ -18,33 +17,32 @@ MOST_PAIRS = 5
 A_BLOCK = 3  # beside the reference
 
 
-def locate_last_rise(experiment: Experiment, path: Path, wide: bool) -> Steps[Step | None]:
+def locate_last_rise(experiment: Comparer, path: Path, wide: bool) -> Steps[Step | None]:
     if (step := (yield from locate(experiment, path, wide))) is None:
         return None
-    reference, gap = path.ends.fast, level(experiment, path.ends)
+    gap = level(experiment, path.ends, path.ends.slow)
     # A release has recovered if it is back below both of these.
-    limit = min(gap / 2, level(experiment, Pair(reference, step.pair.slow)) - step.rise / 2)
+    limit = min(gap / 2, level(experiment, path.ends, step.pair.slow) - step.rise / 2)
     if point := (yield from _find_recovery(experiment, path, step.end, limit)):
         found = yield from locate_last_rise(experiment, path.onward_from(point), wide)
         return found and replace(found, start=point + found.start, end=point + found.end)
     return step
 
 
-def _find_recovery(experiment: Experiment, path: Path, first_slow: int, limit: float) -> Steps[int | None]:
+def _find_recovery(experiment: Comparer, path: Path, first_slow: int, limit: float) -> Steps[int | None]:
     """The latest point after `first_slow` that is under `limit` above the fast end, and faster than the slow one."""
     ends, later = path.ends, (yield from _later_releases(path, first_slow))
 
     def is_unsure(lock: Lock) -> bool:
-        pairs, miss = len(experiment.steering(pair := Pair(ends.fast, lock))), level(experiment, pair) - limit
-        is_near = pairs == 0 or abs(miss) < 2 * deviation(experiment) / math.sqrt(pairs)
+        pairs, miss = len(experiment.levels(ends, lock)), level(experiment, ends, lock) - limit
+        is_near = pairs == 0 or abs(miss) < 2 * experiment.deviation / math.sqrt(pairs)
         return is_near and pairs < MOST_PAIRS and not experiment.first_broken([ends.fast, lock])
 
     while unsure := list(filter(is_unsure, later.values())):
-        block = [*experiment.reference_for(ends.fast, unsure[:A_BLOCK]), *unsure[:A_BLOCK]]
-        yield from experiment.run(block, detail=", looking for a later one that has recovered")
+        yield from experiment.steer(ends, unsure[:A_BLOCK], ", looking for a later one that has recovered")
     for point, lock in sorted(later.items(), reverse=True):
-        is_fast = experiment.steering(pair := Pair(ends.fast, lock)) and level(experiment, pair) < limit
-        if is_fast and (yield from screen(experiment, Pair(lock, ends.slow), max(0.0, limit))):
+        is_fast = experiment.levels(ends, lock) and level(experiment, ends, lock) < limit
+        if is_fast and (yield from experiment.screen(Pair(lock, ends.slow), max(0.0, limit))):
             return point
     return None
 

@@ -10,11 +10,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 
-from envbisect.experiment.comparisons import confirm, minor_beside, screen_beside, try_to_clear
-from envbisect.experiment.criterion import Comparison
+from envbisect.experiment.comparer import Comparer
+from envbisect.experiment.criterion import Comparison, minor_beside
 from envbisect.experiment.driver import Steps, solve
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.experiment import Experiment
 from envbisect.experiment.sample import losses_agree
 from envbisect.model.changes import Keys, changes_between
 from envbisect.model.lock import Key
@@ -61,7 +60,7 @@ class _Trail:
 class ReleaseSearch:
     def __init__(
         self,
-        experiment: Experiment,
+        experiment: Comparer,
         group: ConfirmedGroup,
         prior: Prior,
         options: SearchOptions,
@@ -99,12 +98,9 @@ class ReleaseSearch:
             tried.add(span := spans[-1])
             self.experiment.begin("narrow", "Checking what is left unexplained")
             may_search = not self.gradual and len(self.boundaries) < MAX_BOUNDARIES
-            effect = self.group.near_old.estimate.mean
-            if self.boundaries and not (
-                may_search and (yield from screen_beside(self.experiment, effect, span, self._minor(span)))
-            ):
+            if self.boundaries and not (may_search and (yield from self.experiment.screen(span, self._minor(span)))):
                 if self.moves_other_members(span):
-                    yield from try_to_clear(self.experiment.if_glaring(effect), span)
+                    yield from self.experiment.try_to_clear(span)
             elif boundary := (yield from self._find_boundary(span)):
                 self.boundaries.append(boundary)
                 around = boundary.comparison.pair
@@ -114,8 +110,7 @@ class ReleaseSearch:
             self._trail = None
 
     def _gap(self, span: Pair) -> float:
-        """The whole group may only have been timed briefly."""
-        known = self.experiment.as_timed(span).lenient(span)
+        known = self.experiment.lenient(span)
         return known.mean if known.pairs else self.group.near_old.estimate.mean
 
     def _minor(self, span: Pair) -> float:
@@ -127,59 +122,58 @@ class ReleaseSearch:
 
     def _find_boundary(self, span: Pair) -> Steps[Boundary | None]:
         """If no single release can be confirmed, it tries once more, then settles for naming the package."""
-        whole = self.group.near_old
-        for attempt, releases in enumerate((True, True, False)):
+        whole, experiment = self.group.near_old, self.experiment
+        for releases in (True, True, False):
             gap = self._gap(span)
-            experiment = self.experiment.seeking(0.0 if attempt or self.boundaries else gap)
-            trail = None if releases and self.gradual else (yield from self._close_in(experiment, span, releases))
+            trail = None if releases and self.gradual else (yield from self._close_in(span, releases))
             if trail is None:
                 continue
             keys = self.group.keys.intersection(changes_between(*trail.pair))
             if trail.pair == whole.pair:
                 return Boundary(whole, keys, trail.untested)
             experiment.begin("narrow", "Confirming the boundary")
-            (found,) = yield from confirm(experiment, [trail.pair], gap / 2, beside=span, most=BOUNDARY_PAIRS)
+            (found,) = yield from experiment.decide([trail.pair], gap / 2, beside=span, most=BOUNDARY_PAIRS)
             if trail.halves and found.estimate.mean < GRADUAL_BELOW * gap:
                 experiment.begin("narrow", "Checking whether the slowdown is gradual")
-                halves = yield from confirm(experiment, trail.halves, gap / 2, most=BOUNDARY_PAIRS)
+                halves = yield from experiment.decide(trail.halves, gap / 2, most=BOUNDARY_PAIRS)
                 self.gradual = all(half.answer == "worse" for half in halves)
             if found.answer == "worse":
-                keys = yield from self._common_to_all(experiment, keys, trail.earlier, gap)
+                keys = yield from self._common_to_all(keys, trail.earlier, gap)
                 return Boundary(found, keys, trail.untested, trail.ever_forced, tuple(trail.swaps))
         return None
 
-    def _common_to_all(self, experiment: Experiment, keys: Keys, earlier: list[Pair], gap: float) -> Steps[Keys]:
+    def _common_to_all(self, keys: Keys, earlier: list[Pair], gap: float) -> Steps[Keys]:
         """A midpoint can bring back a companion that stood still in an earlier pair. If that pair holds the whole
         step too, the companion is not blamed."""
         for pair in reversed(earlier):
             common = keys.intersection(changes_between(*pair))
             if common and common != keys:
-                (found,) = yield from confirm(experiment, [pair], gap / 2, most=BOUNDARY_PAIRS)
+                (found,) = yield from self.experiment.decide([pair], gap / 2, most=BOUNDARY_PAIRS)
                 return common if found.answer == "worse" and found.estimate.high > gap * GRADUAL_BELOW else keys
         return keys
 
-    def _close_in(self, experiment: Experiment, span: Pair, releases: bool) -> Steps[_Trail | None]:
+    def _close_in(self, span: Pair, releases: bool) -> Steps[_Trail | None]:
         """None if the step comes from a package that only a midpoint brought in."""
         self._trail = trail = _Trail(span)
         for _ in range(MAX_SPLITS):
-            experiment.focus_on(None)
+            self.experiment.focus = None
             if self.group.keys.isdisjoint(changes_between(*trail.pair)):
                 return None
-            if not trail.forced and len(experiment.graph(trail.pair).groups) > 1:
-                experiment.begin("narrow", "Clearing what moved along")
-                suspect = yield from isolate(experiment, trail.pair, self.prior, self.options.wide)
+            if not trail.forced and len(self.experiment.graph(trail.pair).groups) > 1:
+                self.experiment.begin("narrow", "Clearing what moved along")
+                suspect = yield from isolate(self.experiment, trail.pair, self.prior, self.options.wide)
                 if suspect is None or suspect.keys.isdisjoint(self.group.keys):
                     return None
                 trail.pair = suspect.pair
-            if not (yield from self._split(experiment, trail, releases)):
+            if not (yield from self._split(trail, releases)):
                 break
-        experiment.focus_on(None)
+        self.experiment.focus = None
         return trail if self.group.keys.intersection(changes_between(*trail.pair)) else None
 
-    def _split(self, experiment: Experiment, trail: _Trail, releases: bool) -> Steps[bool]:
+    def _split(self, trail: _Trail, releases: bool) -> Steps[bool]:
         """Whether some midpoint brought the pair closer."""
         between, catalog = (
-            Between(trail.pair, self.prior, self.options, self.group.keys, experiment.names),
+            Between(trail.pair, self.prior, self.options, self.group.keys, self.experiment.names),
             self.catalog,
         )
         listed = yield from solve(
@@ -188,18 +182,18 @@ class ReleaseSearch:
         untested: dict[Key, tuple[str, ...]] = dict.fromkeys(listed, ())
         offered = partial(next, offers(between, catalog, releases), None)
         while offer := (yield from solve(offered)):
-            experiment.begin("narrow", _STATUS["swap" if offer.swap else offer.kind].format(offer.subject))
-            if offer.swap and not (yield from self._takes_effect(experiment, offer.swap, trail.pair)):
+            self.experiment.begin("narrow", _STATUS["swap" if offer.swap else offer.kind].format(offer.subject))
+            if offer.swap and not (yield from self._takes_effect(offer.swap, trail.pair)):
                 continue
             find = locate_last_rise if offer.kind == "release" else locate
-            if (step := (yield from find(experiment, offer.path, self.options.wide))) is None:
+            if (step := (yield from find(self.experiment, offer.path, self.options.wide))) is None:
                 return False
             if offer.kind == "build":
-                step = _with_fewest_companions(experiment, offer, step)
+                step = _with_fewest_companions(self.experiment, offer, step)
             if offer.kind == "release":
                 untested[offer.subject] = offer.releases
                 if len(between.axes) == 1:  # else one half may be a companion's doing
-                    trail.halves = trail.halves or _halves(experiment, offer.path)
+                    trail.halves = trail.halves or _halves(self.experiment, offer.path)
             # A midpoint may move a companion back to where an earlier one took it from, and so on for ever.
             left_behind = set(map(self._versions, trail.earlier)) - {self._versions(trail.pair)}
             if step.pair != trail.pair and self._versions(step.pair) not in left_behind and self._counts(offer, step):
@@ -212,10 +206,10 @@ class ReleaseSearch:
         trail.untested = untested
         return False
 
-    def _takes_effect(self, experiment: Experiment, swap: Swap, pair: Pair) -> Steps[bool]:
-        evidence = experiment.evidence
-        if not any(sample.protocol.inspect for sample in evidence.attempts(swap.lock)):
-            yield from experiment.run([pair.fast, swap.lock], inspect=True)
+    def _takes_effect(self, swap: Swap, pair: Pair) -> Steps[bool]:
+        evidence = self.experiment.evidence
+        if not any(sample.inspected for sample in evidence.attempts(swap.lock)):
+            yield from self.experiment.run([pair.fast, swap.lock], inspect=True)
         return any(map(swap.is_in_effect, evidence.attempts(swap.lock)))
 
     def _versions(self, pair: Pair) -> object:
@@ -230,7 +224,7 @@ class ReleaseSearch:
         return all(any(losses_agree(loss, end) for end in losses[:2]) for loss in losses[2:])
 
 
-def _with_fewest_companions(experiment: Experiment, offer: Offer, step: Step) -> Step:
+def _with_fewest_companions(experiment: Comparer, offer: Offer, step: Step) -> Step:
     """A step between two releases lies between any two of their builds that have run on either side of it. Each build
     brings its own companions, and those that stand still need no clearing."""
     evidence, key = experiment.evidence, offer.subject
@@ -249,11 +243,13 @@ def _with_fewest_companions(experiment: Experiment, offer: Offer, step: Step) ->
     return replace(step, pair=min([step.pair, *pairs], key=lambda pair: len(changes_between(*pair))))
 
 
-def _halves(experiment: Experiment, path: Path) -> tuple[Pair, Pair] | None:
+def _halves(experiment: Comparer, path: Path) -> tuple[Pair, Pair] | None:
     fast, slow = path.ends
-    gap = level(experiment, path.ends)
-    inner = (Pair(fast, lock) for lock in path.made.values() if lock and lock not in path.ends)
-    misses = {pair.slow: abs(level(experiment, pair) - gap / 2) for pair in inner if experiment.steering(pair)}
+    gap = level(experiment, path.ends, slow)
+    inner = (lock for lock in path.made.values() if lock and lock not in path.ends)
+    misses = {
+        own: abs(level(experiment, path.ends, own) - gap / 2) for own in inner if experiment.levels(path.ends, own)
+    }
     middle = min(misses, key=misses.__getitem__, default=None)
     return (Pair(fast, middle), Pair(middle, slow)) if middle and misses[middle] < gap / 3 else None
 

@@ -3,18 +3,17 @@
 from dataclasses import replace
 
 from envbisect.errors import BadInput, NewFails, RunError, listing
-from envbisect.experiment.comparisons import pairs_to_settle
+from envbisect.experiment.comparer import Comparer
 from envbisect.experiment.criterion import Comparison, Criterion
 from envbisect.experiment.doubts import doubts_about
 from envbisect.experiment.driver import Say, Steps
-from envbisect.experiment.ends import allow_brief_timing, are_one_program, is_obvious, meet, time_ends
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.experiment import Experiment
 from envbisect.experiment.metric import PHASE
 from envbisect.experiment.other_metrics import also_worse
+from envbisect.experiment.references import References
 from envbisect.experiment.sorting import Sorting
-from envbisect.experiment.statistics import Estimate, Noise
-from envbisect.experiment.watching import check_timing, watched
+from envbisect.experiment.statistics import FEW_PAIRS, Estimate
+from envbisect.experiment.timing import Timing
 from envbisect.model.changes import Change, Keys, changes_between
 from envbisect.model.lock import Lock
 from envbisect.search.culprits import Culprits, combined
@@ -43,8 +42,8 @@ class Search:
         self.ends, self.options, self.catalog, self.ends_only = ends, options or SearchOptions(), catalog, ends_only
         self.labels = dict(zip(ends, labels, strict=True))
         symptom = criterion.symptom
-        self.experiment = (
-            Sorting(criterion, symptom, ends, self._name) if symptom else Experiment(criterion, self._name)
+        self.experiment: Comparer = (
+            Sorting(criterion, symptom, ends, self._name) if symptom else Timing(criterion, self._name)
         )
         self.prior = Prior(suspects=self.options.suspects)
         self.experiment.standing = self._standing
@@ -53,83 +52,59 @@ class Search:
         self._forget()
 
     def _forget(self) -> None:
-        self.of_the_ends = self.experiment  # under the protocol by which they are compared
-        self._gap: Comparison | None = None  # once that has been checked
+        self._gap: Comparison | None = None
         self._groups = GroupSearch(self.experiment, self.ends, self.prior, self.options)
         self._releases: list[list[ReleaseSearch]] = []
         self._spread: Spread | None = None
+        self.experiment.focus = None
 
     def run(self) -> Steps[None]:
         if self.is_finished:
             return
+        experiment, ends = self.experiment, self.ends
         self._begin_with_the_ends()
-        if isinstance(self.experiment, Sorting):
-            yield from self.experiment.meet()
-            yield from self.experiment.compare_ends()
-        else:
-            yield from meet(self.experiment, self.ends)
+        yield from experiment.meet(ends)
         self._require_working_ends()
-        old, new = map(self.experiment.evidence.first, self.ends)
+        old, new = map(experiment.evidence.first, ends)
         self.prior = Prior.from_samples(old, new, self.options.suspects)
-        if not self.ends_only and (yield from are_one_program(self.experiment, self.ends)):
-            self._gap, self._is_untouched = replace(self.experiment.strict(self.ends, Noise()), answer="same"), True
-        while not (self._is_untouched or (yield from self._attempt())):
-            yield Say("What was found so far does not hold, so the search starts again.")
+        if not self.ends_only and (yield from experiment.are_one_program(ends)):
+            self._gap, self._is_untouched = replace(experiment.strict(ends), answer="same"), True
+        else:
+            yield from experiment.settle([ends], self._attempt, self._forget)
         self._require_working_ends()
         self.is_finished = True
 
-    def _attempt(self) -> Steps[bool]:
-        """False if the protocol turned out not to be faithful."""
+    def _attempt(self) -> Steps[list[Pair]]:
         self._forget()
         experiment, ends = self.experiment, self.ends
-        if self.ends_only or not is_obvious(experiment, ends):
-            self._gap = yield from self._compare_ends(until_likely=not self.ends_only)
-            if self._gap.answer != "worse" or self.ends_only:
-                return True
-            self._gap = replace(self._gap, answer="undecided")
-        allow_brief_timing(experiment, ends)
-        before = experiment.terms
+        self._gap = yield from self._compare_ends(until_likely=not self.ends_only)
+        if self._gap.answer != "worse" or self.ends_only:
+            return [ends]
+        self._gap = replace(self._gap, answer="undecided")
         yield from self._groups.run()
-        if self._groups.confirmed:
-            stark = experiment.seeking(experiment.lenient(ends).mean)
-            self.of_the_ends = (
-                stark if len(stark.differences(ends)) >= len(experiment.differences(ends)) else experiment
-            )
         self._gap = yield from self._compare_ends()
         if self._gap.answer != "worse":
-            return True
-        if experiment.terms != before:
-            return False
-        if not (self._groups.confirmed or experiment.protocol.plain):
+            return [ends]
+        if experiment.is_timed and not self._groups.confirmed:
             self._spread = yield from SpreadSearch(experiment, ends, self.prior).run()
         searches = [search for together in self._release_searches() for search in together]
-        if searches and not experiment.protocol.plain:
-            names = listing(self._groups.name(search.group.keys) for search in searches)
-            yield Say(f"The timing holds, so the cause is in {names}.")
+        if searches and experiment.is_timed:
+            yield Say(f"The cause is in {listing(self._groups.name(search.group.keys) for search in searches)}.")
         for search in searches:
             yield from search.run()
-        proofs = [proof for search in searches for proof in search.proofs]
-        for proof in (proof for proof in proofs if len(proofs) > 1 or not self._is_of_the_ends(proof.pair)):
-            experiment.begin("narrow", "Checking the timing of what was found")
-            if (yield from check_timing(experiment.as_timed(proof.pair), {proof.pair: True})):
-                return False
-        return experiment.terms == before
+        proofs = [(search.group.keys, proof.pair) for search in searches for proof in search.proofs]
+        return [ends, *(pair for keys, pair in proofs if len(proofs) > 1 or not self._is_as_new(keys, pair))]
 
     def _begin_with_the_ends(self) -> None:
-        self.experiment.begin(
-            "ends", "Running the two ends" if self.experiment.protocol.plain else "Measuring the slowdown"
-        )
+        self.experiment.begin("ends", "Measuring the slowdown" if self.experiment.is_timed else "Running the two ends")
 
     def _compare_ends(self, until_likely: bool = False) -> Steps[Comparison]:
         self._begin_with_the_ends()
-        if not isinstance(self.experiment, Sorting):
-            return (yield from time_ends(self.of_the_ends, self.ends, until_likely))
-        return (yield from self.experiment.compare_ends())
+        return (yield from self.experiment.compare_ends(self.ends, until_likely))
 
-    def _is_of_the_ends(self, pair: Pair) -> bool:
-        """Then a lone culprit's timing was checked with theirs."""
-        known = {package.id for lock in self.ends for package in lock.packages.values()}
-        return all(package.id in known for lock in pair for package in lock.packages.values())
+    def _is_as_new(self, keys: Keys, pair: Pair) -> bool:
+        """Then a lone culprit's slowdown is new's own, which the references of the ends have shown."""
+        return keys.intersection(changes_between(*pair)).isdisjoint(changes_between(pair.slow, self.ends.slow))
 
     def _name(self, lock: Lock) -> str:
         self._described.add(lock)
@@ -138,15 +113,13 @@ class Search:
         return name_of(lock, self.ends, {own: named[own] for own in named if own not in self._described}, self.prior)
 
     def _standing(self) -> str:
-        gap = self.experiment.as_timed(self.ends).lenient(self.ends)
+        gap = self.experiment.lenient(self.ends)
         if self._releases:
             suspects = frozenset().union(*(search.suspects for together in self._releases for search in together))
         else:
             suspects = frozenset(changes_between(*self.experiment.focus or self.ends))
         left = f"{len(suspects)} suspect{'s' * (len(suspects) != 1)} left"
-        return (
-            f"new is at {gap.ratio:.3g}x of old, {left}" if gap.pairs and not self.experiment.protocol.plain else left
-        )
+        return f"new is at {gap.ratio:.3g}x of old, {left}" if gap.pairs and self.experiment.is_timed else left
 
     def _release_searches(self) -> list[list[ReleaseSearch]]:
         for together in self._groups.confirmed[len(self._releases) :]:
@@ -159,7 +132,7 @@ class Search:
         evidence, metric = self.experiment.evidence, self.experiment.criterion.metric
         for lock, name in self.labels.items():
             first = evidence.first(lock)
-            hangs = lock == self.ends.fast and first.outcome == "timed-out" and not first.protocol.plain
+            hangs = lock == self.ends.fast and first.outcome == "timed-out" and self.experiment.is_timed
             if not (hangs or evidence.is_broken(lock)):
                 continue
             failure = first if hangs else evidence.failures(lock)[-1]
@@ -179,7 +152,7 @@ class Search:
                 )
             if failure.seen.built is False:
                 raise RunError(f"{name} cannot be built. {failure.problem}", "Both environments have to install.")
-            subject = "workload" if self.experiment.protocol.plain else "benchmark"
+            subject = "benchmark" if self.experiment.is_timed else "workload"
             failed, taken = len(evidence.failures(lock)), len(evidence.attempts(lock))
             if self.experiment.criterion.symptom_name == "failure":
                 way = (
@@ -194,15 +167,17 @@ class Search:
             )
 
     def verdict(self) -> Verdict:
-        experiment, ends, evidence = self.of_the_ends, self.ends, self.experiment.evidence
+        experiment, ends, evidence = self.experiment, self.ends, self.experiment.evidence
         if ends.fast == ends.slow:
             return Verdict("no-slowdown", Estimate(0.0, 0.0, 0.0, 0))
-        gap = experiment.strict(ends, Noise())
-        if self._gap is None:
+        gap = experiment.strict(ends)
+        # An all-clear is only as good as the references that follow it.
+        if self._gap is None or (self._gap.answer == "same" and not self.is_finished):
             gap = replace(gap, answer="undecided")
         elif self._gap.answer != gap.answer and (self._gap.answer != "undecided" or gap.answer == "same"):
             gap = self._gap  # a decision stands, though later samples were taken for other ends
         broken = [lock for lock in experiment.locks.values() if evidence.is_broken(lock)]
+        references = References(evidence, experiment.criterion, ends)
         verdict = Verdict(
             "inconclusive",
             gap.estimate,
@@ -210,8 +185,9 @@ class Search:
             out_of_time=not self.is_finished,
             broken={lock.id: evidence.failures(lock)[0].problem for lock in broken},
             learned=tuple(experiment.learned),
-            watched=None if experiment.protocol.plain else watched(experiment, ends),
-            also_worse=() if experiment.protocol.plain else tuple(also_worse(experiment, ends)),
+            watched=references.watched(experiment.protocol),
+            covered=references.covered,
+            also_worse=tuple(also_worse(experiment, ends)) if experiment.is_timed else (),
         )
         if gap.answer == "same":
             verdict = replace(verdict, kind="no-slowdown", untouched=self._is_untouched)
@@ -224,8 +200,8 @@ class Search:
                 unexplained=combined(experiment, self._groups.unsearched),
             )
         else:
-            is_close = not experiment.protocol.plain and gap.answer == "undecided" and gap.estimate.pairs > 2
-            needed = pairs_to_settle(gap.estimate, experiment.criterion) if is_close else None
+            is_close = gap.answer == "undecided" and gap.estimate.pairs >= FEW_PAIRS
+            needed = experiment.criterion.pairs_to_settle(gap.estimate) if is_close else None
             verdict = replace(verdict, suspects=self._suspects(), pairs_to_settle=needed, spread=self._spread)
         return verdict.doubted(doubts_about(experiment, self.labels))
 

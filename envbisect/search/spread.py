@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain, pairwise
 
+from envbisect.experiment.comparer import Comparer
 from envbisect.experiment.driver import Steps
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.experiment import Experiment
 from envbisect.experiment.statistics import Estimate
 from envbisect.model.changes import Keys
 from envbisect.model.lock import Lock
@@ -40,7 +40,7 @@ class Spread:
 class SpreadSearch:
     """Cuts the row of all groups into stretches, and those that are slower again, for as long as the noise allows."""
 
-    def __init__(self, experiment: Experiment, ends: Pair, prior: Prior) -> None:
+    def __init__(self, experiment: Comparer, ends: Pair, prior: Prior) -> None:
         self.experiment, self.prior, self.graph = experiment, prior, experiment.graph(ends)
         weights = prior.weights(self.graph.changes)
         self.groups = self.graph.chain(weights)

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from itertools import accumulate, chain
 
+from envbisect.experiment.comparer import Comparer
 from envbisect.experiment.driver import Steps
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.experiment import Experiment
 from envbisect.model.changes import Keys
 from envbisect.model.lock import Key, Lock
 from envbisect.search.locate import Path, locate
@@ -32,7 +32,7 @@ def chain_path(pair: Pair, groups: list[Keys], weights: Mapping[Key, float]) -> 
 
 
 def isolate(
-    experiment: Experiment, pair: Pair, prior: Prior, wide: bool, refuted: Set[Key] = frozenset()
+    experiment: Comparer, pair: Pair, prior: Prior, wide: bool, refuted: Set[Key] = frozenset()
 ) -> Steps[Suspect | None]:
     """The group that adds the most time between two locks; several, if what lies between them cannot be run.
 
@@ -51,7 +51,7 @@ def isolate(
         pair = step.pair
 
 
-def learn_need(experiment: Experiment, working: Pair, broken: Lock, prior: Prior) -> Steps[bool]:
+def learn_need(experiment: Comparer, working: Pair, broken: Lock, prior: Prior) -> Steps[bool]:
     """Learns the need that a broken hybrid lacks: which change breaks it, and which other one repairs it. True if it is
     worth trying again."""
     most = MAX_LEARNED_IN_PLACE if broken.image else MAX_LEARNED
@@ -75,7 +75,7 @@ def learn_need(experiment: Experiment, working: Pair, broken: Lock, prior: Prior
     return True
 
 
-def _turning_point(experiment: Experiment, pair: Pair, prior: Prior) -> Steps[tuple[Keys, Pair]]:
+def _turning_point(experiment: Comparer, pair: Pair, prior: Prior) -> Steps[tuple[Keys, Pair]]:
     """The group at which hybrids turn from working to broken or back, and the hybrids on either side of it."""
     graph = experiment.graph(pair)
     weights = prior.weights(graph.changes)

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from envbisect.experiment.criterion import Comparison
-from envbisect.experiment.doubts import Doubt
+from envbisect.experiment.doubts import Doubt, rules_out
 from envbisect.experiment.other_metrics import Worse
+from envbisect.experiment.references import Covered, Watched
 from envbisect.experiment.statistics import Estimate
-from envbisect.experiment.watching import Watched
 from envbisect.model.changes import Change
 from envbisect.model.lock import Key, Package
 from envbisect.search.midpoints.between import Swap
@@ -99,16 +99,16 @@ class Verdict:
     learned: tuple[tuple[Key, Key], ...] = ()
     spread: Spread | None = None
     watched: Watched | None = None
+    covered: Covered = field(default_factory=Covered)
     also_worse: tuple[Worse, ...] = ()
     doubts: tuple[Doubt, ...] = ()  # the gravest first
 
     def doubted(self, doubts: Iterable[Doubt]) -> "Verdict":
         """With these too, and without what they rule out."""
         every = tuple(sorted(dict.fromkeys((*self.doubts, *doubts)), key=lambda doubt: doubt.rank))
-        ruled_out = {doubt.rules_out for doubt in every}
-        if "any verdict" in ruled_out:
+        if rules_out(every, is_all_clear=False):
             blamed = tuple(blamed.change for culprit in self.culprits for blamed in culprit.packages)
             without = replace(self, slowdown_is_proven=False, culprits=(), spread=None, pairs_to_settle=None)
             return replace(without, kind="inconclusive", suspects=blamed or self.suspects, doubts=every)
-        is_void = self.kind == "no-slowdown" and "an all-clear" in ruled_out
+        is_void = rules_out(every, is_all_clear=self.kind == "no-slowdown")
         return replace(self, kind="inconclusive" if is_void else self.kind, doubts=every)

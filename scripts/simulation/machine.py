@@ -12,7 +12,8 @@ from types import SimpleNamespace
 from typing import Any, cast
 from unittest.mock import patch
 
-from envbisect.experiment.protocol import Block, Protocol
+from envbisect.experiment.calibration import ROUNDS
+from envbisect.experiment.protocol import Block, Turns
 from envbisect.experiment.sample import Sample
 from envbisect.measure import executor, procfs, running, timing, worker
 from envbisect.measure.conditions import Conditions, Past
@@ -73,7 +74,7 @@ class Machine(Runtime):
 
     def time(self, lock: Lock) -> float | None:
         """One process by itself, as a rival would run it."""
-        (sample,) = self.executor.run(Block((lock,)), Past(), {lock.id: ""})
+        (sample,) = self.executor.run(Block((lock,), Turns(ROUNDS)), Past(), {lock.id: ""})
         return sample.metrics.get("step")
 
     @property
@@ -99,15 +100,14 @@ class _Executor(executor.Executor):
         return SimpleNamespace(
             start=lambda _variables, trial, _command: cast(Machine, self.runtime).start(trial.lock),
             until_settled=lambda run: run(),
-            allowed=lambda protocol: protocol,
-            may_overlap=False,
+            allowed=lambda block: block,
             processes_in_vain=0,
         )
 
     def _build(self, lock: Lock, name: str) -> Prefix:
         return _Prefix(Path("/simulated"))
 
-    def _variables(self, lock: Lock, protocol: Protocol, number: int) -> dict[str, str]:
+    def _variables(self, lock: Lock, number: int) -> dict[str, str]:
         return {}
 
     def _file_for_stdout(self, lock: Lock) -> None:

@@ -55,7 +55,7 @@ def search_images(gate: Searched, inputs: Inputs, search: Search, narrow: bool) 
 def _rebuilt(gate: Searched, inputs: Inputs, search: Search, suspects: Sequence[str] = ()) -> Searched | str:
     """Or why that has not found it."""
     gap, threshold = gate.verdict.slowdown, gate.search.experiment.criterion.threshold
-    is_timed = not gate.search.experiment.protocol.plain
+    is_timed = gate.search.experiment.is_timed
     lenient = max(threshold, min(WIDEST_THRESHOLD, math.exp(gap.mean * ABSENT_FRACTION)))
     try:
         rebuilt = search(Ends.of(*inputs.rebuilt_alike(), resolver=inputs.resolver), lenient, suspects)
@@ -87,7 +87,7 @@ def _with_releases(found: Searched) -> list[Key]:
 def _other_results(found: Searched) -> Iterator[Doubt]:
     """A system library is swapped by force, so it is evidence only if the workload still does the same work."""
     experiment = found.search.experiment
-    causes = (cause for culprit in found.verdict.culprits for cause in culprit.causes if not experiment.protocol.plain)
+    causes = (cause for culprit in found.verdict.culprits for cause in culprit.causes if experiment.is_timed)
     proofs = (way.pair for cause in causes for way in (cause.near_old, cause.near_new))
     for lock in dict.fromkeys(chain.from_iterable(proofs)):
         loss, *of_the_ends = (experiment.evidence.first(one).seen.loss for one in (lock, *found.search.ends))

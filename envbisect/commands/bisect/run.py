@@ -13,10 +13,10 @@ from envbisect.commands.cpu_build import offer_cpu_build
 from envbisect.commands.given import Inputs
 from envbisect.commands.options import RunOptions
 from envbisect.errors import BadOption, NewFails, RunError
+from envbisect.experiment.comparer import Comparer
 from envbisect.experiment.doubts import Doubt
 from envbisect.experiment.driver import Budget, OutOfTime, drive
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.experiment import Experiment
 from envbisect.experiment.metric import BETWEEN
 from envbisect.explain.limits import Limits
 from envbisect.explain.run import Explainer, Explanation
@@ -58,7 +58,7 @@ class Result:
     hints: Hints
     verdict: Verdict
     cost: Cost
-    experiment: Experiment
+    experiment: Comparer
     names: Mapping[str, str] = field(default_factory=dict)  # by lock id
     journal: Path | None = None
     runtime: str | None = None
@@ -156,7 +156,7 @@ def _bisect(
         clear_earlier(options.out, in_use)
         where = session.names, session.journal.path, session.executor.runtime.name
         result = Result(
-            found.ends, options, hints, verdict.doubted(session.doubts), cost, found.search.of_the_ends, *where
+            found.ends, options, hints, verdict.doubted(session.doubts), cost, found.search.experiment, *where
         )
         result = replace(result, links=list(_links(verdict, cache)))
         explanation = _explain(found, verdict, session, result, tell)

@@ -10,6 +10,7 @@ from typing import Any
 
 from envbisect.commands.check.suite import Case
 from envbisect.errors import BadInput
+from envbisect.experiment.protocol import Protocol, protocol_json, read_protocol
 from envbisect.experiment.stepping import Stepping
 from envbisect.masking import masked
 from envbisect.measure.script import Script
@@ -17,7 +18,7 @@ from envbisect.measure.workload import Benchmark, code_of
 from envbisect.model.lock import Lock, digest
 from envbisect.store.cache import write_atomically
 
-BASELINE_FORMAT = 1
+BASELINE_FORMAT = 2
 _MARK = "envbisect_baseline"
 _SIZE_LIMIT = 2**26
 
@@ -29,6 +30,7 @@ class Times:
     loss: float | None
     is_steady: bool = True  # a long run kept that pace, or was not tried
     stepping: Stepping | None = None  # of a script
+    protocol: Protocol | None = None  # format 1 has none, and its times were taken in another way
 
 
 @dataclass(frozen=True)
@@ -41,10 +43,12 @@ class Baseline:
     times: Mapping[str, Times]  # by the name of the benchmark
     lock: Lock
     relaxed: Sequence[str] | None = None  # the pins of its input that were; None if that was not saved
-    method: int = 1  # as `Conditions` has it
 
     def save(self, path: Path) -> None:
-        times = {name: asdict(times) for name, times in self.times.items()}
+        times = {
+            name: asdict(own) | {"protocol": own.protocol and protocol_json(own.protocol)}
+            for name, own in self.times.items()
+        }
         document = {_MARK: BASELINE_FORMAT, **vars(self), "times": times, "lock": self.lock.to_json()}
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, json.dumps(masked(document), indent=1).encode())
@@ -95,7 +99,7 @@ def read_baseline(path: Path) -> Baseline | None:
         return None
     try:
         document = json.loads(content)
-        if int(document[_MARK]) != BASELINE_FORMAT:
+        if int(document[_MARK]) > BASELINE_FORMAT:
             raise BadInput(f"{path} was written by a newer envbisect.", "Upgrade envbisect.")
         times = {
             name: Times(
@@ -104,6 +108,7 @@ def read_baseline(path: Path) -> Baseline | None:
                 t["loss"],
                 bool(t.get("is_steady", True)),
                 Stepping.from_json(t["stepping"]) if t.get("stepping") else None,
+                read_protocol(t["protocol"]) if t.get("protocol") else None,
             )
             for name, t in document["times"].items()
         }
@@ -116,7 +121,6 @@ def read_baseline(path: Path) -> Baseline | None:
         return Baseline(
             **plain,
             relaxed=relaxed,
-            method=int(document.get("method", 1)),
             hardware=dict(document["hardware"]),
             times=times,
             lock=Lock.from_json(document["lock"]),

@@ -3,22 +3,22 @@
 import math
 import statistics
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from envbisect.commands.check.baseline import Times
 from envbisect.commands.check.sanity import Grade, loss_fault
 from envbisect.commands.check.suite import Case
 from envbisect.errors import BadInput, RunError
+from envbisect.experiment.calibration import Calibration
 from envbisect.experiment.criterion import Answer
-from envbisect.experiment.doubts import Doubt, diverged_at, divergence, doubts_about
+from envbisect.experiment.doubts import Doubt, diverged_at, divergence, doubts_about, rules_out
 from envbisect.experiment.driver import Steps
-from envbisect.experiment.ends import meet, time_ends
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.experiment import Experiment
+from envbisect.experiment.references import Covered, Watched
 from envbisect.experiment.sample import LOSS_TOLERANCE, Sample
-from envbisect.experiment.statistics import NOISE_FLOOR, Estimate, look_at, t_quantile
+from envbisect.experiment.statistics import FEW_PAIRS, NOISE_FLOOR, Estimate, look_at, t_quantile
 from envbisect.experiment.symptom import Symptom
-from envbisect.experiment.watching import Watched, is_steady, watched
+from envbisect.experiment.timing import Timing
 from envbisect.model.lock import Lock
 
 SAVED_PROCESSES = 12
@@ -36,6 +36,7 @@ class Judged:
     remark: str = ""
     against_saved: bool = False
     watched: Watched | None = None
+    covered: Covered = field(default_factory=Covered)
     doubts: tuple[Doubt, ...] = ()  # the gravest first
     symptom: Symptom | None = None  # of a failure that is no slowdown
     samples: Sequence[Sequence[Sample]] = ()  # of the baseline and of the candidate, if they ran side by side
@@ -43,8 +44,7 @@ class Judged:
     def doubted(self, doubts: Iterable[Doubt]) -> "Judged":
         """With these too, and without what they rule out."""
         every = tuple(sorted((*self.doubts, *doubts), key=lambda doubt: doubt.rank))
-        is_void = any(doubt.rules_out == "any verdict" for doubt in every) and self.is_slower
-        is_void |= any(doubt.is_grave for doubt in every) and self.outcome == "pass"
+        is_void = (self.is_slower or self.outcome == "pass") and rules_out(every, self.outcome == "pass")
         return replace(self, outcome="inconclusive" if is_void else self.outcome, doubts=every)
 
     @property
@@ -62,30 +62,40 @@ class Judged:
         return self.outcome == "fail" and self.ratio is not None
 
 
-def side_by_side(experiment: Experiment, case: Case, pair: Pair) -> Steps[Judged]:
+def side_by_side(experiment: Timing, case: Case, pair: Pair) -> Steps[Judged]:
     experiment.begin("ends", f"Checking {case.name}")
-    yield from meet(experiment, pair)
+    yield from experiment.meet(pair)
     reference = require_working(experiment, pair.fast, case, "the baseline")
     require_gpu_in_both(reference.seen.device, experiment.evidence.first(pair.slow))
     if fault := _fault(experiment, case, pair, reference.seen.loss):
         return fault
     if pair.fast == pair.slow:
         return Judged(case, "pass", remark="The two are the same environment.")
-    found = yield from time_ends(experiment, pair)
+    found = experiment.strict(pair)
+
+    def compare() -> Steps[list[Pair]]:
+        nonlocal found
+        experiment.begin("ends", f"Checking {case.name}")
+        found = yield from experiment.compare_ends(pair)
+        return [pair]
+
+    yield from experiment.settle([pair], compare)
     require_working(experiment, pair.fast, case, "the baseline")
     if fault := _fault(experiment, case, pair, reference.seen.loss):
         return fault
     before, after = map(experiment.typical, pair)
-    judged = Judged(case, _GRADES[found.answer], found.estimate, before, after, watched=watched(experiment, pair))
+    judged = Judged(case, _GRADES[found.answer], found.estimate, before, after, watched=experiment.watched(pair))
     doubts = doubts_about(experiment, {pair.fast: "the baseline", pair.slow: "the candidate"})
     samples = [experiment.evidence.timed(lock, experiment.protocol) for lock in pair]
-    return replace(judged, samples=samples).doubted(doubts)
+    return replace(judged, samples=samples, covered=experiment.references(pair).covered).doubted(doubts)
 
 
-def against_saved(experiment: Experiment, case: Case, candidate: Lock, saved: Times) -> Steps[Judged]:
+def against_saved(experiment: Timing, case: Case, candidate: Lock, saved: Times) -> Steps[Judged]:
     """These times are not paired, so they cannot tell the candidate from a node that has changed."""
     experiment.begin("ends", f"Checking {case.name} against the saved times")
     judged, criterion = Judged(case, "inconclusive", against_saved=True), experiment.criterion
+    assert saved.protocol
+    experiment.calibration = Calibration(saved.protocol)
     while judged.outcome == "inconclusive" and len(values_of(experiment, candidate)) < SAVED_PROCESSES:
         yield from experiment.run([candidate], inspect=not experiment.blocks, repeats=True)
         if fault := _fault(experiment, case, [candidate], saved.loss):
@@ -93,7 +103,7 @@ def against_saved(experiment: Experiment, case: Case, candidate: Lock, saved: Ti
         if case.metric.is_cut_off(last := experiment.evidence.attempts(candidate)[-1]):
             return Judged(case, "fail", remark=f"It is too slow to finish: {last.problem}.", against_saved=True)
         count, share = look_at(len(values := values_of(experiment, candidate)))
-        if count == len(values):
+        if count == len(values) >= FEW_PAIRS:
             found = _unpaired(saved.values, values, case.metric.sign, (1 - criterion.confidence) * share)
             if any(sample.outcome == "timed-out" for sample in experiment.evidence.attempts(candidate)):
                 found = replace(found, high=math.inf, at_least=True)
@@ -101,31 +111,50 @@ def against_saved(experiment: Experiment, case: Case, candidate: Lock, saved: Ti
             judged = Judged(case, _GRADES[criterion.judge(found)], found, before, after, against_saved=True)
     if judged.outcome == "pass":
         why = ""
-        if not (saved.is_steady and (yield from is_steady(experiment, candidate))):
+        if not (saved.is_steady and (yield from _is_steady(experiment, candidate))):
             why = "Left to run, it fails or does not keep the pace of its first steps, which are all that was saved."
         elif step := diverged_at(experiment, candidate):
             why = f"Its step {step:,} returns no finite number."
         judged = replace(judged, outcome="inconclusive" if why else "pass", remark=why)
     doubts = doubts_about(experiment, {candidate: "the candidate"})
-    return replace(judged, watched=watched(experiment, [candidate])).doubted(doubts)
+    return replace(
+        judged, watched=experiment.watched([candidate]), covered=experiment.references([candidate]).covered
+    ).doubted(doubts)
 
 
-def for_saving(experiment: Experiment, case: Case, lock: Lock) -> Steps[tuple[Judged, bool]]:
+def for_saving(experiment: Timing, case: Case, lock: Lock) -> Steps[tuple[Judged, bool]]:
     """Alone, as a later candidate will be. Also whether a long run keeps that pace."""
     experiment.begin("ends", f"Timing {case.name} for the baseline")
+    yield from experiment.meet([lock])
+    require_working(experiment, lock, case, "the environment to be saved")
+    if experiment.references([lock]).apply:
+        yield from experiment.watch([lock])
+        if (references := experiment.references([lock])).some_ended:
+            experiment.calibration = experiment.calibration.following(references, 0.0)
     while len(values_of(experiment, lock)) < SAVED_PROCESSES:
-        yield from experiment.run([lock], inspect=not experiment.blocks, repeats=True)
+        yield from experiment.run([lock], repeats=True)
         require_working(experiment, lock, case, "the environment to be saved")
-    steady = yield from is_steady(experiment, lock)
-    judged = Judged(case, "pass", None, None, experiment.typical(lock), "Saved.", watched=watched(experiment, [lock]))
+    steady = yield from _is_steady(experiment, lock)
+    judged = Judged(case, "pass", None, None, experiment.typical(lock), "Saved.", watched=experiment.watched([lock]))
     return judged.doubted(doubts_about(experiment, {lock: "the environment to be saved"})), steady
 
 
-def values_of(experiment: Experiment, lock: Lock) -> list[float]:
+def _is_steady(experiment: Timing, lock: Lock) -> Steps[bool]:
+    """Whether a lock that has no other beside it keeps, left to run, the figure that it was timed at."""
+    if experiment.calibration.is_plain or not experiment.references([lock]).apply:
+        return True
+    while not (references := experiment.references([lock])).keep(values_of(experiment, lock)):
+        if len(references.samples) >= 2:
+            return False
+        yield from experiment.watch([lock])
+    return not references.some_ended
+
+
+def values_of(experiment: Timing, lock: Lock) -> list[float]:
     return experiment.evidence.values(lock, experiment.protocol)
 
 
-def require_working(experiment: Experiment, lock: Lock, case: Case, where: str) -> Sample:
+def require_working(experiment: Timing, lock: Lock, case: Case, where: str) -> Sample:
     """Returns its first sample."""
     evidence = experiment.evidence
     timeouts = [sample for sample in evidence.attempts(lock) if sample.outcome == "timed-out"]
@@ -149,7 +178,7 @@ def require_gpu_in_both(baselines_device: str | None, candidate: Sample) -> None
         )
 
 
-def _fault(experiment: Experiment, case: Case, locks: Sequence[Lock], loss: float | None) -> Judged | None:
+def _fault(experiment: Timing, case: Case, locks: Sequence[Lock], loss: float | None) -> Judged | None:
     """Of the candidate, which is the last of `locks`."""
     evidence, candidate = experiment.evidence, locks[-1]
     if evidence.is_broken(candidate):

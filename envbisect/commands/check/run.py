@@ -22,10 +22,10 @@ from envbisect.errors import BadInput, EnvbisectError, RunError
 from envbisect.experiment.doubts import Doubt
 from envbisect.experiment.driver import Budget, OutOfTime, Steps, T, drive
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.experiment import Experiment
 from envbisect.experiment.metric import Metric
 from envbisect.experiment.sample import Sample, Seen
 from envbisect.experiment.symptom import Symptom
+from envbisect.experiment.timing import Timing
 from envbisect.measure.script import Script
 from envbisect.measure.session import Session
 from envbisect.measure.workload import Benchmark
@@ -128,8 +128,6 @@ class _Checker:
         self.options, self.agenda, self.resolver, self.exits = options, agenda, resolver, exits
         self.budget = Budget(options.budget)
         self.saved = read_baseline(baseline) if baseline else None
-        if self.saved:
-            self.options = replace(options, conditions=replace(options.conditions, method=self.saved.method))
         self.arguments = [candidate] if baseline is None or self.saved else [baseline, candidate]
         inputs = self._read(self.arguments, pull=True)
         for end in inputs:  # that an end cannot be had says nothing about it
@@ -159,7 +157,7 @@ class _Checker:
     def _as_saved(self, case: Case) -> Case:
         """A script keeps the step that its saved times are of."""
         times = self.saved.times_of(case, self.options.conditions.variables) if self.saved else None
-        if times and isinstance(case.workload, Script):
+        if times and times.protocol and isinstance(case.workload, Script):
             return replace(case, workload=replace(case.workload, stepping=times.stepping))
         return case
 
@@ -203,9 +201,7 @@ class _Checker:
         conditions = replace(self.options.conditions, workload=case.workload, metric=case.metric)
         return replace(self.options, conditions=conditions, threshold=case.threshold)
 
-    def _drive(
-        self, case: Case, locks: Sequence[Lock], procedure: Callable[[Experiment], Steps[T]]
-    ) -> tuple[T, Experiment]:
+    def _drive(self, case: Case, locks: Sequence[Lock], procedure: Callable[[Timing], Steps[T]]) -> tuple[T, Timing]:
         """Each benchmark gets an equal part of the error rate."""
         confidence = 1 - (1 - self.options.confidence) / len(self.agenda.cases)
         options = replace(self._options(case), confidence=confidence, out=self.options.out / "check")
@@ -215,7 +211,7 @@ class _Checker:
             self.sessions[identity] = self.exits.enter_context(opening)
         session = self.sessions[identity]
         self.found.runtime = session.executor.runtime.name
-        experiment = Experiment(options.criterion, lambda lock: "candidate" if lock == locks[-1] else "baseline")
+        experiment = Timing(options.criterion, lambda lock: "candidate" if lock == locks[-1] else "baseline")
         result = drive(procedure(experiment), session)
         if len(locks) == 1:
             self._require_one_kind_of_node(experiment.evidence.samples[locks[0].id])
@@ -243,7 +239,7 @@ class _Checker:
             self.found.notes.append("The baseline has no torch, so there was no sanity pass.")
             return
 
-        def one_block(experiment: Experiment) -> Steps[None]:
+        def one_block(experiment: Timing) -> Steps[None]:
             experiment.begin("ends", "Sanity pass")
             yield from experiment.run(locks, inspect=True)
 
@@ -266,8 +262,14 @@ class _Checker:
     def _judge(self, case: Case) -> Judged:
         if self.saved is None and self.pair is None:
             return Judged(case, "skipped")
-        if self.saved:
-            times = self.saved.times_of(case, self.options.conditions.variables)
+        times = self.saved.times_of(case, self.options.conditions.variables) if self.saved else None
+        if times and times.protocol is None and self._revived is None:
+            why = (
+                "The baseline's times were taken in an earlier release's way, and its environment cannot be had any "
+                "more. Save a new baseline with --save-baseline."
+            )
+            return Judged(case, "inconclusive").doubted([Doubt(why, "any verdict")])
+        if times and times.protocol:
             alone = partial(judge.against_saved, case=case, candidate=self.candidate, saved=times)
             judged, _ = self._drive(case, [self.candidate], alone)
             if judged.outcome == "pass" or judged.is_doubted or not judged.against_saved:
@@ -309,7 +311,12 @@ class _Checker:
             workload = workload_hash(case, self.options.conditions.variables)
             loss = experiment.evidence.first(self.candidate).seen.loss
             times[case.name] = Times(
-                workload, judge.values_of(experiment, self.candidate), loss, is_steady, experiment.evidence.stepping
+                workload,
+                judge.values_of(experiment, self.candidate),
+                loss,
+                is_steady,
+                experiment.evidence.stepping,
+                experiment.protocol,
             )
             judged = judged.doubted(self.doubts)
             found.judged[index] = judged if found.judged[index].outcome == "skipped" else found.judged[index]
@@ -321,7 +328,7 @@ class _Checker:
         end = found.inputs[-1]
         relaxed = [relaxation.pin.text for relaxation in end.relaxations]
         saved = Baseline(end.label, today, found.hardware, seen.device, seen.loss, times, self.candidate, relaxed)
-        replace(saved, method=self.options.conditions.method).save(path)
+        saved.save(path)
         found.notes.append(f"Saved the candidate as a baseline: {path}")
 
     def bisect_failures(self) -> None:

@@ -10,7 +10,7 @@ from typing import Literal
 from envbisect.commands.matrix.axes import Axis
 from envbisect.commands.matrix.cells import Cell
 from envbisect.experiment.criterion import Criterion
-from envbisect.experiment.doubts import Doubt
+from envbisect.experiment.doubts import Doubt, rules_out
 from envbisect.experiment.statistics import Estimate, Noise, estimate
 from envbisect.model.changes import changes_between, families
 from envbisect.model.cuda_stack import axis_of
@@ -30,8 +30,7 @@ class Effect:
     answer: Literal["worse", "better", "same", "undecided"] = "undecided"
 
     def doubted(self, doubts: Sequence[Doubt]) -> "Effect":
-        voiding = {"any verdict", "an all-clear" if self.answer == "same" else ""}
-        return replace(self, answer="undecided") if any(doubt.rules_out in voiding for doubt in doubts) else self
+        return replace(self, answer="undecided") if rules_out(doubts, self.answer == "same") else self
 
 
 def effects(

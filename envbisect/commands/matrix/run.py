@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from envbisect.commands.gaps import missing_sources
@@ -14,13 +15,12 @@ from envbisect.commands.options import RunOptions
 from envbisect.errors import BadInput, RunError
 from envbisect.experiment.doubts import Doubt, doubts_about, is_pointless, notes
 from envbisect.experiment.driver import Budget, OutOfTime, Steps, drive
-from envbisect.experiment.ends import take_equal_steps
 from envbisect.experiment.evidence import Evidence, Pair, interval_of
-from envbisect.experiment.experiment import Experiment
 from envbisect.experiment.metric import Metric
+from envbisect.experiment.references import Watched
 from envbisect.experiment.sample import Sample
 from envbisect.experiment.statistics import Estimate, Noise
-from envbisect.experiment.watching import Watched, check_timing, seems_worse, watched
+from envbisect.experiment.timing import Timing
 from envbisect.measure import preflight
 from envbisect.model.cuda_stack import axis_of
 from envbisect.model.lock import Lock
@@ -92,7 +92,7 @@ def measure(matrix: Matrix, rounds: int, cache: Cache, progress: Progress) -> Ma
     locks = list(dict.fromkeys(row.cell.lock for row in matrix.rows if row.cell.lock))
     if not locks:
         raise _nothing_ran("can be built", [row.cell for row in matrix.rows])
-    experiment, is_complete = Experiment(options.criterion, names.__getitem__), False
+    experiment, is_complete = Timing(options.criterion, names.__getitem__), False
     with options.session(locks, budget, cache, progress) as session:
         session.names = {lock.id: names[lock] for lock in locks}
         with suppress(OutOfTime):
@@ -122,35 +122,31 @@ def _usable(evidence: Evidence, locks: Sequence[Lock]) -> list[Lock]:
     ]
 
 
-def _time_cells(experiment: Experiment, locks: Sequence[Lock], rounds: int) -> Steps[None]:
-    while (yield from _take_rounds(experiment, locks, rounds)):
-        reference, *others = _usable(experiment.evidence, locks)
-        pairs = (Pair(reference, lock) for lock in others)
-        claims = {pair: seems_worse(experiment, pair) for pair in pairs}
-        experiment.begin("ends", "Checking the timing")
-        # Two cells that are both slower than the reference may be called equal, and that takes the whole watch.
-        if not (yield from check_timing(experiment, claims, always_whole=len(others) > 1)):
-            return
+def _time_cells(experiment: Timing, locks: Sequence[Lock], rounds: int) -> Steps[None]:
+    experiment.begin("ends", f"Round 1 of {rounds}")
+    yield from experiment.meet(locks[: CELLS_A_BLOCK + 1])
+    usable = _usable(experiment.evidence, locks[: CELLS_A_BLOCK + 1])
+    first = [Pair(usable[0], lock) for lock in usable[1:]]
+    yield from experiment.settle(first, partial(_take_rounds, experiment, locks, rounds))
 
 
-def _take_rounds(experiment: Experiment, locks: Sequence[Lock], rounds: int) -> Steps[bool]:
-    """Until each cell has met the reference, the first one that runs, `rounds` times. False if that cannot be."""
+def _take_rounds(experiment: Timing, locks: Sequence[Lock], rounds: int) -> Steps[list[Pair]]:
+    """Until each cell has met the reference, the first one that runs, `rounds` times. Returns those pairs."""
     evidence = experiment.evidence
     while (usable := _usable(evidence, locks)) and not is_pointless(experiment, usable):
         reference, *others = usable
         met = {lock: len(experiment.differences(Pair(reference, lock))) for lock in others}
         done = min(met.values(), default=len(evidence.timed(reference, experiment.protocol)))
         if done >= rounds:
-            return True
+            return [Pair(reference, lock) for lock in others]
         chosen = [reference, *[lock for lock in others if met[lock] == done][:CELLS_A_BLOCK]]
         experiment.begin("ends", f"Round {done + 1} of {rounds}")
         yield from experiment.run(chosen, inspect=not all(map(evidence.is_measured, chosen)), repeats=True)
-        take_equal_steps(experiment, chosen)
-    return False
+    return []
 
 
 class _Table:
-    def __init__(self, matrix: Matrix, experiment: Experiment, names: Mapping[Lock, str]) -> None:
+    def __init__(self, matrix: Matrix, experiment: Timing, names: Mapping[Lock, str]) -> None:
         self.matrix, self.experiment, self.evidence, self.names = matrix, experiment, experiment.evidence, names
         self.reference = next(filter(self.evidence.is_measured, _usable(self.evidence, list(names))), None)
 
@@ -164,7 +160,7 @@ class _Table:
             for row in rows
             if row.cell.lock and row.ratio and not row.ratio.at_least
         }
-        seen = [watched(experiment, [reference, lock]) for lock in levels]
+        seen = [experiment.watched([reference, lock]) for lock in levels]
         levels[reference] = [0.0] * max(map(len, levels.values()), default=0)
         timed_out = {row.cell.values for row in rows if any(sample.outcome == "timed-out" for sample in row.samples)}
         loaded = frozenset(key for row in rows for sample in row.samples for key in sample.loaded)

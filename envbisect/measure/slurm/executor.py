@@ -47,16 +47,14 @@ class SlurmExecutor(Executor):
             yield broken
             return
         repeats = (
-            max(LEAST_REPEATS, self._taken[block.signature, block.protocol.method])
-            if block.repeats and not broken
-            else 1
+            max(LEAST_REPEATS, self._taken[block.signature, block.protocol]) if block.repeats and not broken else 1
         )
         past = replace(past, warm=frozenset())  # each job has a node of its own
         work = partial(
             _repeat, replace(block, locks=tuple(prefixes)), past, dict(names), repeats, self.slurm.minutes * 30
         )
         for samples in self._submit(list(prefixes), work):
-            self._taken[block.signature, block.protocol.method] += 1
+            self._taken[block.signature, block.protocol] += 1
             yield [*samples, *(replace(sample, protocol=samples[0].protocol) for sample in broken)]
 
     def profile(self, lock: Lock, name: str, stepping: Stepping | None = None, rank: int | None = None) -> Recording:
@@ -130,7 +128,7 @@ def _repeat(
     started = time.monotonic()
     for _ in range(repeats):
         yield (samples := executor.run(block, past, names))
-        block, past = replace(block, protocol=replace(samples[0].protocol, inspect=False)), past.after(samples)
+        block, past = replace(block, inspect=False, together=block.together and samples[0].fits), past.after(samples)
         if time.monotonic() - started > seconds or any(sample.outcome != "ok" for sample in samples):
             return
 

@@ -10,9 +10,8 @@ from rattler import Version
 from rattler.exceptions import InvalidVersionError
 
 from envbisect.errors import BadInput
-from envbisect.experiment.levels import comparable
 from envbisect.experiment.metric import PHASE, Metric
-from envbisect.experiment.protocol import Protocol
+from envbisect.experiment.protocol import read_protocol
 from envbisect.experiment.sample import Sample
 from envbisect.measure.journal import read_blocks
 from envbisect.measure.run_folder import load_lock, load_names
@@ -61,7 +60,8 @@ def bisection_page(document: Document, folder: Path) -> Page:
 def title_of(document: Document) -> str:
     old, new = document["old"]["input"], document["new"]["input"]
     if document["verdict"] == "no-slowdown":
-        return f"No slowdown from {old} to {new}"
+        part = document.get("covered", {}).get("part")
+        return f"No slowdown{f' in {part}' if part else ''} from {old} to {new}"
     if document["verdict"] != "culprit":
         return f"{document['verdict'].replace('-', ' ').capitalize()}: {new} against {old}"
     names = listing(map(_named, document["culprits"]))
@@ -221,7 +221,8 @@ def _fixed(fixed: Document, outcome: str) -> str:
 
 
 def _plots(document: Document, folder: Path) -> Iterator[Section]:
-    blocks = comparable(_blocks(document, folder), Protocol.from_json(document.get("protocol", {})))
+    protocol = read_protocol(document.get("protocol", {}))
+    blocks = [block for block in _blocks(document, folder) if block[0].protocol == protocol]
     metric = Metric(document["metric"], document.get("higher_is_better", False))
     found = plotted(blocks, metric, document["old"]["lock"], document["confidence"])
     if not found.points:

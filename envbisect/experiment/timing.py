@@ -1,0 +1,257 @@
+"""Compares locks by a ratio, from paired processes that are all timed in one way."""
+
+import math
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+
+from envbisect.experiment.calibration import Calibration
+from envbisect.experiment.comparer import Attempt, Comparer
+from envbisect.experiment.criterion import WIDE, Comparison, Criterion
+from envbisect.experiment.doubts import is_pointless
+from envbisect.experiment.driver import Say, Steps
+from envbisect.experiment.evidence import Difference, Evidence, Pair, interval_of
+from envbisect.experiment.protocol import Block, Turns
+from envbisect.experiment.references import RESOLUTION, Finding, References, Watched
+from envbisect.experiment.statistics import FEW_PAIRS, Estimate, Noise, pairs_needed
+from envbisect.model.changes import changes_between
+from envbisect.model.lock import Lock
+
+SCREEN_ERROR_RATE = 0.01  # beside a culprit, where a false lead costs a whole search
+SCREEN_PAIRS = 18
+SOME_PAIRS = 12  # after which it is clear whether more could decide
+# "No slowdown" is the dearest verdict, so the ends get more pairs than other comparisons if their processes are quick.
+ENDS_PAIRS, ENDS_SECONDS = 256, 1800
+ASSUMED_DEVIATION = 0.05  # counts as one sample, so that the first few cannot make the noise look tiny
+PAIRS_A_BLOCK = 5  # of references
+
+
+class Timing(Comparer):
+    def __init__(self, criterion: Criterion, name: Callable[[Lock], str] = lambda _: "boundary") -> None:
+        super().__init__(criterion, Evidence(criterion.metric), Turns(), name)
+        self._foreseen: dict[Pair, int] = {}
+        self._known = Noise()  # from before its own samples
+
+    def afresh(self) -> "Timing":
+        """With the same calibration and none of the samples, for a question that those would bias."""
+        other = Timing(self.criterion)
+        other.calibration, other.names, other._known = self.calibration, dict(self.names), self.noise()
+        other.evidence.fit_together = self.evidence.fit_together
+        return other
+
+    def meet(self, locks: Sequence[Lock]) -> Steps[None]:
+        yield from self.run(locks, inspect=True, repeats=True)
+        firsts = [self.evidence.first(lock) for lock in locks]
+        gap = min((self.lenient(Pair(locks[0], other)).mean for other in locks[1:]), default=0.0)
+        self.calibration = Calibration.cheapest(firsts, self.criterion.metric, gap)
+
+    def settle(self, ends: Sequence[Pair], attempt: Attempt, forget: Callable[[], None] = lambda: None) -> Steps[None]:
+        """The ends are checked early, since a new calibration voids all samples. With all of them, they are again."""
+        while not ((yield from self._holds(ends)) and (yield from self._holds((yield from attempt())))):
+            forget()
+            self._foreseen.clear()
+            yield Say(f"  {self.calibration.why} Now timing each process {self.calibration.description}.")
+
+    def _holds(self, pairs: Sequence[Pair]) -> Steps[bool]:
+        """Whether the references agree with how these were timed. If not, the calibration is replaced."""
+        self.begin(self.stage, "Checking the timing")
+        # Two locks that are both slower than a third may be called equal, and that takes the whole watch.
+        are_rivals = len(pairs) > 1 and len({pair.fast for pair in pairs}) == 1
+        while wanted := {pair: found for pair in pairs if (found := self._finding(pair, are_rivals)) != "agrees"}:
+            pair, found = min(wanted.items(), key=lambda item: item[1] != "differs")
+            if found == "differs":
+                self.calibration = self.calibration.following(self.references(pair), self.lenient(pair).mean)
+                return False
+            if found == "more pairs":
+                yield from self.run(pair, repeats=True)
+            elif found == "a full reference" or self.references(pair).full:
+                some = [pair, *(other for other in wanted if other != pair and are_rivals)][:PAIRS_A_BLOCK]
+                yield from self.watch(list(dict.fromkeys(lock for other in some for lock in other)))
+            else:
+                yield from self.watch(pair, is_full=False)
+        return True
+
+    def _finding(self, pair: Pair, needs_full: bool) -> Finding:
+        references, timed, is_worse = self.references(pair), self.lenient(pair), self.seems_worse(pair)
+        is_moot = self.first_broken(pair) or timed.at_least or timed.at_most or is_pointless(self, pair)
+        if is_moot or self.calibration.is_plain or not references.apply or references.have_failed:
+            return "agrees"
+        if not timed.pairs:
+            return "more pairs"
+        return references.judge(self.protocol, timed, is_worse, needs_full or not is_worse)
+
+    def references(self, locks: Sequence[Lock]) -> References:
+        return References(self.evidence, self.criterion, locks)
+
+    def watch(self, locks: Sequence[Lock], is_full: bool = True) -> Steps[None]:
+        plan = self.references(locks).plan(is_full)
+        block = Block(tuple(locks[::-1] if plan.matched else locks), plan, step_limit=self.calibration.step_limit)
+        yield from self.take(block, f": each runs alone for up to {plan.seconds:g} s")
+
+    def watched(self, locks: Sequence[Lock]) -> Watched | None:
+        return self.references(locks).watched(self.protocol)
+
+    def seems_worse(self, pair: Pair) -> bool:
+        """Before it is proven, a gap of several times the noise is likely enough to be one. So is a wide one that
+        exceeds the noise at all: more references could not make up for too few pairs."""
+        found, criterion = self.lenient(pair), self.criterion
+        margin = min(2 * found.deviation, max(found.deviation, RESOLUTION))
+        return found.mean > criterion.log_threshold + margin or criterion.judge(found) == "worse"
+
+    def are_one_program(self, ends: Pair) -> Steps[bool]:
+        """If neither end opens a file that differs, the timing only has to show no sign against that. A package that
+        only one side has may be looked for and never opened, so then a smaller sign is enough."""
+        errors = 2 if all(change.old and change.new for change in changes_between(*ends).values()) else 0
+
+        def is_untouched() -> bool:
+            samples = (sample for lock in ends for sample in self.evidence.samples[lock.id])
+            return all(s.seen.untouched and s.outcome == "ok" for s in samples)
+
+        while is_untouched() and not (self.seems_worse(ends) or is_pointless(self, ends)):
+            found = self.lenient(ends)
+            if found.pairs >= 2 * FEW_PAIRS:
+                break
+            allowed = self.criterion.log_threshold + errors * found.deviation / math.sqrt(found.pairs or 1)
+            if found.pairs >= FEW_PAIRS and found.mean < allowed:
+                if self.references(ends).apply:
+                    yield from self.watch(ends)
+                references = self.references(ends)
+                return is_untouched() and all(references.ratio_of(run) < RESOLUTION for run in references.all)
+            yield from self.run(ends, repeats=True)
+        return False
+
+    def compare_ends(self, ends: Pair, until_likely: bool = False) -> Steps[Comparison]:
+        while not is_pointless(self, ends):
+            if not self._is_worth_sampling(comparison := self.strict(ends)):
+                return comparison
+            if until_likely and self.criterion.judge(likely := self.lenient(ends)) == "worse":
+                return Comparison(ends, likely, "worse")
+            yield from self.run(ends, repeats=True)
+        return Comparison(ends, self.strict(ends).estimate, "undecided")
+
+    def run(self, locks: Iterable[Lock], inspect: bool = False, detail: str = "", repeats: bool = False) -> Steps[None]:
+        """One block. A lock that fails is tried again alone; one that has never worked, until that cannot be chance."""
+        evidence, is_of_the_ends = self.evidence, self.stage == "ends"
+
+        def block(locks: Iterable[Lock], repeats: bool = False) -> Block:
+            terms = inspect, evidence.fit_together, is_of_the_ends, self.calibration.step_limit, repeats
+            return Block(tuple(dict.fromkeys(locks)), self.protocol, *terms)
+
+        samples = yield from self.take(first := block(locks, repeats), detail)
+        doubtful = {sample.lock for sample in samples if evidence.fails_only_in_company(sample)}
+        for lock in first.locks:
+            if lock.id in doubtful:
+                yield from self.take(block([lock]), detail)
+            while evidence.may_be_unlucky(lock, FEW_PAIRS if is_of_the_ends else 0):  # giving an end up ends the run
+                yield from self.take(block([lock]), detail)
+        if doubtful and evidence.excuse_crowding():
+            yield Say("The processes fail beside each other and work alone, so they now run one after the other.")
+
+    def steer(self, ends: Pair, locks: Sequence[Lock], detail: str = "") -> Steps[None]:
+        """A wide gap shows through the drift. A lock that was not clear by itself is timed again in a pair."""
+        is_alone = self._is_wide(ends) and not any(map(self.evidence.is_measured, locks))
+        yield from self.run(locks if is_alone else [ends.fast, *locks], detail=detail)
+
+    def _is_wide(self, ends: Pair) -> bool:
+        return self.lenient(ends).mean >= WIDE
+
+    def levels(self, ends: Pair, lock: Lock) -> list[float]:
+        paired = [found.value for found in self.differences(Pair(ends.fast, lock))]
+        if paired or not self._is_wide(ends):
+            return paired
+        before, after = (self.evidence.costs(own, self.protocol) for own in (ends.fast, lock))
+        return [cost - statistics.fmean(before) for cost in after] if before else []
+
+    @property
+    def deviation(self) -> float:
+        noise = self.noise()
+        return math.sqrt((noise.degrees * noise.variance + ASSUMED_DEVIATION**2) / (noise.degrees + 1))
+
+    def differences(self, pair: Pair, since: int = 0) -> list[Difference]:
+        return self.evidence.differences(pair, self.protocol, since)
+
+    def noise(self, apart_from: Pair | None = None) -> Noise:
+        pooled, own = self.evidence.noise(self.protocol), len(self.differences(apart_from)) if apart_from else 1
+        return max(
+            self._known, Noise(pooled.variance, max(0, pooled.degrees - max(0, own - 1))), key=lambda n: n.degrees
+        )
+
+    def typical(self, lock: Lock) -> float | None:
+        return self.evidence.typical(lock, self.protocol)
+
+    def lenient(self, pair: Pair, error_rate: float | None = None) -> Estimate:
+        return interval_of(self.differences(pair), error_rate or 1 - self.criterion.confidence, self.noise(pair))
+
+    def screen(self, pair: Pair, at_least: float = 0.0) -> Steps[bool]:
+        criterion, least = self.criterion, max(self.criterion.log_threshold, at_least)
+        while pair.fast != pair.slow and not self.first_broken(pair):
+            estimate = self.lenient(pair)
+            cautious = self.lenient(pair, SCREEN_ERROR_RATE) if at_least else estimate
+            if criterion.judge(cautious) == "worse" and estimate.mean >= at_least:
+                return True
+            if estimate.high < least or estimate.at_most:
+                return False
+            if estimate.pairs and not estimate.at_least and self._has_had_its_chance(estimate, least):
+                return False
+            yield from self.run(pair, repeats=True)
+        return False
+
+    def _has_had_its_chance(self, estimate: Estimate, least: float) -> bool:
+        """The nearer an estimate is to one that would pass with all the pairs allowed, the more of them it gets."""
+        if estimate.pairs < FEW_PAIRS:
+            return estimate.mean + max(self.deviation, ASSUMED_DEVIATION) / estimate.pairs < least
+        passing = max(least, self.criterion.margin + 2 * estimate.deviation / math.sqrt(SCREEN_PAIRS))
+        return bool(estimate.pairs >= SCREEN_PAIRS * min(1, max(0, estimate.mean / passing)) ** 1.5)
+
+    def strict(self, pair: Pair, since: int = 0, expected: float = 0.0) -> Comparison:
+        return self.criterion.compare(pair, self.differences(pair, since), self.noise(pair), expected)
+
+    def foresee(self, pair: Pair) -> None:
+        if not self.differences(pair):
+            self._foreseen[pair] = self.blocks
+
+    def decide(
+        self, pairs: Sequence[Pair], expected: float, beside: Sequence[Lock] = (), most: int = 0, minor: float = 0.0
+    ) -> Steps[list[Comparison]]:
+        """On fresh samples: those that chose a suspect are biased in its favour, and each serves only once."""
+        since = {pair: self._foreseen.pop(pair, self.blocks) for pair in dict.fromkeys(pairs)}
+        decided: dict[Pair, Comparison] = {}
+        while True:
+            current = {pair: decided.get(pair) or self.strict(pair, since[pair], expected) for pair in pairs}
+            decided |= {pair: c for pair, c in current.items() if not self._is_worth_sampling(c, expected)}
+            done = max(len(self.differences(pair, since[pair])) for pair in pairs)
+            is_minor = minor and done > FEW_PAIRS and all(c.estimate.mean < minor for c in current.values())
+            if len(decided) == len(current) or self.first_broken(*pairs) or is_minor or 0 < most <= done:
+                return [current[pair] for pair in pairs]
+            locks = [lock for pair in pairs if pair not in decided for lock in pair]
+            yield from self.run([*locks, *(beside if done < FEW_PAIRS else ())], repeats=True)
+
+    def try_to_clear(self, pair: Pair) -> Steps[None]:
+        criterion = self.criterion
+        while self._is_worth_sampling(found := self.strict(pair)):
+            estimate = found.estimate
+            deviation = estimate.deviation if estimate.pairs >= FEW_PAIRS else self.deviation
+            mean = estimate.mean if estimate.pairs >= FEW_PAIRS else 0.0
+            needed = pairs_needed(deviation, criterion.log_threshold - mean, criterion.confidence)
+            if estimate.pairs >= SOME_PAIRS or (needed or math.inf) > SOME_PAIRS:
+                return
+            yield from self.run(pair, repeats=True)
+
+    def _most_pairs(self, pair: Pair) -> float:
+        most, timed = self.criterion.max_pairs, [self.evidence.timed(end, self.protocol) for end in pair]
+        if self.stage != "ends" or not all(timed):
+            return most
+        seconds = sum(statistics.median(sample.seconds for sample in samples) for samples in timed)
+        return max(most, min(ENDS_PAIRS, ENDS_SECONDS / seconds)) if seconds else most
+
+    def _is_worth_sampling(self, comparison: Comparison, expected: float = 0.0) -> bool:
+        estimate, most = comparison.estimate, self._most_pairs(comparison.pair)
+        if comparison.answer != "undecided" or self.first_broken(comparison.pair) or estimate.pairs >= most:
+            return False
+        if estimate.at_most:
+            return False  # the fast side timed out, which no more samples will undo
+        if estimate.pairs < SOME_PAIRS or most == math.inf:
+            return True
+        standard_errors = 2 if self.stage == "ends" else 1  # giving up on the ends leaves no answer at all
+        hope = standard_errors * estimate.deviation / math.sqrt(estimate.pairs)
+        needed = self.criterion.pairs_to_settle(estimate, expected, hope)
+        return needed is not None and needed <= most
