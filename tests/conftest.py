@@ -1,65 +1,35 @@
-import json
 import os
 import shutil
 import signal
 import subprocess
-import sys
 import tempfile
-import textwrap
 import threading
-import time
-from dataclasses import dataclass
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-import yaml
 from hypothesis import settings
 
-from envbisect.cli import main
-from envbisect.progress import Progress
-from envbisect.resolve.resolver import Resolver
 from envbisect.store.cache import Cache
 from envbisect.store.settings import condarc, pip_settings
-from tests.channel import PLACEHOLDER, Channel, add_wheel
-from tests.cuda_channel import BENCH, like_conda_forge, like_pypi
+from tests.support.channel import PLACEHOLDER, Channel, add_wheel
+from tests.support.cuda_channel import BENCH, like_conda_forge, like_pypi
+from tests.support.desk import Desk
+from tests.support.docker_daemon import private_daemon
+from tests.support.guarded_server import Guarded
+from tests.support.pairs import FILLERS, THIN
+from tests.support.paths import SUPPORT
+from tests.support.real_packages import conda_forge
+from tests.support.releases import RELEASES, code_of_release
+from tests.support.sites import IS_ROOT, Site
 
 settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None, database=None)
 settings.load_profile("seeded")
 # A shell starts a background job with Ctrl-C ignored, and the runs that the tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-
-ROOT = Path(__file__).parent.parent
-SHARED = ROOT.parent / "shared"
-RELEASES = ("0393c60", "0b8cf64")
-FILLERS = [f"filler{number}" for number in range(6)]
-THIN = [f"thin{number}" for number in range(8)]
-
-# Benchmarks in the quick tests advance the probe's clock instead of working, so their timings are exact.
-FAKE_CLOCK = """
-import time
-_now = 0.0
-time.perf_counter = lambda: _now
-def spend(seconds):
-    global _now
-    _now += seconds
-"""
-# From the fifth block on, it waits for as long as there is a file named hold. The folder has to be --writable.
-HOLD = """
-import os
-while os.path.exists("hold") and int(os.environ["PYTHONHASHSEED"]) > 3:
-    open("held", "w")
-    time.sleep(0.05)
-"""
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
 
 
 def pytest_addoption(parser):
@@ -175,84 +145,6 @@ def no_docker_of_the_users(monkeypatch, tmp_path):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none.sock")
 
 
-@dataclass
-class Run:
-    code: int
-    out: str
-    err: str
-    json: dict | None
-
-    @property
-    def named(self):
-        assert self.json, self.err
-        return [[package["name"] for package in culprit["packages"]] for culprit in self.json["culprits"]]
-
-
-class Desk:
-    """A folder in which a test writes files and runs envbisect, as a user would."""
-
-    def __init__(self, folder, channel, wheels, cache):
-        self.folder, self.channel, self.wheels, self.cache = folder, channel, wheels, cache
-        self.started, self.release, self.before = [], None, []
-
-    def env(self, name, *conda, pip=(), variables=None):
-        section = [{"pip": ["--no-index", f"--find-links {self.wheels}", *pip]}] if pip else []
-        document = {
-            "channels": [self.channel.url],
-            "dependencies": ["python", *conda, *section],
-            "variables": variables,
-        }
-        return self.write(name, yaml.safe_dump(document))
-
-    def forge(self, name, *specs, channels=()):
-        return self.write(name, json.dumps({"channels": [*channels, "conda-forge"], "dependencies": specs}))
-
-    def lock(self, *conda, **more):
-        return self.locks(self.env("env.yml", *conda, **more))[0]
-
-    def locks(self, *files):
-        return [end.lock for end in Resolver(self.cache, Progress()).read(*(self.folder / file for file in files))]
-
-    def bench(self, source):
-        return self.write("bench.py", FAKE_CLOCK + textwrap.dedent(source))
-
-    def write(self, name, text):
-        (self.folder / name).write_text(text)
-        return name
-
-    def start(self, *arguments, explain=False, verbose=True):
-        """Most tests of a bisection are about its verdict, and would only wait for what follows."""
-        is_bisection = arguments and arguments[0] not in (*main.commands, "--help", "--version")
-        command = [*self.before, sys.executable, "-m", "envbisect", *map(str, arguments)]
-        command += ["--no-explain"] if is_bisection and not explain else []
-        command += ["--verbose"] if is_bisection and verbose and not self.release else []
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        if self.release:
-            command = [word for word in command if not word.startswith(("--watch=", "--writable="))]
-            pipes["env"] = {**os.environ, "PYTHONPATH": str(self.release)}
-        self.started.append(subprocess.Popen(command, cwd=self.folder, text=True, **pipes))
-        return self.started[-1]
-
-    def run(self, *arguments, explain=False, verbose=True):
-        answer = self.folder / "answer.json"
-        answer.unlink(missing_ok=True)
-        has_json = "--json" not in arguments and arguments[0] not in ("export", "report", "examples")
-        has_json &= arguments[0] != "cache" or len(arguments) == 1
-        process = self.start(*arguments, *["--json", answer] * has_json, explain=explain, verbose=verbose)
-        out, err = process.communicate()
-        assert "Traceback" not in out + err, err
-        return Run(process.returncode, out, err, json.loads(answer.read_text()) if answer.exists() else None)
-
-
-def code_of_release(commit, tmp_path_factory):
-    """Out of the history."""
-    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"this checkout lacks the commit {commit}")
-    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=(folder := tmp_path_factory.mktemp("release")), check=True)
-    return folder
-
-
 @pytest.fixture(scope="session")
 def last_release(tmp_path_factory):
     return code_of_release(RELEASES[-1], tmp_path_factory)
@@ -297,7 +189,7 @@ def driver(tmp_path_factory):
     if not shutil.which("cc"):
         pytest.skip("needs a C compiler")
     folder = tmp_path_factory.mktemp("driver")
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", folder / "libcuda.so.1", ROOT / "tests/fake_driver.c"], check=True)
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", folder / "libcuda.so.1", SUPPORT / "fake_driver.c"], check=True)
     shutil.copy(folder / "libcuda.so.1", folder / "libnvidia-ml.so.1")
     return folder
 
@@ -306,7 +198,7 @@ def driver(tmp_path_factory):
 def gpu(driver, tmp_path, cache, monkeypatch):
     """Two healthy cards, and fake_cuda for a benchmark to import. The result sets the driver's figures."""
     state = Path(tempfile.mkdtemp(dir=cache.folder("jit")))  # no view covers it, as none covers a real card
-    shutil.copy(ROOT / "tests/fake_cuda.py", tmp_path)
+    shutil.copy(SUPPORT / "fake_cuda.py", tmp_path)
     monkeypatch.setenv("FAKE_GPU_DIR", str(state))
     monkeypatch.setenv("LD_LIBRARY_PATH", str(driver))
 
@@ -340,3 +232,61 @@ def server(desk, monkeypatch):
         monkeypatch.setenv("ENVBISECT_CACHE", str(desk.folder / "cache"))
         yield state
         http.shutdown()
+
+
+@pytest.fixture(scope="module")
+def host():
+    with private_daemon() as address:
+        yield address
+
+
+@pytest.fixture
+def apptainer(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{conda_forge('apptainer') / 'bin'}")
+    if not os.access("/dev/fuse", os.W_OK):
+        monkeypatch.setenv("APPTAINER_UNSQUASH", "1")
+    for name in ("CACHEDIR", "CONFIGDIR", "TMPDIR"):
+        (tmp_path / name).mkdir()
+        monkeypatch.setenv(f"APPTAINER_{name}", str(tmp_path / name))
+
+
+@pytest.fixture
+def guarded(desk):
+    """Serves the channel and an index of the wheels, for a password."""
+    (root := desk.folder / "served").mkdir()
+    (root / "site").symlink_to(desk.channel.root)
+    (root / "simple").mkdir()
+    (root / "simple" / "spark").symlink_to(desk.wheels)
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Guarded, directory=root)) as served:
+        threading.Thread(target=served.serve_forever, daemon=True).start()
+        yield f"http://me:hunter2@127.0.0.1:{served.server_port}"
+        served.shutdown()
+
+
+@pytest.fixture(scope="module")
+def open_channel():
+    """That any user can read."""
+    with tempfile.TemporaryDirectory(prefix="channel-") as folder:
+        channel = Channel(Path(folder))
+        channel.add_python()
+        for version, cost in (("1.0", 0.01), ("1.2", 0.01), ("1.3", 0.03), ("2.0", 0.03)):
+            channel.add_module("engine", version, f"COST = {cost}")
+        for name, version in product(FILLERS, ("1.0", "2.0")):
+            channel.add_module(name, version)
+        channel.index()
+        os.chmod(folder, 0o755)
+        yield channel
+
+
+@pytest.fixture
+def site(request, open_channel, monkeypatch):
+    if "user" in request.param and not IS_ROOT:
+        pytest.skip("only root can become another user")
+    with tempfile.TemporaryDirectory(prefix="site-") as top:
+        own = Site(Path(top), open_channel, request.param)
+        for name, value in (("HOME", own.home), ("TMPDIR", own.tmp), ("ENVBISECT_CACHE", own.top / "cache")):
+            monkeypatch.setenv(name, str(value))
+        monkeypatch.delenv("CONDARC")
+        yield own
+        for process in own.started:
+            process.kill()

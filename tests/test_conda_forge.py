@@ -6,7 +6,6 @@ import pytest
 
 from envbisect.commands.bisect import run as bisection
 from envbisect.commands.options import RunOptions
-from envbisect.experiment.metric import PHASE
 from envbisect.measure.conditions import Conditions
 from envbisect.measure.device import choose_device
 from envbisect.measure.loaded_stack import decode_cudnn
@@ -15,23 +14,14 @@ from envbisect.model.cuda_stack import AXES, series, stack_of
 from envbisect.progress import Progress
 from envbisect.store.origins import links_between
 from envbisect.store.prefix import build_prefix
-from tests.conftest import ROOT, SHARED
-from tests.test_explaining import reproduce
-from tests.test_measuring import measure
+from tests.support.bundles import reproduce
+from tests.support.measuring import measure, run_benchmark
+from tests.support.paths import ROOT, SHARED
 
 pytestmark = pytest.mark.network
 
 ENVS = ROOT / "envs"
-PHASES = {PHASE + name for name in ("transfer", "forward", "loss", "backward", "optimizer")}
 FIRST_LOSS = 0.6659  # of unet3d at its CPU size, under every release
-
-
-def run_benchmark(desk, file, name="unet3d", device="cpu", **params):
-    (lock,) = desk.locks(file)
-    sample = measure(desk, Benchmark.named(name, params), lock, inspect=True, device=choose_device(device), timeout=300)
-    assert sample.outcome == "ok", sample.problem
-    assert (name in ("matmul", "dataloader") or sample.metrics.keys() >= PHASES) and not sample.seen.shadowed
-    return sample
 
 
 @pytest.mark.timed

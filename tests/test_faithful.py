@@ -9,25 +9,17 @@ import time
 
 import pytest
 
-from tests.conftest import wait_until
+from tests.support.desk import said, wait_until
+from tests.support.pairs import ends
 
 pytestmark = pytest.mark.slow
 
 A_MB = 1e6
 
 
-def ends(desk, *names):
-    names = names or ("left",)
-    return [desk.env(f"{side}.yml", *(f"{name}={v}" for name in names)) for side, v in (("old", "1.0"), ("new", "2.0"))]
-
-
 def really(desk, source):
     """A benchmark on the real clock."""
     return ["--bench", desk.write("bench.py", "import time\n" + textwrap.dedent(source))]
-
-
-def said(run):
-    return " ".join((run.out + run.err).split())
 
 
 def ratio_by(command, desk, *options):

@@ -14,11 +14,11 @@ from pathlib import Path
 import pytest
 
 from envbisect.measure import procfs
-from tests.channel import add_wheel
-from tests.conftest import HOLD, wait_until
-from tests.test_cli import ENGINE, engines
-from tests.test_interpreter import write_tree
-from tests.test_projects import BUILT
+from tests.support.channel import add_wheel
+from tests.support.desk import wait_until, write_tree
+from tests.support.pairs import engines
+from tests.support.projects import BUILT
+from tests.support.workloads import ENGINE, HOLD
 
 pytestmark = pytest.mark.slow
 

@@ -19,9 +19,9 @@ import pytest
 from envbisect.measure.device import visible_gpus
 from envbisect.store.cache import Cache
 from envbisect.store.prefix import build_prefix
-from tests.conftest import ROOT, Desk
-from tests.test_conda_forge import run_benchmark
-from tests.test_interpreter import write_tree
+from tests.support.desk import Desk, write_tree
+from tests.support.measuring import run_benchmark
+from tests.support.paths import ROOT
 
 ABOUT = """
 import json, os, torch

@@ -4,9 +4,11 @@ import signal
 
 import pytest
 
-from tests.conftest import HOLD, RELEASES, code_of_release, wait_until
-from tests.test_cli import ENGINE, engines
-from tests.test_explaining import needs_micromamba, reproduce
+from tests.support.bundles import needs_micromamba, reproduce
+from tests.support.desk import wait_until
+from tests.support.pairs import engines
+from tests.support.releases import RELEASES, code_of_release
+from tests.support.workloads import ENGINE, HOLD
 
 pytestmark = pytest.mark.slow
 

@@ -6,9 +6,10 @@ import os
 import pytest
 
 from envbisect.masking import hidden, is_secret, masked, masked_result, without_secret_words
-from tests.test_cli import ENGINE, engines
-from tests.test_interpreter import write_tree
-from tests.test_scripts import clock, script  # noqa: F401
+from tests.support.desk import write_tree
+from tests.support.pairs import engines
+from tests.support.user_scripts import clock, script  # noqa: F401
+from tests.support.workloads import ENGINE
 
 # Put together here, so that no scanner takes this file for a leak.
 HUB_TOKEN = "hf" + "_" + "aB3" * 12

@@ -1,0 +1,85 @@
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from envbisect.errors import BadInput
+from envbisect.experiment.protocol import Protocol
+from envbisect.experiment.sample import Sample, Seen, Turn
+from envbisect.measure.journal import Journal, read_blocks
+from envbisect.model.lock import Key
+from tests.support.world import conda, lock
+
+KEY = Key("pip", "torch")
+BLOCK = [Sample("a", "node", 0, "ok", {"step": 0.5}, 1.5, True, "", Seen(loss=1), (KEY,), {KEY: 0.5})]
+PROTOCOL = Protocol().counting(20, 40, 4, lead=2)
+FULL = [
+    replace(
+        BLOCK[0],
+        protocol=PROTOCOL,
+        turns=(Turn(10, 5.0, {"forward": 1.0}),),
+        seen=Seen(imported=["a.py"]),
+    )
+]
+
+# A journal as format 1 wrote it. It has to open in every later release.
+FORMAT_1 = (
+    '{"format": 1, "fingerprint": "f"}\n'
+    '{"samples": [{"lock": "a", "node": "node", "block": 0, "outcome": "ok", "metrics": {"step": 0.5}, '
+    '"seconds": 1.5, "cold": true, "problem": "", "facts": {"loss": 1}, "loaded": [["pip", "torch"]], '
+    '"hot": [["pip", "torch", 0.5]]}]}\n'
+)
+
+
+def blocks_in(folder, fingerprint="f", **options):
+    with closing(Journal(folder, fingerprint, **options)) as journal:
+        return journal.blocks
+
+
+@pytest.fixture
+def folder(tmp_path):
+    with closing(Journal(tmp_path, "f")) as journal:
+        journal.record([], FULL)
+    return tmp_path
+
+
+def test_format_1_opens_and_is_left_whole(folder):
+    (file := folder / "journals" / "f-0001.jsonl").write_text(FORMAT_1 + '{"samples": [{"lo')
+    assert read_blocks(file) == [BLOCK] and file.read_text() == FORMAT_1 + '{"samples": [{"lo'
+
+
+def test_a_line_cut_short_is_dropped_and_the_rest_goes_on(folder):
+    with (folder / "journals" / "f-0001.jsonl").open("a") as file:
+        file.write('{"samples": [{"lo')
+    with closing(Journal(folder, "f")) as journal:
+        journal.record([], BLOCK)
+    assert blocks_in(folder) == [FULL, BLOCK]
+
+
+def test_other_conditions_or_fresh_reuse_nothing_and_destroy_nothing(folder):
+    assert blocks_in(folder, "g") == blocks_in(folder, fresh=True) == []
+    assert read_blocks(folder / "journals" / "f-0001.jsonl") == [FULL]
+
+
+def test_a_finished_run_is_not_resumed(folder):
+    with closing(Journal(folder, "f")) as journal:
+        journal.finish()
+    assert blocks_in(folder) == []
+
+
+def test_two_runs_cannot_share_a_journal(folder):
+    with closing(Journal(folder, "f")), pytest.raises(BadInput, match="is running"):
+        Journal(folder, "f")
+
+
+def test_a_newer_format_is_refused(folder):
+    (folder / "journals" / "f-0001.jsonl").write_text('{"format": 99}\n')
+    with pytest.raises(BadInput, match="newer envbisect"):
+        Journal(folder, "f")
+
+
+def test_saved_locks_hold_no_credentials(folder):
+    private = lock(replace(conda("a", "1"), url="https://me:secret@example.org/t/secret-secret-secret/a.conda"))
+    with closing(Journal(folder, "f")) as journal:
+        journal.record([private], BLOCK)
+    assert "https://***@example.org/t/***/a.conda" in (folder / "locks" / f"{private.id}.json").read_text()

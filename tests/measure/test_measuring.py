@@ -1,0 +1,340 @@
+"""Real probe processes in real prefixes."""
+
+import ast
+import sys
+import tempfile
+import textwrap
+import time
+from dataclasses import replace
+from itertools import groupby
+from pathlib import Path
+
+import pytest
+
+from envbisect import probe
+from envbisect.errors import BadInput
+from envbisect.experiment.metric import Metric
+from envbisect.experiment.protocol import Block, Protocol
+from envbisect.measure import procfs
+from envbisect.measure.conditions import Conditions, Past
+from envbisect.measure.device import Device, choose_device
+from envbisect.measure.workload import Benchmark, Command
+from envbisect.model.lock import Key
+from envbisect.runtimes.base import RuntimeChoice
+from envbisect.runtimes.host import inherited_variables
+from tests.support.measuring import executor_of, logs, measure
+from tests.support.workloads import FAKE_TORCH
+
+
+def test_the_probe_is_python_36_and_imports_nothing_of_ours():
+    for file in Path(probe.__file__).parent.rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text(), feature_version=(3, 6))):
+            modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+            modules += [node.module] if isinstance(node, ast.ImportFrom) and not node.level else []
+            allowed = sys.stdlib_module_names - {"__future__", "dataclasses"} | {"torch", "_training", "_distributed"}
+            assert {module.split(".")[0] for module in modules} <= allowed, file
+
+
+def test_times_phases_after_warm_up_whatever_the_benchmark_prints(desk):
+    sample = measure(
+        desk,
+        """
+        import os, sys
+        def setup():
+            return iter([9.0, 0.8, 0.4, 0.2])
+        def step(warming):
+            print('{"steps": 1}'); os.write(2, b"\\xff"); assert sys.stdin.read() == ""
+            spend(next(warming, 0.01))
+            yield "forward"
+            spend(0.03)
+            yield "backward"
+            return 0.25
+        """,
+    )
+    expected = {"step": 0.04, "phase:forward": 0.01, "phase:backward": 0.03, "first-step": 9.03}
+    assert {name: sample.metrics[name] for name in expected} == pytest.approx(expected)
+    assert sample.seen.loss == 0.25
+
+
+@pytest.mark.parametrize(
+    ("early", "steps"),
+    [([9.0], 5), ([9.0, 0.8, 0.4], 5), ([9.0, 0.2, 3.0], 6), ([9.0, 11.0], 4)],
+    ids=["warm at once", "warming", "a late compiler", "out of warm-up time"],
+)
+def test_brief_timing_spares_steps_and_holds_no_warm_up(desk, early, steps):
+    source = f"""
+        import os
+        def setup():
+            return iter({early})
+        def step(warming):
+            spend(next(warming, 0.2))
+            open(os.environ["LOG"], "a").write("x")
+        """
+    log = logs(desk) / "log"
+    sample = measure(desk, source, protocol=Protocol(turns=2, brief=True), variables={"LOG": str(log)})
+    assert sample.metrics["step"] == pytest.approx(0.2) and len(log.read_text()) == steps
+
+
+@pytest.mark.parametrize(
+    ("early", "step"),
+    [([0.3, 0.6, 0.2, 0.5], 0.4), ([1.2, 0.6], 0.3), ([0.3, 3.0], 0.3), ([1.0, 3.4, 1.0, 1.0], 1.6)],
+    ids=["scatter", "warming", "a late compiler", "long steps"],
+)
+def test_uneven_steps_all_count_but_for_one_off_work(desk, early, step):
+    source = f"""
+        def setup():
+            return iter([9.0, *{early}])
+        def step(steps):
+            spend(next(steps, 0.3))
+        """
+    sample = measure(desk, source, protocol=Protocol(turns=4, brief=True, uneven=True))
+    assert sample.steps == 4 and sample.metrics["step"] == pytest.approx(step)
+
+
+OVERLAP = """
+    import left, os
+    def note(event):
+        open(os.environ["LOG"], "a").write(f"{left.VERSION}-{event} ")
+    def setup():
+        note("starts")
+        return iter(range(9))
+    def step(numbers):
+        spend(0.1)
+        if (number := next(numbers)) == 1 and left.VERSION == "2.0":
+            for _ in range(int(os.environ["PATIENCE"])):
+                if "1.0-3" not in open(os.environ["LOG"]).read():
+                    time.sleep(0.02)
+        if number in (0, 3):
+            note(number)
+    """
+
+
+@pytest.mark.parametrize(
+    ("cores", "shares_files", "overlaps"),
+    [(2, False, True), (1, False, False), (2, True, False)],
+    ids=["a core to spare", "one core", "a writable folder"],
+)
+def test_the_fast_side_runs_after_the_slow_one_has_begun(desk, monkeypatch, cores, shares_files, overlaps):
+    monkeypatch.setattr(procfs, "whole_cores", lambda: cores)
+    log, locks = (
+        Path(tempfile.mkdtemp(dir=desk.cache.folder("jit")), "log"),
+        (desk.lock("left=2.0"), desk.lock("left=1.0")),
+    )
+    variables = {"LOG": str(log), "PATIENCE": "3000" if overlaps else "50"}
+    workload = Benchmark.named(str(desk.folder / desk.bench(OVERLAP)), {})
+    protocol, names = replace(Protocol().watching(3), at_most=9, overlaps=True), {lock.id: "env" for lock in locks}
+    runtime = RuntimeChoice(writable=(logs(desk),) if shares_files else ())
+    with executor_of(
+        desk, Conditions(workload, choose_device("cpu"), variables=variables, runtime=runtime)
+    ) as executor:
+        samples = executor.run(Block(locks, protocol), Past(blocks=1), names)
+    fast = ["1.0-starts", "1.0-0", "1.0-3"]
+    assert log.read_text().split() == ["2.0-starts", "2.0-0", *([*fast, "2.0-3"] if overlaps else ["2.0-3", *fast])]
+    assert [sample.steps for sample in samples] == [3, 3]
+
+
+def test_the_fast_side_takes_only_the_steps_that_the_slow_one_had_time_for(desk):
+    source = "import left\ndef step(_): spend(0.5 if left.VERSION == '2.0' else 0.125)"
+    protocol = replace(Protocol().watching(50), at_most=4)
+    assert [s.steps for s in measure(desk, source, *map(desk.lock, ("left=2.0", "left=1.0")), protocol=protocol)] == [
+        8,
+        8,
+    ]
+
+
+def test_the_fast_side_still_runs_if_the_slow_one_fails_to_start(desk):
+    source = "import left\nassert left.VERSION == '1.0'\ndef step(_): spend(0.1)"
+    protocol = replace(Protocol().watching(3), at_most=9, overlaps=True)
+    slow, fast = measure(desk, source, desk.lock("left=2.0"), desk.lock("left=1.0"), protocol=protocol)
+    assert (slow.outcome, fast.outcome, fast.steps) == ("broken", "ok", 3)
+
+
+def test_a_periodic_stall_counts_in_full(desk):
+    source = """
+        import itertools
+        CYCLE = 10
+        def setup():
+            return itertools.cycle([0.01] * 9 + [0.91])
+        def step(times):
+            spend(next(times))
+        """
+    assert measure(desk, source).metrics["step"] == pytest.approx(0.1)
+
+
+def test_a_time_is_shown_with_three_digits():
+    shown = [Metric().show(seconds) for seconds in (0.002, 0.0999, 0.09999, 1234.5)]
+    assert shown == ["2.00 ms", "99.9 ms", "100 ms", "1,234 s"]
+
+
+def test_params_take_the_type_of_their_default(desk):
+    source = """
+        def setup(size=1, rate=0.5, fused=False, name="x", shape=None):
+            assert (size, rate, fused, name, shape) == (3, 2.0, True, "007", [1, 2])
+        def step(state):
+            spend(0.05)
+        """
+    assert measure(desk, source, size="3", rate="2", fused="true", name="007", shape="[1,2]").outcome == "ok"
+
+
+TURNS = """
+    import os
+    def state(pid):
+        for _ in range(500):  # a signal takes a moment to land
+            if (found := open(f"/proc/{pid}/stat").read().split()[2]) == "T":
+                break
+            time.sleep(0.01)
+        return found
+    def step(_):
+        spend(0.1)
+        with open(os.environ["LOG"], "a+") as log:
+            log.seek(0)
+            others = {line.split()[0] for line in log} - {str(os.getpid())}
+            states = [state(pid) for pid in others if os.path.exists(f"/proc/{pid}")]
+            log.write(f"{os.getpid()} {''.join(states) or '-'}\\n")
+    """
+
+
+def turns_taken(desk):
+    log = logs(desk) / "log"
+    samples = measure(desk, TURNS, desk.lock("left"), desk.lock("right"), variables={"LOG": str(log)})
+    assert [sample.outcome for sample in samples] == ["ok", "ok"]
+    rows = [line.split() for line in log.read_text().splitlines()]
+    assert not any(Path("/proc", pid).exists() for pid, _ in rows)
+    return len(list(groupby(pid for pid, _ in rows))), [states for _, states in rows if states != "-"]
+
+
+def test_processes_take_turns_and_the_waiting_one_is_stopped(desk):
+    switches, states = turns_taken(desk)
+    assert switches >= 10 and set(states) == {"T"}
+
+
+def test_processes_that_do_not_fit_together_run_one_after_the_other(desk, monkeypatch):
+    monkeypatch.setattr(procfs, "available_memory", lambda: 0)
+    switches, states = turns_taken(desk)
+    assert switches == 3 and not states  # the first attempt, then each alone
+
+
+def test_the_environment_is_activated_and_the_hosts_is_kept_out(desk, monkeypatch):
+    for name in ("PYTHONPATH", "OMP_NUM_THREADS", "CONDA_PREFIX", "SLURM_JOB_ID"):
+        monkeypatch.setenv(name, "host")
+    hostile = "$(touch pwned) `touch pwned` '\"; x"
+    lock = desk.lock("tuning=1.0", "defaults-file", variables={"SHARED": "file", "TEXT": hostile})
+    source = """
+        import os, sys
+        def step(_):
+            spend(0.1)
+            assert os.environ["CONDA_PREFIX"] == sys.prefix and os.environ["PATH"].startswith(sys.prefix + "/bin:")
+            open(os.environ["LOG"], "w").write(repr(dict(os.environ)))
+        """
+    assert measure(desk, source, lock, variables={"LOG": str(logs(desk) / "log"), "SHARED": "option"}).outcome == "ok"
+    seen = ast.literal_eval((logs(desk) / "log").read_text())
+    expected = {"WORKERS": "4", "FROM_PACKAGE": "yes", "SHARED": "file", "TEXT": hostile, "SLURM_JOB_ID": "host"}
+    assert {name: seen[name] for name in expected} == expected
+    assert not {"PYTHONPATH", "OMP_NUM_THREADS"} & seen.keys()
+    assert lock.id in seen["TRITON_CACHE_DIR"]
+
+
+def test_only_the_driver_comes_from_the_hosts_library_path(cache, tmp_path):
+    for name in ("libcuda.so.1", "libnvidia-ml.so.1", "libcudnn.so.9", "libcudart.so.12"):
+        (tmp_path / name).touch()
+    folder = Path(inherited_variables(cache, {"LD_LIBRARY_PATH": f"/absent:{tmp_path}"})["LD_LIBRARY_PATH"])
+    assert sorted(path.name for path in folder.glob("lib*")) == ["libcuda.so.1", "libnvidia-ml.so.1"]
+
+
+def test_reports_what_was_loaded_and_what_was_shadowed(desk):
+    (desk.folder / "right").mkdir()
+    (desk.folder / "right" / "__init__.py").touch()
+    sample = measure(
+        desk, "import left, right\ndef step(_): spend(0.1)", desk.lock("left", "right", "engine"), inspect=True
+    )
+    assert [key for key in sample.loaded if key.name != "python"] == [Key("conda", "left")]
+    assert str(desk.folder / "right" / "__init__.py") in sample.seen.shadowed
+
+
+@pytest.mark.parametrize(
+    ("body", "outcome", "problem"),
+    [
+        ("1 / 0", "broken", "ZeroDivisionError: division by zero"),
+        ("raise SystemExit(0)", "broken", "SystemExit"),
+        ("import os; os.kill(os.getpid(), 11)", "broken", "killed by signal 11"),
+        ("time.sleep(600)", "timed-out", "one-off work, did not finish within 3 s"),
+    ],
+)
+def test_a_failure_is_a_sample(desk, body, outcome, problem):
+    sample = measure(desk, f"def step(_): {body}", timeout=3)
+    assert sample.outcome == outcome and problem in sample.problem
+
+
+def test_a_benchmark_can_spawn_workers_and_their_memory_counts(desk):
+    source = """
+        import multiprocessing
+        def work(_):
+            return len(b"x" * 200_000_000)
+        def setup():
+            pool = multiprocessing.get_context("spawn").Pool(1)
+            assert pool.map(work, [0]) == [200_000_000]
+            return pool
+        def step(pool):
+            spend(0.1)
+        """
+    assert measure(desk, source, timeout=20).metrics["memory"] > 200e6
+
+
+def test_a_child_in_a_process_group_of_its_own_is_seen_and_ended(desk):
+    desk.write(
+        "big.py",
+        "import os, time\nb = b'x' * 200_000_000\nprint(os.getpid(), flush=True)\ntime.sleep(600)",
+    )
+    sample = measure(desk, Command(f"timeout 600 python {desk.folder}/big.py >{logs(desk)}/pid; true"), timeout=4)
+    assert sample.metrics["memory"] > 200e6
+    pid = int((logs(desk) / "pid").read_text())
+    for _ in range(500):  # a signal takes a moment to land
+        if not procfs.peak_memory([pid]):
+            break
+        time.sleep(0.01)
+    assert not procfs.peak_memory([pid])
+
+
+def test_a_command_runs_in_the_environment_and_its_last_number_counts(desk):
+    command = Command("echo rate 1; python -c 'import engine; print(\"rate\", engine.COST)'", r"rate (\S+)")
+    assert measure(desk, command, desk.lock("engine=1.0")).metrics["printed"] == 0.01
+
+
+@pytest.mark.parametrize(
+    ("command", "problem"),
+    [
+        (Command("(echo oops; exit 3) | cat"), "exited with status 3\n    oops"),
+        (Command("echo nothing", r"rate (\S+)"), "printed no positive number"),
+    ],
+)
+def test_a_command_that_did_not_do_its_job_is_no_timing(desk, command, problem):
+    sample = measure(desk, command)
+    assert sample.outcome == "broken" and problem in sample.problem
+
+
+def test_a_command_must_use_the_environments_python(desk):
+    with pytest.raises(BadInput, match="same Python on both sides"):
+        Command(f"cd /tmp && {sys.executable} train.py")
+    desk.write("train.sh", f"{sys.executable} -c 'import time; time.sleep(1)'")
+    assert measure(desk, Command(f"bash {desk.folder}/train.sh"), inspect=True).seen.foreign_python
+
+
+def test_an_environments_python_is_its_own_wherever_the_binary_is(desk):
+    command = Command("python -c 'import time; time.sleep(0.5)'")
+    assert measure(desk, command, inspect=True).seen.foreign_python is None
+
+
+def on_fake_gpu(desk, request, cuda):
+    return measure(desk, f"CUDA = {cuda!r}" + textwrap.dedent(FAKE_TORCH), device=Device(request, "cuda:0"))
+
+
+def test_queued_gpu_work_is_charged_to_the_phase_that_queued_it(desk):
+    sample = on_fake_gpu(desk, "auto", "12.6")
+    expected = {"phase:forward": 0.06, "phase:loss": 0, "step": 0.16, "device-memory": 7}
+    assert {name: sample.metrics[name] for name in expected} == pytest.approx(expected)
+    assert sample.seen.device == "cuda" and "incompatibility" in sample.seen.cudnn_error
+
+
+def test_a_cpu_build_is_refused_on_the_gpu_but_taken_by_auto(desk):
+    assert "cannot use CUDA: it is a CPU build" in on_fake_gpu(desk, "cuda", None).problem
+    assert on_fake_gpu(desk, "auto", None).seen.device == "cpu"
