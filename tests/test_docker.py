@@ -77,7 +77,9 @@ def test_bisects_on_baked_images(desk, client):
     assert answer(run) and run.named == [["engine"]] and "images baked from" in run.err
 
 
-def test_what_a_container_gets(desk, client, tmp_path_factory):
+def test_what_a_container_gets(desk, client, tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("NCCL_NET", "AWS Libfabric")
+    monkeypatch.setenv("NCCL_ALGO", "Ring")
     (data := tmp_path_factory.mktemp("data") / "a b,c").mkdir()
     (data / "file").write_text("content")
     script = """
@@ -86,6 +88,7 @@ json.dump({
     "uid": os.getuid(), "network": [name for _, name in socket.if_nameindex()], "data": open("/data/file").read(),
     "writable": [os.access(path, os.W_OK) for path in (sys.prefix, "/data", os.environ["TRITON_CACHE_DIR"])],
     "shm": shutil.disk_usage("/dev/shm").total > 2**29, "odd": os.environ["ODD"], "secret": os.environ.get("SECRET"),
+    "nccl": [name for name in os.environ if name.startswith("NCCL_")],
 }, open("seen.json", "w"))
 """
     base = desk.env("base.yml", variables={"ODD": "$(id) 'a'\n\"b\""})
@@ -101,6 +104,7 @@ json.dump({
         "shm": True,
         "odd": "$(id) 'a'\n\"b\"",
         "secret": None,
+        "nccl": ["NCCL_ALGO"],
     }
 
 

@@ -1,6 +1,7 @@
 """Whole runs on the kinds of machine that users have. The cards are fake_driver.c's."""
 
 import json
+import os
 import subprocess
 import sys
 import textwrap
@@ -13,6 +14,7 @@ from envbisect.measure.gpu_memory import groups_that_fit
 from envbisect.measure.workload import Benchmark
 from envbisect.runtimes.docker.runtime import visible_within
 from envbisect.runtimes.host import inherited_variables
+from envbisect.runtimes.nccl_plugins import without_plugins
 from tests.test_measuring import measure
 
 slow = pytest.mark.slow
@@ -321,6 +323,51 @@ def test_a_container_sees_the_gpus_in_the_users_order(count, listed, within):
 def test_the_fabrics_variables_are_inherited(cache):
     wanted = {"NCCL_IB_HCA": "mlx5", "FI_PROVIDER": "efa", "UCX_TLS": "rc", "CUDA_MPS_PIPE_DIRECTORY": "/run/mps"}
     assert inherited_variables(cache, {**wanted, "NCCL_ROOT": "/opt/nccl"}) == wanted
+
+
+def library(file, *needs):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    options = ["-shared", f"-Wl,-soname,{file.name},--no-as-needed,-rpath,$ORIGIN/../own"]
+    subprocess.run(["cc", *options, "-o", file, *needs, "-lm", "-xc", os.devnull], check=True)
+    return file
+
+
+@pytest.mark.usefixtures("driver")  # for its compiler
+@pytest.mark.parametrize(
+    ("file", "named"),
+    [("libnccl-net.so", ""), ("libnccl-net-ofi.so", "ofi"), ("libsite.so", "libsite.so"), ("libsite.so", "{}")],
+)
+def test_a_sites_network_plugin_loads_and_shadows_nothing(desk, tmp_path_factory, monkeypatch, file, named):
+    site = tmp_path_factory.mktemp("site")
+    stack = [library(site / "cuda" / name) for name in ("libcudart.so.12", "libcudnn.so.9", "libnccl.so.2")]
+    fabric = library(site / "fabric/libfabric.so.1", library(site / "fabric/libcurl.so.99"))
+    plugin = library(site / "plugin" / file, fabric, library(site / "own/libhwloc.so.99"), *stack)
+    library(site / "fabric/libunrelated.so")
+    monkeypatch.setenv("LD_LIBRARY_PATH", f"{site}/plugin:{site}/cuda:{site}/fabric")
+    monkeypatch.setenv("NCCL_NET", "AWS Libfabric")
+    monkeypatch.setenv("NCCL_NET_PLUGIN", named.format(plugin))
+    own = [str(library(desk.folder / "lib" / other.name)) for other in stack]
+    source = f"""
+        import ctypes, os
+        assert os.environ["NCCL_NET"] == "AWS Libfabric"
+        loaded = [ctypes.CDLL(file) for file in {own} + [{str(plugin) if named == "{}" else file!r}]]
+        linked = {{name for name in os.listdir(os.environ["LD_LIBRARY_PATH"]) if name.startswith("lib")}}
+        assert linked - {{{file!r}}} == {{"libfabric.so.1", "libcurl.so.99", "libhwloc.so.99"}}, linked
+        def step(_): spend(1)
+        """
+    assert measure(desk, source).problem == ""
+
+
+def test_another_environments_plugin_is_not_the_sites(cache, tmp_path):
+    for name in ("pyvenv.cfg", "libnccl-net.so"):
+        (tmp_path / name).touch()
+    assert inherited_variables(cache, {"LD_LIBRARY_PATH": str(tmp_path)}) == {}
+
+
+def test_a_container_is_told_of_no_plugin():
+    harmless = {"NCCL_NET": "Socket", "NCCL_NET_PLUGIN": "none", "NCCL_NET_GDR_LEVEL": "PHB"}
+    assert without_plugins(harmless) == harmless
+    assert without_plugins({"NCCL_NET": "OFI", "NCCL_NET_PLUGIN": "ofi", "NCCL_TUNER_PLUGIN": "/opt/tuner.so"}) == {}
 
 
 @pytest.mark.parametrize(

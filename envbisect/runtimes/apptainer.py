@@ -19,6 +19,7 @@ from envbisect.progress import Progress
 from envbisect.runtimes.activation import activated, jit_folder, kernel_cache, variables_for
 from envbisect.runtimes.base import Mount, Runtime, RuntimeChoice, given_mounts, work_folders, work_mounts
 from envbisect.runtimes.host import inherited_variables, lasting, whereabouts
+from envbisect.runtimes.nccl_plugins import without_plugins
 from envbisect.runtimes.process import Child, Process
 from envbisect.runtimes.recipe import DEFAULT_BASE_IMAGE
 from envbisect.store.cache import Cache, mark_used
@@ -155,9 +156,8 @@ class ApptainerRuntime(Runtime):
         reference = choice.base_image or DEFAULT_BASE_IMAGE
         self.base = local_image(reference, cache, progress)
         self.description = f"apptainer (on {Path(reference).name})"
-        self.inherited = {
-            name: value for name, value in inherited_variables(cache).items() if name not in _NOT_INHERITED
-        }
+        inherited = without_plugins(inherited_variables(cache))
+        self.inherited = {name: value for name, value in inherited.items() if name not in _NOT_INHERITED}
         self.identity: list[object] = [
             self.name,
             state_of(self.base),

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from envbisect.masking import hidden, is_secret
 from envbisect.model.lock import digest
+from envbisect.runtimes.nccl_plugins import plugin_libraries
 from envbisect.store.cache import Cache
 
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -56,7 +57,7 @@ def inherited_variables(cache: Cache, host: Mapping[str, str] = os.environ) -> d
         name: value for name, value in host.items() if name in _INHERITED or name.startswith(_INHERITED_PREFIXES)
     }
     variables |= fabric(host)
-    if driver := _driver_folder(host.get("LD_LIBRARY_PATH", ""), cache):
+    if driver := _driver_folder(host, cache):
         variables["LD_LIBRARY_PATH"] = str(driver)
     return variables
 
@@ -117,13 +118,14 @@ def _is_in_an_environment(path: Path) -> bool:
     return ".pyenv" in path.parts or any(map(os.path.exists, marks))
 
 
-def _driver_folder(library_path: str, cache: Cache) -> Path | None:
-    """Links to the driver's libraries alone: the folder that holds them may also hold a cuDNN, which would shadow
-    the environment's."""
-    found: dict[str, str] = {}
-    for folder in filter(None, library_path.split(":")):
+def _driver_folder(host: Mapping[str, str], cache: Cache) -> Path | None:
+    """Links to the driver's libraries and NCCL's plugins alone: the folders that hold them may also hold a cuDNN,
+    which would shadow the environment's."""
+    folders = [Path(folder).absolute() for folder in host.get("LD_LIBRARY_PATH", "").split(":") if folder]
+    found = plugin_libraries([folder for folder in folders if not _is_in_an_environment(folder)], host)
+    for folder in folders:
         for pattern in _DRIVER_LIBRARIES:
-            for library in sorted(Path(folder).absolute().glob(pattern)):
+            for library in sorted(folder.glob(pattern)):
                 found.setdefault(library.name, str(library))
 
     def fill(folder: Path) -> None:

@@ -28,6 +28,7 @@ from envbisect.runtimes.docker.container import Contained
 from envbisect.runtimes.docker.daemon import FAILURES, Daemon, NoDocker, explanation
 from envbisect.runtimes.docker.volumes import ReadOnly, Volumes, with_overlays
 from envbisect.runtimes.host import inherited_variables, lasting, whereabouts
+from envbisect.runtimes.nccl_plugins import without_plugins
 from envbisect.runtimes.process import Process
 from envbisect.runtimes.recipe import DEFAULT_BASE_IMAGE, copying_context
 from envbisect.store.cache import Cache
@@ -70,9 +71,8 @@ class DockerRuntime(Runtime):
         self.base = self.daemon.image_id(reference.removeprefix("docker://"), progress, cache.offline)
         shown = reference[:19] if is_dockers(reference) else reference
         self.description = f"docker ({'images baked from' if choice.bake else 'on'} {shown})"
-        inherited = {
-            name: value for name, value in inherited_variables(cache).items() if not _NOT_INHERITED.fullmatch(name)
-        }
+        inherited = without_plugins(inherited_variables(cache))
+        inherited = {name: value for name, value in inherited.items() if not _NOT_INHERITED.fullmatch(name)}
         # The image's /etc/passwd does not know the user, so libraries that want a name must find it here.
         self.inherited = {"HOME": "/tmp", "USER": str(os.getuid()), **inherited}
         self.identity = [self.name, self.base, choice.bake, list(map(str, choice.mounts)), lasting(self.inherited)]
