@@ -88,10 +88,11 @@ json.dump({
     "uid": os.getuid(), "network": [name for _, name in socket.if_nameindex()], "data": open("/data/file").read(),
     "writable": [os.access(path, os.W_OK) for path in (sys.prefix, "/data", os.environ["TRITON_CACHE_DIR"])],
     "shm": shutil.disk_usage("/dev/shm").total > 2**29, "odd": os.environ["ODD"], "secret": os.environ.get("SECRET"),
-    "nccl": [name for name in os.environ if name.startswith("NCCL_")],
+    "nccl": [name for name in os.environ if name.startswith("NCCL_")], "starts": os.environ["STARTS"],
 }, open("seen.json", "w"))
 """
-    base = desk.env("base.yml", variables={"ODD": "$(id) 'a'\n\"b\""})
+    base = desk.env("base.yml", variables={"ODD": "$(id) 'a'\n\"b\"", "BASH_ENV": "./bashrc"})
+    desk.write("bashrc", "echo banner; export STARTS=x$STARTS")
     options = ["--command", f"python {desk.write('look.py', script)}", "--rounds", 2, "--mount", f"{data}:/data"]
     options.append("--writable=.")
     run = desk.run("matrix", base, "--vary", "variable:A=1", *options, *IN_DOCKER, *HOST_PYTHON)
@@ -105,6 +106,7 @@ json.dump({
         "odd": "$(id) 'a'\n\"b\"",
         "secret": None,
         "nccl": ["NCCL_ALGO"],
+        "starts": "x",
     }
 
 

@@ -259,6 +259,14 @@ def test_the_environment_is_activated_and_the_hosts_is_kept_out(desk, monkeypatc
     assert lock.id in seen["TRITON_CACHE_DIR"]
 
 
+def test_a_shells_start_up_file_runs_once_and_is_not_timed(desk):
+    desk.write("bashrc", f"echo banner; echo ran >>{logs(desk)}/log; sleep 1; export FROM_BASHRC=yes")
+    command = Command("bash -c 'test $FROM_BASHRC = yes'")
+    sample = measure(desk, command, variables={"BASH_ENV": "$FOLDER/bashrc", "FOLDER": str(desk.folder)})
+    assert sample.outcome == "ok" and sample.metrics["step"] < 1, sample.problem
+    assert (logs(desk) / "log").read_text() == "ran\n" * sample.processes
+
+
 def test_only_the_driver_comes_from_the_hosts_library_path(cache, tmp_path):
     for name in ("libcuda.so.1", "libnvidia-ml.so.1", "libcudnn.so.9", "libcudart.so.12"):
         (tmp_path / name).touch()

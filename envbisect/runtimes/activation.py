@@ -12,22 +12,25 @@ from envbisect.store.prefix import Prefix
 from envbisect.view.base import View
 
 STDOUT = "ENVBISECT_STDOUT"  # the variable that names a file which keeps standard output apart
+PLAIN_SHELL = ("bash", "--noprofile", "--norc", "-p", "-c")  # without -p, it would run the file that BASH_ENV names
 
-# Moves our channel to descriptors 3 and 4 before anything can print into it, and sends one empty line when the
-# environment is active. The command comes as arguments, so no text of the user's is parsed here.
+# Moves our channel to descriptors 3 and 4 before anything can print into it. The second shell runs BASH_ENV's file, as
+# a part of the activation that no timed shell repeats. It sends one empty line when the environment is active.
+# The command comes as arguments, so no text of the user's is parsed here.
+_REDIRECT = 'exec 3<&0 4>&1 </dev/null 1>&2; exec "$BASH" --noprofile --norc -c "$@"'
 _ACTIVATE = """
-exec 3<&0 4>&1 </dev/null 1>&2
+unset BASH_ENV
 activate() { for script in "$CONDA_PREFIX"/etc/conda/activate.d/*.sh; do [ ! -f "$script" ] || . "$script"; done; }
 activate 3<&- 4>&-
 [ -z "$ENVBISECT_STDOUT" ] || exec >"$ENVBISECT_STDOUT"
-unset ENVBISECT_STDOUT
+unset ENVBISECT_STDOUT BASH_ENV
 echo >&4
 exec "$@"
 """
 
 
 def activated(command: Sequence[str]) -> list[str]:
-    return ["bash", "--noprofile", "--norc", "-c", _ACTIVATE, "envbisect", *command]
+    return [*PLAIN_SHELL, _REDIRECT, "envbisect", _ACTIVATE, "envbisect", *command]
 
 
 def jit_folder(lock: Lock, cache: Cache) -> Path:

@@ -16,7 +16,7 @@ from envbisect import strays
 from envbisect.errors import BadInput, Unavailable, excerpt
 from envbisect.model.lock import Lock, digest
 from envbisect.progress import Progress
-from envbisect.runtimes.activation import activated, jit_folder, kernel_cache, variables_for
+from envbisect.runtimes.activation import PLAIN_SHELL, activated, jit_folder, kernel_cache, variables_for
 from envbisect.runtimes.base import Mount, Runtime, RuntimeChoice, given_mounts, work_folders, work_mounts
 from envbisect.runtimes.host import inherited_variables, lasting, whereabouts
 from envbisect.runtimes.nccl_plugins import without_plugins
@@ -213,7 +213,7 @@ class ApptainerRuntime(Runtime):
         else:
             listed = own / "variables"
             listed.write_bytes(b"".join(os.fsencode(f"{name}={value}\0") for name, value in variables.items()))
-            shell = ["bash", "--noprofile", "--norc", "-c", _WITH_VARIABLES, "envbisect", str(listed)]
+            shell = [*PLAIN_SHELL, _WITH_VARIABLES, "envbisect", str(listed)]
             launch = view.launch([*outside, *shell, *activated(command)], _unpacking_in(own) | mark)
         return Child(*launch, partial(remove, str(own)))
 

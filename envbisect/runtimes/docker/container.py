@@ -19,6 +19,7 @@ from docker.types import Mount as DockerMount
 
 from envbisect import strays
 from envbisect.errors import excerpt
+from envbisect.runtimes.activation import PLAIN_SHELL
 from envbisect.runtimes.base import Mount
 from envbisect.runtimes.docker.daemon import FAILURES, Daemon, NoDocker
 from envbisect.runtimes.process import Process, descendants, from_shell, group_of
@@ -60,7 +61,7 @@ class Contained(Process):
             by_target = {str(mount.target): mount for mount in (*mounts, Mount(self._folder, Path(_CHANNEL), True))}
             container = daemon.client.containers.create(
                 image,
-                entrypoint=["bash", "--noprofile", "--norc", "-c", _SUPERVISE, "envbisect"],
+                entrypoint=[*PLAIN_SHELL, _SUPERVISE, "envbisect"],
                 command=list(command),
                 mounts=list(map(_for_docker, by_target.values())),
                 user=daemon.user,
