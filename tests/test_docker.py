@@ -14,8 +14,9 @@ from envbisect.measure.device import choose_device
 from envbisect.measure.executor import Executor
 from envbisect.measure.workload import Benchmark
 from envbisect.progress import Progress
-from envbisect.runtimes.base import RuntimeChoice
+from envbisect.runtimes.base import Mount, RuntimeChoice
 from envbisect.runtimes.choose import open_runtime
+from envbisect.runtimes.docker.runtime import DockerRuntime
 from envbisect.runtimes.recipe import DEFAULT_BASE_IMAGE
 from tests.conftest import HOLD, ROOT, wait_until
 from tests.docker_daemon import BASE_IMAGE, private_daemon
@@ -194,6 +195,28 @@ def test_a_container_gets_the_gpu_by_number_or_the_run_ends(cuda_desk, client, g
     assert run.code == 0 and run.json["step"] == pytest.approx(0.02), run.err
     bench(cuda_desk, FALLS_BACK)
     assert "the NVIDIA driver's library does not load there" in cuda_desk.run(*arguments).err
+
+
+@pytest.mark.parametrize("refused", ["", "ulimits", "cap_add"])
+def test_a_container_with_a_gpu_gets_what_nccl_needs_if_the_daemon_can_give_it(desk, client, monkeypatch, refused):
+    """A rootless daemon refuses the limit. So may the tests' own, which is therefore never asked for it."""
+    create, asked = docker.models.containers.ContainerCollection.create, []
+
+    def choosy(self, image, **options):
+        asked.append(options)
+        if refused in options:
+            raise docker.errors.APIError("operation not permitted")
+        return create(self, image, **{**options, "ulimits": None})
+
+    monkeypatch.setattr(docker.models.containers.ContainerCollection, "create", choosy)
+    node = Mount.parse(f"{desk.folder / desk.write('node', '')}:/dev/nvidiactl")
+    choice = RuntimeChoice("docker", BASE_IMAGE, (node,))
+    with closing(DockerRuntime(choice, ["GPU-ignored"], [], desk.cache, Progress())) as runtime:
+        has_sys_nice = "(( 0x$(sed -n 's/^CapBnd:\\s*//p' /proc/self/status) >> 23 & 1 ))"
+        assert runtime._succeeds(["bash", "-c", has_sys_nice], runtime._options()) == (refused != "cap_add")
+        assert runtime.inherited.get("NCCL_CUMEM_HOST_ENABLE") == ("0" if refused == "cap_add" else None)
+    unlimited = [{"Name": "memlock", "Soft": -1, "Hard": -1}]
+    assert asked[-1].get("ulimits") == (None if refused == "ulimits" else unlimited)
 
 
 @pytest.mark.exhaustive

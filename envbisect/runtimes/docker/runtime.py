@@ -3,12 +3,12 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from docker.types import DeviceRequest
+from docker.types import DeviceRequest, Ulimit
 
 from envbisect.errors import BadInput
 from envbisect.model.lock import Lock
@@ -89,8 +89,11 @@ class DockerRuntime(Runtime):
             )
         self._baked: dict[Path, str] = {}
         self._variables: dict[str, list[str]] = {"": []}
+        self._for_nccl: dict[str, Any] = {}
         try:
             self._try_a_container()
+            if self.gpus:
+                self._make_room_for_nccl()
         except BaseException:
             self.close()
             raise
@@ -112,6 +115,16 @@ class DockerRuntime(Runtime):
             f"it cannot give a container the GPU: {problem}",
             "Install the NVIDIA Container Toolkit and restart the daemon. A rootless one needs its no-cgroups setting.",
         )
+
+    def _make_room_for_nccl(self) -> None:
+        """It pins memory, and places it with system calls that Docker allows only with SYS_NICE. Each is tried
+        by itself, since a daemon cannot give what it lacks: a rootless one may not raise a limit."""
+        for wish in ({"cap_add": ["SYS_NICE"]}, {"ulimits": [Ulimit(name="memlock", soft=-1, hard=-1)]}):
+            with suppress(*FAILURES, NoDocker):
+                if self._succeeds(["true"], {**self._options(), **wish, "device_requests": None}):
+                    self._for_nccl |= wish
+        if "cap_add" not in self._for_nccl:  # before 2.26.5, it does not fall back to /dev/shm by itself
+            self.inherited = {"NCCL_CUMEM_HOST_ENABLE": "0", **self.inherited}
 
     def _succeeds(self, command: Sequence[str], options: Mapping[str, Any], mounts: Sequence[Mount] = ()) -> bool:
         with closing(Contained(self.daemon, self.base, command, mounts or self.mounts, options)) as process:
@@ -179,6 +192,7 @@ class DockerRuntime(Runtime):
             "shm_size": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2,
             "group_add": list(map(str, os.getgroups())) if self.daemon.user != "0:0" else None,
             "device_requests": [DeviceRequest(device_ids=self.gpus, capabilities=[["gpu"]])] if self.gpus else None,
+            **self._for_nccl,
         }
 
     def close(self) -> None:
