@@ -160,3 +160,16 @@ int nvmlDeviceGetGraphicsRunningProcesses_v3(long handle, unsigned *room, User *
     User found = {number("drawing_pid", handle - 1)};
     return list(&found, found.pid > 0, room, given);
 }
+/* The process that computes has job_percent of the load, and the one that draws has the rest. */
+typedef struct { unsigned pid; unsigned long long microseconds; unsigned load, memory, encoder, decoder; } Share;
+int nvmlDeviceGetProcessUtilization(long handle, Share *given, unsigned *room, unsigned long long since) {
+    unsigned job, listed = 0, had = given ? *room : 0, all = number("busy_percent", handle - 1);
+    Share found[2];
+    if (of_a_whole_card("job_percent", handle, &job)) return NOT_SUPPORTED;
+    if (job) found[listed++] = (Share){number("pid", handle - 1), since + 1, job};
+    if (all > job) found[listed++] = (Share){number("drawing_pid", handle - 1), since + 1, all - job};
+    *room = listed;
+    if (!listed || listed > had) return listed ? INSUFFICIENT_SIZE : NOT_FOUND;
+    memcpy(given, found, listed * sizeof(Share));
+    return OK;
+}

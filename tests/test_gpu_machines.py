@@ -69,12 +69,25 @@ def test_names_the_culprit_on(cuda_desk, gpu, monkeypatch, machine):
 
 @pytest.mark.parametrize(
     ("machine", "job"),
-    [("workstation", {"pid": 99}), ("mig", {"pid": 99}), ("container", {"busy_percent": 35})],
+    [
+        ("workstation", {"pid": 99}),
+        ("workstation", {"pid": 99, "job_percent": 20}),
+        ("workstation", {"pid": 99, "job_percent": 0, "busy_percent": 80}),
+        ("mig", {"pid": 99}),
+        ("container", {"busy_percent": 35}),
+    ],
 )
 def test_another_job_is_refused_on(cuda_desk, gpu, machine, job):
     gpu(**MACHINES[machine] | job)
     run = cuda_desk.run(*files(cuda_desk), *bench(cuda_desk, THREE_TIMES))
     assert run.code == 1 and "is busy with another job" in run.err and "--skip-gpu-check busy" in run.err
+
+
+@pytest.mark.parametrize("percent", [0, 2])
+def test_an_idle_notebook_on_a_desktop_is_no_job(cuda_desk, gpu, percent):
+    gpu(**MACHINES["workstation"] | {"pid": 99, "job_percent": percent})
+    run = cuda_desk.run("profile", files(cuda_desk)[0], *bench(cuda_desk, THREE_TIMES))
+    assert run.code == 0 and "isturbed" not in run.err, run.err
 
 
 @slow

@@ -86,9 +86,16 @@ class _Card:
         who = f", process {', '.join(map(str, sorted(jobs)))}" if jobs else ""
         if not known:
             return f"its load cannot be read{who}" if jobs else None
-        is_a_desktop = not jobs and (self._listed("Graphics") or self._ask(["DisplayActive"]))
+        draws = self._listed("Graphics") or self._ask(["DisplayActive"])
+        is_a_desktop = draws and (not jobs or self._are_jobs_idle())
         mean = statistics.fmean(known)
         return f"{mean:.0f}% load{who}" if mean >= (BUSY_DESKTOP_PERCENT if is_a_desktop else BUSY_PERCENT) else None
+
+    def _are_jobs_idle(self) -> bool:
+        """As a notebook's kernel is between two cells. Only processes with some load have a sample."""
+        samples = self._ask(["ProcessUtilization"], round((time.time() - LINGERS) * 1e6)) or ()
+        drawing = self._listed("Graphics")
+        return bool(samples) and sum(sample.smUtil for sample in samples if sample.pid not in drawing) < BUSY_PERCENT
 
     def _listed(self, kind: str) -> dict[int, int | None]:
         """With their bytes. Within a container, it may list only that one's processes, or none."""
