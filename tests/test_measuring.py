@@ -239,6 +239,23 @@ def test_processes_that_do_not_fit_together_run_one_after_the_other(desk, monkey
     assert switches == 3 and not states  # the first attempt, then each alone
 
 
+@pytest.mark.parametrize(
+    ("groups", "folder", "limit"),
+    [
+        ("0::/job/step\n", "job", "memory.max"),
+        ("5:cpu,cpuacct:/\n4:memory:/job/step\n", "memory/job", "memory.limit_in_bytes"),
+        ("4:memory:/job/step\n0::/other\n", "memory/job/step", "memory.limit_in_bytes"),
+        ("4:memory:/docker/abc\n0::/\n", "memory", "memory.limit_in_bytes"),
+    ],
+)
+def test_the_memory_limit_of_either_version_of_control_groups(monkeypatch, groups, folder, limit):
+    used = "anon 300\n" if limit == "memory.max" else "rss 1\ntotal_rss_huge 2\ntotal_rss 300\n"
+    folder = f"/sys/fs/cgroup/{folder}"
+    files = {"/proc/self/cgroup": groups, f"{folder}/{limit}": "1000\n", f"{folder}/memory.stat": used}
+    monkeypatch.setattr(procfs, "_read", lambda path: files.get(str(path), ""))
+    assert procfs.available_memory() == 700
+
+
 def test_the_environment_is_activated_and_the_hosts_is_kept_out(desk, monkeypatch):
     for name in ("PYTHONPATH", "OMP_NUM_THREADS", "CONDA_PREFIX", "SLURM_JOB_ID"):
         monkeypatch.setenv(name, "host")

@@ -66,11 +66,16 @@ def peak_memory(pids: Iterable[int]) -> int:
 def available_memory() -> float:
     """Bytes that more processes could use, within the limit of our control group if it has one."""
     available: float = psutil.virtual_memory().available
-    group = Path("/sys/fs/cgroup" + _read("/proc/self/cgroup").rpartition("::")[2].strip())
-    for folder in (group, *group.parents):
-        if (limit := _read(folder / "memory.max").strip()).isdigit():
+    groups = _read("/proc/self/cgroup")
+    if version_1 := re.search(r"^\d+:([^:]*\bmemory\b[^:]*):(.*)", groups, re.MULTILINE):
+        place, limit_file, in_use = f"/{version_1[1]}{version_1[2]}", "memory.limit_in_bytes", "total_rss "
+    else:
+        place, limit_file, in_use = groups.rpartition("::")[2].strip(), "memory.max", "anon "
+    group = Path(f"/sys/fs/cgroup{place}")
+    for folder in (group, *group.parents):  # a container sees its own group at the top
+        if (limit := _read(folder / limit_file).strip()).isdigit():
             lines = _read(folder / "memory.stat").splitlines()
-            used = next((int(line.split()[1]) for line in lines if line.startswith("anon ")), 0)
+            used = next((int(line.split()[1]) for line in lines if line.startswith(in_use)), 0)
             available = min(available, int(limit) - used)
     return available
 
