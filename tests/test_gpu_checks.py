@@ -9,6 +9,7 @@ import pytest
 from envbisect.measure import preflight
 from envbisect.measure.device import Device, Gpu
 from envbisect.measure.telemetry import Reading, summary
+from envbisect.model.lock import Package
 from tests.conftest import SHARED
 from tests.test_axes import conda_pair, planted
 from tests.world import conda, lock
@@ -83,12 +84,22 @@ def test_which_stacks_fit_which_gpus(cuda, cudnn, capability, driver_cuda, fatal
     assert [finding.is_fatal for finding in found] == fatal
 
 
-def test_a_driver_that_is_too_old_is_no_obstacle_to_an_environment_with_its_own():
+@pytest.mark.parametrize(
+    ("more", "is_fatal"),
+    [
+        ([], True),
+        ([conda("cuda-compat", "13.0.2", build="ha770c72_1")], True),
+        ([conda("cuda-compat", "13.2.0", build="ha770c72_0")], True),
+        ([conda("cuda-compat-impl", "595.45.04")], True),
+        ([conda("cuda-compat", "13.2.0", build="ha770c72_1")], False),
+        ([conda("cuda-compat", "13.0.2"), Package("variable", "LD_LIBRARY_PATH", "/opt/env/cuda-compat")], False),
+    ],
+)
+def test_a_driver_that_is_too_old_is_no_obstacle_to_an_environment_that_loads_its_own(more, is_fatal):
     device, cuda = Device("cuda", "", gpus=(Gpu("Card", "", (9, 0), (12, 2)),)), conda("cuda-version", "13.0")
-    (plain,), (compatible,) = (
-        preflight.obstacles({"it": lock(cuda, *more)}, device) for more in ([], [conda("cuda-compat", "13.0")])
-    )
-    assert plain.is_fatal and not compatible.is_fatal and "a newer libcuda" in compatible.problem
+    (found,) = preflight.obstacles({"it": lock(cuda, *more)}, device)
+    assert found.is_fatal == is_fatal and ("a newer libcuda" in found.problem) != is_fatal
+    assert ("LD_LIBRARY_PATH=PREFIX/cuda-compat" in found.next_step) == bool(more and is_fatal)
 
 
 def test_one_check_is_skipped_and_the_others_hold(cuda_desk, gpu):

@@ -7,7 +7,7 @@ from envbisect.errors import RunError
 from envbisect.measure.device import Device, Gpu
 from envbisect.measure.gpu_checks import GPU_CHECKS
 from envbisect.model.cuda_stack import Stack, generation, numbers, stack_of, written
-from envbisect.model.lock import Lock
+from envbisect.model.lock import Key, Lock
 
 Version = tuple[int, ...]
 
@@ -82,14 +82,16 @@ def _against_gpu(label: str, lock: Lock, gpu: Gpu) -> Iterator[Obstacle]:
     needed = generation(written(toolkit))
     if needed > gpu.driver_cuda:
         driver = f"NVIDIA driver {_DRIVERS[needed]} or later" if needed in _DRIVERS else "a newer NVIDIA driver"
-        # An image may hold one without a package, as NVIDIA's do. Whether it works shows in the first process.
-        brings_one = bool(lock.image and lock.container) or any(
-            key.name.startswith("cuda-compat") for key in lock.packages
-        )
+        brings_one, next_step = _may_bring_libcuda(lock), "Upgrade the driver, or use a build for an older CUDA."
+        if not brings_one and any(key.name.startswith("cuda-compat") for key in lock.packages):
+            next_step += (
+                " Its cuda-compat does not put its libcuda on the library path. To use that one, install it and start "
+                "envbisect with LD_LIBRARY_PATH=PREFIX/cuda-compat."
+            )
         yield Obstacle(
             f"{label} has CUDA {written(toolkit)}, which needs {driver}. This one goes up to CUDA "
             f"{written(gpu.driver_cuda)}.{' It may bring a newer libcuda of its own.' * brings_one}",
-            "Upgrade the driver, or use a build for an older CUDA.",
+            next_step,
             "driver",
             not brings_one,
         )
@@ -120,6 +122,16 @@ def _against_gpu(label: str, lock: Lock, gpu: Gpu) -> Iterator[Obstacle]:
             "kernels",
             is_fatal=False,
         )
+
+
+def _may_bring_libcuda(lock: Lock) -> bool:
+    """Whether it works shows in the first process."""
+    # An image may hold one without a package, as NVIDIA's do.
+    if (lock.image and lock.container) or "compat" in lock.variables.get("LD_LIBRARY_PATH", ""):
+        return True
+    # Up to the first build of 13.2.0, conda-forge's has no activation script, and the loader never looks in its folder.
+    compat = lock.packages.get(Key("conda", "cuda-compat"))
+    return compat is not None and (numbers(compat.version), numbers(compat.build)[-1:]) > ((13, 2, 0), (0,))
 
 
 def _range(toolkit: Version) -> tuple[Version, Version]:
