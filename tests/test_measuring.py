@@ -1,6 +1,8 @@
 """Real probe processes in real prefixes."""
 
 import ast
+import os
+import subprocess
 import sys
 import tempfile
 import textwrap
@@ -9,6 +11,7 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,7 +19,7 @@ from envbisect import probe
 from envbisect.errors import BadInput
 from envbisect.experiment.metric import Metric
 from envbisect.experiment.protocol import Block, Protocol
-from envbisect.measure import procfs
+from envbisect.measure import disturbances, procfs
 from envbisect.measure.conditions import Conditions, Past
 from envbisect.measure.device import Device, choose_device
 from envbisect.measure.executor import Executor
@@ -254,6 +257,30 @@ def test_the_memory_limit_of_either_version_of_control_groups(monkeypatch, group
     files = {"/proc/self/cgroup": groups, f"{folder}/{limit}": "1000\n", f"{folder}/memory.stat": used}
     monkeypatch.setattr(procfs, "_read", lambda path: files.get(str(path), ""))
     assert procfs.available_memory() == 700
+
+
+def test_says_once_before_the_first_timing_that_other_jobs_fill_the_cores(desk):
+    desk.before = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+    arguments = desk.env("env.yml", "left"), "--vary", "left=1.0,2.0", "--bench", desk.bench("def step(_): spend(1)")
+    with subprocess.Popen([*desk.before, "nice", "-19", sys.executable, "-c", "while True: pass"]) as job:
+        try:
+            run = desk.run("matrix", *arguments, "--rounds", 2)
+        finally:
+            job.kill()
+    assert run.code == 0 and run.err.count("This machine is busy: other jobs fill 1 of the 1 core") == 1, run.err
+    assert run.err.index("is busy") < run.err.index("1.00 s")
+
+
+@pytest.mark.parametrize(("ours", "is_busy"), [({0, 1}, True), ({1, 4}, True), ({4, 5}, False), ({1, 4, 5}, False)])
+def test_only_the_cores_that_we_may_use_count_as_busy(monkeypatch, ours, is_busy):
+    """Two are offline, and one waits for the disk."""
+    rows = {0: "10 0 0 0 0", 1: "5 0 5 0 0", 4: "1 0 0 9 0", 5: "0 0 0 0 10"}
+    looks = iter([dict.fromkeys(rows, "0 0 0 0 0"), rows])
+    monkeypatch.setattr(procfs, "_read", lambda _: "".join(f"cpu{n} {row} 0 0 0\n" for n, row in next(looks).items()))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: ours)
+    said = []
+    disturbances.warn_of_busy_cores(SimpleNamespace(say=said.append))
+    assert bool(said) == is_busy
 
 
 def test_the_environment_is_activated_and_the_hosts_is_kept_out(desk, monkeypatch):

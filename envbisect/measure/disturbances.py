@@ -1,16 +1,19 @@
 """What spoils a block from outside, so that it has to be taken again."""
 
+import os
 import signal
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from envbisect.errors import Unavailable
-from envbisect.measure import preflight
+from envbisect.measure import preflight, procfs
 from envbisect.measure.conditions import Conditions, Past
 from envbisect.measure.device import Device
 from envbisect.measure.gpu_checks import how_to_skip
 from envbisect.measure.telemetry import ANOTHER_JOB, Telemetry, Watched
 from envbisect.measure.trial import Trial
+from envbisect.progress import Progress
 from envbisect.runtimes.activation import kernel_cache
 from envbisect.store.cache import Cache
 
@@ -24,6 +27,23 @@ def stops() -> Iterator[list[str]]:
         yield found
     finally:
         signal.signal(signal.SIGCONT, before)
+
+
+def warn_of_busy_cores(progress: Progress) -> None:
+    """To be called while none of our processes runs. Threads that wait for each other suffer from the first core that
+    is taken, so half of them are enough."""
+    cores = os.sched_getaffinity(0)
+    before = procfs.core_ticks()
+    time.sleep(0.1)
+    after = procfs.core_ticks()
+    spent = [(after[c][0] - before[c][0], after[c][1] - before[c][1]) for c in cores & before.keys() & after.keys()]
+    busy = round(sum(working / (working + idle) for working, idle in spent if working > 0 and idle >= 0))
+    if 2 * busy >= len(cores):
+        progress.say(
+            f"This machine is busy: other jobs fill {busy} of the {len(cores)} core(s) that envbisect may use. "
+            "The run will take longer, and may end inconclusive. Wait for those jobs, or start envbisect on free cores "
+            "with taskset. If threads are not what you suspect, --env OMP_NUM_THREADS=1 helps too."
+        )
 
 
 def compiled_bytes(device: Device, cache: Cache) -> int:

@@ -54,6 +54,7 @@ class Executor:
         self.conditions, self.runtime, self.cache, self.progress = conditions, runtime, cache, progress
         self.budget = Budget()
         self._telemetry = Telemetry(conditions.device.gpus)
+        self._has_timed = False
         self._scratch = ExitStack()  # of one block
         self._exits = ExitStack()
         self._exits.callback(runtime.close)
@@ -107,6 +108,9 @@ class Executor:
         order, first = list(prefixes.items()), 0 if block.protocol.at_most else past.blocks % len(prefixes)
         order = order[first:] + order[:first]
         with self._device_to_ourselves(), self._scratch:
+            if not (block.protocol.plain or self._has_timed):
+                disturbances.warn_of_busy_cores(self.progress)
+                self._has_timed = True
             self.progress.doing(
                 ("Running " if block.protocol.plain else "Timing ") + ", ".join(names[lock.id] for lock in prefixes)
             )

@@ -86,6 +86,15 @@ def whole_cores() -> int:
     return len(set(map(_read, places)))
 
 
+def core_ticks() -> dict[int, tuple[int, int]]:
+    """How long each core has worked, and idled. psutil's list does not tell their numbers where some are offline."""
+    ticks = {}
+    for core, row in re.findall(r"^cpu(\d+) (.*)", _read("/proc/stat"), re.MULTILINE):
+        user, nice, system, idle, waiting, *interrupts_and_stolen = map(int, row.split()[:8])
+        ticks[int(core)] = (user + nice + system + sum(interrupts_and_stolen), idle + waiting)
+    return ticks
+
+
 def sample_native_code(process: Process, until: Callable[[], bool]) -> dict[str, float]:
     """How many threads of a process and its descendants run the code of each file, on average. A stopped thread shows
     its program counter in /proc, so this needs no profiler in the environment."""

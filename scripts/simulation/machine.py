@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 from envbisect.experiment.protocol import Block, Protocol
 from envbisect.experiment.sample import Sample
-from envbisect.measure import executor, procfs, running, timing, worker
+from envbisect.measure import disturbances, executor, procfs, running, timing, worker
 from envbisect.measure.conditions import Conditions, Past
 from envbisect.measure.device import choose_device
 from envbisect.measure.journal import Journal
@@ -61,6 +61,7 @@ class Machine(Runtime):
                 patches.enter_context(patch.object(module, "time", clock))
             patches.enter_context(patch.multiple(probe, peak_memory=lambda: 10**8, module_files=list))
             patches.enter_context(patch.object(procfs, "available_memory", lambda: 10**11))
+            patches.enter_context(patch.object(disturbances, "warn_of_busy_cores", lambda _: None))
             if self.scenario.symptom:  # threads would share the one clock
                 patches.enter_context(patch.object(timing, "_starting_at_once", lambda *_: 1))
             yield
