@@ -7,7 +7,10 @@ from envbisect.errors import BadInput
 from envbisect.experiment.protocol import Protocol
 from envbisect.experiment.sample import Sample, Seen, Turn
 from envbisect.measure.journal import Journal, read_blocks
+from envbisect.measure.workload import Command
 from envbisect.model.lock import Key
+from tests.conftest import HOLD, wait_until
+from tests.test_cli import engines
 from tests.world import conda, lock
 
 KEY = Key("pip", "torch")
@@ -65,6 +68,49 @@ def test_a_finished_run_is_not_resumed(folder):
     with closing(Journal(folder, "f")) as journal:
         journal.finish()
     assert blocks_in(folder) == []
+
+
+@pytest.mark.parametrize("is_interrupted", [True, False])
+def test_samples_of_a_module_that_was_edited_are_not_used(desk, is_interrupted):
+    for folder in ("src/pkg", "flags"):
+        (desk.folder / folder).mkdir(parents=True)
+    desk.write("src/pkg/__init__.py", "from engine import COST")
+    source = "import sys\nsys.path.insert(0, 'src')\nimport pkg\ndef step(_): spend(pkg.COST)"
+    arguments = [*engines(desk, HOLD.replace('"h', '"flags/h') + source), "--writable=flags"]
+    desk.write("flags/hold", "")
+    process = desk.start(*arguments)
+    wait_until((desk.folder / "flags/held").exists)
+    if is_interrupted:
+        process.terminate()
+        process.wait()
+    desk.write("src/pkg/__init__.py", "import engine\nCOST = 0.01")
+    (desk.folder / "flags/hold").unlink()
+    assert ("edited during the run" in "".join(process.communicate())) != is_interrupted
+    run = desk.run(*arguments)
+    assert run.code == 3 and "Resuming" not in run.err, run.out + run.err
+
+
+def test_only_a_module_that_was_imported_counts_and_an_edit_can_be_undone(tmp_path):
+    (used := tmp_path / "used.py").write_text("1")
+    block = [replace(BLOCK[0], seen=Seen(imported=[str(used)]))]
+    with closing(Journal(tmp_path, "f")) as journal:
+        journal.record([], block)
+        used.write_text("2")
+        assert journal.edited() == [str(used)]
+    used.write_text("1")
+    (tmp_path / "unused.py").write_text("2")
+    assert blocks_in(tmp_path) == [block]
+    used.unlink()
+    assert blocks_in(tmp_path) == []
+
+
+def test_a_command_changes_with_the_code_under_src(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "src/pkg").mkdir(parents=True)
+    (module := tmp_path / "src/pkg/__init__.py").write_text("1")
+    before = Command("pytest").fingerprint()
+    module.write_text("2")
+    assert Command("pytest").fingerprint() != before
 
 
 def test_two_runs_cannot_share_a_journal(folder):

@@ -11,7 +11,8 @@ from envbisect.errors import BadInput
 from envbisect.experiment.sample import Sample
 from envbisect.masking import masked
 from envbisect.measure.run_folder import save_lock
-from envbisect.model.lock import Lock
+from envbisect.measure.sources import file_state
+from envbisect.model.lock import Lock, digest
 
 JOURNAL_FORMAT = 2  # 1 is read for reports. A fingerprint holds the release, so only its own journals are continued.
 
@@ -19,10 +20,11 @@ JOURNAL_FORMAT = 2  # 1 is read for reports. A fingerprint holds the release, so
 class Journal:
     """`fingerprint` stands for everything that makes samples comparable. The latest journal with that fingerprint is
     continued unless it is finished: whoever repeats a finished run wants it measured again. Nor is one continued
-    that was taken on other `hardware` under the same host name."""
+    that was taken on other `hardware` under the same host name, or with modules of the user's that have changed."""
 
     def __init__(self, folder: Path, fingerprint: str, fresh: bool = False, hardware: object = None) -> None:
         self._folder = folder
+        self._modules: dict[str, str] = {}  # the state in which each was first met
         try:
             for needed in (folder / "locks", folder / "journals"):
                 needed.mkdir(parents=True, exist_ok=True)
@@ -30,12 +32,15 @@ class Journal:
             entries, length = _read(earlier[-1]) if earlier and not fresh else ([], 0)
             seen = [s["facts"].get("hardware") for entry in entries for s in entry.get("samples", ())]
             is_elsewhere = hardware and any(other not in (None, hardware) for other in seen)
-            is_open = entries and not (entries[-1].get("finished") or is_elsewhere)
+            codes = [entry.get("code") for entry in entries if "samples" in entry]
+            is_edited = codes != [self._code_of(samples) for samples in _blocks(entries)]
+            is_open = entries and not (entries[-1].get("finished") or is_elsewhere or is_edited)
             if is_open:
                 self.path = earlier[-1]
             else:
                 number = int(earlier[-1].stem[-4:]) + 1 if earlier else 1
                 self.path, entries, length = folder / "journals" / f"{fingerprint}-{number:04}.jsonl", [], 0
+                self._modules.clear()
             self._file = self.path.open("ab", buffering=0)
         except OSError as error:
             raise BadInput(
@@ -56,14 +61,23 @@ class Journal:
     def record(self, locks: Sequence[Lock], samples: list[Sample]) -> None:
         for lock in locks:
             save_lock(self._folder, lock)
-        self._append({"samples": [sample.to_json() for sample in samples]})
+        self._append({"samples": [sample.to_json() for sample in samples], "code": self._code_of(samples)})
         self.blocks.append(samples)
+
+    def edited(self) -> list[str]:
+        """The user's modules that are no longer as its samples imported them."""
+        return [file for file, state in self._modules.items() if file_state(Path(file)) != state]
 
     def finish(self) -> None:
         self._append({"finished": True})
 
     def close(self) -> None:
         self._file.close()
+
+    def _code_of(self, samples: Sequence[Sample]) -> str:
+        files = sorted({file for sample in samples for file in sample.seen.imported})
+        self._modules |= {file: file_state(Path(file)) for file in files if file not in self._modules}
+        return digest([self._modules[file] for file in files])
 
     def _append(self, entry: dict[str, Any]) -> None:
         line = json.dumps(masked(entry)).encode() + b"\n"

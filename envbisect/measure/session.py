@@ -88,7 +88,9 @@ class Session:
         block = request.block
         self.progress.outlook(request.status, request.standing)
         for samples in self.executor.batch(block, self._past, self.names):
-            if code_of(self.executor.conditions.workload) != self._workload:
+            written = self.executor.conditions.runtime.real_writes  # where the workload may generate modules
+            is_edited = any(not any(map(Path(file).is_relative_to, written)) for file in self.journal.edited())
+            if is_edited or code_of(self.executor.conditions.workload) != self._workload:
                 raise Unavailable(
                     "The benchmark was edited during the run.", "Undo that to resume, or run it again as it is."
                 )

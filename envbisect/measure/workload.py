@@ -197,6 +197,7 @@ class Command:
 
     def fingerprint(self) -> str:
         files = [*self.scripts, *sorted(set(self.sources) - {script.resolve() for script in self.scripts})]
+        files += sorted(Path("src").rglob("*.py"))  # no probe tells what a command imports
         return digest(self.text, self.pattern, list(map(file_state, files)), self.timeout)
 
 

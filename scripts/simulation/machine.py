@@ -69,7 +69,7 @@ class Machine(Runtime):
     def session(self, earlier: Sequence[Sequence[Sample]] = ()) -> Session:
         """That resumes from the `earlier` blocks."""
         blocks = [[Sample.from_json(json.loads(json.dumps(s.to_json()))) for s in block] for block in earlier]
-        journal = SimpleNamespace(blocks=blocks, record=lambda _, samples: blocks.append(samples))
+        journal = SimpleNamespace(blocks=blocks, record=lambda _, samples: blocks.append(samples), edited=list)
         return Session(self.executor, cast(Journal, journal), Progress())
 
     def time(self, lock: Lock) -> float | None:
