@@ -55,6 +55,7 @@ class Executor:
         self.conditions, self.runtime, self.cache, self.progress = conditions, runtime, cache, progress
         self.budget = Budget()
         self._telemetry = Telemetry(conditions.device.gpus)
+        self._has_timed = False
         self._scratch = ExitStack()  # of one block
         self._exits = ExitStack()
         self._exits.callback(runtime.close)
@@ -110,6 +111,9 @@ class Executor:
         is_timed = self.conditions.symptom is None
         order = order[first:] + order[:first]
         with self._device_to_ourselves(), self._scratch:
+            if not (block.protocol.plain or self._has_timed):
+                disturbances.warn_of_busy_cores(self.progress)
+                self._has_timed = True
             self.progress.doing(
                 ("Timing " if is_timed else "Running ") + ", ".join(names[lock.id] for lock in prefixes)
             )

@@ -52,7 +52,9 @@ def simulate(scenario: Scenario, seed: int, narrow: bool = True) -> Simulated:
         while True:
             search, failed = (
                 Search(
-                    Pair(*scenario.ends), Criterion(symptom=scenario.symptom), catalog=catalog() if narrow else None
+                    Pair(*scenario.ends),
+                    Criterion(is_open=True, symptom=scenario.symptom),
+                    catalog=catalog() if narrow else None,
                 ),
                 False,
             )

@@ -5,7 +5,7 @@ import json
 import math
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,12 +15,14 @@ from unittest.mock import patch
 from envbisect.experiment.calibration import ROUNDS
 from envbisect.experiment.protocol import Block, Turns
 from envbisect.experiment.sample import Sample
-from envbisect.measure import executor, procfs, running, timing, worker
+from envbisect.experiment.stepping import Stepping
+from envbisect.measure import disturbances, executor, procfs, running, timing, worker
 from envbisect.measure.conditions import Conditions, Past
 from envbisect.measure.device import choose_device
 from envbisect.measure.journal import Journal
+from envbisect.measure.script import Script
 from envbisect.measure.session import Session
-from envbisect.measure.workload import Benchmark
+from envbisect.measure.workload import Benchmark, Workload
 from envbisect.model.lock import Key, Lock
 from envbisect.probe import worker as probe
 from envbisect.progress import Progress
@@ -43,9 +45,10 @@ class Machine(Runtime):
         self.scenario, self.noise = scenario, Noise(seed, scenario.deviation)
         self.now, self.processes, self.built = 0.0, 0, set[str]()
         self.inherited = {}
-        conditions = Conditions(
-            Benchmark("simulated", Path("/simulated/bench.py")), choose_device("cpu"), symptom=scenario.symptom
-        )
+        workload: Workload = Benchmark("simulated", Path("/simulated/bench.py"))
+        if (course := scenario.course).ends:  # as a survey would find it
+            workload = Script("simulated", stepping=Stepping("loop", "job.py:1", lasts=course.at))
+        conditions = Conditions(workload, choose_device("cpu"), symptom=scenario.symptom)
         self.executor = _Executor(conditions, self, Cache.default(), Progress())
 
     def start(self, lock: Lock, *_: object) -> Process:
@@ -62,6 +65,7 @@ class Machine(Runtime):
                 patches.enter_context(patch.object(module, "time", clock))
             patches.enter_context(patch.multiple(probe, peak_memory=lambda: 10**8, module_files=list))
             patches.enter_context(patch.object(procfs, "available_memory", lambda: 10**11))
+            patches.enter_context(patch.object(disturbances, "warn_of_busy_cores", lambda _: None))
             if self.scenario.symptom:  # threads would share the one clock
                 patches.enter_context(patch.object(timing, "_starting_at_once", lambda *_: 1))
             yield
@@ -69,7 +73,7 @@ class Machine(Runtime):
     def session(self, earlier: Sequence[Sequence[Sample]] = ()) -> Session:
         """That resumes from the `earlier` blocks."""
         blocks = [[Sample.from_json(json.loads(json.dumps(s.to_json()))) for s in block] for block in earlier]
-        journal = SimpleNamespace(blocks=blocks, record=lambda _, samples: blocks.append(samples))
+        journal = SimpleNamespace(blocks=blocks, record=lambda _, samples: blocks.append(samples), edited=list)
         return Session(self.executor, cast(Journal, journal), Progress())
 
     def time(self, lock: Lock) -> float | None:
@@ -119,9 +123,10 @@ class _Executor(executor.Executor):
 
 
 class _Runner(probe.Runner):
-    def __init__(self, machine: Machine, lock: Lock, process: "_Process") -> None:
+    def __init__(self, machine: Machine, lock: Lock, process: "_Process", request: probe.Message) -> None:
         self.machine, self.process, noise = machine, process, machine.noise
         machine.now += STARTUP_SECONDS
+        self.spent, self.times = 0.0, dict[str, float]()
         if machine.scenario.symptom:
             self._run_for_a_symptom(lock)
             return
@@ -130,7 +135,12 @@ class _Runner(probe.Runner):
         self.program, self.luck = program, noise.luck(lock.id, machine.now)
         self.unrest = 2 if machine.scenario.erratic and program.ratio > 1.1 else 1
         self.speed, self.speed_until = 1.0, 0.0
-        self.begin(SimpleNamespace(step=self._step), None)
+        is_whole = request.get("stepping") and request["stepping"]["kind"] == "run"
+        wait = self._wait if program.course.has_queue else None
+        self.begin(SimpleNamespace(step=self._whole if is_whole else self._step, synchronize=wait), None)
+        if program.course.ends and not is_whole:
+            self._spend(program.outside("loading"))
+            self.times["before"] = self.spent
 
     def _run_for_a_symptom(self, lock: Lock) -> None:
         machine, rng = self.machine, self.machine.noise.rng
@@ -145,12 +155,38 @@ class _Runner(probe.Runner):
 
         self.begin(SimpleNamespace(step=step), None)
 
+    def _speed(self) -> float:
+        now, noise = self.machine.now, self.machine.noise
+        if now >= self.speed_until:
+            self.speed = math.exp(noise.drift(now) + self.unrest * (self.luck + noise.jitter()))
+            self.speed_until = now + JITTER_SECONDS
+        return self.speed
+
+    def _pass(self, seconds: float) -> None:
+        self.machine.now, self.spent = self.machine.now + seconds, self.spent + seconds
+
+    def _spend(self, seconds: float) -> None:
+        for _ in range(parts := math.ceil(seconds / JITTER_SECONDS)):
+            self._pass(seconds / parts * self._speed())
+
     def _step(self, _state: None) -> None:
-        machine, noise = self.machine, self.machine.noise
-        if machine.now >= self.speed_until:
-            self.speed = math.exp(noise.drift(machine.now) + self.unrest * (self.luck + noise.jitter()))
-            self.speed_until = machine.now + JITTER_SECONDS
-        machine.now += self.program.step(machine.now, self.process.resumed_at, self.speed)
+        if self.program.steps >= self.program.passes:
+            if "run" not in self.times:
+                self._spend(self.program.outside("export"))
+                self.times["run"] = self.spent
+            raise probe.Ended
+        self._pass(self.program.step(self.machine.now, self.process.resumed_at, self._speed()))
+
+    def _whole(self, _state: None) -> None:
+        if self.steps_taken:
+            raise probe.Ended
+        self._spend(self.program.outside("loading"))
+        with suppress(probe.Ended):
+            while True:
+                self._step(None)
+
+    def _wait(self, _state: None) -> None:
+        self._pass(self.program.wait(self.machine.now))
 
     def profile(self, seconds: float) -> probe.Steps:
         """The prior gets no hint of where the time grew."""
@@ -161,7 +197,10 @@ class _Runner(probe.Runner):
     def observe(self, closely: bool = False) -> probe.Message:
         loaded = [key.name for key in self.machine.scenario.pair.loaded] if closely else []
         seen = super().observe()
-        return {**seen, "facts": {**seen["facts"], "python": None}, "modules": loaded}
+        return {**seen, "facts": {**seen["facts"], "python": None}, "modules": loaded, "times": self.times}
+
+    def tidy(self) -> None:
+        pass
 
 
 class _Process(Process):
@@ -169,7 +208,7 @@ class _Process(Process):
 
     def __init__(self, machine: Machine, lock: Lock) -> None:
         self.machine, self.resumed_at, self.printed = machine, machine.now, ""
-        self._server = probe.Server(lambda _: _Runner(machine, lock, self))
+        self._server = probe.Server(lambda request: _Runner(machine, lock, self, request))
         self._replies: deque[Iterator[Any]] = deque([iter([None])])  # the line that says that activation is over
 
     def send(self, line: bytes) -> None:

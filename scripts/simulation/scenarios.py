@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import combinations, pairwise, permutations
+from typing import Any
 
 from rattler import Version
 
@@ -77,7 +78,7 @@ class Scenario:
 
     @property
     def faults(self) -> list[Fault]:
-        is_harmless = self.swapped or self.course.shape == "short reads"
+        is_harmless = self.swapped or self.course.is_harmless
         return [] if is_harmless else [fault for faults, _ in self.culprits for fault in faults]
 
     def program(self, lock: Lock, rng: random.Random) -> Program | None:
@@ -241,6 +242,10 @@ class Planter:
         courses = [Course("prefetch"), Course("rate limit"), Course("short reads", self.ratio(1.5, 2.0))]
         return self.coursing(self.rng.choice(courses), high=3.0)
 
+    def ending(self, *shapes: Any) -> Scenario:
+        """A script of 1 to 40 s."""
+        return self.coursing(Course(self.rng.choice(shapes), self.ratio(1, 40)))
+
     def flaky(self) -> Scenario:
         """A culprit where 3% to 10% of all processes crash; or no slowdown, and 30% to 50% of new's crash."""
         if self.rng.random() < 0.75:
@@ -330,6 +335,13 @@ KINDS: dict[str, Callable[[int], Scenario]] = {
     "leak": lambda seed: Planter(seed).coursing(Course("leak")),
     "uneven steps": lambda seed: Planter(seed).uneven(),
     "hidden waits": lambda seed: Planter(seed).waiting(),
+    "a wait for the card": lambda seed: Planter(seed).coursing(Course("item", 0.5 + seed % 5 / 10)),
+    "hidden host work": lambda seed: Planter(seed).coursing(Course("hidden")),
+    "more passes": lambda seed: Planter(seed).ending("passes"),
+    "larger chunks": lambda seed: Planter(seed).ending("chunks"),
+    "cached": lambda seed: Planter(seed).coursing(Course("cached", 0.5)),
+    "outside the loop": lambda seed: Planter(seed).ending("loading", "export"),
+    "slower passes": lambda seed: Planter(seed).ending("steps"),
     "flaky crashes": lambda seed: Planter(seed).flaky(),
     "small beside large": lambda seed: Planter(seed, "python").tied(),
     "slow, fast, slow": lambda seed: Planter(seed, "100").again(),

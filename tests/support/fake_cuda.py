@@ -17,6 +17,7 @@ except OSError:
 else:
     driver.fakeWaited.restype, _host_clock = ctypes.c_double, time.perf_counter
     time.perf_counter = lambda: _host_clock() + driver.fakeWaited()
+    driver.fakeClock(_callback := ctypes.CFUNCTYPE(ctypes.c_double)(_host_clock))
 held, refusals, plans = Counter(), Counter(), {}
 
 
@@ -48,20 +49,20 @@ def _name(_device):
     return "Card"
 
 
-def _synchronize():
-    """Only the current device."""
+def synchronize():
+    """Only the current device. Reading a number from it does this too."""
     driver.cuCtxPushCurrent_v2(ctypes.c_long(0x7F0000000000))
     driver.cuCtxSynchronize()
     driver.cuCtxPopCurrent_v2(ctypes.byref(ctypes.c_long()))
 
 
-if torch := sys.modules.get("torch"):
+if (torch := sys.modules.get("torch")) and not hasattr(torch, "optim"):  # the real one is left as it is
     torch.backends = SimpleNamespace(cudnn=SimpleNamespace(version=lambda: None))
     torch.cuda = SimpleNamespace(
         is_available=is_available,
         is_initialized=lambda: bool(held),
         get_device_name=_name,
-        synchronize=_synchronize,
+        synchronize=synchronize,
         max_memory_allocated=lambda device=0: held[device] * 10**6,
         memory_stats=lambda device: {"num_ooms": refusals[device]},
     )

@@ -1,8 +1,9 @@
 /* Stands in for libcuda and libnvidia-ml, with two cards. Each figure is read from a file in $FAKE_GPU_DIR, so that a
    test can change it during a run: NAME.CARD, else NAME. Where there is none, NVML says "not supported".
 
-   Work is queued for each card, and takes its time only when that card is waited for. Memory is finite, and shared with
-   every living process. The functions named fake* are for fake_cuda.py. */
+   Each card works off its queue beside the host. A launch into a full queue waits, as on a real card. A wait takes no
+   real time, and is added to the host's clock. Memory is finite, and shared with every living process.
+   The functions named fake* are for fake_cuda.py. */
 #include <dirent.h>
 #include <signal.h>
 #include <stdio.h>
@@ -13,13 +14,14 @@
 #include <unistd.h>
 
 enum { OK = 0, NOT_SUPPORTED = 3, NOT_INITIALIZED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, OUT_OF_MEMORY = 2,
-       NO_DEVICE = 100, INVALID_CONTEXT = 201, CONTEXT_MEGABYTES = 400, MOST_USERS = 64 };
+       NO_DEVICE = 100, INVALID_CONTEXT = 201, CONTEXT_MEGABYTES = 400, MOST_USERS = 64, QUEUE = 1024 };
 typedef unsigned long long Bytes;
 typedef struct { unsigned pid; Bytes memory; unsigned instance, compute_instance; } User;
 
 static int is_started, count, first, held[2];
 static long stack[8], depth;
-static double queued[2], waited;
+static double done_at[2][QUEUE], waited, (*host_clock)(void);
+static long launches[2];
 
 static const char *path(const char *name, int card) {
     static __thread char text[4096];
@@ -59,8 +61,18 @@ int fakeAllocate(int device, int megabytes) {
     fclose(fopen(path(name, card), "w"));
     return OK;
 }
+void fakeClock(double (*clock)(void)) { host_clock = clock; }
+/* Until the launch that lies so many back is done. Returns the time then. */
+static double wait_for(int card, int back) {
+    double now = host_clock ? host_clock() + waited : 0, done = done_at[card][(launches[card] + QUEUE - back) % QUEUE];
+    if (launches[card] < back || done <= now) return now;
+    waited += done - now;
+    return done;
+}
 void fakeLaunch(int device, double seconds) {
-    queued[first + device] += seconds;
+    int card = first + device;
+    double now = wait_for(card, QUEUE), last = done_at[card][(launches[card] + QUEUE - 1) % QUEUE];
+    done_at[card][launches[card]++ % QUEUE] = (last > now ? last : now) + seconds;
     if (number("lingers", first + device)) fclose(fopen(path("launched", first + device), "w"));
 }
 double fakeWaited(void) { return waited; }
@@ -105,8 +117,7 @@ int cuCtxPushCurrent_v2(long context) {
 int cuCtxPopCurrent_v2(long *context) { *context = CONTEXT + stack[--depth]; return OK; }
 int cuCtxSynchronize(void) {
     if (!depth) return INVALID_CONTEXT;
-    waited += queued[stack[depth - 1]];
-    queued[stack[depth - 1]] = 0;
+    wait_for(stack[depth - 1], 1);
     return OK;
 }
 int cuMemGetInfo_v2(Bytes *left, Bytes *total) {
@@ -159,4 +170,17 @@ int nvmlDeviceGetComputeRunningProcesses_v3(long handle, unsigned *room, User *g
 int nvmlDeviceGetGraphicsRunningProcesses_v3(long handle, unsigned *room, User *given) {
     User found = {number("drawing_pid", handle - 1)};
     return list(&found, found.pid > 0, room, given);
+}
+/* The process that computes has job_percent of the load, and the one that draws has the rest. */
+typedef struct { unsigned pid; unsigned long long microseconds; unsigned load, memory, encoder, decoder; } Share;
+int nvmlDeviceGetProcessUtilization(long handle, Share *given, unsigned *room, unsigned long long since) {
+    unsigned job, listed = 0, had = given ? *room : 0, all = number("busy_percent", handle - 1);
+    Share found[2];
+    if (of_a_whole_card("job_percent", handle, &job)) return NOT_SUPPORTED;
+    if (job) found[listed++] = (Share){number("pid", handle - 1), since + 1, job};
+    if (all > job) found[listed++] = (Share){number("drawing_pid", handle - 1), since + 1, all - job};
+    *room = listed;
+    if (!listed || listed > had) return listed ? INSUFFICIENT_SIZE : NOT_FOUND;
+    memcpy(given, found, listed * sizeof(Share));
+    return OK;
 }
