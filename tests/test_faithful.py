@@ -252,20 +252,6 @@ def test_two_slow_cells_of_a_matrix_are_watched_before_they_are_called_equal(des
     assert run.json["effects"][1]["ratio"]["ratio"] > 1.5, run.out
 
 
-def test_a_long_run_that_no_protocol_agrees_with_rules_out_an_all_clear(desk):
-    """The benchmark peeks at how it is run, in place of a cause that only the long runs meet."""
-    source = """
-        import left, sys
-        def step(_):
-            frame = sys._getframe()
-            while frame and "room" not in frame.f_locals:
-                frame = frame.f_back
-            spend(0.06 if left.VERSION == "2.0" and _now > 5 and frame and frame.f_locals["room"] else 0.02)
-        """
-    run = ratio_by("bisect", desk, "--bench", desk.bench(source))[1]
-    assert run.code == 4 and "no way of timing agreed" in said(run)
-
-
 # Memory, and printed numbers.
 
 KEEPS = """

@@ -16,7 +16,9 @@ from pathlib import Path
 
 import pytest
 
+from envbisect.commands.self_test import OVERLAPS
 from envbisect.measure.device import visible_gpus
+from envbisect.measure.workload import Benchmark
 from envbisect.store.cache import Cache
 from envbisect.store.prefix import build_prefix
 from tests.support.desk import Desk, write_tree
@@ -82,6 +84,20 @@ def test_the_self_test(rig):
     print(run.out)
     states = {item["name"]: item["state"] for item in run.json["items"]}
     assert run.code == 0 and [states[name] for name in ("equal", "planted", "turns")] == ["ok"] * 3, run.out + run.err
+    assert states["wait"] == states["hidden"] == ("ok" if rig.device == "cuda" else "absent"), run.out
+
+
+@pytest.mark.parametrize("rig", [GPU], indirect=True)
+@pytest.mark.parametrize(("case", "least", "most"), [("wait", 1.3, 2), ("hidden", 0.95, 1.05)])
+def test_a_script_gets_the_verdict_of_a_plain_loop(rig, case, least, most):
+    files = [
+        rig.desk.write(name, json.dumps({"envbisect": {"interpreter": str(rig.python)}, "variables": variables}))
+        for name, variables in zip(("old.yml", "new.yml"), OVERLAPS[case], strict=True)
+    ]
+    script = shutil.copy(Benchmark.for_overlap().file, rig.desk.folder / "train.py")
+    run = rig.desk.run(*files, "--script", script, "--watch", 4, "--threshold", 1.15)
+    print(run.out)
+    assert run.code == (0 if case == "wait" else 3) and least < run.json["slowdown"]["ratio"] < most, run.err
 
 
 @ONLY_EXHAUSTIVE_ON_A_CPU

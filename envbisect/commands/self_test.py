@@ -41,7 +41,7 @@ from envbisect.store.cache import Cache
 
 CLEAR_GAP = 1.6  # that a setting must cost in a plain loop, to be the planted slowdown
 THRESHOLDS = {"cuda": 1.15, "cpu": 1.4}
-AGREES_WITHIN = 1.35  # the turns and a plain loop, which does not wait after each phase
+AGREES_WITHIN = 1.35  # the turns and a plain loop, each in a process of its own
 MOST_LOOPS = 3
 WATCH_SECONDS, BUDGET_SECONDS = 4.0, 240.0
 
@@ -74,6 +74,11 @@ SETTINGS = {
         Setting("MALLOC_MMAP_THRESHOLD_", "4096"),
     ),
 }
+# The variables of _overlap.py in old and in new. Only the first pair is a slowdown.
+OVERLAPS = {
+    "wait": ({"HOST_SECONDS": "0.015"}, {"HOST_SECONDS": "0.015", "READS_THE_LOSS": "1"}),
+    "hidden": ({"HOST_SECONDS": "0.001"}, {"HOST_SECONDS": "0.015"}),
+}
 
 
 def self_test(device_option: str, python: str | None, cache: Cache, progress: Progress) -> Iterator[Item]:
@@ -96,6 +101,8 @@ def self_test(device_option: str, python: str | None, cache: Cache, progress: Pr
             return
         for name, step in (("equal", test.equal_pair), ("planted", test.planted_pair), ("turns", test.turns)):
             yield test.attempt(name, step)
+        for name, (old, new) in OVERLAPS.items():
+            yield test.attempt(name, partial(test.overlap, name, old, new))
         for runtime in ("docker", "apptainer"):
             yield test.attempt(runtime, partial(test.in_a_container, runtime))
 
@@ -156,12 +163,26 @@ class _SelfTest:
         for lock in (result.ends.old.lock, result.ends.new.lock):
             timed = statistics.median(s.metrics["step"] for s in result.experiment.evidence.attempts(lock) if s.turns)
             for _ in range(MOST_LOOPS):
-                plain = self._plain_loop(lock, self._setting.params)
+                plain = self._plain_loop(lock, _unet3d(self._setting.params))
                 if is_close := abs(math.log(timed / plain)) < math.log(AGREES_WITHIN):
                     break
             agree &= is_close
             shown.append(f"{_STEP.show(timed)} in turns and {_STEP.show(plain)} in a plain loop")
         return "ok" if agree else "problem", "{}; with the setting, {}".format(*shown)
+
+    def overlap(self, name: str, old: Mapping[str, str], new: Mapping[str, str]) -> tuple[State, str]:
+        """The host and the card work side by side, and the verdict has to be that of a loop with no wait in it."""
+        if not self.device.gpus:
+            return "absent", "it takes a GPU"
+        files = self._file("old", old), self._file("old", new, f"{name}.yml")
+        benchmark = Benchmark.for_overlap()
+        result = self._bisect_files(name, files, benchmark)
+        before, after = (self._plain_loop(end.lock, benchmark) for end in (result.ends.old, result.ends.new))
+        verdict, plain = result.verdict, after / before
+        expected = "culprit" if plain > result.options.threshold else "no-slowdown"
+        is_right = verdict.kind == expected and abs(verdict.slowdown.mean - math.log(plain)) < math.log(AGREES_WITHIN)
+        loop = f"A plain loop: {_STEP.show(before)} -> {_STEP.show(after)}, or {plain:.2f}x."
+        return "ok" if is_right else "problem", f"{_told(verdict)} {loop}"
 
     def in_a_container(self, runtime: str) -> tuple[State, str]:
         if runtime == "apptainer" and not apptainer.is_installed():
@@ -186,33 +207,37 @@ class _SelfTest:
         old, gaps = self._lock("old"), []
         for setting in SETTINGS[self.device.request]:
             slowed = self._lock("slowed", {setting.name: setting.value})
-            gap = self._plain_loop(slowed, setting.params) / self._plain_loop(old, setting.params)
+            benchmark = _unet3d(setting.params)
+            gap = self._plain_loop(slowed, benchmark) / self._plain_loop(old, benchmark)
             if gap >= CLEAR_GAP:
                 return setting
             gaps.append(f"{setting.name} {gap:.2f}x")
         raise RunError(f"No setting slows a plain loop enough here: {listing(gaps)}.", "Please report this block.")
 
-    def _file(self, name: str, variables: Mapping[str, str] = {}) -> Path:
+    def _file(self, name: str, variables: Mapping[str, str] = {}, called: str = "") -> Path:
         document: dict[str, object] = {"envbisect": {"interpreter": os.path.abspath(self.python or "")}}
         if not self.python:
             specs = ["python=3.12", "numpy", "pytorch=*=cuda*" if self.device.gpus else "pytorch=2.5.1=cpu_mkl*"]
             is_old = any(gpu.capability < (7, 5) for gpu in self.device.gpus)
             document = {"channels": ["conda-forge"], "dependencies": specs + ["cuda-version<13", "cudnn<9.11"] * is_old}
         document["variables"] = {**dict.fromkeys(_UNRELATED, name), **variables}
-        (file := self.folder / f"{name}.yml").write_text(json.dumps(document))
+        (file := self.folder / (called or f"{name}.yml")).write_text(json.dumps(document))
         return file
 
     def _lock(self, name: str, variables: Mapping[str, str] = {}) -> Lock:
         return Resolver(self.cache, self.progress).read(self._file(name, variables))[0].lock
 
     def _bisect(self, name: str, variables: Mapping[str, str], params: Params) -> Result:
-        conditions, threshold = Conditions(_unet3d(params), self.device), THRESHOLDS[self.device.request]
+        return self._bisect_files(name, (self._file("old"), self._file(name, variables)), _unet3d(params))
+
+    def _bisect_files(self, name: str, files: tuple[Path, Path], benchmark: Benchmark) -> Result:
+        conditions, threshold = Conditions(benchmark, self.device), THRESHOLDS[self.device.request]
         options = RunOptions(conditions, self.folder / name, threshold, budget=BUDGET_SECONDS, watch=WATCH_SECONDS)
-        files = self._file("old"), self._file(name, variables)
         return bisect(*files, replace(options, explain=False), Hints(), self.cache, self.progress)
 
-    def _plain_loop(self, lock: Lock, params: Params) -> float:
-        words = ["python", str(_PLAIN_LOOP), json.dumps({**params, "device": self.device.request})]
+    def _plain_loop(self, lock: Lock, benchmark: Benchmark) -> float:
+        params = {name: int(value) if value.isdigit() else value for name, value in benchmark.params.items()}
+        words = ["python", str(_PLAIN_LOOP), benchmark.file.stem, json.dumps({**params, "device": self.device.request})]
         sample = self._sample(lock, Command(shlex.join(words), r"seconds a step: (\S+)"), is_warm=True)
         return sample.metrics["printed"]
 

@@ -1,16 +1,14 @@
 """The way of timing that all comparisons of a run share, and the one that comes next if it is found wanting."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Literal
 
 from envbisect.experiment.criterion import WIDE
-from envbisect.experiment.metric import Metric
+from envbisect.experiment.metric import RUN
 from envbisect.experiment.protocol import Counted, Protocol, Turns, Whole
 from envbisect.experiment.references import SHORT_JOB, References
-from envbisect.experiment.sample import Sample
 
 ROUNDS = 10  # for a gap that is not wide
 SHORTEST_WAIT, WAIT_FACTOR = 10.0, 20  # seconds, and times the first step of a process that finished
@@ -24,11 +22,13 @@ class Calibration:
     why: str = ""  # it is not the cheapest, for people
 
     @classmethod
-    def cheapest(cls, firsts: Sequence[Sample], metric: Metric, gap: float) -> "Calibration":
+    def cheapest(cls, references: References, gap: float) -> "Calibration":
         """From the first block, which has shown that gap."""
+        firsts, metric = list(map(references.evidence.first, references.locks)), references.criterion.metric
+        is_brief = references.counts_all and all(RUN in sample.metrics for sample in firsts)
         finished = [sample for sample in firsts if sample.outcome == "ok"]
         protocol: Protocol = Turns() if gap >= WIDE else Turns(ROUNDS)
-        if any(isinstance(sample.protocol, Whole) for sample in firsts):
+        if is_brief or any(isinstance(sample.protocol, Whole) for sample in firsts):
             protocol = Whole()
         elif metric.unit == "bytes" and (steps := [sample.steps for sample in finished if sample.turns]):
             protocol = Counted(min(steps))  # or the faster side would keep the memory of more steps

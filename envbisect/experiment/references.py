@@ -67,7 +67,7 @@ class References:
     def apply(self) -> bool:
         """A command, a start-up and a run of a script are timed as they really run. So is a step that times out."""
         firsts = map(self.evidence.first, self.locks)
-        has_steps = all(s.outcome == "ok" and s.turns and not isinstance(s.protocol, Whole) for s in firsts)
+        has_steps = all(s.outcome == "ok" and s.seen.steps and not isinstance(s.protocol, Whole) for s in firsts)
         return has_steps and not self.criterion.metric.is_of_the_start
 
     @property
@@ -92,10 +92,14 @@ class References:
     def plan(self, is_full: bool) -> Reference:
         """A gap only has to outlast a warm-up; its absence takes the whole watch. A job that soon ends may."""
         watch, stepping = self.criterion.watch, self.evidence.stepping
-        lasts = stepping.lasts if self.counts_all and stepping and stepping.lasts < 2 * watch else 0.0
+        lasts = stepping.lasts if self.counts_all and stepping else math.inf
+        if 0 < lasts < 2 * watch:
+            return Reference(max(watch, round(3 * lasts)))
+        # Passes of a loop may be fewer and larger, which only its end would show.
+        may_end = not lasts and stepping is not None and stepping.kind == "loop"
         fast, *_, slow = sorted(self.evidence.first(lock).metrics["step"] for lock in (*self.locks, self.locks[0]))
-        if is_full or lasts or fast == slow:
-            return Reference(max(watch, round(2 * lasts)))
+        if is_full or may_end or fast == slow:
+            return Reference(watch)
         seconds = LONGEST_WARM_UP * fast * slow / (slow - fast)
         return Reference(round(min(watch / 2, max(watch / 10, seconds)), 1), matched=True)
 

@@ -111,7 +111,7 @@ class Executor:
         is_timed = self.conditions.symptom is None
         order = order[first:] + order[:first]
         with self._device_to_ourselves(), self._scratch:
-            if not (block.protocol.plain or self._has_timed):
+            if is_timed and not self._has_timed:
                 disturbances.warn_of_busy_cores(self.progress)
                 self._has_timed = True
             self.progress.doing(

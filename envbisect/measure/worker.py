@@ -240,7 +240,8 @@ class Worker:
 
     def _send(self, **request: Any) -> None:
         self._is_waiting = False
-        self.process.resume()
+        if self._pauses:
+            self.process.resume()
         self.process.send(json.dumps(request).encode())
 
     def _stop(self) -> None:

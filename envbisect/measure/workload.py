@@ -74,6 +74,10 @@ class Benchmark:
     def for_sanity(cls) -> "Benchmark":
         return cls("sanity", _BUILT_IN / "_sanity.py")
 
+    @classmethod
+    def for_overlap(cls) -> "Benchmark":
+        return cls("overlap", _BUILT_IN / "_overlap.py")
+
     def suited_to(self, gpu: Gpu) -> "Benchmark":
         """By the card alone, so that every environment does the same work."""
         if self.file != _BUILT_IN / "transformer.py":  # the others fit any 16 GB card

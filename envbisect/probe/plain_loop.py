@@ -1,4 +1,4 @@
-"""Times unet3d as a user would by hand, with none of the probe's timing: one loop, and torch's own wait at its ends."""
+"""Times a built-in benchmark as a user would by hand, in one loop, with torch's own wait at its ends."""
 
 import importlib
 import json
@@ -11,16 +11,16 @@ SECONDS = 2.0
 
 def main() -> None:
     sys.path[0] = os.path.join(os.path.dirname(os.path.abspath(__file__)), "benchmarks")
-    torch, unet3d = map(importlib.import_module, ("torch", "unet3d"))
-    params = json.loads(sys.argv[1])
-    state = unet3d.setup(**params)
+    torch, benchmark = map(importlib.import_module, ("torch", sys.argv[1]))
+    params = json.loads(sys.argv[2])
+    state = benchmark.setup(**params)
     wait = torch.cuda.synchronize if params["device"] == "cuda" else lambda: None
 
     def loop(steps: int) -> float:
         wait()
         started = time.perf_counter()
         for _ in range(steps):
-            list(unet3d.step(state))
+            list(benchmark.step(state))
         wait()
         return (time.perf_counter() - started) / steps
 

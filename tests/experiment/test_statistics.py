@@ -4,16 +4,16 @@ from itertools import islice
 
 import pytest
 
-from envbisect.experiment.statistics import EARLY_LOOK, Noise, estimate, look_at, looks, pairs_needed
+from envbisect.experiment.evidence import Difference, interval_of
+from envbisect.experiment.statistics import LEAST_UNKNOWN_NOISE, Noise, estimate, look_at, looks, pairs_needed
 from envbisect.measure.worker import has_settled
 from envbisect.search.belief import believe
 
 
-def test_the_looks_share_out_the_whole_error_rate_and_no_more():
+def test_the_looks_grow_apart():
     schedule = list(islice(looks(), 50))
-    assert [pairs for pairs, _ in schedule[:9]] == [3, 4, 6, 8, 12, 16, 24, 32, 48]
-    assert sum(share for _, share in schedule) == pytest.approx(1)
-    assert [look_at(pairs)[0] for pairs in (0, 3, 5, 47)] == [3, 3, 4, 32]
+    assert [pairs for pairs, _ in schedule[:11]] == [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48]
+    assert [look_at(pairs)[0] for pairs in (0, 3, 5, 47)] == [1, 3, 4, 32]
 
 
 def test_an_interval_is_students():
@@ -29,13 +29,20 @@ def test_a_quiet_run_does_not_excuse_a_noisy_comparison():
     assert estimate([0.1, 0.5, 0.9], 0.05, Noise(0.0001, 100)).deviation == pytest.approx(0.4)
 
 
-def test_intervals_hold_at_every_look_together_with_the_early_one():
+def test_intervals_hold_at_every_look_together():
     rng, missed = random.Random(0), 0
     for _ in range(2000):
-        values = [rng.gauss(0, 0.1) for _ in range(48)]
-        found = [estimate(values[:pairs], 0.05 * share, Noise()) for pairs, share in (EARLY_LOOK, *islice(looks(), 9))]
+        values = [Difference(0, rng.gauss(0, LEAST_UNKNOWN_NOISE), False, False) for _ in range(256)]
+        found = [interval_of(values[:pairs], 0.05 * share, Noise()) for pairs, share in islice(looks(), 16)]
         missed += any(not one.low < 0 < one.high for one in found)
     assert 20 < missed <= 100
+
+
+def test_one_pair_settles_only_a_wide_gap():
+    def low(ratio, noise):
+        return interval_of([Difference(0, math.log(ratio), False, False)], 0.05 * look_at(1)[1], noise).low
+
+    assert low(4, Noise()) > 0 > max(low(2, Noise()), low(4, Noise(0.3**2, 1)))
 
 
 def test_more_noise_needs_more_pairs():

@@ -165,7 +165,7 @@ def test_one_that_fails_alone_too_does_not_end_the_turns(desk):
         "matrix", desk.env("base.yml", "engine"), "--vary", "engine=1.0,1.1,1.3", "--bench", desk.bench(source)
     )
     assert run.code == 0 and "one after the other" not in run.err
-    assert all(sample["protocol"]["together"] for sample in samples(desk) if not sample["protocol"]["traced"])
+    assert all(sample["fits"] for sample in samples(desk))
 
 
 @slow

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from envbisect.errors import BadInput
-from envbisect.experiment.protocol import Protocol
+from envbisect.experiment.protocol import Counted
 from envbisect.experiment.sample import Sample, Seen, Turn
 from envbisect.measure.journal import Journal, read_blocks
 from envbisect.measure.workload import Command
@@ -16,7 +16,7 @@ from tests.support.world import conda, lock
 
 KEY = Key("pip", "torch")
 BLOCK = [Sample("a", "node", 0, "ok", {"step": 0.5}, 1.5, True, "", Seen(loss=1), (KEY,), {KEY: 0.5})]
-PROTOCOL = Protocol().counting(20, 40, 4, lead=2)
+PROTOCOL = Counted(40, 20, 1.5, 4)
 FULL = [
     replace(
         BLOCK[0],

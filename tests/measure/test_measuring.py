@@ -4,10 +4,8 @@ import ast
 import os
 import subprocess
 import sys
-import tempfile
 import textwrap
 import time
-from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,15 +15,13 @@ import pytest
 from envbisect import probe
 from envbisect.errors import BadInput
 from envbisect.experiment.metric import Metric
-from envbisect.experiment.protocol import Block, Protocol
+from envbisect.experiment.protocol import Counted, Reference, Turns
 from envbisect.measure import disturbances, procfs
-from envbisect.measure.conditions import Conditions, Past
-from envbisect.measure.device import Device, choose_device
-from envbisect.measure.workload import Benchmark, Command
+from envbisect.measure.device import Device
+from envbisect.measure.workload import Command
 from envbisect.model.lock import Key
-from envbisect.runtimes.base import RuntimeChoice
 from envbisect.runtimes.host import inherited_variables
-from tests.support.measuring import executor_of, logs, measure
+from tests.support.measuring import logs, measure
 from tests.support.workloads import FAKE_TORCH
 
 
@@ -60,96 +56,40 @@ def test_times_phases_after_warm_up_whatever_the_benchmark_prints(desk):
 
 
 @pytest.mark.parametrize(
-    ("early", "steps"),
-    [([9.0], 5), ([9.0, 0.8, 0.4], 5), ([9.0, 0.2, 3.0], 6), ([9.0, 11.0], 4)],
-    ids=["warm at once", "warming", "a late compiler", "out of warm-up time"],
+    "early", [[9.0], [9.0, 0.8, 0.4], [9.0, 0.2, 3.0], [9.0, 11.0]], ids=["none", "fading", "a late compiler", "long"]
 )
-def test_brief_timing_spares_steps_and_holds_no_warm_up(desk, early, steps):
-    source = f"""
-        import os
-        def setup():
-            return iter({early})
-        def step(warming):
-            spend(next(warming, 0.2))
-            open(os.environ["LOG"], "a").write("x")
+def test_turns_hold_no_warm_up(desk, early):
+    source = f"def setup(): return iter({early})\ndef step(warming): spend(next(warming, 0.2))"
+    sample = measure(desk, source, protocol=Turns())
+    assert (sample.metrics["step"], sample.steps) == (pytest.approx(0.2), 4)
+
+
+def test_counted_steps_are_the_same_at_any_pace(desk):
+    source = """
+        import itertools, left
+        def setup(): return itertools.count()
+        def step(numbers): spend(next(numbers) * float(left.VERSION))
         """
-    log = logs(desk) / "log"
-    sample = measure(desk, source, protocol=Protocol(turns=2, brief=True), variables={"LOG": str(log)})
-    assert sample.metrics["step"] == pytest.approx(0.2) and len(log.read_text()) == steps
-
-
-@pytest.mark.parametrize(
-    ("early", "step"),
-    [([0.3, 0.6, 0.2, 0.5], 0.4), ([1.2, 0.6], 0.3), ([0.3, 3.0], 0.3), ([1.0, 3.4, 1.0, 1.0], 1.6)],
-    ids=["scatter", "warming", "a late compiler", "long steps"],
-)
-def test_uneven_steps_all_count_but_for_one_off_work(desk, early, step):
-    source = f"""
-        def setup():
-            return iter([9.0, *{early}])
-        def step(steps):
-            spend(next(steps, 0.3))
-        """
-    sample = measure(desk, source, protocol=Protocol(turns=4, brief=True, uneven=True))
-    assert sample.steps == 4 and sample.metrics["step"] == pytest.approx(step)
-
-
-OVERLAP = """
-    import left, os
-    def note(event):
-        open(os.environ["LOG"], "a").write(f"{left.VERSION}-{event} ")
-    def setup():
-        note("starts")
-        return iter(range(9))
-    def step(numbers):
-        spend(0.1)
-        if (number := next(numbers)) == 1 and left.VERSION == "2.0":
-            for _ in range(int(os.environ["PATIENCE"])):
-                if "1.0-3" not in open(os.environ["LOG"]).read():
-                    time.sleep(0.02)
-        if number in (0, 3):
-            note(number)
-    """
-
-
-@pytest.mark.parametrize(
-    ("cores", "shares_files", "overlaps"),
-    [(2, False, True), (1, False, False), (2, True, False)],
-    ids=["a core to spare", "one core", "a writable folder"],
-)
-def test_the_fast_side_runs_after_the_slow_one_has_begun(desk, monkeypatch, cores, shares_files, overlaps):
-    monkeypatch.setattr(procfs, "whole_cores", lambda: cores)
-    log, locks = (
-        Path(tempfile.mkdtemp(dir=desk.cache.folder("jit")), "log"),
-        (desk.lock("left=2.0"), desk.lock("left=1.0")),
-    )
-    variables = {"LOG": str(log), "PATIENCE": "3000" if overlaps else "50"}
-    workload = Benchmark.named(str(desk.folder / desk.bench(OVERLAP)), {})
-    protocol, names = replace(Protocol().watching(3), at_most=9, overlaps=True), {lock.id: "env" for lock in locks}
-    runtime = RuntimeChoice(writable=(logs(desk),) if shares_files else ())
-    with executor_of(
-        desk, Conditions(workload, choose_device("cpu"), variables=variables, runtime=runtime)
-    ) as executor:
-        samples = executor.run(Block(locks, protocol), Past(blocks=1), names)
-    fast = ["1.0-starts", "1.0-0", "1.0-3"]
-    assert log.read_text().split() == ["2.0-starts", "2.0-0", *([*fast, "2.0-3"] if overlaps else ["2.0-3", *fast])]
-    assert [sample.steps for sample in samples] == [3, 3]
+    samples = measure(desk, source, desk.lock("left=1.0"), desk.lock("left=2.0"), protocol=Counted(7, 2, rounds=3))
+    assert [(sample.steps, sample.metrics["step"]) for sample in samples] == [(7, 6), (7, 12)]
 
 
 def test_the_fast_side_takes_only_the_steps_that_the_slow_one_had_time_for(desk):
     source = "import left\ndef step(_): spend(0.5 if left.VERSION == '2.0' else 0.125)"
-    protocol = replace(Protocol().watching(50), at_most=4)
-    assert [s.steps for s in measure(desk, source, *map(desk.lock, ("left=2.0", "left=1.0")), protocol=protocol)] == [
-        8,
-        8,
-    ]
+    locks = map(desk.lock, ("left=2.0", "left=1.0"))
+    assert [s.steps for s in measure(desk, source, *locks, protocol=Reference(4, matched=True))] == [8, 8]
 
 
 def test_the_fast_side_still_runs_if_the_slow_one_fails_to_start(desk):
-    source = "import left\nassert left.VERSION == '1.0'\ndef step(_): spend(0.1)"
-    protocol = replace(Protocol().watching(3), at_most=9, overlaps=True)
-    slow, fast = measure(desk, source, desk.lock("left=2.0"), desk.lock("left=1.0"), protocol=protocol)
-    assert (slow.outcome, fast.outcome, fast.steps) == ("broken", "ok", 3)
+    source = "import left\nassert left.VERSION == '1.0'\ndef step(_): spend(0.125)"
+    slow, fast = measure(desk, source, *map(desk.lock, ("left=2.0", "left=1.0")), protocol=Reference(2, matched=True))
+    assert (slow.outcome, fast.outcome, fast.steps) == ("broken", "ok", 16)
+
+
+def test_a_reference_is_never_paused(desk):
+    source = "import os, signal\nsignal.signal(signal.SIGCONT, lambda *_: os._exit(9))\ndef step(_): spend(0.1)"
+    outcomes = [measure(desk, source, protocol=protocol).outcome for protocol in (Reference(3), Turns())]
+    assert outcomes == ["ok", "broken"]
 
 
 def test_a_periodic_stall_counts_in_full(desk):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from envbisect import api
 from envbisect.errors import BadInput
-from envbisect.experiment.protocol import Protocol
+from envbisect.experiment.protocol import Counted
 from envbisect.measure import cells
 from envbisect.measure.script import Script
 from envbisect.probe.script import Hooks
@@ -255,7 +255,7 @@ def test_a_script_that_cannot_be_meant_is_refused(tmp_path, text, loop, message)
     ],
 )
 def test_a_script_that_fails_says_why(desk, source, message):
-    sample = timed(desk, script(desk, source), protocol=Protocol().watching(400))
+    sample = timed(desk, script(desk, source), protocol=Counted(400))
     assert sample.outcome == "broken" and message in sample.problem
 
 

@@ -7,7 +7,7 @@ import shutil
 import psutil
 import pytest
 
-from envbisect.experiment.protocol import Protocol
+from envbisect.experiment.protocol import Counted
 from tests.support.paths import SUPPORT
 from tests.support.real_packages import NEWEST, OLD
 from tests.support.user_scripts import HEAD, clock, script, timed  # noqa: F401
@@ -140,7 +140,7 @@ torch.nn.Module.eval = lambda self: (evaluate(self), spend(100))[0]
     monkeypatch.setenv("TMPDIR", str(scratch := tmp_path_factory.mktemp("t")))
     online.write("post.py", HEAD + costs + (POSTS / f"{name}.py").read_text())
     (lock,) = online.locks(online.forge("env.yml", *TRAINERS))
-    sample = timed(online, "post.py", lock, protocol=Protocol().watching(120))
+    sample = timed(online, "post.py", lock, protocol=Counted(120))
     assert (sample.seen.stepping.kind, sample.metrics["step"]) == ("optimizer", batches), sample.problem
     assert bool(sample.seen.between) == (name != "accelerated")
     assert not [p for p in psutil.process_iter(["cwd"]) if p.info["cwd"] == str(online.folder)]

@@ -58,7 +58,7 @@ def test_hostile_names_stay_text(desk, browser):
     assert len(colours) == 2
     journal = next(out.glob("journals/*")).read_text().splitlines()
     samples = sum(
-        not sample["protocol"]["traced"] for line in journal for sample in json.loads(line).get("samples", ())
+        sample["protocol"]["kind"] != "reference" for line in journal for sample in json.loads(line).get("samples", ())
     )
     assert page.locator(".trace circle").count() == page.locator("section:last-child circle").count() == samples
     assert any(title.startswith("Time by release") for title in page.locator("h2").all_inner_texts())
@@ -116,7 +116,7 @@ def test_reports_carry_no_password_and_no_home_folder(desk, monkeypatch):
     assert str(desk.folder) not in (desk.folder / "envbisect-out" / "report.md").read_text()
 
 
-@pytest.mark.parametrize("stored", ["run-format-1", "run-format-2"])
+@pytest.mark.parametrize("stored", ["run-format-1", "run-format-2", "run-format-3"])
 def test_a_stored_run_folder_opens(desk, stored):
     out = shutil.copytree(STORED / stored, desk.folder / "kept")
     run = desk.run("report", out)

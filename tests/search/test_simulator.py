@@ -6,7 +6,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from envbisect.measure import procfs
 from tests.support.paths import ROOT
 
 pytestmark = pytest.mark.network
@@ -71,15 +70,3 @@ def test_steps_that_scatter_do_not_drag_a_search_out(simulation):
     seconds = sorted(outcome.seconds for outcome in outcomes)
     assert {outcome.mark for outcome in outcomes} == {"right"}
     assert seconds[-3] < 2 * seconds[50], seconds
-
-
-@pytest.mark.parametrize(("threads", "is_warm_up"), [(1, False), (1, True), (2, False), (0, False)])
-def test_only_the_first_long_runs_of_one_busy_thread_overlap(simulation, monkeypatch, threads, is_warm_up):
-    monkeypatch.setattr(procfs, "sample_native_code", lambda *_: {"python": threads} if threads else {})
-    scenario = replace(simulation.scenarios.Planter(0, "20").single(low=6, high=6), erratic=False, deviation=0.01)
-    if is_warm_up:
-        scenario = replace(scenario, culprits=[], warm_up=(scenario.faults[0], 6, 8))
-    run = simulation.bisection.simulate(scenario, 0, narrow=False)
-    first, *later = (block[0].protocol for block in run.search.experiment.evidence.blocks if block[0].protocol.traced)
-    assert first.overlaps == (threads == 1) and not any(protocol.overlaps for protocol in later)
-    assert run.search.verdict().kind == ("no-slowdown" if is_warm_up else "culprit")

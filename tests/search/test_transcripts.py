@@ -30,7 +30,10 @@ def shown(lock):
 @pytest.mark.parametrize("name", WORLDS)
 def test_a_seeded_search_asks_what_it_always_has(name, pytestconfig):
     search = play(OLD, NEW, lambda lock: WORLDS[name](upgraded(lock)), timeout=50)
-    lines = [f"{request.stage}: {' | '.join(map(shown, request.block.locks))}" for request in search.requests]
+    lines = [
+        f"{request.stage}, {request.block.protocol}: {' | '.join(map(shown, request.block.locks))}"
+        for request in search.requests
+    ]
     transcript = "\n".join([*lines, f"{search.verdict().kind} {named(search)}", ""])
     file = TESTS / "transcripts" / f"{name}.txt"
     if pytestconfig.getoption("--record"):

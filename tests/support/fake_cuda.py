@@ -49,7 +49,7 @@ def _name(_device):
     return "Card"
 
 
-def synchronize():
+def read_back():
     """Only the current device. Reading a number from it does this too."""
     driver.cuCtxPushCurrent_v2(ctypes.c_long(0x7F0000000000))
     driver.cuCtxSynchronize()
@@ -62,7 +62,7 @@ if (torch := sys.modules.get("torch")) and not hasattr(torch, "optim"):  # the r
         is_available=is_available,
         is_initialized=lambda: bool(held),
         get_device_name=_name,
-        synchronize=synchronize,
+        synchronize=read_back,
         max_memory_allocated=lambda device=0: held[device] * 10**6,
         memory_stats=lambda device: {"num_ooms": refusals[device]},
     )

@@ -4,7 +4,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from envbisect.experiment.metric import PHASE
-from envbisect.experiment.protocol import Block, Protocol
+from envbisect.experiment.protocol import Block, Turns
 from envbisect.measure.conditions import Conditions, Past
 from envbisect.measure.device import choose_device
 from envbisect.measure.executor import Executor
@@ -31,7 +31,7 @@ def measure(desk, workload, *locks, inspect=False, device=None, variables=None, 
         replace(workload, timeout=timeout), device or choose_device("cpu"), variables=variables or {}
     )
     conditions = replace(conditions, runtime=RuntimeChoice(writable=tuple(desk.folder.glob("logs"))))
-    block = Block(locks or (desk.lock(),), protocol or Protocol(inspect=inspect))
+    block = Block(locks or (desk.lock(),), protocol or Turns(10), inspect)
     with executor_of(desk, conditions) as executor:
         samples = executor.run(block, Past(), dict.fromkeys(block.signature, "env"))
     return samples if len(locks) > 1 else samples[0]

@@ -55,20 +55,23 @@ def play(
     rng, search = random.Random(seed), Search(Pair(old, new), Criterion(threshold=threshold), options, catalog)
     search.requests, seen = [], tuple(Key("conda", name) for name in loaded)
 
-    def sample(candidate, protocol, drift):
+    def sample(candidate, block, drift):
+        protocol = block.protocol
         where, true = (candidate.id, "node", len(search.requests)), seconds(candidate)
         if true is None:
             return Sample(*where, "broken", problem="it crashed", protocol=protocol)
-        step, limit = true * drift * math.exp(rng.gauss(0, noise)), protocol.step_limit or timeout
+        step, limit = true * drift * math.exp(rng.gauss(0, noise)), block.step_limit or timeout
         outcome = "timed-out" if step > limit else "ok"
-        return Sample(*where, outcome, {"step": min(step, limit)}, loaded=seen, protocol=protocol)
+        return Sample(
+            *where, outcome, {"step": min(step, limit)}, loaded=seen, protocol=protocol, inspected=block.inspect
+        )
 
     def take(request):
         if len(search.requests) >= blocks:
             raise OutOfTime
         search.requests.append(request)
         drift = rng.choice([1.0, 1.6])
-        return [sample(candidate, request.block.protocol, drift) for candidate in request.block.locks]
+        return [sample(candidate, request.block, drift) for candidate in request.block.locks]
 
     with suppress(OutOfTime):
         drive(search.run(), SimpleNamespace(take=take, progress=Progress(), is_out_of_time=False))
