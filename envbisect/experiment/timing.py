@@ -29,6 +29,7 @@ class Timing(Comparer):
     def __init__(self, criterion: Criterion, name: Callable[[Lock], str] = lambda _: "boundary") -> None:
         super().__init__(criterion, Evidence(criterion.metric), Turns(), name)
         self._foreseen: dict[Pair, int] = {}
+        self._needs_pairs = False  # to steer by
         self._known = Noise()  # from before its own samples
 
     def afresh(self) -> "Timing":
@@ -146,16 +147,22 @@ class Timing(Comparer):
             yield Say("The processes fail beside each other and work alone, so they now run one after the other.")
 
     def steer(self, ends: Pair, locks: Sequence[Lock], detail: str = "") -> Steps[None]:
-        """A wide gap shows through the drift. A lock that was not clear by itself is timed again in a pair."""
-        is_alone = self._is_wide(ends) and not any(map(self.evidence.is_measured, locks))
-        yield from self.run(locks if is_alone else [ends.fast, *locks], detail=detail)
+        """A wide gap shows through the drift, so a lock may run alone. That ends with the first that is then neither
+        as old nor as new."""
+        if not self._shows_alone(ends) or any(map(self.evidence.is_measured, locks)):
+            yield from self.run([ends.fast, *locks], detail=detail)
+            return
+        yield from self.run(locks, detail=detail)
+        gap = self.lenient(ends).mean
+        if any(min(abs(level), abs(level - gap)) > gap / 3 for lock in locks for level in self.levels(ends, lock)):
+            self._needs_pairs = True
 
-    def _is_wide(self, ends: Pair) -> bool:
-        return self.lenient(ends).mean >= WIDE
+    def _shows_alone(self, ends: Pair) -> bool:
+        return not self._needs_pairs and self.lenient(ends).mean >= WIDE
 
     def levels(self, ends: Pair, lock: Lock) -> list[float]:
         paired = [found.value for found in self.differences(Pair(ends.fast, lock))]
-        if paired or not self._is_wide(ends):
+        if paired or not self._shows_alone(ends):
             return paired
         before, after = (self.evidence.costs(own, self.protocol) for own in (ends.fast, lock))
         return [cost - statistics.fmean(before) for cost in after] if before else []
@@ -220,6 +227,7 @@ class Timing(Comparer):
             done = max(len(self.differences(pair, since[pair])) for pair in pairs)
             is_minor = minor and done > FEW_PAIRS and all(c.estimate.mean < minor for c in current.values())
             if len(decided) == len(current) or self.first_broken(*pairs) or is_minor or 0 < most <= done:
+                self._needs_pairs |= any(found.answer != "worse" for found in current.values())
                 return [current[pair] for pair in pairs]
             locks = [lock for pair in pairs if pair not in decided for lock in pair]
             yield from self.run([*locks, *(beside if done < FEW_PAIRS else ())], repeats=True)

@@ -12,7 +12,7 @@ from envbisect.experiment.criterion import WIDE
 from envbisect.experiment.driver import Steps, solve
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.sample import Sample, losses_agree
-from envbisect.experiment.statistics import Estimate
+from envbisect.experiment.statistics import FEW_PAIRS, Estimate
 from envbisect.explain.candidates import MOST_UNSOLVED, Candidate, Candidates
 
 BESIDE_THE_ENDS = 3  # candidates in one block
@@ -171,7 +171,7 @@ class Remedies:
             return Remedy(candidate, "changes the result")
         pairs = Pair(self.ends.fast, lock), Pair(lock, self.ends.slow)
         to_old, gain = map(experiment.lenient, pairs)
-        is_enough = self.is_sorted or to_old.pairs > 1
+        is_enough = self.is_sorted or to_old.pairs >= FEW_PAIRS
         answer = experiment.strict(pairs[0]).answer if self.is_sorted else is_enough and criterion.judge(to_old)
         outcome: Relief = "not settled"
         if answer == "same":

@@ -92,24 +92,33 @@ def opened(path: str) -> str:
 
 
 def arrange(steps: "List[Tuple[str, ...]]") -> None:
-    """Each step is a mount. All their sources are opened before the first one covers anything."""
+    """Each step is a mount. All their sources are opened before the first one covers anything. Another program may
+    have removed a folder since the plan was made, and then there is nothing to protect."""
     ready = []
     for kind, target, *rest in steps:
-        if kind == "bind" and os.path.exists(target):
-            ready.append((target, opened(target), None, BIND | RECURSIVE, None))
-        elif kind == "hide":
-            ready.append((target, "none", "tmpfs", READ_ONLY, "mode=700"))  # type: ignore[arg-type]
-        elif kind == "overlay":
-            lower, layer, options = rest
-            if target == SHARED_MEMORY:  # it has to stay memory
-                call(layer, libc.mount, "none", layer, "tmpfs", 0, None)
-                for name in ("upper", "work"):
-                    os.mkdir(f"{layer}/{name}")
-            layers = f"lowerdir={opened(lower)},upperdir={opened(layer + '/upper')},workdir={opened(layer + '/work')}"
-            ready.append((target, "overlay", "overlay", 0, ",".join(filter(None, [layers, options]))))  # type: ignore[arg-type]
-    for target, *how in ready:
-        if os.path.lexists(target):
-            call(target, libc.mount, how[0], target, *how[1:])
+        try:
+            ready.append((target, *mount_of(kind, target, *rest)))
+        except OSError:
+            if os.path.exists(target):
+                raise
+    for target, source, *how in ready:
+        try:
+            call(target, libc.mount, source, target, *how)
+        except FileNotFoundError:
+            continue
+
+
+def mount_of(kind: str, target: str, lower: str = "", layer: str = "", options: str = "") -> "Tuple[Any, ...]":
+    if kind == "bind":
+        return opened(target), None, BIND | RECURSIVE, None
+    if kind == "hide":
+        return "none", "tmpfs", READ_ONLY, "mode=700"
+    if target == SHARED_MEMORY:  # it has to stay memory
+        call(layer, libc.mount, "none", layer, "tmpfs", 0, None)
+        for name in ("upper", "work"):
+            os.mkdir(f"{layer}/{name}")
+    layers = f"lowerdir={opened(lower)},upperdir={opened(layer + '/upper')},workdir={opened(layer + '/work')}"
+    return "overlay", "overlay", 0, ",".join(filter(None, [layers, options]))
 
 
 def restrict_to(writable: "List[str]") -> None:

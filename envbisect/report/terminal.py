@@ -103,9 +103,7 @@ class Text(Causes):
         if verdict.covered.unreached:
             yield Line("Note", unreached_text(verdict.covered), is_detail=bool(verdict.culprits))
         if verdict.slowdown_is_proven and verdict.covered.part.startswith("the loop"):
-            yield Line(
-                "Note", "The loop did not end. If new has fewer and larger passes, time it whole with --command."
-            )
+            yield Line("Note", "The loop did not end. If new has fewer and larger passes, time it with --command.")
         if verdict.kind == "no-slowdown" and verdict.watched:
             yield Line("Note", watched_text(verdict.watched))
         if stepping := self.result.experiment.evidence.stepping:

@@ -52,7 +52,9 @@ def bounds(low: float | None, high: float | None, prefix: str = "") -> str:
     if low is None or high is None or high > _WIDEST * low:
         # That it is above 1 is the point of many a comparison.
         sure = f" at {prefix.split()[0]} confidence" if prefix else ""
-        return f"at least {times(low or 1)}x{sure}; " * (low is not None and low > 1) + "not measured closely"
+        if low is not None and low > 1:
+            return f"at least {times(low)}x{sure}"
+        return f"at most {times(high)}x{sure}" if high is not None and high < 1 else "not measured closely"
     return f"{prefix}{times(low)}-{times(high)}"
 
 

@@ -15,7 +15,7 @@ def test_names_the_package_and_the_release(desk):
     run = desk.run(*engines(desk))
     assert run.code == 0
     assert "Device: " in run.err and "spent, new is at 3x of old, 1 suspect left)" in run.err
-    assert "Confirming engine" in run.err and "old with new engine: 30.0 ms" in run.err and "to go" not in run.err
+    assert "Trying engine first" in run.err and "old with new engine: 30.0 ms" in run.err and "to go" not in run.err
 
     assert (run.json["schema"], run.json["verdict"]) == (1, "culprit")
     assert run.json["slowdown"]["low"] < run.json["slowdown"]["ratio"] == 3 < run.json["slowdown"]["high"]
@@ -216,7 +216,7 @@ def test_an_interrupted_run_leaves_no_process_and_resumes(desk, ending):
 
     (desk.folder / "stall").unlink()
     run = desk.run(*arguments)
-    assert run.named == [["engine"]] and "Resuming with 6 samples" in run.err
+    assert run.named == [["engine"]] and "Resuming with 4 samples" in run.err
     assert len(list(pids.iterdir())) - run.json["cost"]["processes"] in range(1, 5), "only those of one block were lost"
 
 

@@ -102,7 +102,7 @@ def test_a_difference_that_relaxing_erased_is_no_pass(desk):
 
 
 def test_a_candidate_that_crashes_now_and_then_is_no_pass(desk):
-    source = f"import os\n{ENGINE}\nassert engine.VERSION == '1.0' or os.environ['PYTHONHASHSEED'] != '2', 'flaky'"
+    source = f"import os\n{ENGINE}\nassert engine.VERSION == '1.0' or os.environ['PYTHONHASHSEED'] != '3', 'flaky'"
     old, new = pair(desk, ["engine=1.0"], ["engine=1.2"])
     options = ["--bench", desk.bench(source), "--threshold", "1.5"]
     assert desk.run("check", old, "--save-baseline", "saved.json", *options).code == 0

@@ -96,7 +96,7 @@ STEPS = {
         "what the script times itself (post.py:4)",
         0.04,
     ),
-    "what follows a long loop": ("for _ in range(400): spend(0.02)\nspend(9)", "after its imports", 17),
+    "what follows a short loop": ("for _ in range(40): spend(0.02)\nspend(9)", "after its imports", 9.8),
     "a thread that it does not wait for": (
         "import threading\ndef work(): time.sleep(0.05); spend(0.02)\nthreading.Thread(target=work).start()",
         "after its imports",

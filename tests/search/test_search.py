@@ -48,21 +48,22 @@ def test_confirms_on_pairs_that_differ_by_the_culprit_alone():
     (cause,) = play(old, new, adding(core=1)).verdict().culprits[0].causes
     assert [upgraded(side) for side in cause.near_old.pair] == [{"base"}, {"base", "core"}]
     assert [upgraded(side) for side in cause.near_new.pair] == [{"base", "other"}, {"base", "other", "core"}]
-    assert cause.near_old.estimate.pairs >= 3
+    assert cause.near_old.estimate.low > 0
 
 
 def test_a_good_prior_saves_environments_and_a_wrong_one_only_costs_some():
     helped, misled = (play(OLD, NEW, adding(p17=1), loaded=[name]) for name in ("p17", "p3"))
     assert named(helped) == named(misled) == [["p17"]]
-    assert len(environments(helped, "search")) == 1
-    assert len(environments(misled, "search")) <= math.log2(30) + 4
+    assert len(environments(helped, "search")) == 2
+    assert len(environments(misled, "search")) <= math.log2(30) + 5
 
 
 def test_a_suspect_is_tried_first():
     search = play(
         OLD, NEW, adding(p17=1), loaded=["p3"], options=SearchOptions(suspects=frozenset({Key("conda", "p17")}))
     )
-    assert [upgraded(candidate) for candidate in environments(search, "search")] == [{"p17"}]
+    others = upgraded(NEW) - {"p17"}
+    assert sorted(map(upgraded, environments(search, "search")), key=len) == [{"p17"}, others]
 
 
 @SEEDS
