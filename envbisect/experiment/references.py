@@ -142,7 +142,7 @@ class References:
         between = min(statistics.variance(own) if own[1:] else 0.0 for own in levels)
         sides = zip(*(run.traces for run in self.runs), strict=True)
         within = min(statistics.fmean(trace.unrest for trace in side) for side in sides)
-        count = len(self.runs)
+        within, count = within if self.criterion.metric.unit == "seconds" else 0.0, len(self.runs)  # memory may grow
         own = statistics.pvariance(list(map(self.ratio_of, self.runs)))
         pooled = (BORROWED_DEGREES * 2 * max(between, within) + count * own) / (BORROWED_DEGREES + count - 1)
         return max(pooled, own, (2 * NOISE_FLOOR) ** 2) / count

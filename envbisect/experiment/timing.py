@@ -120,11 +120,13 @@ class Timing(Comparer):
         return False
 
     def compare_ends(self, ends: Pair, until_likely: bool = False) -> Steps[Comparison]:
+        """One pair may start a search. A verdict takes two, since a process can be lucky for all its life."""
         while not is_pointless(self, ends):
-            if not self._is_worth_sampling(comparison := self.strict(ends)):
-                return comparison
             if until_likely and self.criterion.judge(likely := self.lenient(ends)) == "worse":
                 return Comparison(ends, likely, "worse")
+            comparison = self.strict(ends)
+            if self.first_broken(ends) or (comparison.estimate.pairs > 1 and not self._is_worth_sampling(comparison)):
+                return comparison
             yield from self.run(ends, repeats=True)
         return Comparison(ends, self.strict(ends).estimate, "undecided")
 

@@ -173,7 +173,7 @@ def test_a_saved_baseline(desk):
     assert desk.run("check", "same.yml", "--baseline", "saved.json", *bench).code == 0, "only the node was slower"
     for change, message in (
         ({"hardware": {**saved["hardware"], "gpus": ["NVIDIA H100"]}}, "gpus: ['NVIDIA H100'] then, [] here"),
-        ({"envbisect_baseline": 2}, "newer envbisect"),
+        ({"envbisect_baseline": 3}, "newer envbisect"),
         ({"times": 1}, "damaged"),
     ):
         desk.write("saved.json", json.dumps(saved | change))

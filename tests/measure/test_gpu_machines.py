@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -291,20 +292,16 @@ def test_the_first_step_compiles_in_every_process(desk):
 
 
 @slow
-def test_a_baseline_from_before_that_is_met_with_warm_caches(desk):
-    source = """
-        import os
-        def step(_):
-            spend(1 if os.path.exists(cached := os.environ["TRITON_CACHE_DIR"] + "/kernel") else 9)
-            open(cached, "w")
-        """
-    arguments = ["check", desk.env("env.yml", "left"), "--bench", desk.bench(source), "--metric", "first-step"]
-    assert desk.run(*arguments, "--save-baseline", "saved.json").code == 0
-    saved = json.loads((desk.folder / "saved.json").read_text())
-    assert saved.pop("method") == 2 and set(saved["times"]["bench"]["values"]) == {9}
-    saved["times"]["bench"]["values"] = [1] * 12
+def test_the_environment_of_an_earlier_baseline_is_timed_again(desk):
+    arguments = ["check", desk.env("env.yml", "left=2.0"), "--bench", desk.bench("def step(_): spend(1)")]
+    assert desk.run("check", desk.env("old.yml", "left=1.0"), *arguments[2:], "--save-baseline", "saved.json").code == 0
+    saved = json.loads((desk.folder / "saved.json").read_text()) | {"envbisect_baseline": 1}
+    saved["times"]["bench"] |= {"values": [0.1] * 12, "protocol": None}
     run = desk.run(*arguments, "--baseline", desk.write("saved.json", json.dumps(saved)))
-    assert run.code == 0 and run.json["benchmarks"][0]["candidate"] == pytest.approx(1)
+    assert run.code == 0 and run.json["benchmarks"][0]["baseline"] == pytest.approx(1), run.out
+    gone = json.dumps(saved).replace("left-1.0", "left-0.9").replace('"old.yml"', '"gone.yml"')
+    run = desk.run(*arguments, "--baseline", desk.write("saved.json", re.sub('"sha256": "...', '"sha256": "000', gone)))
+    assert run.code == 4 and "its environment cannot be had any more" in " ".join(run.out.split()), run.out + run.err
 
 
 @pytest.mark.parametrize(

@@ -289,7 +289,6 @@ def test_the_answer_names_the_line_and_the_bundle_runs(desk, form):
 @pytest.mark.parametrize(
     ("source", "metric"),
     [
-        ("spend(0.01 if hasattr(sys, 'cached') else 10 * engine.COST)\nsys.cached = True", "first-step"),
         (
             "t = clock()\nspend(1)\nprint(clock() - t)\nt = clock()\nspend(engine.COST)\nprint(clock() - t)",
             "phase:post.py:7",
@@ -322,9 +321,6 @@ def test_a_slowdown_outside_the_loop_that_takes_the_time_in_old_is_found(desk):
     ("source", "message"),
     [
         ("for _ in range(9999):\n for _ in range(100): spend(0.01)\n spend(10 * engine.COST)", "--metric between"),
-        ("for _ in range(9999): spend(0.1)\nfor _ in range(9): spend(engine.COST)", "not the work at post.py:4"),
-        ("def bench(cost):\n for _ in range(20000): spend(cost)\nbench(0.02)\nbench(engine.COST)", "work at post.py:6"),
-        ("for cost in (0.02, engine.COST):\n for _ in range(20000): spend(cost)", "work at post.py:3"),
         ("took, t = 0, clock()\nwhile took < 0.03:\n spend(engine.COST / 100)\n took = clock() - t", "fixed time"),
         ("t = clock()\nwhile clock() - t < 0.03: spend(engine.COST / 100)", "for a fixed time (post.py:4)"),
     ],

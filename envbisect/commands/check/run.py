@@ -288,16 +288,17 @@ class _Checker:
     def _revived(self) -> Pair | None:
         """The saved environment and the candidate, if the former can still be had exactly as it was."""
         assert self.saved
-        lock, argument = self.saved.lock, Path(self.saved.input)
+        lock, sources = self.saved.lock, [Path(self.saved.input)]
         if lock.is_portable:
-            argument = self.options.out / "baseline.conda-lock.yml"
-            argument.write_text(conda_lock_yml(lock))
-        with suppress(EnvbisectError):
-            then, now = self._read(arguments := [argument, *self.arguments])
-            require_downloaded(then.lock, self.resolver.cache)
-            if {p.id for p in then.lock.packages.values()} == {p.id for p in lock.packages.values()}:
-                self.arguments = arguments
-                return Pair(then.lock, now.lock)
+            sources.insert(0, self.options.out / "baseline.conda-lock.yml")
+            sources[0].write_text(conda_lock_yml(lock))
+        for source in sources:  # offline, only the input that was saved may be in the cache
+            with suppress(EnvbisectError):
+                then, now = self._read(arguments := [source, *self.arguments])
+                require_downloaded(then.lock, self.resolver.cache)
+                if {p.id for p in then.lock.packages.values()} == {p.id for p in lock.packages.values()}:
+                    self.arguments = arguments
+                    return Pair(then.lock, now.lock)
         return None
 
     def _save(self, path: Path) -> None:
