@@ -1,7 +1,7 @@
 """What a script still has before it, read from its source. Ending it early leaves that unseen."""
 
 import ast
-from typing import Any, Dict, Iterator, List, Optional, Tuple
+from typing import Any, Dict, Iterator, List, Optional, Set, Tuple
 
 from .rewriting import FUNCTIONS, HOOKS, LOOPS, called, last_line, mark_own_timers
 
@@ -12,7 +12,9 @@ _TRIFLES = {"", "print", "format", "len", "close", "exit", "info", "time", "perf
 _CALLS_DEEP = 3
 
 
-def work_ahead(trees: Dict[str, Any], stack: List[Place], loops: bool) -> Tuple[Optional[Place], Optional[Place]]:
+def work_ahead(
+    trees: Dict[str, Any], stack: List[Place], loops: bool, seen: Set[Place]
+) -> Tuple[Optional[Place], Optional[Place]]:
     """The first later statement that trains, is timed, or with `loops` has one; and the first that calls anything."""
     marked = {file: _marked(tree) for file, tree in trees.items()}
     functions = [node for tree in marked.values() for node in ast.walk(tree) if isinstance(node, FUNCTIONS)]
@@ -26,6 +28,7 @@ def work_ahead(trees: Dict[str, Any], stack: List[Place], loops: bool) -> Tuple[
     for _ in range(_CALLS_DEEP):
         names.update([function.name for function in functions if works(function)])
     later = [(file, node) for file, line in stack for node in _after(marked[file], line)]
+    later = [(file, node) for file, node in later if (file, node.lineno) not in seen]  # else each pass gets there
     calling = (place for place in later if any(called(inner) not in _TRIFLES for inner in ast.walk(place[1])))
     work, more = (next(((f, n.lineno) for f, n in some), None) for some in ((p for p in later if works(p[1])), calling))
     return work, more

@@ -3,7 +3,7 @@
 import ast
 import sys
 import time
-from typing import Any, Callable, Dict, List, Optional, Tuple
+from typing import Any, Callable, Dict, List, Optional, Set, Tuple
 
 from . import rewriting
 from .ahead import length_of, over_variants, work_ahead
@@ -55,6 +55,7 @@ class Survey(Hooks):
         self.seconds = self.marked = self.next_look = 0.0  # after the imports
         self.has_imported = self.is_over = self.has_trained = False
         self.optimizers: Dict[int, List[int]] = {}  # for each, the numbers of the updates that were its own
+        self.seen: Set[Tuple[str, int]] = set()  # the lines that have run
         self.backwards = 0
         self.last_backward: Dict[int, int] = {}  # before each optimizer last stepped
         self.found: Message = {"updates": 0, "counts": [], "parts": [], "ended": False, "loss": None}
@@ -115,6 +116,7 @@ class Survey(Hooks):
             self.marked += seconds * bool(self.parts)
 
     def _reach(self, frame: Any) -> None:
+        self.seen.add((frame.f_code.co_filename, frame.f_lineno))
         for loop in self._loops_at(frame.f_code.co_filename, frame.f_lineno) if self.has_imported else ():
             loop.reach(frame)
         if self.seconds > max(self.next_look, self.patience / 6) and not self.loop_given and self.is_here():
@@ -159,7 +161,7 @@ class Survey(Hooks):
             "",
         )
         trees = {**{name: self.program.tree(name) for name, _ in later}, **self.trees}
-        work, more = work_ahead(trees, stack[::-1] + later, loops)
+        work, more = work_ahead(trees, stack[::-1] + later, loops, self.seen)
         return (work and self.program.place(*work)) or timed or varied, (more and self.program.place(*more)) or ""
 
     def imported(self) -> None:

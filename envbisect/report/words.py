@@ -132,7 +132,7 @@ def covered_json(covered: Covered) -> dict[str, Any]:
 
 def unreached_text(covered: Covered) -> str:
     return (
-        f"The work at {listing(covered.unreached)} was not reached, so nothing is said of it. To compare it too, give "
+        f"The work at {listing(covered.unreached)} lies outside those steps, and was not seen to run. To compare it too, give "
         "the script fewer steps, raise --watch, or name its loop with --loop."
     )
 

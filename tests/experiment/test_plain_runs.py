@@ -64,7 +64,12 @@ def test_an_all_clear_for_a_job_that_goes_on_says_what_it_covers(desk, source, p
     run = bisected(desk, source)
     assert run.code == 3 and " in the loop at post.py:" in run.out.splitlines()[0], run.out
     assert (run.json["covered"]["whole"], run.json["covered"]["unreached"]) == (False, [place])
-    assert f"The work at {place} was not reached" in said(run)
+    assert f"The work at {place} lies outside those steps" in said(run)
+
+
+def test_work_that_each_step_gets_to_is_not_called_unreached(desk):
+    run = bisected(desk, "def step():\n for _ in range(99): spend(0.001)\n spend(abs(0.01))\nwhile True: step()")
+    assert run.code == 3 and run.json["covered"]["unreached"] == [], run.out
 
 
 def test_only_what_ran_is_said_to_open_no_file_that_differs(desk):
