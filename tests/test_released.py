@@ -32,13 +32,14 @@ def test_its_run_folder_baseline_bundle_and_cache_serve_offline(desk, server, re
     server.requests.clear()
     assert set(before.out.splitlines()) <= set(desk.run("report", "--verbose").out.splitlines())
     assert desk.run("export", "first-slow", "--format", "environment").code == 0
-    assert desk.run("check", old, "--baseline", "saved.json", *bench, "--offline").code == 0
+    assert (same := desk.run("check", old, "--baseline", "saved.json", *bench, "--offline")).code == 0, same.out
     assert desk.run("check", new, "--baseline", "saved.json", *bench, "--offline").code == 5
     after = desk.run(old, new, *bench, "--offline")
     (found,) = after.json["culprits"][0]["packages"]
     assert (found["last_fast"], found["first_slow"], server.requests) == ("1.2", "1.3", [])
-    # These were never documented, and told of files that passed between processes.
-    gone = {"protocol.private", *(f"{side}.facts.{fact}" for side in ("old", "new") for fact in ("wrote", "shared"))}
+    # These were never documented, and the fields of the protocol may change.
+    gone = {f"{side}.facts.{fact}" for side in ("old", "new") for fact in ("wrote", "shared", "early", "busy")}
+    gone |= fields(before.json.get("protocol"), "protocol")
     assert fields(before.json) - fields(before.json["explanation"], "explanation") - gone <= fields(after.json)
 
 

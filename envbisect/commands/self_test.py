@@ -161,7 +161,7 @@ class _SelfTest:
             return "absent", "it takes the planted pair"
         shown, agree = [], True
         for lock in (result.ends.old.lock, result.ends.new.lock):
-            timed = statistics.median(s.metrics["step"] for s in result.experiment.evidence.attempts(lock) if s.turns)
+            timed = statistics.median(s.metrics["step"] for s in result.comparer.evidence.attempts(lock) if s.turns)
             for _ in range(MOST_LOOPS):
                 plain = self._plain_loop(lock, _unet3d(self._setting.params))
                 if is_close := abs(math.log(timed / plain)) < math.log(AGREES_WITHIN):

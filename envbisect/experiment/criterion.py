@@ -1,4 +1,4 @@
-"""What "worse" means, and how it is measured. Every verdict of every command goes through `Criterion.judge`."""
+"""What "worse" means. Every verdict of every command goes through `Criterion.judge`."""
 
 import math
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Criterion:
-    """A ratio of a metric."""
+    """A ratio of a metric, or a symptom."""
 
     metric: Metric = field(default_factory=Metric)
     threshold: float = 1.05  # the smallest ratio that counts

@@ -51,24 +51,24 @@ def notes(texts: Iterable[str], shown: Shown = "always") -> list[Doubt]:
     return [Doubt(text, shown=shown) for text in texts]
 
 
-def doubts_about(experiment: Comparer, labels: Labels) -> list[Doubt]:
+def doubts_about(comparer: Comparer, labels: Labels) -> list[Doubt]:
     """Each lock of `labels` is compared with the first. The gravest come first."""
-    evidence = experiment.evidence
+    evidence = comparer.evidence
     locks = [lock for lock in labels if evidence.is_measured(lock) and not evidence.is_broken(lock)]
-    found = [doubt for lock in locks for doubt in _about_one(experiment, lock, labels)]
-    found += _about_crashes(experiment, locks, labels)
-    if isinstance(experiment, Sorting):
-        found += _about_the_symptom(experiment)
-    for pair in (Pair(locks[0], other) for other in locks[1:] if experiment.is_timed):
-        found += _about_what_ran(experiment, pair, labels)
-        found += _about_long_runs(experiment, pair, labels)
-        found += _about_other_metrics(experiment, pair, labels)
-        found += _about_files(experiment, pair, labels)
+    found = [doubt for lock in locks for doubt in _about_one(comparer, lock, labels)]
+    found += _about_crashes(comparer, locks, labels)
+    if isinstance(comparer, Sorting):
+        found += _about_the_symptom(comparer)
+    for pair in (Pair(locks[0], other) for other in locks[1:] if comparer.is_timed):
+        found += _about_what_ran(comparer, pair, labels)
+        found += _about_long_runs(comparer, pair, labels)
+        found += _about_other_metrics(comparer, pair, labels)
+        found += _about_files(comparer, pair, labels)
     found += [
-        *_about_the_script(experiment),
-        *_about_links(experiment),
-        *_about_the_calibration(experiment),
-        *_about_the_gpu(experiment),
+        *_about_the_script(comparer),
+        *_about_links(comparer),
+        *_about_the_calibration(comparer),
+        *_about_the_gpu(comparer),
     ]
     return sorted(dict.fromkeys(found), key=lambda doubt: doubt.rank)
 
@@ -78,20 +78,20 @@ def rules_out(doubts: Iterable[Doubt], is_all_clear: bool) -> bool:
     return any(doubt.rules_out == "any verdict" or (is_all_clear and doubt.is_grave) for doubt in doubts)
 
 
-def is_pointless(experiment: Comparer, locks: Sequence[Lock]) -> bool:
+def is_pointless(comparer: Comparer, locks: Sequence[Lock]) -> bool:
     """Whether no further sample could lead to a verdict."""
-    return rules_out(doubts_about(experiment, dict.fromkeys(locks, "")), is_all_clear=False)
+    return rules_out(doubts_about(comparer, dict.fromkeys(locks, "")), is_all_clear=False)
 
 
-def _about_one(experiment: Comparer, lock: Lock, labels: Labels) -> Iterator[Doubt]:
-    first, label, metric = experiment.evidence.first(lock), labels[lock], experiment.criterion.metric
-    if first.outcome == "timed-out" and experiment.is_timed:
+def _about_one(comparer: Comparer, lock: Lock, labels: Labels) -> Iterator[Doubt]:
+    first, label, metric = comparer.evidence.first(lock), labels[lock], comparer.criterion.metric
+    if first.outcome == "timed-out" and comparer.is_timed:
         where = f", though the time may have gone elsewhere than to {metric.name.removeprefix(PHASE)}"
         unsure = where * metric.name.startswith(PHASE)
         yield Doubt(f"In {label}, {first.problem}. It is at least this slow{unsure}; --timeout raises the limit.")
     if outside := first.seen.shadowed:
         yield Doubt(f"{label} has its own copy of these, but they were loaded from elsewhere: {listing(outside, 3)}.")
-    if any(sample.seen.short_of_memory == "refused" for sample in experiment.evidence.samples[lock.id]):
+    if any(sample.seen.short_of_memory == "refused" for sample in comparer.evidence.samples[lock.id]):
         yield Doubt(
             f"{label} ran short of GPU memory even alone, so cuDNN may have taken slower algorithms. Free the GPU's "
             "memory, or give the workload a smaller batch.",
@@ -110,14 +110,14 @@ def _about_one(experiment: Comparer, lock: Lock, labels: Labels) -> Iterator[Dou
             "virtualenv in front.",
             "an all-clear" if only_variables else "any verdict",
         )
-    timed = experiment.evidence.timed(lock, experiment.protocol)
+    timed = comparer.evidence.timed(lock, comparer.protocol)
     if sum(sample.seen.settled is False for sample in timed) > len(timed) / 2:
         yield Doubt(f"In {label} the step time was still changing when warm-up ended.", shown="without a culprit")
     yield from notes(cudnn_faults(label, lock, first.seen.stack, first.seen.cudnn_error))
 
 
-def _about_crashes(experiment: Comparer, locks: Sequence[Lock], labels: Labels) -> Iterator[Doubt]:
-    evidence = experiment.evidence
+def _about_crashes(comparer: Comparer, locks: Sequence[Lock], labels: Labels) -> Iterator[Doubt]:
+    evidence = comparer.evidence
 
     for lock in filter(evidence.failures, locks):
         # Only the reference's own crashes can excuse as many.
@@ -126,10 +126,10 @@ def _about_crashes(experiment: Comparer, locks: Sequence[Lock], labels: Labels) 
         yield Doubt(
             f"{len(failures)} of {len(evidence.attempts(lock))} processes of {labels[lock]} failed: {_why(failures)}",
             "an all-clear" if is_worse else "nothing",
-            "failure" * (is_worse and experiment.is_timed),
+            "failure" * (is_worse and comparer.is_timed),
             "without a culprit",
         )
-    others = (lock for lock in experiment.locks.values() if lock not in labels and not evidence.is_broken(lock))
+    others = (lock for lock in comparer.locks.values() if lock not in labels and not evidence.is_broken(lock))
     if forgiven := [sample for lock in others for sample in evidence.failures(lock)]:
         yield Doubt(
             f"In environments that otherwise ran, {len(forgiven)} process(es) failed: {_why(forgiven)}",
@@ -142,15 +142,15 @@ def _about_crashes(experiment: Comparer, locks: Sequence[Lock], labels: Labels) 
         )
 
 
-def _about_what_ran(experiment: Comparer, pair: Pair, labels: Labels) -> Iterator[Doubt]:
-    (old, new), (before, after) = map(labels.__getitem__, pair), (experiment.evidence.first(lock).seen for lock in pair)
+def _about_what_ran(comparer: Comparer, pair: Pair, labels: Labels) -> Iterator[Doubt]:
+    (old, new), (before, after) = map(labels.__getitem__, pair), (comparer.evidence.first(lock).seen for lock in pair)
     if before.python and after.python and not losses_agree(before.loss, after.loss):
         yield Doubt(
             f"The first step returned {shown_loss(before.loss)} in {old} and {shown_loss(after.loss)} in {new}: "
             "the two sides may not be doing the same work.",
             find="difference",
         )
-    elif step := divergence(experiment, pair):
+    elif step := divergence(comparer, pair):
         yield Doubt(
             f"Step {step:,} returned a finite number in {old} and none in {new}: the two do not do the same work.",
             "an all-clear",
@@ -172,19 +172,19 @@ def shown_loss(loss: float | None) -> str:
     return "no finite number" if loss is None else f"{loss:.6g}"
 
 
-def diverged_at(experiment: Comparer, lock: Lock) -> int | None:
-    return min(filter(None, (sample.seen.diverged_at for sample in experiment.evidence.samples[lock.id])), default=None)
+def diverged_at(comparer: Comparer, lock: Lock) -> int | None:
+    return min(filter(None, (sample.seen.diverged_at for sample in comparer.evidence.samples[lock.id])), default=None)
 
 
-def divergence(experiment: Comparer, pair: Pair) -> int | None:
+def divergence(comparer: Comparer, pair: Pair) -> int | None:
     """The step at which the slow side's loss stops being finite, if the fast side's stays so well beyond it."""
-    step, own = diverged_at(experiment, pair.slow), diverged_at(experiment, pair.fast)
-    reached = max(sample.seen.all_steps or 0 for sample in experiment.evidence.samples[pair.fast.id])
+    step, own = diverged_at(comparer, pair.slow), diverged_at(comparer, pair.fast)
+    reached = max(sample.seen.all_steps or 0 for sample in comparer.evidence.samples[pair.fast.id])
     return step if step and (own >= 2 * step if own else reached >= step) else None
 
 
-def _about_long_runs(experiment: Comparer, pair: Pair, labels: Labels) -> Iterator[Doubt]:
-    references = References(experiment.evidence, experiment.criterion, pair)
+def _about_long_runs(comparer: Comparer, pair: Pair, labels: Labels) -> Iterator[Doubt]:
+    references = References(comparer.evidence, comparer.criterion, pair)
     for old, new in references.samples:
         if new.outcome != "ok" and (old.outcome == "ok" or old.steps > 2 * new.steps):
             # It may only be faster, and so have reached the end of its data.
@@ -197,33 +197,33 @@ def _about_long_runs(experiment: Comparer, pair: Pair, labels: Labels) -> Iterat
     if references.have_failed and not references.all:
         yield Doubt("The timing could not be checked, because no uninterrupted run got going.", "an all-clear")
     if references.full:
-        yield from _about_warming_and_leaking(experiment, references.full, labels[pair.slow])
+        yield from _about_warming_and_leaking(comparer, references.full, labels[pair.slow])
 
 
-def _about_warming_and_leaking(experiment: Comparer, runs: Sequence[Watch], label: str) -> Iterator[Doubt]:
+def _about_warming_and_leaking(comparer: Comparer, runs: Sequence[Watch], label: str) -> Iterator[Doubt]:
     def leak(side: int) -> float:
         trace, late = Trace(runs[0].traces[side].sample, Metric("memory")), runs[0].late
         return trace.value(late) - trace.value(Window(0, late.skip))
 
     # The machine's drift can make a part of one run slower, but hardly in each.
     lost = min(run.traces[1].warm_up[1] - run.traces[0].warm_up[1] for run in runs)
-    if lost > NOTABLE_SECONDS and (runs[1:] or experiment.calibration.why):
+    if lost > NOTABLE_SECONDS and (runs[1:] or comparer.calibration.why):
         yield Doubt(
             f"{label} has a longer warm-up: its early steps take {Metric().show(lost)} more in all.",
             shown="without a culprit",
         )
-    if experiment.criterion.metric.name != "memory" and leak(1) > NOTABLE_BYTES + 2 * leak(0):
+    if comparer.criterion.metric.name != "memory" and leak(1) > NOTABLE_BYTES + 2 * leak(0):
         grown = f"{Metric('memory').show(leak(1))} in {runs[0].late.steps:,} steps"
         yield Doubt(f"The memory of {label} keeps growing, by {grown}. To bisect that: --metric memory")
 
 
-def _about_the_calibration(experiment: Comparer) -> Iterator[Doubt]:
-    if (calibration := experiment.calibration).why:
+def _about_the_calibration(comparer: Comparer) -> Iterator[Doubt]:
+    if (calibration := comparer.calibration).why:
         yield Doubt(f"{calibration.why} So each process was timed {calibration.description}.", shown="in the details")
 
 
-def _about_other_metrics(experiment: Comparer, pair: Pair, labels: Labels) -> Iterator[Doubt]:
-    for worse in also_worse(experiment, pair):
+def _about_other_metrics(comparer: Comparer, pair: Pair, labels: Labels) -> Iterator[Doubt]:
+    for worse in also_worse(comparer, pair):
         figures = " -> ".join(map(worse.metric.show, (worse.before, worse.after)))
         where = f" in {labels[pair.slow]}" * (len(labels) > 2)
         text = f"{worse.title} got worse{where}, {figures}. To bisect that: {worse.flag}"
@@ -234,9 +234,9 @@ def _about_other_metrics(experiment: Comparer, pair: Pair, labels: Labels) -> It
         )
 
 
-def _about_the_symptom(experiment: Sorting) -> Iterator[Doubt]:
-    reading = experiment.evidence.reading
-    if reading.sought or not all(experiment.evidence.tally(lock).runs for lock in experiment.ends):
+def _about_the_symptom(comparer: Sorting) -> Iterator[Doubt]:
+    reading = comparer.evidence.reading
+    if reading.sought or not all(comparer.evidence.tally(lock).runs for lock in comparer.ends):
         return
     if isinstance(reading, Outputs):
         yield from _about_outputs(reading)
@@ -265,15 +265,15 @@ def _about_outputs(outputs: Outputs) -> Iterator[Doubt]:
             yield Doubt(f"{why}: {listing(map(quoted, lines), 3)}.", shown="without a culprit")
 
 
-def _about_the_script(experiment: Comparer) -> Iterator[Doubt]:
-    if not (stepping := experiment.evidence.stepping):
+def _about_the_script(comparer: Comparer) -> Iterator[Doubt]:
+    if not (stepping := comparer.evidence.stepping):
         return
     if stepping.left_out:
         yield Doubt(
             f"The notebook's line {quoted(stepping.left_out)} was not run. Give that program as --script.",
             "an all-clear",
         )
-    if stepping.paces_itself and stepping.is_whole and experiment.is_timed:
+    if stepping.paces_itself and stepping.is_whole and comparer.is_timed:
         yield Doubt(
             f"The script repeats its work for a fixed time ({stepping.paces_itself}), so a run takes as long however "
             "slow that work is. Time the work itself with --stmt and --setup.",
@@ -281,9 +281,9 @@ def _about_the_script(experiment: Comparer) -> Iterator[Doubt]:
         )
 
 
-def _about_files(experiment: Comparer, pair: Pair, labels: Labels) -> Iterator[Doubt]:
+def _about_files(comparer: Comparer, pair: Pair, labels: Labels) -> Iterator[Doubt]:
     """How a timing in a view may differ from one on the real files."""
-    old, new = (experiment.evidence.timed(lock, experiment.protocol) for lock in pair)
+    old, new = (comparer.evidence.timed(lock, comparer.protocol) for lock in pair)
     before, after = ({folder for sample in side for folder in sample.seen.cached} for side in (old, new))
     if only := sorted(after - before):
         yield Doubt(
@@ -298,8 +298,8 @@ def _about_files(experiment: Comparer, pair: Pair, labels: Labels) -> Iterator[D
         )
 
 
-def _about_links(experiment: Comparer) -> Iterator[Doubt]:
-    links = (link for block in experiment.evidence.blocks for sample in block for link in sample.seen.links)
+def _about_links(comparer: Comparer) -> Iterator[Doubt]:
+    links = (link for block in comparer.evidence.blocks for sample in block for link in sample.seen.links)
     if link := next(links, None):
         yield Doubt(
             f"Large files or folders, such as {_short(link)}, were links in the private copy. A workload that passes "
@@ -308,8 +308,8 @@ def _about_links(experiment: Comparer) -> Iterator[Doubt]:
         )
 
 
-def _about_the_gpu(experiment: Comparer) -> Iterator[Doubt]:
-    states = [sample.seen.gpu_state for block in experiment.evidence.blocks for sample in block]
+def _about_the_gpu(comparer: Comparer) -> Iterator[Doubt]:
+    states = [sample.seen.gpu_state for block in comparer.evidence.blocks for sample in block]
     if disturbed := [state["disturbed"] for state in states if state and state["disturbed"]]:
         causes = listing(sorted({cause for causes in disturbed for cause in causes}))
         yield Doubt(f"{len(disturbed)} of {len(states)} samples were kept although the GPU was disturbed ({causes}).")

@@ -45,14 +45,14 @@ class Worse:
         return f"--metric {self.metric.name.removeprefix(PHASE)}"
 
 
-def also_worse(experiment: Comparer, pair: Pair) -> list[Worse]:
-    criterion, evidence = experiment.criterion, experiment.evidence
+def also_worse(comparer: Comparer, pair: Pair) -> list[Worse]:
+    criterion, evidence = comparer.criterion, comparer.evidence
     old, new = ({s.block: s for s in evidence.samples[lock.id] if s.outcome == "ok"} for lock in pair)
     pairs = [(old[block], new[block]) for block in old if block in new]
     pairs = [both for both in pairs if both[0].seen.stepping == evidence.stepping]
     if not pairs or criterion.metric.name == BETWEEN:
         return []
-    stepping, main = evidence.stepping, experiment.lenient(pair)
+    stepping, main = evidence.stepping, comparer.lenient(pair)
     is_whole = bool(stepping and stepping.is_whole)
     has_ended = any(all(RUN in s.metrics for s in both) for both in pairs if isinstance(both[0].protocol, Reference))
     # The rest of a script that ends has been compared with its steps.

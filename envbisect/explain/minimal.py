@@ -19,9 +19,9 @@ class Minimal:
     estimate: Estimate
 
 
-def minimise(experiment: Comparer, boundary: Comparison, loaded: Iterable[Key]) -> Steps[Minimal]:
+def minimise(comparer: Comparer, boundary: Comparison, loaded: Iterable[Key]) -> Steps[Minimal]:
     """Leaves out what the benchmark was not seen to load, if the slowdown is still there without it."""
-    experiment.begin("other", "Shrinking the two environments")
+    comparer.begin("other", "Shrinking the two environments")
     wanted = {PYTHON, *loaded, *changes_between(*boundary.pair)}
     wanted |= {Key("conda", "pip")} if any(lock.managed_by("pip") for lock in boundary.pair) else set()
     # What either side needs stays on both, so that they still differ by the culprit alone.
@@ -29,11 +29,11 @@ def minimise(experiment: Comparer, boundary: Comparison, loaded: Iterable[Key]) 
     small = Pair(*(lock.without(lock.packages.keys() - kept) for lock in boundary.pair))
     if small == boundary.pair:
         return Minimal(small, boundary.estimate)
-    experiment.names |= {small.fast.id: "minimal old", small.slow.id: "minimal new"}
-    yield from experiment.run(small, inspect=True)
+    comparer.names |= {small.fast.id: "minimal old", small.slow.id: "minimal new"}
+    yield from comparer.run(small, inspect=True)
     least = boundary.estimate.mean * ABSENT_FRACTION
-    if (yield from experiment.screen(small, least)):
-        return Minimal(small, experiment.lenient(small))
+    if (yield from comparer.screen(small, least)):
+        return Minimal(small, comparer.lenient(small))
     return Minimal(boundary.pair, boundary.estimate)
 
 

@@ -48,17 +48,17 @@ class Remedy:
 class Remedies:
     def __init__(
         self,
-        experiment: Comparer,
+        comparer: Comparer,
         ends: Pair,
         slowdown: Estimate,
         losses: Sequence[float | None],
         has_time: Callable[[], bool],
     ) -> None:
         """`losses` are those of the two ends."""
-        self.experiment, self.criterion = experiment, experiment.criterion
+        self.comparer, self.criterion = comparer, comparer.criterion
         self.ends, self.slowdown, self.gap = ends, slowdown, slowdown.mean
         self.losses, self.has_time = losses, has_time
-        self.is_sorted = not experiment.is_timed
+        self.is_sorted = not comparer.is_timed
         left = math.log(min(LEFT_RATIO, 1 + LEFT_PART * math.expm1(self.gap)))
         self.allowed = max(self.criterion.log_threshold, 0.0 if self.is_sorted else left)
         self.untried: list[str] = []  # for lack of time
@@ -80,7 +80,7 @@ class Remedies:
         return sorted(close, key=lambda remedy: remedy.left)
 
     def run(self, candidates: Candidates, slow: Sample, shares: Mapping[str, float]) -> Steps[None]:
-        self.experiment.begin("other", "Looking for a fix")
+        self.comparer.begin("other", "Looking for a fix")
         yield from self._try(lambda: candidates.builds(shares))
         if self._may_try("later releases"):
             yield from self._try_releases(candidates)
@@ -123,7 +123,7 @@ class Remedies:
         for candidate in candidates:
             fresh += [candidate] * (candidate.lock not in known)
             known.add(candidate.lock)
-        self.experiment.names |= {c.lock.id: c.name for c in fresh if c.lock != self.ends.fast}
+        self.comparer.names |= {c.lock.id: c.name for c in fresh if c.lock != self.ends.fast}
         self._found |= {candidate: self._judge(candidate) for candidate in fresh if candidate.lock == self.ends.fast}
         unclear = [candidate for candidate in fresh if candidate.lock != self.ends.fast]
         for _ in range(1 if self.gap >= WIDE else 2):
@@ -156,23 +156,23 @@ class Remedies:
         return to_old.low < self.allowed <= to_old.mean and to_old.pairs < ENOUGH_PAIRS
 
     def _time(self, candidates: Sequence[Candidate]) -> Steps[None]:
-        yield from self.experiment.run([*self.ends, *(candidate.lock for candidate in candidates)], repeats=True)
+        yield from self.comparer.run([*self.ends, *(candidate.lock for candidate in candidates)], repeats=True)
         self._found |= {candidate: self._judge(candidate) for candidate in candidates}
 
     def _judge(self, candidate: Candidate) -> Remedy:
-        experiment, lock, criterion = self.experiment, candidate.lock, self.criterion
+        comparer, lock, criterion = self.comparer, candidate.lock, self.criterion
         if lock == self.ends.fast:  # nothing else differs
             return Remedy(candidate, "restores", Estimate(0.0, 0.0, 0.0, 0), self.slowdown)
-        if experiment.evidence.is_broken(lock):
-            problem = experiment.evidence.failures(lock)[0].problem or "no result"
+        if comparer.evidence.is_broken(lock):
+            problem = comparer.evidence.failures(lock)[0].problem or "no result"
             return Remedy(candidate, "fails", problem=problem.splitlines()[0])
-        own = experiment.evidence.first(lock).seen
+        own = comparer.evidence.first(lock).seen
         if self.losses and own.python and not any(losses_agree(own.loss, loss) for loss in self.losses):
             return Remedy(candidate, "changes the result")
         pairs = Pair(self.ends.fast, lock), Pair(lock, self.ends.slow)
-        to_old, gain = map(experiment.lenient, pairs)
+        to_old, gain = map(comparer.lenient, pairs)
         is_enough = self.is_sorted or to_old.pairs >= FEW_PAIRS
-        answer = experiment.strict(pairs[0]).answer if self.is_sorted else is_enough and criterion.judge(to_old)
+        answer = comparer.strict(pairs[0]).answer if self.is_sorted else is_enough and criterion.judge(to_old)
         outcome: Relief = "not settled"
         if answer == "same":
             outcome = "restores"

@@ -65,10 +65,10 @@ class Explainer:
         has_budget = session.executor.budget.left < math.inf
         allowed = math.inf if has_budget else max(_LEAST_SECONDS, _PART_OF_THE_SEARCH * search_seconds)
         self._deadline = time.monotonic() + allowed
-        self.experiment, self.is_sorted, self.ends = search.experiment, not search.experiment.is_timed, search.ends
-        if isinstance(search.experiment, Timing):  # what has been sorted stays so
-            self.experiment = search.experiment.afresh()
-        self.experiment.standing = lambda: "Ctrl-C keeps the answer so far" * bool(verdict.culprits)
+        self.comparer, self.is_sorted, self.ends = search.comparer, not search.comparer.is_timed, search.ends
+        if isinstance(search.comparer, Timing):  # what has been sorted stays so
+            self.comparer = search.comparer.afresh()
+        self.comparer.standing = lambda: "Ctrl-C keeps the answer so far" * bool(verdict.culprits)
         self.found = Explanation()
 
     def run(self) -> Explanation:
@@ -113,15 +113,15 @@ class Explainer:
         if self.verdict.slowdown.at_least:
             self.found.notes.append("Nothing was profiled, because the new environment times out.")
             return
-        stepping, metric = self.search.experiment.evidence.stepping, self.experiment.criterion.metric.name
+        stepping, metric = self.search.comparer.evidence.stepping, self.comparer.criterion.metric.name
         if metric in _NOT_IN_A_PROFILE and not (stepping and metric == "first-step"):
             return
-        if isinstance(protocol := self.experiment.protocol, Counted) and protocol.skip > _STEPS_BEFORE_A_PROFILE:
+        if isinstance(protocol := self.comparer.protocol, Counted) and protocol.skip > _STEPS_BEFORE_A_PROFILE:
             self.found.notes.append(
                 f"Nothing was profiled, because the first {protocol.skip:,} steps are not like the rest."
             )
             return
-        self.session.progress.outlook("Profiling", self.experiment.standing())
+        self.session.progress.outlook("Profiling", self.comparer.standing())
         for side in ("new", "old") if self.verdict.slowdown_is_proven else ("new",):
             self._require_time()
             rank = self.found.new.seen.rank if self.found.new else None
@@ -131,8 +131,8 @@ class Explainer:
 
     def _compare_layers(self) -> None:
         """Across the first culprit, which leaves out the rounding that other changes bring."""
-        evidence = self.experiment.evidence
-        if self.experiment.criterion.symptom_name != "difference" or not self.verdict.slowdown_is_proven:
+        evidence = self.comparer.evidence
+        if self.comparer.criterion.symptom_name != "difference" or not self.verdict.slowdown_is_proven:
             return
         if not (seen := evidence.first(self.ends.fast).seen).torch:
             self.found.notes += ["With --script in place of --command, the first module that differs is named."] * bool(
@@ -149,12 +149,12 @@ class Explainer:
     def _try_remedies(self) -> None:
         self._require_time()
         search, found = self.search, self.found
-        firsts = list(map(search.experiment.evidence.first, self.ends))
+        firsts = list(map(search.comparer.evidence.first, self.ends))
         losses, slow = [sample.seen.loss for sample in firsts if sample.seen.python], firsts[1]
-        if isinstance(self.experiment, Sorting):
-            losses, slow = [], self.experiment.evidence.bad_sample(self.ends.slow) or slow
-        remedies = Remedies(self.experiment, self.ends, self.verdict.slowdown, losses, self._has_time)
-        graph = search.experiment.graph(self.ends)
+        if isinstance(self.comparer, Sorting):
+            losses, slow = [], self.comparer.evidence.bad_sample(self.ends.slow) or slow
+        remedies = Remedies(self.comparer, self.ends, self.verdict.slowdown, losses, self._has_time)
+        graph = search.comparer.graph(self.ends)
         candidates = Candidates(graph, self.verdict.culprits, search.catalog, search.options, self.limits)
         try:
             drive(remedies.run(candidates, slow, found.new.packages if found.new else {}), self.session)
@@ -195,11 +195,11 @@ class Explainer:
     def _bundle(self) -> None:
         boundary, conditions = self.verdict.culprits[0].causes[0].closest, self.session.executor.conditions
         if isinstance(workload := conditions.workload, Benchmark):
-            fitted = self.search.experiment.evidence.first(self.search.ends.fast).seen.fitted or {}
+            fitted = self.search.comparer.evidence.first(self.search.ends.fast).seen.fitted or {}
             conditions = replace(conditions, workload=replace(workload, params={**fitted, **workload.params}))
         elif isinstance(workload, Script):
             conditions = replace(
-                conditions, workload=replace(workload, stepping=self.search.experiment.evidence.stepping)
+                conditions, workload=replace(workload, stepping=self.search.comparer.evidence.stepping)
             )
         if not all(lock.is_portable for lock in boundary.pair):
             self.found.notes.append("There is no bundle, because the environments are not made of packages alone.")
@@ -209,13 +209,13 @@ class Explainer:
             minimal = Minimal(boundary.pair, boundary.estimate)
             with self._noting("Shrinking the bundle"):
                 if self._has_time():
-                    minimal = drive(minimise(self.experiment, boundary, self.search.prior.loaded), self.session)
-            seen = {**self.search.experiment.evidence.samples, **self.experiment.evidence.samples}
+                    minimal = drive(minimise(self.comparer, boundary, self.search.prior.loaded), self.session)
+            seen = {**self.search.comparer.evidence.samples, **self.comparer.evidence.samples}
             commits = torch_commits(minimal.pair, seen)
-            blocks = (*self.search.experiment.evidence.blocks, *self.experiment.evidence.blocks)
+            blocks = (*self.search.comparer.evidence.blocks, *self.comparer.evidence.blocks)
             code = code_for(workload, (sample for block in blocks for sample in block))
             with self._writing(BUNDLE) as draft:
-                had_secrets = write_bundle(draft, minimal.pair, conditions, self.experiment.protocol, commits, code)
+                had_secrets = write_bundle(draft, minimal.pair, conditions, self.comparer.protocol, commits, code)
             if had_secrets:
                 self.found.notes.append(f"In the bundle, *** stands for a secret in {listing(had_secrets, 3)}.")
             self.found.minimal, self.found.torch_commits = minimal, commits

@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
+from envbisect.experiment.references import MOST_OF_A_JOB
 from envbisect.experiment.stepping import Stepping
 from envbisect.measure.script import Script
 from envbisect.measure.trial import Trial
@@ -17,7 +18,6 @@ Told = Mapping[str, Any]  # as probe/survey.py tells it
 PATIENCE = 30.0  # seconds. A last loop is followed for a sixth of this, and one with work after it for four times it.
 SHORTEST_PASS, SHORTEST_STEP, LONGEST_STEP = 20e-6, 200e-6, 0.3
 LEAST_STEPS = 3
-MOST_OF_IT = 0.8
 EVEN_WITHIN = 2.0
 
 
@@ -75,9 +75,9 @@ def _holds_the_time(loop: Told, told: Told) -> bool:
     if told["counts"] or told["parts"][1:] or is_brief:
         return False
     if told["marked"]:
-        is_most = loop["marked"] >= MOST_OF_IT * max(told["marked"], loop["seconds"])
+        is_most = loop["marked"] >= MOST_OF_A_JOB * max(told["marked"], loop["seconds"])
     else:
-        is_most = loop["seconds"] >= MOST_OF_IT * (told["seconds"] - loop["began"])
+        is_most = loop["seconds"] >= MOST_OF_A_JOB * (told["seconds"] - loop["began"])
     return is_most and _is_even(loop["marks"])
 
 

@@ -9,6 +9,7 @@ from . import rewriting
 from .ahead import length_of, over_variants, work_ahead
 from .lines import Lines
 from .script import Hooks
+from .training import has_compiled
 from .worker import Message, Steps, as_number
 
 LEAST_PASSES = 3
@@ -132,7 +133,8 @@ class Survey(Hooks):
         finished = [place for place in self.found["parts"] if not any(own.startswith(place) for own in self.parts)]
         others = [place for place, _ in self.found["counts"]] + finished * bool(self.parts or self.found["parts"][1:])
         ahead, lasts = ahead or "".join(others[:1]), self._foreseen()
-        awaits_update = self.optimizers and self.has_trained and self.found["updates"] < 2
+        # An update within compiled code is never heard of.
+        awaits_update = self.optimizers and self.has_trained and self.found["updates"] < 2 and not has_compiled()
         waits = 4 if awaits_update or (ahead and lasts < 4 * self.patience) else 1 if more and not lasts else 0
         if loops and self.seconds > waits * self.patience:
             self._stop(running=[loop.place for loop in loops], ahead=ahead, more=more, lasts=lasts)

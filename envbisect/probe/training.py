@@ -38,15 +38,26 @@ def when_imported(then: Callable[[Any], Any]) -> None:
     sys.meta_path.insert(0, Finder)
 
 
+def _dynamo_is_compiling() -> bool:
+    """Before torch 2.3."""
+    return "torch._dynamo.eval_frame" in sys.modules and bool(sys.modules["torch"]._dynamo.is_compiling())
+
+
+def has_compiled() -> bool:
+    return bool(getattr(sys.modules.get("torch._dynamo.utils"), "counters", {}).get("frames"))
+
+
 def _hook(torch: Any, listener: Any) -> None:
     busy: Set[str] = set()  # one optimizer may step another, and checkpointing runs backward passes within one
+    # To torch.compile this is a constant, so it traces nothing else of ours.
+    is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", None) or _dynamo_is_compiling
 
     def report(owner: Any, name: str, event: str) -> None:
         original: Callable[..., Any] = getattr(owner, name)
 
         @wraps(original)
         def reporting(*arguments: Any, **named: Any) -> Any:
-            if event in busy or not listener.is_here():
+            if is_compiling() or event in busy or not listener.is_here():
                 return original(*arguments, **named)
             subject = arguments[0] if arguments else named.get("tensors")
             listener.before(event, subject)

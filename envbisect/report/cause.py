@@ -153,7 +153,7 @@ class Causes:
 
     def _is_all(self) -> str:
         rest, is_only = self.verdict.unexplained, len(self.verdict.culprits) == 1
-        is_close = rest and is_only and self.result.experiment.criterion.judge(rest) == "same"
+        is_close = rest and is_only and self.result.comparer.criterion.judge(rest) == "same"
         return f", so as {self.good} as {self.old}" if is_close else ""
 
     def _limits(self, cause: Cause, together: bool) -> Iterator[Line]:

@@ -28,7 +28,7 @@ from envbisect.search.verdict import Blamed, Cause, Culprit
 def bisection_json(result: Result) -> dict[str, Any]:
     verdict, options = result.verdict, result.options
     old, new = observations.end_samples(result)
-    sorting = result.experiment if isinstance(result.experiment, Sorting) else None
+    sorting = result.comparer if isinstance(result.comparer, Sorting) else None
     explanation = result.explanation and explanation_json(result, result.explanation)
     text = SymptomText(result, sorting) if sorting else Text(result)
     answer = [*text.lines(), *explained_lines(result, explanation or {})]
@@ -53,7 +53,7 @@ def bisection_json(result: Result) -> dict[str, Any]:
         "spread": verdict.spread and _spread(verdict.spread),
         "relaxations": relaxations_json([result.ends.old, result.ends.new]),
         "erased": list(map(str, result.ends.gaps.lost)),
-        "workload": workload_json(options.conditions.workload, result.experiment.evidence.stepping),
+        "workload": workload_json(options.conditions.workload, result.comparer.evidence.stepping),
         "also_worse": [
             {"metric": w.metric.name, "old": w.before, "new": w.after, **estimate_json(w.estimate), "flag": w.flag}
             for w in verdict.also_worse
@@ -68,7 +68,7 @@ def bisection_json(result: Result) -> dict[str, Any]:
         "cost": {name: round(value, 1) for name, value in asdict(result.cost).items()},
         "explanation": explanation,
         "links": list(map(asdict, result.links)),
-        "protocol": protocol_json(result.experiment.protocol),
+        "protocol": protocol_json(result.comparer.protocol),
         "higher_is_better": options.conditions.metric.higher_is_better,
         "journal": result.journal and result.journal.name,
         "environments": dict(result.names),
@@ -100,9 +100,7 @@ def _culprit(result: Result, culprit: Culprit) -> dict[str, Any]:
         **estimate_json(culprit.estimate),
         "added": culprit.added,
         **(
-            across_json(result.experiment, culprit.causes[0].closest.pair)
-            if isinstance(result.experiment, Sorting)
-            else {}
+            across_json(result.comparer, culprit.causes[0].closest.pair) if isinstance(result.comparer, Sorting) else {}
         ),
         "needs": list(map(str, culprit.needs)),
         "gradual": any(cause.gradual for cause in culprit.causes),
@@ -162,14 +160,14 @@ def _versions(result: Result, lock: Lock) -> dict[str, str]:
 
 
 def _end(result: Result, end: Resolved, samples: list[Sample]) -> dict[str, Any]:
-    first, experiment = observations.inspected(result, end.lock), result.experiment
-    first_block = experiment.evidence.attempts(end.lock)[:1]  # later ones may have started together
+    first, comparer = observations.inspected(result, end.lock), result.comparer
+    first_block = comparer.evidence.attempts(end.lock)[:1]  # later ones may have started together
     return {
         "input": end.label,
         "lock": end.lock.id,
         "versions": _versions(result, end.lock),
         "metrics": {**observations.typical_metrics(first_block), **observations.typical_metrics(samples)},
-        "stack": stack.loaded(result.experiment.evidence.attempts(end.lock)),
+        "stack": stack.loaded(result.comparer.evidence.attempts(end.lock)),
         **({"ranks": ranks} if (ranks := stack.between_ranks(samples)) else {}),
         "first_process": first and dict(first.metrics),
         "facts": first and {**replace(first.seen, output={}).to_json(), "turns": [turn.step for turn in first.turns]},

@@ -14,14 +14,14 @@ from envbisect.search.verdict import Cause
 
 def end_samples(result: Result) -> tuple[list[Sample], list[Sample]]:
     """Only from blocks that hold both ends, so that the two lists met the same conditions."""
-    experiment, ends = result.experiment, result.ends
-    old, new = (experiment.evidence.timed(end.lock, experiment.protocol) for end in (ends.old, ends.new))
+    comparer, ends = result.comparer, result.ends
+    old, new = (comparer.evidence.timed(end.lock, comparer.protocol) for end in (ends.old, ends.new))
     shared = {sample.block for sample in old} & {sample.block for sample in new}
     return [s for s in old if s.block in shared], [s for s in new if s.block in shared]
 
 
 def inspected(result: Result, lock: Lock) -> Sample | None:
-    evidence = result.experiment.evidence
+    evidence = result.comparer.evidence
     return evidence.first(lock) if evidence.is_measured(lock) else None
 
 
@@ -57,4 +57,4 @@ def device_used(result: Result) -> str:
 
 
 def stacks_across(result: Result, cause: Cause) -> list[LoadedStack]:
-    return [stack.loaded(result.experiment.evidence.attempts(lock)) for lock in cause.closest.pair]
+    return [stack.loaded(result.comparer.evidence.attempts(lock)) for lock in cause.closest.pair]

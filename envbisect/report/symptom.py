@@ -22,72 +22,71 @@ _SHOWN = 3
 _WIDTH = 160
 
 
-def symptom_json(result: Result, experiment: Sorting) -> dict[str, Any]:
+def symptom_json(result: Result, comparer: Sorting) -> dict[str, Any]:
     runs = {
-        side: experiment.evidence.tally(lock)._asdict()
-        for side, lock in zip(("old", "new"), experiment.ends, strict=True)
+        side: comparer.evidence.tally(lock)._asdict() for side, lock in zip(("old", "new"), comparer.ends, strict=True)
     }
     layer = result.explanation and result.explanation.layer
     return {
         "runs": runs,
-        **across_json(experiment, experiment.ends),
-        "tests_failing_in_both": _failing_in_both(experiment),
+        **across_json(comparer, comparer.ends),
+        "tests_failing_in_both": _failing_in_both(comparer),
         "layer": layer and {**asdict(layer), "text": layer.text},
     }
 
 
-def across_json(experiment: Sorting, pair: Pair) -> dict[str, Any]:
-    differences = [{**asdict(found), "relative": found.relative} for found in _partings(experiment, pair)]
-    failures = [{"kind": f.kind, "name": f.name, "text": f.text} for f in _failures(experiment, pair)]
+def across_json(comparer: Sorting, pair: Pair) -> dict[str, Any]:
+    differences = [{**asdict(found), "relative": found.relative} for found in _partings(comparer, pair)]
+    failures = [{"kind": f.kind, "name": f.name, "text": f.text} for f in _failures(comparer, pair)]
     return {"failures": failures, "differences": differences[:20], "lines_that_differ": len(differences)}
 
 
-def _failures(experiment: Sorting, pair: Pair) -> list[Any]:
+def _failures(comparer: Sorting, pair: Pair) -> list[Any]:
     """That the second has, and the first has not."""
-    reading = experiment.evidence.reading
-    before, after = map(experiment.showing, pair)
+    reading = comparer.evidence.reading
+    before, after = map(comparer.showing, pair)
     if not (isinstance(reading, Failures) and after):
         return []
     sought = [reading.sought[n] for n in sorted(reading.shown(after) - (reading.shown(before) if before else set()))]
     return [next(filter(failure.is_like, after.seen.failures)) for failure in sought]
 
 
-def _partings(experiment: Sorting, pair: Pair) -> list[Parting]:
-    evidence = experiment.evidence
+def _partings(comparer: Sorting, pair: Pair) -> list[Parting]:
+    evidence = comparer.evidence
     if not (isinstance(evidence.reading, Outputs) and all(evidence.tally(lock).runs for lock in pair)):
         return []
-    return evidence.reading.partings(*(experiment.showing(lock) or evidence.first(lock) for lock in pair))
+    return evidence.reading.partings(*(comparer.showing(lock) or evidence.first(lock) for lock in pair))
 
 
-def _failing_in_both(experiment: Sorting) -> list[str]:
+def _failing_in_both(comparer: Sorting) -> list[str]:
     old, new = (
-        {f.name for s in experiment.evidence.attempts(lock) for f in s.seen.failures if f.kind == "test"}
-        for lock in experiment.ends
+        {f.name for s in comparer.evidence.attempts(lock) for f in s.seen.failures if f.kind == "test"}
+        for lock in comparer.ends
     )
-    return sorted(old & new - {failure.name for failure in _failures(experiment, experiment.ends)})
+    return sorted(old & new - {failure.name for failure in _failures(comparer, comparer.ends)})
 
 
 class SymptomText(Text):
     good, bad, all_clear = "good", "bad", "Not reproduced"
 
-    def __init__(self, result: Result, experiment: Sorting) -> None:
+    def __init__(self, result: Result, comparer: Sorting) -> None:
         super().__init__(result)
-        self.experiment, self.is_failure = experiment, experiment.symptom.find == "failure"
+        self.comparer, self.is_failure = comparer, comparer.symptom.find == "failure"
         self.before = self.after = None
-        self.trouble = f"the {experiment.symptom.find}"
+        self.trouble = f"the {comparer.symptom.find}"
 
     def _headline(self) -> Iterator[Line]:
         yield from (Line("", line) for line in self._finding())
-        if tests := _failing_in_both(self.experiment):
+        if tests := _failing_in_both(self.comparer):
             they = "they fail" if tests[1:] else "it fails"
             yield Line("", f"Left aside, since {they} in both: {listing(tests, _SHOWN)}.")
         yield from self._changes()
 
     def _finding(self) -> Iterator[str]:
         names = self.result.ends.old.label, self.result.ends.new.label
-        old, new = map(self.experiment.evidence.tally, self.experiment.ends)
+        old, new = map(self.comparer.evidence.tally, self.comparer.ends)
         verb = "fails" if self.is_failure else "gives other results"
-        if self.verdict.slowdown_is_proven and not self.experiment.evidence.is_by_chance:
+        if self.verdict.slowdown_is_proven and not self.comparer.evidence.is_by_chance:
             yield (
                 f"{names[1]} fails, and {names[0]} does not:"
                 if self.is_failure
@@ -104,17 +103,15 @@ class SymptomText(Text):
             yield f"{title}: {self._alike(new.runs)}"
         elif not self.is_doubted:
             yield "Inconclusive: nothing was run."
-        yield from (f"  {line}" for line in self._across(self.experiment.ends))
+        yield from (f"  {line}" for line in self._across(self.comparer.ends))
 
     def _alike(self, runs: int) -> str:
-        evidence = self.experiment.evidence
-        last = evidence.attempts(self.experiment.ends.slow)[-1].seen
+        evidence = self.comparer.evidence
+        last = evidence.attempts(self.comparer.ends.slow)[-1].seen
         is_cut = last.all_steps and not last.has_ended
         steps = f" Each was ended after {last.all_steps:,} steps or so; --steps sets more." if is_cut else ""
         rate = 1 - (1 - self.result.options.confidence) ** (1 / runs)
-        rarest = f" A {self.experiment.symptom.find} in over {rate:.0%} of runs would have shown." * (
-            not self.is_doubted
-        )
+        rarest = f" A {self.comparer.symptom.find} in over {rate:.0%} of runs would have shown." * (not self.is_doubted)
         if self.is_failure:
             return f"{self.new} has no failure of its own in {count(runs, 'run')}.{rarest}{steps}"
         names = {PRINTED: "standard output (not standard error)", RETURNED: "what is returned"}
@@ -123,7 +120,7 @@ class SymptomText(Text):
         return f"{same}{rarest} Compared: {sources}.{steps}"
 
     def _across(self, pair: Pair) -> Iterator[str]:
-        failures, partings = _failures(self.experiment, pair), _partings(self.experiment, pair)
+        failures, partings = _failures(self.comparer, pair), _partings(self.comparer, pair)
         yield from (failure.text for failure in failures[:_SHOWN])
         yield from [f"and {len(failures) - _SHOWN} more, listed in the JSON"] if failures[_SHOWN:] else []
         for found in partings[:1]:
@@ -145,26 +142,26 @@ class SymptomText(Text):
 
     def _share(self, culprit: Culprit) -> Iterator[Line]:
         pair = culprit.causes[0].closest.pair
-        if self._gist(pair) != self._gist(self.experiment.ends):
+        if self._gist(pair) != self._gist(self.comparer.ends):
             yield from (
                 Line("Cause", f"  {line}" if index else f"It causes: {line}")
                 for index, line in enumerate(self._across(pair))
             )
 
     def _gist(self, pair: Pair) -> object:
-        names = [failure.name for failure in _failures(self.experiment, pair)]
-        return names, [(found.where, f"{found.relative or 0:.2g}") for found in _partings(self.experiment, pair)]
+        names = [failure.name for failure in _failures(self.comparer, pair)]
+        return names, [(found.where, f"{found.relative or 0:.2g}") for found in _partings(self.comparer, pair)]
 
     def _effect(self, comparison: Comparison, is_undone: bool = False) -> str:
         lock, other = comparison.pair if is_undone else comparison.pair[::-1]
-        if is_undone and self.experiment.is_bad(lock):
+        if is_undone and self.comparer.is_bad(lock):
             return "its part is gone"
         return f"{self._runs(lock)}; before that change, {self._runs(other)}"
 
     def _runs(self, lock: Lock) -> str:
-        tally = self.experiment.evidence.tally(lock)
+        tally = self.comparer.evidence.tally(lock)
         bad, good = ("fails", "works") if self.is_failure else ("new results", "old results")
-        word, runs = (bad, tally.bad) if self.experiment.is_bad(lock) else (good, tally.good)
+        word, runs = (bad, tally.bad) if self.comparer.is_bad(lock) else (good, tally.good)
         return f"{word} in {runs} of {count(tally.runs, 'run')}"
 
     def _remainder(self, cause: Cause) -> str:

@@ -106,7 +106,7 @@ class Text(Causes):
             yield Line("Note", "The loop did not end. If new has fewer and larger passes, time it with --command.")
         if verdict.kind == "no-slowdown" and verdict.watched:
             yield Line("Note", watched_text(verdict.watched))
-        if stepping := self.result.experiment.evidence.stepping:
+        if stepping := self.result.comparer.evidence.stepping:
             yield Line("Note", f"A step is {stepping.description}.", is_detail=bool(verdict.culprits))
         runs = [observations.typical_metrics(side).get("step") for side in observations.end_samples(self.result)]
         if self.metric.name == "printed" and all(runs):
@@ -138,7 +138,7 @@ class Text(Causes):
         name = f" of {Path(workload.name).name}" if isinstance(workload, Benchmark) else ""
         name += f" in {count(workload.ranks, 'rank')}" * bool(workload.ranks)
         if self.metric.name == "step":
-            return " a run" if isinstance(self.result.experiment.protocol, Whole) else f" a step{name}"
+            return " a run" if isinstance(self.result.comparer.protocol, Whole) else f" a step{name}"
         return " as printed" if self.metric.name == "printed" else f" ({self.metric.name.removeprefix(PHASE)}{name})"
 
     def _the_rest(self) -> Iterator[Line]:

@@ -132,8 +132,8 @@ def covered_json(covered: Covered) -> dict[str, Any]:
 
 def unreached_text(covered: Covered) -> str:
     return (
-        f"The work at {listing(covered.unreached)} lies outside those steps, and was not seen to run. To compare it too, give "
-        "the script fewer steps, raise --watch, or name its loop with --loop."
+        f"The work at {listing(covered.unreached)} lies outside those steps, and was not seen to run. To compare it "
+        "too, give the script fewer steps, raise --watch, or name its loop with --loop."
     )
 
 

@@ -167,7 +167,7 @@ class _Relaxer:
         minors = ", ".join(dict.fromkeys(series(build.version) for build in fitting)) or "none"
         raise NoSuchTorch(
             f"{self.problem.label}: '{pin.text}' stands in the way: its channels have no {kind} of that minor version"
-            f"{' that can be installed' if own else ''}, and another would not be the same experiment. "
+            f"{' that can be installed' if own else ''}, and another would not be the same comparer. "
             f"They have: {minors}.",
             "Add or map a channel that has it (--channel, --channel-map), or edit the pin.",
         )

@@ -18,9 +18,9 @@ from envbisect.search.releases import Boundary, ReleaseSearch
 from envbisect.search.verdict import Blamed, Cause, Culprit
 
 
-def combined(experiment: Comparer, spans: Sequence[Pair]) -> Estimate | None:
+def combined(comparer: Comparer, spans: Sequence[Pair]) -> Estimate | None:
     """The ratios of several stretches, multiplied."""
-    parts = [estimate for span in spans if (estimate := experiment.lenient(span)).pairs]
+    parts = [estimate for span in spans if (estimate := comparer.lenient(span)).pairs]
     if not parts:
         return None
     mean = sum(part.mean for part in parts)
@@ -31,10 +31,10 @@ def combined(experiment: Comparer, spans: Sequence[Pair]) -> Estimate | None:
 
 class Culprits:
     def __init__(
-        self, experiment: Comparer, ends: Pair, prior: Prior, searches: Sequence[Sequence[ReleaseSearch]]
+        self, comparer: Comparer, ends: Pair, prior: Prior, searches: Sequence[Sequence[ReleaseSearch]]
     ) -> None:
         """The `searches` of one entry are those of groups that are only slow together."""
-        self.experiment, self.ends, self.prior, self.searches = experiment, ends, prior, searches
+        self.comparer, self.ends, self.prior, self.searches = comparer, ends, prior, searches
         self.changes = changes_between(*ends)
 
     def largest_first(self) -> tuple[Culprit, ...]:
@@ -53,16 +53,16 @@ class Culprits:
 
     @cached_property
     def _levels(self) -> dict[str, Level]:
-        criterion = self.experiment.criterion
-        blocks = [block for block in self.experiment.evidence.blocks if block[0].protocol == self.experiment.protocol]
+        criterion = self.comparer.criterion
+        blocks = [block for block in self.comparer.evidence.blocks if block[0].protocol == self.comparer.protocol]
         return levels(blocks, criterion.metric, self.ends.fast.id, criterion.confidence)
 
     def _added(self, comparison: Comparison) -> float:
         """At the speed that the machine had while both ends were timed, however it has drifted since."""
-        experiment, metric = self.experiment, self.experiment.criterion.metric
-        if not experiment.is_timed:
+        comparer, metric = self.comparer, self.comparer.criterion.metric
+        if not comparer.is_timed:
             return comparison.estimate.mean
-        old, new = (experiment.evidence.timed(lock, experiment.protocol) for lock in self.ends)
+        old, new = (comparer.evidence.timed(lock, comparer.protocol) for lock in self.ends)
         met = {sample.block for sample in new}
         values = [value for sample in old if sample.block in met and (value := metric.value(sample))]
         level = self._levels.get(comparison.pair.fast.id, Level(0.0, 0.0)).mean
@@ -103,7 +103,7 @@ class Culprits:
                     further_steps=tuple(
                         (self._blame(self._families(other)[0], other, search)[0], other.comparison) for other in others
                     ),
-                    remainder=combined(self.experiment, still_open),
+                    remainder=combined(self.comparer, still_open),
                     remainder_among=tuple(sorted(among)),
                     also_undone=self._others_undone(search),
                     masked=group.masked,
@@ -113,11 +113,11 @@ class Culprits:
 
     def _is_open(self, search: ReleaseSearch, span: Pair) -> bool:
         if search.moves_other_members(span):
-            return self.experiment.strict(span).answer != "same"
+            return self.comparer.strict(span).answer != "same"
         return self._may_be_slower(span)
 
     def _may_be_slower(self, span: Pair) -> bool:
-        found, threshold = self.experiment.lenient(span), self.experiment.criterion.log_threshold
+        found, threshold = self.comparer.lenient(span), self.comparer.criterion.log_threshold
         return not found.pairs or found.mean >= (threshold if found.low > 0 else max(threshold, MINOR))
 
     def _python_behind(self, leader: Change, listed: set[Key]) -> Blamed | None:

@@ -37,8 +37,8 @@ Together = tuple[ConfirmedGroup, ...]  # several groups only if they are slow to
 
 
 class GroupSearch:
-    def __init__(self, experiment: Comparer, ends: Pair, prior: Prior, options: SearchOptions) -> None:
-        self.experiment, self.ends, self.prior, self.wide = experiment, ends, prior, options.wide
+    def __init__(self, comparer: Comparer, ends: Pair, prior: Prior, options: SearchOptions) -> None:
+        self.comparer, self.ends, self.prior, self.wide = comparer, ends, prior, options.wide
         self.confirmed: list[Together] = []
         self.unproven: list[Keys] = []  # suspects that were neither confirmed nor refuted
         self._remainders: list[Pair] = []  # spans in which no culprit was found
@@ -57,8 +57,8 @@ class GroupSearch:
             # A span stays on the list while it is searched, for a verdict that is asked for meanwhile.
             span = self._spans[-1]
             if span not in searched and span.fast != span.slow:
-                self.experiment.begin("rest", "Checking what is left unexplained")
-                worth_it = span == self.ends or (yield from self.experiment.screen(span, self._minor()))
+                self.comparer.begin("rest", "Checking what is left unexplained")
+                worth_it = span == self.ends or (yield from self.comparer.screen(span, self._minor()))
                 if worth_it:
                     searched.add(span)
                 if not (worth_it and (yield from self._search(span))):
@@ -80,34 +80,34 @@ class GroupSearch:
 
     def _search(self, span: Pair) -> Steps[bool]:
         """Whether the span was cut."""
-        experiment = self.experiment
+        comparer = self.comparer
         if span == self.ends:
             yield from self._begin_with_the_favourite()
         for _ in range(ATTEMPTS_A_SPAN):
-            experiment.begin("search", "Searching")
-            suspect = yield from isolate(experiment, span, self.prior, self.wide, self._refuted)
+            comparer.begin("search", "Searching")
+            suspect = yield from isolate(comparer, span, self.prior, self.wide, self._refuted)
             if suspect is None or suspect.keys in self.unproven:
                 return False
             if (yield from self._try(suspect, span)):
                 return True
             self._refuted |= suspect.keys
-            self.experiment.begin("search", "Searching again")
+            self.comparer.begin("search", "Searching again")
             yield from self._time_again(span, suspect)
-            if not (yield from self.experiment.screen(span, self._minor())):
+            if not (yield from self.comparer.screen(span, self._minor())):
                 return False
         return False
 
     def _begin_with_the_favourite(self) -> Steps[None]:
         """If one group has over half of the prior, the search's first block may as well be one of its confirmation."""
-        experiment, graph = self.experiment, self.experiment.graph(self.ends)
+        comparer, graph = self.comparer, self.comparer.graph(self.ends)
         weights = self.prior.weights(graph.changes)
         for keys in graph.groups:
             if sum(weights[key] for key in keys) > sum(weights.values()) / 2:
                 pairs = self._both_ways(keys, self.ends)
                 for pair in pairs:
-                    experiment.foresee(pair)
-                experiment.begin("search", f"Trying {self.name(keys)} first")
-                yield from experiment.run([*pairs[0], *pairs[1], *self.ends], repeats=True)
+                    comparer.foresee(pair)
+                comparer.begin("search", f"Trying {self.name(keys)} first")
+                yield from comparer.run([*pairs[0], *pairs[1], *self.ends], repeats=True)
 
     def _both_ways(self, keys: Keys, span: Pair) -> list[Pair]:
         near_old, near_new, name = self._near_old(keys), self._near_new(keys, span), self._leader(keys)
@@ -116,13 +116,13 @@ class GroupSearch:
             roles |= {near_new.slow: f"new without what needs {name}", near_new.fast: f"new with old {name}"}
         for lock, role in roles.items():
             if lock not in self.ends:
-                self.experiment.names.setdefault(lock.id, role)
+                self.comparer.names.setdefault(lock.id, role)
         return [near_old, near_new]
 
     def _time_again(self, span: Pair, suspect: Suspect) -> Steps[None]:
         """The samples that misled the search are still on file, so it needs more of the same locks."""
         for _ in range(2):
-            yield from self.experiment.run([span.fast, *suspect.pair])
+            yield from self.comparer.run([span.fast, *suspect.pair])
 
     def _try(self, suspect: Suspect, span: Pair, alone: bool = False) -> Steps[bool]:
         """Whether the suspect has an effect, and so cuts the span. `alone` rules out a search for partners."""
@@ -155,14 +155,14 @@ class GroupSearch:
         while True:
             keys = self._whole_groups(suspect.keys, span)
             pairs = self._both_ways(keys, span)
-            self.experiment.begin("confirm", f"Confirming {self.name(keys)}")
-            self.experiment.focus = pairs[0]
-            near_old, near_new = yield from self.experiment.decide(pairs, suspect.rise, span, minor=self._minor())
-            broken = self.experiment.first_broken(*pairs)
+            self.comparer.begin("confirm", f"Confirming {self.name(keys)}")
+            self.comparer.focus = pairs[0]
+            near_old, near_new = yield from self.comparer.decide(pairs, suspect.rise, span, minor=self._minor())
+            broken = self.comparer.first_broken(*pairs)
             if broken is None:
                 return ConfirmedGroup(keys, near_old, near_new)
             if not (
-                yield from learn_need(self.experiment, span if broken in pairs[1] else self.ends, broken, self.prior)
+                yield from learn_need(self.comparer, span if broken in pairs[1] else self.ends, broken, self.prior)
             ):
                 return ConfirmedGroup(
                     keys, replace(near_old, answer="undecided"), replace(near_new, answer="undecided")
@@ -170,7 +170,7 @@ class GroupSearch:
 
     def _retry_unmasked(self, suspect: Suspect, span: Pair) -> Steps[None]:
         """A change may make no difference next to new because another culprit causes the same slowdown."""
-        graph = self.experiment.graph(span)
+        graph = self.comparer.graph(span)
         others = {key for together in self.confirmed for group in together for key in group.keys}
         undone = graph.with_dependants(others - graph.with_needs(suspect.keys))
         if undone:
@@ -188,18 +188,18 @@ class GroupSearch:
         """
         members = [first.keys]
         for _ in range(MAX_PARTNER_SEARCHES):
-            self.experiment.begin("search", f"Searching for what makes {self.name(first.keys)} slow")
+            self.comparer.begin("search", f"Searching for what makes {self.name(first.keys)} slow")
             held = Pair(self._near_old(first.keys, members).slow, first.near_new.pair.slow)
             partner = (
-                (yield from isolate(self.experiment, held, self.prior, self.wide)) if held.fast != held.slow else None
+                (yield from isolate(self.comparer, held, self.prior, self.wide)) if held.fast != held.slow else None
             )
             if partner is None:
                 return None
-            if (yield from self.experiment.screen(self._near_old(partner.keys), partner.rise * ABSENT_FRACTION)):
+            if (yield from self.comparer.screen(self._near_old(partner.keys), partner.rise * ABSENT_FRACTION)):
                 return partner
-            if (yield from self.experiment.screen(self._near_old(first.keys, [*members, partner.keys]))):
+            if (yield from self.comparer.screen(self._near_old(first.keys, [*members, partner.keys]))):
                 return (yield from self._confirm_together(first, [*members, partner.keys], span))
-            if (yield from self.experiment.screen(self._near_new(partner.keys, held))):  # one of three or more
+            if (yield from self.comparer.screen(self._near_new(partner.keys, held))):  # one of three or more
                 members.append(partner.keys)
             else:
                 yield from self._time_again(held, partner)
@@ -210,10 +210,10 @@ class GroupSearch:
         while True:
             near_old = [self._near_old(keys, members) for keys in members]
             near_new = [self._near_new(keys, span) for keys in members[1:]]
-            self.experiment.begin("confirm", "Confirming " + " together with ".join(map(self.name, members)))
-            found = yield from self.experiment.decide(near_old + near_new, first.near_new.estimate.mean)
-            broken = self.experiment.first_broken(*near_old, *near_new)
-            if broken is None or not (yield from learn_need(self.experiment, self.ends, broken, self.prior)):
+            self.comparer.begin("confirm", "Confirming " + " together with ".join(map(self.name, members)))
+            found = yield from self.comparer.decide(near_old + near_new, first.near_new.estimate.mean)
+            broken = self.comparer.first_broken(*near_old, *near_new)
+            if broken is None or not (yield from learn_need(self.comparer, self.ends, broken, self.prior)):
                 break
         if any(comparison.answer != "worse" for comparison in found):
             return None
@@ -221,18 +221,18 @@ class GroupSearch:
 
     def _whole_groups(self, keys: Keys, span: Pair) -> Keys:
         """A need that was learned since may have tied more changes to the suspect."""
-        graph = self.experiment.graph(span)
+        graph = self.comparer.graph(span)
         return graph.with_needs(keys) & graph.with_dependants(keys)
 
     def _near_old(self, keys: Keys, given: Sequence[Keys] = ()) -> Pair:
         """Old and what `keys` and `given` need: without `keys`, and with them."""
-        graph = self.experiment.graph(self.ends)
+        graph = self.comparer.graph(self.ends)
         made = graph.with_needs(keys.union(*given))
         return Pair(graph.hybrid(made - graph.with_dependants(keys)), graph.hybrid(made))
 
     def _near_new(self, keys: Keys, span: Pair) -> Pair:
         """The span's slow end less what needs `keys`: without them, and with them."""
-        graph = self.experiment.graph(span)
+        graph = self.comparer.graph(span)
         made = graph.keys - graph.with_dependants(keys)
         return Pair(graph.hybrid(made), graph.hybrid(made | keys))
 

@@ -60,37 +60,37 @@ class Step:
     broken: tuple[Lock, ...]
 
 
-def locate(experiment: Comparer, path: Path, wide: bool = False) -> Steps[Step | None]:
+def locate(comparer: Comparer, path: Path, wide: bool = False) -> Steps[Step | None]:
     """Each midpoint is timed beside the path's fast end, and with `wide` so are the quartiles.
     None if one of the ends does not run."""
-    evidence, reference, last = experiment.evidence, path.ends.fast, len(path.weights)
+    evidence, reference, last = comparer.evidence, path.ends.fast, len(path.weights)
     cumulative = [total / sum(path.weights) for total in accumulate(path.weights, initial=0.0)]
-    began, opened = experiment.blocks, last == 1
-    while not experiment.first_broken(path.ends):
+    began, opened = comparer.blocks, last == 1
+    while not comparer.first_broken(path.ends):
         locks = {point: lock for point, lock in sorted(path.made.items()) if lock is not None}
         broken = {point for point, lock in locks.items() if evidence.is_broken(lock)}
         working = {point: lock for point, lock in locks.items() if point and point not in broken}
-        observed = {point: v for point, lock in working.items() if (v := experiment.levels(path.ends, lock))}
+        observed = {point: v for point, lock in working.items() if (v := comparer.levels(path.ends, lock))}
         if (likeliest := _likeliest(cumulative)) is not None and not opened and not observed.keys() - {last}:
             opened = True
-            yield from _open_around(experiment, path, likeliest, broken)
+            yield from _open_around(comparer, path, likeliest, broken)
             continue
         if last not in observed:
             middle = yield from _midpoint(path, cumulative, 0, last, broken)
             more = (yield from _quartiles(path, cumulative, 0, last, broken)) if wide else []
-            yield from experiment.run([reference, *filter(None, [middle]), *more, path.ends.slow])
+            yield from comparer.run([reference, *filter(None, [middle]), *more, path.ends.slow])
             continue
         points = [0, *observed]
         shares = [cumulative[end] - cumulative[start] for start, end in pairwise(points)]
-        belief = believe(list(observed.values()), shares, experiment.deviation)
+        belief = believe(list(observed.values()), shares, comparer.deviation)
         best = max(range(len(shares)), key=belief.rises.__getitem__)
         start, end = points[best : best + 2]
         plausible = [index for index, chance in enumerate(belief.chances) if chance > PLAUSIBLE or index == best]
-        experiment.focus = Pair(locks[points[plausible[0]]], locks[points[plausible[-1] + 1]])
+        comparer.focus = Pair(locks[points[plausible[0]]], locks[points[plausible[-1] + 1]])
 
         middle = yield from _midpoint(path, cumulative, start, end, broken)
-        sure = not experiment.deviation or belief.chances[best] >= (SURE_TO_STOP if middle is None else SURE_TO_SPLIT)
-        out_of_repeats = experiment.blocks - began - len(observed) >= SPARE_BLOCKS + 2 * math.log2(last)
+        sure = not comparer.deviation or belief.chances[best] >= (SURE_TO_STOP if middle is None else SURE_TO_SPLIT)
+        out_of_repeats = comparer.blocks - began - len(observed) >= SPARE_BLOCKS + 2 * math.log2(last)
         doubtful = None if sure or out_of_repeats else _doubtful_point(belief, best, [0, *map(len, observed.values())])
         if doubtful is None and middle is None:
             rise = belief.levels[best + 1] - belief.levels[best]
@@ -100,7 +100,7 @@ def locate(experiment: Comparer, path: Path, wide: bool = False) -> Steps[Step |
         assert lock is not None
         detail = f", {end - start} {path.unit} left" if end - start > 1 and path.unit else ""
         beside = (yield from _quartiles(path, cumulative, start, end, broken)) if wide and doubtful is None else []
-        yield from experiment.steer(path.ends, [lock, *beside], detail)
+        yield from comparer.steer(path.ends, [lock, *beside], detail)
     return None
 
 
@@ -109,17 +109,17 @@ def _likeliest(cumulative: Sequence[float]) -> int | None:
     return next((point for point, (before, after) in enumerate(pairwise(cumulative)) if after - before > 0.5), None)
 
 
-def _open_around(experiment: Comparer, path: Path, point: int, broken: set[int]) -> Steps[None]:
+def _open_around(comparer: Comparer, path: Path, point: int, broken: set[int]) -> Steps[None]:
     """Both sides of the likeliest step are wanted anyway, and with the ends they make a block of its confirmation."""
     sides = []
     for side in sorted({point, point + 1} - broken):
         lock = yield from path.at(side)
         sides += [lock] if lock else []
     reference = path.ends.fast
-    if not all(lock == reference or experiment.lenient(Pair(reference, lock)).pairs for lock in sides):
+    if not all(lock == reference or comparer.lenient(Pair(reference, lock)).pairs for lock in sides):
         if len(sides) == 2:
-            experiment.foresee(Pair(*sides))
-        yield from experiment.run([reference, *sides, path.ends.slow])
+            comparer.foresee(Pair(*sides))
+        yield from comparer.run([reference, *sides, path.ends.slow])
 
 
 def _quartiles(path: Path, cumulative: Sequence[float], start: int, end: int, broken: set[int]) -> Steps[list[Lock]]:
@@ -132,8 +132,8 @@ def _quartiles(path: Path, cumulative: Sequence[float], start: int, end: int, br
     return list(filter(None, found))
 
 
-def level(experiment: Comparer, ends: Pair, lock: Lock) -> float:
-    return statistics.fmean(experiment.levels(ends, lock) or [0.0])
+def level(comparer: Comparer, ends: Pair, lock: Lock) -> float:
+    return statistics.fmean(comparer.levels(ends, lock) or [0.0])
 
 
 def _doubtful_point(belief: Belief, segment: int, repeats: Sequence[int]) -> int | None:

@@ -17,32 +17,32 @@ MOST_PAIRS = 5
 A_BLOCK = 3  # beside the reference
 
 
-def locate_last_rise(experiment: Comparer, path: Path, wide: bool) -> Steps[Step | None]:
-    if (step := (yield from locate(experiment, path, wide))) is None:
+def locate_last_rise(comparer: Comparer, path: Path, wide: bool) -> Steps[Step | None]:
+    if (step := (yield from locate(comparer, path, wide))) is None:
         return None
-    gap = level(experiment, path.ends, path.ends.slow)
+    gap = level(comparer, path.ends, path.ends.slow)
     # A release has recovered if it is back below both of these.
-    limit = min(gap / 2, level(experiment, path.ends, step.pair.slow) - step.rise / 2)
-    if point := (yield from _find_recovery(experiment, path, step.end, limit)):
-        found = yield from locate_last_rise(experiment, path.onward_from(point), wide)
+    limit = min(gap / 2, level(comparer, path.ends, step.pair.slow) - step.rise / 2)
+    if point := (yield from _find_recovery(comparer, path, step.end, limit)):
+        found = yield from locate_last_rise(comparer, path.onward_from(point), wide)
         return found and replace(found, start=point + found.start, end=point + found.end)
     return step
 
 
-def _find_recovery(experiment: Comparer, path: Path, first_slow: int, limit: float) -> Steps[int | None]:
+def _find_recovery(comparer: Comparer, path: Path, first_slow: int, limit: float) -> Steps[int | None]:
     """The latest point after `first_slow` that is under `limit` above the fast end, and faster than the slow one."""
     ends, later = path.ends, (yield from _later_releases(path, first_slow))
 
     def is_unsure(lock: Lock) -> bool:
-        pairs, miss = len(experiment.levels(ends, lock)), level(experiment, ends, lock) - limit
-        is_near = pairs == 0 or abs(miss) < 2 * experiment.deviation / math.sqrt(pairs)
-        return is_near and pairs < MOST_PAIRS and not experiment.first_broken([ends.fast, lock])
+        pairs, miss = len(comparer.levels(ends, lock)), level(comparer, ends, lock) - limit
+        is_near = pairs == 0 or abs(miss) < 2 * comparer.deviation / math.sqrt(pairs)
+        return is_near and pairs < MOST_PAIRS and not comparer.first_broken([ends.fast, lock])
 
     while unsure := list(filter(is_unsure, later.values())):
-        yield from experiment.steer(ends, unsure[:A_BLOCK], ", looking for a later one that has recovered")
+        yield from comparer.steer(ends, unsure[:A_BLOCK], ", looking for a later one that has recovered")
     for point, lock in sorted(later.items(), reverse=True):
-        is_fast = experiment.levels(ends, lock) and level(experiment, ends, lock) < limit
-        if is_fast and (yield from experiment.screen(Pair(lock, ends.slow), max(0.0, limit))):
+        is_fast = comparer.levels(ends, lock) and level(comparer, ends, lock) < limit
+        if is_fast and (yield from comparer.screen(Pair(lock, ends.slow), max(0.0, limit))):
             return point
     return None
 

@@ -60,13 +60,13 @@ class _Trail:
 class ReleaseSearch:
     def __init__(
         self,
-        experiment: Comparer,
+        comparer: Comparer,
         group: ConfirmedGroup,
         prior: Prior,
         options: SearchOptions,
         catalog: Catalog | None,
     ) -> None:
-        self.experiment, self.group, self.prior, self.options, self.catalog = experiment, group, prior, options, catalog
+        self.comparer, self.group, self.prior, self.options, self.catalog = comparer, group, prior, options, catalog
         self.boundaries: list[Boundary] = []
         self.unsearched = [group.near_old.pair]  # the stretches that no boundary covers
         self.gradual = False
@@ -79,7 +79,7 @@ class ReleaseSearch:
     @property
     def unconfirmed(self) -> Pair | None:
         """The closest pair so far, while a boundary is being sought."""
-        return (self.experiment.focus or self._trail.pair) if self._trail else None
+        return (self.comparer.focus or self._trail.pair) if self._trail else None
 
     @property
     def suspects(self) -> Keys:
@@ -96,11 +96,11 @@ class ReleaseSearch:
         tried: set[Pair] = set()
         while spans := [span for span in self.unsearched if span not in tried]:
             tried.add(span := spans[-1])
-            self.experiment.begin("narrow", "Checking what is left unexplained")
+            self.comparer.begin("narrow", "Checking what is left unexplained")
             may_search = not self.gradual and len(self.boundaries) < MAX_BOUNDARIES
-            if self.boundaries and not (may_search and (yield from self.experiment.screen(span, self._minor(span)))):
+            if self.boundaries and not (may_search and (yield from self.comparer.screen(span, self._minor(span)))):
                 if self.moves_other_members(span):
-                    yield from self.experiment.try_to_clear(span)
+                    yield from self.comparer.try_to_clear(span)
             elif boundary := (yield from self._find_boundary(span)):
                 self.boundaries.append(boundary)
                 around = boundary.comparison.pair
@@ -110,7 +110,7 @@ class ReleaseSearch:
             self._trail = None
 
     def _gap(self, span: Pair) -> float:
-        known = self.experiment.lenient(span)
+        known = self.comparer.lenient(span)
         return known.mean if known.pairs else self.group.near_old.estimate.mean
 
     def _minor(self, span: Pair) -> float:
@@ -122,7 +122,7 @@ class ReleaseSearch:
 
     def _find_boundary(self, span: Pair) -> Steps[Boundary | None]:
         """If no single release can be confirmed, it tries once more, then settles for naming the package."""
-        whole, experiment = self.group.near_old, self.experiment
+        whole, comparer = self.group.near_old, self.comparer
         for releases in (True, True, False):
             gap = self._gap(span)
             trail = None if releases and self.gradual else (yield from self._close_in(span, releases))
@@ -131,11 +131,11 @@ class ReleaseSearch:
             keys = self.group.keys.intersection(changes_between(*trail.pair))
             if trail.pair == whole.pair:
                 return Boundary(whole, keys, trail.untested)
-            experiment.begin("narrow", "Confirming the boundary")
-            (found,) = yield from experiment.decide([trail.pair], gap / 2, beside=span, most=BOUNDARY_PAIRS)
+            comparer.begin("narrow", "Confirming the boundary")
+            (found,) = yield from comparer.decide([trail.pair], gap / 2, beside=span, most=BOUNDARY_PAIRS)
             if trail.halves and found.estimate.mean < GRADUAL_BELOW * gap:
-                experiment.begin("narrow", "Checking whether the slowdown is gradual")
-                halves = yield from experiment.decide(trail.halves, gap / 2, most=BOUNDARY_PAIRS)
+                comparer.begin("narrow", "Checking whether the slowdown is gradual")
+                halves = yield from comparer.decide(trail.halves, gap / 2, most=BOUNDARY_PAIRS)
                 self.gradual = all(half.answer == "worse" for half in halves)
             if found.answer == "worse":
                 keys = yield from self._common_to_all(keys, trail.earlier, gap)
@@ -148,7 +148,7 @@ class ReleaseSearch:
         for pair in reversed(earlier):
             common = keys.intersection(changes_between(*pair))
             if common and common != keys:
-                (found,) = yield from self.experiment.decide([pair], gap / 2, most=BOUNDARY_PAIRS)
+                (found,) = yield from self.comparer.decide([pair], gap / 2, most=BOUNDARY_PAIRS)
                 return common if found.answer == "worse" and found.estimate.high > gap * GRADUAL_BELOW else keys
         return keys
 
@@ -156,24 +156,24 @@ class ReleaseSearch:
         """None if the step comes from a package that only a midpoint brought in."""
         self._trail = trail = _Trail(span)
         for _ in range(MAX_SPLITS):
-            self.experiment.focus = None
+            self.comparer.focus = None
             if self.group.keys.isdisjoint(changes_between(*trail.pair)):
                 return None
-            if not trail.forced and len(self.experiment.graph(trail.pair).groups) > 1:
-                self.experiment.begin("narrow", "Clearing what moved along")
-                suspect = yield from isolate(self.experiment, trail.pair, self.prior, self.options.wide)
+            if not trail.forced and len(self.comparer.graph(trail.pair).groups) > 1:
+                self.comparer.begin("narrow", "Clearing what moved along")
+                suspect = yield from isolate(self.comparer, trail.pair, self.prior, self.options.wide)
                 if suspect is None or suspect.keys.isdisjoint(self.group.keys):
                     return None
                 trail.pair = suspect.pair
             if not (yield from self._split(trail, releases)):
                 break
-        self.experiment.focus = None
+        self.comparer.focus = None
         return trail if self.group.keys.intersection(changes_between(*trail.pair)) else None
 
     def _split(self, trail: _Trail, releases: bool) -> Steps[bool]:
         """Whether some midpoint brought the pair closer."""
         between, catalog = (
-            Between(trail.pair, self.prior, self.options, self.group.keys, self.experiment.names),
+            Between(trail.pair, self.prior, self.options, self.group.keys, self.comparer.names),
             self.catalog,
         )
         listed = yield from solve(
@@ -182,18 +182,18 @@ class ReleaseSearch:
         untested: dict[Key, tuple[str, ...]] = dict.fromkeys(listed, ())
         offered = partial(next, offers(between, catalog, releases), None)
         while offer := (yield from solve(offered)):
-            self.experiment.begin("narrow", _STATUS["swap" if offer.swap else offer.kind].format(offer.subject))
+            self.comparer.begin("narrow", _STATUS["swap" if offer.swap else offer.kind].format(offer.subject))
             if offer.swap and not (yield from self._takes_effect(offer.swap, trail.pair)):
                 continue
             find = locate_last_rise if offer.kind == "release" else locate
-            if (step := (yield from find(self.experiment, offer.path, self.options.wide))) is None:
+            if (step := (yield from find(self.comparer, offer.path, self.options.wide))) is None:
                 return False
             if offer.kind == "build":
-                step = _with_fewest_companions(self.experiment, offer, step)
+                step = _with_fewest_companions(self.comparer, offer, step)
             if offer.kind == "release":
                 untested[offer.subject] = offer.releases
                 if len(between.axes) == 1:  # else one half may be a companion's doing
-                    trail.halves = trail.halves or _halves(self.experiment, offer.path)
+                    trail.halves = trail.halves or _halves(self.comparer, offer.path)
             # A midpoint may move a companion back to where an earlier one took it from, and so on for ever.
             left_behind = set(map(self._versions, trail.earlier)) - {self._versions(trail.pair)}
             if step.pair != trail.pair and self._versions(step.pair) not in left_behind and self._counts(offer, step):
@@ -207,9 +207,9 @@ class ReleaseSearch:
         return False
 
     def _takes_effect(self, swap: Swap, pair: Pair) -> Steps[bool]:
-        evidence = self.experiment.evidence
+        evidence = self.comparer.evidence
         if not any(sample.inspected for sample in evidence.attempts(swap.lock)):
-            yield from self.experiment.run([pair.fast, swap.lock], inspect=True)
+            yield from self.comparer.run([pair.fast, swap.lock], inspect=True)
         return any(map(swap.is_in_effect, evidence.attempts(swap.lock)))
 
     def _versions(self, pair: Pair) -> object:
@@ -220,14 +220,14 @@ class ReleaseSearch:
         """A forced lock is evidence only if it still does the same work."""
         if offer.kind != "forced":
             return True
-        losses = [self.experiment.evidence.first(lock).seen.loss for lock in (*offer.path.ends, *step.pair)]
+        losses = [self.comparer.evidence.first(lock).seen.loss for lock in (*offer.path.ends, *step.pair)]
         return all(any(losses_agree(loss, end) for end in losses[:2]) for loss in losses[2:])
 
 
-def _with_fewest_companions(experiment: Comparer, offer: Offer, step: Step) -> Step:
+def _with_fewest_companions(comparer: Comparer, offer: Offer, step: Step) -> Step:
     """A step between two releases lies between any two of their builds that have run on either side of it. Each build
     brings its own companions, and those that stand still need no clearing."""
-    evidence, key = experiment.evidence, offer.subject
+    evidence, key = comparer.evidence, offer.subject
     before, after = (lock.packages[key].version for lock in step.pair)
     ran = {
         n: lock
@@ -243,13 +243,11 @@ def _with_fewest_companions(experiment: Comparer, offer: Offer, step: Step) -> S
     return replace(step, pair=min([step.pair, *pairs], key=lambda pair: len(changes_between(*pair))))
 
 
-def _halves(experiment: Comparer, path: Path) -> tuple[Pair, Pair] | None:
+def _halves(comparer: Comparer, path: Path) -> tuple[Pair, Pair] | None:
     fast, slow = path.ends
-    gap = level(experiment, path.ends, slow)
+    gap = level(comparer, path.ends, slow)
     inner = (lock for lock in path.made.values() if lock and lock not in path.ends)
-    misses = {
-        own: abs(level(experiment, path.ends, own) - gap / 2) for own in inner if experiment.levels(path.ends, own)
-    }
+    misses = {own: abs(level(comparer, path.ends, own) - gap / 2) for own in inner if comparer.levels(path.ends, own)}
     middle = min(misses, key=misses.__getitem__, default=None)
     return (Pair(fast, middle), Pair(middle, slow)) if middle and misses[middle] < gap / 3 else None
 

@@ -42,41 +42,41 @@ class Search:
         self.ends, self.options, self.catalog, self.ends_only = ends, options or SearchOptions(), catalog, ends_only
         self.labels = dict(zip(ends, labels, strict=True))
         symptom = criterion.symptom
-        self.experiment: Comparer = (
+        self.comparer: Comparer = (
             Sorting(criterion, symptom, ends, self._name) if symptom else Timing(criterion, self._name)
         )
         self.prior = Prior(suspects=self.options.suspects)
-        self.experiment.standing = self._standing
+        self.comparer.standing = self._standing
         self.is_finished, self._is_untouched = ends.fast == ends.slow, False
         self._described: set[Lock] = set()
         self._forget()
 
     def _forget(self) -> None:
         self._gap: Comparison | None = None
-        self._groups = GroupSearch(self.experiment, self.ends, self.prior, self.options)
+        self._groups = GroupSearch(self.comparer, self.ends, self.prior, self.options)
         self._releases: list[list[ReleaseSearch]] = []
         self._spread: Spread | None = None
-        self.experiment.focus = None
+        self.comparer.focus = None
 
     def run(self) -> Steps[None]:
         if self.is_finished:
             return
-        experiment, ends = self.experiment, self.ends
+        comparer, ends = self.comparer, self.ends
         self._begin_with_the_ends()
-        yield from experiment.meet(ends)
+        yield from comparer.meet(ends)
         self._require_working_ends()
-        old, new = map(experiment.evidence.first, ends)
+        old, new = map(comparer.evidence.first, ends)
         self.prior = Prior.from_samples(old, new, self.options.suspects)
-        if not self.ends_only and (yield from experiment.are_one_program(ends)):
-            self._gap, self._is_untouched = replace(experiment.strict(ends), answer="same"), True
+        if not self.ends_only and (yield from comparer.are_one_program(ends)):
+            self._gap, self._is_untouched = replace(comparer.strict(ends), answer="same"), True
         else:
-            yield from experiment.settle([ends], self._attempt, self._forget)
+            yield from comparer.settle([ends], self._attempt, self._forget)
         self._require_working_ends()
         self.is_finished = True
 
     def _attempt(self) -> Steps[list[Pair]]:
         self._forget()
-        experiment, ends = self.experiment, self.ends
+        comparer, ends = self.comparer, self.ends
         self._gap = yield from self._compare_ends(until_likely=not self.ends_only)
         if self._gap.answer != "worse" or self.ends_only:
             return [ends]
@@ -85,10 +85,10 @@ class Search:
         self._gap = yield from self._compare_ends()
         if self._gap.answer != "worse":
             return [ends]
-        if experiment.is_timed and not self._groups.confirmed:
-            self._spread = yield from SpreadSearch(experiment, ends, self.prior).run()
+        if comparer.is_timed and not self._groups.confirmed:
+            self._spread = yield from SpreadSearch(comparer, ends, self.prior).run()
         searches = [search for together in self._release_searches() for search in together]
-        if searches and experiment.is_timed:
+        if searches and comparer.is_timed:
             yield Say(f"The cause is in {listing(self._groups.name(search.group.keys) for search in searches)}.")
         for search in searches:
             yield from search.run()
@@ -96,11 +96,11 @@ class Search:
         return [ends, *(pair for keys, pair in proofs if len(proofs) > 1 or not self._is_as_new(keys, pair))]
 
     def _begin_with_the_ends(self) -> None:
-        self.experiment.begin("ends", "Measuring the slowdown" if self.experiment.is_timed else "Running the two ends")
+        self.comparer.begin("ends", "Measuring the slowdown" if self.comparer.is_timed else "Running the two ends")
 
     def _compare_ends(self, until_likely: bool = False) -> Steps[Comparison]:
         self._begin_with_the_ends()
-        return (yield from self.experiment.compare_ends(self.ends, until_likely))
+        return (yield from self.comparer.compare_ends(self.ends, until_likely))
 
     def _is_as_new(self, keys: Keys, pair: Pair) -> bool:
         """Then a lone culprit's slowdown is new's own, which the references of the ends have shown."""
@@ -108,31 +108,31 @@ class Search:
 
     def _name(self, lock: Lock) -> str:
         self._described.add(lock)
-        names = self.experiment.names
-        named = {own: names[own.id] for own in self.experiment.locks.values() if own.id in names}
+        names = self.comparer.names
+        named = {own: names[own.id] for own in self.comparer.locks.values() if own.id in names}
         return name_of(lock, self.ends, {own: named[own] for own in named if own not in self._described}, self.prior)
 
     def _standing(self) -> str:
-        gap = self.experiment.lenient(self.ends)
+        gap = self.comparer.lenient(self.ends)
         if self._releases:
             suspects = frozenset().union(*(search.suspects for together in self._releases for search in together))
         else:
-            suspects = frozenset(changes_between(*self.experiment.focus or self.ends))
+            suspects = frozenset(changes_between(*self.comparer.focus or self.ends))
         left = f"{len(suspects)} suspect{'s' * (len(suspects) != 1)} left"
-        return f"new is at {gap.ratio:.3g}x of old, {left}" if gap.pairs and self.experiment.is_timed else left
+        return f"new is at {gap.ratio:.3g}x of old, {left}" if gap.pairs and self.comparer.is_timed else left
 
     def _release_searches(self) -> list[list[ReleaseSearch]]:
         for together in self._groups.confirmed[len(self._releases) :]:
             shared = self.prior, self.options, self.catalog
-            self._releases.append([ReleaseSearch(self.experiment, group, *shared) for group in together])
+            self._releases.append([ReleaseSearch(self.comparer, group, *shared) for group in together])
         return self._releases
 
     def _require_working_ends(self) -> None:
         """The slow end may time out, which says that it is at least that slow. The fast end has to finish."""
-        evidence, metric = self.experiment.evidence, self.experiment.criterion.metric
+        evidence, metric = self.comparer.evidence, self.comparer.criterion.metric
         for lock, name in self.labels.items():
             first = evidence.first(lock)
-            hangs = lock == self.ends.fast and first.outcome == "timed-out" and self.experiment.is_timed
+            hangs = lock == self.ends.fast and first.outcome == "timed-out" and self.comparer.is_timed
             if not (hangs or evidence.is_broken(lock)):
                 continue
             failure = first if hangs else evidence.failures(lock)[-1]
@@ -143,7 +143,7 @@ class Search:
                     f"Choose one of these with --metric: {offered}.",
                 )
             error = (
-                NewFails if lock == self.ends.slow and self.experiment.criterion.symptom_name != "failure" else RunError
+                NewFails if lock == self.ends.slow and self.comparer.criterion.symptom_name != "failure" else RunError
             )
             if failure.outcome == "timed-out":
                 raise error(
@@ -152,9 +152,9 @@ class Search:
                 )
             if failure.seen.built is False:
                 raise RunError(f"{name} cannot be built. {failure.problem}", "Both environments have to install.")
-            subject = "benchmark" if self.experiment.is_timed else "workload"
+            subject = "benchmark" if self.comparer.is_timed else "workload"
             failed, taken = len(evidence.failures(lock)), len(evidence.attempts(lock))
-            if self.experiment.criterion.symptom_name == "failure":
+            if self.comparer.criterion.symptom_name == "failure":
                 way = (
                     "--match does not match that. It is a regular expression, so write \\( for a bracket."
                     if lock == self.ends.slow
@@ -167,27 +167,27 @@ class Search:
             )
 
     def verdict(self) -> Verdict:
-        experiment, ends, evidence = self.experiment, self.ends, self.experiment.evidence
+        comparer, ends, evidence = self.comparer, self.ends, self.comparer.evidence
         if ends.fast == ends.slow:
             return Verdict("no-slowdown", Estimate(0.0, 0.0, 0.0, 0))
-        gap = experiment.strict(ends)
+        gap = comparer.strict(ends)
         # An all-clear is only as good as the references that follow it.
         if self._gap is None or (self._gap.answer == "same" and not self.is_finished):
             gap = replace(gap, answer="undecided")
         elif self._gap.answer != gap.answer and (self._gap.answer != "undecided" or gap.answer == "same"):
             gap = self._gap  # a decision stands, though later samples were taken for other ends
-        broken = [lock for lock in experiment.locks.values() if evidence.is_broken(lock)]
-        references = References(evidence, experiment.criterion, ends)
+        broken = [lock for lock in comparer.locks.values() if evidence.is_broken(lock)]
+        references = References(evidence, comparer.criterion, ends)
         verdict = Verdict(
             "inconclusive",
             gap.estimate,
             slowdown_is_proven=gap.answer == "worse",
             out_of_time=not self.is_finished,
             broken={lock.id: evidence.failures(lock)[0].problem for lock in broken},
-            learned=tuple(experiment.learned),
-            watched=references.watched(experiment.protocol),
+            learned=tuple(comparer.learned),
+            watched=references.watched(comparer.protocol),
             covered=references.covered,
-            also_worse=tuple(also_worse(experiment, ends)) if experiment.is_timed else (),
+            also_worse=tuple(also_worse(comparer, ends)) if comparer.is_timed else (),
         )
         if gap.answer == "same":
             verdict = replace(verdict, kind="no-slowdown", untouched=self._is_untouched)
@@ -195,22 +195,22 @@ class Search:
             verdict = replace(
                 verdict,
                 kind="culprit",
-                culprits=Culprits(self.experiment, ends, self.prior, self._release_searches()).largest_first(),
+                culprits=Culprits(self.comparer, ends, self.prior, self._release_searches()).largest_first(),
                 suspects=self._ranked(frozenset().union(*self._groups.unproven)),
-                unexplained=combined(experiment, self._groups.unsearched),
+                unexplained=combined(comparer, self._groups.unsearched),
             )
         else:
             is_close = gap.answer == "undecided" and gap.estimate.pairs >= FEW_PAIRS
-            needed = experiment.criterion.pairs_to_settle(gap.estimate) if is_close else None
+            needed = comparer.criterion.pairs_to_settle(gap.estimate) if is_close else None
             verdict = replace(verdict, suspects=self._suspects(), pairs_to_settle=needed, spread=self._spread)
-        return verdict.doubted(doubts_about(experiment, self.labels))
+        return verdict.doubted(doubts_about(comparer, self.labels))
 
     def _suspects(self) -> tuple[Change, ...]:
         """Those that were tried and not cleared; without any, all that the search has not ruled out."""
         if self._spread:
             return tuple(change for part in self._spread.parts for change in self._ranked(part.keys))
         confirmed = (group.keys for together in self._groups.confirmed for group in together)
-        reached = self.ends if self.is_finished else self.experiment.focus or self.ends
+        reached = self.ends if self.is_finished else self.comparer.focus or self.ends
         return self._ranked(
             frozenset().union(*self._groups.unproven, *confirmed) or frozenset(changes_between(*reached))
         )

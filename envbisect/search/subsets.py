@@ -32,52 +32,52 @@ def chain_path(pair: Pair, groups: list[Keys], weights: Mapping[Key, float]) -> 
 
 
 def isolate(
-    experiment: Comparer, pair: Pair, prior: Prior, wide: bool, refuted: Set[Key] = frozenset()
+    comparer: Comparer, pair: Pair, prior: Prior, wide: bool, refuted: Set[Key] = frozenset()
 ) -> Steps[Suspect | None]:
     """The group that adds the most time between two locks; several, if what lies between them cannot be run.
 
     The hybrids are nested, so there is always a step to find, even if the slowdown takes two changes at once.
     """
     while True:
-        graph = experiment.graph(pair)
+        graph = comparer.graph(pair)
         weights = prior.weights(graph.changes)
         groups = graph.chain(weights)
         doubted = {key: weight * (REFUTED_ODDS if key in refuted else 1) for key, weight in weights.items()}
-        step = yield from locate(experiment, chain_path(pair, groups, doubted), wide)
+        step = yield from locate(comparer, chain_path(pair, groups, doubted), wide)
         if step is None:
             return None
-        if not (step.broken and (yield from learn_need(experiment, step.pair, step.broken[0], prior))):
+        if not (step.broken and (yield from learn_need(comparer, step.pair, step.broken[0], prior))):
             return Suspect(frozenset(chain(*groups[step.start : step.end])), step.pair, step.rise)
         pair = step.pair
 
 
-def learn_need(experiment: Comparer, working: Pair, broken: Lock, prior: Prior) -> Steps[bool]:
+def learn_need(comparer: Comparer, working: Pair, broken: Lock, prior: Prior) -> Steps[bool]:
     """Learns the need that a broken hybrid lacks: which change breaks it, and which other one repairs it. True if it is
     worth trying again."""
     most = MAX_LEARNED_IN_PLACE if broken.image else MAX_LEARNED
-    if len(experiment.learned) >= most or experiment.first_broken(working):
+    if len(comparer.learned) >= most or comparer.first_broken(working):
         return False
-    before = experiment.stage, experiment.status
-    experiment.begin("crash", "Finding out why a hybrid crashes")
-    breaks, (_, first_broken) = yield from _turning_point(experiment, Pair(working.fast, broken), prior)
-    repairs, (last_broken, _) = yield from _turning_point(experiment, Pair(first_broken, working.slow), prior)
+    before = comparer.stage, comparer.status
+    comparer.begin("crash", "Finding out why a hybrid crashes")
+    breaks, (_, first_broken) = yield from _turning_point(comparer, Pair(working.fast, broken), prior)
+    repairs, (last_broken, _) = yield from _turning_point(comparer, Pair(first_broken, working.slow), prior)
     # The need rests on two hybrids that crashed. If either runs now, it was chance.
     for lock in dict.fromkeys((first_broken, last_broken)):
-        yield from experiment.run([lock])
-    experiment.begin(*before)
-    if not all(map(experiment.evidence.is_broken, (first_broken, last_broken))):
+        yield from comparer.run([lock])
+    comparer.begin(*before)
+    if not all(map(comparer.evidence.is_broken, (first_broken, last_broken))):
         return True
     loaded_first = {key: key not in prior.loaded for key in sorted(breaks | repairs)}
     need = tuple(min(sorted(keys), key=loaded_first.__getitem__) for keys in (breaks, repairs))
-    if need in experiment.learned:
+    if need in comparer.learned:
         return False
-    experiment.learned.append((need[0], need[1]))
+    comparer.learned.append((need[0], need[1]))
     return True
 
 
-def _turning_point(experiment: Comparer, pair: Pair, prior: Prior) -> Steps[tuple[Keys, Pair]]:
+def _turning_point(comparer: Comparer, pair: Pair, prior: Prior) -> Steps[tuple[Keys, Pair]]:
     """The group at which hybrids turn from working to broken or back, and the hybrids on either side of it."""
-    graph = experiment.graph(pair)
+    graph = comparer.graph(pair)
     weights = prior.weights(graph.changes)
     groups = graph.chain(weights)
     path = chain_path(pair, groups, weights)
@@ -88,9 +88,9 @@ def _turning_point(experiment: Comparer, pair: Pair, prior: Prior) -> Steps[tupl
         point = min((abs(cumulative[point] - half), point) for point in range(start + 1, end))[1]
         lock = yield from path.at(point)
         assert lock is not None
-        if not experiment.evidence.is_measured(lock):
-            yield from experiment.run([lock])
-        if experiment.evidence.is_broken(lock) == experiment.evidence.is_broken(pair.fast):
+        if not comparer.evidence.is_measured(lock):
+            yield from comparer.run([lock])
+        if comparer.evidence.is_broken(lock) == comparer.evidence.is_broken(pair.fast):
             start, around = point, Pair(lock, around.slow)
         else:
             end, around = point, Pair(around.fast, lock)

@@ -3,11 +3,14 @@
 import json
 import os
 import shutil
+import textwrap
 
 import psutil
 import pytest
 
 from envbisect.experiment.protocol import Counted
+from envbisect.measure.workload import Command
+from tests.support.measuring import logs, measure
 from tests.support.paths import SUPPORT
 from tests.support.real_packages import NEWEST, OLD
 from tests.support.user_scripts import HEAD, clock, script, timed  # noqa: F401
@@ -50,6 +53,7 @@ TRAININGS = {
     "eval in each step": (ONE + "  net.eval(); net(x); net.train()\n  a.step()", (1, 2, 4, 8, 2)),
     "three steps": ("for n, x in zip([1, 0, 0], loader):\n spend(n)\n net(x).backward()\n a.step()", (1, 2, 4, 8)),
     "a closure": ("while True:\n for x in loader: a.step(lambda: net(x).backward())", (1, 10, 4, 0)),
+    "one update in parts, as ZeRO takes it": (ONE + "  for _ in range(3): a.step()", (1, 2, 4, 24)),
     "inference": (LONG + "net(x); spend(0.1)", (1, 102)),
     "updates by hand": (LONG + "net(x).backward(); spend(0.1)", (1, 2, 4, 0, 100)),
 }
@@ -68,6 +72,64 @@ def trained(desk, case, file):
 @pytest.mark.parametrize("case", TRAININGS)
 def test_the_step_and_its_phases(online, case):
     trained(online, case, OLD)
+
+
+def test_updates_that_only_warm_up_a_cuda_graph_are_not_the_steps(online):
+    source = "for _ in range(4):\n net(torch.ones(2)).backward(); a.step()\nwhile True: spend(0.1)"
+    sample = timed(online, script(online, MODEL + source), *online.locks(OLD))
+    assert (sample.seen.stepping.kind, sample.metrics["step"]) == ("loop", pytest.approx(0.1))
+
+
+def test_a_forked_worker_asks_cuda_nothing(online):
+    source = """
+        def capturing(parent=os.getpid()):
+            assert os.getpid() == parent, "Cannot re-initialize CUDA in forked subprocess"
+        torch.cuda.is_current_stream_capturing, torch.cuda.is_initialized = capturing, lambda: True
+        torch.cuda.synchronize = torch.cuda.max_memory_allocated = lambda *_: 0
+        def fetch(_):
+            net.eval()
+            return torch.ones(2)
+        for x in DataLoader(list(range(10 ** 5)), collate_fn=fetch, num_workers=1):
+            net(x).backward(); a.step()
+        """
+    sample = timed(online, script(online, MODEL + textwrap.dedent(source)), *online.locks(OLD))
+    assert sample.outcome == "ok", sample.problem
+
+
+COMPILED = """
+import torch
+graphs = []
+def backend(graph, _inputs):
+    graphs.append(len(graph.graph.nodes))
+    return graph.forward
+net = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.ReLU())
+optimizer = torch.optim.SGD(net.parameters(), 1e-9)
+@torch.compile(backend=backend)
+def train_step(x):
+    net.eval()
+    loss = net(x).sum()
+    net.train()
+    (loss + net(x).sum()).backward()
+    optimizer.step()
+    return loss * 2
+for n in range(10 ** 6):
+    train_step(torch.ones(2))
+    spend(0.1)
+    if n == 5:
+        with open(os.environ["LOG"], "a") as log: print(graphs, file=log)
+        if sys.argv[1:]: break
+"""
+
+
+def test_our_hooks_leave_a_compiled_step_as_it_is(online):
+    log, (lock,) = logs(online) / "graphs", online.locks(online.forge("env.yml", NEWEST))
+    file = script(online, COMPILED)
+    plain = measure(online, Command(f"python {online.folder / file} once"), lock, variables={"LOG": str(log)})
+    sample = timed(online, file, lock, variables={"LOG": str(log)}, timeout=120)
+    assert plain.outcome == sample.outcome == "ok", plain.problem + sample.problem
+    assert len(set(log.read_text().splitlines())) == 1, log.read_text()
+    assert sample.metrics["step"] == pytest.approx(0.1)
+    assert not sample.seen.stepping.unreached
 
 
 def test_a_second_training_is_named_and_a_test_loop_only_mentioned(online):

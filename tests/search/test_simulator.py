@@ -56,7 +56,7 @@ def test_every_rival_finds_a_plain_culprit_on_a_quiet_machine(simulation):
 def test_a_search_goes_round_simulated_crashes(simulation):
     scenario = simulation.scenarios.KINDS["flaky crashes"](0)
     search = simulation.bisection.simulate(scenario, 0).search
-    assert any(sample.outcome == "broken" for block in search.experiment.evidence.blocks for sample in block)
+    assert any(sample.outcome == "broken" for block in search.comparer.evidence.blocks for sample in block)
     assert simulation.judge.mark(scenario, search.verdict()) == "right"
 
 

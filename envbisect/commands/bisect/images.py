@@ -42,7 +42,7 @@ def search_images(gate: Searched, inputs: Inputs, search: Search, narrow: bool) 
     ends = Ends.as_they_are(
         *(replace(end, lock=lock) for end, lock in zip((gate.ends.old, gate.ends.new), locks, strict=True))
     )
-    found = search(ends, gate.search.experiment.criterion.threshold, ())
+    found = search(ends, gate.search.comparer.criterion.threshold, ())
     found = replace(found, doubts=(*_other_results(found), *notes(why, "without a culprit"))).noting(
         *_about_the_base(found)
     )
@@ -54,8 +54,8 @@ def search_images(gate: Searched, inputs: Inputs, search: Search, narrow: bool) 
 
 def _rebuilt(gate: Searched, inputs: Inputs, search: Search, suspects: Sequence[str] = ()) -> Searched | str:
     """Or why that has not found it."""
-    gap, threshold = gate.verdict.slowdown, gate.search.experiment.criterion.threshold
-    is_timed = gate.search.experiment.is_timed
+    gap, threshold = gate.verdict.slowdown, gate.search.comparer.criterion.threshold
+    is_timed = gate.search.comparer.is_timed
     lenient = max(threshold, min(WIDEST_THRESHOLD, math.exp(gap.mean * ABSENT_FRACTION)))
     try:
         rebuilt = search(Ends.of(*inputs.rebuilt_alike(), resolver=inputs.resolver), lenient, suspects)
@@ -86,11 +86,11 @@ def _with_releases(found: Searched) -> list[Key]:
 
 def _other_results(found: Searched) -> Iterator[Doubt]:
     """A system library is swapped by force, so it is evidence only if the workload still does the same work."""
-    experiment = found.search.experiment
-    causes = (cause for culprit in found.verdict.culprits for cause in culprit.causes if experiment.is_timed)
+    comparer = found.search.comparer
+    causes = (cause for culprit in found.verdict.culprits for cause in culprit.causes if comparer.is_timed)
     proofs = (way.pair for cause in causes for way in (cause.near_old, cause.near_new))
     for lock in dict.fromkeys(chain.from_iterable(proofs)):
-        loss, *of_the_ends = (experiment.evidence.first(one).seen.loss for one in (lock, *found.search.ends))
+        loss, *of_the_ends = (comparer.evidence.first(one).seen.loss for one in (lock, *found.search.ends))
         forced = [key for key in lock.swapped if key.manager == "system"]
         if forced and not any(losses_agree(loss, own) for own in of_the_ends):
             text = f"With {listing(forced)} swapped in, the first step returned {shown_loss(loss)}"

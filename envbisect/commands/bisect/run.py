@@ -58,7 +58,7 @@ class Result:
     hints: Hints
     verdict: Verdict
     cost: Cost
-    experiment: Comparer
+    comparer: Comparer
     names: Mapping[str, str] = field(default_factory=dict)  # by lock id
     journal: Path | None = None
     runtime: str | None = None
@@ -104,7 +104,7 @@ def bisect(
         return result
     said = f"{worse.title} is what got worse, so that was timed, as with {worse.flag}."
     progress.say(said)
-    script = replace(script, stepping=result.experiment.evidence.stepping, times_between=worse.metric.name == BETWEEN)
+    script = replace(script, stepping=result.comparer.evidence.stepping, times_between=worse.metric.name == BETWEEN)
     options = replace(options, conditions=replace(options.conditions, workload=script, metric=worse.metric))
     second = _bisect(ends, inputs, in_use, options, hints, budget, tell)
     cost = replace(second.cost, processes=second.cost.processes + result.cost.processes)
@@ -118,7 +118,7 @@ def _bisect(
     first = _begin(ends, options, hints, ends_only=bool(inputs.images))
     if first.search.is_finished:
         clear_earlier(options.out, in_use)
-        return Result(first.ends, options, hints, first.verdict, Cost(seconds=budget.spent), first.search.experiment)
+        return Result(first.ends, options, hints, first.verdict, Cost(seconds=budget.spent), first.search.comparer)
 
     obstacles = check_device({end.label: end.lock for end in (first.ends.old, first.ends.new)}, options.conditions)
     graph = first.ends.graph
@@ -145,7 +145,7 @@ def _bisect(
                 ends, replace(options, threshold=threshold), replace(hints, suspects=suspects or hints.suspects)
             )
             how = "built" if ends.catalog else "captured"
-            begun.search.experiment.names |= {ends.old.lock.id: f"old ({how})", ends.new.lock.id: f"new ({how})"}
+            begun.search.comparer.names |= {ends.old.lock.id: f"old ({how})", ends.new.lock.id: f"new ({how})"}
             return finish(begun)
 
         found = finish(first)
@@ -156,7 +156,7 @@ def _bisect(
         clear_earlier(options.out, in_use)
         where = session.names, session.journal.path, session.executor.runtime.name
         result = Result(
-            found.ends, options, hints, verdict.doubted(session.doubts), cost, found.search.experiment, *where
+            found.ends, options, hints, verdict.doubted(session.doubts), cost, found.search.comparer, *where
         )
         result = replace(result, links=list(_links(verdict, cache)))
         explanation = _explain(found, verdict, session, result, tell)
@@ -185,7 +185,7 @@ def _links(verdict: Verdict, cache: Cache) -> Iterator[Link]:
 
 
 def _cost(searches: Sequence[Search], seconds: float) -> Cost:
-    samples = [sample for search in searches for block in search.experiment.evidence.blocks for sample in block]
+    samples = [sample for search in searches for block in search.comparer.evidence.blocks for sample in block]
     environments, processes = len({sample.lock for sample in samples}), sum(sample.processes for sample in samples)
     return Cost(environments, processes, seconds, sum(sample.seconds for sample in samples))
 
@@ -197,7 +197,7 @@ def _explain(found: Searched, verdict: Verdict, session: Session, result: Result
         session.aliases = {"last-fast": closest.fast.id, "first-slow": closest.slow.id}
         session.aliases |= {"last-good": closest.fast.id, "first-bad": closest.slow.id}
     uses_torch = not options.conditions.symptom and any(
-        sample.seen.settings for sample in search.experiment.evidence.attempts(search.ends.slow)
+        sample.seen.settings for sample in search.comparer.evidence.attempts(search.ends.slow)
     )
     is_moot = verdict.out_of_time or any(worse.takes_over for worse in verdict.also_worse)
     if not options.explain or is_moot or not (verdict.slowdown_is_proven or uses_torch):

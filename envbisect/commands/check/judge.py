@@ -62,101 +62,101 @@ class Judged:
         return self.outcome == "fail" and self.ratio is not None
 
 
-def side_by_side(experiment: Timing, case: Case, pair: Pair) -> Steps[Judged]:
-    experiment.begin("ends", f"Checking {case.name}")
-    yield from experiment.meet(pair)
-    reference = require_working(experiment, pair.fast, case, "the baseline")
-    require_gpu_in_both(reference.seen.device, experiment.evidence.first(pair.slow))
-    if fault := _fault(experiment, case, pair, reference.seen.loss):
+def side_by_side(comparer: Timing, case: Case, pair: Pair) -> Steps[Judged]:
+    comparer.begin("ends", f"Checking {case.name}")
+    yield from comparer.meet(pair)
+    reference = require_working(comparer, pair.fast, case, "the baseline")
+    require_gpu_in_both(reference.seen.device, comparer.evidence.first(pair.slow))
+    if fault := _fault(comparer, case, pair, reference.seen.loss):
         return fault
     if pair.fast == pair.slow:
         return Judged(case, "pass", remark="The two are the same environment.")
-    found = experiment.strict(pair)
+    found = comparer.strict(pair)
 
     def compare() -> Steps[list[Pair]]:
         nonlocal found
-        experiment.begin("ends", f"Checking {case.name}")
-        found = yield from experiment.compare_ends(pair)
+        comparer.begin("ends", f"Checking {case.name}")
+        found = yield from comparer.compare_ends(pair)
         return [pair]
 
-    yield from experiment.settle([pair], compare)
-    require_working(experiment, pair.fast, case, "the baseline")
-    if fault := _fault(experiment, case, pair, reference.seen.loss):
+    yield from comparer.settle([pair], compare)
+    require_working(comparer, pair.fast, case, "the baseline")
+    if fault := _fault(comparer, case, pair, reference.seen.loss):
         return fault
-    before, after = map(experiment.typical, pair)
-    judged = Judged(case, _GRADES[found.answer], found.estimate, before, after, watched=experiment.watched(pair))
-    doubts = doubts_about(experiment, {pair.fast: "the baseline", pair.slow: "the candidate"})
-    samples = [experiment.evidence.timed(lock, experiment.protocol) for lock in pair]
-    return replace(judged, samples=samples, covered=experiment.references(pair).covered).doubted(doubts)
+    before, after = map(comparer.typical, pair)
+    judged = Judged(case, _GRADES[found.answer], found.estimate, before, after, watched=comparer.watched(pair))
+    doubts = doubts_about(comparer, {pair.fast: "the baseline", pair.slow: "the candidate"})
+    samples = [comparer.evidence.timed(lock, comparer.protocol) for lock in pair]
+    return replace(judged, samples=samples, covered=comparer.references(pair).covered).doubted(doubts)
 
 
-def against_saved(experiment: Timing, case: Case, candidate: Lock, saved: Times) -> Steps[Judged]:
+def against_saved(comparer: Timing, case: Case, candidate: Lock, saved: Times) -> Steps[Judged]:
     """These times are not paired, so they cannot tell the candidate from a node that has changed."""
-    experiment.begin("ends", f"Checking {case.name} against the saved times")
-    judged, criterion = Judged(case, "inconclusive", against_saved=True), experiment.criterion
+    comparer.begin("ends", f"Checking {case.name} against the saved times")
+    judged, criterion = Judged(case, "inconclusive", against_saved=True), comparer.criterion
     assert saved.protocol
-    experiment.calibration = Calibration(saved.protocol)
-    while judged.outcome == "inconclusive" and len(values_of(experiment, candidate)) < SAVED_PROCESSES:
-        yield from experiment.run([candidate], inspect=not experiment.blocks, repeats=True)
-        if fault := _fault(experiment, case, [candidate], saved.loss):
+    comparer.calibration = Calibration(saved.protocol)
+    while judged.outcome == "inconclusive" and len(values_of(comparer, candidate)) < SAVED_PROCESSES:
+        yield from comparer.run([candidate], inspect=not comparer.blocks, repeats=True)
+        if fault := _fault(comparer, case, [candidate], saved.loss):
             return fault
-        if case.metric.is_cut_off(last := experiment.evidence.attempts(candidate)[-1]):
+        if case.metric.is_cut_off(last := comparer.evidence.attempts(candidate)[-1]):
             return Judged(case, "fail", remark=f"It is too slow to finish: {last.problem}.", against_saved=True)
-        count, share = look_at(len(values := values_of(experiment, candidate)))
+        count, share = look_at(len(values := values_of(comparer, candidate)))
         if count == len(values) >= FEW_PAIRS:
             found = _unpaired(saved.values, values, case.metric.sign, (1 - criterion.confidence) * share)
-            if any(sample.outcome == "timed-out" for sample in experiment.evidence.attempts(candidate)):
+            if any(sample.outcome == "timed-out" for sample in comparer.evidence.attempts(candidate)):
                 found = replace(found, high=math.inf, at_least=True)
             before, after = map(statistics.geometric_mean, (saved.values, values))
             judged = Judged(case, _GRADES[criterion.judge(found)], found, before, after, against_saved=True)
     if judged.outcome == "pass":
         why = ""
-        if not (saved.is_steady and (yield from _is_steady(experiment, candidate))):
+        if not (saved.is_steady and (yield from _is_steady(comparer, candidate))):
             why = "Left to run, it fails or does not keep the pace of its first steps, which are all that was saved."
-        elif step := diverged_at(experiment, candidate):
+        elif step := diverged_at(comparer, candidate):
             why = f"Its step {step:,} returns no finite number."
         judged = replace(judged, outcome="inconclusive" if why else "pass", remark=why)
-    doubts = doubts_about(experiment, {candidate: "the candidate"})
+    doubts = doubts_about(comparer, {candidate: "the candidate"})
     return replace(
-        judged, watched=experiment.watched([candidate]), covered=experiment.references([candidate]).covered
+        judged, watched=comparer.watched([candidate]), covered=comparer.references([candidate]).covered
     ).doubted(doubts)
 
 
-def for_saving(experiment: Timing, case: Case, lock: Lock) -> Steps[tuple[Judged, bool]]:
+def for_saving(comparer: Timing, case: Case, lock: Lock) -> Steps[tuple[Judged, bool]]:
     """Alone, as a later candidate will be. Also whether a long run keeps that pace."""
-    experiment.begin("ends", f"Timing {case.name} for the baseline")
-    yield from experiment.meet([lock])
-    require_working(experiment, lock, case, "the environment to be saved")
-    if experiment.references([lock]).apply:
-        yield from experiment.watch([lock])
-        if (references := experiment.references([lock])).some_ended:
-            experiment.calibration = experiment.calibration.following(references, 0.0)
-    while len(values_of(experiment, lock)) < SAVED_PROCESSES:
-        yield from experiment.run([lock], repeats=True)
-        require_working(experiment, lock, case, "the environment to be saved")
-    steady = yield from _is_steady(experiment, lock)
-    judged = Judged(case, "pass", None, None, experiment.typical(lock), "Saved.", watched=experiment.watched([lock]))
-    return judged.doubted(doubts_about(experiment, {lock: "the environment to be saved"})), steady
+    comparer.begin("ends", f"Timing {case.name} for the baseline")
+    yield from comparer.meet([lock])
+    require_working(comparer, lock, case, "the environment to be saved")
+    if comparer.references([lock]).apply:
+        yield from comparer.watch([lock])
+        if (references := comparer.references([lock])).some_ended:
+            comparer.calibration = comparer.calibration.following(references, 0.0)
+    while len(values_of(comparer, lock)) < SAVED_PROCESSES:
+        yield from comparer.run([lock], repeats=True)
+        require_working(comparer, lock, case, "the environment to be saved")
+    steady = yield from _is_steady(comparer, lock)
+    judged = Judged(case, "pass", None, None, comparer.typical(lock), "Saved.", watched=comparer.watched([lock]))
+    return judged.doubted(doubts_about(comparer, {lock: "the environment to be saved"})), steady
 
 
-def _is_steady(experiment: Timing, lock: Lock) -> Steps[bool]:
+def _is_steady(comparer: Timing, lock: Lock) -> Steps[bool]:
     """Whether a lock that has no other beside it keeps, left to run, the figure that it was timed at."""
-    if experiment.calibration.is_plain or not experiment.references([lock]).apply:
+    if comparer.calibration.is_plain or not comparer.references([lock]).apply:
         return True
-    while not (references := experiment.references([lock])).keep(values_of(experiment, lock)):
+    while not (references := comparer.references([lock])).keep(values_of(comparer, lock)):
         if len(references.samples) >= 2:
             return False
-        yield from experiment.watch([lock])
+        yield from comparer.watch([lock])
     return not references.some_ended
 
 
-def values_of(experiment: Timing, lock: Lock) -> list[float]:
-    return experiment.evidence.values(lock, experiment.protocol)
+def values_of(comparer: Timing, lock: Lock) -> list[float]:
+    return comparer.evidence.values(lock, comparer.protocol)
 
 
-def require_working(experiment: Timing, lock: Lock, case: Case, where: str) -> Sample:
+def require_working(comparer: Timing, lock: Lock, case: Case, where: str) -> Sample:
     """Returns its first sample."""
-    evidence = experiment.evidence
+    evidence = comparer.evidence
     timeouts = [sample for sample in evidence.attempts(lock) if sample.outcome == "timed-out"]
     for sample in (evidence.failures(lock) if evidence.is_broken(lock) else timeouts)[-1:]:
         if sample.outcome == "ok":
@@ -178,13 +178,13 @@ def require_gpu_in_both(baselines_device: str | None, candidate: Sample) -> None
         )
 
 
-def _fault(experiment: Timing, case: Case, locks: Sequence[Lock], loss: float | None) -> Judged | None:
+def _fault(comparer: Timing, case: Case, locks: Sequence[Lock], loss: float | None) -> Judged | None:
     """Of the candidate, which is the last of `locks`."""
-    evidence, candidate = experiment.evidence, locks[-1]
+    evidence, candidate = comparer.evidence, locks[-1]
     if evidence.is_broken(candidate):
         remark = f"It does not run: {evidence.failures(candidate)[0].problem or 'it gives no result'}"
         return Judged(case, "fail", remark=remark, symptom=Symptom("failure"))
-    if len(locks) > 1 and (step := divergence(experiment, Pair(*locks))):
+    if len(locks) > 1 and (step := divergence(comparer, Pair(*locks))):
         remark = f"Its step {step:,} returns no finite number, and the baseline's does."
         return Judged(case, "fail", remark=remark, symptom=Symptom("difference", tolerance=math.inf, steps=step))
     seen = evidence.first(candidate).seen

@@ -211,11 +211,11 @@ class _Checker:
             self.sessions[identity] = self.exits.enter_context(opening)
         session = self.sessions[identity]
         self.found.runtime = session.executor.runtime.name
-        experiment = Timing(options.criterion, lambda lock: "candidate" if lock == locks[-1] else "baseline")
-        result = drive(procedure(experiment), session)
+        comparer = Timing(options.criterion, lambda lock: "candidate" if lock == locks[-1] else "baseline")
+        result = drive(procedure(comparer), session)
         if len(locks) == 1:
-            self._require_one_kind_of_node(experiment.evidence.samples[locks[0].id])
-        return result, experiment
+            self._require_one_kind_of_node(comparer.evidence.samples[locks[0].id])
+        return result, comparer
 
     def _require_one_kind_of_node(self, samples: Sequence[Sample]) -> None:
         """For times that have no reference beside them. Each of Slurm's jobs may land on another node."""
@@ -239,16 +239,16 @@ class _Checker:
             self.found.notes.append("The baseline has no torch, so there was no sanity pass.")
             return
 
-        def one_block(experiment: Timing) -> Steps[None]:
-            experiment.begin("ends", "Sanity pass")
-            yield from experiment.run(locks, inspect=True)
+        def one_block(comparer: Timing) -> Steps[None]:
+            comparer.begin("ends", "Sanity pass")
+            yield from comparer.run(locks, inspect=True)
 
-        experiment = self._drive(case, locks, one_block)[1]
-        self.sanity_sample = own = experiment.evidence.first(self.candidate)
+        comparer = self._drive(case, locks, one_block)[1]
+        self.sanity_sample = own = comparer.evidence.first(self.candidate)
         self.found.hardware = own.seen.hardware or {}
         loss, device = (self.saved.sanity_loss, self.saved.device) if self.saved else (None, None)
         if self.pair:
-            seen = judge.require_working(experiment, reference, case, "the baseline").seen
+            seen = judge.require_working(comparer, reference, case, "the baseline").seen
             loss, device = seen.loss, seen.device
         judge.require_gpu_in_both(device, own)
         if has_torch:
@@ -280,25 +280,28 @@ class _Checker:
                 )
         pair = self.pair or self._revived
         assert pair
-        judged, experiment = self._drive(case, pair, partial(judge.side_by_side, case=case, pair=pair))
-        self.found.hardware = self.found.hardware or experiment.evidence.first(pair.fast).seen.hardware or {}
+        judged, comparer = self._drive(case, pair, partial(judge.side_by_side, case=case, pair=pair))
+        self.found.hardware = self.found.hardware or comparer.evidence.first(pair.fast).seen.hardware or {}
         return judged.doubted([Doubt("Timed again beside the saved environment.")] * bool(self.saved))
 
     @cached_property
     def _revived(self) -> Pair | None:
         """The saved environment and the candidate, if the former can still be had exactly as it was."""
         assert self.saved
-        lock, sources = self.saved.lock, [Path(self.saved.input)]
+        lock, argument = self.saved.lock, Path(self.saved.input)
         if lock.is_portable:
-            sources.insert(0, self.options.out / "baseline.conda-lock.yml")
-            sources[0].write_text(conda_lock_yml(lock))
-        for source in sources:  # offline, only the input that was saved may be in the cache
-            with suppress(EnvbisectError):
-                then, now = self._read(arguments := [source, *self.arguments])
-                require_downloaded(then.lock, self.resolver.cache)
-                if {p.id for p in then.lock.packages.values()} == {p.id for p in lock.packages.values()}:
-                    self.arguments = arguments
-                    return Pair(then.lock, now.lock)
+            argument = self.options.out / "baseline.conda-lock.yml"
+            argument.write_text(conda_lock_yml(lock))
+        with suppress(EnvbisectError):
+            then, now = self._read(arguments := [argument, *self.arguments])
+            require_downloaded(then.lock, self.resolver.cache)
+            if {p.id for p in then.lock.packages.values()} == {p.id for p in lock.packages.values()}:
+                self.arguments = arguments
+                return Pair(then.lock, now.lock)
+        with suppress(EnvbisectError):  # offline, no file can be read anew. Timing takes only the packages.
+            if lock.is_portable and self.resolver.cache.offline:
+                require_downloaded(lock, self.resolver.cache)
+                return Pair(lock, self.candidate)
         return None
 
     def _save(self, path: Path) -> None:
@@ -308,16 +311,16 @@ class _Checker:
             return
         for index, case in enumerate(self.agenda.cases):
             saving = partial(judge.for_saving, case=case, lock=self.candidate)
-            (judged, is_steady), experiment = self._drive(case, [self.candidate], saving)
+            (judged, is_steady), comparer = self._drive(case, [self.candidate], saving)
             workload = workload_hash(case, self.options.conditions.variables)
-            loss = experiment.evidence.first(self.candidate).seen.loss
+            loss = comparer.evidence.first(self.candidate).seen.loss
             times[case.name] = Times(
                 workload,
-                judge.values_of(experiment, self.candidate),
+                judge.values_of(comparer, self.candidate),
                 loss,
                 is_steady,
-                experiment.evidence.stepping,
-                experiment.protocol,
+                comparer.evidence.stepping,
+                comparer.protocol,
             )
             judged = judged.doubted(self.doubts)
             found.judged[index] = judged if found.judged[index].outcome == "skipped" else found.judged[index]
@@ -340,7 +343,7 @@ class _Checker:
             chosen = replace(self._options(case), out=out, budget=left)
             chosen = replace(chosen, conditions=replace(chosen.conditions, symptom=judged.symptom))
             try:
-                if len(self.arguments) < 2 and self._revived is None:
+                if self.saved and (self._revived is None or len(self.arguments) < 2):
                     raise RunError("The saved environment cannot be had any more.", "")
                 old, new = self.arguments
                 self.found.bisections[case.name] = bisection.bisect(

@@ -92,14 +92,14 @@ def measure(matrix: Matrix, rounds: int, cache: Cache, progress: Progress) -> Ma
     locks = list(dict.fromkeys(row.cell.lock for row in matrix.rows if row.cell.lock))
     if not locks:
         raise _nothing_ran("can be built", [row.cell for row in matrix.rows])
-    experiment, is_complete = Timing(options.criterion, names.__getitem__), False
+    comparer, is_complete = Timing(options.criterion, names.__getitem__), False
     with options.session(locks, budget, cache, progress) as session:
         session.names = {lock.id: names[lock] for lock in locks}
         with suppress(OutOfTime):
-            drive(_time_cells(experiment, locks, rounds), session)
+            drive(_time_cells(comparer, locks, rounds), session)
             is_complete = True
         unfinished = [] if is_complete else [_OUT_OF_TIME]
-        timed = _Table(matrix, experiment, {lock: names[lock] for lock in locks}).filled([*session.doubts, *unfinished])
+        timed = _Table(matrix, comparer, {lock: names[lock] for lock in locks}).filled([*session.doubts, *unfinished])
         if is_complete and timed.reference is None:
             raise _nothing_ran("ran", [row.cell for row in timed.rows])
         if is_complete:
@@ -122,51 +122,51 @@ def _usable(evidence: Evidence, locks: Sequence[Lock]) -> list[Lock]:
     ]
 
 
-def _time_cells(experiment: Timing, locks: Sequence[Lock], rounds: int) -> Steps[None]:
-    experiment.begin("ends", f"Round 1 of {rounds}")
-    yield from experiment.meet(locks[: CELLS_A_BLOCK + 1])
-    usable = _usable(experiment.evidence, locks[: CELLS_A_BLOCK + 1])
+def _time_cells(comparer: Timing, locks: Sequence[Lock], rounds: int) -> Steps[None]:
+    comparer.begin("ends", f"Round 1 of {rounds}")
+    yield from comparer.meet(locks[: CELLS_A_BLOCK + 1])
+    usable = _usable(comparer.evidence, locks[: CELLS_A_BLOCK + 1])
     first = [Pair(usable[0], lock) for lock in usable[1:]]
-    yield from experiment.settle(first, partial(_take_rounds, experiment, locks, rounds))
+    yield from comparer.settle(first, partial(_take_rounds, comparer, locks, rounds))
 
 
-def _take_rounds(experiment: Timing, locks: Sequence[Lock], rounds: int) -> Steps[list[Pair]]:
+def _take_rounds(comparer: Timing, locks: Sequence[Lock], rounds: int) -> Steps[list[Pair]]:
     """Until each cell has met the reference, the first one that runs, `rounds` times. Returns those pairs."""
-    evidence = experiment.evidence
-    while (usable := _usable(evidence, locks)) and not is_pointless(experiment, usable):
+    evidence = comparer.evidence
+    while (usable := _usable(evidence, locks)) and not is_pointless(comparer, usable):
         reference, *others = usable
-        met = {lock: len(experiment.differences(Pair(reference, lock))) for lock in others}
-        done = min(met.values(), default=len(evidence.timed(reference, experiment.protocol)))
+        met = {lock: len(comparer.differences(Pair(reference, lock))) for lock in others}
+        done = min(met.values(), default=len(evidence.timed(reference, comparer.protocol)))
         if done >= rounds:
             return [Pair(reference, lock) for lock in others]
         chosen = [reference, *[lock for lock in others if met[lock] == done][:CELLS_A_BLOCK]]
-        experiment.begin("ends", f"Round {done + 1} of {rounds}")
-        yield from experiment.run(chosen, inspect=not all(map(evidence.is_measured, chosen)), repeats=True)
+        comparer.begin("ends", f"Round {done + 1} of {rounds}")
+        yield from comparer.run(chosen, inspect=not all(map(evidence.is_measured, chosen)), repeats=True)
     return []
 
 
 class _Table:
-    def __init__(self, matrix: Matrix, experiment: Timing, names: Mapping[Lock, str]) -> None:
-        self.matrix, self.experiment, self.evidence, self.names = matrix, experiment, experiment.evidence, names
+    def __init__(self, matrix: Matrix, comparer: Timing, names: Mapping[Lock, str]) -> None:
+        self.matrix, self.comparer, self.evidence, self.names = matrix, comparer, comparer.evidence, names
         self.reference = next(filter(self.evidence.is_measured, _usable(self.evidence, list(names))), None)
 
     def filled(self, more: Sequence[Doubt]) -> Matrix:
-        matrix, experiment, reference = self.matrix, self.experiment, self.reference
+        matrix, comparer, reference = self.matrix, self.comparer, self.reference
         rows = [self._row(row) for row in matrix.rows]
         if reference is None:
             return replace(matrix, rows=rows, doubts=[*more, *matrix.doubts])
         levels = {
-            row.cell.lock: [found.value for found in experiment.differences(Pair(reference, row.cell.lock))]
+            row.cell.lock: [found.value for found in comparer.differences(Pair(reference, row.cell.lock))]
             for row in rows
             if row.cell.lock and row.ratio and not row.ratio.at_least
         }
-        seen = [experiment.watched([reference, lock]) for lock in levels]
+        seen = [comparer.watched([reference, lock]) for lock in levels]
         levels[reference] = [0.0] * max(map(len, levels.values()), default=0)
         timed_out = {row.cell.values for row in rows if any(sample.outcome == "timed-out" for sample in row.samples)}
         loaded = frozenset(key for row in rows for sample in row.samples for key in sample.loaded)
-        own = doubts_about(experiment, {reference: self.names[reference], **self.names})
+        own = doubts_about(comparer, {reference: self.names[reference], **self.names})
         doubts = sorted([*matrix.doubts, *own, *more], key=lambda doubt: doubt.rank)
-        found = effects(matrix.axes, [row.cell for row in rows], levels, timed_out, loaded, experiment.criterion)
+        found = effects(matrix.axes, [row.cell for row in rows], levels, timed_out, loaded, comparer.criterion)
         return replace(
             matrix,
             rows=rows,
@@ -177,7 +177,7 @@ class _Table:
         )
 
     def _row(self, row: Row) -> Row:
-        lock, experiment, metric = row.cell.lock, self.experiment, self.matrix.metric
+        lock, comparer, metric = row.cell.lock, self.comparer, self.matrix.metric
         if lock is None:
             return row
         first = [self.evidence.first(lock)] if self.evidence.is_measured(lock) else []
@@ -186,10 +186,10 @@ class _Table:
             return replace(row, cell=replace(row.cell, reason=problem))
         if self.reference is None:
             return replace(row, cell=replace(row.cell, reason=row.samples[0].problem))
-        base, met = experiment.typical(self.reference), experiment.differences(Pair(self.reference, lock))
+        base, met = comparer.typical(self.reference), comparer.differences(Pair(self.reference, lock))
         if not (base and met):
-            return replace(row, value=experiment.typical(lock) or metric.value(row.samples[0]))
-        ratio = interval_of(met, 1 - experiment.criterion.confidence, Noise())
+            return replace(row, value=comparer.typical(lock) or metric.value(row.samples[0]))
+        ratio = interval_of(met, 1 - comparer.criterion.confidence, Noise())
         # From the ratio, so that the column of times does not show the machine's drift between blocks.
         return replace(row, value=base * ratio.ratio**metric.sign, ratio=ratio)
 

@@ -15,6 +15,7 @@ from typing import Any
 from envbisect.errors import EnvbisectError, Unavailable, excerpt
 from envbisect.experiment.protocol import Block
 from envbisect.experiment.sample import Sample
+from envbisect.experiment.statistics import FEW_PAIRS
 from envbisect.experiment.stepping import Stepping
 from envbisect.measure.conditions import Conditions, Past
 from envbisect.measure.executor import Executor
@@ -26,7 +27,6 @@ from envbisect.progress import Progress
 from envbisect.runtimes.base import Runtime
 from envbisect.store.cache import Cache
 
-LEAST_REPEATS = 3  # that any comparison takes
 MOST_LOST = 4  # jobs in a row
 LATE_FILE_SECONDS = 5.0  # a shared file system may show a result after its job is over
 _FILE_POLL_SECONDS = 0.2
@@ -46,9 +46,7 @@ class SlurmExecutor(Executor):
         if not prefixes:
             yield broken
             return
-        repeats = (
-            max(LEAST_REPEATS, self._taken[block.signature, block.protocol]) if block.repeats and not broken else 1
-        )
+        repeats = max(FEW_PAIRS, self._taken[block.signature, block.protocol]) if block.repeats and not broken else 1
         past = replace(past, warm=frozenset())  # each job has a node of its own
         work = partial(
             _repeat, replace(block, locks=tuple(prefixes)), past, dict(names), repeats, self.slurm.minutes * 30
