@@ -119,7 +119,8 @@ def measuring_options(command: F, *, several: bool = False, plans: bool = True) 
             "--metric",
             metavar="NAME",
             help="step (default), a phase such as backward, startup, first-step, memory, device-memory; for a script, "
-            "between; or, for a number that --command prints, lower:REGEX or higher:REGEX, whichever is better.",
+            "before or between; or, for a number that --command prints, lower:REGEX or higher:REGEX, whichever is "
+            "better.",
         ),
         click.option(
             "--threshold",

@@ -49,7 +49,7 @@ class Calibration:
 
     def following(self, references: References, timed: float) -> "Calibration":
         """The next dearer one, after `references` have contradicted this one's ratio."""
-        if references.some_ended:
+        if references.some_ended or references.unequal_passes:
             return replace(self, protocol=Whole(), why="The script ends, and some of its steps cannot stand for it.")
         now, runs, plain = self.protocol, references.runs, references.ratio
         assert isinstance(now, Turns | Counted)

@@ -179,8 +179,8 @@ def diverged_at(comparer: Comparer, lock: Lock) -> int | None:
 def divergence(comparer: Comparer, pair: Pair) -> int | None:
     """The step at which the slow side's loss stops being finite, if the fast side's stays so well beyond it."""
     step, own = diverged_at(comparer, pair.slow), diverged_at(comparer, pair.fast)
-    reached = max(sample.seen.all_steps or 0 for sample in comparer.evidence.samples[pair.fast.id])
-    return step if step and (own >= 2 * step if own else reached >= step) else None
+    reached = max(sample.seen.finite_at or 0 for sample in comparer.evidence.samples[pair.fast.id])
+    return step if step and reached >= (2 * step - 1 if own else step) else None
 
 
 def _about_long_runs(comparer: Comparer, pair: Pair, labels: Labels) -> Iterator[Doubt]:
@@ -194,6 +194,20 @@ def _about_long_runs(comparer: Comparer, pair: Pair, labels: Labels) -> Iterator
         if old.outcome != "ok":
             yield Doubt(f"Left to run, {labels[pair.fast]} failed after {old.steps + 1:,} step(s): {_why([old])}")
             break
+    if (lengths := references.unequal_passes) and not references.may_finish:
+        yield Doubt(
+            f"The loop has {lengths[0]:,} passes in {labels[pair.fast]} and {lengths[1]:,} in {labels[pair.slow]}, so "
+            "only whole runs compare. Raise --watch to let it end, give it less work, or use --command.",
+            "any verdict",
+        )
+    for old, new in references.samples[:1] if references.some_ended else ():
+        is_training = old.seen.stepping and old.seen.stepping.kind == "optimizer"
+        if is_training and old.seen.has_ended and new.seen.has_ended and new.steps < old.steps:
+            yield Doubt(
+                f"{labels[pair.slow]} ends after {new.steps + 1:,} updates, and {labels[pair.fast]} after "
+                f"{old.steps + 1:,}. To compare the time of one update: --metric step",
+                "an all-clear",
+            )
     if references.have_failed and not references.all:
         yield Doubt("The timing could not be checked, because no uninterrupted run got going.", "an all-clear")
     if references.full:

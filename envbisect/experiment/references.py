@@ -60,8 +60,8 @@ class References:
         self.full = [run for run in self.all if run.is_full]
         self.runs = self.full or self.all
         stepping = evidence.stepping
-        # Unless the user has said what to time, a script that ends is judged by all of its time.
-        self.counts_all = criterion.is_open and stepping is not None and stepping.is_guessed
+        # A script that ends is judged by all of its time, unless that is fixed or the user has said what to time.
+        self.counts_all = bool(criterion.is_open and stepping and stepping.is_guessed and not stepping.paces_itself)
 
     @property
     def apply(self) -> bool:
@@ -89,11 +89,23 @@ class References:
             ended = self.counts_all and any(run.has_ended for run in self.all)
         return Covered() if ended else Covered(stepping.scope, stepping.unreached)
 
+    @property
+    def unequal_passes(self) -> list[int]:
+        """The lengths of the steps' loop, if they differ. Its passes then do other work."""
+        lengths = [self.evidence.first(lock).seen.passes or 0 for lock in self.locks]
+        return lengths if self.counts_all and all(lengths) and len(set(lengths)) > 1 else []
+
+    @property
+    def may_finish(self) -> bool:
+        """Whether the job is known to end soon enough to wait for that."""
+        stepping, most = self.evidence.stepping, self.criterion.watch * (4 if self.unequal_passes else 2)
+        return bool(self.counts_all and stepping and (stepping.is_short or 0 < stepping.lasts < most))
+
     def plan(self, is_full: bool) -> Reference:
         """A gap only has to outlast a warm-up; its absence takes the whole watch. A job that soon ends may."""
         watch, stepping = self.criterion.watch, self.evidence.stepping
         lasts = stepping.lasts if self.counts_all and stepping else math.inf
-        if 0 < lasts < 2 * watch:
+        if self.may_finish:
             return Reference(max(watch, round(3 * lasts)))
         # Passes of a loop may be fewer and larger, which only its end would show.
         may_end = not lasts and stepping is not None and stepping.kind == "loop"
@@ -132,6 +144,10 @@ class References:
         is_alike = fast.sample.steps == slow.sample.steps and abs(run.whole() - in_steps) <= self._tolerance(in_steps)
         return is_worth_it and is_alike
 
+    @property
+    def needs_the_whole(self) -> bool:
+        return bool(self.unequal_passes) or (self.some_ended and not self.steps_hold_the_job)
+
     def _tolerance(self, gap: float) -> float:
         return max(self.criterion.margin, TOLERATED_SHARE * abs(gap))
 
@@ -150,7 +166,7 @@ class References:
     def judge(self, protocol: Protocol, timed: Estimate, is_worse: bool, needs_full: bool) -> Finding:
         """Of the shortcut by which a pair was `timed`. This is a sequential test between its ratio and one that would
         make its verdict wrong."""
-        if self.some_ended and not self.steps_hold_the_job:
+        if self.needs_the_whole:
             return "differs"
         if not self.runs or (needs_full and not self.full):
             return "a full reference" if needs_full else "more references"

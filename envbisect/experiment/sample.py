@@ -62,6 +62,7 @@ class Seen:
     cudnn_error: str | None = None
     loss: float | None = None  # what the first step returned
     diverged_at: int | None = None  # the first later step that returned no finite number
+    finite_at: int | None = None  # the last that was seen to return one
     steps: int | None = None  # that count
     all_steps: int | None = None
     settled: bool | None = None  # whether the step time had stopped falling when the warm-up ended
@@ -70,6 +71,7 @@ class Seen:
     bus_bytes: Mapping[str, float] | None = None  # by phase: what crosses each rank's link in one step
     # Of a script.
     stepping: Stepping | None = None
+    passes: int | None = None  # that the loop of its steps has, where that can be told
     between: Sequence[float] = ()  # the seconds of the first stretches that were no steps
     has_ended: bool | None = None  # before it had taken all the steps that were asked for
     # Of a plain run.

@@ -18,7 +18,7 @@ class Stepping:
     marked: bool = False  # only what it times itself counts
     is_guessed: bool = True  # else --loop has named it
     is_short: bool = False  # it was seen to end
-    lasts: float = 0.0  # seconds after its imports, as seen or foreseen; 0 if that is not known
+    lasts: float = 0.0  # seconds from its first step to its end, as seen or foreseen; 0 if that is not known
     has_loss: bool = True  # that is the same in each process
     ahead: str = ""  # the place of more work, which comes after the steps
     more: str = ""  # or of anything else
@@ -38,7 +38,7 @@ class Stepping:
 
     def as_one_run(self) -> "Stepping":
         parts = self.places if self.marked else ()
-        return replace(self, kind="run", loop="", every=1, places=parts, optimizers=(), is_short=True)
+        return replace(self, kind="run", loop="", every=1, places=parts, optimizers=())
 
     @property
     def unreached(self) -> list[str]:

@@ -30,7 +30,9 @@ def survey(trials: Iterable[Trial], script: Script, device: str) -> tuple[Steppi
             told = worker.survey(patience)
             trial.note(loss=told["loss"])
             stepping = replace(choose(told, script), left_out=script.left_out, is_guessed=not script.loop)
-            return replace(stepping, is_short=told["ended"], lasts=told.get("lasts", 0.0)), taken
+            began = next((loop["began"] for loop in told["loops"] if loop["place"] == stepping.loop), None) or 0.0
+            lasts = max(SHORTEST_STEP, told["lasts"] - began) if told.get("lasts") else 0.0
+            return replace(stepping, is_short=told["ended"], lasts=lasts, paces_itself=script.paces_itself), taken
     return None, taken
 
 
@@ -42,13 +44,20 @@ def choose(told: Told, script: Script) -> Stepping:
         places, names = tuple(filter(None, [told["place"]])), tuple(told["names"])
         return Stepping("optimizer", told["loop"], told["period"], (), places, names, **unseen)
     parts = tuple(dict.fromkeys([*told["parts"], *timed]))
-    own_clock = {"paces_itself": script.paces_itself if told["ended"] else "", "reads_clock": told["reads_clock"]}
     if loop := _chosen_loop(told, script.loop):
         parts = parts if told["ended"] else ()
-        return Stepping("loop", loop["place"], _every(loop), places=parts, marked=bool(parts), **unseen, **own_clock)
+        return Stepping(
+            "loop",
+            loop["place"],
+            _every(loop),
+            places=parts,
+            marked=bool(parts),
+            **unseen,
+            reads_clock=told["reads_clock"],
+        )
     if len(counts) == 1 and (script.is_statement or not told["parts"]):
         return Stepping("statement", counts=counts, places=timed, marked=True)
-    return Stepping("run", counts=counts, places=parts, marked=bool(parts), **own_clock)
+    return Stepping("run", counts=counts, places=parts, marked=bool(parts), reads_clock=told["reads_clock"])
 
 
 def _chosen_loop(told: Told, given: str) -> Told | None:

@@ -193,9 +193,9 @@ class Worker:
             trial.metrics |= {"aside": self.aside} | ({BETWEEN: whole.step} if self.benchmark.times_between else {})
         self._observe()
         trial.note(steps=whole.steps)
-        if self.has_queue and self.first[0].phases and not (self.has_ended or isinstance(self.protocol, Reference)):
+        if self.has_queue and self.first[0].phases and isinstance(self.protocol, Turns | Counted):
             told = self._ask("step", do="phases", seconds=BURST_SECONDS)  # they take waits, and so a pass of their own
-            phased = Turn(told["steps"] or 1, told["seconds"], told["phases"])
+            phased = Turn(told["steps"], told["seconds"], told["phases"]) if told["steps"] else whole
         trial.metrics |= {PHASE + name: seconds / phased.steps for name, seconds in phased.phases.items()}
         if trial.block.inspect and trial.metrics["step"] * self.cycle < WARM_UP_SECONDS:
             self.find_hot_packages()

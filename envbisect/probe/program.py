@@ -33,6 +33,7 @@ class Program:
         self.trees: Dict[str, Any] = {}
         self.codes: List[Tuple[Any, str]] = []
         self.main, self.hooks = ModuleType("__main__"), hooks
+        self.loop: Any = None  # that tells of its passes
         self._names: Dict[str, Optional[str]] = {}
         for name, cell in self.cells.items():  # for tracebacks, and for torch.jit
             linecache.cache[name] = (0, None, cell["shown"].splitlines(True), name)
@@ -101,6 +102,7 @@ class Program:
             if loop is None:
                 raise Refusal("input", f"there is no for or while loop at {name}:{line}")
             rewriting.with_passes(tree, loop)
+            self.loop = loop
             return tree
 
         def get_code(loader: Any, module: str) -> Any:

@@ -16,6 +16,7 @@ from types import SimpleNamespace
 from typing import Any, Callable, Dict, Iterator, List, Optional
 
 from . import training
+from .ahead import length_of
 from .program import Program
 from .worker import (
     PEERS,
@@ -177,7 +178,7 @@ class Script(Hooks):
         self.mark = self.in_parts = 0.0
         self.has_trained = self.has_optimizer = self.has_begun = self.is_entering = self.evaluates = False
         self.evaluated, self.outside = True, 0.0
-        self.passes = self.batches = self.usual_batches = self.statements = 0
+        self.length = self.passes = self.batches = self.usual_batches = self.statements = 0
         self.owed = 0.0  # seconds of the card's that belong to steps which have been told
         self.loss: Any = None
         # Its own time since its imports: until it was last resumed, and within what it times itself.
@@ -232,7 +233,7 @@ class Script(Hooks):
 
     def observe(self, closely: bool = False) -> Message:
         seen = super().observe(closely)
-        seen["facts"].update(between=self.between, has_ended=self.has_ended or None)
+        seen["facts"].update(between=self.between, passes=self.length or None, has_ended=self.has_ended or None)
         return dict(seen, times=self.times)
 
     # The script's side.
@@ -350,6 +351,8 @@ class Script(Hooks):
             self._lap(self.numbered("until:" + place))
 
     def enter_loop(self) -> None:
+        if not self.has_begun:
+            self.length = length_of(self.program.loop, sys._getframe(1))
         self.is_entering = self.every == 1 or not self.has_begun
 
     def next_pass(self) -> None:

@@ -211,6 +211,7 @@ class Runner:
         self.unread: Any = None  # the last result
         self.first_loss: Optional[float] = None
         self.diverged_at: Optional[int] = None
+        self.finite_at = 1  # on a card, only the last result of a stretch is read
 
     def awaited(self, result: Any) -> Any:
         """What a hook that is `async` returns. All of them share one event loop."""
@@ -310,6 +311,7 @@ class Runner:
         elif self.first_loss is not None and self.diverged_at is None:
             number = as_number(result)
             self.diverged_at = self.steps_taken if number is not None and number - number != 0 else None
+            self.finite_at = self.finite_at if self.diverged_at else self.steps_taken
 
     def clock(self) -> float:
         return time.perf_counter()
@@ -425,7 +427,9 @@ class Runner:
     def observe(self, closely: bool = False) -> Message:
         torch = sys.modules.get("torch")
         facts: Message = {"python": "{}.{}.{}".format(*sys.version_info)}
-        facts.update(loss=self.first_loss, diverged_at=self.diverged_at, all_steps=self.steps_taken)
+        facts.update(
+            loss=self.first_loss, diverged_at=self.diverged_at, finite_at=self.finite_at, all_steps=self.steps_taken
+        )
         if torch:
             facts.update(torch=str(torch.__version__), threads=torch.get_num_threads(), device="cpu")
             facts.update(cuda=getattr(getattr(torch, "version", None), "cuda", None))

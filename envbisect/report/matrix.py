@@ -17,6 +17,7 @@ from envbisect.report.inspection import relaxation_lines, relaxations_json
 from envbisect.report.words import (
     SCHEMA,
     count,
+    covered_json,
     directions,
     doubts_json,
     duration,
@@ -26,6 +27,7 @@ from envbisect.report.words import (
     listing,
     ratio,
     size,
+    unreached_text,
     watched_json,
     watched_text,
 )
@@ -51,6 +53,8 @@ def matrix_text(matrix: Matrix) -> str:
     lines = [doubt.text for doubt in matrix.doubts if doubt.is_grave]
     lines += [tabulate([row[:width] for row in rows], header[:width], disable_numparse=True), ""]
     lines += [_effect(matrix, effect) for effect in matrix.effects]
+    lines += [f"The script does not end, so only {matrix.covered.part} was compared."] if matrix.covered.part else []
+    lines += [unreached_text(matrix.covered)] if matrix.covered.unreached else []
     lines += [watched_text(matrix.watched)] if matrix.watched else []
     lines += [f"Note: {doubt.text}" for doubt in matrix.doubts if not doubt.is_grave]
     lines += relaxation_lines([matrix.base])
@@ -105,6 +109,7 @@ def matrix_json(matrix: Matrix) -> dict[str, Any]:
         "download_bytes": sum(row.download for row in matrix.rows),
         "warnings": [doubt.text for doubt in matrix.doubts],
         "doubts": doubts_json(matrix.doubts),
+        "covered": covered_json(matrix.covered),
         "watched": watched_json(matrix.watched),
         "summary": matrix_text(matrix),
     }

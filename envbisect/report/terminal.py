@@ -6,7 +6,7 @@ from pathlib import Path
 
 from envbisect.commands.bisect.run import Result
 from envbisect.experiment.doubts import Doubt
-from envbisect.experiment.metric import PHASE, Metric
+from envbisect.experiment.metric import BEFORE, PHASE, Metric
 from envbisect.experiment.protocol import Whole
 from envbisect.measure.workload import Benchmark
 from envbisect.report import observations, stack
@@ -80,11 +80,13 @@ class Text(Causes):
         within, is_better = interval(gap, self.within), gap.high < 0 and gap.mean < -math.log(options.threshold)
         of_old = f"takes {ratio(gap)} the time of" if self.worse == "slower" else f"is {ratio(gap)}"
         measured = f"{new} {of_old} {old} ({within}): {figures}"
-        scope = f" in {verdict.covered.part}" if verdict.covered.part else ""
+        is_scoped = verdict.covered.part and (self.metric.name != BEFORE)
+        scope = f" in {verdict.covered.part}" if is_scoped else ""
         if verdict.slowdown_is_proven:
             size = "about " * (not gap.at_least and gap.high - gap.low > _ROUGH) + ratio(gap)
             yield Line(
-                "", f"{new} is {size} {self.worse} than {old}{f' ({within})' * (not verdict.culprits)}: {figures}"
+                "",
+                f"{new} is {size} {self.worse} than {old}{scope}{f' ({within})' * (not verdict.culprits)}: {figures}",
             )
             yield from [detail("Run", f"The whole gap is {ratio(gap)} ({within}).")] * bool(verdict.culprits)
         elif verdict.kind != "no-slowdown":
@@ -102,7 +104,8 @@ class Text(Causes):
             yield Line("", f"No slowdown of {options.threshold:g}x or more{scope}: {measured}")
         if verdict.covered.unreached:
             yield Line("Note", unreached_text(verdict.covered), is_detail=bool(verdict.culprits))
-        if verdict.slowdown_is_proven and verdict.covered.part.startswith("the loop"):
+        is_counted = any(sample.seen.passes for sample in observations.inspected_ends(self.result))
+        if verdict.slowdown_is_proven and scope.startswith(" in the loop") and not is_counted:
             yield Line("Note", "The loop did not end. If new has fewer and larger passes, time it with --command.")
         if verdict.kind == "no-slowdown" and verdict.watched:
             yield Line("Note", watched_text(verdict.watched))

@@ -181,10 +181,11 @@ def test_a_saved_baseline(desk):
         assert run.code == 2 and message in run.err
 
 
-def test_a_baseline_of_the_first_format_opens():
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_stored_baseline_opens(number):
     from envbisect.commands.check.baseline import read_baseline
 
-    saved = read_baseline(STORED / "baseline-format-1.json")
+    saved = read_baseline(STORED / f"baseline-format-{number}.json")
     assert saved.times["bench"].values == pytest.approx([0.01] * 12) and saved.hardware["cores"] == 2
     assert saved.lock.managed_by("conda")[0].name == "engine"
 

@@ -21,6 +21,13 @@ ENDING = {
     "loading before the loop": ("spend(14 if NEW else 2)\nfor _ in range(300): spend(0.02)", 2.5),
     "an export after a long loop": ("for _ in range(350): spend(0.1)\nspend(40 if NEW else 1)", 75 / 36),
     "work at the exit": ("import atexit\natexit.register(spend, 2 if NEW else 0)\nfor _ in range(100): spend(0.01)", 3),
+    "likewise in a list, and too long to wait for otherwise": (
+        "chunks = list(range(175 if NEW else 700))\nfor _ in chunks: spend(0.3 if NEW else 0.1)",
+        0.75,
+    ),
+    "a short loop after long loading": ("spend(65)\nfor _ in range(1000): spend(0.002 if NEW else 0.001)", 67 / 66),
+    "a second loop": ("for _ in range(700): spend(0.1)\nfor _ in range(10): spend(10 if NEW else 0.1)", 170 / 71),
+    "a second of two passes": ("for _ in range(700): spend(0.1)\nfor _ in 'ab': spend(50 if NEW else 0.5)", 170 / 71),
     "slower passes": ("for _ in range(500): spend(0.04 if NEW else 0.02)", 2),
     "the same passes": ("spend(0.5)\nfor _ in range(500): spend(0.02)", 1),
 }
@@ -34,8 +41,30 @@ def bisected(desk, source, *options):
 def test_a_job_that_ends_is_judged_by_its_whole_time(desk, case):
     source, ratio = ENDING[case]
     run = bisected(desk, source)
-    assert (run.code, run.named) == ((0, [["left"]]) if ratio > 1 else (3, [])), run.out
+    assert (run.code, run.named) == ((0, [["left"]]) if ratio > 1.05 else (3, [])), run.out
     assert run.json["slowdown"]["ratio"] == pytest.approx(ratio, rel=0.02) and run.json["covered"]["whole"], run.out
+
+
+def test_a_job_that_the_clock_ends_is_judged_by_its_pace(desk):
+    run = bisected(desk, "end = clock() + 10\nwhile clock() < end:\n spend(0.003 if NEW else 0.001)")
+    assert run.named == [["left"]] and run.json["slowdown"]["ratio"] == pytest.approx(3), run.out
+
+
+def test_long_loops_of_unequal_length_get_no_verdict(desk):
+    run = bisected(desk, "for _ in range(30_000 if NEW else 10_000): spend(0.1)")
+    assert run.code == 4 and "10,000 passes in old.yml and 30,000 in new.yml" in said(run)
+
+
+def test_saved_times_do_not_pass_a_longer_loading(desk):
+    (old, new), file = ends(desk), script(desk, IS_NEW + "spend(60 if NEW else 8)\nwhile True: spend(0.1)")
+    assert desk.run("check", old, "--save-baseline", "saved.json", "--script", file).code == 0
+    assert desk.run("check", new, "--baseline", "saved.json", "--script", file).code == 4
+
+
+def test_a_matrix_goes_on_to_the_first_cell_that_runs(desk):
+    file = script(desk, "import engine\nassert engine.VERSION == '2.0'\nspend(1)")
+    run = desk.run("matrix", desk.env("base.yml", "engine"), "--vary", "engine=1.0,1.1,1.2,1.3,2.0", "--script", file)
+    assert run.code == 0 and run.json["covered"]["whole"], run.out
 
 
 def test_check_and_matrix_judge_it_so_too(desk):

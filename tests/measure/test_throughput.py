@@ -37,6 +37,23 @@ def test_the_verdict_is_that_of_a_plain_loop(cuda_desk, gpu, case, form):
     assert run.named == ([["plots"]] if ratio > 1 else [])
 
 
+def test_a_part_that_a_script_times_itself_is_compared(cuda_desk, gpu):
+    parts = (f"t = clock()\nconvolve({cost})\nprint(clock() - t)\n" for cost in ("1", "0.04 if IS_NEW else 0.01"))
+    run = cuda_desk.run(*files(cuda_desk), "--script", script(cuda_desk, TORCH + "".join(parts)), "--no-narrow")
+    is_as_a_plain_loop(run, 4)
+
+
+def test_a_loss_that_diverges_at_one_step_on_both_sides_is_no_difference(cuda_desk, gpu):
+    source = """import itertools
+def setup(): return itertools.count()
+def step(n):
+    convolve(0.0202 if IS_NEW else 0.02)
+    return 1.0 if next(n) < 11 else float("nan")
+"""
+    run = cuda_desk.run(*files(cuda_desk), "--bench", cuda_desk.bench(TORCH + source))
+    assert run.code == 3, run.out
+
+
 def test_a_host_that_is_far_ahead_does_not_overrun_the_watch(cuda_desk, gpu):
     run = cuda_desk.run(*files(cuda_desk), "--bench", cuda_desk.bench(TORCH + "def step(_): convolve(0.5)"))
     assert run.code == 3 and 30 <= run.json["watched"]["seconds"] < 32, run.out

@@ -7,6 +7,7 @@ import socket
 import tempfile
 import threading
 import time
+from contextlib import closing
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -14,6 +15,8 @@ from pathlib import Path
 import pytest
 
 from envbisect import api
+from envbisect.view.base import Places
+from envbisect.view.choose import choose, status_of
 from tests.support import confined
 from tests.support.channel import add_wheel
 from tests.support.desk import wait_until, write_tree
@@ -441,3 +444,12 @@ def test_a_cache_that_only_new_fills_is_named(site):
     source = "import os, engine\nif engine.COST > 0.02:\n    os.makedirs(os.path.expanduser('~/.cache/kernels'))\n"
     run = site.run(*engines(site, source + "    open(os.path.expanduser('~/.cache/kernels/a'), 'w')\n" + ENGINE))
     assert "Only new.yml wrote to ~/.cache/kernels" in run.out
+
+
+def test_a_folder_that_is_removed_just_before_a_process_starts_is_no_error(tmp_path):
+    work, gone = (write_tree(tmp_path / name, {"file": ""}) for name in ("work", "gone"))
+    places = Places(work=(str(work),), near=(str(gone),))
+    with closing(choose(places, str(tmp_path))) as protection, closing(protection.open(places, False)) as view:
+        launch = view.launch(["true"], {"PATH": os.defpath})
+        shutil.rmtree(gone)
+        assert status_of(launch) == ""

@@ -31,6 +31,7 @@ class Times:
     is_steady: bool = True  # a long run kept that pace, or was not tried
     stepping: Stepping | None = None  # of a script
     protocol: Protocol | None = None  # format 1 has none, and its times were taken in another way
+    before: float = 0.0  # the seconds before the first step of a script
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,7 @@ def read_baseline(path: Path) -> Baseline | None:
                 bool(t.get("is_steady", True)),
                 Stepping.from_json(t["stepping"]) if t.get("stepping") else None,
                 read_protocol(t["protocol"]) if t.get("protocol") else None,
+                float(t.get("before", 0.0)),
             )
             for name, t in document["times"].items()
         }

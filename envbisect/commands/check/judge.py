@@ -14,6 +14,7 @@ from envbisect.experiment.criterion import Answer
 from envbisect.experiment.doubts import Doubt, diverged_at, divergence, doubts_about, rules_out
 from envbisect.experiment.driver import Steps
 from envbisect.experiment.evidence import Pair
+from envbisect.experiment.metric import BEFORE
 from envbisect.experiment.references import Covered, Watched
 from envbisect.experiment.sample import LOSS_TOLERANCE, Sample
 from envbisect.experiment.statistics import FEW_PAIRS, NOISE_FLOOR, Estimate, look_at, t_quantile
@@ -113,6 +114,8 @@ def against_saved(comparer: Timing, case: Case, candidate: Lock, saved: Times) -
         why = ""
         if not (saved.is_steady and (yield from _is_steady(comparer, candidate))):
             why = "Left to run, it fails or does not keep the pace of its first steps, which are all that was saved."
+        elif time_before(comparer, candidate) > saved.before * criterion.threshold + 1:
+            why = "It takes longer to reach its first step."
         elif step := diverged_at(comparer, candidate):
             why = f"Its step {step:,} returns no finite number."
         judged = replace(judged, outcome="inconclusive" if why else "pass", remark=why)
@@ -148,6 +151,10 @@ def _is_steady(comparer: Timing, lock: Lock) -> Steps[bool]:
             return False
         yield from comparer.watch([lock])
     return not references.some_ended
+
+
+def time_before(comparer: Timing, lock: Lock) -> float:
+    return statistics.median(sample.metrics.get(BEFORE, 0.0) for sample in comparer.evidence.attempts(lock))
 
 
 def values_of(comparer: Timing, lock: Lock) -> list[float]:

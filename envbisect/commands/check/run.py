@@ -321,6 +321,7 @@ class _Checker:
                 is_steady,
                 comparer.evidence.stepping,
                 comparer.protocol,
+                judge.time_before(comparer, self.candidate),
             )
             judged = judged.doubted(self.doubts)
             found.judged[index] = judged if found.judged[index].outcome == "skipped" else found.judged[index]

@@ -17,7 +17,7 @@ from envbisect.experiment.doubts import Doubt, doubts_about, is_pointless, notes
 from envbisect.experiment.driver import Budget, OutOfTime, Steps, drive
 from envbisect.experiment.evidence import Evidence, Pair, interval_of
 from envbisect.experiment.metric import Metric
-from envbisect.experiment.references import Watched
+from envbisect.experiment.references import Covered, Watched
 from envbisect.experiment.sample import Sample
 from envbisect.experiment.statistics import Estimate, Noise
 from envbisect.experiment.timing import Timing
@@ -54,6 +54,7 @@ class Matrix:
     runtime: str = ""
     seconds: float = 0.0
     watched: Watched | None = None  # the least of any cell
+    covered: Covered = field(default_factory=Covered)
 
     @property
     def metric(self) -> Metric:
@@ -124,8 +125,10 @@ def _usable(evidence: Evidence, locks: Sequence[Lock]) -> list[Lock]:
 
 def _time_cells(comparer: Timing, locks: Sequence[Lock], rounds: int) -> Steps[None]:
     comparer.begin("ends", f"Round 1 of {rounds}")
-    yield from comparer.meet(locks[: CELLS_A_BLOCK + 1])
-    usable = _usable(comparer.evidence, locks[: CELLS_A_BLOCK + 1])
+    for start in range(0, len(locks), CELLS_A_BLOCK + 1):  # only a cell that runs tells how to time them
+        yield from comparer.meet(some := locks[start : start + CELLS_A_BLOCK + 1])
+        if usable := _usable(comparer.evidence, some):
+            break
     first = [Pair(usable[0], lock) for lock in usable[1:]]
     yield from comparer.settle(first, partial(_take_rounds, comparer, locks, rounds))
 
@@ -173,6 +176,7 @@ class _Table:
             doubts=doubts,
             reference=next(row.cell for row in rows if row.cell.lock == reference),
             effects=[effect.doubted(doubts) for effect in found],
+            covered=comparer.references([reference]).covered,
             watched=min(filter(None, seen), key=lambda least: least.seconds) if seen and all(seen) else None,
         )
 
@@ -187,6 +191,10 @@ class _Table:
         if self.reference is None:
             return replace(row, cell=replace(row.cell, reason=row.samples[0].problem))
         base, met = comparer.typical(self.reference), comparer.differences(Pair(self.reference, lock))
+        if row.samples[0].outcome == "timed-out":  # it was not tried again
+            met = self.evidence.differences(Pair(self.reference, lock), row.samples[0].protocol)
+        elif not comparer.typical(lock):
+            return replace(row, cell=replace(row.cell, reason="not timed"))
         if not (base and met):
             return replace(row, value=comparer.typical(lock) or metric.value(row.samples[0]))
         ratio = interval_of(met, 1 - comparer.criterion.confidence, Noise())
