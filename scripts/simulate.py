@@ -69,6 +69,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("table", choices=["kinds", "rivals", "scaling"])
     parser.add_argument("--count", type=int, default=300, help="scenarios for each row")
+    parser.add_argument("--first", type=int, default=0, help="seed. The search was tuned on those below 100.")
     parser.add_argument("--kind", action="append", choices=list(KINDS), help="only these kinds")
     options = parser.parse_args()
     marks = ["right %", "wrong %", "inconclusive %"]
@@ -81,7 +82,10 @@ def main() -> None:
         else:
             with_rivals = options.table == "rivals"
             header = ["scenario", *["method"] * with_rivals, *marks, "environments", "processes", "minutes"]
-            seeds = [range(options.count)[n : n + SEEDS_A_JOB] for n in range(0, options.count, SEEDS_A_JOB)]
+            seeds = [
+                range(options.first, options.first + options.count)[n : n + SEEDS_A_JOB]
+                for n in range(0, options.count, SEEDS_A_JOB)
+            ]
             jobs = {
                 k: [pool.submit(outcomes_of, k, some, with_rivals) for some in seeds] for k in options.kind or KINDS
             }

@@ -16,6 +16,7 @@ class Stepping:
     places: tuple[str, ...] = ()  # of the optimizer's call, or of what the script times itself
     optimizers: tuple[str, ...] = ()
     marked: bool = False  # only what it times itself counts
+    trains: bool = False  # it has backward passes
     is_guessed: bool = True  # else --loop has named it
     is_short: bool = False  # it was seen to end
     lasts: float = 0.0  # seconds from its first step to its end, as seen or foreseen; 0 if that is not known
@@ -48,7 +49,7 @@ class Stepping:
     @property
     def scope(self) -> str:
         """What its steps are, as in "no slowdown in ..."."""
-        return "training" if self.kind == "optimizer" else f"the loop at {self.loop}"
+        return "training" if self.kind == "optimizer" or self.trains else f"the loop at {self.loop}"
 
     @property
     def description(self) -> str:

@@ -29,7 +29,9 @@ def survey(trials: Iterable[Trial], script: Script, device: str) -> tuple[Steppi
         with closing(Worker(trial, script, device)) as worker, suppress(WorkerFailed):
             told = worker.survey(patience)
             trial.note(loss=told["loss"])
-            stepping = replace(choose(told, script), left_out=script.left_out, is_guessed=not script.loop)
+            stepping = replace(
+                choose(told, script), left_out=script.left_out, is_guessed=not script.loop, trains=told["trains"]
+            )
             began = next((loop["began"] for loop in told["loops"] if loop["place"] == stepping.loop), None) or 0.0
             lasts = max(SHORTEST_STEP, told["lasts"] - began) if told.get("lasts") else 0.0
             return replace(stepping, is_short=told["ended"], lasts=lasts, paces_itself=script.paces_itself), taken

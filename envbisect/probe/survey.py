@@ -79,7 +79,7 @@ class Survey(Hooks):
         self.is_over = True
         gaps = [sorted(b - a for a, b in zip(own, own[1:])) for own in self.optimizers.values() if own[1:]]
         loops = [loop.told() for own in self.loops.values() for loop in own if loop.marks]
-        self.found.update(seconds=self.seconds, marked=self.marked, loops=loops, **more)
+        self.found.update(seconds=self.seconds, marked=self.marked, loops=loops, trains=self.has_trained, **more)
         self.found["period"] = max((own[len(own) // 2] for own in gaps), default=1)
 
     def _stop(self, **more: Any) -> None:
