@@ -34,15 +34,9 @@ HOST_PYTHON = ["--mount", sys.base_prefix]
 IN_DOCKER = ["--runtime", "docker", "--base-image", BASE_IMAGE]
 
 
-@pytest.fixture(scope="module")
-def daemon():
-    with private_daemon() as host:
-        yield host
-
-
 @pytest.fixture
-def client(daemon, monkeypatch):
-    monkeypatch.setenv("DOCKER_HOST", daemon)
+def client(host, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", host)
     client = docker.from_env(timeout=600)
     images = {image["Id"] for image in client.api.images(all=True)}
     yield client
