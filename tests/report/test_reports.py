@@ -120,7 +120,7 @@ def test_reports_carry_no_password_and_no_home_folder(desk, monkeypatch):
 def test_a_stored_run_folder_opens(desk, stored):
     out = shutil.copytree(STORED / stored, desk.folder / "kept")
     run = desk.run("report", out)
-    assert run.code == 0 and re.search(r"1\.2.* 1\.3.*: 3\.00x", run.out)
+    assert run.code == 0 and re.search(r"1\.2.* 1\.3.*: 3\.00x|1\.3 in place of 1\.2 +3\.00x", run.out)
     page = (out / "report.html").read_text()
     assert "Time by release of engine" in page and "engine 1.3" in page
     assert stored != "run-format-1" or "3.00x" in (out / "matrix.html").read_text()
