@@ -14,7 +14,7 @@ from typing import Literal
 
 from envbisect.experiment.criterion import WIDE, Criterion
 from envbisect.experiment.evidence import Evidence
-from envbisect.experiment.metric import RUN
+from envbisect.experiment.metric import BEFORE, RUN
 from envbisect.experiment.protocol import Protocol, Reference, Turns, Whole
 from envbisect.experiment.statistics import BORROWED_DEGREES, FEW_PAIRS, NOISE_FLOOR, Estimate, t_quantile
 from envbisect.experiment.traces import Watch, long_runs, watches
@@ -138,7 +138,8 @@ class References:
         run = self.all[-1]
         fast, slow = run.traces
         if not run.has_ended:  # the one that was cut short is the slower
-            return bool(fast.whole) and run.pace() >= WIDE
+            is_most = slow.stepped >= MOST_OF_A_JOB * (slow.stepped + slow.sample.metrics.get(BEFORE, 0.0))
+            return bool(fast.whole) and is_most and run.pace() >= WIDE
         longer, in_steps = max(run.traces, key=lambda trace: trace.whole or 0), math.log(slow.stepped / fast.stepped)
         is_worth_it = longer.stepped >= max(SHORT_JOB, MOST_OF_A_JOB * (longer.whole or 0))
         is_alike = fast.sample.steps == slow.sample.steps and abs(run.whole() - in_steps) <= self._tolerance(in_steps)
@@ -175,7 +176,8 @@ class References:
         plain, short = min(self.ratio, most), min(timed.mean, most)
         of_plain, of_short = self._variance(protocol), timed.deviation**2 / timed.pairs
         error, miss, tolerance = math.sqrt(of_plain + of_short), abs(plain - short), self._tolerance(short)
-        if isinstance(protocol, Turns) and is_worse and self.warm_up > protocol.warm_up and miss > tolerance:
+        is_overstated = is_worse and short - plain > tolerance
+        if is_overstated and isinstance(protocol, Turns) and self.warm_up > protocol.warm_up:
             return "differs"
         if not is_worse and max(plain, short) + 3 * error < 0:
             return "agrees"

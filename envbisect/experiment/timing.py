@@ -49,6 +49,7 @@ class Timing(Comparer):
         while not ((yield from self._holds(ends)) and (yield from self._holds((yield from attempt())))):
             forget()
             self._foreseen.clear()
+            self.stage = "ends"
             yield Say(f"  {self.calibration.why} Now timing each process {self.calibration.description}.")
 
     def _holds(self, pairs: Sequence[Pair]) -> Steps[bool]:

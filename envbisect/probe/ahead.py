@@ -61,18 +61,3 @@ def over_variants(loop: Any, trees: Dict[str, Any]) -> bool:
     assignments = (node for tree in trees.values() for node in ast.walk(tree) if isinstance(node, ast.Assign))
     inside += (node.value for node in assignments if getattr(node.targets[0], "id", "") in names)
     return any(len(getattr(node, "elts", None) or getattr(node, "keys", ())) > 1 for node in inside)
-
-
-def length_of(loop: Any, frame: Any) -> int:
-    """Of a `for` loop that the frame is in, where that can be had without doing any of its work again. Else 0."""
-    node = getattr(loop, "iter", None)
-    while called(node) in ("enumerate", "zip", "reversed", "tqdm") and node.args:  # type: ignore[union-attr]
-        node = node.args[0]  # type: ignore[union-attr]
-    calls = (inner for inner in ast.walk(node) if isinstance(inner, ast.Call)) if node else None
-    if calls is None or any(called(call) not in ("range", "trange", "len", "size") for call in calls):
-        return 0
-    try:
-        code = compile(ast.Expression(node), "<length>", "eval")  # type: ignore[arg-type]
-        return len(eval(code, dict(frame.f_globals, trange=range), dict(frame.f_locals, trange=range)))
-    except Exception:  # such as a generator
-        return 0

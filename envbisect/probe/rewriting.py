@@ -152,3 +152,18 @@ def _ends_timer(node: Any, start: str, readers: Set[Any]) -> bool:
         return _reading(node) in readers
     differences = (inner for inner in ast.walk(node) if isinstance(inner, ast.BinOp) and _is_clock(inner.left))
     return any(getattr(difference.right, "id", None) == start for difference in differences)
+
+
+def length_of(loop: Any, frame: Any) -> int:
+    """Of a `for` loop that the frame is in, where that can be had without doing any of its work again. Else 0."""
+    node = getattr(loop, "iter", None)
+    while called(node) in ("enumerate", "zip", "reversed", "tqdm") and node.args:  # type: ignore[union-attr]
+        node = node.args[0]  # type: ignore[union-attr]
+    calls = (inner for inner in ast.walk(node) if isinstance(inner, ast.Call)) if node else None
+    if calls is None or any(called(call) not in ("range", "trange", "len", "size") for call in calls):
+        return 0
+    try:
+        code = compile(ast.Expression(node), "<length>", "eval")  # type: ignore[arg-type]
+        return len(eval(code, dict(frame.f_globals, trange=range), dict(frame.f_locals, trange=range)))
+    except Exception:  # such as a generator
+        return 0

@@ -16,8 +16,8 @@ from types import SimpleNamespace
 from typing import Any, Callable, Dict, Iterator, List, Optional
 
 from . import training
-from .ahead import length_of
 from .program import Program
+from .rewriting import length_of
 from .worker import (
     PEERS,
     Ended,

@@ -6,7 +6,7 @@ import time
 from typing import Any, Callable, Dict, List, Optional, Set, Tuple
 
 from . import rewriting
-from .ahead import length_of, over_variants, work_ahead
+from .ahead import over_variants, work_ahead
 from .lines import Lines
 from .script import Hooks
 from .training import has_compiled
@@ -144,7 +144,7 @@ class Survey(Hooks):
         passes, outermost = 1, None
         for frame in self.lines.own_frames(sys._getframe()):
             for loop in self._loops_at(frame.f_code.co_filename, frame.f_lineno):
-                passes, outermost = passes * length_of(loop.node, frame), outermost or loop
+                passes, outermost = passes * rewriting.length_of(loop.node, frame), outermost or loop
                 if passes and loop.marks:
                     return (outermost.began or 0.0) + passes * loop.marks[-1] / len(loop.marks)
         return 0.0

@@ -321,8 +321,8 @@ def test_a_slowdown_outside_the_loop_that_takes_the_time_in_old_is_found(desk):
     ("source", "message"),
     [
         ("for _ in range(9999):\n for _ in range(100): spend(0.01)\n spend(10 * engine.COST)", "--metric between"),
-        ("took, t = 0, clock()\nwhile took < 0.03:\n spend(engine.COST / 100)\n took = clock() - t", "fixed time"),
-        ("t = clock()\nwhile clock() - t < 0.03: spend(engine.COST / 100)", "for a fixed time (post.py:4)"),
+        ("took, t = 0, clock()\nwhile took < 0.003:\n spend(engine.COST / 1000)\n took = clock() - t", "fixed time"),
+        ("t = clock()\nwhile clock() - t < 0.003: spend(engine.COST / 1000)", "for a fixed time (post.py:4)"),
     ],
 )
 def test_work_that_the_steps_leave_out_rules_out_an_all_clear(desk, source, message):
