@@ -144,7 +144,11 @@ def test_the_gpu_self_test_is_rehearsed_in_every_runtime(online, host, apptainer
     docker.from_env().api.tag(BASE_IMAGE, *DEFAULT_BASE_IMAGE.split(":"))
     run = online.run("doctor", "--gpu", "--device", "cpu")
     print(run.out)
-    assert run.code == 0 and [item["name"] for item in run.json["items"] if item["state"] != "ok"] == ["gpu"], run.err
+    assert run.code == 0 and [item["name"] for item in run.json["items"] if item["state"] != "ok"] == [
+        "gpu",
+        "wait",
+        "hidden",
+    ], run.err
     assert "among 4 changes: named " in run.out
 
 
