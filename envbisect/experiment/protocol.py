@@ -50,6 +50,14 @@ Protocol = Reference | Whole | Turns | Counted | Untimed
 _KINDS = {kind.__name__.lower(): kind for kind in (Reference, Whole, Turns, Counted, Untimed)}
 
 
+def takes_turns(protocol: Protocol) -> bool:
+    return isinstance(protocol, Turns | Counted) and protocol.rounds > 1
+
+
+def is_matched(protocol: Protocol) -> bool:
+    return isinstance(protocol, Reference) and protocol.matched
+
+
 def protocol_json(protocol: Protocol) -> dict[str, Any]:
     return {"kind": type(protocol).__name__.lower(), **asdict(protocol)}
 

@@ -109,7 +109,8 @@ class References:
             return Reference(max(watch, round(3 * lasts)))
         # Passes of a loop may be fewer and larger, which only its end would show.
         may_end = not lasts and stepping is not None and stepping.kind == "loop"
-        fast, *_, slow = sorted(self.evidence.first(lock).metrics["step"] for lock in (*self.locks, self.locks[0]))
+        steps = [self.evidence.first(lock).metrics["step"] for lock in self.locks]
+        fast, slow = min(steps), max(steps)
         if is_full or may_end or fast == slow:
             return Reference(watch)
         seconds = LONGEST_WARM_UP * fast * slow / (slow - fast)

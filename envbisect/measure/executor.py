@@ -16,7 +16,7 @@ from typing import Self
 from envbisect.errors import RunError, Unavailable
 from envbisect.experiment.driver import Budget
 from envbisect.experiment.metric import BETWEEN, PHASE
-from envbisect.experiment.protocol import Block, Reference
+from envbisect.experiment.protocol import Block, is_matched
 from envbisect.experiment.sample import Sample, Seen
 from envbisect.experiment.stepping import Stepping
 from envbisect.masking import masked
@@ -106,8 +106,7 @@ class Executor:
         if not prefixes:
             return samples
         # Rotation gives each lock each place in turn, also when the same block is repeated only a few times.
-        is_matched = isinstance(block.protocol, Reference) and block.protocol.matched
-        order, first = list(prefixes.items()), 0 if is_matched else past.blocks % len(prefixes)
+        order, first = list(prefixes.items()), 0 if is_matched(block.protocol) else past.blocks % len(prefixes)
         is_timed = self.conditions.symptom is None
         order = order[first:] + order[:first]
         with self._device_to_ourselves(), self._scratch:

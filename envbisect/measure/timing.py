@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from envbisect.experiment.protocol import Block, Counted, Reference, Turns, Whole
+from envbisect.experiment.protocol import Block, Whole, is_matched, takes_turns
 from envbisect.experiment.sample import losses_agree
 from envbisect.experiment.stepping import Stepping
 from envbisect.measure import checks, procfs
@@ -68,10 +68,9 @@ def _as_it_can_run(block: Block, workload: Workload, conditions: Conditions) -> 
         return block
     stepping = workload.stepping if isinstance(workload, Script) else None
     protocol = Whole() if isinstance(workload, Command) or (stepping and stepping.is_whole) else block.protocol
-    takes_turns = isinstance(protocol, Turns | Counted) and protocol.rounds > 1
     # torch's watchdog for NCCL takes a rank that was stopped for long for one that hangs.
     may_be_stopped = not (workload.ranks and conditions.device.gpus)
-    return replace(block, protocol=protocol, together=block.together and takes_turns and may_be_stopped)
+    return replace(block, protocol=protocol, together=block.together and takes_turns(protocol) and may_be_stopped)
 
 
 def _starting_at_once(count: int, block: Block, past: Past, conditions: Conditions) -> int:
@@ -122,9 +121,8 @@ def _time_benchmark(
         groups = groups_that_fit([needs.get(key, 0) for key in trials], room) if block.together else alone
         if groups is None:
             raise NoRoom
-        is_matched = isinstance(block.protocol, Reference) and block.protocol.matched
         for group in filter(None, groups):
-            step([row[index] for index in group], (row[0].seen.steps or 0) if is_matched else 0)
+            step([row[index] for index in group], (row[0].seen.steps or 0) if is_matched(block.protocol) else 0)
         # Under WSL, memory that does not fit spills to the host's, and a step that finished alone then crawls.
         if any(trial.outcome == "timed-out" and trial.seen.beside and needs.get(key) for key, trial in trials.items()):
             raise NoRoom

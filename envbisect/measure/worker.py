@@ -11,7 +11,7 @@ from typing import Any
 from envbisect import probe
 from envbisect.errors import BadInput, excerpt
 from envbisect.experiment.metric import BETWEEN, PHASE
-from envbisect.experiment.protocol import Counted, Reference, Turns, Untimed
+from envbisect.experiment.protocol import Counted, Reference, Turns, Untimed, takes_turns
 from envbisect.experiment.references import LEAST_SECONDS
 from envbisect.experiment.sample import Turn
 from envbisect.masking import remember
@@ -67,7 +67,7 @@ class Worker:
         self.first: list[Turn] = []
         self.aside = 0.0  # seconds of a script's that were no steps, since its warm-up
         self.has_ended = self.has_queue = self._is_waiting = False
-        self._pauses = isinstance(self.protocol, Turns | Counted) and self.protocol.rounds > 1
+        self._pauses = takes_turns(self.protocol)
 
     @property
     def seconds(self) -> float:
