@@ -23,9 +23,9 @@ from envbisect.masking import masked
 from envbisect.measure import advice, checks, disturbances, preflight
 from envbisect.measure.conditions import Conditions, Past
 from envbisect.measure.device import hardware
+from envbisect.measure.failures import note_failures
 from envbisect.measure.opened_files import untouched
 from envbisect.measure.profiling import Recording, record
-from envbisect.measure.running import note_failures
 from envbisect.measure.script import Script
 from envbisect.measure.secrets import remember_secrets_of
 from envbisect.measure.sources import own_modules

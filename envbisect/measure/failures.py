@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from envbisect.experiment.symptom import Failure
+from envbisect.experiment.symptom import Failure, Symptom
+from envbisect.masking import masked
+from envbisect.measure.trial import Trial
 
 UNTESTABLE = "exited with status 125"  # as for git bisect
 
@@ -16,6 +18,24 @@ _FRAME = re.compile(r'^[ |]*File "([^"\n]+)", line \d+(?:, in (\S+))?\n(?:[ |]{4
 _RAISED = re.compile(r"^([A-Za-z_][\w.]*)(?::[ ]?(.*))?$", re.MULTILINE)
 _VARYING = re.compile(r"0x[0-9a-f]+|(?<![\w.])(?:\.{0,2}/[\w.+@=-]+)+/?|(?<![A-Za-z_\d])\d+(?:\.\d+)*(?:e[-+]?\d+)?")
 _MOST_TESTS = 200
+
+
+def note_failures(trial: Trial, symptom: Symptom) -> None:
+    # Masked before they are cut and reworded too, since half a secret is found no more.
+    found = read_failures(masked(trial.output), masked(trial.problem), trial.outcome == "timed-out", symptom.pattern)
+    texts = (masked([f.text.replace(f"{trial.prefix.path}/", ""), f.name, f.message, f.frame], True) for f in found)
+    trial.note(failures=tuple(Failure(f.kind, *text) for f, text in zip(found, texts, strict=True)))
+    if found and trial.problem.startswith(("the command exited", "the process exited")):
+        trial.problem = trial.seen.failures[0].text
+    if skipped := skipped_tests(trial.output):
+        trial.note(skipped_tests=skipped)
+        trial.problem = trial.problem or f"it skips {skipped} of the tests"
+    trial.note(stops_at_a_failure="stopping after " in trial.output or None)
+    # The packages in a traceback are the likeliest to have changed, or to have been broken.
+    files = files_named(trial.output) if found and trial.outcome != "ok" else []
+    owners = dict.fromkeys(filter(None, map(trial.prefix.owner, files)))
+    trial.files.update(files)
+    trial.hot = {owner: round(1 / (2 + depth), 3) for depth, owner in enumerate(owners)}
 
 
 def read_failures(output: str, problem: str, has_hung: bool, pattern: str) -> tuple[Failure, ...]:

@@ -10,11 +10,11 @@ from functools import partial
 from pathlib import Path
 
 from envbisect.experiment.protocol import Untimed
-from envbisect.experiment.symptom import PRINTED, RETURNED, Failure, Symptom
-from envbisect.masking import masked, masked_result
+from envbisect.experiment.symptom import PRINTED, RETURNED, Symptom
+from envbisect.masking import masked_result
 from envbisect.measure import checks, outputs
 from envbisect.measure.command import run_command
-from envbisect.measure.failures import files_named, read_failures, skipped_tests
+from envbisect.measure.failures import note_failures
 from envbisect.measure.trial import Trial
 from envbisect.measure.worker import Worker, WorkerFailed
 from envbisect.measure.workload import Benchmark, Command, Workload
@@ -68,24 +68,6 @@ def _run(trial: Trial, workload: Workload, symptom: Symptom, device: str) -> Non
     if symptom.find == "difference":
         _note_output(trial, returned, files)
     note_failures(trial, symptom)
-
-
-def note_failures(trial: Trial, symptom: Symptom) -> None:
-    # Masked before they are cut and reworded too, since half a secret is found no more.
-    found = read_failures(masked(trial.output), masked(trial.problem), trial.outcome == "timed-out", symptom.pattern)
-    texts = (masked([f.text.replace(f"{trial.prefix.path}/", ""), f.name, f.message, f.frame], True) for f in found)
-    trial.note(failures=tuple(Failure(f.kind, *text) for f, text in zip(found, texts, strict=True)))
-    if found and trial.problem.startswith(("the command exited", "the process exited")):
-        trial.problem = trial.seen.failures[0].text
-    if skipped := skipped_tests(trial.output):
-        trial.note(skipped_tests=skipped)
-        trial.problem = trial.problem or f"it skips {skipped} of the tests"
-    trial.note(stops_at_a_failure="stopping after " in trial.output or None)
-    # The packages in a traceback are the likeliest to have changed, or to have been broken.
-    files = files_named(trial.output) if found and trial.outcome != "ok" else []
-    owners = dict.fromkeys(filter(None, map(trial.prefix.owner, files)))
-    trial.files.update(files)
-    trial.hot = {owner: round(1 / (2 + depth), 3) for depth, owner in enumerate(owners)}
 
 
 def _written_at(path: Path) -> int | None:
