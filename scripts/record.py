@@ -13,7 +13,6 @@ from pathlib import Path
 from bursts import load_in_bursts
 from simulation.pairs import DATA, locks_of
 
-from envbisect.experiment.calibration import ROUNDS
 from envbisect.experiment.protocol import Block, Turns
 from envbisect.experiment.sample import Sample
 from envbisect.measure.conditions import Conditions, Past
@@ -32,7 +31,7 @@ COPY = Key("variable", "COPY")
 def measure(benchmark: str, locks: list[Lock], blocks: int, inspect: bool) -> list[list[Sample]]:
     file = Path(__file__).parent / "simulation" / benchmark
     conditions = Conditions(Benchmark.named(str(file) if file.exists() else benchmark), choose_device("cpu"))
-    block, names = Block(tuple(locks), Turns(ROUNDS), inspect), {lock.id: "" for lock in locks}
+    block, names = Block(tuple(locks), Turns(), inspect), {lock.id: "" for lock in locks}
     with closing(Executor(conditions, LocalRuntime(Cache.default()), Cache.default(), Progress())) as executor:
         rows = [executor.run(block, Past(number), names) for number in range(blocks)]
     if problems := [sample.problem for row in rows for sample in row if sample.outcome != "ok"]:

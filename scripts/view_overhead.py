@@ -18,7 +18,6 @@ from statistics import median
 
 from tabulate import tabulate
 
-from envbisect.experiment.calibration import ROUNDS
 from envbisect.experiment.protocol import Block, Turns
 from envbisect.measure.conditions import Conditions, Past
 from envbisect.measure.device import choose_device
@@ -104,7 +103,7 @@ def in_turns(
     with executors(lock, benchmark, runtime, ["", *names]) as each:
         prefix = each[0]._build(lock, "")
         for number in range(rounds):
-            trials = [executor._trial(lock, prefix, Block((lock,), Turns(ROUNDS)), number) for executor in each]
+            trials = [executor._trial(lock, prefix, Block((lock,), Turns()), number) for executor in each]
             take_turns(trials[number % len(trials) :] + trials[: number % len(trials)], benchmark, "cpu")
             found.append([trial.metrics for trial in trials])
     return found

@@ -19,7 +19,6 @@ from envbisect.commands.bisect.run import Hints, Result, bisect
 from envbisect.commands.doctor import Item, State
 from envbisect.commands.options import RunOptions
 from envbisect.errors import BadInput, EnvbisectError, RunError, listing
-from envbisect.experiment.calibration import ROUNDS
 from envbisect.experiment.metric import Metric
 from envbisect.experiment.protocol import Block, Turns
 from envbisect.experiment.sample import Sample
@@ -248,7 +247,7 @@ class _SelfTest:
         check_device({"The environment": lock}, conditions)
         past = Past(warm=frozenset([lock.id] * is_warm))
         with closing(Executor.open([lock], conditions, self.cache, self.progress)) as executor:
-            (sample,) = executor.run(Block((lock,), Turns(ROUNDS), not is_warm), past, {lock.id: "unet3d"})
+            (sample,) = executor.run(Block((lock,), Turns(), not is_warm), past, {lock.id: "unet3d"})
         if sample.outcome != "ok":
             raise RunError(f"unet3d does not run: {sample.problem}", "")
         return sample

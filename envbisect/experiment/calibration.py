@@ -5,12 +5,10 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Literal
 
-from envbisect.experiment.criterion import WIDE
 from envbisect.experiment.metric import RUN
-from envbisect.experiment.protocol import Counted, Protocol, Turns, Whole
+from envbisect.experiment.protocol import FEW_TURNS, Counted, Protocol, Turns, Whole
 from envbisect.experiment.references import SHORT_JOB, References
 
-ROUNDS = 10  # for a gap that is not wide
 SHORTEST_WAIT, WAIT_FACTOR = 10.0, 20  # seconds, and times the first step of a process that finished
 
 
@@ -22,18 +20,18 @@ class Calibration:
     why: str = ""  # it is not the cheapest, for people
 
     @classmethod
-    def cheapest(cls, references: References, gap: float) -> "Calibration":
-        """From the first block, which has shown that gap."""
+    def cheapest(cls, references: References) -> "Calibration":
+        """From the first block."""
         firsts, metric = list(map(references.evidence.first, references.locks)), references.criterion.metric
         is_brief = references.counts_all and all(RUN in sample.metrics for sample in firsts)
         finished = [sample for sample in firsts if sample.outcome == "ok"]
-        protocol: Protocol = Turns() if gap >= WIDE else Turns(ROUNDS)
+        protocol: Protocol = Turns()
         if is_brief or any(isinstance(sample.protocol, Whole) for sample in firsts):
             protocol = Whole()
         elif metric.unit == "bytes" and (steps := [sample.steps for sample in finished if sample.turns]):
             protocol = Counted(min(steps))  # or the faster side would keep the memory of more steps
         elif metric.is_of_the_start:
-            protocol = Turns()
+            protocol = Turns(FEW_TURNS)
         waits = [s.metrics["step"] for s in firsts if s.outcome == "timed-out" and "step" in s.metrics]
         if not (waits and finished):
             return cls(protocol)
@@ -71,7 +69,7 @@ class Calibration:
         skip, steps = min((run.late for run in runs), key=sum)
         if self.rung == "late" or references.criterion.metric.unit == "bytes":
             return Calibration(Counted(steps, skip, warm_up), self.step_limit, "plain", why)
-        return Calibration(Counted(steps, skip, warm_up, ROUNDS), self.step_limit, "late", why)
+        return Calibration(Counted(steps, skip, warm_up, Turns.rounds), self.step_limit, "late", why)
 
     @property
     def description(self) -> str:

@@ -6,6 +6,8 @@ from typing import Any
 
 from envbisect.model.lock import Lock
 
+FEW_TURNS = 4
+
 
 @dataclass(frozen=True)
 class Reference:
@@ -24,7 +26,7 @@ class Whole:
 class Turns:
     """Each process steps until it is warm. Then they take short turns."""
 
-    rounds: int = 4  # at most
+    rounds: int = 10  # at most
     warm_up: float = 0.0  # seconds, at least
 
 

@@ -41,8 +41,7 @@ class Timing(Comparer):
 
     def meet(self, locks: Sequence[Lock]) -> Steps[None]:
         yield from self.run(locks, inspect=True, repeats=True)
-        gap = min((self.lenient(Pair(locks[0], other)).mean for other in locks[1:]), default=0.0)
-        self.calibration = Calibration.cheapest(self.references(locks), gap)
+        self.calibration = Calibration.cheapest(self.references(locks))
 
     def settle(self, ends: Sequence[Pair], attempt: Attempt, forget: Callable[[], None] = lambda: None) -> Steps[None]:
         """The ends are checked early, since a new calibration voids all samples. With all of them, they are again."""

@@ -4,17 +4,20 @@ On a shared machine, speed drifts by tens of percent within seconds. Processes t
 all meet the same drift, so it cancels in their ratio.
 """
 
+import math
+import statistics
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 
-from envbisect.experiment.protocol import Counted, Protocol, Reference, Turns
+from envbisect.experiment.protocol import FEW_TURNS, Counted, Protocol, Reference, Turns
 from envbisect.measure import procfs
 from envbisect.measure.trial import Trial
 from envbisect.measure.worker import Worker, WorkerFailed
 from envbisect.measure.workload import Stepped
 
 SECONDS_EACH = 1.5  # with long steps, the rounds end when the processes have been timed this long on average
+CLEAR_GAP = 25  # standard errors of the least steady process
 MEMORY_HEADROOM = 1.5
 
 
@@ -69,4 +72,15 @@ def _wanting_a_turn(workers: Sequence[Worker], protocol: Protocol) -> list[Worke
     if isinstance(protocol, Counted):
         return [worker for worker in going if worker.steps < protocol.steps]
     has_had_time = sum(worker.seconds for worker in workers) >= SECONDS_EACH * len(workers)
-    return [] if has_had_time and all(worker.steps > 1 for worker in going) else going
+    is_done = (has_had_time and all(worker.steps > 1 for worker in going)) or _gap_is_clear(workers)
+    return [] if is_done else going
+
+
+def _gap_is_clear(workers: Sequence[Worker]) -> bool:
+    """A wide gap between even steps shows in a few turns. Where steps scatter, more turns cost less than more
+    processes would."""
+    paces = [[math.log(turn.step) for turn in worker.trial.turns] for worker in workers]
+    if min(map(len, paces), default=0) < FEW_TURNS:
+        return False
+    means = list(map(statistics.fmean, paces))
+    return max(means) - min(means) > CLEAR_GAP * max(statistics.stdev(own) / math.sqrt(len(own)) for own in paces)

@@ -27,8 +27,7 @@ WARM_UP_SECONDS = 10.0  # after the first step, which may take any time. Also th
 WARM_UP_BURSTS, LEAST_STEPS = 12, 5  # two slow steps may well be alike
 SETTLED_WITHIN = 1.12
 STRETCH_SECONDS = 1.0  # after which a long turn is heard from
-# A queue that starts empty and is waited for adds up to one step to a turn. So that has this many, for each round.
-QUEUED_STEPS = 4
+QUEUED_STEPS = 40  # of a turn: a queue that starts empty and is waited for adds up to one step
 PROFILE_SECONDS = 0.35
 
 _PROBE = Path(probe.__file__).with_name("worker.py")
@@ -148,7 +147,7 @@ class Worker:
     def take_turn(self) -> None:
         protocol = self.protocol
         assert isinstance(protocol, Turns | Counted)
-        least = QUEUED_STEPS * protocol.rounds if self.has_queue else 0
+        least = QUEUED_STEPS if self.has_queue else 0
         if isinstance(protocol, Counted):
             turn = self._burst(0, min(protocol.steps - self.steps, max(least, -(-protocol.steps // protocol.rounds))))
         else:

@@ -12,7 +12,6 @@ from types import SimpleNamespace
 from typing import Any, cast
 from unittest.mock import patch
 
-from envbisect.experiment.calibration import ROUNDS
 from envbisect.experiment.protocol import Block, Turns
 from envbisect.experiment.sample import Sample
 from envbisect.experiment.stepping import Stepping
@@ -78,7 +77,7 @@ class Machine(Runtime):
 
     def time(self, lock: Lock) -> float | None:
         """One process by itself, as a rival would run it."""
-        (sample,) = self.executor.run(Block((lock,), Turns(ROUNDS)), Past(), {lock.id: ""})
+        (sample,) = self.executor.run(Block((lock,), Turns()), Past(), {lock.id: ""})
         return sample.metrics.get("step")
 
     @property

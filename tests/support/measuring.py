@@ -31,7 +31,7 @@ def measure(desk, workload, *locks, inspect=False, device=None, variables=None, 
         replace(workload, timeout=timeout), device or choose_device("cpu"), variables=variables or {}
     )
     conditions = replace(conditions, runtime=RuntimeChoice(writable=tuple(desk.folder.glob("logs"))))
-    block = Block(locks or (desk.lock(),), protocol or Turns(10), inspect)
+    block = Block(locks or (desk.lock(),), protocol or Turns(), inspect)
     with executor_of(desk, conditions) as executor:
         samples = executor.run(block, Past(), dict.fromkeys(block.signature, "env"))
     return samples if len(locks) > 1 else samples[0]
