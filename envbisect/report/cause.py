@@ -1,9 +1,8 @@
-"""What a culprit is, and the proof of it, in words."""
+"""What a culprit is, in words."""
 
 from collections.abc import Iterator
 
 from envbisect.commands.bisect.run import Result
-from envbisect.experiment.criterion import Comparison
 from envbisect.experiment.statistics import Estimate
 from envbisect.model.changes import Change, variant_words
 from envbisect.model.cuda_stack import LOADED_AXES
@@ -11,10 +10,10 @@ from envbisect.model.installed import sonames
 from envbisect.model.lock import IMAGE, Key
 from envbisect.report import observations, stack
 from envbisect.report.answer import Line, detail
+from envbisect.report.proof import Proof
 from envbisect.report.words import describe, directions, interval, listing, ratio, sides
 from envbisect.search.verdict import Blamed, Cause, Culprit
 
-_LONGEST_LABEL = 24
 _MOST_NAMED = 4
 _NOTABLE_REST = 1.25
 
@@ -24,7 +23,7 @@ class Causes:
 
     def __init__(self, result: Result) -> None:
         self.result, self.verdict = result, result.verdict
-        self.old, self.new = short_labels(result)
+        self.old, self.new = result.ends.short_labels
         self.metric = result.options.conditions.metric
         self.worse, self.better = directions(self.metric)
         if self.worse != "slower":
@@ -33,24 +32,22 @@ class Causes:
             observations.typical_metrics(samples).get(self.metric.name) for samples in observations.end_samples(result)
         )
         self.within = f"{result.options.confidence * 100:g}% interval "
+        self._proof = Proof(result)
 
     def _culprit(self, culprit: Culprit) -> Iterator[Line]:
-        if together := culprit.kind == "interaction":
+        if culprit.kind == "interaction":
             names = " and ".join(self._name(cause.leader.change.key) for cause in culprit.causes)
             enough = "either" if len(culprit.causes) == 2 else "any one"
             yield Line("Cause", f"{names} together. Undoing {enough} is enough.")
         for cause in culprit.causes:
             yield from self._cause(cause)
         yield from self._share(culprit)
+        yield from self._proof.rows(culprit.causes)
         for cause in culprit.causes:
-            yield from self._proof(cause, together)
-        for cause in culprit.causes:
-            yield from self._limits(cause, together)
+            yield from self._limits(cause)
 
     def _name(self, key: Key) -> str:
-        """Without its manager, unless that leaves it unclear."""
-        namesakes = sum(other.name == key.name for other in self.result.ends.graph.keys)
-        return key.name if key.manager in ("pip", "variable") and namesakes < 2 else str(key)
+        return self.result.ends.short_name(key)
 
     def _share(self, culprit: Culprit) -> Iterator[Line]:
         if self.before and self.after and not self.verdict.slowdown.at_least and len(self.verdict.culprits) > 1:
@@ -76,7 +73,7 @@ class Causes:
             yield Line("Cause", f"It may have begun in a release that is untested ({why}): {listing(leader.untested)}.")
         for blamed, comparison in cause.further_steps:
             step = " -> ".join(sides(_boundary(blamed)))
-            yield Line("Cause", f"Another step, {step}: {self._effect(comparison)}.")
+            yield Line("Cause", f"Another step, {step}: {self._proof.effect(comparison)}.")
         yield from self._other_manager(leader.change)
         yield from self._axes(cause)
         yield detail("Cause", f"Between the two environments: {describe(leader.change)}.")
@@ -133,35 +130,9 @@ class Causes:
         why = "No single release could be confirmed" if cause.gradual else "The releases between were not searched"
         return f"{name} {old} -> {new}. {why}."
 
-    def _proof(self, cause: Cause, together: bool) -> Iterator[Line]:
-        change, name = cause.leader.change, self._name(cause.leader.change.key)
-        what = "Python" if cause.python else name
-        made = f"without {what}" if change.new is None else f"with {'the new ' * bool(change.old)}{what}"
-        undone = f"without {what}" if change.old is None else f"with {'the old ' * bool(change.new)}{what}"
-        if cause.families[1:]:
-            made, undone = f"with these {len(cause.families)} changes", "without them"
-        yield Line("Proof", f"{self.old} {made}" + ", given the rest" * together, self._effect(cause.near_old))
-        yield Line("Proof", f"{self.new} {undone}", self._effect(cause.near_new, is_undone=True) + self._is_all())
-        if cause.boundary and cause.boundary.pair != cause.near_old.pair:
-            at = _boundary(cause.leader)
-            text = f"only {'the build of ' * at.same_version}{name} changed"
-            if cause.families[1:]:
-                text = "only these changed"
-            elif at.old and at.new and not at.same_version and at.key.manager in ("conda", "pip"):
-                text = f"{name} {at.new.version} in place of {at.old.version}"
-            yield Line("Proof", text, self._effect(cause.boundary))
-
-    def _is_all(self) -> str:
-        rest, is_only = self.verdict.unexplained, len(self.verdict.culprits) == 1
-        is_close = rest and is_only and self.result.comparer.criterion.judge(rest) == "same"
-        return f", so as {self.good} as {self.old}" if is_close else ""
-
-    def _limits(self, cause: Cause, together: bool) -> Iterator[Line]:
-        if cause.needs and not together:
-            text = f"For the proof, it took along the other changes that it needs: {listing(cause.needs)}."
-            yield Line("Note", text, is_detail=len(cause.needs) > _MOST_NAMED)
+    def _limits(self, cause: Cause) -> Iterator[Line]:
         if cause.masked:
-            yield Line("Note", f"Another culprit causes {self.trouble} too, so undoing only one of them gains nothing.")
+            yield Line("Note", f"In {self.new} itself, undoing it showed no gain until the other culprits were undone.")
         if cause.remainder_among and (remainder := self._remainder(cause)):
             is_small = cause.remainder is not None and not self._is_notable(cause.remainder)
             yield Line(
@@ -173,15 +144,11 @@ class Causes:
             support = ", for an older one than its users were built with, which its makers do not support"
             text = f"The proof took a forced swap of {swap.subject}, against the metadata{support * swap.is_older}."
             yield Line("Note", text, is_detail=not swap.is_older)
-        if cause.also_undone:
-            yield detail("Proof", f"In {self.new}, {listing(cause.also_undone)} had already been undone.")
         if cause.near_old.pair == cause.near_new.pair:
             yield detail("Proof", "Nothing else could change apart from it, so the two ways are one comparison.")
         if cause.cleared:
             how = "tested apart, by force against the metadata" if cause.forced else "tested apart"
             yield detail("Proof", f"These move with it, and were cleared ({how}): {listing(cause.cleared)}.")
-        if cause.also_moved:
-            yield detail("Proof", f"The closest two also differ in {listing(map(describe, cause.also_moved), 4)}.")
 
     def _other_manager(self, change: Change) -> Iterator[Line]:
         """A wheel that came or went may stand for a move between conda and pip."""
@@ -208,10 +175,6 @@ class Causes:
             return "no swap separates them (other builds of a wheel are not searched)"
         return "no build that runs separates them"
 
-    def _effect(self, comparison: Comparison, is_undone: bool = False) -> str:
-        found = comparison.estimate
-        return f"{ratio(found)} {self.better if is_undone else self.worse} ({interval(found, self.within)})"
-
     def _remainder(self, cause: Cause) -> str:
         if (rest := cause.remainder) is None:
             return "may add to it, which was not measured"
@@ -222,12 +185,6 @@ class Causes:
 
     def _is_notable(self, estimate: Estimate) -> bool:
         return self._matters(estimate) or (estimate.ratio >= _NOTABLE_REST and "closely" not in interval(estimate))
-
-
-def short_labels(result: Result) -> tuple[str, str]:
-    labels = result.ends.old.label, result.ends.new.label
-    is_clumsy = max(map(len, labels)) > _LONGEST_LABEL or labels[0] == labels[1] or "=" in "".join(labels)
-    return ("the old environment", "the new environment") if is_clumsy else labels
 
 
 def _boundary(blamed: Blamed) -> Change:

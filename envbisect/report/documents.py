@@ -4,10 +4,11 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from envbisect.commands.bisect.run import Result
+from envbisect.experiment.criterion import Comparison
 from envbisect.experiment.protocol import protocol_json
 from envbisect.experiment.sample import Sample
 from envbisect.experiment.sorting import Sorting
-from envbisect.model.changes import Change
+from envbisect.model.changes import Change, changes_between
 from envbisect.model.cuda_stack import stack_of
 from envbisect.model.lock import PYTHON, Lock
 from envbisect.report import observations, stack
@@ -127,14 +128,19 @@ def _blamed(blamed: Blamed) -> dict[str, Any]:
     }
 
 
+def _comparison(found: Comparison) -> dict[str, Any]:
+    return {
+        **estimate_json(found.estimate),
+        "locks": [lock.id for lock in found.pair],
+        "changes": list(map(change_json, changes_between(*found.pair).values())),
+    }
+
+
 def _evidence(result: Result, cause: Cause) -> dict[str, Any]:
     comparisons = {"near_old": cause.near_old, "near_new": cause.near_new, "boundary": cause.boundary}
     return {
         "package": str(cause.families[0][0].change.key),
-        **{
-            name: found and {**estimate_json(found.estimate), "locks": [lock.id for lock in found.pair]}
-            for name, found in comparisons.items()
-        },
+        **{name: found and _comparison(found) for name, found in comparisons.items()},
         "through_python": cause.python is not None,
         "cleared": list(map(str, cause.cleared)),
         "also_moved": [change_json(change) for change in cause.also_moved],

@@ -8,7 +8,6 @@ from envbisect.experiment.metric import Metric
 from envbisect.explain.written import FIXED
 from envbisect.report import observations
 from envbisect.report.answer import Line, detail
-from envbisect.report.cause import short_labels
 from envbisect.report.words import bounds, directions, listing, shown_ratio, times
 
 _NOTABLE = 0.3  # of the time that was added
@@ -82,7 +81,7 @@ def _fix(result: Result, explanation: Document) -> Iterator[Line]:
 
 
 def _measured(result: Result, fix: Document) -> str:
-    old, new = short_labels(result)
+    old, new = result.ends.short_labels
     if find := result.options.conditions.symptom:
         cure = "it works" if find.find == "failure" else f"the results are those of {old}"
         return f"Tested: {cure}." if fix["outcome"] == "restores" else "Tested: only a part of it is gone."

@@ -17,7 +17,6 @@ from envbisect.inputs.pins import requirement
 from envbisect.model.changes import changes_between, variant, variant_words
 from envbisect.model.cuda_stack import series
 from envbisect.model.lock import IMAGE, PYTHON, Key, Lock, Package
-from envbisect.report.cause import short_labels
 from envbisect.report.words import estimate_json
 from envbisect.resolve.relaxations import provider, relaxations
 from envbisect.resolve.resolver import Resolved
@@ -52,7 +51,7 @@ Step = tuple[str, str]  # what to do, and what to type
 
 def fix_json(result: Result, fix: Remedy) -> dict[str, Any]:
     candidate, new = fix.candidate, result.ends.new
-    label = short_labels(result)[1].replace("the new environment", "the new file")
+    label = result.ends.short_labels[1].replace("the new environment", "the new file")
     with_it = list(_pinned_with(candidate, new))
     keys = [*candidate.keys, *with_it] if len(with_it) <= _MOST_LINES else candidate.keys
     steps = [_for_a_key(key, candidate, new, label) for key in keys] or [_for_a_setting(candidate, new, label)]

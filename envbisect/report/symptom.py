@@ -5,14 +5,12 @@ from dataclasses import asdict
 from typing import Any
 
 from envbisect.commands.bisect.run import Result
-from envbisect.experiment.criterion import Comparison
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.failures import Failures
 from envbisect.experiment.outputs import Outputs, Parting
 from envbisect.experiment.sorting import Sorting
 from envbisect.experiment.statistics import Estimate
 from envbisect.experiment.symptom import PRINTED, RETURNED
-from envbisect.model.lock import Lock
 from envbisect.report.answer import Line
 from envbisect.report.terminal import Text
 from envbisect.report.words import count, listing
@@ -152,23 +150,8 @@ class SymptomText(Text):
         names = [failure.name for failure in _failures(self.comparer, pair)]
         return names, [(found.where, f"{found.relative or 0:.2g}") for found in _partings(self.comparer, pair)]
 
-    def _effect(self, comparison: Comparison, is_undone: bool = False) -> str:
-        lock, other = comparison.pair if is_undone else comparison.pair[::-1]
-        if is_undone and self.comparer.is_bad(lock):
-            return "its part is gone"
-        return f"{self._runs(lock)}; before that change, {self._runs(other)}"
-
-    def _runs(self, lock: Lock) -> str:
-        tally = self.comparer.evidence.tally(lock)
-        bad, good = ("fails", "works") if self.is_failure else ("new results", "old results")
-        word, runs = (bad, tally.bad) if self.comparer.is_bad(lock) else (good, tally.good)
-        return f"{word} in {runs} of {count(tally.runs, 'run')}"
-
     def _remainder(self, cause: Cause) -> str:
         return "cause more of it" if cause.remainder and cause.remainder.mean > 0 else ""
-
-    def _is_all(self) -> str:
-        return ""
 
     def _is_notable(self, estimate: Estimate) -> bool:
         return estimate.mean > 0

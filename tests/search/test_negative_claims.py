@@ -70,7 +70,7 @@ def test_a_slowdown_that_is_spread_thinly_is_called_so(desk):
 def test_a_culprit_names_what_it_needs(desk):
     source = "import rider, carrier\ndef step(_): spend(0.05 * float(rider.VERSION))"
     run = desk.run(*ends(desk, "rider", "carrier"), "--bench", desk.bench(source), "--no-narrow")
-    assert "changes that it needs: carrier." in run.out and run.json["culprits"][0]["needs"] == ["carrier"]
+    assert "with the new rider, given the new carrier " in run.out and run.json["culprits"][0]["needs"] == ["carrier"]
 
 
 def test_a_budget_that_ends_among_the_releases_gives_the_bounds_so_far(desk):

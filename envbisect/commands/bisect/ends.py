@@ -17,6 +17,8 @@ from envbisect.resolve.resolver import Resolved, Resolver
 from envbisect.resolve.wheel_catalog import WheelCatalog
 from envbisect.runtimes.images.engine import is_image
 
+_LONGEST_LABEL = 24
+
 
 @dataclass(frozen=True)
 class Ends:
@@ -62,6 +64,17 @@ class Ends:
         wheels = WheelCatalog([new.spec, old.spec], resolver.cache, resolver.progress)
         catalog = ChannelCatalog(resolver.solver, new.channels + old.channels, resolver.cache, wheels)
         return cls(old, new, ChangeGraph(old.lock, new.lock), catalog, notes, Gaps.between(old, new))
+
+    @property
+    def short_labels(self) -> tuple[str, str]:
+        labels = self.old.label, self.new.label
+        is_clumsy = max(map(len, labels)) > _LONGEST_LABEL or labels[0] == labels[1] or "=" in "".join(labels)
+        return ("the old environment", "the new environment") if is_clumsy else labels
+
+    def short_name(self, key: Key) -> str:
+        """Without its manager, unless that leaves it unclear."""
+        has_a_namesake = any(other.name == key.name and other != key for other in self.graph.keys)
+        return key.name if key.manager in ("pip", "variable") and not has_a_namesake else str(key)
 
     def as_asked(self, key: Key) -> Change:
         def asked(end: Resolved) -> Package | None:
