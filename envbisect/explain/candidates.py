@@ -12,9 +12,10 @@ from envbisect.model.changes import Change, ChangeGraph, changes_between, varian
 from envbisect.model.cuda_stack import series, stack_of
 from envbisect.model.lock import PYTHON, Key, Lock, Package
 from envbisect.probe.worker import SETTING
-from envbisect.search.midpoints.catalog import Catalog, with_one_of
+from envbisect.search.midpoints.catalog import Catalog, build_number, with_one_of
+from envbisect.search.midpoints.listed import Listed, is_a_commit, order
 from envbisect.search.options import SearchOptions
-from envbisect.search.verdict import Blamed, Culprit
+from envbisect.search.verdict import Blamed, Verdict
 
 HOT_SHARE = 0.15
 MOST_BROKEN = 2
@@ -31,6 +32,9 @@ class Candidate:
     lock: Lock
     keys: tuple[Key, ...] = ()  # what is pinned
     against: tuple[str, ...] = ()  # demands of the new input that it does not meet
+    # Of those that are pinned, the ones for which a name and a version would not give what was tried:
+    unlisted: frozenset[Key] = frozenset()  # their source does not offer them
+    rebuilt: frozenset[Key] = frozenset()  # it may have a later build
 
     @property
     def is_in_the_code(self) -> bool:
@@ -50,13 +54,13 @@ class Candidates:
     def __init__(
         self,
         graph: ChangeGraph,
-        culprits: Sequence[Culprit],
+        verdict: Verdict,
         catalog: Catalog | None,
         options: SearchOptions,
         limits: Limits,
     ) -> None:
         self.graph, self.new, self.catalog, self.options = graph, graph.new, catalog, options
-        self.limits = limits
+        self.limits, self.learned, culprits = limits, verdict.learned, verdict.culprits
         self.blamed = {blamed.change.key for culprit in culprits for blamed in culprit.packages}
         # Of an interaction, one member is enough.
         self.leaders = [culprit.causes[0].leader for culprit in culprits]
@@ -90,10 +94,9 @@ class Candidates:
         own = change.new
         if self.catalog is None or own is None or own.manager not in ("conda", "pip") or own.key == PYTHON:
             return []
-        builds = self.catalog.builds(change)
-        versions = list(dict.fromkeys(build.version for build in builds))
-        later = versions[versions.index(own.version) + 1 :] if own.version in versions else []
-        alike = ([b for b in builds if b.version == version and variant(b) == variant(own)] for version in later)
+        listed = Listed.of(self.catalog, change)
+        later = dict.fromkeys(build.version for build in listed.builds if order(build) > order(own))
+        alike = ([build for build in listed.of_release(version) if variant(build) == variant(own)] for version in later)
         return [same for same in alike if same and not self.limits.broken_by(self._with(same[-1]), [own.key])]
 
     def release(self, builds: Sequence[Package]) -> Candidate | None:
@@ -140,8 +143,33 @@ class Candidates:
         return replace(self.new, packages={**self.new.packages, package.key: package})
 
     def _pinning(self, kind: RemedyKind, lock: Lock, *keys: Key) -> Candidate:
+        """No installer knows of a need that was learned, so whatever moves for one is pinned too."""
+        moved = changes_between(self.new, lock)
+        keys = tuple(dict.fromkeys([*keys, *(key for key, _ in self.learned if key in moved)]))
         against = tuple(pin.text for pin in self.limits.broken_by(lock, {*keys, *self.blamed}))
-        return Candidate(kind, tuple(_pin(key, lock) for key in keys), lock, keys, against)
+        packages = [p for p in map(lock.packages.get, keys) if p and p.manager in ("conda", "pip")]
+        return Candidate(
+            kind,
+            tuple(_pin(key, lock) for key in keys),
+            lock,
+            keys,
+            against,
+            frozenset(package.key for package in packages if self._is_unlisted(package)),
+            frozenset(package.key for package in packages if self._may_be_rebuilt(package)),
+        )
+
+    def _is_unlisted(self, package: Package) -> bool:
+        """A package that is no end's has just come from its source."""
+        change = self.graph.changes.get(package.key)
+        if self.catalog is None or change is None or package not in change.sides:
+            return is_a_commit(package)
+        return bool(package.url) and not Listed.of(self.catalog, change).has(package)
+
+    def _may_be_rebuilt(self, package: Package) -> bool:
+        if package.manager != "conda" or self.catalog is None:
+            return package.manager == "conda"
+        builds = Listed.of(self.catalog, Change(package.key, package, package)).of_release(package.version)
+        return any(build_number(b) > build_number(package) and variant(b) == variant(package) for b in builds)
 
     def _undone(self, leader: Blamed, lock: Lock) -> Lock:
         return lock.taking(self.graph.with_dependants([leader.change.key]), self.graph.old)
@@ -149,6 +177,8 @@ class Candidates:
     def _at_last_fast(self, leader: Blamed, near: Lock) -> Lock | None:
         wanted = leader.last_fast
         if self.catalog is None or wanted is None or wanted.manager not in ("conda", "pip") or wanted.key == PYTHON:
+            return None
+        if self._is_unlisted(wanted):
             return None
         if wanted.manager == "pip" or (
             leader.boundary == "build" and variant(wanted) == variant(leader.first_slow or wanted)

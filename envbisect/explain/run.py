@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from envbisect.errors import EnvbisectError, listing, printable
+from envbisect.experiment.comparer import Comparer
 from envbisect.experiment.driver import OutOfTime, drive
 from envbisect.experiment.protocol import Counted
 from envbisect.experiment.sorting import Sorting
@@ -41,6 +42,7 @@ _PART_OF_THE_SEARCH, _LEAST_SECONDS = 0.5, 60.0
 
 @dataclass
 class Explanation:
+    comparer: Comparer  # that has the samples of the remedies
     old: Profile | None = None
     new: Profile | None = None
     layer: FirstLayer | None = None
@@ -69,7 +71,7 @@ class Explainer:
         if isinstance(search.comparer, Timing):  # what has been sorted stays so
             self.comparer = search.comparer.afresh()
         self.comparer.standing = lambda: "Ctrl-C keeps the answer so far" * bool(verdict.culprits)
-        self.found = Explanation()
+        self.found = Explanation(self.comparer)
 
     def run(self) -> Explanation:
         started = time.monotonic()
@@ -155,7 +157,7 @@ class Explainer:
             losses, slow = [], self.comparer.evidence.bad_sample(self.ends.slow) or slow
         remedies = Remedies(self.comparer, self.ends, self.verdict.slowdown, losses, self._has_time)
         graph = search.comparer.graph(self.ends)
-        candidates = Candidates(graph, self.verdict.culprits, search.catalog, search.options, self.limits)
+        candidates = Candidates(graph, self.verdict, search.catalog, search.options, self.limits)
         try:
             drive(remedies.run(candidates, slow, found.new.packages if found.new else {}), self.session)
         finally:

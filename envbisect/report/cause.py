@@ -12,7 +12,7 @@ from envbisect.report import observations, stack
 from envbisect.report.answer import Line, detail
 from envbisect.report.proof import Proof
 from envbisect.report.words import describe, directions, interval, listing, ratio, sides
-from envbisect.search.verdict import Blamed, Cause, Culprit
+from envbisect.search.verdict import Blamed, Cause, Culprit, Releases
 
 _MOST_NAMED = 4
 _NOTABLE_REST = 1.25
@@ -36,7 +36,10 @@ class Causes:
 
     def _culprit(self, culprit: Culprit) -> Iterator[Line]:
         if culprit.kind == "interaction":
-            names = " and ".join(self._name(cause.leader.change.key) for cause in culprit.causes)
+            names = " and ".join(
+                self._name(cause.leader.change.key) + (" (or what is tied to it)" if cause.families[1:] else "")
+                for cause in culprit.causes
+            )
             enough = "either" if len(culprit.causes) == 2 else "any one"
             yield Line("Cause", f"{names} together. Undoing {enough} is enough.")
         for cause in culprit.causes:
@@ -53,7 +56,9 @@ class Causes:
         if self.before and self.after and not self.verdict.slowdown.at_least and len(self.verdict.culprits) > 1:
             gap = abs(self.after - self.before)
             part, whole = self.metric.show(min(abs(culprit.added), gap)), self.metric.show(gap)
-            yield Line("Cause", f"It accounts for {'all' if part == whole else part} of the {whole} between the two.")
+            yield Line(
+                "Cause", f"It accounts for about {'all' if part == whole else part} of the {whole} between the two."
+            )
 
     def _cause(self, cause: Cause) -> Iterator[Line]:
         leader = cause.leader
@@ -69,8 +74,8 @@ class Causes:
         else:
             yield Line("Cause", self._what(cause))
         if leader.untested:
-            why = "skipped, or no build could be installed and run"
-            yield Line("Cause", f"It may have begun in a release that is untested ({why}): {listing(leader.untested)}.")
+            untested = listing(leader.untested)
+            yield Line("Cause", f"It may have begun in a release between those, which is untested: {untested}.")
         for blamed, comparison in cause.further_steps:
             step = " -> ".join(sides(_boundary(blamed)))
             yield Line("Cause", f"Another step, {step}: {self._proof.effect(comparison)}.")
@@ -78,7 +83,14 @@ class Causes:
         yield from self._axes(cause)
         yield detail("Cause", f"Between the two environments: {describe(leader.change)}.")
         if (at := _boundary(leader)) != leader.change:
-            yield detail("Cause", "Last {good} {}, first {bad} {}.".format(*sides(at), good=self.good, bad=self.bad))
+            before, after = sides(at)
+            if _is_the_only_step(cause):
+                yield detail("Cause", f"Last {self.good} {before}, first {self.bad} {after}.")
+            else:
+                yield detail("Cause", f"In the closest pair that ran: {describe(at)}.")
+        if leader.releases and leader.releases.not_run:
+            later = listing(leader.releases.not_run)
+            yield detail("Cause", f"These later releases were not run, so one may be {self.good} again: {later}.")
         if parts := [blamed.change.key for blamed in cause.families[0][1:]]:
             yield detail("Cause", f"It includes {listing(parts)}.")
 
@@ -116,11 +128,8 @@ class Causes:
                 old, new = (shown.removeprefix(at.old.version + " ") for shown in (old, new))
             both = f"{self.good} built as {old}, and {self.bad} built as {new}"
             return f"The build of {name}, not its version: {at.new.version} is {both}."
-        if leader.releases_searched and cause.gradual:
-            return f"{name}, over several releases. The largest step is {old} -> {new}."
-        if leader.releases_searched:
-            has = f"; {self.new} has {sides(leader.change)[1]}" * (leader.change.new != at.new)
-            return f"{name} {new}, its first {self.bad} release. The last {self.good} one is {old}{has}."
+        if leader.releases:
+            return self._release(cause, leader.releases)
         if leader.unconfirmed:
             return (
                 f"{name} {old} -> {new}. So far it seems to be {' -> '.join(sides(leader.unconfirmed))} (unconfirmed)."
@@ -129,6 +138,22 @@ class Causes:
             return f"{name} {old} -> {new}."
         why = "No single release could be confirmed" if cause.gradual else "The releases between were not searched"
         return f"{name} {old} -> {new}. {why}."
+
+    def _release(self, cause: Cause, releases: Releases) -> str:
+        leader, at = cause.leader, _boundary(cause.leader)
+        name, (old, new) = self._name(at.key), sides(at)
+        has = f"; {self.new} has {sides(leader.change)[1]}" if leader.change.new != at.new else ""
+        if cause.gradual:
+            return f"{name}, over several releases. The largest step that was confirmed is {old} -> {new}."
+        if releases.unlisted:
+            source = "channel" if at.key.manager == "conda" else "index"
+            lacking = " or ".join(releases.unlisted)
+            return f"{name} {old} -> {new}{has}. Its {source} does not list {lacking}, and may lack releases between."
+        if releases.untested:
+            return f"{name} {old} -> {new}{has}."
+        if _is_the_only_step(cause):
+            return f"{name} {new}, its first {self.bad} release. The last {self.good} one is {old}{has}."
+        return f"{name} {new}, its first {self.bad} release after {old}{has}."
 
     def _limits(self, cause: Cause) -> Iterator[Line]:
         if cause.masked:
@@ -173,7 +198,7 @@ class Causes:
             return "other builds were not tried"
         if cause.leader.change.key.manager == "pip":
             return "no swap separates them (other builds of a wheel are not searched)"
-        return "no build that runs separates them"
+        return "no build that was tried separates them"
 
     def _remainder(self, cause: Cause) -> str:
         if (rest := cause.remainder) is None:
@@ -185,6 +210,13 @@ class Causes:
 
     def _is_notable(self, estimate: Estimate) -> bool:
         return self._matters(estimate) or (estimate.ratio >= _NOTABLE_REST and "closely" not in interval(estimate))
+
+
+def _is_the_only_step(cause: Cause) -> bool:
+    releases = cause.leader.releases
+    if releases is None or cause.gradual or cause.leader.boundary == "build":
+        return False
+    return not (releases.untested or releases.unlisted or releases.not_run or releases.came_back)
 
 
 def _boundary(blamed: Blamed) -> Change:

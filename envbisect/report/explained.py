@@ -5,13 +5,17 @@ from typing import Any
 
 from envbisect.commands.bisect.run import Result
 from envbisect.experiment.metric import Metric
+from envbisect.experiment.sorting import Sorting
+from envbisect.explain.remedies import Remedy
 from envbisect.explain.written import FIXED
 from envbisect.report import observations
 from envbisect.report.answer import Line, detail
-from envbisect.report.words import bounds, directions, listing, shown_ratio, times
+from envbisect.report.proof import works
+from envbisect.report.words import bounds, count, directions, listing, shown_ratio, times
 
 _NOTABLE = 0.3  # of the time that was added
 _MOST_FINDINGS = 2
+_MOST_MOVED = 6
 _seconds = Metric().show
 
 Document = Mapping[str, Any]
@@ -60,37 +64,55 @@ def _growth(row: Document) -> str:
 
 
 def _fix(result: Result, explanation: Document) -> Iterator[Line]:
-    if not (fix := explanation["fix"]):
+    fix, remedy = explanation["fix"], result.explanation and result.explanation.fix
+    if not remedy:
         cut_short = [note for note in explanation["notes"] if note.startswith("The search for remedies")]
         yield Line("Fix", cut_short[0] if cut_short else "None was found. The report lists what was tried.")
         return
     yield from (Line("Fix", step["action"], step["line"]) for step in fix["steps"])
     blamed = {found.change.key for culprit in result.verdict.culprits for found in culprit.packages}
-    candidate = result.explanation and result.explanation.fix and result.explanation.fix.candidate
-    if candidate and candidate.kind == "build" and blamed.isdisjoint(candidate.keys):
+    candidate = remedy.candidate
+    if candidate.kind == "build" and blamed.isdisjoint(candidate.keys):
         yield Line("Fix", f"That is a faster build of {listing(candidate.keys)}, which is where the time goes.")
     keeps = f" It keeps {listing(fix['keeps'], 3)}." if fix["keeps"] else ""
-    yield Line("Fix", _measured(result, fix) + keeps)
+    how = f" with {count(len(fix['also_moved']), 'more change')}" if fix["also_moved"] else ""
+    if isinstance(result.comparer, Sorting):
+        yield Line("Fix", f"Tested{how}: {_tested(result, result.comparer, remedy)}.{keeps}")
+    else:
+        yield Line("Fix", f"Measured{how}: {_measured(result, fix)}.{keeps}")
+    if moved := fix["also_moved"]:
+        yield Line("Fix", f"{'They are' if moved[1:] else 'That is'} {listing(moved, _MOST_MOVED)}.")
     if fix["against"]:
         yield Line("Fix", f"It goes against your {listing(fix['against'], 3)}. No fix was found that does not.")
     file = f"{result.options.out / FIXED} has every package as it was tested." if explanation["fixed"] else ""
     if not fix["is_whole"]:
         yield Line("Fix", f"These pins have to move with it: {listing(fix['other_pins'], 4)}. {file}".strip())
     elif file:
-        yield detail("Fix", file)
+        yield Line("Fix", file, is_detail=len(fix["also_moved"]) <= _MOST_MOVED)
+
+
+def _tested(result: Result, comparer: Sorting, remedy: Remedy) -> str:
+    if comparer.is_bad(lock := remedy.candidate.lock):
+        return "only a part of it is gone"
+    runs, tally = comparer.evidence.attempts(lock), comparer.evidence.tally(lock)
+    if comparer.symptom.find == "difference":
+        cure, clean = f"the results are those of {result.ends.short_labels[0]}", tally.good
+    elif clean := min(tally.good, sum(map(works, runs))):
+        cure = "it works"
+    else:
+        return "that failure is gone, and the workload still fails in another way"
+    is_sure = remedy.outcome == "restores" and clean == len(runs)
+    return cure if is_sure else f"{cure} in {clean} of {count(len(runs), 'run')}"
 
 
 def _measured(result: Result, fix: Document) -> str:
     old, new = result.ends.short_labels
-    if find := result.options.conditions.symptom:
-        cure = "it works" if find.find == "failure" else f"the results are those of {old}"
-        return f"Tested: {cure}." if fix["outcome"] == "restores" else "Tested: only a part of it is gone."
     worse, better = directions(result.options.conditions.metric)
-    gain = f"Measured: {shown_ratio(fix['gain']).partition(' (')[0]} {better} than {new}"
+    gain = f"{shown_ratio(fix['gain']).partition(' (')[0]} {better} than {new}"
     if fix["outcome"] == "restores":
-        return f"{gain}, and no {worse} than {old}."
+        return f"{gain}, and no {worse} than {old}"
     left, within = times(fix["to_old"]["ratio"]), bounds(fix["to_old"]["low"], fix["to_old"]["high"])
     if (fix["to_old"]["low"] or 0) > 1:
-        return f"{gain}, and still {left}x {worse} than {old} ({within})."
+        return f"{gain}, and still {left}x {worse} than {old} ({within})"
     of_old = f"takes {left}x the time of" if worse == "slower" else f"is {left}x"
-    return f"{gain}, and {of_old} {old} ({within})."
+    return f"{gain}, and {of_old} {old} ({within})"

@@ -17,10 +17,11 @@ from envbisect.inputs.pins import requirement
 from envbisect.model.changes import changes_between, variant, variant_words
 from envbisect.model.cuda_stack import series
 from envbisect.model.lock import IMAGE, PYTHON, Key, Lock, Package
-from envbisect.report.words import estimate_json
+from envbisect.report.words import describe, estimate_json
 from envbisect.resolve.relaxations import provider, relaxations
 from envbisect.resolve.resolver import Resolved
 from envbisect.runtimes.images.recipe import DEFINITION, definition_lines, dockerfile_lines, env_line
+from envbisect.search.midpoints.listed import is_a_commit
 
 _MOST_LINES = 4
 _EDITED = {  # by format: how a line is written for conda, and for pip
@@ -55,13 +56,17 @@ def fix_json(result: Result, fix: Remedy) -> dict[str, Any]:
     with_it = list(_pinned_with(candidate, new))
     keys = [*candidate.keys, *with_it] if len(with_it) <= _MOST_LINES else candidate.keys
     steps = [_for_a_key(key, candidate, new, label) for key in keys] or [_for_a_setting(candidate, new, label)]
+    moved = changes_between(new.lock, candidate.lock)
+    covered = set(keys or moved)  # a setting is one variable
     if result.explanation and result.explanation.has_fixed_files:
         steps = list(_with_files(candidate.lock, result.options.out / FIXED_FILES, label))
+        covered = {*candidate.lock.swapped, *(k for k in moved if k.manager == "variable" and candidate.lock.container)}
     leaders = (culprit.causes[0].leader.change.new for culprit in result.verdict.culprits)
     return {
         "kind": candidate.kind,
         "changes": list(candidate.changes),
         "steps": [{"action": action, "line": line} for action, line in steps],
+        "also_moved": [describe(change) for key, change in moved.items() if key not in covered],
         "other_pins": list(map(str, with_it)),
         "is_whole": len(with_it) <= _MOST_LINES,
         "keeps": [
@@ -157,16 +162,17 @@ def _for_a_key(key: Key, candidate: Candidate, new: Resolved, label: str) -> Ste
         return "Go back to:", package.version if key == IMAGE else f"{key.name} {package.version}"
     if key == PYTHON and not new.spec.conda:
         return "Make the environment with:", f"Python {series(package.version)}"
-    pin = _pin(package, new.lock.packages.get(key))
+    by_url = key in candidate.unlisted or is_a_commit(package)
+    pin = _address(package) if by_url else _pin(package, new.lock.packages.get(key), key in candidate.rebuilt)
     if line := _EDITED.get(form, {}).get(key.manager):
         own = next((own for own in new.pins if (found := provider(own, new.lock)) and found.key == key), None)
         if own and own.manager == key.manager:
             extras = own.text[own.text.find("[") : own.text.find("]") + 1] if key.manager == "pip" else ""
-            return f"In {label}, replace '{own.text}' with:", line.format(pin.replace("==", extras + "==", 1))
+            return f"In {label}, replace '{own.text}' with:", line.format(pin.replace(key.name, key.name + extras, 1))
         under = "pip" if (form, key.manager) == ("environment.yml", "pip") else "dependencies"
         return f"In {label}, {f'under {under}, ' * (line != '{}')}add:", line.format(pin)
     if form in _TOOLS and key.manager == "pip":
-        return "Run:", _for_a_project(package, new)
+        return "Run:", _for_a_project(package, new, by_url)
     if form.startswith("pixi"):
         tool = "pixi add" + " --pypi" * (key.manager == "pip")
     else:
@@ -177,23 +183,28 @@ def _for_a_key(key: Key, candidate: Candidate, new: Resolved, label: str) -> Ste
     return "Run:", f"{tool} {shlex.quote(pin)}"
 
 
-def _for_a_project(package: Package, new: Resolved) -> str:
+def _for_a_project(package: Package, new: Resolved, by_url: bool = False) -> str:
     """The command replaces the project's own requirement, so it repeats that one's extras, marker and group."""
     tool, for_a_group, for_an_extra = _TOOLS[new.spec.format]
     for own in new.declared:
         if (parsed := requirement(own.line)) and canonicalize_name(parsed.name) == package.name:
-            parsed.url, parsed.specifier = None, SpecifierSet(f"=={package.version}")
+            parsed.url = package.url if by_url else None
+            parsed.specifier = SpecifierSet("" if by_url else f"=={package.version}")
             part = f" {for_an_extra if own.is_extra else for_a_group} {shlex.quote(own.part)}" * bool(own.part)
             return f"{tool}{part.replace('--categories develop', '--dev')} {shlex.quote(str(parsed))}"
-    return f"{tool} {shlex.quote(_pin(package, None))}"
+    return f"{tool} {shlex.quote(_address(package) if by_url else _pin(package, None))}"
 
 
-def _pin(package: Package, instead_of: Package | None) -> str:
+def _address(package: Package) -> str:
+    return f"{package.name} @ {package.url}" if package.manager == "pip" else package.url
+
+
+def _pin(package: Package, instead_of: Package | None, is_rebuilt: bool = False) -> str:
     """As loose as it can be while it still says what was timed."""
     name, version = package.name, package.version
     if package.manager == "pip":
         return f"{name}=={version}"
-    if instead_of and version == instead_of.version and variant(package) == variant(instead_of):
+    if is_rebuilt or (instead_of and version == instead_of.version and variant(package) == variant(instead_of)):
         return f"{name}={version}={package.build}"
     if not (words := variant_words(package)):
         is_other_build = instead_of is not None and variant(instead_of)

@@ -45,12 +45,12 @@ class Proof:
         """Both locks are `end` with some packages of the other end."""
         first, *others = changes = _ranked(before, after, leader)
         if len(changes) > _IN_A_ROW:
-            text = f"{self._made([first], other_end)}, and {len(others)} more changes {self._names_below(others)}"
+            text = f"{self._made([first], other_end)} and {len(others)} more changes {self._names_below(others)}"
         else:
             text = self._made(changes, other_end)
         given = _ranked(end, before, leader)
         if len(given) > _IN_A_ROW:
-            return f"{text}, given {len(given)} other changes {self._names_below(given)}"
+            return f"{text}, given {len(given)} others {self._names_below(given)}"
         return f"{text}, given {self._state(given, other_end)}" if given else text
 
     def _made(self, changes: Sequence[Change], end: str) -> str:

@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from envbisect.experiment.comparer import Comparer
@@ -15,7 +16,7 @@ from envbisect.model.cuda_stack import series
 from envbisect.model.lock import PYTHON, Key
 from envbisect.search.prior import Prior
 from envbisect.search.releases import Boundary, ReleaseSearch
-from envbisect.search.verdict import Blamed, Cause, Culprit
+from envbisect.search.verdict import Blamed, Cause, Culprit, Releases
 
 
 def combined(comparer: Comparer, spans: Sequence[Pair]) -> Estimate | None:
@@ -40,6 +41,16 @@ class Culprits:
     def largest_first(self) -> tuple[Culprit, ...]:
         culprits = [culprit for together in self.searches for culprit in self._of(together)]
         return tuple(sorted(culprits, key=lambda culprit: -abs(culprit.added)))
+
+    def unnarrowed(self, culprit: Culprit) -> Culprit:
+        """With no more than the proofs of its groups."""
+        causes = []
+        for cause in {cause.near_old.pair: cause for cause in culprit.causes}.values():
+            ranked = self.prior.ranked(list(changes_between(*cause.near_old.pair).values()))
+            families = tuple(tuple(Blamed(change, change.old, change.new) for change in family) for family in ranked)
+            whole = Cause(families, cause.near_old, cause.near_new, needs=cause.needs)
+            causes.append(replace(whole, also_undone=cause.also_undone, masked=cause.masked))
+        return Culprit(tuple(causes), causes[0].near_old.estimate, self._added(causes[0].near_new))
 
     def _of(self, together: Sequence[ReleaseSearch]) -> list[Culprit]:
         """One culprit, unless a group turned out to hold several."""
@@ -134,18 +145,30 @@ class Culprits:
         return self.prior.ranked([across[key] for key in sorted(boundary.keys)])
 
     def _blame(self, family: list[Change], boundary: Boundary, search: ReleaseSearch) -> tuple[Blamed, ...]:
-        untested, reached = boundary.untested.get(family[0].key), search.unconfirmed
+        releases, reached = self._releases(family[0], boundary), search.unconfirmed
         so_far = changes_between(*reached) if reached and not search.boundaries else {}
         return tuple(
             Blamed(
                 self.changes[change.key],
                 change.old,
                 change.new,
-                untested or (),
-                untested is not None,
+                releases,
                 so_far.get(change.key) if so_far.get(change.key) != change else None,
             )
             for change in family
+        )
+
+    def _releases(self, step: Change, boundary: Boundary) -> Releases | None:
+        listed, new, evidence = boundary.searched.get(step.key), self.changes[step.key].new, self.comparer.evidence
+        if not (listed and step.old and step.new):
+            return None
+        working = (lock for lock in self.comparer.locks.values() if not evidence.is_broken(lock))
+        ran = {lock.packages[step.key].version for lock in working if step.key in lock.packages}
+        return Releases(
+            listed.between(step.old, step.new),
+            tuple(dict.fromkeys(side.version for side in step.sides if not listed.has(side))),
+            tuple(version for version in listed.between(step.new, new or step.new) if version not in ran),
+            boundary.came_back,
         )
 
     def _others_undone(self, search: ReleaseSearch) -> tuple[Key, ...]:

@@ -29,6 +29,12 @@ def locate_last_rise(comparer: Comparer, path: Path, wide: bool) -> Steps[Step |
     return step
 
 
+def was_slow_before(comparer: Comparer, path: Path, step: Step) -> bool:
+    halfway = level(comparer, path.ends, path.ends.slow) / 2
+    earlier = (lock for point, lock in path.made.items() if lock and 0 < point < step.start)
+    return any(level(comparer, path.ends, lock) > halfway for lock in earlier)
+
+
 def _find_recovery(comparer: Comparer, path: Path, first_slow: int, limit: float) -> Steps[int | None]:
     """The latest point after `first_slow` that is under `limit` above the fast end, and faster than the slow one."""
     ends, later = path.ends, (yield from _later_releases(path, first_slow))

@@ -21,10 +21,11 @@ from envbisect.search.groups import ConfirmedGroup
 from envbisect.search.locate import Path, Step, level, locate
 from envbisect.search.midpoints.between import Between, Offer, Swap
 from envbisect.search.midpoints.catalog import Catalog
+from envbisect.search.midpoints.listed import Listed
 from envbisect.search.midpoints.sources import offers
 from envbisect.search.options import SearchOptions
 from envbisect.search.prior import Prior
-from envbisect.search.recovery import locate_last_rise
+from envbisect.search.recovery import locate_last_rise, was_slow_before
 from envbisect.search.subsets import isolate
 
 MAX_SPLITS = 16
@@ -40,16 +41,17 @@ class Boundary:
 
     comparison: Comparison
     keys: Keys  # what differs across it, of the guilty group
-    # For each package whose releases were searched, those within the boundary, none of which could be run.
-    untested: dict[Key, tuple[str, ...]] = field(default_factory=dict)
+    searched: dict[Key, Listed] = field(default_factory=dict)  # none of these releases gave a closer pair
     forced: bool = False  # a lock on the way to it breaks the metadata
     swaps: tuple[Swap, ...] = ()
+    came_back: bool = False  # a release before it seemed slow too
 
 
 @dataclass
 class _Trail:
     pair: Pair
-    untested: dict[Key, tuple[str, ...]] = field(default_factory=dict)
+    searched: dict[Key, Listed] = field(default_factory=dict)
+    came_back: bool = False
     forced: bool = False  # its latest step was
     ever_forced: bool = False
     swaps: list[Swap] = field(default_factory=list)
@@ -130,7 +132,7 @@ class ReleaseSearch:
                 continue
             keys = self.group.keys.intersection(changes_between(*trail.pair))
             if trail.pair == whole.pair:
-                return Boundary(whole, keys, trail.untested)
+                return Boundary(whole, keys, trail.searched, came_back=trail.came_back)
             comparer.begin("narrow", "Confirming the boundary")
             (found,) = yield from comparer.decide([trail.pair], gap / 2, beside=span, most=BOUNDARY_PAIRS)
             if trail.halves and found.estimate.mean < GRADUAL_BELOW * gap:
@@ -139,7 +141,7 @@ class ReleaseSearch:
                 self.gradual = all(half.answer == "worse" for half in halves)
             if found.answer == "worse":
                 keys = yield from self._common_to_all(keys, trail.earlier, gap)
-                return Boundary(found, keys, trail.untested, trail.ever_forced, tuple(trail.swaps))
+                return Boundary(found, keys, trail.searched, trail.ever_forced, tuple(trail.swaps), trail.came_back)
         return None
 
     def _common_to_all(self, keys: Keys, earlier: list[Pair], gap: float) -> Steps[Keys]:
@@ -172,14 +174,11 @@ class ReleaseSearch:
 
     def _split(self, trail: _Trail, releases: bool) -> Steps[bool]:
         """Whether some midpoint brought the pair closer."""
-        between, catalog = (
-            Between(trail.pair, self.prior, self.options, self.group.keys, self.comparer.names),
-            self.catalog,
-        )
+        guilty, catalog = changes_between(*self.group.near_old.pair), self.catalog
+        between = Between(trail.pair, self.prior, self.options, guilty, self.comparer.names)
         listed = yield from solve(
-            lambda: [c.key for c in between.leaders if releases and catalog and catalog.builds(c)]
+            lambda: {c.key: Listed.of(catalog, c) for c in between.leaders} if releases and catalog else {}
         )
-        untested: dict[Key, tuple[str, ...]] = dict.fromkeys(listed, ())
         offered = partial(next, offers(between, catalog, releases), None)
         while offer := (yield from solve(offered)):
             self.comparer.begin("narrow", _STATUS["swap" if offer.swap else offer.kind].format(offer.subject))
@@ -191,7 +190,7 @@ class ReleaseSearch:
             if offer.kind == "build":
                 step = _with_fewest_companions(self.comparer, offer, step)
             if offer.kind == "release":
-                untested[offer.subject] = offer.releases
+                trail.came_back |= was_slow_before(self.comparer, offer.path, step)
                 if len(between.axes) == 1:  # else one half may be a companion's doing
                     trail.halves = trail.halves or _halves(self.comparer, offer.path)
             # A midpoint may move a companion back to where an earlier one took it from, and so on for ever.
@@ -203,7 +202,7 @@ class ReleaseSearch:
                 trail.ever_forced |= trail.forced
                 trail.swaps += [offer.swap] if offer.swap else []
                 return True
-        trail.untested = untested
+        trail.searched = {key: own for key, own in listed.items() if own.builds}
         return False
 
     def _takes_effect(self, swap: Swap, pair: Pair) -> Steps[bool]:

@@ -16,15 +16,32 @@ from envbisect.search.spread import Spread
 
 
 @dataclass(frozen=True)
+class Releases:
+    """What a search of a package's releases has left unseen."""
+
+    untested: tuple[str, ...]  # within the boundary
+    unlisted: tuple[str, ...]  # sides of the boundary that their source does not list, so it may lack others too
+    not_run: tuple[str, ...]  # between the boundary and new
+    came_back: bool  # one before the boundary seemed slow too
+
+
+@dataclass(frozen=True)
 class Blamed:
     """A package that could not be cleared."""
 
     change: Change  # between the user's two environments
     last_fast: Package | None
     first_slow: Package | None
-    untested: tuple[str, ...] = ()
-    releases_searched: bool = False
+    releases: Releases | None = None  # if they were searched
     unconfirmed: Change | None = None  # how close the search of releases had come when the budget ran out
+
+    @property
+    def untested(self) -> tuple[str, ...]:
+        return self.releases.untested if self.releases else ()
+
+    @property
+    def releases_searched(self) -> bool:
+        return self.releases is not None and not self.releases.unlisted
 
     @property
     def boundary(self) -> Literal["version", "build"]:

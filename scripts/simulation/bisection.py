@@ -15,7 +15,6 @@ from envbisect.model.lock import Lock
 from envbisect.search.search import Search
 from simulation.judge import Mark, groups_of, mark, mark_groups
 from simulation.machine import Machine
-from simulation.pairs import catalog
 from simulation.scenarios import Scenario
 
 STOPPED_SHARE = 0.25  # of the runs, which are stopped once and resumed from their journal
@@ -54,7 +53,7 @@ def simulate(scenario: Scenario, seed: int, narrow: bool = True) -> Simulated:
                 Search(
                     Pair(*scenario.ends),
                     Criterion(is_open=True, symptom=scenario.symptom),
-                    catalog=catalog() if narrow else None,
+                    catalog=scenario.catalog if narrow else None,
                 ),
                 False,
             )

@@ -19,6 +19,7 @@ from envbisect.resolve.conda_solver import Unsolvable
 from envbisect.search.verdict import Blamed, Cause, Verdict
 from simulation.pairs import CHANNELS, catalog
 from simulation.scenarios import Fault, Scenario, version
+from simulation.truth import Truth
 
 Mark = Literal["right", "wrong", "inconclusive"]
 
@@ -52,7 +53,10 @@ def mark(scenario: Scenario, verdict: Verdict) -> Mark:
         for family in cause.families:
             for blamed in family:
                 if fault := faults.get(blamed.change.key):
-                    marks |= {_mark_releases(fault, blamed, cause), _mark_companions(scenario, blamed, family, cause)}
+                    marks |= {
+                        _mark_releases(scenario, fault, blamed, cause),
+                        _mark_companions(scenario, blamed, family, cause),
+                    }
     return "wrong" if "wrong" in marks else "inconclusive" if "inconclusive" in marks else "right"
 
 
@@ -65,15 +69,10 @@ def _mark_verdict(scenario: Scenario, verdict: Verdict) -> Mark:
 
 
 def _mark_need(scenario: Scenario, need: tuple[Key, Key]) -> Mark:
-    """One member stands for its group."""
-
-    def groups(keys: tuple[Key, Key]) -> set[Keys]:
-        return {scenario.pair.group_of.get(key, frozenset([key])) for key in keys}
-
-    return "right" if groups(need) in map(groups, scenario.hidden_needs) else "wrong"
+    return "right" if Truth(scenario).needs(*need) else "wrong"
 
 
-def _mark_releases(fault: Fault, blamed: Blamed, cause: Cause) -> Mark:
+def _mark_releases(scenario: Scenario, fault: Fault, blamed: Blamed, cause: Cause) -> Mark:
     fast, slow = blamed.last_fast, blamed.first_slow
     if fault.word:
         return "right" if blamed.boundary == "build" else "wrong"
@@ -84,7 +83,7 @@ def _mark_releases(fault: Fault, blamed: Blamed, cause: Cause) -> Mark:
         return "wrong"
     if len(fault.releases) > 1 and (cause.gradual or within < len(fault.releases) / 2):
         return "right" if cause.gradual else "inconclusive"
-    offered = {build.version for build in catalog().builds(blamed.change)}
+    offered = {build.version for build in scenario.catalog.builds(blamed.change)}
     between = {v for v in offered if version(fast.version) < version(v) < version(slow.version)}
     return "right" if between <= set(blamed.untested) else "inconclusive"
 

@@ -1,16 +1,19 @@
 """Real pairs of conda-forge environments, with what a real probe saw them load."""
 
+import copy
 import json
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
-from envbisect.model.changes import ChangeGraph, Keys
+from envbisect.inputs.spec import EnvironmentSpec
+from envbisect.model.changes import Change, ChangeGraph, Keys
 from envbisect.model.lock import Key, Lock, Package, digest
 from envbisect.resolve.catalog import ChannelCatalog
 from envbisect.resolve.channels import channel_urls
 from envbisect.resolve.conda_solver import CondaSolver, host_platform
+from envbisect.resolve.wheel_catalog import WheelCatalog
 from envbisect.store.cache import Cache, write_atomically
 
 DATA = Path(__file__).with_name("data")
@@ -20,6 +23,11 @@ CHANNELS = channel_urls(["conda-forge"], DATA)
 class RememberingCatalog(ChannelCatalog):
     """Keeps its answers in the cache's `simulation` folder, for the other workers and the next run. Delete that folder
     when the channel or the catalog has changed."""
+
+    withdrawn: Set[tuple[Key, str]] = frozenset()
+
+    def builds(self, change: Change) -> Sequence[Package]:
+        return [build for build in super().builds(change) if (build.key, build.version) not in self.withdrawn]
 
     def _nearest(self, specs: list[str], near: Lock, keep: Sequence[Key]) -> Lock | None:
         file = self.cache.folder("simulation") / digest(specs, near.id, keep)
@@ -37,8 +45,15 @@ def _one_of_each(package: Package) -> Package:
 
 
 @cache
-def catalog() -> ChannelCatalog:
-    return RememberingCatalog(CondaSolver(Cache.default()), CHANNELS, Cache.default())
+def catalog() -> RememberingCatalog:
+    no_wheels = WheelCatalog([EnvironmentSpec("no index", DATA, pip_options=("--no-index",))], Cache.default())
+    return RememberingCatalog(CondaSolver(Cache.default()), CHANNELS, Cache.default(), no_wheels)
+
+
+def without_releases(withdrawn: Set[tuple[Key, str]]) -> ChannelCatalog:
+    lacking = copy.copy(catalog())
+    lacking.withdrawn = withdrawn
+    return lacking
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,9 @@ from envbisect.experiment.symptom import Symptom
 from envbisect.measure.workload import Benchmark
 from envbisect.model.changes import families, variant
 from envbisect.model.cuda_stack import series
-from envbisect.model.lock import PYTHON, Key, Lock, Package
-from simulation.pairs import RealPair, catalog, real_pair
+from envbisect.model.lock import PYTHON, Key, Lock, Package, digest
+from envbisect.resolve.catalog import ChannelCatalog
+from simulation.pairs import RealPair, catalog, real_pair, without_releases
 from simulation.programs import STEP_SECONDS, Course, Program
 
 TIMEOUT = Benchmark.timeout / STEP_SECONDS  # in steps of the fast side
@@ -70,7 +71,13 @@ class Scenario:
     # With a symptom, a culprit's ratio is how often it fails, or by how much it moves the result.
     symptom: Symptom | None = None
     other_crashes: list[Fault] = field(default_factory=list)
+    behind: Fault | None = None  # another failure of new, which only shows once the culprit's is gone
     scatter: tuple[float, int] = (0.0, 1)  # of a result: its relative deviation, and how many words may stand beside it
+    withdrawn: frozenset[tuple[Key, str]] = frozenset()  # releases that the channel no longer lists
+
+    @property
+    def catalog(self) -> ChannelCatalog:
+        return without_releases(self.withdrawn)
 
     @property
     def ends(self) -> tuple[Lock, Lock]:
@@ -84,20 +91,28 @@ class Scenario:
     def program(self, lock: Lock, rng: random.Random) -> Program | None:
         """None for a crash."""
         rate = self.crash_rate + (self.flaky[1] * self.flaky[0].extent(lock) if self.flaky else 0)
-        if (ratio := self._ratio(lock)) is None or (rate and rng.random() < rate):
+        if (ratio := self.ratio(lock)) is None or (rate and rng.random() < rate):
             return None
         is_warming = self.warm_up and self.warm_up[0].extent(lock)
         return Program(self.course, ratio, self.warm_up[1:] if self.warm_up and is_warming else (1.0, 0.0), rng)
 
     def error(self, lock: Lock, rng: random.Random) -> str:
         """Of a process that is run for a symptom. Empty if it has none."""
-        if self._ratio(lock) is None or any(fault.extent(lock) for fault in self.other_crashes):
+        if self.always_crashes(lock):
             return OTHER_ERRORS[int(lock.id, 16) % len(OTHER_ERRORS)]
         if rng.random() < self.crash_rate:
             return OTHER_ERRORS[0]
         rates = (rate for faults, rate in self.culprits if all(fault.extent(lock) for fault in faults))
         is_failure = self.symptom and self.symptom.find == "failure"
         return ERROR.format(rng.randrange(999)) if is_failure and rng.random() < max(rates, default=0) else ""
+
+    def always_crashes(self, lock: Lock) -> bool:
+        """In another way than is sought."""
+        is_uncovered = self.is_hidden_in(lock) and not any(fault.extent(lock) for fault in self.faults)
+        return self.ratio(lock) is None or is_uncovered or any(fault.extent(lock) for fault in self.other_crashes)
+
+    def is_hidden_in(self, lock: Lock) -> bool:
+        return bool(self.behind and self.behind.extent(lock))
 
     def result(self, lock: Lock, rng: random.Random) -> list[object]:
         moved = sum(amount for faults, amount in self.culprits if all(fault.extent(lock) for fault in faults))
@@ -109,7 +124,7 @@ class Scenario:
             rng.random() * bool(deviation),
         ]
 
-    def _ratio(self, lock: Lock) -> float | None:
+    def ratio(self, lock: Lock) -> float | None:
         old, new, present = self.pair.old.packages, self.pair.new.packages, lock.packages
         if any(
             present.get(one) == new.get(one) and present.get(other) == old.get(other)
@@ -292,6 +307,35 @@ class Planter:
     def failing_together(self) -> Scenario:
         return self._with(Symptom("failure"), self.interaction(), 1.0)
 
+    def failing_twice(self) -> Scenario:
+        first, second = self.rng.sample(self.rng.choice(unrelated(self.name, 2)), 2)
+        planted = self.plant(((self.fault(first),), 1.0))
+        return replace(planted, symptom=Symptom("failure"), behind=self.fault(second))
+
+    def any_symptom(self, scenario: Scenario) -> Scenario:
+        symptom = self.rng.choice([None, Symptom("failure"), Symptom("difference")])
+        return self._with(symptom, scenario, 1.0) if symptom else scenario
+
+    def withdrawn(self) -> Scenario:
+        """The channel has lost one end, and some releases next to it."""
+        scenario = self.single()
+        (culprit,) = scenario.faults
+        releases = [self.pair.old.packages[culprit.key].version, *upgrades(self.name)[culprit.key]]
+        cut = self.rng.randrange(1, len(releases))
+        gone = self.rng.choice([releases[:cut], releases[cut:]])
+        return self.any_symptom(replace(scenario, withdrawn=frozenset((culprit.key, release) for release in gone)))
+
+    def from_git(self) -> Scenario:
+        """The culprit is two commits of a repository, and no index has it."""
+        old, new = (
+            replace(lock, packages={**lock.packages, commit.key: commit})
+            for lock, release in ((self.pair.old, "1.0"), (self.pair.new, "2.0"))
+            for commit in [Package("pip", "ours", release, url=f"git+file:///ours@{digest(release)}")]
+        )
+        fault = Fault(Key("pip", "ours"), (self.rng.choice(["1.1", "1.7", "2.0"]),))
+        scenario = replace(self.plant(((fault,), self.ratio())), pair=replace(self.pair, old=old, new=new))
+        return self.any_symptom(scenario)
+
     def differing(self, culprits: int) -> Scenario:
         """By 0.1% to 30%, either way. In half of them the last digits vary, and so does a value beside the result."""
         keys = self.rng.choice(unrelated(self.name, culprits)) if culprits else ()
@@ -352,9 +396,12 @@ KINDS: dict[str, Callable[[int], Scenario]] = {
     "among other crashes": lambda seed: Planter(seed).failing_among_crashes(),
     "a failure at times": lambda seed: Planter(seed).failing(0.3),
     "two changes fail together": lambda seed: Planter(seed).failing_together(),
+    "a hidden failure": lambda seed: Planter(seed).failing_twice(),
     "a difference": lambda seed: Planter(seed).differing(1),
     "two differences": lambda seed: Planter(seed).differing(2),
     "outputs only vary": lambda seed: Planter(seed).differing(0),
+    "an end withdrawn": lambda seed: Planter(seed).withdrawn(),
+    "ends from git": lambda seed: Planter(seed).from_git(),
 }
 
 

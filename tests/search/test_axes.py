@@ -115,5 +115,5 @@ def test_the_reported_pair_ends_between_two_builds(online, tmp_path_factory, axi
     _, evidence = the_culprit(run)
     (torch,) = (package for package in run.json["culprits"][0]["packages"] if package["name"] == "pytorch")
     assert ((torch["last_fast"], torch["first_slow"]), evidence["axes"]) == (boundary, axes), run.out
-    assert "cudnn" not in run.named[0] and "no build that runs separates them" in run.out
+    assert "cudnn" not in run.named[0] and "no build that was tried separates them" in run.out
     assert "The cudnn package of old.yml (7.1.2) was not in use: cuDNN 7.1.2 (inside torch) was." in run.out

@@ -87,7 +87,7 @@ class _Hybrids:
         self.graph, self.pair = ends.graph, Pair(ends.old.lock, ends.new.lock)
         stack = frozenset(key for lock in self.pair for key in lock.packages if axis_of(key))
         self.catalog = ends.catalog if narrow else None
-        self.between = Between(self.pair, Prior(loaded=stack), options, self.graph.keys, {})
+        self.between = Between(self.pair, Prior(loaded=stack), options, self.graph.changes, {})
 
     def with_mixes(self) -> Iterator[tuple[frozenset[Axis], Planned]]:
         for mix in mixes(self.pair):

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from envbisect.commands.bisect.claims import Claims
 from envbisect.commands.bisect.ends import Ends
 from envbisect.commands.bisect.images import search_images
 from envbisect.commands.bisect.plan import Plan, plan
@@ -152,14 +153,17 @@ def _bisect(
         if inputs.images:
             found = search_images(found, inputs, search, hints.narrow)
         found = found.noting(*obstacles)
-        verdict, cost = found.verdict, _cost(searches, budget.spent + session.replayed_seconds)
+        claims, cost = Claims(found.search), _cost(searches, budget.spent + session.replayed_seconds)
+        verdict = claims.verdict(found.verdict)
         clear_earlier(options.out, in_use)
         where = session.names, session.journal.path, session.executor.runtime.name
         result = Result(
             found.ends, options, hints, verdict.doubted(session.doubts), cost, found.search.comparer, *where
         )
         result = replace(result, links=list(_links(verdict, cache)))
-        explanation = _explain(found, verdict, session, result, tell)
+        if explanation := _explain(found, verdict, session, result, tell):
+            verdict = claims.verdict(verdict)  # the remedies have run some locks again
+            explanation = claims.explanation(explanation, verdict)
         is_cut_short = verdict.out_of_time or (explanation and explanation.out_of_time)
         # More samples would not lift a doubt, and whatever the user does about it needs new ones.
         is_over = verdict.kind != "inconclusive" or any(doubt.is_grave for doubt in verdict.doubts)

@@ -59,11 +59,13 @@ def bisection_page(document: Document, folder: Path) -> Page:
 
 def title_of(document: Document) -> str:
     old, new = document["old"]["input"], document["new"]["input"]
+    scope = f" in {part}" if (part := document.get("covered", {}).get("part")) else ""
     if document["verdict"] == "no-slowdown":
-        part = document.get("covered", {}).get("part")
-        return f"No slowdown{f' in {part}' if part else ''} from {old} to {new}"
+        return f"No slowdown{scope} from {old} to {new}"
+    if document["verdict"] == "not-reproduced":
+        return f"Not reproduced{scope}: {new} against {old}"
     if document["verdict"] != "culprit":
-        return f"{document['verdict'].replace('-', ' ').capitalize()}: {new} against {old}"
+        return f"Inconclusive: {new} against {old}"
     names = listing(map(_named, document["culprits"]))
     if document.get("symptom"):
         verb = "fails, unlike" if document["find"] == "failure" else "gives other results than"

@@ -1,6 +1,6 @@
 """What every source of midpoints works with: the two locks, what differs in them, and the solver."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,6 +12,7 @@ from envbisect.model.lock import PYTHON, Key, Lock, Package
 from envbisect.model.records import exact_spec, spec_name
 from envbisect.search.locate import Path
 from envbisect.search.midpoints.catalog import Catalog, with_one_of
+from envbisect.search.midpoints.listed import lies_within, order
 from envbisect.search.options import SearchOptions
 from envbisect.search.prior import Prior
 
@@ -35,14 +36,16 @@ class Offer:
     kind: Literal["bridge", "release", "build", "forced"]
     subject: Key  # the package that is varied
     path: Path
-    releases: tuple[str, ...] = ()  # what stands at the path's inner points
     swap: Swap | None = None
 
 
 class Between:
-    def __init__(self, pair: Pair, prior: Prior, options: SearchOptions, guilty: Keys, names: dict[str, str]) -> None:
-        """`names` is where a midpoint's name goes, by its id."""
-        self.pair, self.prior, self.options, self.names = pair, prior, options, names
+    def __init__(
+        self, pair: Pair, prior: Prior, options: SearchOptions, guilty: Mapping[Key, Change], names: dict[str, str]
+    ) -> None:
+        """`guilty` are the group's changes between the user's two environments. `names` is where a midpoint's name
+        goes, by its id."""
+        self.pair, self.prior, self.options, self.guilty, self.names = pair, prior, options, guilty, names
         self.changes = changes_between(*pair)
         self.families = prior.ranked(list(self.changes.values()))
         # What the solver can vary: the heads of families that are on both sides and more than rebuilt.
@@ -88,10 +91,18 @@ class Between:
         common = [key for key in near.packages if all(_is_conda(key, side) for side in self.pair)]
         skipped = sorted(self.options.skipped)
         pins += [f"{name} !={version}" for name, version in skipped if Key("conda", name) in common]
-        return catalog.nearest(pins, near, sorted(common, key=lambda key: (key not in self.prior.loaded, key)))
+        keep = sorted(common, key=lambda key: (key not in self.prior.loaded, key))
+        if (lock := catalog.nearest(pins, near, keep)) and self._strays(lock):
+            ranges = [_as_a_range(change) for key, change in self.guilty.items() if key in common and change.sides[1:]]
+            return catalog.nearest([*pins, *ranges], near, keep)
+        return lock
+
+    def _strays(self, lock: Lock) -> bool:
+        """A step that lies outside the user's two releases is none of theirs."""
+        return not all(lies_within(lock.packages.get(key), change) for key, change in self.guilty.items())
 
     def _accepts(self, near: Lock, lock: Lock, any_variant: bool) -> bool:
-        if lock in self.pair or not self.options.allow(near, lock):
+        if lock in self.pair or not self.options.allow(near, lock) or self._strays(lock):
             return False
         # The solver may have got round a conflict by dropping what the benchmark needs, or through another variant.
         for key in (key for key in self.prior.loaded if all(_is_conda(key, side) for side in self.pair)):
@@ -105,6 +116,11 @@ def holds_variant(change: Change, build: Package) -> bool:
     """Variants get renamed (cpu became cpu_mkl), so a build may use any of the two sides' words, but no other."""
     old, new = map(variant, change.sides)
     return old & new <= variant(build) <= old | new
+
+
+def _as_a_range(change: Change) -> str:
+    low, high = sorted(change.sides, key=order)
+    return f"{change.key.name} >={low.version},<={high.version}"
 
 
 def _is_conda(key: Key, lock: Lock) -> bool:

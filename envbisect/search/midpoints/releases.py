@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from itertools import groupby, pairwise
+from typing import Any
 
 from envbisect.model.changes import Change
 from envbisect.model.lock import Lock, Package
 from envbisect.search.locate import Path
 from envbisect.search.midpoints.between import Between, Offer, holds_variant
 from envbisect.search.midpoints.catalog import Catalog, build_number
+from envbisect.search.midpoints.listed import Listed, order
 
 RELEASE_PATIENCE = 8
 # Between two neighbouring releases, the step is far likelier at the change of version than at a rebuild.
@@ -16,30 +18,26 @@ VERSION_ODDS = 4.0
 
 def releases(between: Between, catalog: Catalog, change: Change) -> Iterator[Offer]:
     old, new = change.sides
-    builds = list(catalog.builds(change))
-    versions = [version for version, _ in groupby(build.version for build in builds)]
-    if old.version not in versions or new.version not in versions:
-        return
-    first, last = ((versions.index(side.version), build_number(side)) for side in (old, new))
-    direction = 1 if first <= last else -1
-    versions = versions[::direction]
-    inside = versions[versions.index(old.version) + 1 : versions.index(new.version)]
-    held = [build for build in builds if holds_variant(change, build)]
-    if inside:
-        stops = [[build for build in held if build.version == version] for version in inside]
-        path = _path_through(between, catalog, stops, [1.0] * (len(stops) + 1), "releases")
-        yield Offer("release", change.key, path, tuple(inside))
+    listed = Listed.of(catalog, change)
+
+    def builds_of(version: str) -> list[Package]:
+        return [build for build in listed.of_release(version) if holds_variant(change, build)]
+
+    if stops := list(map(builds_of, listed.between(old, new))):
+        yield Offer("release", change.key, _path_through(between, catalog, stops, [1.0] * (len(stops) + 1), "releases"))
     if change.changes_variant and change.same_version:
         return
-
-    def place(package: Package) -> tuple[int, int]:
-        return versions.index(package.version), direction * build_number(package)
-
-    inner = [b for b in held if b.version in (old.version, new.version) and place(old) < place(b) < place(new)]
-    if stops := [list(alike) for _, alike in groupby(sorted(inner, key=place), key=place)]:
+    first, last = sorted(map(_place, change.sides))
+    own = (build for version in dict.fromkeys((old.version, new.version)) for build in builds_of(version))
+    inner = sorted((build for build in own if first < _place(build) < last), key=_place, reverse=_place(old) == last)
+    if stops := [list(alike) for _, alike in groupby(inner, key=_place)]:
         row = [old, *(stop[0] for stop in stops), new]
         odds = [VERSION_ODDS * len(row) if a.version != b.version else 1.0 for a, b in pairwise(row)]
         yield Offer("build", change.key, _path_through(between, catalog, stops, odds, "builds"))
+
+
+def _place(package: Package) -> tuple[Any, int]:
+    return order(package), build_number(package)
 
 
 def _path_through(between: Between, catalog: Catalog, stops: list[list[Package]], odds: list[float], unit: str) -> Path:
