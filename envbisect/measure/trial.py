@@ -28,6 +28,7 @@ class Trial:
     stdout: Path | None = None  # if that is kept apart
     salt: bytes = b""  # for the secrets in that
     output: str = ""  # the end of all else that a plain run has printed
+    readers: list[Callable[[bytes], object]] = field(default_factory=list)  # get the whole of that, piece by piece
     processes: int = 1
     fits: bool = True
     outcome: Outcome = "ok"
@@ -49,7 +50,9 @@ class Trial:
 
     def start(self, command: Sequence[str]) -> Process:
         """Runs it in the lock."""
-        return self.starter(self, command)
+        process = self.starter(self, command)
+        process.readers = self.readers
+        return process
 
     def fail(self, problem: str, outcome: Outcome = "broken") -> None:
         self.outcome, self.problem = outcome, problem

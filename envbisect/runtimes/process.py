@@ -38,11 +38,12 @@ class Process(ABC):
 
     view = View(Places())
     when_ended: Callable[[str], None] | None = None  # is told the end of its output
+    readers: Sequence[Callable[[bytes], object]] = ()  # get all of its output, piece by piece, before it is closed
 
     def __init__(self, pid: int, requests: IO[bytes], replies: IO[bytes], output: IO[bytes]) -> None:
         self.pid, self._to, self._from, self._output = pid, requests, replies, output
         self._unread = b""
-        self._dropped = 0
+        self._dropped = self._passed_on = 0
         self._groups = {pid}
 
     @abstractmethod
@@ -79,10 +80,18 @@ class Process(ABC):
         """A flood must not fill the disk. A pipe would make the process wait for us, and so change its time."""
         size = os.fstat(self._output.fileno()).st_size
         if size > self._dropped + 8 * _OUTPUT_KEPT:
+            self._pass_on(size)
             self._dropped = size - _OUTPUT_KEPT
             ctypes.CDLL(None).fallocate(
                 self._output.fileno(), _PUNCH_HOLE, ctypes.c_long(0), ctypes.c_long(self._dropped)
             )
+
+    def _pass_on(self, size: int) -> None:
+        for start in range(self._passed_on, size, _OUTPUT_KEPT) if self.readers else ():
+            piece = os.pread(self._output.fileno(), min(_OUTPUT_KEPT, size - start), start)
+            for read in self.readers:
+                read(piece)
+        self._passed_on = size
 
     def has_reply(self) -> bool:
         self._drop_old_output()
@@ -120,6 +129,7 @@ class Process(ABC):
             self.kill()
             output = self.output()
             self._reap()
+            self._pass_on(os.fstat(self._output.fileno()).st_size)
             for pid in family:  # LLVM's OpenMP removes this only if its process exits by itself
                 with suppress(OSError):
                     os.unlink(f"/dev/shm/__KMP_REGISTERED_LIB_{pid}_{os.getuid()}")
