@@ -250,6 +250,10 @@ def _about_other_metrics(comparer: Comparer, pair: Pair, labels: Labels) -> Iter
 
 def _about_the_symptom(comparer: Sorting) -> Iterator[Doubt]:
     reading = comparer.evidence.reading
+    if isinstance(reading, Outputs) and (others := reading.left_over(comparer.evidence.all_attempts)):
+        yield Doubt(
+            f"Something else changes {listing(others, 3)}, and was not followed. To bisect a file: --compare FILE"
+        )
     if reading.sought or not all(comparer.evidence.tally(lock).runs for lock in comparer.ends):
         return
     if isinstance(reading, Outputs):
@@ -262,18 +266,20 @@ def _about_outputs(outputs: Outputs) -> Iterator[Doubt]:
     if lines := outputs.lines_of(outputs.unsure):
         yield Doubt(
             f"These may differ, and could not be compared closely: {listing(map(quoted, lines), 3)}. Print the result "
-            "that matters on a line of its own, with its random numbers seeded.",
+            "that matters on a line of its own, with its random numbers seeded. If the order of lines matters, "
+            "name their file with --compare.",
             "an all-clear",
         )
-    if not outputs.compared:
+    if not outputs.has_steady_words:
         yield Doubt(
-            "The workload puts out nothing that repeats, so there is nothing to compare. Print its results to standard "
-            "output, return them from the step, or name a file with --compare; and seed its random numbers.",
+            "The workload puts out nothing that repeats, so there is nothing to compare. Print its results, write them "
+            "to a file or return them from the step; and seed its random numbers.",
             "any verdict",
         )
     for places, why in (
         (outputs.varying, "These vary between runs of old, so only their steady parts and far larger changes count"),
-        (outputs.excused, "These differ, and were taken for a version or a duration"),
+        (outputs.excused, "These differ, and are a package's version or move with the clock"),
+        (outputs.mentioned, "Only one side has these warnings, log lines or files, which are no changed result"),
     ):
         if lines := outputs.lines_of(places):
             yield Doubt(f"{why}: {listing(map(quoted, lines), 3)}.", shown="without a culprit")

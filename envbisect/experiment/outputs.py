@@ -1,45 +1,28 @@
-"""Where outputs part from old's. What varies between runs of old is no difference.
-
-Each output is cut into words and numbers, and laid against old's first. A place is one of that one's words.
-"""
+"""Where outputs part from old's. What varies between runs of old is no difference, nor is what moves with the clock."""
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from difflib import SequenceMatcher
-from functools import lru_cache
 from itertools import zip_longest
-from typing import NamedTuple
 
+from envbisect.experiment.pairing import Lines, Value, value_of
 from envbisect.experiment.sample import Sample
-from envbisect.experiment.symptom import PRINTED, RETURNED, Output
+from envbisect.experiment.sources import ORDER, WHOLE, Place, Run, Source
+from envbisect.experiment.symptom import FILES, LOGGED, PRINTED, STANDARD_OUTPUT, STREAMS, Symptom
+from envbisect.probe.clock.sitecustomize import ANNOUNCEMENT
 
 SPREADS = 8  # of old's own, within which a number is as old
 OF_THE_GAP = 1e-4  # less than this of the way to new is rounding
 SMALLEST = 1e-6  # a tolerance is relative to no less than this
-WHOLE, ADDED = -1, -2  # in place of a word's index: a line whose words do not match up, and lines before it
 
-_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-_ID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\b(?=\d*[a-f])[0-9a-f]{7,}\b(?![-+]\d)|0x[0-9a-f]+"
-_WORD = re.compile(
-    rf"{_ID}|\d+(?:\.\d+){{2,}}[\w+.]*|\d+\.\d+(?:rc|a|b|\.dev|\.post|\+)\w[\w+.]*|{_NUMBER}|[^\W\d]\w*|\S"
-)
 _DIGEST = re.compile(r"h[0-9a-f]{8,16}")
 _SUMMARY = re.compile(r"\[(\d+):(\d+)\] has mean \S+, least (\S+), most (\S+),")  # as probe/values.py writes it
-_TIME_LABEL = re.compile(r"(took|elapsed|duration|time|seconds)\W*$")
-_TIME_UNIT = re.compile(r"[nuµm]?s|[mu]?secs?|(?:milli|micro)?seconds?")
+_SPEAKS_OF_TIME = re.compile(r"(?i)took|elapsed|duration|time|seconds")
 
 NOT_AS_OLD = "\0"  # in place of new's value where that varies: any two that are not as old are then alike
 
-Value = float | str | None
-Lines = tuple[str, ...]
-
-
-class Place(NamedTuple):
-    source: str
-    line: int
-    word: int
+Sought = dict[Place, tuple[Value, Value, float]]  # as in old, as in new, and the tolerance
 
 
 @dataclass(frozen=True)
@@ -57,119 +40,173 @@ class Parting:
         return abs(new - old) / max(abs(old), abs(new)) if math.isfinite(new - old) and old != new else None
 
 
-@lru_cache(maxsize=2**16)
-def _words(line: str) -> tuple[str, ...]:
-    return tuple(_WORD.findall(line))
-
-
-def _value(word: str) -> Value:
-    """A float would lose the last digits of a long integer."""
-    is_exact = len(word) < 16 or not word.lstrip("+-").isdigit()
-    return float(word) if is_exact and re.fullmatch(_NUMBER, word) else word
-
-
-@lru_cache(maxsize=1024)
-def _matched(reference: Lines, lines: Lines) -> tuple[list[str | None], dict[int, list[str]]]:
-    """For each line of the reference its counterpart, and the lines that were added before it."""
-    if len(lines) == len(reference):
-        return list(lines), {}
-    own: list[str | None] = []
-    added: dict[int, list[str]] = {}
-    before, after = ([re.sub(_NUMBER, "0", line) for line in side] for side in (reference, lines))
-    for _, start, end, first, last in SequenceMatcher(None, before, after).get_opcodes():
-        own += [*lines[first:last], *[None] * (end - start)][: end - start]
-        if more := lines[first + end - start : last]:
-            added[end] = list(more)
-    return own, added
-
-
-@lru_cache(maxsize=1024)
-def _by_place(source: str, reference: Lines, lines: Lines) -> dict[Place, Value]:
-    matched, added = _matched(reference, lines)
-    values: dict[Place, Value] = {Place(source, index, ADDED): "\n".join(more) for index, more in added.items()}
-    for index, (expected, line) in enumerate(zip(reference, matched, strict=True)):
-        if line is not None and len(_words(line)) == len(_words(expected)):
-            values |= {Place(source, index, n): _value(word) for n, word in enumerate(_words(line))}
-        else:
-            values[Place(source, index, WHOLE)] = " ".join(_words(line or ""))
-    return values
-
-
 class Outputs:
     def __init__(
-        self, old: Sequence[Sample], new: Sequence[Sample], versions: Sequence[tuple[str, str, str]], tolerance: float
+        self,
+        old: Sequence[Sample],
+        new: Sequence[Sample],
+        skewed: Sequence[Sample],
+        versions: Sequence[tuple[str, str, str]],
+        symptom: Symptom,
     ) -> None:
-        """`versions` are the name, and the old and the new version, of each package that changes."""
-        old, new = ([sample for sample in side if self.is_testable(sample)] for side in (old, new))
-        self.reference: Output = old[0].seen.output if old else {}
-        self.versions, self._values = versions, dict[int, Mapping[Place, Value]]()
-        self.sought: dict[Place, tuple[Value, Value, float]] = {}  # as in old, as in new, and the tolerance
+        """`skewed` are runs of old whose clock jumps, each twice as far as the one before. `versions` are the name,
+        and the old and the new version, of each package that changes."""
+        self._old, self._new, self._skewed = (list(filter(self.is_testable, side)) for side in (old, new, skewed))
+        self._versions, self._symptom = versions, symptom
+        self._is_clock_tried = any(
+            ANNOUNCEMENT in "".join(sample.seen.output.get(LOGGED, ())) for sample in self._skewed
+        )
+        self.sources: dict[str, Source] = {}
+        self._runs: dict[tuple[int, str], Run] = {}
+        self._differing: Sought = {}
         self.varying: list[Place] = []  # in old
-        self.excused: list[Place] = []  # versions and durations
+        self.excused: list[Place] = []  # versions and times
         self.unsure: list[Place] = []  # that may hide a difference
-        self.compared = 0
-        befores, afters = ([self.values(sample) for sample in side] for side in (old, new))
-        sources = list(self.reference)
-        places = {place for values in (*befores, *afters) for place in values} if old and new else set()
-        for place in sorted(places, key=lambda p: (sources.index(p.source), p.line, p.word)):
-            before, after = ([values.get(place) for values in side] for side in (befores, afters))
-            self._consider(place, before, after, tolerance)
+        self.mentioned: list[Place] = []  # that only one side logs
+        self.has_steady_words = self.needs_a_skewed_run = False
+        if self._old and self._new:
+            for name in (FILES, *self._old[0].seen.output):
+                self._compare(name)
+        rank = min(map(self._rank, self._differing), default=0)
+        self.sought = {place: found for place, found in self._differing.items() if self._rank(place) == rank}
 
-    def _consider(self, place: Place, before: Sequence[Value], after: Sequence[Value], tolerance: float) -> None:
+    def _rank(self, place: Place) -> int:
+        """A library also writes its settings into files and logs, and changes them with most releases. So those are
+        followed only where what the job prints or returns is the same, and their values before their structure."""
+        if place.source == PRINTED or self.sources[place.source].is_strict:
+            return 0
+        return 1 if place.word >= 0 else 2
+
+    def _lines(self, sample: Sample, name: str) -> Lines | None:
+        """None for a file that it has not written. A file's name may differ from run to run."""
+        output = sample.seen.output
+        if name == FILES:
+            return tuple(source for source in output if source not in STREAMS)
+        if name in STREAMS:
+            return tuple(output.get(name, ()))
+        own = self._run(sample, FILES).line(Place(FILES, self.sources[FILES].reference.index(name), WHOLE))
+        return None if own is None else tuple(output[own])
+
+    def _run(self, sample: Sample, name: str) -> Run:
+        if (id(sample), name) not in self._runs:
+            self._runs[id(sample), name] = self.sources[name].reader(self._lines(sample, name) or ())
+        return self._runs[id(sample), name]
+
+    def _value(self, sample: Sample, place: Place) -> Value:
+        return self._run(sample, place.source).value(place)
+
+    def _compare(self, name: str) -> None:
+        old, new, skewed = (
+            [lines for sample in side if (lines := self._lines(sample, name)) is not None]
+            for side in (self._old, self._new, self._skewed)
+        )
+        is_named = (STANDARD_OUTPUT if name == PRINTED else name) in self._symptom.files
+        source = self.sources[name] = Source(name, [[*old, *skewed], new], is_named)
+        if len(old) < len(self._old) or len(new) < len(self._new):  # the names of the files show that
+            return
+        varying = len(self.varying)
+        for place in list(source.changing([*old, *new])):
+            self._consider(place, *([self._value(s, place) for s in side] for side in (self._old, self._new)))
+        if name != FILES and not self.has_steady_words:
+            self.has_steady_words = source.size > sum(place.word >= 0 for place in self.varying[varying:])
+
+    def _consider(self, place: Place, before: Sequence[Value], after: Sequence[Value]) -> None:
+        source, tolerance = self.sources[place.source], self._symptom.tolerance
         numbers = [value for value in before if isinstance(value, float)]
         spread = max(numbers) - min(numbers) if len(numbers) == len(before) else 0.0
-        line, is_digest = "".join(self.lines_of([place])), _DIGEST.fullmatch(str(before[0]))
+        line = source.reference[place.line] if place.word >= WHOLE else ""
+        is_digest, summary = _DIGEST.fullmatch(str(before[0])), _SUMMARY.search(line)
+        is_sole_digest = is_digest and not summary  # nothing else stands for what it does
         if varies := len(set(before)) > 1:
-            self.varying.append(place)
+            self.varying += [] if source.is_of_order(place) else [place]
             if not spread:
-                self.unsure += [place] if is_digest or (place.word == WHOLE and re.search(r"\d", line)) else []
+                is_unread = is_sole_digest or (place.word == WHOLE and re.search(r"\d", line))
+                self.unsure += [place] if is_unread and not source.is_remark(line) else []
                 return
-        self.compared += 1
-        summary = _SUMMARY.search(line) if tolerance else None
+        if is_digest and tolerance:
+            self.unsure += [place] if is_sole_digest else []
+            return
         size = max(SMALLEST, *map(abs, numbers), *(abs(float(n)) for n in (summary.groups()[2:] if summary else [0])))
         within = max(SPREADS * spread, tolerance * size)
-        other = [value for value in after if not _agree(value, before[0], within)]
-        if not other or (varies and len(other) < len(after)) or (is_digest and tolerance):
-            if varies:
-                apart = [value for value in after if isinstance(value, float)] or numbers
-                gap = max(min(apart) - max(numbers), min(numbers) - max(apart))
-                may_differ = gap > max(spread, tolerance * size) and not self._is_excused(place, before[0], after[0])
-            else:  # one of many numbers moves their mean by so much less
-                many = int(summary[2]) - int(summary[1]) if summary else 1
-                may_differ = not all(_agree(value, before[0], within / many) for value in after)
-            self.unsure += [place] * may_differ
-            return
-        if self._is_excused(place, before[0], other[0]):
-            self.excused.append(place)
-            return
-        gap = abs(other[0] - numbers[0]) if numbers and isinstance(other[0], float) else 0.0
-        within = max(within, OF_THE_GAP * gap)
-        is_steady = all(_agree(value, other[0], within) for value in other)
-        self.sought[place] = before[0], other[0] if is_steady else NOT_AS_OLD, within
+        other = [n for n, value in enumerate(after) if not _agree(value, before[0], within)]
+        if other and not (varies and len(other) < len(after)):
+            self._judge(place, before, after, other, within)
+        elif varies:
+            apart = [value for value in after if isinstance(value, float)] or numbers
+            gap = max(min(apart) - max(numbers), min(numbers) - max(apart))
+            if gap > max(spread, tolerance * size):
+                (self.excused if self._is_a_time(place, before) else self.unsure).append(place)
+        elif summary:  # one of many numbers moves their mean by so much less
+            many = int(summary[2]) - int(summary[1])
+            if not all(_agree(value, before[0], within / many) for value in after):
+                (self.excused if self._is_a_time(place, before) else self.unsure).append(place)
 
-    def _is_excused(self, place: Place, before: Value, after: Value) -> bool:
-        if place.word < 0 or place.source == RETURNED or after is None:
+    def _judge(
+        self, place: Place, before: Sequence[Value], after: Sequence[Value], at: list[int], within: float
+    ) -> None:
+        """Of a place where the runs of new `at` these indexes are not as old."""
+        source, old, new = self.sources[place.source], before[0], after[at[0]]
+        if place.word >= 0 and new is None:  # the line as a whole shows that
+            return
+        weight = source.weight(place, self._run(self._new[at[0]], place.source))
+        if source.is_of_order(place) and not source.is_strict:
+            self.unsure += [place] if weight == "doubt" and len(set(after)) == 1 else []
+        elif weight == "mention":
+            self.mentioned.append(place)
+        elif self._is_a_version(place, old, new) or self._is_a_time(place, before):
+            self.excused.append(place)
+        elif weight == "doubt" or self._may_be_no_result(place, before, within):
+            self.unsure.append(place)
+        else:
+            gap = abs(new - old) if isinstance(old, float) and isinstance(new, float) else 0.0
+            within = max(within, OF_THE_GAP * gap)
+            is_steady = all(_agree(after[n], new, within) for n in at)
+            self._differing[place] = old, new if is_steady else NOT_AS_OLD, within
+
+    def _is_a_time(self, place: Place, before: Sequence[Value]) -> bool:
+        """A duration grows with the clock's jumps, and so does the inverse of a rate. A result that a time limit has
+        cut short does not."""
+        skewed = [self._value(sample, place) for sample in self._skewed]
+        if place.word < 0 or len(skewed) < 2:
+            self.needs_a_skewed_run |= not skewed or (place.word >= 0 and skewed[0] != before[0])
             return False
-        line = self.reference[place.source][place.line]
-        words, is_number = _words(line), isinstance(before, float)
-        prior, following = " ".join(words[: place.word][-3:]).lower(), "".join(words[place.word + 1 :][:3])
-        is_duration = _TIME_UNIT.fullmatch("".join(words[place.word + 1 :][:1])) or re.match(r"\w+/s(ec)?$", following)
-        if is_number and isinstance(after, float) and (is_duration or _TIME_LABEL.search(prior)):
+        values = [*before, *skewed]
+        if not (numbers := [value for value in values if isinstance(value, float)]):
+            return None not in values and len({before[0], *skewed}) == 3
+        if len(numbers) < len(values):
+            return False
+        *old, once, twice = numbers
+        if len(set(old)) > 1 and 0 <= twice <= once < min(old) / SPREADS:  # a rate, rounded to next to nothing
             return True
-        is_alone = len(words) == 1 and place.source == PRINTED
-        for name, old, new in self.versions:
-            is_named = not is_number or is_alone or name in line.lower() or "version" in line.lower()
+        return _grows_in_step(numbers) or (all(numbers) and _grows_in_step([1 / number for number in numbers]))
+
+    def _may_be_no_result(self, place: Place, before: Sequence[Value], within: float) -> bool:
+        source = self.sources[place.source]
+        if place.word < 0:
+            skewed = (self._run(sample, place.source) for sample in self._skewed)
+            return place.word == WHOLE and any(run.line(place) and run.value(place) != before[0] for run in skewed)
+        line = source.reference[place.line]
+        if _DIGEST.fullmatch(str(before[0])) and any(other[:2] == place[:2] for other in self.excused[-8:]):
+            return True  # a stamp of another length moves all that a file points to
+        for run in (self._run(sample, place.source) for sample in self._skewed):
+            if run.line(place) is not None and not _agree(run.value(place), before[0], within):
+                return True
+        # Only Python's clocks are made to jump, and a command may keep that from them.
+        if self._is_clock_tried:
+            return len(set(before)) > 1 and source.has_a_unit_of_time(place)
+        return bool(self._skewed) and (source.has_a_unit_of_time(place) or bool(_SPEAKS_OF_TIME.search(line)))
+
+    def _is_a_version(self, place: Place, before: Value, after: Value) -> bool:
+        if place.word < 0:
+            return False
+        source = self.sources[place.source]
+        line = source.reference[place.line].lower()
+        is_alone = len(source.words(place)) == 1 and place.source == PRINTED
+        for name, old, new in self._versions:
+            is_named = not isinstance(before, float) or is_alone or name in line or "version" in line + place.source
             if is_named and _is_version(before, old) and _is_version(after, new):
                 return True
         return False
-
-    def values(self, sample: Sample) -> Mapping[Place, Value]:
-        if id(sample) not in self._values:
-            own = (
-                _by_place(s, tuple(lines), tuple(sample.seen.output.get(s, ()))) for s, lines in self.reference.items()
-            )
-            self._values[id(sample)] = {place: value for values in own for place, value in values.items()}
-        return self._values[id(sample)]
 
     def is_testable(self, sample: Sample) -> bool:
         return sample.outcome == "ok"
@@ -179,7 +216,7 @@ class Outputs:
 
     def _apart(self, before: Sample | None, after: Sample | None) -> Iterator[tuple[Place, Value, Value]]:
         for place, (old, new, within) in self.sought.items():
-            first, second = (self.values(sample).get(place) if sample else old for sample in (before, after))
+            first, second = (self._value(sample, place) if sample else old for sample in (before, after))
             if new == NOT_AS_OLD:
                 first, second = (old if _agree(value, old, within) else new for value in (first, second))
             if not _agree(first, second, within):
@@ -210,27 +247,36 @@ class Outputs:
         """In the order of the output, one for each line."""
         found: dict[tuple[str, int, bool], Parting] = {}
         for place, *_ in self._apart(before, after):
-            one, other = (self.values(sample).get(place) for sample in (before, after))
-            numbers = (one, other) if isinstance(one, float) and isinstance(other, float) else None
-            parting = Parting(where(place), self._line(before, place), self._line(after, place), numbers)
-            found.setdefault((place.source, place.line, place.word == ADDED), parting)
+            one, other = (self._value(sample, place) for sample in (before, after))
+            numbers = (one, other) if isinstance(one, float) and isinstance(other, float) and place.word >= 0 else None
+            old, new = (self._run(sample, place.source).line(place) for sample in (before, after))
+            parting = Parting(self.sources[place.source].where(place), old, new, numbers)
+            found.setdefault((place.source, place.line, place.word == ORDER), parting)
         return list(found.values())
 
-    def _line(self, sample: Sample, place: Place) -> str | None:
-        matched, added = _matched(tuple(self.reference[place.source]), tuple(sample.seen.output.get(place.source, ())))
-        return next(iter(added.get(place.line, [])), None) if place.word == ADDED else matched[place.line]
+    def left_over(self, samples: Iterable[Sample]) -> list[str]:
+        """The sources that were not followed, and that differ where all that was followed is as in old."""
+        good = [sample for sample in samples if self.is_testable(sample) and not self.is_bad(sample)]
+        found = (
+            self.sources[place.source].title
+            for place, (old, _, within) in self._differing.items()
+            if any(not _agree(self._value(sample, place), old, within) for sample in good)
+        )
+        return list(dict.fromkeys(found))
 
     def lines_of(self, places: Sequence[Place]) -> list[str]:
-        lines = ((self.reference[place.source], place.line) for place in places)
-        return list(dict.fromkeys(own[index] for own, index in lines if index < len(own)))
+        """As old has them, or else as new has. A file's lines come with its name."""
+        found: dict[str, None] = {}
+        for place in {place[:2]: place for place in places}.values():
+            lines = (self._run(sample, place.source).line(place) for sample in (self._old[0], *self._new, *self._old))
+            line = next((line for line in lines if line is not None), "")
+            found[line if place.source in (*STREAMS, FILES) else f"{place.source}: {line}"] = None
+        return [line for line in found if line.strip()]
 
 
-def where(place: Place) -> str:
-    if place.source == RETURNED:
-        return "what is returned"
-    if place.source.endswith((".npy", ".npz", ".pt", ".pth", ".png")):
-        return place.source
-    return f"line {place.line + 1} of {'the printed output' if place.source == PRINTED else place.source}"
+def _grows_in_step(numbers: Sequence[float]) -> bool:
+    *old, once, twice = numbers
+    return once - old[0] > SPREADS * (max(old) - min(old)) and 1.4 <= (twice - old[0]) / (once - old[0]) <= 3
 
 
 def _agree(one: Value, other: Value, within: float) -> bool:
@@ -240,6 +286,6 @@ def _agree(one: Value, other: Value, within: float) -> bool:
 def _is_version(value: Value, version: str) -> bool:
     """As 2.1.2+cpu, 2.1.2.post100 and 2.1 are for 2.1.2."""
     if isinstance(value, float):
-        return "." in version and value == _value(".".join(version.split(".")[:2]))
+        return "." in version and abs(value) == value_of(".".join(version.split(".")[:2]))
     own = zip_longest(*(re.split(r"[.+]", str(text))[:3] for text in (value, version)), fillvalue="0")
     return all(one == other for one, other in own)

@@ -46,6 +46,7 @@ class Untimed:
 
     steps: int = 0
     seconds: float = 0.0
+    jump: float = 0.0  # seconds that its clocks skip at each reading, to show which of its outputs are times
 
 
 Protocol = Reference | Whole | Turns | Counted | Untimed

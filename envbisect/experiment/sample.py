@@ -79,6 +79,7 @@ class Seen:
     skipped_tests: int | None = None
     stops_at_a_failure: bool | None = None  # as pytest -x does
     output: Output = field(default_factory=dict)
+    uncompared: Sequence[str] = ()  # caches that it wrote to
     is_cut: bool | None = None  # by the clock
     # As the host sees them.
     device: str | None = None

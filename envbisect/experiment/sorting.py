@@ -6,6 +6,7 @@ the search then reads is exact.
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from envbisect.experiment.calibration import Calibration
@@ -32,6 +33,7 @@ FOR_A_RATE = 24  # runs of each end: a few unlucky ones would make a bad lock's 
 AMONG_OTHER_FAILURES = 8  # runs of new, to tell which is its own
 RAREST, TRYING_SECONDS = 0.25, 600  # a symptom is sought down to this rate, for so long
 LEAST_STEPS, COMPARED_STEPS = 5, 100
+JUMPS = (61.7, 123.4)  # seconds: enough to move a figure in minutes, and no round number of any unit
 LEAST_STEP = 0.5  # that two unlike locks are apart; the two ends are 1
 
 
@@ -42,14 +44,17 @@ class Sorted(Evidence):
         super().__init__(criterion.metric)
         self.symptom, self.ends = symptom, ends
         changes = changes_between(*(lock.contents for lock in ends)).values()
+        self.skewed: list[Sample] = []  # runs of old whose clock jumps
         self._versions = [(c.key.name, c.old.version, c.new.version) for c in changes if c.old and c.new]
 
     def add(self, block: list[Sample]) -> None:
-        if self.symptom.find == "difference" and self.blocks and block[0].protocol != self.blocks[-1][0].protocol:
+        protocol, earlier = block[0].protocol, self.attempts(self.ends.fast)
+        is_skewed = isinstance(protocol, Untimed) and protocol.jump
+        if self.symptom.find == "difference" and earlier and protocol != earlier[0].protocol and not is_skewed:
             self._attempts.clear()
         for sample in block:
             self.samples[sample.lock].append(sample)
-            self._attempts[sample.lock].append(sample)
+            (self.skewed if is_skewed else self._attempts[sample.lock]).append(sample)
         self.blocks.append(block)
         is_of_an_end = any(sample.lock in (lock.id for lock in self.ends) for sample in block)
         for known in ("tallies", "odds", *["reading"] * (is_of_an_end or self.symptom.find == "failure")):
@@ -60,7 +65,11 @@ class Sorted(Evidence):
         old, new = map(self.attempts, self.ends)
         if self.symptom.find == "failure":
             return Failures(old, new, list(self._attempts.values()), self.symptom.pattern)
-        return Outputs(old, new, self._versions, self.symptom.tolerance)
+        return Outputs(old, new, self.skewed, self._versions, self.symptom)
+
+    @property
+    def all_attempts(self) -> list[Sample]:
+        return [sample for own in self._attempts.values() for sample in own]
 
     def failures(self, lock: Lock) -> list[Sample]:
         return [sample for sample in self.attempts(lock) if not self.reading.is_testable(sample)]
@@ -134,8 +143,7 @@ class Sorting(Comparer):
             yield from attempt()
 
     def compare_ends(self, ends: Pair, until_likely: bool = False) -> Steps[Comparison]:
-        while wanted := self._about_the_ends()[1]:
-            yield from self._take(wanted)
+        yield from self._sort([], to_confirm=False)
         samples = [sample for lock in ends for sample in self.evidence.attempts(lock)]
         self._at_once = not (self.evidence.is_by_chance or any(sample.seen.device == "cuda" for sample in samples))
         return self.strict(ends)
@@ -191,8 +199,20 @@ class Sorting(Comparer):
 
     def _sort(self, locks: Sequence[Lock], to_confirm: bool, detail: str = "") -> Steps[None]:
         # A lock that contradicts itself puts the ends' rates in doubt too.
-        while wanted := self._about_the_ends()[1] or [lock for lock in locks if self._is_open(lock, to_confirm)]:
-            yield from self._take(dict.fromkeys(wanted), detail)
+        while True:
+            if jump := self._next_jump():
+                assert isinstance(self.protocol, Untimed)
+                yield from self.take(Block((self.ends.fast,), replace(self.protocol, jump=jump)), detail)
+            elif wanted := self._about_the_ends()[1] or [lock for lock in locks if self._is_open(lock, to_confirm)]:
+                yield from self._take(dict.fromkeys(wanted), detail)
+            else:
+                return
+
+    def _next_jump(self) -> float:
+        """Of old's clock, if something that differs may be a time. What varies anyway shows in old's repeats first."""
+        reading, skewed = self.evidence.reading, self.evidence.skewed
+        is_due = JUMPS[len(skewed) :] and self.evidence.tally(self.ends.fast).runs >= LEAST_RUNS[0]
+        return JUMPS[len(skewed)] if is_due and isinstance(reading, Outputs) and reading.needs_a_skewed_run else 0.0
 
     def _take(self, locks: Iterable[Lock], detail: str = "", inspect: bool = False) -> Steps[None]:
         yield from self.take(Block(tuple(locks), self.protocol, inspect, self._at_once), detail)

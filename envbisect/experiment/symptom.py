@@ -49,5 +49,11 @@ def _names(message: str) -> tuple[str, ...]:
 
 
 Output = Mapping[str, list[str]]  # lines, by their source: what was printed, returned or written
-PRINTED = "printed"
-RETURNED = "returned"
+RETURNED, PRINTED, LOGGED = STREAMS = "<returned>", "<printed>", "<logged>"  # any other source is a file
+STANDARD_OUTPUT = "/dev/stdout"  # as --compare names it
+FILES = "<files>"  # their names
+CONDENSED = "(not line by line)"  # the first line of a source that is long, or is no text
+MIXED = "lines of many kinds"
+PROGRESS = "progress: "  # before what a terminal would have overwritten
+# A warning or a progress bar, which one side may have alone.
+REMARK = re.compile(rf"[Ww]arn|WARN|[Dd]eprecat|DEPRECAT|{PROGRESS}|━━━━━|█████|\[[=>.#-]{{10,}}\]|^\[?W\d* ")

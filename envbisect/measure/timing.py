@@ -11,8 +11,9 @@ from envbisect.experiment.stepping import Stepping
 from envbisect.measure import checks, procfs
 from envbisect.measure.command import run_command
 from envbisect.measure.conditions import Conditions, Past
+from envbisect.measure.failures import note_failures
 from envbisect.measure.gpu_memory import GpuUse, groups_that_fit
-from envbisect.measure.running import note_failures, run_plainly
+from envbisect.measure.running import run_plainly
 from envbisect.measure.script import Script
 from envbisect.measure.survey import survey
 from envbisect.measure.telemetry import Telemetry

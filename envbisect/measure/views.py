@@ -28,7 +28,7 @@ from envbisect.store.wheels import built_in_place
 from envbisect.view.base import Protection, Unprotected, View
 from envbisect.view.choose import NoProtection
 from envbisect.view.copy import Copies
-from envbisect.view.files import is_in_any, nearest_folder
+from envbisect.view.files import files_in, is_in_any, nearest_folder
 from envbisect.view.kept import Kept
 
 T = TypeVar("T")
@@ -38,7 +38,7 @@ NAMED_CACHES = 4
 NOTABLE_DOWNLOAD = 10e6  # bytes
 _READ_ONLY = "Read-only file system"
 _OF_AN_OVERLAY = re.compile("Invalid cross-device link|Value too large for defined data type")
-_RANDOM_NAME = re.compile(r".*/(tmp\w{8}|pymp-\w+|__KMP_\w+|sem\.[\w-]+|torch_\d+_\w+)(?=[/.]|$)")
+_RANDOM_NAME = re.compile(r".*/(pymp-\w+|__KMP_\w+|sem\.[\w-]+|torch_\d+_\w+)(?=[/.]|$)")
 
 
 class _Ended(NamedTuple):
@@ -59,6 +59,9 @@ class Views:
         downloads = mark_used(cache.folder("downloads") / digest(os.getcwd()))
         self._kept = Kept(f"{self.protection.folder}/compiled", str(downloads))
         self._compares = conditions.symptom is not None and conditions.symptom.find == "difference"
+        # No layer lists real writes. Of the whole machine, only the working folder and the named files are looked at.
+        named = map(os.path.realpath, conditions.symptom.files if conditions.symptom and "/" in self._given else ())
+        self._watched = [*(os.getcwd() if own == "/" else own for own in self._given), *named] if self._compares else []
         self._live: dict[View, Trial] = {}
         self._ended: list[_Ended] = []
         self._one_at_a_time, self._downloading = False, 0
@@ -101,22 +104,23 @@ class Views:
             trial.view = view = self.protection.open(places, is_timed=trial.is_timed and not trial.block.inspect)
             self._live[view] = trial
         self._kept.lay(view)
-        received = _bytes_received()
+        received, before = _bytes_received(), _stamps(self._watched)
         for path, file in built_in_place(trial.lock, self._cache):
             _lay_a_build(view, path, file)
         process = self._runtime.start(trial.lock, prefix, list(map(view.seen_in, command)), variables, view)
-        process.view, process.when_ended = view, partial(self._end, trial, view, received)
+        process.view, process.when_ended = view, partial(self._end, trial, view, received, before)
         return process
 
-    def _end(self, trial: Trial, view: View, received: int, output: str) -> None:
+    def _end(self, trial: Trial, view: View, received: int, before: Mapping[str, object], output: str) -> None:
         with self._taking:
             del self._live[view]
             self._ended.append(_Ended(trial, view, output[-(2**16) :] if trial.outcome != "ok" else ""))
         try:
             view.stop()
             others = self._kept.take(view, is_sound=trial.outcome == "ok")
-            trial.wrote = [path for path in (*others, *view.removed()) if not _is_passing(path)]
-            trial.note(cached=_caches(trial.wrote), held=view.guard.seconds if view.guard else None, links=view.links)
+            real = [path for path, stamp in _stamps(self._watched).items() if stamp != before.get(path)]
+            trial.wrote = [path for path in (*others, *view.removed(), *real) if not _is_passing(path)]
+            trial.note(cached=_caches(others), held=view.guard.seconds if view.guard else None, links=view.links)
             trial.read_files(view)
             self._mention_a_download(view, others, _bytes_received() - received)
         finally:
@@ -204,6 +208,15 @@ def _refused(ended: _Ended) -> list[str]:
     return [path for path in view.refused if has_suffered or not is_in_any(path, view.places.environment)]
 
 
+def _stamps(places: Iterable[str]) -> dict[str, object]:
+    stamps: dict[str, object] = {}
+    for file in (file for place in places for file in files_in(place) if not file.endswith(".pyc")):
+        with suppress(OSError):
+            found = os.lstat(file)
+            stamps[file] = found.st_ino, found.st_ctime_ns
+    return stamps
+
+
 def _bytes_received() -> int:
     return sum(counted.bytes_recv for name, counted in psutil.net_io_counters(pernic=True).items() if name != "lo")
 
@@ -217,7 +230,7 @@ def _room(protection: Protection) -> str:
 
 
 def _is_passing(path: str) -> bool:
-    """No later run knows its name."""
+    """A runtime's own, which only a process that is killed leaves behind."""
     return (found := _RANDOM_NAME.match(path)) is not None and not os.path.lexists(found[0])
 
 

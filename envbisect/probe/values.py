@@ -1,9 +1,12 @@
 """Writes what a step returns as lines of text, the same way under every release. The host uses this for arrays too."""
 
 import sys
-from typing import Any, Iterator, List
+import zlib
+from collections import deque
+from enum import Enum
+from typing import Any, Iterable, Iterator, List, Mapping, Optional, Sequence, Tuple
 
-FIRST, PARTS, MOST_ITEMS, DEEPEST = 16, 8, 200, 6
+FIRST, PARTS, MOST_ITEMS, LONGEST, MOST_LINES = 16, 8, 2000, 1800, 200000
 
 
 def numbers_of(value: Any) -> Any:
@@ -27,36 +30,70 @@ def summary(flat: Any) -> List[float]:
     return [float(each) for each in (flat.mean(), flat.min(), flat.max(), flat.cumsum(0).mean() / len(flat))]
 
 
-def lines_of(name: str, value: Any, depth: int = 0) -> Iterator[str]:
-    if depth > DEEPEST or (value is None and not depth):
+def lines_of(name: str, value: Any, within: Sequence[int] = ()) -> Iterator[str]:
+    """`within` has the ids of what holds it."""
+    if id(value) in within or (value is None and not within):
         return
+    within = [*within, id(value)]
     if hasattr(value, "columns") and hasattr(value, "items"):  # a data frame
-        yield from lines_of(f"{name}.index", value.index, depth + 1)
+        yield from lines_of(f"{name}.index", value.index, within)
         value = dict(value.items())
-    flat = numbers_of(value)
+    flat = None if isinstance(value, type) else numbers_of(value)
     if flat is not None:
         yield from _of_array(name, value, flat)
-    elif isinstance(value, (bool, int, float, complex, str, bytes)):
-        yield f"{name} = {value!r}"[:2000]
-    elif isinstance(value, (dict, list, tuple, set, frozenset)) or hasattr(value, "tolist"):
-        listed = value.tolist() if hasattr(value, "tolist") else value
-        if not isinstance(listed, (dict, list, tuple, set, frozenset)):
-            yield f"{name} = {listed}"
-            return
-        listed = sorted(listed, key=repr) if isinstance(listed, (set, frozenset)) else listed
-        items = list(listed.items() if isinstance(listed, dict) else enumerate(listed))
-        for key, item in items[:MOST_ITEMS]:
-            yield from lines_of(f"{name}[{key}]", item, depth + 1)
-        if items[MOST_ITEMS:]:
-            rest = "\n".join(line for key, item in items[MOST_ITEMS:] for line in lines_of(str(key), item, depth + 1))
-            yield f"{name}[{MOST_ITEMS}:{len(items)}] = {_checksum(rest)}"
-    else:
-        text = " ".join(repr(value).split())
-        yield f"{name} = {type(value).__name__ if ' at 0x' in text else text}"[:2000]
+        return
+    value = value.tolist() if hasattr(value, "tolist") and not isinstance(value, type) else value
+    items = _items(value)
+    if items is None:
+        items = _attributes(value)
+        text = repr(value) if isinstance(value, (str, bytes)) else " ".join(repr(value).split())
+        if not (items and _is_plain(value)):
+            yield f"{name} = {text}" if len(text) <= LONGEST else f"{name} = {text[:200]} {_checksum([text])}"
+    for place, item in items[:MOST_ITEMS]:
+        yield from lines_of(name + place, item, within)
+    if items[MOST_ITEMS:]:
+        rest = (line for place, item in items[MOST_ITEMS:] for line in lines_of(place, item, within))
+        yield f"{name}[{MOST_ITEMS}:{len(items)}] = {_checksum(rest)}"
 
 
-def _checksum(text: str) -> str:
-    return f"h{__import__('zlib').crc32(text.encode(errors='replace')):08x}"
+def _items(value: Any) -> Optional[List[Tuple[str, Any]]]:
+    """Of a collection or a model."""
+    if isinstance(value, Mapping):
+        return [(f"[{key}]", item) for key, item in value.items()]
+    if isinstance(value, (list, tuple, set, frozenset, deque)):
+        listed = sorted(value, key=repr) if isinstance(value, (set, frozenset)) else value
+        return [(f"[{index}]", item) for index, item in enumerate(listed)]
+    if hasattr(value, "state_dict") and hasattr(value, "parameters") and not isinstance(value, type):
+        return _items(value.state_dict())
+    return None
+
+
+def _is_plain(value: Any) -> bool:
+    """Its attributes are all that there is to it."""
+    return not any("__repr__" in vars(kind) for kind in type(value).__mro__[:-1]) or hasattr(
+        value, "__dataclass_fields__"
+    )
+
+
+def _attributes(value: Any) -> List[Tuple[str, Any]]:
+    """A repr may leave much out. But beside one, the private attributes are a library's own affair."""
+    if callable(value) or isinstance(value, (type(sys), Enum)):
+        return []
+    slots = [name for kind in type(value).__mro__ for name in getattr(kind, "__slots__", ()) if name[:2] != "__"]
+    own = {**getattr(value, "__dict__", {}), **{name: getattr(value, name, None) for name in slots}}
+    return [(f".{name}", item) for name, item in own.items() if _is_plain(value) or not str(name).startswith("_")]
+
+
+def _checksum(lines: Iterable[str]) -> str:
+    checksum = 0
+    for line in lines:
+        checksum = zlib.crc32(line.encode(errors="backslashreplace") + b"\n", checksum)
+    return f"h{checksum:08x}"
+
+
+def for_a_reply(lines: List[str]) -> List[str]:
+    rest = lines[MOST_LINES:]
+    return lines[:MOST_LINES] + ([f"{len(rest)} more lines: {_checksum(rest)}"] if rest else [])
 
 
 def _of_array(name: str, value: Any, flat: Any) -> Iterator[str]:
@@ -69,11 +106,17 @@ def _of_array(name: str, value: Any, flat: Any) -> Iterator[str]:
         yield f"{name}[{index}] = {number!r}"
     length = max(1, -(-(len(flat) - FIRST) // PARTS))
     for start in range(FIRST, len(flat), length):
-        part = flat[start : start + length]
-        title, finite = f"{name}[{start}:{start + len(part)}] has", abs(part) < float("inf")
-        if not finite.all():  # they would hide all the others
-            places, others = (~finite * 1.0).cumsum(0).sum(), part[~finite]
-            signs = [int(count.sum()) for count in (others != others, others > 0, others < 0)]
-            yield "{} {} nan, {} inf and {} -inf, at places that add up to {}".format(title, *signs, int(places))
-        if finite.any():
-            yield "{} mean {!r}, least {!r}, most {!r}, running mean {!r}".format(title, *summary(part[finite]))
+        yield from summary_lines(name, start, flat[start : start + length])
+
+
+def summary_lines(name: str, start: int, part: Any) -> Iterator[str]:
+    title, finite = f"{name}[{start}:{start + len(part)}] has", abs(part) < float("inf")
+    if not finite.all():  # they would hide all the others
+        places, others = (~finite * 1.0).cumsum(0).sum(), part[~finite]
+        signs = [int(count.sum()) for count in (others != others, others > 0, others < 0)]
+        yield "{} {} nan, {} inf and {} -inf, at places that add up to {}".format(title, *signs, int(places))
+    if finite.any():
+        part = part[finite] + 0.0  # which has no negative zero
+        data = __import__("ctypes").string_at(part.data_ptr(), 8 * len(part)) if hasattr(part, "data_ptr") else part
+        figures = "mean {!r}, least {!r}, most {!r}, running mean {!r}".format(*summary(part))
+        yield f"{title} {figures}, h{zlib.crc32(data):08x}"

@@ -21,7 +21,6 @@ REQUESTS, REPLIES = 3, 4
 PEERS = int(os.environ.pop("ENVBISECT_PEERS", 0))  # a descriptor, if ranks.py has started this
 NEVER = float("inf")
 PROFILE_INTERVAL = 0.005
-MOST_RETURNED = 5000  # lines
 LONGEST_ERROR = 500
 SETTING = "ENVBISECT_SETTING"  # the variable that names one of settings.APPLY
 TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -396,7 +395,7 @@ class Runner:
             pass
         for stream in (sys.stdout, sys.stderr):
             stream.flush()
-        yield {"more": False, "is_cut": is_cut or None, "returned": self.returned[:MOST_RETURNED]}
+        yield {"more": False, "is_cut": is_cut or None, "returned": sibling("values").for_a_reply(self.returned)}
 
     def is_last_step(self) -> bool:
         return False

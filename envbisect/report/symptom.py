@@ -11,7 +11,7 @@ from envbisect.experiment.failures import Failures
 from envbisect.experiment.outputs import Outputs, Parting
 from envbisect.experiment.sorting import Sorting
 from envbisect.experiment.statistics import Estimate
-from envbisect.experiment.symptom import PRINTED, RETURNED
+from envbisect.experiment.symptom import RETURNED, STREAMS, Output
 from envbisect.model.lock import Lock
 from envbisect.report.answer import Line
 from envbisect.report.terminal import Text
@@ -66,6 +66,13 @@ def _failing_in_both(comparer: Sorting) -> list[str]:
     return sorted(old & new - {failure.name for failure in _failures(comparer, comparer.ends)})
 
 
+def _compared(output: Output) -> str:
+    files = [source for source in output if source not in STREAMS]
+    returned = ["what is returned"] if output.get(RETURNED) else []
+    written = f"the files that it wrote ({listing(files, _SHOWN)})" if files else "that it writes no file"
+    return listing([*returned, "standard output", "standard error", written])
+
+
 class SymptomText(Text):
     good, bad, all_clear = "good", "bad", "Not reproduced"
 
@@ -114,10 +121,9 @@ class SymptomText(Text):
         rarest = f" A {self.comparer.symptom.find} in over {rate:.0%} of runs would have shown." * (not self.is_doubted)
         if self.is_failure:
             return f"{self.new} has no failure of its own in {count(runs, 'run')}.{rarest}{steps}"
-        names = {PRINTED: "standard output (not standard error)", RETURNED: "what is returned"}
-        sources = listing(names.get(source, source) for source, lines in last.output.items() if lines) or "nothing"
         same = f"{self.new} shows no difference from {self.old} in {count(runs, 'run')}."
-        return f"{same}{rarest} Compared: {sources}.{steps}"
+        left_out = f" Not compared: what it wrote to {listing(last.uncompared, _SHOWN)}." if last.uncompared else ""
+        return f"{same}{rarest} Compared: {_compared(last.output)}.{left_out}{steps}"
 
     def _across(self, pair: Pair) -> Iterator[str]:
         failures, partings = _failures(self.comparer, pair), _partings(self.comparer, pair)
