@@ -61,7 +61,8 @@ def check_json(check: Check, bisections: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _benchmark(judged: Judged) -> dict[str, Any]:
-    case, ranks = judged.case, dict(zip(("baseline", "candidate"), map(between_ranks, judged.samples), strict=False))
+    case, ranks = judged.case, dict.fromkeys(("baseline", "candidate"))
+    ranks |= zip(list(ranks), map(between_ranks, judged.samples), strict=False)
     return {
         "name": case.name,
         "outcome": judged.outcome,
@@ -72,7 +73,7 @@ def _benchmark(judged: Judged) -> dict[str, Any]:
         "candidate": judged.candidate,
         "against_saved": judged.against_saved,
         "detail": f"{judged.detail} {ranks_text(*ranks.values())}".strip(),
-        **({"ranks": ranks} if any(ranks.values()) else {}),
+        **({"ranks": ranks} if case.workload.ranks else {}),
         "doubts": doubts_json(judged.doubts),
         "watched": watched_json(judged.watched),
         "covered": covered_json(judged.covered),

@@ -1,6 +1,6 @@
 """A bisection's answer, for programs."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 from envbisect.commands.bisect.run import Result
@@ -8,8 +8,9 @@ from envbisect.experiment.criterion import Comparison
 from envbisect.experiment.protocol import protocol_json
 from envbisect.experiment.sample import Sample
 from envbisect.experiment.sorting import Sorting
+from envbisect.measure.workload import Command
 from envbisect.model.changes import Change, changes_between
-from envbisect.model.cuda_stack import stack_of
+from envbisect.model.cuda_stack import AXES, stack_of
 from envbisect.model.lock import PYTHON, Lock
 from envbisect.report import observations, stack
 from envbisect.report.answer import as_text
@@ -20,10 +21,12 @@ from envbisect.report.inspection import relaxations_json
 from envbisect.report.symptom import SymptomText, across_json, symptom_json
 from envbisect.report.terminal import Text, bisection_footer
 from envbisect.report.words import SCHEMA, covered_json, doubts_json, estimate_json, watched_json
-from envbisect.report.workload import workload_json
+from envbisect.report.workload import facts_json, workload_json
 from envbisect.resolve.resolver import Resolved
 from envbisect.search.spread import Spread
 from envbisect.search.verdict import Blamed, Cause, Culprit
+
+_OF_STEPS, _OF_A_COMMAND = ("step", "startup", "first-step", "memory"), ("step", "memory")  # metrics
 
 
 def bisection_json(result: Result) -> dict[str, Any]:
@@ -166,15 +169,18 @@ def _versions(result: Result, lock: Lock) -> dict[str, str]:
 
 
 def _end(result: Result, end: Resolved, samples: list[Sample]) -> dict[str, Any]:
-    first, comparer = observations.inspected(result, end.lock), result.comparer
-    first_block = comparer.evidence.attempts(end.lock)[:1]  # later ones may have started together
+    first, attempts = observations.inspected(result, end.lock), result.comparer.evidence.attempts(end.lock)
+    workload = result.options.conditions.workload
+    unknown = dict.fromkeys(_OF_A_COMMAND if isinstance(workload, Command) else _OF_STEPS)
+    # Processes that start together have no start-up of their own, so that may come from other blocks.
+    metrics = {**unknown, **observations.typical_metrics(attempts), **observations.typical_metrics(samples)}
     return {
         "input": end.label,
         "lock": end.lock.id,
         "versions": _versions(result, end.lock),
-        "metrics": {**observations.typical_metrics(first_block), **observations.typical_metrics(samples)},
-        "stack": stack.loaded(result.comparer.evidence.attempts(end.lock)),
-        **({"ranks": ranks} if (ranks := stack.between_ranks(samples)) else {}),
-        "first_process": first and dict(first.metrics),
-        "facts": first and {**replace(first.seen, output={}).to_json(), "turns": [turn.step for turn in first.turns]},
+        "metrics": metrics,
+        "stack": {axis: [] for axis in AXES} | dict(stack.loaded(attempts)),
+        **({"ranks": stack.between_ranks(samples or attempts)} if workload.ranks else {}),
+        "first_process": first and {**unknown, **first.metrics},
+        "facts": first and {**facts_json(first.seen), "turns": [turn.step for turn in first.turns]},
     }

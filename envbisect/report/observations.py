@@ -30,13 +30,14 @@ def inspected_ends(result: Result) -> list[Sample]:
 
 
 def typical_metrics(samples: Sequence[Sample]) -> dict[str, float]:
-    """Geometric means. The first process of an environment is left out of the figures that a cold cache affects."""
-    warm = [sample for sample in samples if not sample.cold] or samples
+    """Geometric means. Where a cold cache matters, an environment's first process only counts if no other has that."""
     typical = {}
     for name in dict.fromkeys(name for sample in samples for name in sample.metrics):
-        chosen = warm if name in ("startup", "first-step", "warm-up") else samples
-        if values := [sample.metrics[name] for sample in chosen if sample.metrics.get(name, 0) > 0]:
-            typical[name] = statistics.geometric_mean(values)
+        having = [sample for sample in samples if sample.metrics.get(name, 0) > 0]
+        if name in ("startup", "first-step", "warm-up"):
+            having = [sample for sample in having if not sample.cold] or having
+        if having:
+            typical[name] = statistics.geometric_mean(sample.metrics[name] for sample in having)
     return typical
 
 

@@ -13,7 +13,7 @@ from envbisect.explain.profile import Profile
 from envbisect.measure.workload import Command
 from envbisect.report.inspection import relaxation_lines, relaxations_json
 from envbisect.report.words import SCHEMA
-from envbisect.report.workload import workload_json
+from envbisect.report.workload import facts_json, workload_json
 
 _MOST_ROWS = 12
 _seconds = Metric().show
@@ -55,7 +55,7 @@ def profile_json(profiled: Profiled, out: Path) -> dict[str, Any]:
         "kernels": _longest(profile, operators.kernels.values(), 1.0),
         "functions": _shares(profile.functions, profile.step),
         "packages": _shares(profile.packages, profile.step),
-        "facts": profile.seen.to_json(),
+        "facts": facts_json(profile.seen),
         "runtime": profiled.runtime,
         "relaxations": relaxations_json([profiled.environment]),
         "warnings": list(profiled.notes),

@@ -291,8 +291,7 @@ class _Reader:
         keys |= {self._key(change.split()[0]) for change in self.footnotes.get(footnote or "", ())}
 
         def holding(release: str | None) -> list[Lock]:
-            key = self.leader
-            return [lock for lock in self.log if not release or _release_in(lock, key) == release]
+            return [lock for lock in self.log if not release or _release_in(lock, self._key(name)) == release]
 
         pairs = (pair for pair in product(holding(fast), holding(slow)) if _differing(*pair) == keys)
         reasons = [list(self._compared(*pair, counts=False)) for pair in pairs]
