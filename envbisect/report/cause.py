@@ -216,7 +216,7 @@ def _is_the_only_step(cause: Cause) -> bool:
     releases = cause.leader.releases
     if releases is None or cause.gradual or cause.leader.boundary == "build":
         return False
-    return not (releases.untested or releases.unlisted or releases.not_run or releases.came_back)
+    return not (releases.untested or releases.unlisted or releases.not_run or releases.began_earlier)
 
 
 def _boundary(blamed: Blamed) -> Change:

@@ -112,7 +112,5 @@ def _measured(result: Result, fix: Document) -> str:
     if fix["outcome"] == "restores":
         return f"{gain}, and no {worse} than {old}"
     left, within = times(fix["to_old"]["ratio"]), bounds(fix["to_old"]["low"], fix["to_old"]["high"])
-    if (fix["to_old"]["low"] or 0) > 1:
-        return f"{gain}, and still {left}x {worse} than {old} ({within})"
     of_old = f"takes {left}x the time of" if worse == "slower" else f"is {left}x"
     return f"{gain}, and {of_old} {old} ({within})"

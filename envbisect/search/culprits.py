@@ -145,7 +145,7 @@ class Culprits:
         return self.prior.ranked([across[key] for key in sorted(boundary.keys)])
 
     def _blame(self, family: list[Change], boundary: Boundary, search: ReleaseSearch) -> tuple[Blamed, ...]:
-        releases, reached = self._releases(family[0], boundary), search.unconfirmed
+        releases, reached = self._releases(family[0], boundary, search), search.unconfirmed
         so_far = changes_between(*reached) if reached and not search.boundaries else {}
         return tuple(
             Blamed(
@@ -158,17 +158,19 @@ class Culprits:
             for change in family
         )
 
-    def _releases(self, step: Change, boundary: Boundary) -> Releases | None:
-        listed, new, evidence = boundary.searched.get(step.key), self.changes[step.key].new, self.comparer.evidence
+    def _releases(self, step: Change, boundary: Boundary, search: ReleaseSearch) -> Releases | None:
+        listed, whole, evidence = boundary.searched.get(step.key), self.changes[step.key], self.comparer.evidence
         if not (listed and step.old and step.new):
             return None
         working = (lock for lock in self.comparer.locks.values() if not evidence.is_broken(lock))
         ran = {lock.packages[step.key].version for lock in working if step.key in lock.packages}
+        rise = self.comparer.lenient(Pair(search.group.near_old.pair.fast, boundary.comparison.pair.fast))
+        is_level = rise.pairs and rise.mean < self.comparer.criterion.log_threshold
         return Releases(
             listed.between(step.old, step.new),
             tuple(dict.fromkeys(side.version for side in step.sides if not listed.has(side))),
-            tuple(version for version in listed.between(step.new, new or step.new) if version not in ran),
-            boundary.came_back,
+            tuple(version for version in listed.between(step.new, whole.new or step.new) if version not in ran),
+            boundary.came_back or not (is_level or Change(step.key, whole.old, step.old).same_version),
         )
 
     def _others_undone(self, search: ReleaseSearch) -> tuple[Key, ...]:

@@ -22,7 +22,7 @@ class Releases:
     untested: tuple[str, ...]  # within the boundary
     unlisted: tuple[str, ...]  # sides of the boundary that their source does not list, so it may lack others too
     not_run: tuple[str, ...]  # between the boundary and new
-    came_back: bool  # one before the boundary seemed slow too
+    began_earlier: bool  # one before the boundary seemed slower than old's
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ class Machine(Runtime):
         self.inherited = {}
         workload: Workload = Benchmark("simulated", Path("/simulated/bench.py"))
         if (course := scenario.course).ends:  # as a survey would find it
-            workload = Script("simulated", stepping=Stepping("loop", "job.py:1", lasts=course.at))
+            workload = Script("simulated", "job.py", stepping=Stepping("loop", "job.py:1", lasts=course.at))
         conditions = Conditions(workload, choose_device("cpu"), symptom=scenario.symptom)
         self.executor = _Executor(conditions, self, Cache.default(), Progress())
 

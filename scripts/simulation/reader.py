@@ -317,12 +317,12 @@ class _Reader:
             if word.strip() == "new results" and self.truth.culprits_in(lock) != self.truth.culprits_in(self.truth.new):
                 yield "its results are not new's"
         if counts:
-            self._interval(self.truth.ratio(fast, slow))
+            self._interval(self.value, self.truth.ratio(fast, slow))
 
-    def _interval(self, true: float) -> None:
+    def _interval(self, text: str, true: float) -> None:
         """Only where the planted ratio is that of every step."""
         scenario = self.truth.scenario
-        found = re.search(r"\((?:at least ([\d.]+)x|95% interval ([\d.]+)-([\d.]+))", self.value)
+        found = re.search(r"\((?:at least ([\d.]+)x|(?:95% interval )?([\d.]+)-([\d.]+))", text)
         if found and scenario.course.shape == "steady" and not scenario.warm_up:
             self.found.intervals += 1
             if not float(found[1] or found[2]) - 0.005 <= true <= float(found[3] or "inf") + 0.005:
@@ -357,7 +357,10 @@ class _Reader:
             return lock != new and is_pinned and named <= others and len(others) == int(more or 0)
 
         printed = new.taking(pins, None)
-        reasons = [list(self._cures(lock, outcome, keeps)) for lock in filter(is_meant, self.log)]
+        meant = list(filter(is_meant, self.log))
+        reasons = [list(self._cures(lock, outcome, keeps)) for lock in meant]
+        for lock in meant[:1]:
+            self._interval(outcome, self.truth.ratio(self.truth.old, lock))
         if not reasons and outcome == "it works" and not more and self.truth.scenario.is_hidden_in(printed):
             yield "as printed, it fails"
         yield from min(reasons, key=len, default=["no such environment ran"])
