@@ -12,6 +12,7 @@ from envbisect.report import observations, stack
 from envbisect.report.answer import Line, detail
 from envbisect.report.proof import Proof
 from envbisect.report.words import describe, directions, interval, listing, ratio, sides
+from envbisect.search.midpoints.listed import is_a_commit
 from envbisect.search.verdict import Blamed, Cause, Culprit, Releases
 
 _MOST_NAMED = 4
@@ -114,11 +115,14 @@ class Causes:
         if at.new is None:
             return f"The loss of {name} {old}, which {self.new} does not have."
         if cause.python:
-            kinds = ("a compiled wheel" if side.build else "a pure-Python wheel" for side in at.sides)
+            kinds = (f"a {'compiled' if p.build or '-abi3-' in p.url else 'pure-Python'} wheel" for p in at.sides)
             pythons = " -> ".join(sides(cause.python.change))
             return "Python {}: {} {} has {} for the old Python, and {} for the new.".format(
                 pythons, name, at.new.version, *kinds
             )
+        if at.same_version and any(map(is_a_commit, at.sides)):
+            old, new = (side.url.rpartition("@")[2][:12] if is_a_commit(side) else side.version for side in at.sides)
+            return f"{name} {old} -> {new}. The commits between were not searched."
         if at.same_version:
             if at.changes_variant:
                 old, new = (

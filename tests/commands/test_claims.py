@@ -1,5 +1,6 @@
 """No sentence of an answer says more than its runs have shown. These fail under `pytest --released`."""
 
+import re
 import subprocess
 import sys
 
@@ -126,7 +127,8 @@ def test_the_fix_for_a_withdrawn_release_is_its_file(desk):
 
 
 @pytest.mark.slow
-def test_two_commits_are_no_releases_and_the_fix_is_the_old_commit(desk):
+@pytest.mark.parametrize("last", ["2.0", "1.0"])
+def test_two_commits_are_no_releases_and_the_fix_is_the_old_commit(desk, last):
     def git(*arguments):
         command = ["git", "-c", "user.name=t", "-c", "user.email=t@example.org", *arguments]
         return subprocess.run(command, cwd=repository, check=True, capture_output=True, text=True).stdout.strip()
@@ -139,15 +141,16 @@ def test_two_commits_are_no_releases_and_the_fix_is_the_old_commit(desk):
     system = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
     write_tree(repository, {"backend.py": backend, "pyproject.toml": system})
     lines = []
-    for version in ("1.0", "2.0"):
-        wheel = add_wheel(repository, "ours", version, f"COST = {COSTS[version]}")
+    for version, cost in (("1.0", 0.01), (last, 0.03)):
+        wheel = add_wheel(repository, "ours", version, f"COST = {cost}")
         git("add", "--all")
         git("commit", "-m", version)
         wheel.unlink()
         lines.append(f"ours @ git+{repository.as_uri()}@{git('rev-parse', 'HEAD')}")
     files = desk.env("old.yml", pip=lines[:1]), desk.env("new.yml", pip=lines[1:])
     run = desk.run(*files, "--bench", desk.bench(ENGINE.replace("engine", "ours")), explain=True)
-    assert rows(run, "Cause")[0] == "ours 1.0 -> 2.0. The releases between were not searched."
+    old, new = ("1.0", "2.0") if last == "2.0" else (line[-40:][:12] for line in lines)
+    assert re.fullmatch(rf"ours {old} -> {new}\. The \w+ between were not searched\.", rows(run, "Cause")[0])
     assert [step["line"] for step in run.json["explanation"]["fix"]["steps"]] == [f"- {lines[0]}"]
 
 
