@@ -264,7 +264,7 @@ class _Reader:
     def _from_an_end(self, side: str, changed: str, given: str | None) -> Iterator[str]:
         end, other = (self.truth.old, self.truth.new) if side == "old" else (self.truth.new, self.truth.old)
         if given == "the rest":
-            given = ", ".join(p["name"] for p in self.named if p["name"] != self.leader.name)
+            given = ", ".join(p["name"] for p in self.named if p["name"] not in changed.split())
         before = end.taking(self._names(given or ""), other)
         after = before.taking(self._names(changed), other)
         pair = (before, after) if side == "old" else (after, before)
