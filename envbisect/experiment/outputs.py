@@ -1,12 +1,13 @@
 """Where outputs part from old's. What varies between runs of old is no difference, nor is what moves with the clock."""
 
 import math
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from envbisect.experiment.pairing import Lines, Value, value_of
+from envbisect.experiment.pairing import Lines, Value, Words, around, table_of, value_of
 from envbisect.experiment.sample import Sample
 from envbisect.experiment.sources import ORDER, WHOLE, Place, Run, Source
 from envbisect.experiment.symptom import FILES, LOGGED, PRINTED, STANDARD_OUTPUT, STREAMS, Symptom
@@ -265,13 +266,14 @@ class Outputs:
         return list(dict.fromkeys(found))
 
     def lines_of(self, places: Sequence[Place]) -> list[str]:
-        """As old has them, or else as new has. A file's lines come with its name."""
-        found: dict[str, None] = {}
-        for place in {place[:2]: place for place in places}.values():
+        """One of each shape, as old has it, or else as new has. A file's line comes with its name."""
+        found: dict[tuple[str, Words], str] = {}
+        for place in places:
             lines = (self._run(sample, place.source).line(place) for sample in (self._old[0], *self._new, *self._old))
-            line = next((line for line in lines if line is not None), "")
-            found[line if place.source in (*STREAMS, FILES) else f"{place.source}: {line}"] = None
-        return [line for line in found if line.strip()]
+            if (line := next((line for line in lines if line is not None), "")).strip():
+                file = "" if place.source in (*STREAMS, FILES) else f"{os.path.basename(place.source)[:20]}: "
+                found.setdefault((place.source, table_of((line,)).shapes[0]), file + around(line, place.word))
+        return list(dict.fromkeys(found.values()))
 
 
 def _grows_in_step(numbers: Sequence[float]) -> bool:

@@ -16,7 +16,7 @@ Words = tuple[str, ...]
 Value = float | str | None
 
 PATH = r"(?<![\w/])(?:~|\.{1,3})?(?:/[\w.+@-]+){2,}"
-CLOCK = r"\d{4}-\d\d-\d\d|\d+:\d\d:\d\d(?:\.\d+)?"
+CLOCK = r"\d{4}-\d\d-\d\d|(?:\d+ days?, )?\d+:\d\d:\d\d(?:\.\d+)?"
 _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 _ID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\b(?=\d*[a-f])[0-9a-f]{7,}\b(?![-+]\d)|0x[0-9a-f]+"
 _VERSION = r"\d+(?:\.\d+){2,}[\w+.]*|\d+\.\d+(?:rc|a|b|\.dev|\.post|\+)\w[\w+.]*"
@@ -34,6 +34,14 @@ def value_of(word: str) -> Value:
 @lru_cache(maxsize=2**16)
 def _without_value(word: str) -> str:
     return "#" if _VALUE.search(word) else word
+
+
+def around(line: str, word: int, most: int = 50) -> str:
+    """Of a long line, the part that leads up to one of its words."""
+    ends = [found.end() for found in _WORD.finditer(line)]
+    if len(line) <= most or not 0 <= word < len(ends):
+        return line
+    return ("..." if ends[word] > most else "") + line[: ends[word]][-most:] + ("..." if word + 1 < len(ends) else "")
 
 
 class Table(NamedTuple):

@@ -116,7 +116,9 @@ class SymptomText(Text):
         evidence = self.comparer.evidence
         last = evidence.attempts(self.comparer.ends.slow)[-1].seen
         is_cut = last.all_steps and not last.has_ended
-        steps = f" Each was ended after {last.all_steps:,} steps or so; --steps sets more." if is_cut else ""
+        steps = (
+            f" Each was ended after {count(last.all_steps or 0, 'step')} or so; --steps sets more." if is_cut else ""
+        )
         rate = 1 - (1 - self.result.options.confidence) ** (1 / runs)
         rarest = f" A {self.comparer.symptom.find} in over {rate:.0%} of runs would have shown." * (not self.is_doubted)
         if self.is_failure:
