@@ -71,6 +71,11 @@ class Sorted(Evidence):
     def all_attempts(self) -> list[Sample]:
         return [sample for own in self._attempts.values() for sample in own]
 
+    @property
+    def is_new_the_later(self) -> bool:
+        old, new = (self.attempts(lock)[-1].block for lock in self.ends)
+        return new > old
+
     def failures(self, lock: Lock) -> list[Sample]:
         return [sample for sample in self.attempts(lock) if not self.reading.is_testable(sample)]
 
@@ -166,7 +171,9 @@ class Sorting(Comparer):
         if wanted := [lock for lock, own, runs in zip(self.ends, (old, new), least, strict=True) if own.runs < runs]:
             return "undecided", wanted
         if not new.bad:
-            return "same", []
+            # A date may only have moved on since old ran.
+            is_stale = isinstance(evidence.reading, Outputs) and evidence.reading.unsure and evidence.is_new_the_later
+            return ("undecided", [self.ends.fast]) if is_stale else ("same", [])
         if not evidence.is_by_chance or chance_if_alike(old, new) < error_rate:
             return "worse", []
         return "undecided", list(self.ends) if new.runs < MOST_OF_AN_END else []

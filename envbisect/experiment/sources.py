@@ -92,7 +92,7 @@ class Source:
             is_own = self.is_log and self._added[place.line - len(self.reference)] not in self._table.rows
             return "mention" if is_own or self.is_remark(line or "") else "result"
         expected = self.reference[place.line]
-        if line is not None:
+        if line is not None and not (self.is_log and _are_strangers(expected, line)):
             return self._weight_of_a_change(place, line)
         if self.is_remark(expected):
             return "mention"
@@ -120,6 +120,12 @@ class Source:
     def where(self, place: Place) -> str:
         has_lines = self.name not in (RETURNED, FILES) and CONDENSED not in self.reference[:1] and place.word >= WHOLE
         return f"line {place.line + 1} of {self.title}" if has_lines else self.title
+
+
+def _are_strangers(one: str, other: str) -> bool:
+    """Two messages that have no word in common."""
+    own, others = ({word for word in shape if word.isalpha()} for shape in table_of((one, other)).shapes)
+    return len(own) > MOST_REWORDED and own.isdisjoint(others)
 
 
 class Run:

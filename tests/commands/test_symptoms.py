@@ -44,8 +44,10 @@ def test_a_failure_is_named_with_its_error_in_few_processes(desk):
 def test_a_difference_is_shown_where_the_two_part_and_versions_and_paths_are_none(desk):
     source = """
         import engine, filler0, random, sys, time
+        began = time.time()
+        time.sleep(engine.COST)
         print("engine", engine.VERSION, "at", engine.__file__, sys.prefix, object())
-        print("filler0", filler0.VERSION, f"took {engine.COST} s, at {time.time()} with", random.random())
+        print("filler0", filler0.VERSION, f"took {time.time() - began:.2f} s, at {time.time()} with", random.random())
         print("a warning" * (filler0.VERSION == "2.0"), file=sys.stderr)
         print("result", 7, 100 + engine.COST + random.gauss(0, 1e-9))
         """
@@ -53,7 +55,7 @@ def test_a_difference_is_shown_where_the_two_part_and_versions_and_paths_are_non
     assert boundaries(run) == ENGINE and "first in line 3 of the printed output, by 0.02 (relative 0.0002)" in run.out
     assert "good: result 7 100.0" in run.out and "bad:  result 7 100.0" in run.out
     run = bisected(desk, source, "difference", "--tolerance", "1e-3")
-    assert (run.code, run.json["verdict"]) == (3, "not-reproduced") and "were taken for a version" in run.out
+    assert (run.code, run.json["verdict"]) == (3, "not-reproduced") and "are a package's version" in run.out
 
 
 @pytest.mark.slow

@@ -122,6 +122,15 @@ def test_what_only_one_side_remarks_is_mentioned_and_hides_nothing(source, added
     assert verdict(run(0.5), run(0.6, added + "\n")) == "differs"
 
 
+def test_a_message_in_place_of_another_counts_only_if_it_is_like_it():
+    def logged(old, new):
+        return verdict([{LOGGED: [old]}], [{LOGGED: [new]}])
+
+    assert logged("Missing logger folder here", "0 modules in eval") == "same"
+    assert logged("the solver has converged", "the solver has diverged") == "differs"
+    assert logged("the solver has converged", "the solver gave up after all") == "unsure"
+
+
 @given(st.text(), st.text())
 def test_any_text_is_the_same_as_itself_and_compares_with_any_other(one, other):
     assert verdict([one, one], [one]) == "same"

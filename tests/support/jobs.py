@@ -65,6 +65,7 @@ NOISE = {
     "rate": "t = time.perf_counter(); time.sleep(0.01 + 0.03 * NEW); print('speed', 5 / (time.perf_counter() - t))",
     "time-in-a-file": "write('speed.json', json.dumps({'fit': round(time.time() - began + 2 * NEW)}))",
     "date": "print('on', datetime.datetime.now()); logging.info('begun')",
+    "coarse-date": "write('name.txt', datetime.datetime.fromtimestamp(time.time() // 5 * 5).strftime('run-%M-%S'))",
     "paths": "print(sys.prefix, engine.__file__, tempfile.mkdtemp(), object()); write('where.txt', sys.executable)",
     "order": "for n in shuffled(range(25)): print('task', n, 'gives', n * n % 7)",
     "order-of-kinds": "for n in shuffled(['alpha ready', 'beta 2', 'gamma 3 4', 'delta']): logging.info(n)",
