@@ -46,7 +46,7 @@ class Machine(Runtime):
         self.inherited = {}
         workload: Workload = Benchmark("simulated", Path("/simulated/bench.py"))
         if (course := scenario.course).ends:  # as a survey would find it
-            workload = Script("simulated", stepping=Stepping("loop", "job.py:1", lasts=course.at))
+            workload = Script("simulated", "job.py", stepping=Stepping("loop", "job.py:1", lasts=course.at))
         conditions = Conditions(workload, choose_device("cpu"), symptom=scenario.symptom)
         self.executor = _Executor(conditions, self, Cache.default(), Progress())
 
@@ -73,6 +73,7 @@ class Machine(Runtime):
         """That resumes from the `earlier` blocks."""
         blocks = [[Sample.from_json(json.loads(json.dumps(s.to_json()))) for s in block] for block in earlier]
         journal = SimpleNamespace(blocks=blocks, record=lambda _, samples: blocks.append(samples), edited=list)
+        journal.path, journal.finish = None, lambda: None
         return Session(self.executor, cast(Journal, journal), Progress())
 
     def time(self, lock: Lock) -> float | None:
