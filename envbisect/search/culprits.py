@@ -30,6 +30,10 @@ def combined(comparer: Comparer, spans: Sequence[Pair]) -> Estimate | None:
     return Estimate(mean, mean - below, mean + above, min(part.pairs for part in parts))
 
 
+def _versions(change: Change | None) -> list[str]:
+    return [side.version for side in change.sides] if change else []
+
+
 class Culprits:
     def __init__(
         self, comparer: Comparer, ends: Pair, prior: Prior, searches: Sequence[Sequence[ReleaseSearch]]
@@ -147,6 +151,8 @@ class Culprits:
     def _blame(self, family: list[Change], boundary: Boundary, search: ReleaseSearch) -> tuple[Blamed, ...]:
         releases, reached = self._releases(family[0], boundary, search), search.unconfirmed
         so_far = changes_between(*reached) if reached and not search.boundaries else {}
+        if _versions(so_far.get(family[0].key)) == _versions(family[0]):
+            so_far = {}
         return tuple(
             Blamed(
                 self.changes[change.key],

@@ -34,7 +34,7 @@ def test_no_sentence_is_false_in_any_kind_of_scenario_even_if_the_budget_ends(si
     [
         ("a hidden failure", r", given .*", "", "that environment fails"),
         ("a hidden failure", r"^(old\.yml with the new \S+).*", r"\1 and python", "no such environment ran"),
-        ("a failure", r"^(Tested)( with \d+ more changes?)?", r"\1 with 99 more changes", "no such environment ran"),
+        ("a failure", r"^(Tested)( with \d+ more changes?)?", r"\1 with 999 more changes", "no such environment ran"),
         ("a failure", r"^Tested.*", "Tested: only a part of it is gone.", "all of it is gone|no such environment ran"),
         ("a failure", r"good one is [\w.]*\w", "good one is 0.0.1", "not between the ends"),
         ("a failure", r"^new\.yml fails, .*", "Not reproduced: nothing fails.", "new is worse"),

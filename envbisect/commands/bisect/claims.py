@@ -11,6 +11,8 @@ from envbisect.experiment.comparer import Comparer
 from envbisect.experiment.criterion import Answer, Comparison
 from envbisect.experiment.doubts import Doubt
 from envbisect.experiment.evidence import Pair
+from envbisect.experiment.protocol import Turns
+from envbisect.experiment.references import References
 from envbisect.explain.run import Explanation
 from envbisect.model.changes import Change, changes_between
 from envbisect.model.lock import Lock
@@ -23,6 +25,7 @@ from envbisect.search.verdict import Cause, Culprit, Verdict
 class Claims:
     def __init__(self, search: Search) -> None:
         self.comparer, self.ends, self.prior = search.comparer, search.ends, search.prior
+        self.is_finished = search.is_finished
 
     def verdict(self, verdict: Verdict) -> Verdict:
         if self.ends.fast != self.ends.slow and (verdict.kind == "no-slowdown" or verdict.slowdown_is_proven):
@@ -30,6 +33,9 @@ class Claims:
             if not _bears_out(self.comparer, self.ends, claimed):
                 text = "Later runs of the two environments contradict the earlier ones. Try again with --fresh."
                 return verdict.doubted([Doubt(text, "any verdict")])
+        if verdict.culprits and self._awaits_a_plain_run(self.ends) and self._has_timed_a_warm_up():
+            text = "The search ended before its suspects had run uninterrupted, and one may only warm up for longer."
+            return verdict.doubted([Doubt(text, "any verdict")])
         return self._with_sound_boundaries(self._with_sound_proofs(verdict))
 
     def explanation(self, explanation: Explanation, verdict: Verdict) -> Explanation:
@@ -46,6 +52,18 @@ class Claims:
             return True
         is_as_old = _bears_out(comparer, Pair(old, lock), "same")
         return _bears_out(comparer, Pair(lock, new), "worse") and (is_as_old or not is_wholly)
+
+    def _awaits_a_plain_run(self, pair: Pair) -> bool:
+        """A search ends by holding its proofs against plain runs. Until then, only the two ends have been."""
+        is_a_shortcut = self.comparer.is_timed and not self.comparer.calibration.is_plain
+        return is_a_shortcut and not self.is_finished and self._references(pair).apply
+
+    def _has_timed_a_warm_up(self) -> bool:
+        protocol = self.comparer.protocol
+        return isinstance(protocol, Turns) and self._references(self.ends).warm_up > protocol.warm_up
+
+    def _references(self, pair: Pair) -> References:
+        return References(self.comparer.evidence, self.comparer.criterion, pair)
 
     def _with_sound_proofs(self, verdict: Verdict) -> Verdict:
         """A culprit without one is a suspect."""
@@ -88,6 +106,8 @@ class Claims:
         leader = cause.leader
         if (leader.change.old and not leader.last_fast) or (leader.change.new and not leader.first_slow):
             yield "one of the closest pair lacks it, unlike the two environments"
+        if (at := leader.first_slow) and at != leader.change.new and self._awaits_a_plain_run(cause.closest.pair):
+            yield f"the search ended before {at.version}, which seems to be the one, ran uninterrupted"
         steps = [(blamed, cause.closest) for family in cause.families for blamed in family] + [*cause.further_steps]
         for blamed, comparison in steps:
             whole, (fast, slow) = blamed.change, (blamed.last_fast, blamed.first_slow)
