@@ -1,6 +1,5 @@
 """Bytes -> the lines of one listing, however an editor or a shell saved it, and whatever was pasted round it."""
 
-import math
 import re
 import textwrap
 from collections.abc import Callable, Container, Iterator, Sequence
@@ -9,7 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import TypeVar
 
-from charset_normalizer import from_bytes
+from ftfy import guess_bytes
 
 from envbisect.errors import BadInput, quoted
 
@@ -18,7 +17,6 @@ MAX_LINES = 200_000
 
 T = TypeVar("T")
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 _FENCE = re.compile(r"\s*(`{3,}|~{3,})\s*[\w-]*\s*")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _PROMPT = re.compile(
@@ -52,9 +50,15 @@ class Text:
         label, data = label or str(path), fetch(path)
         if len(data) > MAX_BYTES:
             raise BadInput(f"{label} is larger than {MAX_BYTES >> 20} MB.", "Check that it is an environment file.")
-        decoded = from_bytes(data, steps=1, threshold=math.inf, cp_isolation=_ENCODINGS).best()
-        if decoded is None or "\0" in (text := str(decoded)):
-            raise BadInput(f"{label} is not a text file.", "Check the path, or save the file as UTF-8.")
+        try:
+            text, _ = guess_bytes(data)  # UTF-16 by its mark, else UTF-8 if it is valid, else Windows-1252
+        except UnicodeDecodeError as error:
+            raise BadInput(f"{label} is damaged UTF-16: {error.reason}.", "Save it again, as UTF-8.") from None
+        if "\0" in text:
+            raise BadInput(
+                f"{label} is not a text file, or is in UTF-32, or in UTF-16 without a byte-order mark.",
+                "Check the path, or save the file as UTF-8.",
+            )
         # No-break and zero-width spaces come from text that was copied off a web page.
         text = re.sub("[\u200b\ufeff\x1a]", "", _COLOUR.sub("", text)).replace("\xa0", " ")
         lines = re.split(r"\r{0,3}\n|\r", text)

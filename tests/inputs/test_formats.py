@@ -29,7 +29,6 @@ from tests.support.paths import SHARED
 PASTINGS = {
     "as is": str.encode,
     "bom": lambda text: text.encode("utf-8-sig"),
-    "utf-16 without a mark": lambda text: text.encode("utf-16-le"),
     "powershell": lambda text: ("PS C:\\Users\\me> conda list\n" + text).replace("\n", "\r\n").encode("utf-16"),
     "prompt": lambda text: f"(base) me@box:~/work$ pip freeze\n{text}(base) me@box:~/work$ ".encode(),
     "prose": lambda text: f"Hi, here is my environment:\n\n{text}\nAny idea why it is slow?\nThanks!".encode(),
