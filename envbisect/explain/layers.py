@@ -1,12 +1,13 @@
 """The first part of a torch model that computes something else, from what probe/layers.py has noted on two sides."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, Literal
 
 Event = Mapping[str, Any]
+Tensor = Mapping[str, Any]  # its place in a tuple or a dict, its size, and some of its numbers
 
 JUMP = 1e3  # over all differences before it, which are then rounding on the way; what follows only grows from it
 LESS_ACCURATE = 4.0
@@ -42,9 +43,26 @@ class FirstLayer:
         return f"the first thing to differ is the {self.what} of {self.name}{when}{by}. {why}".rstrip()
 
 
-def _apart(old: Sequence[float], new: Sequence[float]) -> float:
-    if len(old) != len(new):
+def _apart(old: Sequence[Tensor], new: Sequence[Tensor]) -> float:
+    """A tensor that only one side has is no difference. If it matters, that shows in what is computed from it."""
+    pairs = list(_alike(old, new))
+    if old and new and not pairs:
         return 1.0
+    return _gap([n for one, _ in pairs for n in one["numbers"]], [n for _, other in pairs for n in other["numbers"]])
+
+
+def _alike(old: Sequence[Tensor], new: Sequence[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
+    """A place tells which tensor is which only if both sides fill the same places. Else the others may have shifted,
+    and each is matched with the closest of its size."""
+    fewer, more = sorted(({(own["place"], own["size"]): own for own in side} for side in (old, new)), key=len)
+    for key in [key for key in fewer if key in more] or fewer:
+        tensor = fewer[key]
+        of_its_size = [other for other in more.values() if other["size"] == tensor["size"]]
+        if candidates := [more[key]] if fewer.keys() == more.keys() else of_its_size:
+            yield tensor, min(candidates, key=lambda other: _gap(tensor["numbers"], other["numbers"]))
+
+
+def _gap(old: Sequence[float], new: Sequence[float]) -> float:
     scale = max((abs(number) for number in (*old, *new) if math.isfinite(number)), default=0.0) or 1.0
     gaps = (abs(b - a) / scale for a, b in zip(old, new, strict=True) if repr(a) != repr(b))
     return max((gap if math.isfinite(gap) else 1.0 for gap in gaps), default=0.0)

@@ -5,11 +5,12 @@ Each module that has no other within it is also run in float64, which tells roun
 
 import copy
 from functools import wraps
-from typing import Any, Dict, List
+from itertools import islice
+from typing import Any, Dict, Iterator, List, Tuple
 
 from .values import numbers_of, summary
 
-MOST_EVENTS, KEPT = 4000, 64
+MOST_EVENTS, MOST_TENSORS, KEPT = 4000, 64, 64
 _DRAWS = ("rand", "randn", "randint", "randperm", "normal", "bernoulli", "multinomial", "rand_like", "randn_like")
 _DRAWS_IN_PLACE = ("uniform_", "normal_", "random_", "bernoulli_", "exponential_")
 
@@ -40,15 +41,24 @@ class Layers:
         if id(original) in builtins:  # torch.jit knows its functions by identity
             builtins[id(wrapper)] = builtins[id(original)]
 
-    def _tensors(self, value: Any) -> List[Any]:
+    def _placed(self, value: Any, place: str = "") -> Iterator[Tuple[str, Any]]:
         if isinstance(value, (list, tuple, dict)):
-            return [t for item in (value.values() if isinstance(value, dict) else value) for t in self._tensors(item)]
-        is_real = self.torch.is_tensor(value) and value.numel() and value.device.type != "meta"
-        return [value] if is_real else []
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                yield from self._placed(item, f"{place}[{key}]")
+        elif self.torch.is_tensor(value) and value.numel() and value.device.type != "meta":
+            yield place, value
 
-    def _figures(self, value: Any) -> List[float]:
-        flats = [numbers_of(tensor) for tensor in self._tensors(value)[:4]]
-        return [number for flat in flats for number in summary(flat) + flat[:: 1 + len(flat) // KEPT].tolist()]
+    def _tensors(self, value: Any) -> List[Any]:
+        return [tensor for _, tensor in self._placed(value)]
+
+    def _figures(self, value: Any) -> List[Dict[str, Any]]:
+        """Of each tensor by itself, since a release may add, drop or move one."""
+        found = []
+        for place, tensor in islice(self._placed(value), MOST_TENSORS):
+            flat = numbers_of(tensor)
+            numbers = summary(flat) + flat[:: 1 + len(flat) // KEPT].tolist()
+            found.append({"place": place, "size": len(flat), "numbers": numbers})
+        return found
 
     def _note(self, what: str, name: str, value: Any, **more: Any) -> None:
         self.events.append({"what": what, "name": name, "figures": self._figures(value), "passes": self.passes, **more})
@@ -68,7 +78,7 @@ class Layers:
 
     def _call(self, original: Any, arguments: Any, named: Any) -> Any:
         module, name = arguments[0], self._name(arguments[0])
-        self._note("weights", name, list(module._parameters.values()))
+        self._note("weights", name, module._parameters)
         self._note("input", name, arguments[1:])
         self.called.append(module)
         precise = None if module._modules else self._in_float64(module, arguments[1:], named)
@@ -106,7 +116,7 @@ class Layers:
     def _backward(self, original: Any, arguments: Any, named: Any) -> Any:
         result = original(*arguments, **named)
         for module in reversed(self.called):
-            gradients = [weight.grad for weight in module._parameters.values() if weight is not None]
+            gradients = {name: weight.grad for name, weight in module._parameters.items() if weight is not None}
             if self._tensors(gradients):
                 self._note("gradient", self._name(module), gradients)
         self.called, self.passes = [], self.passes + 1
