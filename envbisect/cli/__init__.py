@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import warnings
 from contextlib import suppress
 from typing import Any
 
@@ -100,6 +101,7 @@ for command in (bisect, diff, inspect, profile, matrix, check, report, export, b
 def run() -> None:
     """The program. It ends without Python's own shutdown, which one of rattler's threads can turn into an abort, and
     so into a wrong exit code. All that needs cleaning up has been by then."""
+    warnings.simplefilter("ignore")  # PYTHONWARNINGS=error is meant for the workload, and not for our libraries
     for number, name in enumerate(("stdin", "stdout", "stderr")):
         if getattr(sys, name) is None:  # it was closed, and the next file that we open would take its place
             os.dup2(os.open(os.devnull, os.O_RDWR), number)

@@ -3,7 +3,7 @@
 import os
 import platform
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import reduce
@@ -27,6 +27,7 @@ from envbisect.measure.workload import Command, code_of
 from envbisect.model.lock import Lock, digest
 from envbisect.progress import Progress
 from envbisect.runtimes.base import Runtime
+from envbisect.runtimes.shell import pythons_switches, withheld
 from envbisect.store.cache import Cache
 from envbisect.store.pruning import mark_hybrids
 
@@ -36,8 +37,8 @@ NOTABLE_WAIT = 1.0
 class Session:
     """Answers a request from the journal if it can, and else by measuring."""
 
-    def __init__(self, executor: Executor, journal: Journal, progress: Progress) -> None:
-        self.executor, self.journal, self.progress = executor, journal, progress
+    def __init__(self, executor: Executor, journal: Journal, progress: Progress, ends: Sequence[Lock] = ()) -> None:
+        self.executor, self.journal, self.progress, self.ends = executor, journal, progress, ends
         self.names: dict[str, str] = {}  # by lock id
         self.locks: set[Lock] = set()
         self.aliases: dict[str, str] = {}  # further names, to lock ids
@@ -62,6 +63,10 @@ class Session:
         waited = self.executor.budget.waited
         said = f"Another envbisect held the device for {waited:.0f} s. That wait was not counted towards the budget."
         on_the_run = notes([*self.executor.runtime.notes, *self._advice], "without a culprit")
+        given = {*self.executor.conditions.variables, *self.executor.conditions.device.variables}
+        if names := withheld(self.executor.runtime.inherited, given, self.ends):
+            text = f"Your shell sets these, and they were not passed on: {', '.join(names)}. --env NAME passes one."
+            on_the_run.append(Doubt(text, shown="without a culprit"))
         if real := self.executor.conditions.runtime.real_writes:
             shared = f"Writes to {listing(real, 3)} were real. If the workload reads them, one run steered the next."
             on_the_run.append(Doubt(shared))
@@ -137,6 +142,8 @@ def open_session(
     locks: list[Lock], conditions: Conditions, out: Path, fresh: bool, budget: Budget, cache: Cache, progress: Progress
 ) -> Iterator[Session]:
     """`locks` are the environments that the user asked for. With the conditions, they identify the run."""
+    if conditions.symptom:
+        conditions = replace(conditions, variables={**pythons_switches(locks), **conditions.variables})
     here = None if conditions.slurm else hardware(conditions.device)
     with (
         closing(open_executor(locks, conditions, cache, progress, budget)) as executor,
@@ -144,7 +151,7 @@ def open_session(
     ):
         if journal.blocks:
             progress.say(f"Resuming with {sum(map(len, journal.blocks))} samples; --fresh starts again.")
-        session = Session(executor, journal, progress)
+        session = Session(executor, journal, progress, locks)
         try:
             yield session
         except Unavailable:
