@@ -4,7 +4,7 @@ Whatever was left out, replaced or moved, and could hold the difference between 
 """
 
 from collections.abc import Collection, Iterator, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from envbisect.errors import listing
 from envbisect.experiment.doubts import Doubt
@@ -68,7 +68,7 @@ class Gaps:
         if self.made:
             text = f"The inputs agree on these, and they differ only since a pin was relaxed: {listing(self.made)}."
             found.append(Doubt(text, "an all-clear"))
-        found = [Doubt(doubt.text) if culprits else doubt for doubt in (*self.doubts, *found)]
+        found = [replace(doubt, rules_out="nothing") if culprits else doubt for doubt in (*self.doubts, *found)]
         if ours := [key for culprit in culprits if culprit <= set(self.made) for key in sorted(culprit)]:
             text = f"The slowdown lies in {listing(ours)}, which the inputs pin alike: it came from relaxing that pin."
             found.append(Doubt(text, "any verdict"))
@@ -135,6 +135,7 @@ def _other_doubts(old: Resolved, new: Resolved, loose: Sequence[Key], met: Seque
     if _request(old) != _request(new):
         yield from dict.fromkeys(doubt for end in (old, new) for doubt in missing_sources(end))
     yield from _in_what_was_not_read(old, new)
+    yield from _in_what_is_on_disk(old, new)
     names = [_channels(end) for end in (old, new)]
     if (old.is_mapped or new.is_mapped) and old.channels == new.channels and names[0] != names[1]:
         text = "The inputs differ in their channels ({} against {}), and both were built from the same."
@@ -156,6 +157,23 @@ def _in_what_was_not_read(old: Resolved, new: Resolved) -> Iterator[Doubt]:
     parts = sorted({*old.spec.untaken, *new.spec.untaken})
     if parts and old.lock == new.lock and "" != old.spec.content != new.spec.content != "":
         yield Doubt(f"The files differ, but not in the parts that were taken. {Choice.advice(parts)}", "an all-clear")
+
+
+def _in_what_is_on_disk(old: Resolved, new: Resolved) -> Iterator[Doubt]:
+    """The user's own code is meant to be the same on both sides. Another release of a dependency is not."""
+    later = {own.path: own for own in new.spec.on_disk}
+    for before, after in ((own, later[own.path]) for own in old.spec.on_disk if own.path in later):
+        is_released = bool(before.release and after.release) and before.release != after.release
+        if not is_released and before.committed == after.committed:
+            continue
+        is_archive, is_the_project = before.path.is_file(), new.spec.folder.is_relative_to(before.path)
+        versions = f" ({before.release} against {after.release})" if is_released and not is_archive else ""
+        text = f"The inputs differ in {before.path}{versions}, but both sides got it as it is now."
+        if is_archive or (is_released and not is_the_project):
+            advice = "To compare that too, check out the old one beside it ('git worktree add'), and give its file."
+            yield Doubt(f"{text} {advice}", "an all-clear")
+        else:
+            yield Doubt(f"{text} So a change in its code was not tested.", shown="without a culprit")
 
 
 def _channels(end: Resolved) -> list[str]:

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -21,6 +22,14 @@ class Commit:
 
     def fetch(self, path: Path) -> bytes:
         return self._git("cat-file", "blob", f"{self.id}:./{os.path.relpath(path, self.folder)}")[: MAX_BYTES + 1]
+
+    def id_if_changed(self, path: Path) -> str:
+        """Of a file or a folder as it was then. Empty if it is the same now, or no part of the repository."""
+        relative = f"./{os.path.relpath(path, self.folder)}"
+        with suppress(BadInput):
+            if self._git("--no-optional-locks", "--literal-pathspecs", "diff-index", "-p", self.id, "--", relative):
+                return self._git("rev-parse", f"{self.id}:{relative}").decode().strip()
+        return ""
 
     def _git(self, *arguments: str) -> bytes:
         try:

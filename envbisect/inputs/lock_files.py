@@ -50,7 +50,7 @@ def read_conda_lock(file: YamlFile, platform: str, choice: Choice) -> Environmen
         notes=notes + others,
         is_record=True,
     )
-    return with_projects(spec, folders.values())
+    return with_projects(spec, {place: found.version for found, place in folders.items()})
 
 
 def read_pixi_lock(file: YamlFile, platform: str, choice: Choice) -> EnvironmentSpec:
@@ -72,7 +72,7 @@ def read_pixi_lock(file: YamlFile, platform: str, choice: Choice) -> Environment
     if others:
         notes += (f"{file.label}: read the environment '{name}'. {Choice.advice(others)}",)
     records = {_location(file, entry)[1]: entry for entry in file.sequence(file.sections["packages"], "packages")}
-    locked, projects = [], []
+    locked, projects = [], {}
     for entry in file.sequence(by_platform[chosen], chosen):
         kind, location = _location(file, entry)
         if location not in records:
@@ -82,7 +82,7 @@ def read_pixi_lock(file: YamlFile, platform: str, choice: Choice) -> Environment
             and "://" not in location
             and not location.endswith((".whl", ".gz", ".zip"))
         ):
-            projects.append(location)
+            projects[location] = file.field(records[location], "version", location, "")
             continue
         record = file.mapping(records[location], location)
         url = location if "://" in location else (file.folder / location.replace("\0", "")).as_uri()

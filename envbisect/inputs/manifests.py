@@ -8,6 +8,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from packaging.markers import Marker
 from packaging.requirements import Requirement
@@ -17,7 +19,7 @@ from packaging.utils import canonicalize_name
 from envbisect.errors import BadInput, quoted
 from envbisect.inputs.choice import Choice
 from envbisect.inputs.pins import is_url_sound, requirement
-from envbisect.inputs.spec import Declared, EnvironmentSpec, Project
+from envbisect.inputs.spec import Declared, EnvironmentSpec, OnDisk, Project
 from envbisect.inputs.text import Text
 
 PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
@@ -115,6 +117,14 @@ def name_of(folder: Path) -> str:
     return canonicalize_name(folder.name)
 
 
+def version_of(text: Text, folder: Path) -> str:
+    """Of a project that `text` names, at the same commit. Empty if only building it tells."""
+    with suppress(BadInput, LookupError, TypeError):
+        document = pyproject_beside(text, os.path.relpath(folder, text.folder))
+        return str((document.get("project") or document["tool"]["poetry"])["version"])
+    return ""
+
+
 def default_groups(document: Table, offered: Iterable[str]) -> list[str]:
     """As `uv sync` takes them."""
     chosen = document.get("tool", {}).get("uv", {}).get("default-groups", ["dev"])
@@ -141,10 +151,11 @@ def _without(spec: EnvironmentSpec, settings: Mapping[str, object], advice: str)
     return replace(spec, unapplied=spec.unapplied + unapplied, notes=(*spec.notes, *notes))
 
 
-def with_projects(spec: EnvironmentSpec, folders: Iterable[str]) -> EnvironmentSpec:
-    """Those whose requirements the spec has already."""
-    for name in folders:
+def with_projects(spec: EnvironmentSpec, versions: Mapping[str, str]) -> EnvironmentSpec:
+    """Those whose requirements the spec has already: by folder, the version that it gives each, if it gives one."""
+    for name, version in versions.items():
         folder = Path(os.path.abspath(spec.folder / name.replace("\0", "")))
+        spec = replace(spec, on_disk=(*spec.on_disk, OnDisk(folder, version)))
         if any(os.path.isfile(folder / file) for file in PROJECT_FILES):
             spec = replace(spec, projects=(*spec.projects, Project(folder)))
         else:
@@ -161,7 +172,9 @@ def _spec(text: Text, form: str, lines: Iterable[str], uv: Table, taken: Collect
         line = todo.pop(0)
         parsed = requirement(line)
         assert parsed
-        given = sources.get(canonicalize_name(parsed.name), [])
+        url = from_the_root(parsed.url or "", text.folder)
+        in_the_line = {"path": url2pathname(urlsplit(url).path)} if url.startswith("file:") else []
+        given = sources.get(canonicalize_name(parsed.name), in_the_line)
         source: Table = next((s for s in (given if isinstance(given, list) else [given]) if _is_for(s, taken)), {})
         wanted.add(source.get("index"))
         if "git" in source:
@@ -177,13 +190,7 @@ def _spec(text: Text, form: str, lines: Iterable[str], uv: Table, taken: Collect
         elif source["path"] not in folders:
             folders.append(source["path"])
             todo += own_requirements(text, source["path"], sorted(parsed.extras)) or ()
-    options = [
-        f"--{'index' if index.get('default') else 'extra-index'}-url {index['url']}"
-        for index in uv.get("index", ())
-        if not index.get("explicit") or index.get("name", "") in wanted
-    ]
-    options += [f"--index-url {uv['index-url']}"] if "index-url" in uv else []
-    options += [f"--{kind} {place}" for kind in ("extra-index-url", "find-links") for place in uv.get(kind, ())]
+    options = index_options(uv, wanted)
     if not all(is_url_sound(option.partition(" ")[2]) for option in options):
         raise BadInput(f"{text.label}: the URL of an index cannot be read.", "Percent-encode any [ or ] in it.")
     spec = EnvironmentSpec(
@@ -195,7 +202,26 @@ def _spec(text: Text, form: str, lines: Iterable[str], uv: Table, taken: Collect
         pip_constraints=tuple(_checked(text, uv.get("constraint-dependencies", ()))),
     )
     settings = {f"tool.uv.{key}": uv[key] for key in _UNAPPLIED if key in uv}
-    return with_projects(_without(spec, settings, "For that, give the lock that 'uv lock' writes."), folders)
+    return with_projects(
+        _without(spec, settings, "For that, give the lock that 'uv lock' writes."), dict.fromkeys(folders, "")
+    )
+
+
+def index_options(uv: Table, wanted: Collection[object] | None = None) -> list[str]:
+    """uv's settings as pip's options. Of the explicit indexes, only the `wanted` ones if those are given."""
+    options = []
+    for index in uv.get("index", ()):
+        if not index.get("explicit") or wanted is None or index.get("name", "") in wanted:
+            kind = "index-url" if index.get("default") else "extra-index-url"
+            options.append(f"--{'find-links' if index.get('format') == 'flat' else kind} {index['url']}")
+    options += [f"--index-url {uv['index-url']}"] if "index-url" in uv else []
+    options += [f"--{kind} {place}" for kind in ("extra-index-url", "find-links") for place in uv.get(kind, ())]
+    return [*options, "--no-index"] if uv.get("no-index") else options
+
+
+def from_the_root(url: str, folder: Path) -> str:
+    """With pdm's and hatch's words for the project's folder written out."""
+    return re.sub(r"^(file:/*\$\{PROJECT_ROOT\}|\{root:uri\})", lambda _: folder.as_uri(), url)
 
 
 def _is_for(source: Table, taken: Collection[str]) -> bool:

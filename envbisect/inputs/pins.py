@@ -1,9 +1,12 @@
 """One requirement of conda's or pip's, taken apart."""
 
+import os
 import re
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
+from urllib.request import url2pathname
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -91,6 +94,13 @@ def is_url_sound(text: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+def local_path(location: str, folder: Path) -> Path | None:
+    """None for a remote one."""
+    if location.startswith("file:"):
+        return Path(url2pathname(urlsplit(location).path))
+    return None if "://" in location else folder / os.path.expanduser(location)
 
 
 def file_name(url: str) -> str:

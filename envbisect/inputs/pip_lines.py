@@ -115,12 +115,17 @@ class PipLines:
         location = parsed.url if parsed and parsed.url and parsed.url.startswith("file:") else line
         path, _, extras = url2pathname(re.sub("^file:(//)?", "", location)).removesuffix("]").partition("[")
         is_named = pip_pin(line) or _ARCHIVE.fullmatch(line) or re.match(r"(git|hg|svn|bzr)\+|https?:", line)
-        folder = Path(os.path.abspath(text.folder / os.path.expanduser(path)))
-        if (not is_named or location != line) and any(os.path.isfile(folder / name) for name in PROJECT_FILES):
+        # pip starts at the working folder, so requirements/dev.txt may say '-e .'.
+        starts = [text.folder, Path.cwd()] if text.folder.is_relative_to(Path.cwd()) else [text.folder]
+        places = [Path(os.path.abspath(start / os.path.expanduser(path))) for start in starts]
+        folder = next((own for own in places if any(os.path.isfile(own / name) for name in PROJECT_FILES)), None)
+        if folder and (not is_named or location != line):
             chosen = tuple(filter(None, map(str.strip, extras.split(","))))
             needs = own_requirements(text, os.path.relpath(folder, text.folder), chosen)
             self.requirements += needs or ()
             self.projects.append(Project(folder, with_requirements=needs is None, extras=chosen))
+        elif is_named and not parsed and not os.path.isfile(places[0]) and os.path.isfile(places[-1]):
+            self.requirements.append(places[-1].as_uri())
         elif is_named:
             self.requirements.append(line)
         else:
@@ -142,6 +147,9 @@ class PipLines:
         elif name in _KEPT:
             if not is_url_sound(value):
                 raise text.error(number, f"the URL of {name} cannot be read", "Percent-encode any [ or ] in it.")
+            is_folder = name in ("-f", "--find-links") and value and "://" not in value
+            if is_folder and self.included and os.path.exists(text.folder / value):
+                value = str(text.folder / value)  # as with pip, it starts at the file that has the line
             self.options.append(f"{name} {value}".strip())
         else:
             self.notes.append(f"{text.label}: ignored the pip option {name}.")

@@ -8,6 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Set
 from dataclasses import replace
 from functools import cache, partial
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from packaging.markers import Marker
 from packaging.requirements import Requirement
@@ -15,7 +17,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from envbisect.inputs.choice import Choice
-from envbisect.inputs.manifests import Table, declared_in, pyproject_beside
+from envbisect.inputs.manifests import Table, declared_in, from_the_root, pyproject_beside
 from envbisect.inputs.pins import requirement
 from envbisect.inputs.project_locks import PYTHONS, Entry, facts, locked_spec, marker_for, vcs_url
 from envbisect.inputs.spec import Declared, EnvironmentSpec, Project
@@ -55,7 +57,11 @@ def read_poetry_lock(text: Text, document: Table, choice: Choice) -> Environment
     entries = [_entry(text, package, files, own) for package in packages if (own := marker(package)) is not None]
     spec = locked_spec(text, "pdm.lock" if is_pdm else "poetry.lock", entries, python, notes)
     pdm = manifest.get("tool", {}).get("pdm", {})
-    sources = tuple(f"--extra-index-url {source['url']}" for source in pdm.get("source", ()) if "url" in source)
+    sources = tuple(
+        f"--{'find-links' if source.get('type') == 'find_links' else 'extra-index-url'} {url}"
+        for source in pdm.get("source", ())
+        if (url := from_the_root(source.get("url", ""), text.folder))
+    )
     is_package = pdm.get("distribution", "build-system" in manifest) if is_pdm else poetry.get("package-mode", True)
     itself = [Project(text.folder, bool(is_package))] * (text.folder / "pyproject.toml").is_file()
     spec = replace(spec, declared=(*declared_in(manifest), *_declared(poetry)))
@@ -85,6 +91,8 @@ def _entry(text: Text, package: Table, files_apart: Table, marker: str) -> Entry
         source.get("type"),
         source.get("url") or package.get("git") or package.get("url") or package.get("path", ""),
     )
+    if (place := from_the_root(place, text.folder)).startswith("file:") and not (kind or "git" in package):
+        place = url2pathname(urlsplit(place).path)
     if kind == "legacy":
         return replace(entry, index=place)
     if kind == "git" or "git" in package:

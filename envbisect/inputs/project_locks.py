@@ -4,6 +4,7 @@ Each holds several platforms and Pythons, so it becomes exact pins with markers,
 """
 
 import json
+import os
 import subprocess
 import tempfile
 import tomllib
@@ -13,6 +14,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from packaging.markers import Marker
 from packaging.specifiers import SpecifierSet
@@ -20,13 +22,22 @@ from packaging.utils import canonicalize_name
 
 from envbisect.errors import BadInput, excerpt
 from envbisect.inputs.choice import Choice
-from envbisect.inputs.manifests import Table, declared_in, default_groups, pyproject_beside, with_projects, with_python
+from envbisect.inputs.manifests import (
+    Table,
+    declared_in,
+    default_groups,
+    index_options,
+    pyproject_beside,
+    with_projects,
+    with_python,
+)
 from envbisect.inputs.pins import markers_of, requirement
-from envbisect.inputs.spec import Declared, EnvironmentSpec, LockedRelease, Project
+from envbisect.inputs.spec import Declared, EnvironmentSpec, LockedRelease, OnDisk, Project
 from envbisect.inputs.text import Text
 
 PYTHONS = [f"3.{minor}" for minor in range(6, 20)]
 _PUBLIC_INDEXES = ("pypi.org", "pypi.python.org")
+_NO_HASH = "0" * 64
 
 
 @dataclass(frozen=True)
@@ -38,6 +49,7 @@ class Entry:
     hashes: Sequence[str] = ()
     url: str = ""  # of a repository or an archive, instead of an index
     folder: str = ""
+    shelves: Sequence[str] = ()  # the folders of this machine in which its files lie, instead of an index
 
 
 def read_pylock(text: Text, document: Table, choice: Choice) -> EnvironmentSpec:
@@ -54,19 +66,22 @@ def read_pylock(text: Text, document: Table, choice: Choice) -> EnvironmentSpec:
         if marker is None:
             return None
         files = [*package.get("wheels", ()), *filter(None, [package.get("sdist")])]
+        hashes = (file.get("hashes", {}).get("sha256", _NO_HASH) for file in (*files, package.get("archive", {})))
         found = Entry(
             package["name"],
             package.get("version", ""),
             marker,
             package.get("index", ""),
-            [file["hashes"]["sha256"] for file in files if "sha256" in file.get("hashes", {})],
+            [digest for digest in hashes if digest != _NO_HASH],
         )
         if vcs := package.get("vcs"):
             return replace(found, url=vcs_url(vcs["type"], vcs["url"], vcs["commit-id"], vcs.get("subdirectory")))
         # A lone file with no index may be on none.
-        lone = files[0] if len(files) == 1 and ("path" in files[0] or _is_apart(package, files[0])) else None
+        lone = files[0] if len(files) == 1 and _is_apart(package, files[0]) else None
         if archive := package.get("archive", lone):
             return replace(found, url=archive.get("url") or (text.folder / archive["path"]).as_uri())
+        if paths := [path for file in files if (path := _path_of(file))]:
+            return replace(found, index="", shelves=[os.path.normpath((text.folder / path).parent) for path in paths])
         return replace(found, folder=package.get("directory", {}).get("path", ""))
 
     entries = list(filter(None, map(entry, document.get("packages", ()))))
@@ -75,9 +90,10 @@ def read_pylock(text: Text, document: Table, choice: Choice) -> EnvironmentSpec:
 
 def read_uv_lock(text: Text, document: Table, choice: Choice) -> EnvironmentSpec:
     """uv reads it. Of the project it needs only the names, which the lock has."""
+    packages = document.get("package", ())
     members = {
         package["source"].get("editable") or package["source"]["virtual"]: package
-        for package in document.get("package", ())
+        for package in packages
         if {"editable", "virtual"} & package["source"].keys()
     }
     root, manifest = members.get(".", {}), document.get("manifest", {})
@@ -93,17 +109,17 @@ def read_uv_lock(text: Text, document: Table, choice: Choice) -> EnvironmentSpec
     project = {"name": root.get("name"), "version": "0"}
     tables = {"project": project, "project.optional-dependencies": {name: [] for name in extras}} if root else {}
     tables |= {"dependency-groups": {name: [] for name in groups}, "tool.uv.workspace": {}}
-    stub = "".join(
-        f"[{title}]\n" + "".join(f"{json.dumps(key)} = {json.dumps(value)}\n" for key, value in table.items())
-        for title, table in tables.items()
-    )
-    lock = "\n".join(text.without_talk(r"[\[\]{}#\"]|[\w-]+ =").lines)
+    stub = "".join("\n".join([f"[{title}]", *_assignments(table), ""]) for title, table in tables.items())
+    lock = "".join(f"{line}\n" for line in _assignments(_self_contained(document, text.folder)))
     if members:
         files, arguments = {"uv.lock": lock, "pyproject.toml": stub}, [*arguments, "--no-default-groups"]
         arguments += [] if root else ["--all-packages"]
     else:
         files, arguments = {"a.py.lock": lock, "a.py": "# /// script\n# dependencies = []\n# ///\n"}, ["--script=a.py"]
-    spec = read_pylock(text, _exported(text, files, arguments), Choice())
+    exported, versions = _exported(text, files, arguments), {p["name"]: p.get("version", "") for p in packages}
+    for package in (package for package in exported.get("packages", ()) if "directory" in package):
+        package["version"] = versions[package["name"]]  # which the export leaves out
+    spec = _with_flat_indexes(read_pylock(text, exported, Choice()), pyproject_beside(text))
     is_virtual = "virtual" in root.get("source", ()) and (text.folder / "pyproject.toml").is_file()
     own = [Project(text.folder, is_package=False)] * is_virtual
     spec = replace(spec, format="uv.lock", notes=notes + spec.notes, projects=(*own, *spec.projects))
@@ -157,6 +173,7 @@ def locked_spec(
             entry.version,
             tuple(digest.removeprefix("sha256:") for digest in entry.hashes),
             entry.index != indexes[0] and urlsplit(entry.index).hostname not in (None, *_PUBLIC_INDEXES),
+            bool(entry.shelves),
         )
         for entry in released
     )
@@ -167,19 +184,39 @@ def locked_spec(
         pip=tuple(dict.fromkeys(lines)),
         pip_options=tuple(
             f"--extra-index-url {index}" if "://" in index else f"--find-links {index}"
-            for index in indexes
+            for index in dict.fromkeys([*indexes, *(shelf for entry in released for shelf in entry.shelves)])
             if index and urlsplit(index).hostname not in _PUBLIC_INDEXES
         ),
         notes=notes,
         is_record=True,
         releases=tuple(releases),
+        on_disk=tuple(filter(None, map(_archive, entries))),
     )
     spec = with_python(spec, text, str(SpecifierSet(python)))
-    return with_projects(spec, dict.fromkeys(entry.folder for entry in entries if entry.folder))
+    return with_projects(spec, {entry.folder: entry.version for entry in entries if entry.folder})
+
+
+def _archive(entry: Entry) -> OnDisk | None:
+    path = _path_of({"url": entry.url})
+    return OnDisk(Path(os.path.abspath(path)), " ".join(entry.hashes).replace("sha256:", "")) if path else None
+
+
+def _path_of(file: Table) -> str:
+    """Empty unless it lies on this machine."""
+    url = urlsplit(file.get("url", ""))
+    return str(file.get("path") or (url2pathname(url.path) if url.scheme == "file" else ""))
 
 
 def _is_apart(package: Table, file: Table) -> bool:
-    return "index" not in package and urlsplit(file["url"]).hostname != "files.pythonhosted.org"
+    return "index" not in package and urlsplit(file.get("url", "")).hostname != "files.pythonhosted.org"
+
+
+def _with_flat_indexes(spec: EnvironmentSpec, manifest: Table) -> EnvironmentSpec:
+    """uv's lock does not tell a page of links from an index, or say that there was no index. Its project does."""
+    own = [line.rstrip("/") for line in index_options(manifest.get("tool", {}).get("uv", {}))]
+    as_flat = {line: line.replace("--extra-index-url", "--find-links", 1) for line in spec.pip_options}
+    options = [flat if flat.rstrip("/") in own else line for line, flat in as_flat.items()]
+    return replace(spec, pip_options=(*options, *(line for line in own if line == "--no-index")))
 
 
 def facts(minor: str) -> dict[str, Any]:
@@ -197,6 +234,30 @@ def vcs_url(kind: str, url: str, commit: str, inner: str | None) -> str:
     url = url.removeprefix(f"{kind}+")
     url = url if "://" in url else "ssh://" + url.replace(":", "/", 1)
     return f"{kind}+{url}@{commit}" + (f"#subdirectory={inner}" if inner else "")
+
+
+def _self_contained(value: Any, folder: Path, key: str = "") -> Any:
+    """uv reads the lock in a scratch folder, and would open or download each file that has no hash."""
+    if isinstance(value, list):
+        return [_self_contained(item, folder, key) for item in value]
+    if isinstance(value, dict):
+        is_file = any(isinstance(value.get(name), str) for name in ("url", "path"))
+        own = {name: _self_contained(item, folder, name) for name, item in value.items()}
+        return {"hash": f"sha256:{_NO_HASH}", **own} if key in ("wheels", "sdist") and is_file else own
+    return os.path.normpath(folder / value) if key == "registry" and "://" not in value else value
+
+
+def _assignments(table: Table) -> list[str]:
+    """As TOML."""
+
+    def written(value: Any) -> str:
+        if isinstance(value, dict):
+            return f"{{{', '.join(_assignments(value))}}}"
+        if isinstance(value, list):
+            return f"[{', '.join(map(written, value))}]"
+        return json.dumps(value, ensure_ascii=False, default=str)
+
+    return [f"{written(key)} = {written(value)}" for key, value in table.items()]
 
 
 def _exported(text: Text, files: dict[str, str], arguments: Sequence[str]) -> Table:

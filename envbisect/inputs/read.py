@@ -10,6 +10,7 @@ from envbisect.errors import BadInput
 from envbisect.inputs import installed
 from envbisect.inputs.choice import Choice
 from envbisect.inputs.git import Commit
+from envbisect.inputs.on_disk import on_disk
 from envbisect.inputs.pasted import find_environment, is_empty
 from envbisect.inputs.requirement_list import is_list, read_list
 from envbisect.inputs.spec import EnvironmentSpec
@@ -42,6 +43,8 @@ def read_input(argument: Path, platform: str) -> EnvironmentSpec:
         return _not_empty(installed.read_revision(prefix, int(revision), label))
     commit = Commit(path, revision)
     spec = read_text(Text.read(path, commit.fetch, label), platform, names)
+    named = (replace(own, committed=commit.id_if_changed(own.path)) for own in spec.on_disk)
+    spec = replace(spec, on_disk=tuple(named))
     return spec if spec.locked or spec.releases else replace(spec, date=commit.date)
 
 
@@ -55,7 +58,7 @@ def read_text(text: Text, platform: str, names: Sequence[str] = ()) -> Environme
         choice.among(text.label, (), ())
     if choice.others:
         spec = replace(spec, untaken=tuple(choice.others), content=digest([line for _, line in text.numbered()]))
-    return _not_empty(spec)
+    return _not_empty(replace(spec, on_disk=on_disk(spec, text)))
 
 
 def installed_prefix(argument: Path) -> Path | None:

@@ -25,6 +25,16 @@ class LockedRelease:
     version: str
     sha256s: tuple[str, ...]
     is_private: bool  # it comes from another index than most
+    is_local: bool = field(default=False, repr=False)  # its files lie in a folder of this machine
+
+
+@dataclass(frozen=True)
+class OnDisk:
+    """A folder or an archive that an input names. It is installed as it is now, whatever the input says of it."""
+
+    path: Path
+    release: str = ""  # a folder's version, or an archive's hash
+    committed: str = ""  # git's id of it at the input's commit, if it has changed since
 
 
 @dataclass(frozen=True)
@@ -92,6 +102,7 @@ class EnvironmentSpec:
     unapplied: tuple[tuple[str, str], ...] = field(default=(), repr=False)  # settings that decide versions, by name
     untaken: tuple[str, ...] = field(default=(), repr=False)  # the file's optional parts that were not chosen
     content: str = field(default="", repr=False, compare=False)  # a digest of a file that has such parts
+    on_disk: tuple[OnDisk, ...] = field(default=(), repr=False)
 
     @property
     def has_pip(self) -> bool:

@@ -9,10 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache, cached_property, lru_cache, partial
-from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
-from urllib.request import url2pathname
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.tags import Tag, compatible_tags, cpython_tags, parse_tag
@@ -265,10 +263,3 @@ def _file(name: str, entry: dict[str, Any], page: str) -> File | None:
         uploaded and uploaded.replace(tzinfo=uploaded.tzinfo or UTC),
         any(entry.get(key) for key in ("core-metadata", "dist-info-metadata", "data-dist-info-metadata")),
     )
-
-
-def local_path(location: str, folder: Path) -> Path | None:
-    """None for a remote one."""
-    if location.startswith("file:"):
-        return Path(url2pathname(urlsplit(location).path))
-    return None if "://" in location else folder / os.path.expanduser(location)

@@ -8,12 +8,12 @@ from pathlib import Path
 from urllib.request import Request, urlopen
 
 from envbisect.errors import BadInput
-from envbisect.inputs.pins import applies, file_name, locked_pin, pip_pin, requirement
+from envbisect.inputs.pins import applies, file_name, local_path, locked_pin, pip_pin, requirement
 from envbisect.inputs.spec import EnvironmentSpec, LockedFile, LockedRelease
 from envbisect.model.lock import Package
 from envbisect.model.records import spec_name
 from envbisect.resolve.conda_solver import CondaSolver, host_platform
-from envbisect.resolve.index import File, Index, local_path, tag_ranks
+from envbisect.resolve.index import File, Index, tag_ranks
 
 _HEAD_TIMEOUT = 20
 _MOST_UNLISTED = 20  # beyond that, the channel is not the one that they came from
@@ -84,11 +84,11 @@ def files_of_releases(spec: EnvironmentSpec, index: Index, python: str) -> list[
         if (parsed := requirement(pin.text)) and parsed.url:
             found.append(LockedFile("pip", pin.name, pin.version or "", parsed.url))
             continue
-        if (release := releases.get((pin.name, str(pin.version)))) is None or not release.sha256s:
+        if (release := releases.get((pin.name, str(pin.version)))) is None or not _tells_its_files(release):
             return None
         own = _locked_files(release, index)
         of_version = [file for file in index.files(pin.name) if str(file.version) == release.version]
-        if of_version and not (own or release.is_private):
+        if of_version and not (own or release.is_private or release.is_local):
             raise BadInput(
                 f"{spec.label}: the index's files of {pin.name} {pin.version} have other hashes than were locked.",
                 "Check that it is the index that the lock was made with, or write the lock again.",
@@ -104,13 +104,21 @@ def files_of_releases(spec: EnvironmentSpec, index: Index, python: str) -> list[
 
 def without_lost_private(spec: EnvironmentSpec, index: Index) -> list[str]:
     """Its pip lines. Where a package's own index does not answer, another's of that name may be a stranger's."""
-    private = (r for r in spec.releases if r.is_private and r.sha256s and "+" not in r.version)
+    private = (
+        r for r in spec.releases if (r.is_private or r.is_local) and _tells_its_files(r) and "+" not in r.version
+    )
     lost = {(release.name, release.version) for release in private if not _locked_files(release, index)}
     return [line for line in spec.pip if not ((pin := pip_pin(line)) and (pin.name, pin.version) in lost)]
 
 
+def _tells_its_files(release: LockedRelease) -> bool:
+    return bool(release.sha256s) or release.is_local
+
+
 def _locked_files(release: LockedRelease, index: Index) -> list[File]:
     files = (file for file in index.files(release.name) if str(file.version) == release.version)
+    if release.is_local:
+        return [file for file in files if file.url.startswith("file:") or file.sha256 in release.sha256s]
     return [file for file in files if not file.sha256 or file.sha256 in release.sha256s]
 
 

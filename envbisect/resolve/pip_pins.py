@@ -10,13 +10,13 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from envbisect.errors import BadInput, EnvbisectError, Unavailable, quoted
-from envbisect.inputs.pins import Pin, applies, conda_pin, pip_pin, requirement
+from envbisect.inputs.pins import Pin, applies, conda_pin, local_path, pip_pin, requirement
 from envbisect.inputs.spec import EnvironmentSpec
 from envbisect.model.cuda_stack import axis_of
 from envbisect.model.lock import PYTHON, Key, Lock, Package
 from envbisect.model.versions import nearest_first
 from envbisect.resolve.dispensable import is_of_another_os
-from envbisect.resolve.index import Index, local_path
+from envbisect.resolve.index import Index
 from envbisect.resolve.pip_solver import PipSolver
 from envbisect.store.cache import Cache
 

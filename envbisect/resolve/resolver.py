@@ -158,10 +158,8 @@ class Resolver:
 
 def _as_given(resolved: Resolved, spec: EnvironmentSpec) -> Resolved:
     """With what changes no lock, and so is no part of the question that the cache has answered."""
-    own = replace(
-        resolved.spec, unapplied=spec.unapplied, untaken=spec.untaken, declared=spec.declared, content=spec.content
-    )
-    return replace(resolved, label=spec.label, spec=own)
+    told = {name: getattr(spec, name) for name in ("unapplied", "untaken", "declared", "content", "on_disk")}
+    return replace(resolved, label=spec.label, spec=replace(resolved.spec, **told))
 
 
 def _with_the_project(spec: EnvironmentSpec, all_specs: Sequence[EnvironmentSpec]) -> EnvironmentSpec:

@@ -20,7 +20,7 @@ from tests.support.formats import SAMPLES, listed, read
 from tests.support.index import serving
 from tests.support.pairs import engines
 from tests.support.paths import SHARED, STORED
-from tests.support.projects import BACKEND, BUILT
+from tests.support.projects import BACKEND, BUILT, commit
 from tests.support.workloads import ENGINE
 
 POETRY = """
@@ -60,11 +60,6 @@ plots = ["b"]
 lock-version = "2.1"
 python-versions = "^3.9"
 """
-
-
-def commit(folder):
-    for command in ("init", "add .", "-c user.name=a -c user.email=a@example.org -c commit.gpgsign=false commit -m a"):
-        subprocess.run(["git", *command.split()], cwd=folder, check=True, capture_output=True)
 
 
 @pytest.mark.slow

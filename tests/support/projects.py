@@ -25,6 +25,11 @@ def build_editable(folder, *_, **__):
 BUILT = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
 
 
+def commit(folder):
+    for command in ("init", "add .", "-c user.name=a -c user.email=a@example.org -c commit.gpgsign=false commit -m a"):
+        subprocess.run(["git", *command.split()], cwd=folder, check=True, capture_output=True)
+
+
 def venv(desk, name, *wheels, **builds):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", desk.folder / name], check=True)
     install(["--python", desk.folder / name], *wheels or stack(desk.folder / f"{name}-wheels", **builds))
