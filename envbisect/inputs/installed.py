@@ -4,9 +4,9 @@ import json
 import os
 import re
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from importlib.metadata import Distribution, distributions
+from importlib.metadata import Distribution, PathDistribution, distributions
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -21,6 +21,7 @@ from envbisect.inputs.spec import EnvironmentSpec, LockedFile, Project
 from envbisect.inputs.text import Text
 from envbisect.model.lock import Key, Package
 from envbisect.model.records import exact_spec, spec_name
+from envbisect.probe.inventory import egg_links
 
 _QUESTION = """
 import json, os, site, sys
@@ -84,7 +85,23 @@ def read_installed(path: Path, label: str) -> EnvironmentSpec:
             f"{label} is a folder, and neither a conda environment nor a virtualenv.", "Name one of those, or a file."
         )
     about = ask_interpreter(python, label)
-    return from_distributions(label, about["version"], distributions(path=about["sites"]), is_here=True)
+    found = [*distributions(path=about["sites"]), *_developed(about["sites"])]
+    return from_distributions(label, about["version"], found, is_here=True)
+
+
+class _Developed(PathDistribution):
+    """An editable install of the older kind, told as one of today's."""
+
+    def __init__(self, metadata: str, project: str) -> None:
+        super().__init__(Path(metadata))
+        self.origin_text = json.dumps({"url": Path(project).as_uri(), "dir_info": {"editable": True}})
+
+    def read_text(self, filename: str | os.PathLike[str]) -> str | None:
+        return self.origin_text if filename == "direct_url.json" else super().read_text(filename)
+
+
+def _developed(sites: Iterable[str | Path]) -> Iterator[Distribution]:
+    return (_Developed(info, project) for site in sites for _, info, project in egg_links(os.path.abspath(site)))
 
 
 def from_distributions(
@@ -145,7 +162,8 @@ def _read_prefix(prefix: Path, label: str) -> EnvironmentSpec:
     folders = sorted(
         {path.resolve() for path in prefix.glob("lib/python*/site-packages/*-info") if path.name not in owned}
     )
-    return with_distributions(spec, map(Distribution.at, folders), is_here=True)
+    found = [*map(Distribution.at, folders), *_developed(prefix.glob("lib/python*/site-packages"))]
+    return with_distributions(spec, found, is_here=True)
 
 
 def with_distributions(spec: EnvironmentSpec, found: Iterable[Distribution], is_here: bool = False) -> EnvironmentSpec:

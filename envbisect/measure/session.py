@@ -29,6 +29,7 @@ from envbisect.progress import Progress
 from envbisect.runtimes.base import Runtime
 from envbisect.runtimes.shell import pythons_switches, withheld
 from envbisect.store.cache import Cache
+from envbisect.store.prefix import contested
 from envbisect.store.pruning import mark_hybrids
 
 NOTABLE_WAIT = 1.0
@@ -67,10 +68,19 @@ class Session:
         if names := withheld(self.executor.runtime.inherited, given, self.ends):
             text = f"Your shell sets these, and they were not passed on: {', '.join(names)}. --env NAME passes one."
             on_the_run.append(Doubt(text, shown="without a culprit"))
+        on_the_run += notes(self._about_contested_modules(), "without a culprit")
         if real := self.executor.conditions.runtime.real_writes:
             shared = f"Writes to {listing(real, 3)} were real. If the workload reads them, one run steered the next."
             on_the_run.append(Doubt(shared))
         return on_the_run + notes([said] * (waited >= NOTABLE_WAIT), "in the details")
+
+    def _about_contested_modules(self) -> Iterator[str]:
+        found = {pair: module for lock in self.ends for pair, module in contested(lock, self.executor.cache).items()}
+        for (winner, loser), module in found.items():
+            yield (
+                f"{winner} and {loser} both have {module}, and the one of {winner} was used. Your installer may have "
+                "left the other. To compare what it did, give the two installed environments."
+            )
 
     def take(self, request: Measure) -> list[Sample]:
         block = request.block

@@ -27,6 +27,7 @@ def _held_by(package: Package, side: Lock, other: Lock, changed: Set[Key]) -> It
     """What has to stay as its side has it. The versions that a system package asks for do not count: it is forced."""
     assert other.image
     base, own = other.image.details, package.details
+    yield from (Key(*key) for key in own.get("overwritten_by", ()))  # without those, it would lack files
     if own.get("glibc", 0) > base.get("glibc", 0):
         yield IMAGE
     if own.get("cpython") and package.manager == "pip":

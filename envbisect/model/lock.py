@@ -49,6 +49,11 @@ class Package:
     def key(self) -> Key:
         return Key(self.manager, self.name)
 
+    @property
+    def checkout(self) -> str:
+        """The folder that it is an editable install of, if it is one."""
+        return str(self.details.get("project") or self.details.get("editable") or "")
+
     @cached_property
     def id(self) -> str:
         return digest(self.manager, self.name, self.version, self.build, self.sha256 or self.url)

@@ -100,6 +100,8 @@ class Causes:
             return f"{before} gave way to {after}, as the system's {listing(sorted(names), 3)}."
         if at.key.manager == "variable":
             return f"The variable {name}, {old} -> {new}."
+        if at.old and at.new and "" != at.old.checkout != at.new.checkout != "":
+            return f"The code of {name}: it is {self.good} in {at.old.checkout}, and {self.bad} in {at.new.checkout}."
         if at.old is None:
             return f"{name} {new}, which {self.old} does not have."
         if at.new is None:

@@ -98,6 +98,8 @@ def _with_files(lock: Lock, folder: Path, label: str) -> Iterator[Step]:
 def _commands(lock: Lock, folder: str) -> Iterator[str]:
     """For an environment of this machine. `folder` has the old builds as wheels, and conda's as a list."""
     back = [package for package in lock.swapped.values() if package]
+    yield from (f"pip install --no-deps -e {shlex.quote(package.checkout)}" for package in back if package.checkout)
+    back = [package for package in back if not package.checkout]
     wheels, listed = [p for p in back if p.details["tags"]], [p for p in back if p.url]
     pinned = [package for package in back if package not in wheels + listed]
     for manager, remove in (("conda", "conda remove --force"), ("pip", "pip uninstall")):
@@ -152,6 +154,8 @@ def _for_a_key(key: Key, candidate: Candidate, new: Resolved, label: str) -> Ste
     package, form = candidate.lock.packages.get(key), new.spec.format
     if key.manager == "variable":
         return _for_a_variable(key.name, _version(candidate, key), new, label)
+    if package and package.checkout:
+        return f"For {key.name}, go back to the code in:", package.checkout
     if package is None:
         return "Remove this package, and what needs it:", key.name
     if key == IMAGE or key.manager == "system":

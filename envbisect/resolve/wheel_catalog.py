@@ -34,7 +34,9 @@ class WheelCatalog:
     def releases(self, change: Change) -> list[Package]:
         """Without yanked ones, and with pre-releases only between two. Of builds such as +cu118, those of a side."""
         own = {Version(side.version): side.version for side in change.sides}
-        files = self.index.files(change.key.name)
+        # An index's package of the same name as a folder of the user's may be a stranger's.
+        is_a_folder = any("project" in side.details for side in change.sides)
+        files = [] if is_a_folder else self.index.files(change.key.name)
         span = (min(own), max(own)) if len(own) > 1 and all(version.is_prerelease for version in own) else None
         offered = {
             f.version

@@ -90,6 +90,12 @@ class Inventory:
             found[key] = sorted({*own, *(other for place in own for other in added.get(place, ()))})
         return found
 
+    @cached_property
+    def overwriters(self) -> dict[Key, set[Key]]:
+        """For each package that has lost files, the packages whose files lie there."""
+        lost = {key: record.get("lost", {}) for key, record in self.records.items()}
+        return {key: {Key(*winner) for winner in own.values()} for key, own in lost.items() if own}
+
     def only_of(self, keys: Collection[Key]) -> set[str]:
         """The places that go with these packages. Several may list one, such as the __init__.py of a namespace."""
         gone = {place for key in keys for place in self.places.get(key, ())}

@@ -3,7 +3,7 @@ that take the place of the others. Nothing here writes to the originals."""
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from envbisect.inputs.installed import ask_interpreter
 from envbisect.inputs.spec import WrappedFiles
 from envbisect.model.cuda_stack import series
 from envbisect.model.lock import PYTHON, Base, Key, Lock, Package, digest
-from envbisect.probe.inventory import SITE, Entry, is_script, read, walk
+from envbisect.probe.inventory import DEVELOPED, SITE, Entry, is_script, read, walk
 from envbisect.store import wheels
 from envbisect.store.cache import Cache
 from envbisect.store.captured import Inventory, capture, files_of, on_this_machine
@@ -94,6 +94,16 @@ class Overlay:
             placed.append(self.relative(place))
         return placed
 
+    def link_developed(self, base: Inventory, without: Set[Key], incoming: Iterable[Package]) -> None:
+        """The projects of `setup.py develop` share one file, so they come and go by their lines in it."""
+        gone = {base.records.get(key, {}).get("developed") for key in without}
+        added = [folder for package in incoming if (folder := package.details.get("developed"))]
+        for number, site in enumerate(base.told["sites"]) if added or any(gone) else ():
+            lines = base.told["developed"][number].splitlines()
+            kept = [line for line in lines if os.path.normpath(os.path.join(site, line)) not in gone]
+            place = f"{SITE}-{number}" if number else SITE
+            Path(self._clear(f"{place}/{DEVELOPED}")).write_bytes(os.fsencode("\n".join([*added, *kept, ""])))
+
     def link_wrapped(self, package: Package) -> list[str]:
         """It takes the place of the files that match its pattern."""
         folder, pattern, into = Path(package.details["folder"]), package.details["pattern"], package.details["into"]
@@ -160,6 +170,12 @@ def is_mirrored(lock: Lock) -> bool:
     return any(key.manager != "system" for key in lock.swapped)
 
 
+def _overwriters(lock: Lock) -> list[Package]:
+    """The captured packages that lie over another's files where they were installed. As there, the later one wins."""
+    found = [p for p in map(lock.packages.get, lock.apart) if p and p.details.get("overwrites")]
+    return sorted(found, key=lambda package: package.key in lock.swapped)
+
+
 def on_an_installation(lock: Lock, path: Path, cache: Cache) -> tuple[Files, dict[str, Any]]:
     """Returns each package's files. And the files of the originals that this lock must not load, and where each folder
     of its base has gone."""
@@ -172,9 +188,12 @@ def on_an_installation(lock: Lock, path: Path, cache: Cache) -> tuple[Files, dic
         for number, site in enumerate(base.told["sites"]):
             moved[site] = str(path / overlay.relative(f"{SITE}-{number}" if number else SITE))
         moved |= {base.told["prefix"]: str(path)} if "bin/python" in base.tree else {}
-    for key, package in sorted(changed.items()):  # pip's come after conda's, and go over them
-        if package:
-            files[key] = overlay.link(package.details)
+    incoming = {key: package for key, package in sorted(changed.items()) if package}
+    for key, package in incoming.items():  # pip's come after conda's, and go over them
+        files[key] = overlay.link(package.details)
+    for package in _overwriters(lock) if is_mirrored(lock) else ():
+        overlay.link(package.details)
+    overlay.link_developed(base, changed.keys(), incoming.values())
     displaced = base.names_of(base.only_of(changed))
     displaced.update(file for key in changed for file in details["libraries"].get(str(key), ()))
     # On this machine, a package that was built in place may lead back into the environment that it came from.

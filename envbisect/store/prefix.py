@@ -1,7 +1,9 @@
 """Builds a lock into a prefix, hard-linked from the shared package cache."""
 
+import filecmp
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterable
 from contextlib import suppress
@@ -9,6 +11,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+from packaging.utils import canonicalize_name
 
 from envbisect import strays
 from envbisect.errors import RunError, Unavailable, excerpt
@@ -21,6 +25,7 @@ from envbisect.store.distributions import distribution_at
 from envbisect.store.linking import link, unpacked
 
 OWNERS_FILE = ".owners.json"
+_CONTESTED_FILE = ".contested.json"
 _SWAP_FILE = ".swap.json"
 OWN_PREFIX = "${PREFIX}"  # in a variable of an installed environment
 LONGEST_PATH = 255
@@ -156,6 +161,13 @@ def is_built(lock: Lock, cache: Cache) -> bool:
     return bool(lock.image) or cache.has("envs", _installed_part(lock).id)
 
 
+def contested(lock: Lock, cache: Cache) -> dict[tuple[str, str], str]:
+    """Of a built lock: a module that two packages have with other code, by the one that got it and the other."""
+    file = prefix_folder(lock, cache) / _CONTESTED_FILE
+    listed = json.loads(file.read_text()) if file.exists() else ()
+    return {(winner, loser): module for module, winner, loser in listed}
+
+
 def downloads(lock: Lock, cache: Cache) -> dict[str, int]:
     """The bytes of each package that is not in the cache yet, by package id. Some indexes tell no size."""
     if lock.image:
@@ -214,6 +226,7 @@ class _Builder:
         self.lock, self.path, self.cache = lock, path, cache
         self.owners: dict[str, Package] = {}
         self.private: set[str] = set()  # files whose content may differ between prefixes
+        self.contested: list[tuple[str, ...]] = []
 
     def build(self) -> None:
         if self.lock.base.kind == "interpreter":
@@ -236,6 +249,7 @@ class _Builder:
         if python := self.lock.packages.get(PYTHON):
             shared = {p: [path for path in files[p.id] if path not in self.private] for p in packages}
             install_bytecode(self.path, python, shared, self.cache)
+        (self.path / _CONTESTED_FILE).write_text(json.dumps(self.contested))
         (self.path / OWNERS_FILE).write_text(json.dumps([[*p.key, files[p.id]] for p in packages]))
 
     def _link_conda(self) -> None:
@@ -286,7 +300,19 @@ class _Builder:
                 self._uninstall(package, wheel.name)
         python = self.lock.packages[PYTHON]
         entry = wheels.unpack(wheel, self.path / "bin" / "python", python.version, self.cache)
-        self.owners.update(dict.fromkeys(wheels.link(entry, self.path), wheel))
+        sources = wheels.files(entry)
+        for path in sorted(sources.keys() & self.owners.keys()):
+            other, module = self.owners[path], path.partition("/site-packages/")[2]
+            if not module.endswith((".py", ".so")) or filecmp.cmp(sources[path], self.path / path, shallow=False):
+                continue
+            # Installers keep no order. A package that writes into a module of another's name means to replace it.
+            if other.manager == "pip" and canonicalize_name(re.split(r"[/.]", module)[0]) == wheel.name:
+                del sources[path]
+            self.contested.append(
+                (module, *((wheel.name, other.name) if path in sources else (other.name, wheel.name)))
+            )
+        wheels.link(entry, self.path, sources)
+        self.owners.update(dict.fromkeys(sources, wheel))
 
     def _uninstall(self, package: Package, distribution: str) -> None:
         """Takes a conda package's Python files away, as pip does before it installs another version."""

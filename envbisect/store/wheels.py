@@ -3,7 +3,7 @@
 import csv
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.metadata import PackageMetadata, PathDistribution
 from pathlib import Path
 
@@ -66,22 +66,23 @@ def distribution(unpacked: Path) -> PathDistribution:
     return PathDistribution(next((unpacked / "files").glob("lib/*/site-packages/*.dist-info")))
 
 
-def link(unpacked: Path, prefix: Path) -> list[str]:
-    """Returns the paths that it placed, relative to the prefix."""
-    placed = []
+def files(unpacked: Path) -> dict[str, Path]:
+    """By their paths in a prefix."""
+    return {str(source.relative_to(unpacked / "files")): source for source in _files(unpacked)}
+
+
+def link(unpacked: Path, prefix: Path, sources: Mapping[str, Path]) -> None:
+    """`sources` are some of its `files`."""
     unpacked_with = (unpacked / "python").read_bytes()
-    for source in _files(unpacked):
-        relative = source.relative_to(unpacked / "files")
+    for relative, source in sources.items():
         target = prefix / relative
         target.parent.mkdir(parents=True, exist_ok=True)
         remove(target)
-        if relative.parts[0] == "bin" and unpacked_with in (script := source.read_bytes()):
+        if relative.startswith("bin/") and unpacked_with in (script := source.read_bytes()):
             target.write_bytes(script.replace(unpacked_with, os.fsencode(prefix / "bin" / "python")))
             shutil.copymode(source, target)
         else:
             link_or_copy(source, target)
-        placed.append(str(relative))
-    return placed
 
 
 def _files(unpacked: Path) -> Iterator[Path]:

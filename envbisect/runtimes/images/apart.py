@@ -22,7 +22,7 @@ _FOR_ONE_PYTHON = re.compile(r"\.cpython-(\d+)[^/]*\.so$")
 
 class _Side:
     def __init__(self, image: Image) -> None:
-        self.image, self.inventory, self.listed = image, image.inventory, image.as_it_is.contents.packages
+        self.image, self.inventory, self.listed = image, image.inventory, image.packages
 
     @cached_property
     def libraries(self) -> dict[Key, dict[str, tuple[str, int]]]:
@@ -40,7 +40,9 @@ class _Side:
     def state(self, key: Key) -> object:
         """Equal for two installations of one build."""
         sizes = {name: size for name, (_, size) in self.libraries.get(key, {}).items()}
-        return key in self.listed and (self.listed[key].id, self.inventory.records.get(key, {}).get("edits"), sizes)
+        record = self.inventory.records.get(key, {})
+        files = record.get("edits"), record.get("lost"), self.image.editable.get(key)
+        return key in self.listed and (self.listed[key].id, files, sizes)
 
     def can_move(self, key: Key) -> bool:
         if key.manager != "system":
@@ -83,8 +85,12 @@ class _Side:
         details = {
             **captured,
             "inventory": self.inventory.folder.name,
-            "is_private": key in self.image.private,
-            "tags": record.get("tags", []),
+            "is_private": key in self.image.private or key in self.image.editable,
+            "editable": self.image.editable.get(key, ""),
+            "developed": record.get("developed", ""),
+            "overwrites": any(key in winners for winners in self.inventory.overwriters.values()),
+            "overwritten_by": sorted(self.inventory.overwriters.get(key, ())),
+            "tags": [] if key in self.image.editable else record.get("tags", []),  # no wheel can be made of a folder
             "cpython": next((match[1] for match in map(_FOR_ONE_PYTHON.search, places) if match), ""),
             "sonames": sorted(self.libraries.get(key, ())),
             "needs": self.inventory.told["needs"].get(key.name, []) if key.manager == "system" else [],

@@ -108,6 +108,19 @@ class Image:
         return series(self.listing["version"])
 
     @cached_property
+    def packages(self) -> dict[Key, Package]:
+        """With the projects of `setup.py develop`, whose metadata lies outside the environment."""
+        records = {key: self.inventory.records[key] for key in self.editable}
+        developed = {key: Package(*key, own["version"]) for key, own in records.items() if "developed" in own}
+        return {**developed, **self.as_it_is.contents.packages}
+
+    @property
+    def editable(self) -> dict[Key, str]:
+        """Each with its folder. An image's folder is a part of that image, and cannot go into another."""
+        records = {} if self.found.location else self.inventory.records
+        return {key: record["editable"] for key, record in records.items() if record.get("editable")}
+
+    @cached_property
     def private(self) -> set[Key]:
         """The packages that no index or channel has as they are installed, as far as their files tell."""
         found = set()
