@@ -52,7 +52,10 @@ class Gaps:
     def beside_images(cls, *ends: Resolved) -> "Gaps":
         """An image runs as it is, so it has none itself."""
         own = [cls.of_one(end) for end in ends]
-        return cls(tuple(key for gaps in own for key in gaps.lost), (), tuple(d for gaps in own for d in gaps.doubts))
+        doubts = [doubt for gaps in own for doubt in gaps.doubts]
+        if len(ends) == 2 and all(end.lock.image for end in ends):
+            doubts += _in_what_was_not_read(*ends)
+        return cls(tuple(key for gaps in own for key in gaps.lost), (), tuple(doubts))
 
     def all_doubts(self, culprits: Sequence[Set[Key]] = ()) -> list[Doubt]:
         """With a culprit, whose packages are given, none of them has an all-clear to rule out."""
@@ -196,4 +199,5 @@ def _key(pin: Pin) -> Key:
 
 
 def _meaning(pin: Pin) -> object:
-    return pin.text.partition(";")[0].strip() if "git+" in pin.text else (pin.version, pin.build)
+    is_only_a_place = "git+" in pin.text or (pin.manager == "pip" and "@" in pin.text and not pin.version)
+    return pin.text.partition(";")[0].strip() if is_only_a_place else (pin.version, pin.build)

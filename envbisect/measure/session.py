@@ -64,23 +64,25 @@ class Session:
         waited = self.executor.budget.waited
         said = f"Another envbisect held the device for {waited:.0f} s. That wait was not counted towards the budget."
         on_the_run = notes([*self.executor.runtime.notes, *self._advice], "without a culprit")
-        given = {*self.executor.conditions.variables, *self.executor.conditions.device.variables}
-        if names := withheld(self.executor.runtime.inherited, given, self.ends):
-            text = f"Your shell sets these, and they were not passed on: {', '.join(names)}. --env NAME passes one."
-            on_the_run.append(Doubt(text, shown="without a culprit"))
-        on_the_run += notes(self._about_contested_modules(), "without a culprit")
         if real := self.executor.conditions.runtime.real_writes:
             shared = f"Writes to {listing(real, 3)} were real. If the workload reads them, one run steered the next."
             on_the_run.append(Doubt(shared))
         return on_the_run + notes([said] * (waited >= NOTABLE_WAIT), "in the details")
 
-    def _about_contested_modules(self) -> Iterator[str]:
-        found = {pair: module for lock in self.ends for pair, module in contested(lock, self.executor.cache).items()}
-        for (winner, loser), module in found.items():
-            yield (
+    @property
+    def departures(self) -> list[Doubt]:
+        """How these runs may differ from the user's own. An answer with no culprit has to name that."""
+        conditions, found = self.executor.conditions, []
+        given = {*conditions.variables, *conditions.device.variables}
+        if names := ", ".join(withheld(self.executor.runtime.inherited, given, self.ends)):
+            found.append(f"Your shell sets these, and they were not passed on: {names}. --env NAME passes one.")
+        modules = {pair: module for lock in self.ends for pair, module in contested(lock, self.executor.cache).items()}
+        for (winner, loser), module in modules.items():
+            found.append(
                 f"{winner} and {loser} both have {module}, and the one of {winner} was used. Your installer may have "
                 "left the other. To compare what it did, give the two installed environments."
             )
+        return notes(found, "without a culprit")
 
     def take(self, request: Measure) -> list[Sample]:
         block = request.block

@@ -106,9 +106,9 @@ def test_a_candidate_that_crashes_now_and_then_is_no_pass(desk):
     old, new = pair(desk, ["engine=1.0"], ["engine=1.2"])
     options = ["--bench", desk.bench(source), "--threshold", "1.5"]
     assert desk.run("check", old, "--save-baseline", "saved.json", *options).code == 0
-    for baseline, taken in ((old, 5), ("saved.json", 4)):  # beside another, it is also tried alone
+    for baseline in (old, "saved.json"):
         run = desk.run("check", new, "--baseline", baseline, *options)
-        assert run.code == 4 and f"1 of {taken} processes of the candidate failed: AssertionError: flaky" in run.out
+        assert run.code == 4 and " processes of the candidate failed: AssertionError: flaky" in run.out
 
 
 def test_a_command_that_ran_another_python_is_no_pass(desk):
@@ -157,8 +157,9 @@ def test_unpaired_times_are_refused_when_any_job_lands_on_other_hardware(desk, m
 def test_a_saved_baseline(desk):
     old, new, *bench = engines(desk, SCALED)
     assert desk.run("check", old, "--save-baseline", "saved.json", *bench).code == 0
-    run = desk.run("check", desk.env("same.yml", "engine=1.2"), "--baseline", "saved.json", *bench)
+    run = desk.run("check", old, "--baseline", "saved.json", *bench)
     assert run.code == 0 and run.json["benchmarks"][0]["against_saved"]
+    assert desk.run("check", desk.env("same.yml", "engine=1.2"), "--baseline", "saved.json", *bench).code == 0
     run = desk.run(
         "check", new, "--baseline", "saved.json", *bench, "--bisect", "--no-explain", "--save-baseline", "next.json"
     )

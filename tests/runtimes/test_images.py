@@ -72,6 +72,12 @@ def test_lists_conda_pip_and_system_packages_and_no_secret(site):
     assert site.run("inspect", "docker://site:absent").code == 1 and site.run("inspect", "absent.sif").code == 2
 
 
+def test_another_entry_point_is_no_pass(site, images):
+    build(images, "site:entered", 'FROM site:good\nENTRYPOINT ["env", "OMP_NUM_THREADS=1"]\n')
+    run = site.run("check", "docker://site:entered", "--baseline", "docker://site:good", "--bench", "bench.py")
+    assert run.code == 4 and "The inputs differ in the entry point" in run.out, run.out + run.err
+
+
 def test_tells_two_builds_of_one_wheel_apart_and_keeps_an_empty_variable(site):
     run = site.run("diff", "docker://site:one", "docker://site:other")
     assert {change["name"] for change in run.json["changes"]} == {"idna", "CUDA_VISIBLE_DEVICES"}

@@ -153,6 +153,7 @@ def _bisect(
             found = search_images(found, inputs, search, hints.narrow)
         found = found.noting(*obstacles)
         verdict, cost = found.verdict, _cost(searches, budget.spent + session.replayed_seconds)
+        verdict = verdict if verdict.culprits else verdict.doubted(session.departures)
         clear_earlier(options.out, in_use)
         where = session.names, session.journal.path, session.executor.runtime.name
         result = Result(

@@ -186,7 +186,8 @@ class _Checker:
         if self.agenda.save:
             with self._within_the_budget():
                 self._save(self.agenda.save)
-        found.notes += dict.fromkeys(doubt.text for session in self.sessions.values() for doubt in session.doubts)
+        doubts = [doubt for session in self.sessions.values() for doubt in (*session.doubts, *session.departures)]
+        found.notes += dict.fromkeys(doubt.text for doubt in doubts)
         if found.out_of_time:
             found.notes.append("The budget ran out. The same command goes on from here.")
 
@@ -269,15 +270,21 @@ class _Checker:
                 "more. Save a new baseline with --save-baseline."
             )
             return Judged(case, "inconclusive").doubted([Doubt(why, "any verdict")])
-        if times and times.protocol:
+        # Saved times cannot tell a slower candidate from a node that has changed, so they serve only if they must.
+        if times and times.protocol and (self._revived is None or self._revived.fast == self._revived.slow):
             alone = partial(judge.against_saved, case=case, candidate=self.candidate, saved=times)
             judged, _ = self._drive(case, [self.candidate], alone)
-            if judged.outcome == "pass" or judged.is_doubted or not judged.against_saved:
+            if judged.is_doubted or not judged.against_saved:
                 return judged
             if self._revived is None:
-                return judged.doubted(
-                    [Doubt("The saved environment cannot be run again, so the node may be at fault.")]
+                risk = (
+                    "a node that has become faster would hide a slowdown"
+                    if judged.outcome == "pass"
+                    else "the node may be at fault"
                 )
+                return judged.doubted([Doubt(f"The saved environment cannot be run again, so {risk}.")])
+            if judged.outcome == "pass":
+                return judged
         pair = self.pair or self._revived
         assert pair
         judged, comparer = self._drive(case, pair, partial(judge.side_by_side, case=case, pair=pair))

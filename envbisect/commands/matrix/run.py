@@ -100,7 +100,8 @@ def measure(matrix: Matrix, rounds: int, cache: Cache, progress: Progress) -> Ma
             drive(_time_cells(comparer, locks, rounds), session)
             is_complete = True
         unfinished = [] if is_complete else [_OUT_OF_TIME]
-        timed = _Table(matrix, comparer, {lock: names[lock] for lock in locks}).filled([*session.doubts, *unfinished])
+        doubts = [*session.doubts, *session.departures, *unfinished]
+        timed = _Table(matrix, comparer, {lock: names[lock] for lock in locks}).filled(doubts)
         if is_complete and timed.reference is None:
             raise _nothing_ran("ran", [row.cell for row in timed.rows])
         if is_complete:

@@ -78,6 +78,10 @@ class Daemon:
         with self.explaining("inspect an image"):
             return str(self.client.api.inspect_image(image)["Config"].get("User") or "")
 
+    def entry_point_of(self, image: str) -> list[str]:
+        with self.explaining("inspect an image"):
+            return list(self.client.api.inspect_image(image)["Config"].get("Entrypoint") or ())
+
     def build(self, context: IO[bytes], tag: str | None = None) -> str:
         """Builds from a tar archive, on the host's network, so that the host's proxy and mirrors are in reach."""
         log, image = "", None

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
@@ -13,6 +14,7 @@ from typing import Any
 from envbisect import probe
 from envbisect.errors import BadInput, Unavailable, excerpt
 from envbisect.inputs.read import installed_prefix
+from envbisect.masking import masked
 from envbisect.progress import Progress
 from envbisect.runtimes import apptainer
 from envbisect.runtimes.base import Mount
@@ -41,6 +43,7 @@ class Found:
     prefix: str  # that the user named, if any
     run: Callable[[list[str], Sequence[Mount]], tuple[int, bytes, bytes]]
     user: Callable[[], str] = str  # whom its recipe's later lines would run as, unless that is root
+    entry_point: str = ""  # of one that Docker runs
 
     def listing(self) -> dict[str, Any]:
         inside = ["bash", "--noprofile", "--norc", "-c", _WITH_ANY_PYTHON, "envbisect"]
@@ -96,6 +99,7 @@ def find(argument: Path, by_apptainer: bool, cache: Cache, progress: Progress, p
                 prefix,
                 partial(daemon.output_of, location),
                 partial(daemon.user_of, location),
+                masked(shlex.join(daemon.entry_point_of(location))),
             )
     file = apptainer.local_image(reference, cache, progress, pull)
     return Found(label, str(file), apptainer.state_of(file), prefix, partial(apptainer.output_of, file))

@@ -143,6 +143,8 @@ class Image:
             notes.append(f"{label} has several Pythons. {listing['prefix']} was used; {label}#PREFIX names another.")
         if (visible := self.variables.get("CUDA_VISIBLE_DEVICES")) is not None:
             notes.append(f"{label} sets CUDA_VISIBLE_DEVICES='{visible}', which Docker and --device override here.")
+        if self.found.entry_point:
+            notes.append(f"The entry point of {label} was not run, so what it sets is not seen. --env adds a variable.")
         return tuple(notes)
 
     @property
@@ -200,6 +202,8 @@ class Image:
         else:
             spec = installed.from_distributions(label, listing["version"], found)
         form = "image" if self.found.location else spec.format
+        if self.found.entry_point:
+            spec = replace(spec, unapplied=(("the entry point", self.found.entry_point),))
         return replace(spec, format=form, variables=self.portable_variables, notes=(*self.notes, *spec.notes))
 
 
