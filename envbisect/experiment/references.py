@@ -15,7 +15,7 @@ from typing import Literal
 from envbisect.experiment.criterion import WIDE, Criterion
 from envbisect.experiment.evidence import Evidence
 from envbisect.experiment.metric import BEFORE, RUN
-from envbisect.experiment.protocol import Protocol, Reference, Turns, Whole
+from envbisect.experiment.protocol import Protocol, Reference, Turns, Untimed, Whole
 from envbisect.experiment.statistics import BORROWED_DEGREES, FEW_PAIRS, NOISE_FLOOR, Estimate, t_quantile
 from envbisect.experiment.traces import Watch, long_runs, watches
 from envbisect.model.lock import Lock
@@ -84,7 +84,10 @@ class References:
         if stepping is None or stepping.kind in ("run", "statement"):
             return Covered()
         if self.criterion.symptom:
-            ended = all(s.seen.has_ended for lock in self.locks for s in self.evidence.attempts(lock)[-1:])
+            last = [sample for lock in self.locks for sample in self.evidence.attempts(lock)[-1:]]
+            if any(isinstance(s.protocol, Untimed) and s.protocol.ending == "leave" for s in last):
+                return Covered(f"the first steps of {stepping.scope}, and all after it")
+            ended = all(sample.seen.has_ended for sample in last if sample.outcome == "ok")
         else:
             ended = self.counts_all and any(run.has_ended for run in self.all)
         return Covered() if ended else Covered(stepping.scope, stepping.unreached)

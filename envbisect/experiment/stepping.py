@@ -23,6 +23,7 @@ class Stepping:
     has_loss: bool = True  # that is the same in each process
     ahead: str = ""  # the place of more work, which comes after the steps
     more: str = ""  # or of anything else
+    within: tuple[str, ...] = ()  # the loops, and the call, that it has to leave to get there
     left_out: str = ""  # a line of a notebook that would have run a program
     reads_clock: bool = False
     paces_itself: str = ""  # the place at which it repeats its work for a fixed time

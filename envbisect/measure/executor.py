@@ -26,6 +26,7 @@ from envbisect.measure.device import hardware
 from envbisect.measure.failures import note_failures
 from envbisect.measure.opened_files import untouched
 from envbisect.measure.profiling import Recording, record
+from envbisect.measure.pytest_results import Plugin
 from envbisect.measure.script import Script
 from envbisect.measure.secrets import remember_secrets_of
 from envbisect.measure.sources import own_modules
@@ -237,7 +238,13 @@ class Executor:
         variables, stdout = self._variables(lock, number), self._file_for_stdout(lock)
         starter = partial(self._views.start, variables | ({STDOUT: str(stdout)} if stdout else {}))
         by_phase = self.conditions.metric.name.startswith((PHASE, BETWEEN))
-        return Trial(lock, prefix, starter, block, by_phase, stdout=stdout, salt=self.cache.salt if stdout else b"")
+        trial = Trial(lock, prefix, starter, block, by_phase, stdout=stdout, salt=self.cache.salt if stdout else b"")
+        return replace(trial, symptom=self.conditions.symptom, plugin=self._plugin_for_pytest(lock))
+
+    def _plugin_for_pytest(self, lock: Lock) -> Plugin | None:
+        if not self.conditions.symptom or self._compares_output:
+            return None
+        return Plugin(Path(self._scratch.enter_context(tempfile.TemporaryDirectory(dir=jit_folder(lock, self.cache)))))
 
     @property
     def _compares_output(self) -> bool:

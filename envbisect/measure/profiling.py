@@ -73,7 +73,7 @@ def record(
 def _record_layers(trial: Trial, workload: Stepped, conditions: Conditions, name: str) -> Recording:
     layers = []
     with closing(Worker(trial, workload, conditions.device.request)) as worker, suppress(WorkerFailed):
-        worker.run_plainly(Untimed(_STEPS_BY_LAYER), keeps_values=False, layers=True)
+        worker.run_plainly(Untimed(_STEPS_BY_LAYER, ending="kill"), keeps_values=False, layers=True)
         layers = worker.layers()
     _require_success(trial, conditions, name)
     return Recording({"layers": layers})

@@ -34,8 +34,18 @@ def survey(trials: Iterable[Trial], script: Script, device: str) -> tuple[Steppi
             )
             began = next((loop["began"] for loop in told["loops"] if loop["place"] == stepping.loop), None) or 0.0
             lasts = max(SHORTEST_STEP, told["lasts"] - began) if told.get("lasts") else 0.0
-            return replace(stepping, is_short=told["ended"], lasts=lasts, paces_itself=script.paces_itself), taken
+            stepping = replace(stepping, within=_within(told, stepping), paces_itself=script.paces_itself)
+            return replace(stepping, is_short=told["ended"], lasts=lasts), taken
     return None, taken
+
+
+def _within(told: Told, stepping: Stepping) -> tuple[str, ...]:
+    loops = []
+    for place, is_uniform in told.get("around", ()):
+        loops += [place] if is_uniform or place == stepping.loop else []
+        if place == stepping.loop:
+            break
+    return tuple(dict.fromkeys([*loops, *(stepping.places if stepping.kind == "optimizer" else ())]))
 
 
 def choose(told: Told, script: Script) -> Stepping:

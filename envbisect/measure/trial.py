@@ -7,7 +7,10 @@ from typing import Any
 
 from envbisect.experiment.protocol import Block, Protocol, Untimed
 from envbisect.experiment.sample import Outcome, Sample, Seen, Turn
+from envbisect.experiment.symptom import Symptom
 from envbisect.measure.gpu_memory import GpuUse
+from envbisect.measure.printed import Printed
+from envbisect.measure.pytest_results import Plugin
 from envbisect.model.lock import Key, Lock
 from envbisect.runtimes.process import Process
 from envbisect.store.prefix import Prefix
@@ -21,6 +24,7 @@ class Trial:
     starter: Callable[["Trial", Sequence[str]], Process]
     block: Block = field(default_factory=lambda: Block(()))  # that it is of
     by_phase: bool = False  # a part of the step is what is compared
+    symptom: Symptom | None = None  # that is sought in place of a slowdown
     view: View = field(default_factory=lambda: View(Places()))  # of its latest process
     read_files: Callable[[View], None] = lambda _: None  # once that has ended, and before its files are gone
     wrote: Sequence[str] = ()
@@ -29,6 +33,8 @@ class Trial:
     salt: bytes = b""  # for the secrets in that
     output: str = ""  # the end of all else that a plain run has printed
     readers: list[Callable[[bytes], object]] = field(default_factory=list)  # get the whole of that, piece by piece
+    printed: Printed | None = None  # the signs of a failure in it
+    plugin: Plugin | None = None  # for pytest
     processes: int = 1
     fits: bool = True
     outcome: Outcome = "ok"
@@ -48,10 +54,17 @@ class Trial:
     def is_timed(self) -> bool:
         return not isinstance(self.protocol, Untimed)
 
+    @property
+    def is_seeded(self) -> bool:
+        """A failure may depend on the random numbers, so they vary as in the user's own runs."""
+        return not (self.symptom and self.symptom.find == "failure")
+
     def start(self, command: Sequence[str]) -> Process:
         """Runs it in the lock."""
-        process = self.starter(self, command)
-        process.readers = self.readers
+        process = self.starter(self, self.plugin.around(command) if self.plugin else command)
+        if self.symptom:
+            self.printed = Printed(self.symptom.pattern, self.view.real)
+        process.readers = [*self.readers, *([self.printed.feed] if self.printed else [])]
         return process
 
     def fail(self, problem: str, outcome: Outcome = "broken") -> None:

@@ -12,6 +12,7 @@ from envbisect import probe
 from envbisect.errors import BadInput, excerpt
 from envbisect.experiment.metric import BETWEEN, PHASE
 from envbisect.experiment.protocol import Counted, Reference, Turns, Untimed, takes_turns
+from envbisect.experiment.reach import TO_FINISH
 from envbisect.experiment.references import LEAST_SECONDS
 from envbisect.experiment.sample import Turn
 from envbisect.masking import remember
@@ -29,6 +30,7 @@ SETTLED_WITHIN = 1.12
 STRETCH_SECONDS = 1.0  # after which a long turn is heard from
 QUEUED_STEPS = 40  # of a turn: a queue that starts empty and is waited for adds up to one step
 PROFILE_SECONDS = 0.35
+EXIT_SECONDS = 30.0  # for a benchmark or a statement, which has no work left by then
 
 _PROBE = Path(probe.__file__).with_name("worker.py")
 
@@ -76,27 +78,56 @@ class Worker:
     def steps(self) -> int:
         return sum(turn.steps for turn in self.trial.turns)
 
-    def begin_loading(self, **more: bool) -> None:
+    def begin_loading(self, **more: bool | str) -> None:
         self._receive("startup")
         self._loading_since = time.perf_counter()
         self._send(
             do="load",
             device=self.device,
             by_phase=self.trial.by_phase,
+            seeded=self.trial.is_seeded,
             **more,
             **self.benchmark.request(self.trial.view.seen),
         )
 
     def run_plainly(self, protocol: Untimed, keeps_values: bool, layers: bool = False) -> list[str]:
         """Returns the lines of what its steps have returned."""
-        self.begin_loading(values=keeps_values, layers=layers)
+        self.begin_loading(values=keeps_values, layers=layers, ending=protocol.ending)
         self.finish_loading()
-        self._send(do="run", steps=protocol.steps, seconds=protocol.seconds)
+        limit = max(protocol.within, self.benchmark.timeout) if protocol.within else math.inf
+        deadline = time.monotonic() + limit
+        self._send(do="run", steps=protocol.steps, seconds=self._patience(protocol.seconds))
         while (told := self._read("step", STRETCH_SECONDS))["more"]:
             self.trial.note(all_steps=told["steps"])
+            if time.monotonic() > deadline:
+                self.trial.fail(f"the script did not finish within {limit:g} s", "timed-out")
+                raise WorkerFailed
         self.trial.note(is_cut=told["is_cut"])
         self._observe()
+        is_over = not isinstance(self.benchmark, Script) or self.trial.seen.has_ended
+        if protocol.ending == "leave" or (protocol.ending == "exit" and is_over):
+            self._await_exit()
         return list(told["returned"])
+
+    def _patience(self, seconds: float) -> float:
+        """A script gets longer, unless its loops show that it would not end then either."""
+        stepping = self.benchmark.stepping if isinstance(self.benchmark, Script) else None
+        return TO_FINISH * seconds if stepping and stepping.lasts <= TO_FINISH * seconds else seconds
+
+    def _await_exit(self) -> None:
+        """Through exit handlers, threads and destructors, and whatever a script has left to do."""
+        has_work = isinstance(self.benchmark, Script) and not self.benchmark.is_statement
+        limit = min(self.benchmark.timeout, self.trial.block.step_limit or math.inf)
+        limit = limit if has_work else min(limit, EXIT_SECONDS)
+        self._send(do="exit")
+        if (status := self.process.wait(limit)) is None:
+            self.trial.fail(f"the process did not exit within {limit:g} s of its last step", "timed-out")
+        elif status:
+            self._note_death(status)
+        self.trial.note(failed_at_exit=status != 0 or None)
+
+    def _note_death(self, status: int | None) -> None:
+        self.trial.fail(f"the process {describe_exit(status)}\n{excerpt(self.process.output(), 4)}".rstrip())
 
     def layers(self) -> Any:
         return self._ask("report", do="layers")["layers"]
@@ -104,7 +135,7 @@ class Worker:
     def survey(self, patience: float) -> Any:
         assert isinstance(self.benchmark, Script)
         self._receive("startup")
-        terms = {"patience": patience, "loop": self.benchmark.loop}
+        terms = {"patience": patience, "loop": self.benchmark.loop, "seeded": self.trial.is_seeded}
         return self._ask(
             "survey", do="survey", device=self.device, **terms, **self.benchmark.request(self.trial.view.seen)
         )
@@ -308,6 +339,5 @@ class Worker:
             elif stage == "step" and isinstance(self.protocol, Reference):
                 self.trial.turns.append(Turn(1, limit))
         except EOFError:
-            ending = describe_exit(self.process.exit_status(1.0))
-            self.trial.fail(f"the process {ending}\n{excerpt(self.process.output(), 4)}".rstrip())
+            self._note_death(self.process.exit_status(1.0))
         raise WorkerFailed

@@ -11,13 +11,14 @@ from importlib.machinery import SourceFileLoader
 from importlib.util import find_spec
 from itertools import repeat
 from types import ModuleType
-from typing import Any, Callable, Dict, List, Optional, Tuple
+from typing import Any, Callable, Dict, List, Optional, Sequence, Tuple
 
 from . import rewriting
 from .rewriting import HOOKS
 from .worker import Message, Refusal
 
 _NOT_OWN = tuple(os.path.realpath(path) + os.sep for path in (sys.prefix, os.path.dirname(__file__)))
+_GET_CODE = SourceFileLoader.get_code
 _AWAIT = getattr(ast, "PyCF_ALLOW_TOP_LEVEL_AWAIT", 0)
 
 
@@ -35,6 +36,7 @@ class Program:
         self.main, self.hooks = ModuleType("__main__"), hooks
         self.loop: Any = None  # that tells of its passes
         self._names: Dict[str, Optional[str]] = {}
+        self._changes: Dict[str, List[Any]] = {}  # by file
         for name, cell in self.cells.items():  # for tracebacks, and for torch.jit
             linecache.cache[name] = (0, None, cell["shown"].splitlines(True), name)
         setattr(builtins, HOOKS, hooks)
@@ -58,18 +60,20 @@ class Program:
         with open(file, "rb") as opened:
             return ast.parse(opened.read(), file)
 
-    def prepare(self, loop: str = "", parts: str = "") -> None:
+    def prepare(self, loop: str = "", parts: str = "", left: Sequence[str] = ()) -> None:
         """`loop` is the place of one that tells of its passes. `parts` of the script tell when they begin and end: its
-        "statements", or what it has "marked" by timing it itself."""
+        "statements", or what it has "marked" by timing it itself. The loops and calls at `left` get a way out."""
         self.parts = parts
         sys.path[:], sys.argv = self.path, [self.script["file"] or "-m", *self.script["arguments"]]
         if self.script["module"]:
             self._find_module(self.script["module"])
         self.trees = {file: self.tree(file) for file in self.cells or [self.file]}
+        for where in left:
+            self._rewrite(where, rewriting.with_a_way_out)
         statements = [node for tree in self.trees.values() for node in tree.body]
         work = statements[rewriting.head_length(statements) :]
         if loop:
-            self._follow_loop(*loop.rsplit(":", 1))
+            self._rewrite(loop, self._follow_loop)
         for file, tree in self.trees.items():
             place, is_timed = partial(self.place, file), parts == "marked" and self.cells.get(file, {}).get("timed")
             if self.hooks.keeps_values and file in self.cells and tree.body and isinstance(tree.body[-1], ast.Expr):
@@ -96,24 +100,30 @@ class Program:
             raise ModuleNotFoundError(f"No module named '{name}'", name=name)
         self.spec, self.file = spec, spec.origin
 
-    def _follow_loop(self, name: str, line: str) -> None:
-        def with_passes(tree: Any) -> Any:
-            loop = rewriting.loop_round(tree, int(line))
-            if loop is None:
-                raise Refusal("input", f"there is no for or while loop at {name}:{line}")
-            rewriting.with_passes(tree, loop)
-            self.loop = loop
-            return tree
+    def _follow_loop(self, tree: Any, place: str, line: int) -> None:
+        self.loop = rewriting.loop_round(tree, line)
+        if self.loop is None:
+            raise Refusal("input", f"there is no for or while loop at {place}")
+        rewriting.with_passes(tree, self.loop)
+
+    def _rewrite(self, place: str, change: Callable[[Any, str, int], None]) -> None:
+        """That may lie in a module which is still to be imported."""
 
         def get_code(loader: Any, module: str) -> Any:
-            if os.path.realpath(loader.path) != wanted:
-                return original(loader, module)
-            return compile(with_passes(self.tree(loader.path)), loader.path, "exec", dont_inherit=True)
+            changes = self._changes.get(os.path.realpath(loader.path))
+            if not changes:
+                return _GET_CODE(loader, module)
+            tree = self.tree(loader.path)
+            for change, place, line in changes:
+                change(tree, place, line)
+            return compile(tree, loader.path, "exec", dont_inherit=True)
 
-        wanted, original = os.path.realpath(os.path.join(self.root, name)), SourceFileLoader.get_code
+        name, line = place.rsplit(":", 1)
+        wanted = os.path.realpath(os.path.join(self.root, name))
+        self._changes.setdefault(wanted, []).append((change, place, int(line)))
         for file, tree in self.trees.items():
             if file == name or os.path.realpath(file) == wanted:
-                with_passes(tree)
+                change(tree, place, int(line))
         SourceFileLoader.get_code = get_code  # type: ignore[method-assign,assignment]
 
     def run(self) -> None:

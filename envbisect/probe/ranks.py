@@ -110,6 +110,8 @@ class Ranks:
         request = json.loads(line.decode())
         action, self.profiled = request["do"], request.get("rank")
         self.tell("channel", line)
+        if action == "exit":
+            self.await_all()
         while True:
             reply = self.gather(action)
             yield reply
@@ -153,10 +155,7 @@ class Ranks:
             first["returned"] += [
                 f"rank {n} {line}" for n, reply in enumerate(replies) for line in reply["returned"] if n
             ]
-            for output in (rank.output for rank in self.all if rank.output):
-                output.seek(0)
-                sys.stdout.buffer.writelines(output)
-            sys.stdout.flush()
+            self.pass_on_output()
         if action == "observe":
             facts, every = first["facts"], [reply["facts"] for reply in replies]
             first["modules"] = sorted({file for reply in replies for file in reply["modules"]})
@@ -173,6 +172,20 @@ class Ranks:
             return {**replies[number], "rank": number}
         return first
 
+    def pass_on_output(self) -> None:
+        for output in (rank.output for rank in self.all if rank.output):
+            output.seek(0)
+            sys.stdout.buffer.writelines(output)
+            output.seek(0)
+            output.truncate()
+        sys.stdout.flush()
+
+    def await_all(self) -> NoReturn:
+        while not all(rank.has_ended() for rank in self.all):
+            self.listen()
+            self.end_with_the_dead(may_finish=True)
+        self.end(max(rank.status or 0 for rank in self.all))
+
     def log(self) -> str:
         return "".join(os.pread(rank.log.fileno(), 2**22, 0).decode(errors="replace") for rank in self.all)
 
@@ -186,6 +199,7 @@ class Ranks:
         for rank in (rank for rank in self.all if rank.status is None):
             os.kill(rank.pid, signal.SIGKILL)
             os.waitpid(rank.pid, 0)
+        self.pass_on_output()
         sys.stderr.flush()
         if os.WIFSIGNALED(status):
             with suppress(OSError):
@@ -208,11 +222,7 @@ def serve(count: int, command: List[str]) -> None:
 
 
 def run_to_the_end(count: int, command: List[str]) -> NoReturn:
-    ranks = Ranks(count, command)
-    while not all(rank.has_ended() for rank in ranks.all):
-        ranks.listen()
-        ranks.end_with_the_dead(may_finish=True)
-    ranks.end(max(rank.status or 0 for rank in ranks.all))
+    Ranks(count, command).await_all()
 
 
 if __name__ == "__main__":

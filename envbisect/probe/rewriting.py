@@ -50,6 +50,20 @@ def with_passes(tree: Any, loop: Any) -> None:
         part.insert(0, statement(HOOKS + ".next_pass()", loop))
 
 
+def with_a_way_out(tree: Any, place: str, line: int) -> None:
+    """Of the loop that begins at that line, or else of the call that is made there."""
+    for block in list(_blocks(tree)):
+        for index, node in enumerate(block):
+            if isinstance(node, LOOPS) and node.lineno == line:
+                node.body.insert(0, statement(f"if {HOOKS}.leaves({place!r}): break", node))
+                block.insert(index, statement(f"{HOOKS}.arrives({place!r})", node))
+                return
+            if not hasattr(node, "body") and node.lineno <= line <= last_line(node):
+                block[index] = statement(f"with {HOOKS}.leavable(): pass", node)
+                block[index].body = [node]
+                return
+
+
 def head_length(statements: List[Any]) -> int:
     """Of the imports and definitions at the top, with whatever only prepares for them."""
     length = 0

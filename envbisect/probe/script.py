@@ -13,7 +13,7 @@ import time
 from _thread import get_ident
 from contextlib import contextmanager
 from types import SimpleNamespace
-from typing import Any, Callable, Dict, Iterator, List, Optional
+from typing import Any, Callable, Dict, Iterator, List, Optional, Set
 
 from . import training
 from .program import Program
@@ -28,7 +28,6 @@ from .worker import (
     describe,
     in_all_ranks,
     of_all,
-    seed,
     sibling,
     torch_on_gpu,
 )
@@ -38,12 +37,18 @@ MOST_NUMBERED = 12
 MOST_BETWEEN = 50  # stretches that are told
 
 
+class Left(BaseException):
+    """Ends a library's training loop."""
+
+
 class Hooks(Runner):
     """What the rewritten script and torch call, in a survey and in a timing alike."""
 
     def __init__(self, request: Message) -> None:
         self.device, self.program = request["device"], Program(request["script"], self)
         self.begin(None, None)
+        self.take_terms(request)
+        self.is_free = False  # of the procedure
         self.where, self.looks = (os.getpid(), get_ident()), 0
         self.failure: Optional[Refusal] = None
         self.parts: List[str] = []
@@ -53,23 +58,30 @@ class Hooks(Runner):
     def __reduce__(self) -> Any:
         """joblib and its kin send a function's globals to other processes, where the hooks do nothing."""
         nothing = {"part": getattr(contextlib, "nullcontext", None), "enter_loop": int, "next_pass": int}
-        return SimpleNamespace, (), {**nothing, "read": "".count}
+        left = {"leavable": contextlib.ExitStack}
+        return SimpleNamespace, (), {**nothing, **dict.fromkeys(("read", "arrives", "leaves"), "".count), **left}
 
     def conduct(self, procedure: Iterator[Any]) -> None:
         self.procedure = procedure
         try:
             self.run()
         except BaseException as error:
+            if self.is_free:
+                raise
             self.fail(error)
-        while True:
+        while not self.is_free:
             self.hand_over()
+        del self.program.main  # or Python would empty it before its destructors run
+
+    def release(self) -> None:
+        self.is_free = True
 
     def run(self) -> None:
         raise NotImplementedError
 
     def hand_over(self) -> None:
         try:
-            if next(self.procedure, None) is None:
+            if next(self.procedure, None) is None and not self.is_free:
                 leave(0)
         except Exception as error:  # it must not reach the script's own handlers
             print(describe(error)["error"], file=sys.stderr)
@@ -86,7 +98,7 @@ class Hooks(Runner):
 
     def is_here(self) -> bool:
         """Not in a loader's worker, nor in another thread, nor while a CUDA graph is captured."""
-        if self.where != (os.getpid(), get_ident()):  # a forked worker must not ask CUDA anything
+        if self.is_free or self.where != (os.getpid(), get_ident()):  # a forked worker must not ask CUDA anything
             return False
         cuda = getattr(torch_on_gpu(), "cuda", None)
         return not (hasattr(cuda, "is_current_stream_capturing") and cuda.is_current_stream_capturing())  # type: ignore[union-attr]
@@ -96,11 +108,11 @@ class Hooks(Runner):
         if self.looks < MOST_LOOKS or self.steps_taken:
             super().find_gpus()
 
-    def imported(self) -> None:
-        seed()
-
     def show(self, place: str, value: Any) -> None:
         """That a cell ends with."""
+        if self.is_free:
+            print(*sibling("values").lines_of(place, value), sep="\n")
+            return
         self.returned += sibling("values").lines_of(place, value) if self.keeps_values else ()
 
     @contextmanager
@@ -184,6 +196,8 @@ class Script(Hooks):
         # Its own time since its imports: until it was last resumed, and within what it times itself.
         self.spent = self.resumed = self.in_marks = self.entered = 0.0
         self.times: Dict[str, float] = {}
+        self.arrived: Set[str] = set()  # at these loops, whose first pass is still to begin
+        self.can_be_left = False  # the call that it is in
 
     # The procedure's side.
 
@@ -240,13 +254,19 @@ class Script(Hooks):
 
     def run(self) -> None:
         marks = "marked" if self.plan["marked"] else "" if self.has_phases else "statements"
-        self.program.prepare(self.plan["loop"], marks)
+        left = self.plan.get("within", ()) if self.ending == "leave" else ()
+        self.program.prepare(self.plan["loop"], marks, left)
         self.resumed = time.perf_counter()
         self.program.run()
+        if self.is_free:
+            return
+        if os.getpid() != self.where[0]:  # a child that it has forked
+            leave(0)
         with self.part("exit") if marks == "statements" else contextlib.ExitStack():
-            atexit._run_exitfuncs()
-            if self.keeps_values:  # a file that it has left open is written out
-                vars(self.program.main).clear()
+            if self.ending == "kill":  # this stands in for the interpreter's exit
+                atexit._run_exitfuncs()
+                if self.keeps_values:  # a file that it has left open is written out
+                    vars(self.program.main).clear()
             self.synchronize()
         if self.has_phases:
             self.times["run"] = self.in_marks if self.plan["marked"] else self._elapsed()
@@ -366,6 +386,22 @@ class Script(Hooks):
             self.passes = 0
             self._cut(step=not is_entering)
 
+    def arrives(self, place: str) -> None:
+        self.arrived.add(place)
+
+    def leaves(self, place: str) -> bool:
+        """Once it is free, each loop round the steps ends with the pass that it is in."""
+        is_first = place in self.arrived
+        self.arrived.discard(place)
+        return self.is_free and not is_first
+
+    @contextmanager
+    def leavable(self) -> Iterator[None]:
+        self.can_be_left = True
+        with contextlib.suppress(Left):
+            yield
+        self.can_be_left = False
+
     def before(self, event: str, subject: Any) -> None:
         super().before(event, subject)
         is_first = event == "backward" or (event == "data" and self.has_optimizer and not self.plan["loop"])
@@ -397,3 +433,5 @@ class Script(Hooks):
             self.passes += 1
             if self.passes >= self.every:
                 self._end_step()
+                if self.is_free and self.can_be_left:
+                    raise Left

@@ -24,6 +24,7 @@ def main() -> None:
     parser.add_argument("--skip-seconds", type=float, default=0.0, help="how long those steps last, at least")
     parser.add_argument("--steps", type=int, default=0, help="steps to time, in place of --seconds")
     parser.add_argument("--plain", action="store_true", help="only run its --steps, and print what they return")
+    parser.add_argument("--unseeded", action="store_true", help="leave the random numbers as they come")
     parser.add_argument("--ranks", type=int, default=0, help="start it so many times, as torchrun would")
     options = parser.parse_args()
     if options.ranks and "ENVBISECT_PEERS" not in os.environ:
@@ -39,8 +40,9 @@ def main() -> None:
     if file.endswith(".json"):
         with open(file) as job:
             request = json.loads(job.read().replace('"~/', json.dumps(os.path.expanduser("~/"))[:-1]))
+    request.update(device=options.device, seeded=not options.unseeded)
     try:
-        worker.carry_out(measure(worker, {**request, "device": options.device}, options))
+        worker.carry_out(measure(worker, request, options))
     except Exception as error:
         sys.exit(worker.describe(error)["error"])
 
@@ -54,6 +56,8 @@ def measure(worker: Any, request: Any, options: Any) -> Iterator[Any]:
         for told in runner.run_plainly(options.steps, 0):
             yield from [] if isinstance(told, dict) else [told]
         print(*runner.returned, sep="\n")
+        if runner.ending == "leave" or (runner.ending == "exit" and runner.has_ended):
+            runner.release()
         return
     startup = time.perf_counter() - started
     first = yield from runner.burst(0)

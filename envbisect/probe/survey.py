@@ -84,7 +84,9 @@ class Survey(Hooks):
 
     def _stop(self, **more: Any) -> None:
         self.lines.__exit__()
-        self._sum_up(**more)
+        # A loop over sizes or methods has other work in each pass, so it is never left early.
+        around = [(loop.place, not over_variants(loop.node, self.trees)) for loop in self._running()]
+        self._sum_up(around=around, **more)
         while True:
             self.hand_over()
 

@@ -7,35 +7,15 @@ import sys
 from functools import wraps
 from typing import Any, Callable, Set
 
+from .importing import when_imported
+
 
 def listen(listener: Any) -> None:
-    when_imported(lambda torch: _hook(torch, listener))
+    with_torch(lambda torch: _hook(torch, listener))
 
 
-def when_imported(then: Callable[[Any], Any]) -> None:
-    """The script may have variables to set before it imports torch."""
-
-    class Finder:
-        @staticmethod
-        def find_spec(name: str, path: Any = None, target: Any = None) -> Any:
-            if name != "torch":
-                return None
-            later = (
-                finder for finder in sys.meta_path[sys.meta_path.index(Finder) + 1 :] if hasattr(finder, "find_spec")
-            )
-            spec: Any = next(filter(None, (finder.find_spec(name, path) for finder in later)), None)
-            if spec and spec.loader:
-                load = spec.loader.exec_module
-
-                def exec_module(module: Any) -> None:
-                    load(module)
-                    if hasattr(module, "optim"):
-                        then(module)
-
-                spec.loader.exec_module = exec_module
-            return spec
-
-    sys.meta_path.insert(0, Finder)
+def with_torch(then: Callable[[Any], Any]) -> None:
+    when_imported("torch", lambda torch: hasattr(torch, "optim") and then(torch))
 
 
 def _dynamo_is_compiling() -> bool:
@@ -90,4 +70,3 @@ def _hook(torch: Any, listener: Any) -> None:
     for kind in list(vars(loading).values()):
         if isinstance(kind, type) and "DataLoaderIter" in kind.__name__ and "__next__" in vars(kind):
             report(kind, "__next__", "data")
-    torch.manual_seed(0)

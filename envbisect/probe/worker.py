@@ -94,14 +94,6 @@ def load(path: str) -> ModuleType:
     return module
 
 
-def seed() -> None:
-    for name, function in (("random", "seed"), ("numpy.random", "seed"), ("torch", "manual_seed")):
-        if name == "numpy.random" and "numpy" in sys.modules:
-            __import__(name)  # numpy 2 loads it lazily
-        if name in sys.modules:
-            getattr(sys.modules[name], function)(0)
-
-
 def convert(name: str, text: str, default: Any) -> Any:
     """A parameter takes the type of its default; without one, it is JSON if it can be, else text."""
     if isinstance(default, str):
@@ -176,7 +168,7 @@ def mapped_driver() -> Optional[str]:
 class Runner:
     loop: Any = None
     gpus: Any = None  # a gpu.InUse, once the benchmark has loaded the driver
-    keeps_values = False
+    keeps_values = has_ended = False
     device = "cpu"  # as it was asked for
     fitted: Dict[str, str] = {}  # the parameters that were chosen for the GPU
     by_phase = False  # a part of the step is what is timed, so the card is waited for after each
@@ -185,8 +177,9 @@ class Runner:
 
     def __init__(self, request: Message) -> None:
         sys.path.insert(0, os.path.dirname(request["file"]))
+        self.take_terms(request)
         module = load(request["file"])
-        seed()
+        self.imported()
         setup = getattr(module, "setup", None)
         self.device = request["device"]
         if request.get("fitted") and choose_device(self.device) == "cuda":
@@ -194,6 +187,17 @@ class Runner:
         arguments = setup_arguments(setup, {**self.fitted, **request["params"]}, self.device)
         self.begin(module, self.awaited(setup(**arguments)) if setup else None)
         self.apply_setting()
+
+    def take_terms(self, request: Message) -> None:
+        self.seeds = sibling("seeds").Seeds() if request.get("seeded", True) else None
+        self.ending = request.get("ending", "kill")  # as in the host's protocol
+
+    def imported(self) -> None:
+        if self.seeds:
+            self.seeds.after_the_imports()
+
+    def release(self) -> None:
+        """The procedure is about to end, and the process is to go on to the interpreter's exit."""
 
     def apply_setting(self) -> None:
         if SETTING in os.environ:
@@ -384,7 +388,7 @@ class Runner:
         started = told = now_for_all()
         is_cut = False
         try:
-            while not (is_cut or 0 < steps <= self.steps_taken):
+            while self.is_last_step() or not (is_cut or 0 < steps <= self.steps_taken):
                 yield from self.take({})
                 now = now_for_all()
                 is_cut = 0 < seconds < now - started and self.steps_taken != steps and not self.is_last_step()
@@ -524,7 +528,7 @@ class Server:
             action = request.pop("do")
             if action == "load":
                 if request.get("layers"):
-                    sibling("training").when_imported(lambda torch: sibling("layers").Layers(torch, self.layers))
+                    sibling("training").with_torch(lambda torch: sibling("layers").Layers(torch, self.layers))
                 self.runner = self.new_runner(request)
                 self.runner.keeps_values = request.get("values", False)
                 self.runner.by_phase = request.get("by_phase", False)
@@ -569,7 +573,11 @@ def serve() -> Steps:
     server = Server()
     with open(REQUESTS, "rb") as requests, open(REPLIES, "wb") as replies:
         for line in requests:
-            for reply in server.replies(json.loads(line.decode())):
+            request = json.loads(line.decode())
+            if request["do"] == "exit":
+                server.runner.release()
+                return
+            for reply in server.replies(request):
                 if isinstance(reply, dict):
                     if "seconds" not in reply:  # the host masks the secrets among them. A turn has no time for that.
                         reply["variables"] = dict(os.environ)

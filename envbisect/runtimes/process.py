@@ -76,6 +76,13 @@ class Process(ABC):
         line, _, self._unread = self._unread.partition(b"\n")
         return os.fsencode(self.view.real(os.fsdecode(line)))
 
+    def wait(self, timeout: float) -> int | None:
+        """Its exit status, however much it prints meanwhile."""
+        deadline = time.monotonic() + timeout
+        while (status := self.exit_status(0.1)) is None and time.monotonic() < deadline:
+            self._drop_old_output()
+        return status
+
     def _drop_old_output(self) -> None:
         """A flood must not fill the disk. A pipe would make the process wait for us, and so change its time."""
         size = os.fstat(self._output.fileno()).st_size
