@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from envbisect.model.lock import Lock
 
@@ -46,6 +46,9 @@ class Untimed:
 
     steps: int = 0
     seconds: float = 0.0
+    # What has ended goes on to the interpreter's exit, unless it is killed. What has not may leave its loops for that.
+    ending: Literal["exit", "leave", "kill"] = "exit"
+    within: float = 0.0  # seconds. If it has not ended after these, nor by the timeout, it hangs.
     jump: float = 0.0  # seconds that its clocks skip at each reading, to show which of its outputs are times
 
 
@@ -71,7 +74,7 @@ def read_protocol(data: Mapping[str, Any]) -> Protocol:
         known: Protocol = _KINDS[data["kind"]](**{name: value for name, value in data.items() if name != "kind"})
         return known
     if data.get("plain"):
-        return Untimed(data["steps"], data["seconds"])
+        return Untimed(data["steps"], data["seconds"], "kill")
     if data.get("traced"):
         return Reference(data["seconds"])
     if data.get("steps"):

@@ -76,6 +76,9 @@ class Seen:
     has_ended: bool | None = None  # before it had taken all the steps that were asked for
     # Of a plain run.
     failures: Sequence[Failure] = ()
+    failed_at_exit: bool | None = None  # after its last step
+    tests: Mapping[str, str] = field(default_factory=dict)  # by id: passed, failed, skipped or xfailed, as pytest tells
+    tracebacks: Mapping[str, str] = field(default_factory=dict)  # of the failed ones
     skipped_tests: int | None = None
     stops_at_a_failure: bool | None = None  # as pytest -x does
     output: Output = field(default_factory=dict)

@@ -18,6 +18,7 @@ from envbisect.experiment.failures import Failures
 from envbisect.experiment.outputs import Outputs
 from envbisect.experiment.protocol import Block, Untimed
 from envbisect.experiment.rates import Tally, chance_if_alike, log_odds
+from envbisect.experiment.reach import choose_reach
 from envbisect.experiment.sample import Sample
 from envbisect.experiment.statistics import Estimate
 from envbisect.experiment.symptom import Symptom
@@ -32,7 +33,6 @@ LEAST_RUNS, WHERE_OUTPUT_VARIES = (3, 3), (6, 4)  # of old and of new
 FOR_A_RATE = 24  # runs of each end: a few unlucky ones would make a bad lock's good runs look convincing
 AMONG_OTHER_FAILURES = 8  # runs of new, to tell which is its own
 RAREST, TRYING_SECONDS = 0.25, 600  # a symptom is sought down to this rate, for so long
-LEAST_STEPS, COMPARED_STEPS = 5, 100
 JUMPS = (61.7, 123.4)  # seconds: enough to move a figure in minutes, and no round number of any unit
 LEAST_STEP = 0.5  # that two unlike locks are apart; the two ends are 1
 
@@ -48,16 +48,20 @@ class Sorted(Evidence):
         self._versions = [(c.key.name, c.old.version, c.new.version) for c in changes if c.old and c.new]
 
     def add(self, block: list[Sample]) -> None:
-        protocol, earlier = block[0].protocol, self.attempts(self.ends.fast)
-        is_skewed = isinstance(protocol, Untimed) and protocol.jump
-        if self.symptom.find == "difference" and earlier and protocol != earlier[0].protocol and not is_skewed:
-            self._attempts.clear()
+        is_skewed = isinstance(protocol := block[0].protocol, Untimed) and protocol.jump
         for sample in block:
             self.samples[sample.lock].append(sample)
             (self.skewed if is_skewed else self._attempts[sample.lock]).append(sample)
         self.blocks.append(block)
         is_of_an_end = any(sample.lock in (lock.id for lock in self.ends) for sample in block)
         for known in ("tallies", "odds", *["reading"] * (is_of_an_end or self.symptom.find == "failure")):
+            vars(self).pop(known, None)
+
+    def count_only(self, samples: Sequence[Sample]) -> None:
+        self._attempts.clear()
+        for sample in samples:
+            self._attempts[sample.lock].append(sample)
+        for known in ("tallies", "odds", "reading"):
             vars(self).pop(known, None)
 
     @cached_property
@@ -126,16 +130,16 @@ class Sorting(Comparer):
         self.symptom, self.ends, self._at_once = symptom, ends, False
 
     def meet(self, locks: Sequence[Lock]) -> Steps[None]:
-        """The first block, how many steps each process takes after it, and whether the ends differ."""
-        yield from self._take(locks, inspect=True)
-        old, new = (self.evidence.attempts(lock)[0] for lock in locks)
-        is_cut = any(sample.seen.is_cut for sample in (old, new))
-        if self.symptom.find == "difference" and is_cut and old.outcome == new.outcome == "ok":
-            steps = min(COMPARED_STEPS, *(sample.seen.all_steps or 1 for sample in (old, new)))
-            self.calibration = Calibration(Untimed(steps))
-            yield from self._take(locks, inspect=True)
-        elif self.symptom.find == "failure" and is_cut and new.outcome != "ok":
-            self.calibration = Calibration(Untimed(2 * (new.seen.all_steps or 0) + LEAST_STEPS))
+        """The first block, how far each process goes after it, and whether the ends differ."""
+
+        def run(protocol: Untimed, only_old: bool = False, limit: float | None = None) -> Steps[list[Sample]]:
+            own = tuple(locks[:1] if only_old else locks)
+            yield from self.take(Block(own, protocol, inspect=True, together=False, step_limit=limit))
+            return [self.evidence.samples[lock.id][-1] for lock in own]
+
+        protocol, samples = yield from choose_reach(self.symptom, self.criterion.watch, run)
+        self.calibration = Calibration(protocol)
+        self.evidence.count_only(samples)
         yield from self.compare_ends(self.ends)
 
     def settle(self, ends: Sequence[Pair], attempt: Attempt, forget: Callable[[], None]) -> Steps[None]:

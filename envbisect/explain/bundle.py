@@ -26,7 +26,10 @@ from envbisect.model.lock import Lock
 from envbisect.store.writers import explicit_list, path_of, pip_requirements
 
 BUNDLE_FORMAT = 1
-_PROBE_FILES = ("worker.py", "gpu.py", "standalone.py", "settings.py", "printed.py", "values.py", "reproduce.py")
+_PROBE_FILES = (
+    *("worker.py", "gpu.py", "standalone.py", "settings.py", "printed.py", "values.py", "reproduce.py"),
+    *("seeds.py", "importing.py"),
+)
 _FOR_A_SCRIPT = ("script.py", "program.py", "rewriting.py", "training.py")
 
 _RUN = """#!/usr/bin/env bash
@@ -118,6 +121,7 @@ def write_bundle(
         what |= {"ranks": workload.ranks} if workload.ranks else {}
         if isinstance(protocol, Untimed):
             what["steps"] = protocol.steps or STEPS_OF_A_BENCHMARK * isinstance(workload, Benchmark)
+            what["ending"] = protocol.ending
         elif isinstance(protocol, Counted):
             what |= {"skip": protocol.skip, "skip-seconds": protocol.warm_up}
             what["steps"] = protocol.steps

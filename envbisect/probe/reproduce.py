@@ -48,6 +48,7 @@ def start(job: Dict[str, Any], side: str) -> Any:
         ]
         command[2:2] = [f"--{name}={job[name]}" for name in ("skip", "skip-seconds", "steps", "ranks") if name in job]
         command[2:2] = ["--plain"] if "find" in job else []
+        command[2:2] = ["--unseeded"] if job.get("find") == "failure" else []
         command += ["{}={}".format(*param) for param in job.get("params", {}).items()]
     return subprocess.Popen(
         ["bash", "-c", ACTIVATE, "activate", *command],

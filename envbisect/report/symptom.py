@@ -8,6 +8,7 @@ from envbisect.commands.bisect.run import Result
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.failures import Failures
 from envbisect.experiment.outputs import Outputs, Parting
+from envbisect.experiment.reach import how_far, left_early
 from envbisect.experiment.sorting import Sorting
 from envbisect.experiment.statistics import Estimate
 from envbisect.experiment.symptom import RETURNED, STREAMS, Output
@@ -85,6 +86,8 @@ class SymptomText(Text):
         if tests := _failing_in_both(self.comparer):
             they = "they fail" if tests[1:] else "it fails"
             yield Line("", f"Left aside, since {they} in both: {listing(tests, _SHOWN)}.")
+        if self.verdict.slowdown_is_proven and (shortcut := left_early(self.comparer.protocol)):
+            yield Line("Note", shortcut)
         yield from self._changes()
 
     def _finding(self) -> Iterator[str]:
@@ -113,10 +116,7 @@ class SymptomText(Text):
     def _alike(self, runs: int) -> str:
         evidence = self.comparer.evidence
         last = evidence.attempts(self.comparer.ends.slow)[-1].seen
-        is_cut = last.all_steps and not last.has_ended
-        steps = (
-            f" Each was ended after {count(last.all_steps or 0, 'step')} or so; --steps sets more." if is_cut else ""
-        )
+        steps = f" {how_far(self.comparer.protocol, last)}".rstrip()
         rate = 1 - (1 - self.result.options.confidence) ** (1 / runs)
         rarest = f" A {self.comparer.symptom.find} in over {rate:.0%} of runs would have shown." * (not self.is_doubted)
         if self.is_failure:
