@@ -40,7 +40,11 @@ _APPLIES_TO = {
     "--match", metavar="REGEX", default="", help="With --find failure: only output that matches is the failure."
 )
 @click.option(
-    "--compare", "files", metavar="FILE", multiple=True, help="With --find difference: a file that the workload writes."
+    "--compare",
+    "files",
+    metavar="FILE",
+    multiple=True,
+    help="With --find difference: a written file in which everything counts.",
 )
 @click.option(
     "--tolerance",

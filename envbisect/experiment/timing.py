@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from envbisect.experiment.calibration import Calibration
 from envbisect.experiment.comparer import Attempt, Comparer
-from envbisect.experiment.criterion import WIDE, Comparison, Criterion
+from envbisect.experiment.criterion import MINOR, WIDE, Comparison, Criterion
 from envbisect.experiment.doubts import is_pointless
 from envbisect.experiment.driver import Say, Steps
 from envbisect.experiment.evidence import Difference, Evidence, Pair, interval_of
@@ -198,17 +198,19 @@ class Timing(Comparer):
                 return True
             if estimate.high < least or estimate.at_most:
                 return False
-            if estimate.pairs and not estimate.at_least and self._has_had_its_chance(estimate, least):
+            if estimate.pairs and not estimate.at_least and self._has_had_its_chance(estimate, at_least):
                 return False
             yield from self.run(pair, repeats=True)
         return False
 
-    def _has_had_its_chance(self, estimate: Estimate, least: float) -> bool:
+    def _has_had_its_chance(self, estimate: Estimate, at_least: float) -> bool:
         """The nearer an estimate is to one that would pass with all the pairs allowed, the more of them it gets."""
+        least = max(self.criterion.log_threshold, at_least)
         if estimate.pairs < FEW_PAIRS:
             return estimate.mean + max(self.deviation, ASSUMED_DEVIATION) / estimate.pairs < least
         passing = max(least, self.criterion.margin + 2 * estimate.deviation / math.sqrt(SCREEN_PAIRS))
-        return bool(estimate.pairs >= SCREEN_PAIRS * min(1, max(0, estimate.mean / passing)) ** 1.5)
+        most = SCREEN_PAIRS * (MINOR / max(MINOR, at_least)) ** 2  # beside a large culprit, only a large one matters
+        return bool(estimate.pairs >= most * min(1, max(0, estimate.mean / passing)) ** 1.5)
 
     def strict(self, pair: Pair, since: int = 0, expected: float = 0.0) -> Comparison:
         return self.criterion.compare(pair, self.differences(pair, since), self.noise(pair), expected)

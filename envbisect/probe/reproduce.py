@@ -8,10 +8,11 @@ import json
 import math
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
-from typing import Any, Dict
+from typing import Any, Dict, Set
 
 BUNDLE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 ACTIVATE = (
@@ -58,18 +59,27 @@ def start(job: Dict[str, Any], side: str) -> Any:
     )
 
 
+def files_of_the_benchmark() -> Set[str]:
+    top = os.path.join(BUNDLE, "benchmark")
+    found = (os.path.join(folder, name) for folder, _, names in os.walk(top) for name in names)
+    return {os.path.relpath(path, top) for path in found if "__pycache__" not in path}
+
+
 def show_both(job: Dict[str, Any]) -> None:
-    outputs = []
+    outputs, before = [], files_of_the_benchmark()
     for side in ("good", "bad"):
         print(f"== {side}", flush=True)
         process = start(job, side)
         outputs.append(process.communicate()[0].decode(errors="replace").splitlines())
         print(*outputs[-1][-20:], f"== {side} exits with status {process.returncode}", sep="\n", flush=True)
-        for name in job["files"]:
+        # Also so that the second run finds nothing of the first.
+        for name in sorted(files_of_the_benchmark() - before | set(job["files"])):
             if os.path.isfile(os.path.join(BUNDLE, "benchmark", name)):
-                kept = os.path.join(BUNDLE, "envs", f"{side}-{os.path.basename(name)}")
-                os.replace(os.path.join(BUNDLE, "benchmark", name), kept)
-                print(f"== its {name} is now {kept}")
+                kept = os.path.join(BUNDLE, "envs", f"{side}-files", name.replace("../", "").lstrip("/"))
+                os.makedirs(os.path.dirname(kept), exist_ok=True)
+                shutil.move(os.path.join(BUNDLE, "benchmark", name), kept)
+    if glob.glob(os.path.join(glob.escape(BUNDLE), "envs", "*-files")):
+        print("== what each wrote is now in envs/good-files and envs/bad-files")
     if job["find"] == "difference":
         print(*list(difflib.unified_diff(outputs[0], outputs[1], "good", "bad", n=0, lineterm=""))[:40], sep="\n")
 

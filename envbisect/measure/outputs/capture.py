@@ -47,7 +47,8 @@ class Capture(AbstractContextManager["Capture"]):
                 written = {other: place for other, place in written.items() if place != lying}
         others, caches = reader.files(written)
         self._files = self._files | {name: lines for name, lines in others.items() if name not in self._named}
-        self._trial.note(uncompared=caches)
+        unseen = ["places outside the current folder"] if "/" in view.places.writable else []
+        self._trial.note(uncompared=[*unseen, *caches])
 
     def note(self, returned: Sequence[str]) -> None:
         """Once the process has ended."""
