@@ -64,6 +64,17 @@ def test_turns_hold_no_warm_up(desk, early):
     assert (sample.metrics["step"], sample.steps) == (pytest.approx(0.2), 4)
 
 
+@pytest.mark.parametrize(("costs", "turns"), [([0.1], 4), ([0.1, 0.1, 0.16], 9)], ids=["even", "scattered"])
+def test_a_wide_gap_between_even_steps_ends_the_turns_early(desk, costs, turns):
+    source = f"""
+        import itertools, left
+        def setup(): return itertools.cycle({costs})
+        def step(costs): spend(next(costs) * float(left.VERSION))
+        """
+    samples = measure(desk, source, desk.lock("left=1.0"), desk.lock("left=2.0"))
+    assert [len(sample.turns) for sample in samples] == [turns, turns]
+
+
 def test_counted_steps_are_the_same_at_any_pace(desk):
     source = """
         import itertools, left
