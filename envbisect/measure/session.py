@@ -3,7 +3,7 @@
 import os
 import platform
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import reduce
@@ -27,7 +27,9 @@ from envbisect.measure.workload import Command, code_of
 from envbisect.model.lock import Lock, digest
 from envbisect.progress import Progress
 from envbisect.runtimes.base import Runtime
+from envbisect.runtimes.shell import pythons_switches, withheld
 from envbisect.store.cache import Cache
+from envbisect.store.prefix import contested
 from envbisect.store.pruning import mark_hybrids
 
 NOTABLE_WAIT = 1.0
@@ -36,8 +38,8 @@ NOTABLE_WAIT = 1.0
 class Session:
     """Answers a request from the journal if it can, and else by measuring."""
 
-    def __init__(self, executor: Executor, journal: Journal, progress: Progress) -> None:
-        self.executor, self.journal, self.progress = executor, journal, progress
+    def __init__(self, executor: Executor, journal: Journal, progress: Progress, ends: Sequence[Lock] = ()) -> None:
+        self.executor, self.journal, self.progress, self.ends = executor, journal, progress, ends
         self.names: dict[str, str] = {}  # by lock id
         self.locks: set[Lock] = set()
         self.aliases: dict[str, str] = {}  # further names, to lock ids
@@ -66,6 +68,21 @@ class Session:
             shared = f"Writes to {listing(real, 3)} were real. If the workload reads them, one run steered the next."
             on_the_run.append(Doubt(shared))
         return on_the_run + notes([said] * (waited >= NOTABLE_WAIT), "in the details")
+
+    @property
+    def departures(self) -> list[Doubt]:
+        """How these runs may differ from the user's own. An answer with no culprit has to name that."""
+        conditions, found = self.executor.conditions, []
+        given = {*conditions.variables, *conditions.device.variables}
+        if names := ", ".join(withheld(self.executor.runtime.inherited, given, self.ends)):
+            found.append(f"Your shell sets these, and they were not passed on: {names}. --env NAME passes one.")
+        modules = {pair: module for lock in self.ends for pair, module in contested(lock, self.executor.cache).items()}
+        for (winner, loser), module in modules.items():
+            found.append(
+                f"{winner} and {loser} both have {module}, and the one of {winner} was used. Your installer may have "
+                "left the other. To compare what it did, give the two installed environments."
+            )
+        return notes(found, "without a culprit")
 
     def take(self, request: Measure) -> list[Sample]:
         block = request.block
@@ -137,6 +154,8 @@ def open_session(
     locks: list[Lock], conditions: Conditions, out: Path, fresh: bool, budget: Budget, cache: Cache, progress: Progress
 ) -> Iterator[Session]:
     """`locks` are the environments that the user asked for. With the conditions, they identify the run."""
+    if conditions.symptom:
+        conditions = replace(conditions, variables={**pythons_switches(locks), **conditions.variables})
     here = None if conditions.slurm else hardware(conditions.device)
     with (
         closing(open_executor(locks, conditions, cache, progress, budget)) as executor,
@@ -144,7 +163,7 @@ def open_session(
     ):
         if journal.blocks:
             progress.say(f"Resuming with {sum(map(len, journal.blocks))} samples; --fresh starts again.")
-        session = Session(executor, journal, progress)
+        session = Session(executor, journal, progress, locks)
         try:
             yield session
         except Unavailable:

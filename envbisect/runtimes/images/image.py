@@ -108,6 +108,19 @@ class Image:
         return series(self.listing["version"])
 
     @cached_property
+    def packages(self) -> dict[Key, Package]:
+        """With the projects of `setup.py develop`, whose metadata lies outside the environment."""
+        records = {key: self.inventory.records[key] for key in self.editable}
+        developed = {key: Package(*key, own["version"]) for key, own in records.items() if "developed" in own}
+        return {**developed, **self.as_it_is.contents.packages}
+
+    @property
+    def editable(self) -> dict[Key, str]:
+        """Each with its folder. An image's folder is a part of that image, and cannot go into another."""
+        records = {} if self.found.location else self.inventory.records
+        return {key: record["editable"] for key, record in records.items() if record.get("editable")}
+
+    @cached_property
     def private(self) -> set[Key]:
         """The packages that no index or channel has as they are installed, as far as their files tell."""
         found = set()
@@ -130,6 +143,8 @@ class Image:
             notes.append(f"{label} has several Pythons. {listing['prefix']} was used; {label}#PREFIX names another.")
         if (visible := self.variables.get("CUDA_VISIBLE_DEVICES")) is not None:
             notes.append(f"{label} sets CUDA_VISIBLE_DEVICES='{visible}', which Docker and --device override here.")
+        if self.found.entry_point:
+            notes.append(f"The entry point of {label} was not run, so what it sets is not seen. --env adds a variable.")
         return tuple(notes)
 
     @property
@@ -187,6 +202,8 @@ class Image:
         else:
             spec = installed.from_distributions(label, listing["version"], found)
         form = "image" if self.found.location else spec.format
+        if self.found.entry_point:
+            spec = replace(spec, unapplied=(("the entry point", self.found.entry_point),))
         return replace(spec, format=form, variables=self.portable_variables, notes=(*self.notes, *spec.notes))
 
 
