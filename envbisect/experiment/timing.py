@@ -98,9 +98,9 @@ class Timing(Comparer):
         return found.mean > criterion.log_threshold + margin or criterion.judge(found) == "worse"
 
     def are_one_program(self, ends: Pair) -> Steps[bool]:
-        """If neither end opens a file that differs, the timing only has to show no sign against that. A package that
-        only one side has may be looked for and never opened, so then a smaller sign is enough."""
-        errors = 2 if all(change.old and change.new for change in changes_between(*ends).values()) else 0
+        """If neither end opens a file that differs, the timing only has to show no sign against that."""
+        if not all(change.old and change.new for change in changes_between(*ends).values()):
+            return False  # a package can be looked for without opening a file of it
 
         def is_untouched() -> bool:
             samples = (sample for lock in ends for sample in self.evidence.samples[lock.id])
@@ -110,7 +110,7 @@ class Timing(Comparer):
             found = self.lenient(ends)
             if found.pairs >= 2 * FEW_PAIRS:
                 break
-            allowed = self.criterion.log_threshold + errors * found.deviation / math.sqrt(found.pairs or 1)
+            allowed = self.criterion.log_threshold + 2 * found.deviation / math.sqrt(found.pairs or 1)
             if found.pairs >= FEW_PAIRS and found.mean < allowed:
                 if self.references(ends).apply:
                     yield from self.watch(ends)

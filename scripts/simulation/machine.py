@@ -146,6 +146,8 @@ class _Runner(probe.Runner):
         machine, rng = self.machine, self.machine.noise.rng
         if error := machine.scenario.error(lock, rng):
             self.process.printed = f'Traceback (most recent call last):\n  File "lib.py", line 3, in run\n{error}\n'
+            for read in self.process.readers:
+                read(self.process.printed.encode())
             raise probe.Refusal("crash", error)
         result = machine.scenario.result(lock, rng)
 
@@ -213,6 +215,9 @@ class _Process(Process):
 
     def send(self, line: bytes) -> None:
         self._replies.append(self._server.replies(json.loads(line)))
+
+    def wait(self, timeout: float) -> int | None:
+        return 0
 
     def receive(self, timeout: float) -> bytes:
         deadline, reply = self.machine.now + (timeout or math.inf), next(self._replies[0])

@@ -11,7 +11,7 @@ has no slow one before it. An interval may miss at its stated rate, so those are
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import product
+from itertools import combinations, product
 from typing import Any, NamedTuple
 
 from envbisect.model.lock import Key, Lock
@@ -20,6 +20,7 @@ from simulation.scenarios import ERROR, Scenario
 from simulation.truth import Truth
 
 THRESHOLD = 1.05
+_TRIALS = 4
 _RELEASE = r"([\w.!+]+?)(?: [\w.]+)?"  # with its build, where the variant changes
 _SLOW, _FAST = "(?:slow|bad)", "(?:fast|good)"
 _HAS = rf"(?:; new\.yml has {_RELEASE})?"
@@ -305,12 +306,7 @@ class _Reader:
             return
         tallies = re.findall(r"([a-z ]+) in (\d+) of (\d+) runs?", self.value)
         for lock, (word, some, of) in zip((fast, slow) if is_undone else (slow, fast), tallies, strict=False):
-            errors = [sample.problem for sample in self.log[lock]]
-            counted = {"works": errors.count(""), "fails": sum(ERROR[:40] in error for error in errors)}
-            if self.truth.find == "failure" and (int(some), int(of)) != (
-                counted.get(word.strip(), int(some)),
-                len(errors),
-            ):
+            if self.truth.find == "failure" and not self._has_counted(lock, word.strip(), int(some), int(of)):
                 yield "the log has other counts"
             if word.strip() == "old results" and self.truth.culprits_in(lock):
                 yield "its results are not old's"
@@ -318,6 +314,12 @@ class _Reader:
                 yield "its results are not new's"
         if counts:
             self._interval(self.value, self.truth.ratio(fast, slow))
+
+    def _has_counted(self, lock: Lock, word: str, some: int, of: int) -> bool:
+        """Some of an end's first runs only choose how far the others go, and may be left out."""
+        runs = [sample.problem == "" if word == "works" else ERROR[:40] in sample.problem for sample in self.log[lock]]
+        trials = runs[:_TRIALS] if lock in (self.truth.old, self.truth.new) else []
+        return of <= len(runs) and any(sum(runs) - sum(out) == some for out in combinations(trials, len(runs) - of))
 
     def _interval(self, text: str, true: float) -> None:
         """Only where the planted ratio is that of every step."""

@@ -30,6 +30,11 @@ def test_a_package_that_is_only_looked_for_is_still_found(desk):
     assert desk.run(*pair(desk, [], ["left"]), "--bench", desk.bench(source), "--no-narrow").named == [["left"]]
 
 
+def test_a_package_that_one_side_lacks_takes_the_full_timing(desk):
+    run = desk.run(*pair(desk, [], ["left"]), "--bench", desk.bench("def step(_): spend(0.01)"))
+    assert (run.code, run.json["untouched"]) == (3, False)
+
+
 def test_a_variable_is_always_in_force(desk):
     run = desk.run(*pair(desk, variables=({}, {"IDLE": "1"})), "--bench", desk.bench("def step(_): spend(0.01)"))
     assert (run.code, run.json["untouched"]) == (3, False)

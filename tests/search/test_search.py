@@ -245,6 +245,6 @@ def test_a_wide_search_waits_fewer_times():
 def test_a_wide_gap_in_three_erratic_pairs_is_watched_as_a_gap():
     """Watched as an all-clear, it took twelve whole runs, none of which could settle it."""
     old, new = independent(2)
-    erratic = iter([2.1, 4.8, 2.9])
+    erratic = iter([1.7, 4.8, 2.9])
     search = play(old, new, lambda lock: 1 if lock == old else next(erratic), noise=0, blocks=3, threshold=1.5)
     assert search.verdict().kind == "inconclusive" and search.comparer.seems_worse(search.ends)
