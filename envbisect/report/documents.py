@@ -144,6 +144,7 @@ def _evidence(result: Result, cause: Cause) -> dict[str, Any]:
     return {
         "package": str(cause.families[0][0].change.key),
         **{name: found and _comparison(found) for name, found in comparisons.items()},
+        "tied": [str(first.change.key) for first, *_ in cause.families[1:]],
         "through_python": cause.python is not None,
         "cleared": list(map(str, cause.cleared)),
         "also_moved": [change_json(change) for change in cause.also_moved],

@@ -32,7 +32,7 @@ def explanation_json(result: Result, found: Explanation) -> dict[str, Any]:
         "settings": _settings(result),
         "remedies": list(map(_remedy, found.remedies)),
         "fix": found.fix and fix_json(result, found.fix),
-        "fixed": _fixed(found.fix, result.ends.new.lock) if found.fix and found.has_fixed_file else None,
+        "fixed": _fixed(found.fix, result.ends.as_given.new.lock) if found.fix and found.has_fixed_file else None,
         "bundle": minimal
         and {
             "folder": BUNDLE,

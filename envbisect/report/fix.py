@@ -51,8 +51,8 @@ Step = tuple[str, str]  # what to do, and what to type
 
 
 def fix_json(result: Result, fix: Remedy) -> dict[str, Any]:
-    candidate, new = fix.candidate, result.ends.new
-    label = result.ends.short_labels[1].replace("the new environment", "the new file")
+    candidate, new = fix.candidate, result.ends.as_given.new
+    label = result.ends.as_given.short_labels[1].replace("the new environment", "the new file")
     with_it = list(_pinned_with(candidate, new))
     keys = [*candidate.keys, *with_it] if len(with_it) <= _MOST_LINES else candidate.keys
     steps = [_for_a_key(key, candidate, new, label) for key in keys] or [_for_a_setting(candidate, new, label)]

@@ -20,8 +20,8 @@ _IN_THE_SHORT_ANSWER = 20  # of a footnote's
 
 class Proof:
     def __init__(self, result: Result) -> None:
-        self.result, self.comparer = result, result.comparer
-        self.old, self.new = result.ends.short_labels
+        self.result, self.comparer, self.ends = result, result.comparer, result.ends.as_given
+        self.old, self.new = self.ends.short_labels
         self._footnotes: dict[tuple[str, ...], int] = {}
 
     def rows(self, causes: Sequence[Cause]) -> Iterator[Line]:
@@ -32,7 +32,7 @@ class Proof:
             yield Line("Proof", f"[{number}] {', '.join(names)}.", is_detail=len(names) > _IN_THE_SHORT_ANSWER)
 
     def _rows(self, cause: Cause) -> Iterator[Line]:
-        old, new = self.result.ends.old.lock, self.result.ends.new.lock
+        old, new = self.ends.old.lock, self.ends.new.lock
         leader, near_old, near_new = cause.leader.change.key, cause.near_old, cause.near_new
         made = self._from_an_end(old, near_old.pair.fast, near_old.pair.slow, leader, "new")
         yield Line("Proof", f"{self.old} {made}", self.effect(near_old))
@@ -86,7 +86,7 @@ class Proof:
         return f"[{self._footnotes.setdefault(tuple(texts), len(self._footnotes) + 1)}]"
 
     def _name(self, change: Change) -> str:
-        return self.result.ends.short_name(change.key)
+        return self.ends.short_name(change.key)
 
     def effect(self, comparison: Comparison, is_undone: bool = False) -> str:
         if not isinstance(comparer := self.comparer, Sorting):
@@ -100,7 +100,7 @@ class Proof:
         return f"{_runs(comparer, after)}; before that change, {_runs(comparer, before)}"
 
     def _as_old(self, near_new: Comparison) -> str:
-        comparer, rest = self.comparer, Pair(self.result.ends.old.lock, near_new.pair.fast)
+        comparer, rest = self.comparer, Pair(self.ends.old.lock, near_new.pair.fast)
         if not comparer.is_timed or comparer.criterion.judge(comparer.lenient(rest)) != "same":
             return ""
         is_time = directions(comparer.criterion.metric)[0] == "slower"

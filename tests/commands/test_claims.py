@@ -72,6 +72,14 @@ def test_a_row_and_a_fix_name_what_moved_along(desk):
     assert rows(run, "Fix")[2] == "That is rider 2.0 -> 1.0."
 
 
+@pytest.mark.slow
+def test_a_row_and_a_fix_name_what_was_held(desk):
+    files = desk.env("old.yml", "engine=1.0", "left=1.0"), desk.env("new.yml", "engine=2.0", "left=2.0")
+    run = desk.run(*files, "--bench", desk.bench(ENGINE), "--hold=left", explain=True)
+    assert rows(run, "Proof")[1].startswith("new.yml with the old engine, given the old left 3.00x faster")
+    assert [step["line"] for step in run.json["explanation"]["fix"]["steps"]] == ["- engine==1.2", "- left==1.0"]
+
+
 def test_a_boundary_lies_between_the_ends_though_a_mix_of_the_others_needs_an_older_release(desk):
     channel = own_channel(desk)
     for version, cost, left, right in (("0.9", 0.01, 2, 1), ("1.0", 0.01, 1, 1), ("2.0", 0.03, 2, 2)):

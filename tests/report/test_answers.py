@@ -3,6 +3,7 @@
 scripts/run pytest tests/report/test_answers.py --record    writes them anew
 """
 
+import os
 import re
 
 import pytest
@@ -47,11 +48,14 @@ CASES = {
     "difference": (*ENGINE, "import engine\ndef step(_): return engine.COST", "--find=difference", "--steps=3"),
     "not-reproduced": (*TWO, "import left\ndef step(_): return 1", "--find=difference", "--steps=3"),
 }
+NEEDED = {"PATH", "HOME", "ENVBISECT_CACHE", "CONDARC", "PIP_FIND_LINKS", "DOCKER_HOST"}
 MEASURED = {"memory": r"\d[\d.]*"}  # what a real machine decides
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_answer_reads_as_it_did(desk, name, pytestconfig):
+def test_the_answer_reads_as_it_did(desk, name, pytestconfig, monkeypatch):
+    for variable in os.environ.keys() - NEEDED:  # an all-clear would name them
+        monkeypatch.delenv(variable)
     old, new, source, *options = CASES[name]
     files = desk.env("old.yml", *old), desk.env("new.yml", *new)
     run = desk.run(*files, "--bench", desk.bench(source), "--device=cpu", *options, explain=True, verbose=False)

@@ -28,6 +28,7 @@ class Ends:
     catalog: ChannelCatalog | None  # None for images as they are
     notes: tuple[str, ...]
     gaps: Gaps
+    unheld: "Ends | None" = None  # as they were before --hold
 
     @classmethod
     def read(cls, old_file: Path, new_file: Path, resolver: Resolver, runtime: str = "auto") -> "Ends":
@@ -64,6 +65,10 @@ class Ends:
         wheels = WheelCatalog([new.spec, old.spec], resolver.cache, resolver.progress)
         catalog = ChannelCatalog(resolver.solver, new.channels + old.channels, resolver.cache, wheels)
         return cls(old, new, ChangeGraph(old.lock, new.lock), catalog, notes, Gaps.between(old, new))
+
+    @property
+    def as_given(self) -> "Ends":
+        return self.unheld or self
 
     @property
     def short_labels(self) -> tuple[str, str]:
@@ -123,4 +128,4 @@ class Ends:
         new = replace(self.new, lock=lock, label=f"{self.new.label} (with {names} held)")
         others = ", ".join(map(str, sorted(undone - held)))
         notes = (f"Holding {names} also keeps these as in {self.old.label}: {others}.",) if others else ()
-        return replace(self, new=new, graph=ChangeGraph(self.old.lock, lock), notes=self.notes + notes)
+        return replace(self, new=new, graph=ChangeGraph(self.old.lock, lock), notes=self.notes + notes, unheld=self)

@@ -79,7 +79,8 @@ def title_of(document: Document) -> str:
 
 def _named(culprit: Document) -> str:
     if culprit["kind"] == "interaction":
-        return " and ".join(proof["package"] for proof in culprit["evidence"]) + " together"
+        names = (p["package"] + (" (or what is tied to it)" if p.get("tied") else "") for p in culprit["evidence"])
+        return " and ".join(names) + " together"
     if culprit["evidence"][0].get("through_python"):
         return f"python, through {culprit['evidence'][0]['package']}"
     leader = culprit["packages"][0]
