@@ -181,7 +181,7 @@ class Text(Causes):
             yield Line("Next", self._what_would_settle())
 
     def _spread(self, spread: Spread) -> Iterator[Line]:
-        yield Line("Cause", "Inconclusive: no one change causes it. The slowdown is spread over these:")
+        yield Line("Cause", "Inconclusive: no one change could be confirmed. The slowdown is spread over these:")
         for part in spread.parts:
             names = listing((change.key for change in self.verdict.suspects if change.key in part.keys), 12)
             yield Line("Cause", f"{ratio(part.estimate)} ({interval(part.estimate)})", names)

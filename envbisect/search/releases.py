@@ -71,12 +71,17 @@ class ReleaseSearch:
         self.comparer, self.group, self.prior, self.options, self.catalog = comparer, group, prior, options, catalog
         self.boundaries: list[Boundary] = []
         self.unsearched = [group.near_old.pair]  # the stretches that no boundary covers
-        self.gradual = False
+        self._rising_halves: list[Comparison] = []  # of the releases, if both are worse
         self._trail: _Trail | None = None
 
     @property
+    def gradual(self) -> bool:
+        return bool(self._rising_halves)
+
+    @property
     def proofs(self) -> list[Comparison]:
-        return [boundary.comparison for boundary in self.boundaries] or [self.group.near_old]
+        closest = [boundary.comparison for boundary in self.boundaries] or [self.group.near_old]
+        return [*closest, *self._rising_halves]
 
     @property
     def unconfirmed(self) -> Pair | None:
@@ -138,7 +143,7 @@ class ReleaseSearch:
             if trail.halves and found.estimate.mean < GRADUAL_BELOW * gap:
                 comparer.begin("narrow", "Checking whether the slowdown is gradual")
                 halves = yield from comparer.decide(trail.halves, gap / 2, most=BOUNDARY_PAIRS)
-                self.gradual = all(half.answer == "worse" for half in halves)
+                self._rising_halves = halves if all(half.answer == "worse" for half in halves) else []
             if found.answer == "worse":
                 keys = yield from self._common_to_all(keys, trail.earlier, gap)
                 return Boundary(found, keys, trail.searched, trail.ever_forced, tuple(trail.swaps), trail.came_back)

@@ -126,7 +126,7 @@ class _Reader:
         if not any(set(keys) in self.truth.together for keys in product(*meant)):
             yield "those were not planted together"
 
-    @_rule("cause", r"Cause: Inconclusive: no one change causes it\..*")
+    @_rule("cause", r"Cause: Inconclusive: no one change (?:causes it|could be confirmed)\..*")
     def _is_spread(self) -> Iterator[str]:
         if len(self.truth.faults) < 2:
             yield "one change causes it"
