@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 
 import pytest
 
@@ -27,8 +28,10 @@ def quick(names, *chosen):
 
 @pytest.mark.parametrize("place", quick(PLACES, "logged"))
 def test_one_changed_value_is_found_wherever_the_job_leaves_it(desk, place):
-    run = bisected(desk, job(random.Random(SEED + place), changed=place))
+    run = bisected(desk, source := job(random.Random(SEED + place), changed=place))
     assert run.code == 0 and first_bad(run) == ["1.3"], run.out + run.err
+    (value,) = (new for new, old in re.findall(r"X = (\S+) if NEW else (\S+)", source) if new != old)
+    assert re.search(rf"bad: .*({value}|has mean|h[0-9a-f]{{8}})", run.out), "for that value, and not for the noise"
 
 
 @pytest.mark.parametrize("noise", quick(NOISE, "clock-face"))

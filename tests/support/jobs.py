@@ -40,7 +40,7 @@ PLACES = {
     "long-line": "print(among(3000, X))",
     "unordered": "for n in shuffled(enumerate(among(30, X))): print('worker', *n)",
     "returned": "returned.append({'loss': X})",
-    "late-returned": "returned.append(among(2500, X))",
+    "late-returned": "returned.append([among(150, 0)] * 39 + [among(150, X)])",
     "long-returned": "returned.append('a' * 3000 + str(X))",
     "attribute": "returned.append(Result(X))",
     "json": "write('out/metrics.json', json.dumps({'at': time.time(), 'engine': engine.VERSION, 'loss': X}))",
