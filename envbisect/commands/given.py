@@ -67,7 +67,7 @@ class Inputs:
     def differ_in_private_builds(self) -> bool:
         if not (pair := self.pair):
             return False
-        keys, (old, new) = differing(*pair), (image.packages for image in pair)
+        keys, (old, new) = differing(*pair), (image.as_it_is.contents.packages for image in pair)
         # Another Python brings other files of the same release anyway.
         wheels = {key for key in keys if key.manager == "pip" and pair[0].python == pair[1].python}
         is_rebuilt = any(old[key].version == new[key].version for key in wheels & old.keys() & new.keys())

@@ -48,6 +48,7 @@ def test_two_checkouts_of_a_project_are_named(desk, kind):
     with_checkouts(desk, kind)
     run = desk.run("a", "b", *FAILURE, "--offline", explain=True)
     assert run.named == [["engine"]] and "The code of engine" in run.out, said(run)
+    assert [change["name"] for change in desk.run("diff", "a", "b").json["changes"]] == ["engine", "tools"]
     (step,) = run.json["explanation"]["fix"]["steps"]
     assert shlex.split(step["line"])[-2:] == ["-e", str(desk.folder / "a-engine")]
 

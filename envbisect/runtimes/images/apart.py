@@ -22,7 +22,7 @@ _FOR_ONE_PYTHON = re.compile(r"\.cpython-(\d+)[^/]*\.so$")
 
 class _Side:
     def __init__(self, image: Image) -> None:
-        self.image, self.inventory, self.listed = image, image.inventory, image.packages
+        self.image, self.inventory, self.listed = image, image.inventory, image.as_it_is.contents.packages
 
     @cached_property
     def libraries(self) -> dict[Key, dict[str, tuple[str, int]]]:
@@ -41,8 +41,7 @@ class _Side:
         """Equal for two installations of one build."""
         sizes = {name: size for name, (_, size) in self.libraries.get(key, {}).items()}
         record = self.inventory.records.get(key, {})
-        files = record.get("edits"), record.get("lost"), self.image.editable.get(key)
-        return key in self.listed and (self.listed[key].id, files, sizes)
+        return key in self.listed and (self.listed[key].id, record.get("edits"), record.get("lost"), sizes)
 
     def can_move(self, key: Key) -> bool:
         if key.manager != "system":

@@ -107,12 +107,12 @@ class Image:
     def python(self) -> str:
         return series(self.listing["version"])
 
-    @cached_property
-    def packages(self) -> dict[Key, Package]:
-        """With the projects of `setup.py develop`, whose metadata lies outside the environment."""
-        records = {key: self.inventory.records[key] for key in self.editable}
-        developed = {key: Package(*key, own["version"]) for key, own in records.items() if "developed" in own}
-        return {**developed, **self.as_it_is.contents.packages}
+    def _installed(self) -> Iterator[Package]:
+        """An editable install is told by its folder. The metadata of `setup.py develop` lies there, unlisted."""
+        listed, editable = [package for package, _ in _packages(self.listing)], self.editable
+        records = {key: self.inventory.records[key] for key in editable}
+        listed += [Package(*key, own["version"]) for key, own in records.items() if "developed" in own]
+        return (replace(p, sha256=digest(p.sha256, editable[p.key])) if p.key in editable else p for p in listed)
 
     @property
     def editable(self) -> dict[Key, str]:
@@ -182,7 +182,7 @@ class Image:
             "prefix": listing["prefix"],
             "python": listing["python"],
             "environment": {name: value for name, value in listing["variables"].items() if _FIXED.fullmatch(name)},
-            "packages": [asdict(package) for package, _ in _packages(listing)],
+            "packages": list(map(asdict, self._installed())),
         }
         variables = [Package("variable", name, value) for name, value in self.variables.items()]
         whole = Package(*IMAGE, self.found.label, sha256=self.id, details=details)
