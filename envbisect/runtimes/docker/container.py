@@ -46,14 +46,14 @@ class Contained(Process):
         self, daemon: Daemon, image: str, command: Sequence[str], mounts: Sequence[Mount], options: Mapping[str, Any]
     ) -> None:
         """`mounts` of the same target replace earlier ones. `options` are those of the SDK's containers.create."""
-        with ExitStack() as undo:
+        with ExitStack() as undo, ExitStack() as unless_started:
             self._folder = Path(tempfile.mkdtemp(prefix="envbisect-"))
             strays.remove_if_killed(self._folder)
             undo.callback(strays.forget, self._folder)
             undo.callback(shutil.rmtree, self._folder, ignore_errors=True)
             for name in ("lifeline", "requests", "replies"):
                 os.mkfifo(self._folder / name)
-            output = undo.enter_context((self._folder / "output").open("w+b"))
+            output = unless_started.enter_context((self._folder / "output").open("w+b"))
             undo.callback(os.close, os.open(self._folder / "lifeline", os.O_RDWR))
             replies = undo.enter_context(
                 os.fdopen(os.open(self._folder / "replies", os.O_RDONLY | os.O_NONBLOCK), "rb")
@@ -80,6 +80,7 @@ class Contained(Process):
             # The command waits for this, so it cannot have ended before it was found.
             requests = undo.enter_context((self._folder / "requests").open("r+b", buffering=0))
             super().__init__(pid, requests, replies, output)
+            unless_started.pop_all()  # its output is still read once the container is gone
             self._undo = undo.pop_all()
 
     def _find_processes(self, container: Any) -> tuple[int, int]:
