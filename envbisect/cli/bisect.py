@@ -82,11 +82,12 @@ def bisect(
     from envbisect.cli.using import cache_and_progress
     from envbisect.commands.bisect import run
     from envbisect.experiment.symptom import Symptom
-    from envbisect.report.answer import EXPLAINED, Line, as_text
+    from envbisect.report.answer import EXPLAINED, as_text
     from envbisect.report.documents import bisection_json
     from envbisect.report.folder import save
     from envbisect.report.pages.text import as_terminal
     from envbisect.report.plan import plan_json, plan_text
+    from envbisect.search.verdict import Verdict
 
     new = new or the_same_input(old, measuring["resolving"])
     check_writable(json_file, (old, new))
@@ -110,19 +111,19 @@ def bisect(
             plan = run.dry_run(old, new, options, hints, cache, progress)
         answer(plan_text(plan), plan_json(plan), json_file)
         return
-    told: list[Line] = []
+    told: list[Verdict] = []
 
     def tell(result: run.Result) -> None:
         page = save(options.out, "result", bisection_json(result))
         if json_file != "-":
-            told.extend(line for line in page.answer if line.label not in EXPLAINED)
+            told.append(result.verdict)
             with progress.paused():
-                answer(as_text(told), {}, None)
+                answer(as_text([line for line in page.answer if line.label not in EXPLAINED]), {}, None)
 
     with cache_and_progress(options.resolving.offline, verbose) as (cache, progress):
         result = run.bisect(old, new, options, hints, cache, progress, tell)
         page = save(options.out, "result", document := bisection_json(result))
-        if told:
+        if told and told[-1].culprits == result.verdict.culprits:  # else later runs have taken something back
             page = replace(page, summary=as_text([line for line in page.answer if line.label in EXPLAINED]))
         with progress.paused():
             answer(as_terminal(page, verbose), document, json_file)

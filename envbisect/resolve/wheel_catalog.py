@@ -32,24 +32,25 @@ class WheelCatalog:
         self.index, self.cache = Index(self.spec, progress), cache
 
     def releases(self, change: Change) -> list[Package]:
-        """Without yanked ones, and with pre-releases only between two. Of builds such as +cu118, those of a side."""
+        """Those that the index has, with pre-releases only between two. Of builds such as +cu118, those of a side."""
         own = {Version(side.version): side.version for side in change.sides}
         # An index's package of the same name as a folder of the user's may be a stranger's.
         is_a_folder = any("project" in side.details for side in change.sides)
         files = [] if is_a_folder else self.index.files(change.key.name)
         span = (min(own), max(own)) if len(own) > 1 and all(version.is_prerelease for version in own) else None
+        builds = {version.local for version in own}
         offered = {
             f.version
             for f in files
-            if not (f.is_yanked or f.version.is_prerelease)
-            or (span and span[0] < f.version < span[1] and not f.is_yanked)
+            if f.version.local in builds
+            and (not f.version.is_prerelease or f.version in own or (span and span[0] < f.version < span[1]))
         }
-        builds = {version.local for version in own}
-        latest = {v.public: v for v in sorted(offered) if v.local in builds} | {
-            version.public: version for version in own
-        }
-        model = change.sides[0]
-        return [Package("pip", model.name, own.get(v, str(v)), model.build) for v in sorted({*latest.values(), *own})]
+        latest = {v.public: v for v in sorted(offered, key=lambda version: (version in own, version))}
+        current, model = {f.version for f in files if not f.is_yanked}, change.sides[0]
+        return [
+            Package("pip", model.name, own.get(v, str(v)), model.build, details={"is_yanked": v not in current})
+            for v in sorted({*latest.values(), *offered.intersection(own)})
+        ]
 
     def nearest(self, name: str, version: str, near: Lock) -> Lock | None:
         """Other wheels move only if this one's metadata or theirs makes them. Nothing is compiled from source."""

@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote
 
 
 @contextmanager
-def serving(folder, days=None, ranges=True):
+def serving(folder, days=None, ranges=True, yanked=()):
     """`days` are the upload times by version. Without them it tells none."""
     state = SimpleNamespace(sent=0, failures=0)
 
@@ -20,6 +20,7 @@ def serving(folder, days=None, ranges=True):
             {
                 "filename": file.name,
                 "url": f"{state.url}/../files/{quote(file.name)}".replace("/simple/..", ""),
+                "yanked": file.name.split("-")[1] in yanked,
                 "hashes": {"sha256": hashlib.sha256(file.read_bytes()).hexdigest()},
                 **({"upload-time": f"{days[file.name.split('-')[1]]}T00:00:00Z"} if days else {}),
             }
