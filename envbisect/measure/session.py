@@ -71,7 +71,7 @@ class Session:
 
     @property
     def departures(self) -> list[Doubt]:
-        """How these runs may differ from the user's own. An answer with no culprit has to name that."""
+        """How these runs may differ from the user's own. An all-clear has to name that."""
         conditions, found = self.executor.conditions, []
         given = {*conditions.variables, *conditions.device.variables}
         if names := ", ".join(withheld(self.executor.runtime.inherited, given, self.ends)):

@@ -7,7 +7,10 @@ import re
 
 import pytest
 
+from envbisect.runtimes.host import inherited_variables, whereabouts
+from envbisect.runtimes.shell import withheld
 from tests.support.paths import TESTS
+from tests.support.world import lock
 
 ENGINE = ["engine=1.0"], ["engine=2.0"]
 TWO = ["left=1.0", "right=1.0"], ["left=2.0", "right=2.0"]
@@ -51,7 +54,11 @@ MEASURED = {"memory": r"\d[\d.]*"}  # what a real machine decides
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_answer_reads_as_it_did(desk, name, pytestconfig):
+def test_the_answer_reads_as_it_did(desk, name, pytestconfig, monkeypatch):
+    for variable in withheld(
+        {**whereabouts(), **inherited_variables(desk.cache)}, (), [lock()]
+    ):  # an all-clear would name them
+        monkeypatch.delenv(variable)
     old, new, source, *options = CASES[name]
     files = desk.env("old.yml", *old), desk.env("new.yml", *new)
     run = desk.run(*files, "--bench", desk.bench(source), "--device=cpu", *options, explain=True, verbose=False)

@@ -155,7 +155,7 @@ def _bisect(
         found = found.noting(*obstacles)
         claims, cost = Claims(found.search), _cost(searches, budget.spent + session.replayed_seconds)
         verdict = claims.verdict(found.verdict)
-        verdict = verdict if verdict.culprits else verdict.doubted(session.departures)
+        verdict = verdict.doubted(session.departures) if verdict.kind == "no-slowdown" else verdict
         clear_earlier(options.out, in_use)
         where = session.names, session.journal.path, session.executor.runtime.name
         result = Result(
