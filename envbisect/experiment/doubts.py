@@ -279,7 +279,7 @@ def _about_outputs(outputs: Outputs) -> Iterator[Doubt]:
     for places, why in (
         (outputs.varying, "These vary between runs of old, so only their steady parts and far larger changes count"),
         (outputs.excused, "These differ, and are a package's version or move with the clock"),
-        (outputs.mentioned, "Only one side has these warnings, log lines or files, which are no changed result"),
+        (outputs.mentioned, "Only one side has these warnings, log lines or files, or has them in this order"),
     ):
         if lines := outputs.lines_of(places):
             yield Doubt(f"{why}: {listing(map(quoted, lines), 3)}.", shown="without a culprit")

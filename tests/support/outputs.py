@@ -13,7 +13,7 @@ VERSIONS = [("torch", "2.1.2", "2.3.0"), ("six", "1.0", "2.0")]
 
 
 def reader():
-    return Reader(View(Places()), ["/env"], str)
+    return Reader(View(Places()), ["/env"], b"salt")
 
 
 def text_lines(text):

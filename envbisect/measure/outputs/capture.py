@@ -8,7 +8,6 @@ from pathlib import Path
 
 from envbisect.experiment.protocol import Untimed
 from envbisect.experiment.symptom import LOGGED, PRINTED, RETURNED, STANDARD_OUTPUT
-from envbisect.masking import masked_result
 from envbisect.measure.outputs.files import Reader
 from envbisect.measure.trial import Trial
 from envbisect.probe.clock import sitecustomize
@@ -35,7 +34,7 @@ class Capture(AbstractContextManager["Capture"]):
     def _reader(self) -> Reader:
         trial = self._trial
         own = [str(trial.prefix.path), *([str(trial.stdout.parent.parent)] if trial.stdout else [])]
-        return Reader(trial.view, own, lambda line: masked_result(line, trial.salt))
+        return Reader(trial.view, own, trial.salt)
 
     def _read_files(self, view: View) -> None:
         reader = self._reader()

@@ -4,6 +4,7 @@ import math
 import pickle
 import zipfile
 from collections.abc import Iterator
+from datetime import datetime
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -84,7 +85,10 @@ class _Walk:
                 yield from array_lines(name, TORCH_TYPES.get(value.kind, "u1"), file)
         elif (array := _array(value)) is not None:
             yield from lines_of(name, array)
+        elif type(value).__name__ == "datetime":
+            yield f"{name} = {datetime(value.args[0])}"  # type: ignore[call-arg]
         elif isinstance(value, _Inert | dict | list | tuple):
+            yield from [f"{name} is a {type(value).__name__}"] if isinstance(value, _Inert) and value.state else []
             self._read |= {identity: name} if isinstance(value, _Inert) and value.state else {}
             self._above.add(id(value))
             for place, part in _parts(value):
