@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from envbisect.experiment.driver import Steps
+from envbisect.experiment.failures import Failures
 from envbisect.experiment.protocol import Protocol, Untimed
 from envbisect.experiment.sample import Sample, Seen
 from envbisect.experiment.symptom import Symptom
@@ -27,12 +28,7 @@ Chosen = tuple[Untimed, Sequence[Sample]]  # with those samples so far that coun
 
 
 def choose_reach(symptom: Symptom, watch: float, run: Run) -> Steps[Chosen]:
-    plain = Untimed(symptom.steps, 0 if symptom.steps else watch)
-    ends = yield from run(plain)
-    if ends[0].seen.failed_at_exit:
-        ends = yield from run(plain)
-    if ends[0].seen.failed_at_exit:  # such as a benchmark that never stops a thread of its own
-        ends = yield from run(plain := replace(plain, ending="kill"))
+    plain, ends = yield from _plainly(Untimed(symptom.steps, 0 if symptom.steps else watch), run)
     old, new = ends
     if not old.seen.all_steps or (old.seen.stepping and old.seen.stepping.is_whole):
         return plain, ends
@@ -40,18 +36,32 @@ def choose_reach(symptom: Symptom, watch: float, run: Run) -> Steps[Chosen]:
         return (yield from _for_a_long_job(symptom, plain, ends, watch, run))
     if old.outcome != "ok" or (new.outcome != "ok" and symptom.find == "difference"):
         return plain, ends
-    if new.outcome != "ok" and not symptom.steps and old.metrics["step"] > LONG_RUN:
+    reading = Failures([old], [new], [], symptom.pattern)
+    has_failed = new.outcome != "ok" or reading.is_bad(new)
+    if has_failed and not symptom.steps and old.metrics["step"] > LONG_RUN:
         short = _leaving(replace(plain, steps=LEAST_STEPS, seconds=0), old)
         tried = yield from run(short, limit=TO_FINISH * watch)
-        if tried[0].outcome == "ok" and _fail_alike(new, tried[1]):
+        if tried[0].outcome == "ok" and reading.shown(tried[1]) == reading.shown(new) != reading.shown(tried[0]):
             return short, tried
     if old.seen.has_ended and not symptom.steps:
         whole = replace(plain, seconds=0, within=round(TO_FINISH * old.metrics["step"], 1))
-        return whole, (yield from run(whole)) if new.seen.is_cut else ends
-    if new.outcome != "ok":
-        far_enough = replace(plain, steps=2 * (new.seen.all_steps or 0) + LEAST_STEPS, seconds=0)
+        return whole, (yield from run(whole)) if new.seen.is_cut and not has_failed else ends
+    if has_failed:
+        steps = new.seen.all_steps or 0
+        far_enough = replace(plain, steps=steps if new.seen.is_cut else 2 * steps + LEAST_STEPS, seconds=0)
         return far_enough if old.seen.is_cut else plain, ends
     return (yield from _for_a_long_job(symptom, plain, ends, watch, run))
+
+
+def _plainly(plain: Untimed, run: Run) -> Steps[Chosen]:
+    """To the exit, unless old cannot get through that. A benchmark may never stop a thread of its own."""
+    old, new = yield from run(plain)
+    if old.seen.failed_at_exit and old.outcome != "timed-out":  # perhaps by chance
+        (old,) = yield from run(plain, only_old=True)
+    if not old.seen.failed_at_exit:
+        return plain, (old, new)
+    killed = replace(plain, ending="kill")
+    return killed, (yield from run(killed))
 
 
 def _for_a_long_job(symptom: Symptom, plain: Untimed, ends: Sequence[Sample], watch: float, run: Run) -> Steps[Chosen]:
@@ -75,11 +85,6 @@ def _was_stopped(sample: Sample) -> bool:
 def _leaving(protocol: Untimed, old: Sample) -> Untimed:
     can_leave = protocol.ending == "exit" and old.seen.stepping and old.seen.stepping.within
     return replace(protocol, ending="leave") if can_leave else protocol
-
-
-def _fail_alike(one: Sample, other: Sample) -> bool:
-    pairs = zip(one.seen.failures, other.seen.failures, strict=False)
-    return one.outcome == other.outcome and bool(other.seen.failures) and all(a.is_like(b) for a, b in pairs)
 
 
 def left_early(protocol: Protocol) -> str:

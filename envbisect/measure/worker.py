@@ -119,15 +119,16 @@ class Worker:
         has_work = isinstance(self.benchmark, Script) and not self.benchmark.is_statement
         limit = min(self.benchmark.timeout, self.trial.block.step_limit or math.inf)
         limit = limit if has_work else min(limit, EXIT_SECONDS)
+        is_done = self.trial.seen.has_ended or not isinstance(self.benchmark, Script)
         self._send(do="exit")
         if (status := self.process.wait(limit)) is None:
             self.trial.fail(f"the process did not exit within {limit:g} s of its last step", "timed-out")
         elif status:
-            self._note_death(status)
+            self._note_death(status, " on its way out" if status < 0 and is_done else "")
         self.trial.note(failed_at_exit=status != 0 or None)
 
-    def _note_death(self, status: int | None) -> None:
-        self.trial.fail(f"the process {describe_exit(status)}\n{excerpt(self.process.output(), 4)}".rstrip())
+    def _note_death(self, status: int | None, when: str = "") -> None:
+        self.trial.fail(f"the process {describe_exit(status)}{when}\n{excerpt(self.process.output(), 4)}".rstrip())
 
     def layers(self) -> Any:
         return self._ask("report", do="layers")["layers"]
@@ -136,6 +137,7 @@ class Worker:
         assert isinstance(self.benchmark, Script)
         self._receive("startup")
         terms = {"patience": patience, "loop": self.benchmark.loop, "seeded": self.trial.is_seeded}
+        terms["ending"] = "kill" if self.trial.is_timed else "exit"
         return self._ask(
             "survey", do="survey", device=self.device, **terms, **self.benchmark.request(self.trial.view.seen)
         )

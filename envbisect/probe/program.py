@@ -140,6 +140,10 @@ class Program:
         except SystemExit as ending:
             if ending.code:
                 raise
+        if self.hooks.ending == "kill":
+            self._join_threads()
+
+    def _join_threads(self) -> None:
         for thread in sys.modules["threading"].enumerate() if "threading" in sys.modules else ():
             work = getattr(getattr(thread, "_target", None) or thread.run, "__code__", None)
             if work and not thread.daemon and self.own_name(work.co_filename):  # Python would wait for it

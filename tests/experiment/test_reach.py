@@ -15,7 +15,7 @@ AT_EXIT = {
     "destructor": "class Held:\n    def __del__(self):\n        if BAD: os.kill(os.getpid(), 11)\nheld = Held()",
     "thread": (
         "import threading\ndef late():\n    threading.main_thread().join()\n    if BAD: os.abort()\n"
-        "threading.Timer(0, late).start()"
+        "threading.Thread(target=late).start()"
     ),
     "hang": "import threading\nif BAD: threading.Thread(target=threading.Event().wait).start()",
 }
