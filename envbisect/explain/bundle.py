@@ -28,7 +28,7 @@ from envbisect.store.writers import explicit_list, path_of, pip_requirements
 BUNDLE_FORMAT = 1
 _PROBE_FILES = (
     *("worker.py", "gpu.py", "standalone.py", "settings.py", "printed.py", "values.py", "reproduce.py"),
-    *("seeds.py", "importing.py"),
+    *("seeds.py", "importing.py", "jax_queue.py"),
 )
 _FOR_A_SCRIPT = ("script.py", "program.py", "rewriting.py", "training.py")
 

@@ -168,6 +168,7 @@ def mapped_driver() -> Optional[str]:
 class Runner:
     loop: Any = None
     gpus: Any = None  # a gpu.InUse, once the benchmark has loaded the driver
+    jax: Any = None  # a jax_queue.Queue, once the benchmark has started that
     keeps_values = has_ended = False
     device = "cpu"  # as it was asked for
     fitted: Dict[str, str] = {}  # the parameters that were chosen for the GPU
@@ -237,7 +238,7 @@ class Runner:
 
     def has_queue(self) -> bool:
         """Whether work may still be under way when a step returns."""
-        return bool(self.hook or (self.gpus.contexts if self.gpus else torch_on_gpu()))
+        return bool(self.hook or self.jax or (self.gpus.contexts if self.gpus else torch_on_gpu()))
 
     def drain(self) -> float:
         """The seconds that the queue takes to empty."""
@@ -252,6 +253,9 @@ class Runner:
     def synchronize(self) -> None:
         if self.hook:
             self.awaited(self.hook(self.state))
+        elif self.jax or getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None):
+            self.jax = self.jax or sibling("jax_queue").Queue()
+            self.jax.drain()
         if not self.steps_taken:  # any part of the first step may be the first to use a GPU
             self.find_gpus()
         if self.gpus:
