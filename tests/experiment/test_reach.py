@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.support.bundles import needs_micromamba
-from tests.support.symptoms import ENGINE, HEAD, blamed, sought
+from tests.support.symptoms import ENGINE, HEAD, NEIGHBOURS, blamed, sought
 
 slow = pytest.mark.slow
 
@@ -37,7 +37,7 @@ ENDLESS = "for epoch in range(10**6):\n    for batch in range(10**4):\n        t
 )
 def test_a_failure_at_the_exit_is_found(desk, where, kind):
     options = {"--bench": ["--steps", "2"]}.get(kind, []) + ["--timeout", "2"] * (where == "hang")
-    run = sought(desk, "failure", AT_EXIT[where], *options, kind=kind)
+    run = sought(desk, "failure", AT_EXIT[where], *options, kind=kind, releases=NEIGHBOURS)
     assert blamed(run) == ENGINE, run.out
     assert ("did not exit" if where == "hang" else "killed by signal") in run.out.splitlines()[1]
 
@@ -45,7 +45,8 @@ def test_a_failure_at_the_exit_is_found(desk, where, kind):
 @slow
 def test_one_rank_that_fails_at_its_exit_is_found(desk):
     source = "import atexit\nif BAD and os.environ['RANK'] == '1': atexit.register(os.abort)"
-    assert blamed(sought(desk, "failure", source, "--ranks", "2")) == ENGINE
+    run = sought(desk, "failure", f"{source}\n{ENDLESS}", "--ranks", "2", *QUICKLY)
+    assert blamed(run) == ENGINE and "left its loop" in run.out
 
 
 @slow
@@ -58,15 +59,28 @@ def test_a_benchmark_that_never_could_exit_is_still_bisected(desk):
 @slow
 def test_a_script_that_soon_ends_is_left_to(desk):
     """Its failure takes every pass, so it would not show if the loop were left."""
-    source = "for n in range(150):\n    time.sleep(0.01)\nassert n < 149 or not BAD"
-    run = sought(desk, "failure", source, "--timeout", "6", "--watch", "1")
+    source = "for n in range(100):\n    time.sleep(0.01)\nassert n < 99 or not BAD"
+    run = sought(desk, "failure", source, "--timeout", "4", "--watch", "0.6", releases=NEIGHBOURS)
     assert blamed(run) == ENGINE and run.json["covered"]["whole"] and "left its loop" not in run.out
+
+
+@slow
+def test_a_few_steps_serve_once_they_have_shown_the_failure_of_a_whole_run(desk):
+    run = sought(
+        desk,
+        "failure",
+        "for n in range(1050):\n    time.sleep(0.01)\nassert not BAD",
+        "--timeout",
+        "20",
+        releases=NEIGHBOURS,
+    )
+    assert blamed(run) == ENGINE and "Each run left its loop after 5 steps" in run.out
 
 
 @slow
 def test_a_loop_that_ends_only_in_old_is_a_hang(desk):
     source = "n = 0\nwhile BAD or n < 80:\n    n += 1\n    time.sleep(0.01)"
-    run = sought(desk, "failure", source, "--timeout", "3", "--watch", "0.5")
+    run = sought(desk, "failure", source, "--timeout", "3", "--watch", "0.5", releases=NEIGHBOURS)
     assert blamed(run) == ENGINE and "did not finish" in run.out
 
 
@@ -78,11 +92,11 @@ def test_a_failure_after_a_long_loop_is_reached_by_leaving_that(desk, after):
 
 
 @slow
-@pytest.mark.parametrize("named", [[], ["--compare", "final.txt"]])
+@pytest.mark.parametrize("named", [[], ["--compare", "final.txt", "--steps", "3"]])
 def test_what_is_written_after_a_long_loop_in_another_module_is_compared(desk, named):
     desk.write("fitting.py", "import time\ndef fit():\n    while True:\n        time.sleep(0.01)\n")
     source = "import fitting\nfitting.fit()\nopen('final.txt', 'w').write(f'loss {engine.COST}')"
-    run = sought(desk, "difference", source, *QUICKLY, *named)
+    run = sought(desk, "difference", source, *QUICKLY, *named, releases=NEIGHBOURS)
     assert blamed(run) == ENGINE and "final.txt" in run.out
 
 

@@ -87,3 +87,10 @@ def test_a_test_that_new_does_not_run_is_no_all_clear():
     old = ran(a="passed", **{"b[1.0]": "passed"})
     assert "does not run them: a." in next(Failures([old], [ran(**{"b[2.0]": "passed"})], [], "").reservations())
     assert not list(Failures([old], [ran(a="passed", **{"b[2.0]": "passed"})], [], "").reservations())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("site", ["namespaces"], indirect=True)
+def test_pytest_is_heard_from_a_private_copy_of_the_files(site, with_pytest):
+    run = run_tests(site, with_pytest, "def test_it(): assert not BAD", "--no-summary")
+    assert blamed(run) == ENGINE and "a private copy" in run.err and "work.py::test_it - assert" in run.out

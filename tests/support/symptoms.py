@@ -2,17 +2,15 @@
 
 import textwrap
 
-from tests.support.pairs import pair
-
 ENGINE = [("engine", "1.2", "1.3")]
+NEIGHBOURS = ("1.2", "1.3")  # for a workload whose runs are long
 HEAD = "import engine, os, sys, time\nBAD = engine.COST > 0.02\n"
 
 
-def sought(desk, find, source, *options, kind="--script", fillers=False):
-    """`source` may read BAD. With the `fillers`, other packages change too."""
+def sought(desk, find, source, *options, kind="--script", releases=("1.0", "2.0")):
+    """`source` may read BAD."""
     desk.write("work.py", HEAD + textwrap.dedent(source) + "\ndef step(_): pass\n" * (kind == "--bench"))
-    old, new = ["engine=1.0"], ["engine=2.0"]
-    ends = pair(desk, old, new) if fillers else [desk.env("old.yml", *old), desk.env("new.yml", *new)]
+    ends = [desk.env(f"{side}.yml", f"engine={v}") for side, v in zip(("old", "new"), releases, strict=True)]
     workload = {"--command": "python work.py", "--stmt": "import work"}.get(kind, "work.py")
     return desk.run(*ends, *([kind, workload] if kind else []), "--find", find, *options)
 
