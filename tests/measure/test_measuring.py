@@ -61,7 +61,7 @@ def test_times_phases_after_warm_up_whatever_the_benchmark_prints(desk):
 def test_turns_hold_no_warm_up(desk, early):
     source = f"def setup(): return iter({early})\ndef step(warming): spend(next(warming, 0.2))"
     sample = measure(desk, source, protocol=Turns())
-    assert (sample.metrics["step"], sample.steps) == (pytest.approx(0.2), 4)
+    assert (sample.metrics["step"], sample.steps) == (pytest.approx(0.2), 8)
 
 
 @pytest.mark.parametrize(("costs", "turns"), [([0.1], 4), ([0.1, 0.1, 0.16], 9)], ids=["even", "scattered"])
