@@ -68,8 +68,8 @@ def _failing_in_both(comparer: Sorting) -> list[str]:
 def _compared(output: Output) -> str:
     files = [source for source in output if source not in STREAMS]
     returned = ["what is returned"] if output.get(RETURNED) else []
-    written = f"the files that it wrote ({listing(files, _SHOWN)})" if files else "that it writes no file"
-    return listing([*returned, "standard output", "standard error", written])
+    written = [f"the files that it wrote ({listing(files, _SHOWN)})"] if files else []
+    return listing([*returned, "standard output", "standard error", *written])
 
 
 class SymptomText(Text):
