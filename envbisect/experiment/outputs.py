@@ -18,7 +18,7 @@ OF_THE_GAP = 1e-4  # less than this of the way to new is rounding
 SMALLEST = 1e-6  # a tolerance is relative to no less than this
 
 _DIGEST = re.compile(r"h[0-9a-f]{8,16}")
-_SUMMARY = re.compile(r"\[(\d+):(\d+)\] has mean \S+, least (\S+), most (\S+),")  # as probe/values.py writes it
+_SUMMARY = re.compile(r"\[(\d+):(\d+)\] has (?:mean \S+, least (\S+), most (\S+),|a typical)")  # of probe/values.py
 _SPEAKS_OF_TIME = re.compile(r"(?i)took|elapsed|duration|time|seconds")
 
 NOT_AS_OLD = "\0"  # in place of new's value where that varies: any two that are not as old are then alike
@@ -53,7 +53,7 @@ class Outputs:
         """`skewed` are runs of old whose clock jumps, each twice as far as the one before. `versions` are the name,
         and the old and the new version, of each package that changes."""
         self._old, self._new, self._skewed = (list(filter(self.is_testable, side)) for side in (old, new, skewed))
-        self._versions, self._symptom = versions, symptom
+        self._versions, self._symptom, self._was_skewed = versions, symptom, bool(skewed)
         self._is_clock_tried = any(
             ANNOUNCEMENT in "".join(sample.seen.output.get(LOGGED, ())) for sample in self._skewed
         )
@@ -127,7 +127,9 @@ class Outputs:
         if is_digest and tolerance:
             self.unsure += [place] if is_sole_digest else []
             return
-        size = max(SMALLEST, *map(abs, numbers), *(abs(float(n)) for n in (summary.groups()[2:] if summary else [0])))
+        size = max(
+            SMALLEST, *map(abs, numbers), *(abs(float(n)) for n in (summary.groups("0")[2:] if summary else [0]))
+        )
         within = max(SPREADS * spread, tolerance * size)
         other = [n for n, value in enumerate(after) if not _agree(value, before[0], within)]
         if other and not (varies and len(other) < len(after)):
@@ -151,7 +153,7 @@ class Outputs:
             return
         weight = source.weight(place, self._run(self._new[at[0]], place.source))
         if source.is_of_order(place) and not source.is_strict:
-            self.unsure += [place] if weight == "doubt" and len(set(after)) == 1 else []
+            (self.unsure if weight == "doubt" else self.mentioned).extend([place] if len(set(after)) == 1 else [])
         elif weight == "mention":
             self.mentioned.append(place)
         elif self._is_a_version(place, old, new) or self._is_a_time(place, before):
@@ -185,7 +187,7 @@ class Outputs:
         source = self.sources[place.source]
         if place.word < 0:
             skewed = (self._run(sample, place.source) for sample in self._skewed)
-            return place.word == WHOLE and any(run.line(place) and run.value(place) != before[0] for run in skewed)
+            return any(run.line(place) and run.value(place) != before[0] for run in skewed)
         line = source.reference[place.line]
         if _DIGEST.fullmatch(str(before[0])) and any(other[:2] == place[:2] for other in self.excused[-8:]):
             return True  # a stamp of another length moves all that a file points to
@@ -195,7 +197,7 @@ class Outputs:
         # Only Python's clocks are made to jump, and a command may keep that from them.
         if self._is_clock_tried:
             return len(set(before)) > 1 and source.has_a_unit_of_time(place)
-        return bool(self._skewed) and (source.has_a_unit_of_time(place) or bool(_SPEAKS_OF_TIME.search(line)))
+        return self._was_skewed and (source.has_a_unit_of_time(place) or bool(_SPEAKS_OF_TIME.search(line)))
 
     def _is_a_version(self, place: Place, before: Value, after: Value) -> bool:
         if place.word < 0:

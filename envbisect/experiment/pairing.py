@@ -20,7 +20,8 @@ CLOCK = r"\d{4}-\d\d-\d\d|(?:\d+ days?, )?\d+:\d\d:\d\d(?:\.\d+)?"
 _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 _ID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\b(?=\d*[a-f])[0-9a-f]{7,}\b(?![-+]\d)|0x[0-9a-f]+"
 _VERSION = r"\d+(?:\.\d+){2,}[\w+.]*|\d+\.\d+(?:rc|a|b|\.dev|\.post|\+)\w[\w+.]*"
-_WORD = re.compile("|".join([PATH, _ID, CLOCK, _VERSION, _NUMBER.pattern, r"[^\W\d]\w*|\S"]))
+_BEFORE_A_VERSION = r"(?:[-+]|[^\W\d]+)(?=\d+\.\d+\.\d)"
+_WORD = re.compile("|".join([PATH, _ID, CLOCK, _VERSION, _BEFORE_A_VERSION, _NUMBER.pattern, r"[^\W\d]\w*|[\S\t]"]))
 _VALUE = re.compile(r"\d|./|^(?i:nan|inf)$|^[ho]?[a-f]{8,}$")
 
 

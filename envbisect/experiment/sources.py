@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from envbisect.experiment.pairing import CLOCK, PATH, Lines, Pairing, Value, Words, table_of, value_of
-from envbisect.experiment.symptom import CONDENSED, FILES, LOGGED, MIXED, PRINTED, REMARK, RETURNED
+from envbisect.experiment.symptom import CONDENSED, FILES, LOGGED, MIXED, PRINTED, REMARK, RETURNED, STREAMS
 
 # In place of a word's index: a line whose words do not match up, lines that old lacks, and the order of all.
 WHOLE, ADDED, ORDER = -1, -2, -3
@@ -15,6 +15,7 @@ MOST_REWORDED = 2  # words of a logged line, beyond which it may be another mess
 Weight = Literal["result", "doubt", "mention"]
 
 _WARNING = re.compile(r"\w*Warning: ")  # of Python's, as measure/outputs.py leaves it
+_ALARM = re.compile(r"ERROR|CRITICAL|FATAL|Error\b|(?i:\bfail)")
 _COUNTED = re.compile(r"(\d+) lines ")
 _OF_ORDER = re.compile(r"o[0-9a-f]{8}")
 
@@ -31,6 +32,7 @@ class Source:
         self.name, self.reference, self._table = name, sides[0][0], table_of(sides[0][0])
         self.is_strict = is_named or name == RETURNED
         self.is_log = not is_named and (name in (LOGGED, FILES) or name.endswith(".log"))
+        self._has_remarks = not self.is_strict and (name in STREAMS or name.endswith((".log", ".txt", ".out", ".err")))
         self._pairing = Pairing(sides, self._likeness)
         self._added: list[Words] = []  # the shapes of lines that old's first lacks, as places after its last
 
@@ -49,7 +51,7 @@ class Source:
         )
 
     def is_remark(self, line: str) -> bool:
-        return not self.is_strict and bool(REMARK.search(line) or not line.strip())
+        return self._has_remarks and bool(REMARK.search(line) or not line.strip())
 
     def _likeness(self, line: str, shape: Words) -> list[Hashable]:
         is_remark = self.is_remark(line)
@@ -90,7 +92,9 @@ class Source:
         line = new.line(place)
         if place.word == ADDED:
             is_own = self.is_log and self._added[place.line - len(self.reference)] not in self._table.rows
-            return "mention" if is_own or self.is_remark(line or "") else "result"
+            if self.is_remark(line or ""):
+                return "mention"
+            return "result" if not is_own else "doubt" if _ALARM.search(line or "") else "mention"
         expected = self.reference[place.line]
         if line is not None and not (self.is_log and _are_strangers(expected, line)):
             return self._weight_of_a_change(place, line)
@@ -149,6 +153,11 @@ class Run:
             return self.source.reference[moved]
         return next((self.lines[index] for index in self._indexes(place)), None)
 
+    def _spelled(self, word: str, expected: str) -> Value:
+        """To whoever reads a file, 02134 is not 2134. On a screen, 1. is 1.0."""
+        is_respelled = word != expected and value_of(word) == value_of(expected)
+        return word if is_respelled and self.source.name not in STREAMS else value_of(word)
+
     def value(self, place: Place) -> Value:
         if place.word == ORDER:
             return str(hash(self._paired.order))
@@ -157,5 +166,5 @@ class Run:
             return float(len(indexes))
         words = self.table.words[indexes[0]] if indexes else None
         if words is not None and len(words) == len(self.source.words(place)):
-            return value_of(words[place.word]) if place.word >= 0 else None
+            return self._spelled(words[place.word], self.source.words(place)[place.word]) if place.word >= 0 else None
         return None if place.word >= 0 else " ".join(self.table.shapes[indexes[0]]) if indexes else ""

@@ -56,4 +56,7 @@ CONDENSED = "(not line by line)"  # the first line of a source that is long, or 
 MIXED = "lines of many kinds"
 PROGRESS = "progress: "  # before what a terminal would have overwritten
 # A warning or a progress bar, which one side may have alone.
-REMARK = re.compile(rf"[Ww]arn|WARN|[Dd]eprecat|DEPRECAT|{PROGRESS}|━━━━━|█████|\[[=>.#-]{{10,}}\]|^\[?W\d* ")
+REMARK = re.compile(
+    rf"\bWARN(ING)?\b|Warning\b|\bwarn(ing)?[]:]|[Dd]eprecat|DEPRECAT|^\[W |^\[?W\d{{3,4}} |{PROGRESS}"
+    r"|━━━━━|\|█|\[[=>.#-]{10,}\]"
+)

@@ -1,9 +1,12 @@
 """Writes what a step returns as lines of text, the same way under every release. The host uses this for arrays too."""
 
+import math
 import sys
 import zlib
 from collections import deque
 from enum import Enum
+from itertools import islice
+from types import GeneratorType
 from typing import Any, Iterable, Iterator, List, Mapping, Optional, Sequence, Tuple
 
 FIRST, PARTS, MOST_ITEMS, LONGEST, MOST_LINES = 16, 8, 2000, 1800, 200000
@@ -16,7 +19,7 @@ def numbers_of(value: Any) -> Any:
         is_complex = getattr(value, "is_complex", bool)()
         return (sys.modules["torch"].view_as_real(value) if is_complex else value).double().contiguous().view(-1)
     numpy = sys.modules.get("numpy")
-    if numpy is None or not (hasattr(value, "__array__") or hasattr(value, "toarray")):
+    if numpy is None or not (any(hasattr(value, way) for way in ("__array__", "__array_interface__", "toarray"))):
         return None
     array = numpy.asarray(value.toarray() if hasattr(value, "toarray") else value).ravel()
     if array.dtype.kind == "c":
@@ -35,9 +38,15 @@ def lines_of(name: str, value: Any, within: Sequence[int] = ()) -> Iterator[str]
     if id(value) in within or (value is None and not within):
         return
     within = [*within, id(value)]
-    if hasattr(value, "columns") and hasattr(value, "items"):  # a data frame
+    if not isinstance(value, type) and hasattr(value, "iloc"):  # a series or a data frame
         yield from lines_of(f"{name}.index", value.index, within)
-        value = dict(value.items())
+        for label, column in value.items() if hasattr(value, "columns") else ():
+            yield from lines_of(f"{name}[{label}]", column.values, within)
+        if hasattr(value, "columns"):
+            return
+    if not isinstance(value, type) and hasattr(value, "filled") and hasattr(value, "mask"):
+        yield from lines_of(f"{name}.mask", value.mask, within)
+        value = value.filled(0)
     flat = None if isinstance(value, type) else numbers_of(value)
     if flat is not None:
         yield from _of_array(name, value, flat)
@@ -48,7 +57,7 @@ def lines_of(name: str, value: Any, within: Sequence[int] = ()) -> Iterator[str]
         items = _attributes(value)
         text = repr(value) if isinstance(value, (str, bytes)) else " ".join(repr(value).split())
         if not (items and _is_plain(value)):
-            yield f"{name} = {text}" if len(text) <= LONGEST else f"{name} = {text[:200]} {_checksum([text])}"
+            yield f"{name} = {text}" if len(text) <= LONGEST else f"{name} = {_checksum([text])}"
     for place, item in items[:MOST_ITEMS]:
         yield from lines_of(name + place, item, within)
     if items[MOST_ITEMS:]:
@@ -63,6 +72,10 @@ def _items(value: Any) -> Optional[List[Tuple[str, Any]]]:
     if isinstance(value, (list, tuple, set, frozenset, deque)):
         listed = sorted(value, key=repr) if isinstance(value, (set, frozenset)) else value
         return [(f"[{index}]", item) for index, item in enumerate(listed)]
+    if isinstance(value, (GeneratorType, map, filter, zip)):
+        return _items(list(islice(value, MOST_LINES)))
+    if hasattr(value, "getpixel") and not isinstance(value, type):  # an image, where numpy is not at hand
+        return [("", value.tobytes())]
     if hasattr(value, "state_dict") and hasattr(value, "parameters") and not isinstance(value, type):
         return _items(value.state_dict())
     return None
@@ -120,3 +133,6 @@ def summary_lines(name: str, start: int, part: Any) -> Iterator[str]:
         data = __import__("ctypes").string_at(part.data_ptr(), 8 * len(part)) if hasattr(part, "data_ptr") else part
         figures = "mean {!r}, least {!r}, most {!r}, running mean {!r}".format(*summary(part))
         yield f"{title} {figures}, h{zlib.crc32(data):08x}"
+        # Under a tolerance, large numbers would hide a change in small ones.
+        logarithms = sys.modules["torch" if hasattr(part, "data_ptr") else "numpy"].log(abs(part) + 1e-6)
+        yield f"{title} a typical size of {math.exp(float(logarithms.mean())):.9e}"

@@ -1,13 +1,15 @@
 """What counts as a difference."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envbisect.experiment.symptom import LOGGED, PRINTED
+from envbisect.experiment.outputs import Outputs
+from envbisect.experiment.symptom import LOGGED, PRINTED, Symptom
 from envbisect.probe.values import lines_of
 from tests.support.outputs import compared, sample, text_lines, verdict
 
@@ -47,6 +49,10 @@ def test_what_cannot_be_compared_closely_is_neither_the_same_nor_different(old, 
     [
         (["torch 2.1.2+cpu gives 5"], ["torch 2.3.0.post100 gives 5"], []),
         (["torch 2.1.2 gives 5"], ["torch 2.3.0 gives 6"], [("torch 2.1.2 gives 5", "torch 2.3.0 gives 6")]),
+        (["torch-2.1.2, version2.1.2, v2.1.2"], ["torch-2.3.0, version2.3.0, v2.3.0"], []),
+        (['{"version":[2,1,2]}'], ['{"version":[2,3,0]}'], []),
+        (["1\t0.5\t"], ["1\t\t0.5"], [("1\t0.5\t", "1\t\t0.5")]),
+        (["a\nTime Warner 7\nfox ██████ 6"], ["a"], [("Time Warner 7", None), ("fox ██████ 6", None)]),
         (["loss 1.0"], ["loss 2.0"], [("loss 1.0", "loss 2.0")]),
         (["[ 1.  2.]\r\n"], ["[1.0 2.0]\n"], []),
         (["run abc", "run def"], ["run ghi"], []),
@@ -129,6 +135,30 @@ def test_a_message_in_place_of_another_counts_only_if_it_is_like_it():
     assert logged("Missing logger folder here", "0 modules in eval") == "same"
     assert logged("the solver has converged", "the solver has diverged") == "differs"
     assert logged("the solver has converged", "the solver gave up after all") == "unsure"
+
+
+@pytest.mark.parametrize(("old", "new"), [(["02134"], ["2134"]), (["7"], ["7.0"]), (["a", "2,WARNING,0.9"], ["a"])])
+def test_in_a_data_file_a_numbers_spelling_counts_and_no_row_is_a_warning(old, new):
+    assert verdict([{"a.csv": old}], [{"a.csv": new}]) == "differs"
+
+
+def test_an_error_that_only_new_logs_is_no_all_clear():
+    assert verdict([{LOGGED: ["INFO passed"]}], [{LOGGED: ["ERROR it failed: 17 rows differ"]}]) == "unsure"
+
+
+def test_large_numbers_do_not_hide_small_ones_from_a_tolerance():
+    old = np.random.default_rng(0).random((1000, 2)) * [1e6, 0.4]
+    assert verdict(*(["\n".join(lines_of("a", own))] for own in (old, np.add(old, [0, 0.3]))), tolerance=1e-3) != "same"
+
+
+def test_a_line_that_the_clock_brings_out_is_no_result():
+    assert verdict(["done"], ["processed 9/30\ndone"], ["processed 1/30\nprocessed 2/30\ndone"] * 2) == "unsure"
+
+
+def test_a_duration_is_no_result_though_a_jumping_clock_makes_the_job_fail():
+    failed = [replace(sample(""), outcome="broken")]
+    reading = Outputs([sample("took 0.0s")], [sample("took 0.3s")], failed, [], Symptom("difference"))
+    assert reading.unsure and not reading.sought
 
 
 @given(st.text(), st.text())

@@ -91,6 +91,7 @@ FORMATS = {
     "old.pkl": lambda x, v: pickle.dumps([v, np.float32(x)], 2),
     "a.pt": lambda x, v: zipped(2000, **{"a/data.pkl": pickle.dumps({"best": x}, 2), "a/version": v}),
     "a.csv.gz": lambda x, v: gzip.compress(f"a,{x}".encode(), mtime=int(v[2])),
+    "class.pkl": lambda x, _: pickle.dumps(Model(0, "")).replace(b"Model", b"Model" if x == 1 else b"Other"),
     "a.bz2": lambda x, _: bz2.compress(f"a,{x}".encode()),
     "a.tgz": lambda x, v: tarred(f"a,{x}".encode(), int(v[2])),
     "a.png": lambda x, v: png(f"Software\0torch {v}".encode(), bytes([int(x)])),
@@ -113,13 +114,23 @@ def test_a_value_counts_and_a_version_does_not(tmp_path, name):
     assert verdict(run(1.0, "2.1.2"), run(2.0, "2.3.0")) == "differs"
 
 
-def test_unknown_bytes_beside_another_version_may_only_have_moved(tmp_path):
+@pytest.mark.parametrize("packed", [bytes, zlib.compress])
+def test_unknown_bytes_beside_another_version_may_only_have_moved(tmp_path, packed):
     def run(data):
-        (tmp_path / "a").write_bytes(data)
+        (tmp_path / "a").write_bytes(packed(data))
         return [{"a": file_lines(tmp_path / "a")}]
 
     assert verdict(run(b"\0\5 2.1.2 a"), run(b"\0\5 2.3.0 a")) == "same"
     assert verdict(run(b"\0\5 2.1.2 a"), run(b"\0\x09 2.3.0+cpu a")) == "unsure"
+
+
+@pytest.mark.parametrize("name", [".env", ".netrc", "settings.yaml"])
+def test_a_secret_that_is_written_is_compared_and_not_kept(tmp_path, name):
+    def lines(secret):
+        (tmp_path / name).write_text(f"password: {secret}")
+        return file_lines(tmp_path / name)
+
+    assert lines("wrS3cret!one") != lines("wrS3cret!two") and "S3cret" not in str(lines("wrS3cret!one"))
 
 
 def test_nothing_in_a_pickle_is_run(tmp_path):
@@ -151,8 +162,10 @@ class Plain:
         lambda x: [0] * 9000 + [x],
         Plain,
         lambda x: Model([x], ""),
+        lambda x: np.ma.array([1, 1], mask=[x == 1, x == 2]),
+        lambda x: map(abs, [x]),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_no_part_of_a_returned_value_is_passed_over(holder):
     assert list(lines_of("a", holder(1))) == list(lines_of("a", holder(1))) != list(lines_of("a", holder(2)))

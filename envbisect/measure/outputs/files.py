@@ -1,34 +1,40 @@
 """Which of the files that a process has written are compared, and under what names."""
 
 import hashlib
+import hmac
 import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from typing import IO
 
 from envbisect.experiment.symptom import CONDENSED
-from envbisect.measure.outputs.condensing import Masking, bounded
-from envbisect.measure.outputs.formats import Blocks, blocks_of, byte_lines, named
+from envbisect.masking import masked_result, remember_settings
+from envbisect.measure.outputs.condensing import bounded
+from envbisect.measure.outputs.formats import Blocks, blocks_of, named
 from envbisect.measure.outputs.text import BLOCK, Cleaner
 from envbisect.probe.enter import is_within
 from envbisect.view.base import View
 from envbisect.view.files import is_in_any
 
 MOST_OF_A_SUFFIX = 20  # files that are sources of their own; more are one source
+SETTINGS = 1000  # lines at the top of a file, in which secrets are sought
 REMEMBERED = 16  # large streams, which most runs of one side have alike
 
 # What libraries keep for themselves changes with each of their releases. So does code that they generate.
 _CACHE = re.compile(
     r"((?:.*?/)??(?:\.[^/]*cache|\.[^/]+/[^/]*[Cc]ache|__pycache__|torchinductor_[^/]+))/|(\.\.\.)/.*\.(?:py|c|cpp|cu|o|so)$"
 )
+_OF_SECRETS = re.compile(r"(/\.env[^/]*|netrc|credentials|\.pgpass|\.pypirc|/token|\.(env|pem|key))$")
 _remembered: dict[object, list[str]] = {}
 
 
 class Reader:
-    def __init__(self, view: View, own_folders: Sequence[str], mask: Masking) -> None:
-        self._view, self._own, self._mask = view, tuple(own_folders), mask
+    def __init__(self, view: View, own_folders: Sequence[str], salt: bytes) -> None:
+        self._view, self._own, self._salt = view, tuple(own_folders), salt
+        self._mask = partial(masked_result, salt=salt)
         self._cleaner = Cleaner(own_folders, view.real)
         self._here, self._home = os.getcwd(), os.path.realpath(os.path.expanduser("~"))
 
@@ -87,10 +93,12 @@ class Reader:
             yield [f"(unreadable) {os.path.getsize(lying)} bytes"]
             return
         with open(lying, "rb") as file:
-            try:
-                yield from blocks_of(file, lying, self._cleaner)
-            except Exception:
-                yield list(byte_lines(file))
+            if _OF_SECRETS.search(lying):
+                yield [f"(not shown) h{hmac.new(self._salt, file.read(), 'sha256').hexdigest()[:16]}"]
+                return
+            for number, block in enumerate(blocks_of(file, lying, self._cleaner)):
+                remember_settings("\n".join(block[:SETTINGS] if number < 2 else ()), are_variables=False)
+                yield block
 
 
 def _joined(blocks: Iterable[list[str]]) -> Iterator[list[str]]:

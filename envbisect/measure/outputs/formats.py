@@ -8,6 +8,7 @@ import re
 import sqlite3
 import struct
 import tarfile
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -25,20 +26,41 @@ from envbisect.measure.outputs.text import BLOCK, Cleaner
 STAMPED = 2**16  # bytes at each end of a file, in which stamps are sought
 _LINES_AT_ONCE = 2**15
 _STAMP = re.compile(
-    rb"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?|(?<=D:)\d{14}|"
+    rb"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?|(?<=D:)\d{14}|\w{3} \w{3} [ \d]\d [\d:]{8} \d{4}|"
     rb"\d+\.\d+\.\d+(?:(?:\+|\.?dev|\.post|rc)\w+)?"
 )
-_PACKED: dict[bytes, Callable[[IO[bytes]], Any]] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open, b"\xfd7zXZ": lzma.open}
+
+
+def _inflated(file: IO[bytes]) -> IO[bytes]:
+    """As joblib packs a file."""
+    inner, unpacker = tempfile.TemporaryFile(), zlib.decompressobj()  # noqa: SIM115  (the caller closes it)
+    inner.writelines(map(unpacker.decompress, iter(partial(file.read, STAMPED), b"")))
+    return inner
+
+
+_PACKED: dict[bytes | tuple[bytes, ...], Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh9": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+    (b"x\1", b"x^", b"x\x9c", b"x\xda"): _inflated,
+}
 
 Blocks = Iterator[list[str]]
 
 
 def blocks_of(file: IO[bytes], name: str, cleaner: Cleaner) -> Blocks:
-    """Raises whatever a damaged file makes its reader raise. `byte_lines` never does."""
+    try:
+        yield from _by_its_format(file, name, cleaner)
+    except Exception:
+        yield list(byte_lines(file))
+
+
+def _by_its_format(file: IO[bytes], name: str, cleaner: Cleaner) -> Blocks:
     size, head = _size(file), file.read(8192)
     file.seek(0)
     for unpack in (unpack for magic, unpack in _PACKED.items() if head.startswith(magic)):
-        yield from blocks_of(unpack(file), name, cleaner)
+        with unpack(file) as inner:
+            yield from blocks_of(inner, name, cleaner)
         return
     if head.startswith(b"PK\3\4"):
         parts = _zip_blocks(zipfile.ZipFile(file), cleaner)
@@ -68,7 +90,7 @@ def _reader(head: bytes, name: str, size: int) -> Callable[[IO[bytes]], Iterator
     if "tfevents" in Path(name).name:
         return _event_lines
     known = {b"\x93NUMPY": npy_lines, b"\x89PNG": _png_lines, b"PAR1": _parquet_lines, b"SQLite f": _database_lines}
-    is_binary = b"\0" in head or head.startswith((b"%PDF", b"\x80"))
+    is_binary = re.search(rb"[\0-\6\x0e-\x1a]|^%PDF|^\x80", head)
     return next((read for magic, read in known.items() if head.startswith(magic)), byte_lines if is_binary else None)
 
 
@@ -88,7 +110,7 @@ def _zip_blocks(archive: zipfile.ZipFile, cleaner: Cleaner) -> Blocks:
     if index := next((name for name in names if re.fullmatch(r"[^/]+/data\.pkl", name)), None):
         yield from _cleaned(pickles.checkpoint_lines(archive, index), cleaner)
         return
-    for name in names:
+    for name in (name for name in names if name != "docProps/app.xml"):  # an office file's, which names its writer
         with archive.open(name) as member:
             yield from named(name, blocks_of(member, name, cleaner))
 
@@ -116,14 +138,15 @@ def _stamped(title: str, stamps: Iterable[bytes], checksum: str) -> str:
 
 
 def _parquet_lines(file: IO[bytes]) -> Iterator[str]:
-    """Its footer has the versions of its writers, and all of that once more in base64."""
+    """Its footer has the versions of its writers, and all of that once more in base64. The encoder's stands beside
+    the data, whose bytes may change with it."""
     file.seek(-8, 2)
     start = file.seek(-8 - int.from_bytes(file.read(4), "little"), 2)
     footer, checksum = re.sub(rb"(?s)(?<=ARROW:schema).{2,4}[\w+/=]+", b"", file.read()[:-8]), hashlib.sha256()
     file.seek(0)
     while data := file.read(min(BLOCK, start - file.tell())):
         checksum.update(data)
-    yield _stamped("data", [], checksum.hexdigest())
+    yield _stamped("data", re.findall(rb"version (\d[\d.]*\d)", footer), checksum.hexdigest())
     yield _stamped("footer", _STAMP.findall(footer), hashlib.sha256(_STAMP.sub(b"", footer)).hexdigest())
 
 

@@ -26,6 +26,7 @@ _NO_RESULTS = [
         ("\r\n", r"\r+\n", "\n"),
         ("0x", r"(?<= at )0x[0-9a-f]{6,}|\b0x[57][0-9a-f]{11}\b", "0x"),  # addresses
         ("[GCC", r"\((main|default|tags/\S+), [^)]*\) ?\[GCC[^]]*\]", ""),  # of sys.version
+        ("ersion", r'(?<=ersion)("?: ?)\[(\d+), ?(\d+), ?(\d+)\]', r"\1\2.\3.\4"),
         ("warnings summary", r"^=+ warnings summary.*\n(.*\n)+?-- Docs: .*\n|, \d+ warnings?(?= in )", ""),  # pytest's
     )
 ]
@@ -87,4 +88,4 @@ class Cleaner:
 
 def _pieces(line: str) -> Iterator[str]:
     for piece in _PIECE.findall(line) if line[LONGEST_LINE:] else [line]:
-        yield f"{piece[:200]} {digest(piece)}" if piece[LONGEST_LINE:] else piece
+        yield digest(piece) if piece[LONGEST_LINE:] else piece
