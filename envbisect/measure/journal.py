@@ -41,6 +41,7 @@ class Journal:
                 number = int(earlier[-1].stem[-4:]) + 1 if earlier else 1
                 self.path, entries, length = folder / "journals" / f"{fingerprint}-{number:04}.jsonl", [], 0
                 self._modules.clear()
+            self.path.touch(0o600)  # it may hold what the workload wrote
             self._file = self.path.open("ab", buffering=0)
         except OSError as error:
             raise BadInput(

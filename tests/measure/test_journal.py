@@ -130,3 +130,8 @@ def test_saved_locks_hold_no_credentials(folder):
     with closing(Journal(folder, "f")) as journal:
         journal.record([private], BLOCK)
     assert "https://***@example.org/t/***/a.conda" in (folder / "locks" / f"{private.id}.json").read_text()
+
+
+def test_only_its_owner_reads_a_journal(tmp_path):
+    with closing(Journal(tmp_path, "f")) as journal:
+        assert journal.path.stat().st_mode & 0o077 == 0
