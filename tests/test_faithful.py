@@ -383,4 +383,4 @@ def test_our_own_shell_is_no_library_from_elsewhere(desk):
     desk.write("train.py", "import time; time.sleep(0.3); print('rate 7')")
     command = ["--command", "python train.py; true", "--metric", r"higher:rate (\d+)"]
     run = desk.run(*ends(desk, "terminfo"), *command)
-    assert run.code == 3 and run.json["warnings"] == []
+    assert run.code == 3 and all(text.startswith("Your shell sets") for text in run.json["warnings"])

@@ -38,10 +38,11 @@ class Capture(AbstractContextManager["Capture"]):
 
     def _read_files(self, view: View) -> None:
         reader = self._reader()
-        written = {path: path if view.places.lets_through(path) else view.lying(path) for path in self._trial.wrote}
+        real = set(filter(view.places.lets_through, self._trial.wrote)).difference(view.written())
+        written = {path: path if path in real else view.lying(path) for path in self._trial.wrote}
         for name in self._named:
             path = os.path.realpath(name)
-            if lying := (path if written.get(path) == path else view.find(os.path.abspath(name))):
+            if lying := (path if path in real else view.find(os.path.abspath(name))):
                 self._files[name] = reader.file(lying)
                 written = {other: place for other, place in written.items() if place != lying}
         others, caches = reader.files(written)
