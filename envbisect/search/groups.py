@@ -142,7 +142,9 @@ class GroupSearch:
             self.unproven.append(tried.keys)
         else:
             found = (yield from self._find_partners(tried, span)) if near_old.answer == "same" and not alone else None
-            if isinstance(found, Suspect) and (yield from self._try(found, span, alone=True)):
+            # A partner that lies before the span is left to the span that it is in.
+            is_here = isinstance(found, Suspect) and self._whole_groups(found.keys, span)
+            if isinstance(found, Suspect) and is_here and (yield from self._try(found, span, alone=True)):
                 return True
             if isinstance(found, tuple):
                 yield from self._confirm(found)
