@@ -60,6 +60,11 @@ def test_a_search_goes_round_simulated_crashes(simulation):
     assert simulation.judge.mark(scenario, search.verdict()) == "right"
 
 
+def test_a_partner_that_lies_before_the_span_is_passed_over(simulation):
+    scenario = simulation.scenarios.KINDS["spread thinly"](3069)
+    assert simulation.bisection.simulate(scenario, 3069).outcome.mark != "wrong"
+
+
 def test_steps_that_scatter_do_not_drag_a_search_out(simulation):
     """Two brief timings that were far off once led to a dozen long runs, or to a search for a second culprit."""
     course, outcomes = simulation.scenarios.Course("uneven", 0.45), []
