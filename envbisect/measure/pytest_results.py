@@ -9,11 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from envbisect.probe import pytest_plugin
-from envbisect.runtimes.activation import PLAIN_SHELL
+from envbisect.runtimes.activation import with_python_path
 
 _MODULE = "_envbisect_pytest"
-# After the activation, which may set the variable too.
-_ON_THE_PATH = 'export PYTHONPATH="$1${PYTHONPATH:+:$PYTHONPATH}"; shift; exec "$@"'
 
 
 class Result(NamedTuple):
@@ -38,7 +36,7 @@ class Plugin:
         (info / "entry_points.txt").write_text(f"[pytest11]\nenvbisect = {_MODULE}\n")
 
     def around(self, command: Sequence[str]) -> list[str]:
-        return [*PLAIN_SHELL, _ON_THE_PATH, "envbisect", str(self._folder), *command]
+        return with_python_path(str(self._folder), command)
 
     def results(self) -> Results:
         """A test has failed if any part or run of it has."""

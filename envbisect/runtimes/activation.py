@@ -1,6 +1,7 @@
 """Activates a prefix as conda would, the same way in every runtime."""
 
 import os
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -27,6 +28,12 @@ unset ENVBISECT_STDOUT BASH_ENV
 echo >&4
 exec "$@"
 """
+
+
+def with_python_path(folder: str, command: Sequence[str], *assignments: str) -> list[str]:
+    """Puts the folder first, after the activation, which may set that variable too."""
+    script = f'export PYTHONPATH="$1${{PYTHONPATH:+:$PYTHONPATH}}" {shlex.join(assignments)}; shift; exec "$@"'
+    return [*PLAIN_SHELL, script, "envbisect", folder, *command]
 
 
 def activated(command: Sequence[str]) -> list[str]:

@@ -11,9 +11,8 @@ from envbisect.experiment.symptom import LOGGED, PRINTED, RETURNED, STANDARD_OUT
 from envbisect.measure.outputs.files import Reader
 from envbisect.measure.trial import Trial
 from envbisect.probe.clock import sitecustomize
+from envbisect.runtimes.activation import with_python_path
 from envbisect.view.base import View
-
-_WITH_A_JUMP = f'export PYTHONPATH="$1${{PYTHONPATH:+:$PYTHONPATH}}" {sitecustomize.JUMP}="$2"; shift 2; exec "$@"'
 
 
 class Capture(AbstractContextManager["Capture"]):
@@ -25,8 +24,9 @@ class Capture(AbstractContextManager["Capture"]):
         trial.readers.append(self._logged.write)
         trial.read_files = self._read_files
         if isinstance(trial.protocol, Untimed) and (jump := trial.protocol.jump):
-            first = ["bash", "-c", _WITH_A_JUMP, "envbisect", os.path.dirname(sitecustomize.__file__), str(jump)]
-            starter, trial.starter = trial.starter, lambda own, command: starter(own, [*first, *command])
+            starter, folder = trial.starter, os.path.dirname(sitecustomize.__file__)
+            assignment = f"{sitecustomize.JUMP}={jump}"
+            trial.starter = lambda own, command: starter(own, with_python_path(folder, command, assignment))
 
     def __exit__(self, *_: object) -> None:
         self._logged.close()

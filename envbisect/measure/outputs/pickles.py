@@ -58,8 +58,7 @@ def _as_bytes(text: str, _encoding: str) -> bytes:
 def pickle_lines(file: IO[bytes]) -> Iterator[str]:
     """Several may follow each other."""
     while file.read(1):
-        if file.seek(-1, 1) > LARGEST:
-            raise ValueError("too large")
+        file.seek(-1, 1)
         yield from _Walk(None, "").lines("", _Reader(file).load())
 
 
@@ -88,8 +87,9 @@ class _Walk:
         elif type(value).__name__ == "datetime":
             yield f"{name} = {datetime(value.args[0])}"  # type: ignore[call-arg]
         elif isinstance(value, _Inert | dict | list | tuple):
-            yield from [f"{name} is a {type(value).__name__}"] if isinstance(value, _Inert) and value.state else []
-            self._read |= {identity: name} if isinstance(value, _Inert) and value.state else {}
+            if isinstance(value, _Inert) and value.state:
+                yield f"{name} is a {type(value).__name__}"
+                self._read[identity] = name
             self._above.add(id(value))
             for place, part in _parts(value):
                 yield from self.lines(name + place, part)
