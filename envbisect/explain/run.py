@@ -2,31 +2,27 @@
 
 import math
 import shutil
-import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from envbisect.errors import EnvbisectError, listing, printable
+from envbisect.errors import listing, printable
 from envbisect.experiment.comparer import Comparer
 from envbisect.experiment.driver import OutOfTime, drive
 from envbisect.experiment.protocol import Counted
 from envbisect.experiment.sorting import Sorting
 from envbisect.experiment.timing import Timing
-from envbisect.explain.bundle import code_for, lacks_code, torch_commits, write_bundle
+from envbisect.explain.bundling import Bundled, Bundler, Subject
 from envbisect.explain.candidates import Candidate, Candidates
 from envbisect.explain.layers import FirstLayer, first_layer
 from envbisect.explain.limits import Limits
-from envbisect.explain.minimal import Minimal, minimise
+from envbisect.explain.notes import Notes
 from envbisect.explain.profile import Profile
 from envbisect.explain.remedies import Remedies, Remedy
-from envbisect.explain.written import BUNDLE, CONDA_LIST, FIXED, FIXED_FILES, place
+from envbisect.explain.written import CONDA_LIST, FIXED, FIXED_FILES, is_free, writing
 from envbisect.masking import masked
-from envbisect.measure.script import Script
 from envbisect.measure.session import Session
-from envbisect.measure.workload import Benchmark, Command
 from envbisect.model.lock import Lock
 from envbisect.runtimes.images.recipe import has_a_recipe, write_recipe
 from envbisect.search.search import Search
@@ -50,16 +46,12 @@ class Explanation:
     fix: Remedy | None = None
     has_fixed_file: bool = False
     has_fixed_files: bool = False  # from the old image or installed environment
-    minimal: Minimal | None = None  # what the bundle holds
-    torch_commits: Sequence[str] = ()
-    notes: list[str] = field(default_factory=list)
+    bundles: Sequence[Bundled] = ()
+    notes: Notes = field(default_factory=Notes)
     seconds: float = 0.0
-    out_of_time: bool = False
 
 
 class Explainer:
-    """The verdict stands whatever happens here, so a failure becomes a note."""
-
     def __init__(
         self, search: Search, verdict: Verdict, session: Session, out: Path, limits: Limits, search_seconds: float
     ) -> None:
@@ -72,6 +64,7 @@ class Explainer:
             self.comparer = search.comparer.afresh()
         self.comparer.standing = lambda: "Ctrl-C keeps the answer so far" * bool(verdict.culprits)
         self.found = Explanation(self.comparer)
+        self.notes = self.found.notes
 
     def run(self) -> Explanation:
         started = time.monotonic()
@@ -81,27 +74,10 @@ class Explainer:
         if self.verdict.culprits:
             stages = {**stages, "The search for remedies": self._try_remedies, "The bundle": self._bundle}
         for title, stage in stages.items():
-            with self._noting(title):
+            with self.notes.if_cut_short(title):
                 stage()
         self.found.seconds = time.monotonic() - started
         return self.found
-
-    @contextmanager
-    def _noting(self, what: str) -> Iterator[None]:
-        try:
-            yield
-        except OutOfTime:
-            self.found.notes.append(f"{what} was cut short by the budget. The same command goes on from here.")
-            self.found.out_of_time = True
-        except Exception as error:  # a fault of our own too must not cost the verdict
-            cause = error.cause if isinstance(error, EnvbisectError) else repr(error)
-            self.found.notes.append(f"{what} was cut short. {' '.join(cause.split())[:300]}")
-
-    @contextmanager
-    def _writing(self, name: str) -> Iterator[Path]:
-        with tempfile.TemporaryDirectory(prefix=".draft-", dir=self.out) as folder:
-            yield Path(folder, name)
-            place(Path(folder, name), self.out, name)
 
     def _has_time(self) -> bool:
         return time.monotonic() < self._deadline
@@ -113,15 +89,13 @@ class Explainer:
     def _profile(self) -> None:
         """With no slowdown, what is wrong may be in the benchmark itself, so the new side is profiled alone."""
         if self.verdict.slowdown.at_least:
-            self.found.notes.append("Nothing was profiled, because the new environment times out.")
+            self.notes.add("Nothing was profiled, because the new environment times out.")
             return
         stepping, metric = self.search.comparer.evidence.stepping, self.comparer.criterion.metric.name
         if metric in _NOT_IN_A_PROFILE and not (stepping and metric == "first-step"):
             return
         if isinstance(protocol := self.comparer.protocol, Counted) and protocol.skip > _STEPS_BEFORE_A_PROFILE:
-            self.found.notes.append(
-                f"Nothing was profiled, because the first {protocol.skip:,} steps are not like the rest."
-            )
+            self.notes.add(f"Nothing was profiled, because the first {protocol.skip:,} steps are not like the rest.")
             return
         self.session.progress.outlook("Profiling", self.comparer.standing())
         for side in ("new", "old") if self.verdict.slowdown_is_proven else ("new",):
@@ -129,7 +103,7 @@ class Explainer:
             rank = self.found.new.seen.rank if self.found.new else None
             profile = Profile.of(self.session.executor.profile(self.ends[side == "new"], side, stepping, rank))
             setattr(self.found, side, profile)
-            self.found.notes += profile.notes
+            self.notes.add(*profile.notes)
 
     def _compare_layers(self) -> None:
         """Across the first culprit, which leaves out the rounding that other changes bring."""
@@ -137,9 +111,8 @@ class Explainer:
         if self.comparer.criterion.symptom_name != "difference" or not self.verdict.slowdown_is_proven:
             return
         if not (seen := evidence.first(self.ends.fast).seen).torch:
-            self.found.notes += ["With --script in place of --command, the first module that differs is named."] * bool(
-                seen.stack
-            )
+            if seen.stack:
+                self.notes.add("With --script in place of --command, the first module that differs is named.")
             return
         pair = self.verdict.culprits[0].causes[0].closest.pair if self.verdict.culprits else self.ends
         self._require_time()
@@ -163,23 +136,23 @@ class Explainer:
         finally:
             found.remedies, found.fix = remedies.best_first, remedies.fix
             if untried := remedies.untried:
-                found.notes.append(f"To keep this short, {listing(untried)} were not tried. --budget allows for them.")
+                self.notes.add(f"To keep this short, {listing(untried)} were not tried. --budget allows for them.")
             if found.fix:
                 self._write_fixed(found.fix.candidate)
 
     def _write_fixed(self, fix: Candidate) -> None:
-        if fix.lock.is_portable and not fix.is_in_the_code and self._is_free(FIXED):
+        if fix.lock.is_portable and not fix.is_in_the_code and is_free(self.out, FIXED, self.notes):
             pins = "".join(f"#   {printable(' '.join(pin.split()))}\n" for pin in fix.changes)
             header = f"# Exactly what envbisect ran: the new environment with\n{pins}"
-            with self._writing(FIXED) as draft:
+            with writing(self.out, FIXED) as draft:
                 draft.write_text(masked(header) + environment_yml(fix.lock, "fixed", self.out), encoding="utf-8")
             self.found.has_fixed_file = True
         elif (
             fix.moves_files(self.ends.slow)
             and (not fix.lock.container or has_a_recipe(fix.lock))
-            and self._is_free(FIXED_FILES)
+            and is_free(self.out, FIXED_FILES, self.notes)
         ):
-            with self._writing(FIXED_FILES) as draft:
+            with writing(self.out, FIXED_FILES) as draft:
                 draft.mkdir()
                 if fix.lock.container:
                     write_recipe(fix.lock, draft, self.session.executor.cache, self.out / FIXED_FILES)
@@ -195,46 +168,5 @@ class Explainer:
             (folder / CONDA_LIST).write_text(explicit_list(Lock.of(listed, lock.platform)))
 
     def _bundle(self) -> None:
-        boundary, conditions = self.verdict.culprits[0].causes[0].closest, self.session.executor.conditions
-        if isinstance(workload := conditions.workload, Benchmark):
-            fitted = self.search.comparer.evidence.first(self.search.ends.fast).seen.fitted or {}
-            conditions = replace(conditions, workload=replace(workload, params={**fitted, **workload.params}))
-        elif isinstance(workload, Script):
-            conditions = replace(
-                conditions, workload=replace(workload, stepping=self.search.comparer.evidence.stepping)
-            )
-        if not all(lock.is_portable for lock in boundary.pair):
-            self.found.notes.append("There is no bundle, because the environments are not made of packages alone.")
-        elif isinstance(conditions.workload, Command) and conditions.metric.name == "device-memory":
-            self.found.notes.append("There is no bundle, because its script cannot read a command's GPU memory.")
-        elif self._is_free(BUNDLE):
-            minimal = Minimal(boundary.pair, boundary.estimate)
-            with self._noting("Shrinking the bundle"):
-                if self._has_time():
-                    minimal = drive(minimise(self.comparer, boundary, self.search.prior.loaded), self.session)
-            seen = {**self.search.comparer.evidence.samples, **self.comparer.evidence.samples}
-            commits = torch_commits(minimal.pair, seen)
-            blocks = (*self.search.comparer.evidence.blocks, *self.comparer.evidence.blocks)
-            code = code_for(workload, (sample for block in blocks for sample in block))
-            with self._writing(BUNDLE) as draft:
-                had_secrets = write_bundle(draft, minimal.pair, conditions, self.comparer.protocol, commits, code)
-            if had_secrets:
-                self.found.notes.append(f"In the bundle, *** stands for a secret in {listing(had_secrets, 3)}.")
-            self.found.minimal, self.found.torch_commits = minimal, commits
-            if lacks_code(conditions.workload, code):
-                self.found.notes.append(
-                    f"Any code that the command takes from elsewhere has to be added to {BUNDLE}/benchmark."
-                )
-            if isinstance(workload, Script) and workload.named_files:
-                self.found.notes.append(
-                    f"Add to {BUNDLE}/benchmark what the script reads: {listing(workload.named_files)}."
-                )
-            if projects := minimal.pair.slow.projects:
-                self.found.notes.append(f"The bundle lacks your own project: {listing(key.name for key in projects)}.")
-
-    def _is_free(self, name: str) -> bool:
-        if is_taken := (self.out / name).exists():
-            self.found.notes.append(
-                f"{name} was not written, because the one in the run folder is yours, edited or in use."
-            )
-        return not is_taken
+        subjects = [Subject(culprit, self.search, self.comparer) for culprit in self.verdict.culprits]
+        self.found.bundles = Bundler(self.session, self.out, self.notes, self._has_time).run(subjects)

@@ -3,10 +3,12 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Iterable
-from contextlib import suppress
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from envbisect.explain.notes import Notes
 from envbisect.model.lock import digest
 from envbisect.store.cache import write_atomically
 
@@ -16,10 +18,20 @@ _RECORD = ".written.json"
 _MADE_BY_RUNNING_IT = {"envs", "__pycache__"}
 
 
-def place(draft: Path, out: Path, name: str) -> None:
-    """Recorded first, so that a kill leaves nothing that looks like the user's."""
-    write_atomically(out / _RECORD, json.dumps({**_record(out), name: _content(draft)}).encode())
-    draft.rename(out / name)
+def is_free(out: Path, name: str, notes: Notes) -> bool:
+    if is_taken := (out / name).exists():
+        notes.add(f"{name} was not written, because the one in the run folder is yours, edited or in use.")
+    return not is_taken
+
+
+@contextmanager
+def writing(out: Path, name: str) -> Iterator[Path]:
+    """A draft, which takes its place at the end."""
+    with tempfile.TemporaryDirectory(prefix=".draft-", dir=out) as folder:
+        yield (draft := Path(folder, name))
+        # Recorded first, so that a kill leaves nothing that looks like the user's.
+        write_atomically(out / _RECORD, json.dumps({**_record(out), name: _content(draft)}).encode())
+        draft.rename(out / name)
 
 
 def clear_earlier(out: Path, in_use: Iterable[Path]) -> None:

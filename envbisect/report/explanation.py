@@ -8,10 +8,11 @@ from envbisect.experiment.metric import PHASE
 from envbisect.explain.growth import Growth, by_line, by_operator, ranked
 from envbisect.explain.remedies import Remedy
 from envbisect.explain.run import Explanation
-from envbisect.explain.written import BUNDLE, FIXED
+from envbisect.explain.written import FIXED
 from envbisect.model.changes import changes_between
 from envbisect.model.lock import Lock
 from envbisect.report import observations
+from envbisect.report.bundles import bundles_json
 from envbisect.report.fix import fix_json
 from envbisect.report.profile import findings_json
 from envbisect.report.words import describe, estimate_json
@@ -21,7 +22,7 @@ _LEAST_SHARE = 0.01  # of the slower step
 
 
 def explanation_json(result: Result, found: Explanation) -> dict[str, Any]:
-    minimal, notes = found.minimal, list(found.notes)
+    notes = list(found.notes.texts)
     try:
         profiled = {**_growth(result, found), "findings": findings_json(found.new) if found.new else []}
     except Exception as error:  # a profile of an unforeseen shape must not cost the verdict
@@ -33,14 +34,7 @@ def explanation_json(result: Result, found: Explanation) -> dict[str, Any]:
         "remedies": list(map(_remedy, found.remedies)),
         "fix": found.fix and fix_json(result, found.fix),
         "fixed": _fixed(found.fix, result.ends.as_given.new.lock) if found.fix and found.has_fixed_file else None,
-        "bundle": minimal
-        and {
-            "folder": BUNDLE,
-            "locks": [lock.id for lock in minimal.pair],
-            "packages": [len(lock.packages) for lock in minimal.pair],
-            "ratio": estimate_json(minimal.estimate),
-            "torch_commits": list(found.torch_commits),
-        },
+        **bundles_json(found.bundles),
         "notes": notes,
         "seconds": round(found.seconds, 1),
     }

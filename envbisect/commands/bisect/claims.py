@@ -43,8 +43,8 @@ class Claims:
             return explanation
         if verdict.culprits and self._cures(explanation.comparer, fix.candidate.lock, fix.outcome == "restores"):
             return explanation
-        notes = [*explanation.notes, f"Later runs do not bear out the fix that was found, {fix.candidate.name}."]
-        return replace(explanation, fix=None, has_fixed_file=False, has_fixed_files=False, notes=notes)
+        explanation.notes.add(f"Later runs do not bear out the fix that was found, {fix.candidate.name}.")
+        return replace(explanation, fix=None, has_fixed_file=False, has_fixed_files=False)
 
     def _cures(self, comparer: Comparer, lock: Lock, is_wholly: bool) -> bool:
         old, new = self.ends

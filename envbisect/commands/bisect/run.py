@@ -65,6 +65,11 @@ class Result:
     runtime: str | None = None
     explanation: Explanation | None = None
     links: Sequence[Link] = ()  # to what changed in the culprits
+    later: Sequence["Result"] = ()  # each begins where the culprits so far are held back, and has its own symptom
+
+    @property
+    def rounds(self) -> list["Result"]:
+        return [self, *self.later]
 
 
 Tell = Callable[[Result], None]  # of a verdict, before it is explained
@@ -165,7 +170,7 @@ def _bisect(
         if explanation := _explain(found, verdict, session, result, tell):
             verdict = claims.verdict(verdict)  # the remedies have run some locks again
             explanation = claims.explanation(explanation, verdict)
-        is_cut_short = verdict.out_of_time or (explanation and explanation.out_of_time)
+        is_cut_short = verdict.out_of_time or (explanation and explanation.notes.out_of_time)
         # More samples would not lift a doubt, and whatever the user does about it needs new ones.
         is_over = verdict.kind != "inconclusive" or any(doubt.is_grave for doubt in verdict.doubts)
         if is_over and not is_cut_short:
