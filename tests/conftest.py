@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import shutil
 import signal
@@ -290,3 +291,15 @@ def site(request, open_channel, monkeypatch):
         yield own
         for process in own.started:
             process.kill()
+
+
+@pytest.fixture
+def with_pytest(tmp_path_factory):
+    """A folder that holds the real one, and no plugin."""
+    folder = tmp_path_factory.mktemp("pytest")
+    for name in ("pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments", "py"):
+        file = Path(importlib.util.find_spec(name).origin)
+        source = file.parent if file.name == "__init__.py" else file
+        for own in (source, *source.parent.glob(f"{name}-*.dist-info")):
+            (folder / own.name).symlink_to(own)
+    return folder

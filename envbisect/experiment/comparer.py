@@ -1,7 +1,7 @@
 """All that a search sees of its samples: how a lock stands to another. `Timing` and `Sorting` are the two kinds."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from envbisect.experiment.calibration import Calibration
 from envbisect.experiment.criterion import Comparison, Criterion
@@ -112,12 +112,15 @@ class Comparer(ABC):
         self.stage, self.status = stage, status
 
     def take(self, block: Block, detail: str = "") -> Steps[list[Sample]]:
-        self.locks.update((lock.id, lock) for lock in block.locks)
-        self.names.update({lock.id: self._name(lock) for lock in block.locks if lock.id not in self.names})
+        self._name_all(block.locks)
         samples: list[Sample] = yield Measure(block, self.stage, self.status + detail, self.names, self.standing())
         order = [lock.id for lock in block.locks]
         self.evidence.add(sorted(samples, key=lambda sample: order.index(sample.lock)))
         return samples
+
+    def _name_all(self, locks: Collection[Lock]) -> None:
+        self.locks.update((lock.id, lock) for lock in locks)
+        self.names.update({lock.id: self._name(lock) for lock in locks if lock.id not in self.names})
 
     def graph(self, pair: Pair) -> ChangeGraph:
         question = (pair, len(self.learned))

@@ -50,6 +50,7 @@ class Untimed:
     ending: Literal["exit", "leave", "kill"] = "exit"
     within: float = 0.0  # seconds. If it has not ended after these, nor by the timeout, it hangs.
     jump: float = 0.0  # seconds that its clocks skip at each reading, to show which of its outputs are times
+    tests: tuple[str, ...] = ()  # the only ones that pytest runs, if any are named
 
 
 Protocol = Reference | Whole | Turns | Counted | Untimed
@@ -71,7 +72,8 @@ def protocol_json(protocol: Protocol) -> dict[str, Any]:
 def read_protocol(data: Mapping[str, Any]) -> Protocol:
     """Journals before format 3 have one record for all kinds, or none."""
     if "kind" in data:
-        known: Protocol = _KINDS[data["kind"]](**{name: value for name, value in data.items() if name != "kind"})
+        given: dict[str, Any] = {name: tuple(own) if isinstance(own, list) else own for name, own in data.items()}
+        known: Protocol = _KINDS[given.pop("kind")](**given)
         return known
     if data.get("plain"):
         return Untimed(data["steps"], data["seconds"], "kill")

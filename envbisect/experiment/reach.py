@@ -1,7 +1,8 @@
 """How far each process goes in a search for a failure or a difference. The two ends decide that, once.
 
 A job runs to the interpreter's exit if it soon gets there. Otherwise it takes some steps, leaves its loops, and does
-what comes after them. That is a shortcut, so it is only taken if old comes through it.
+what comes after them. That is a shortcut, so it is only taken if old comes through it. So is running only the tests
+that fail.
 """
 
 import typing
@@ -30,6 +31,8 @@ Chosen = tuple[Untimed, Sequence[Sample]]  # with those samples so far that coun
 def choose_reach(symptom: Symptom, watch: float, run: Run) -> Steps[Chosen]:
     plain, ends = yield from _plainly(Untimed(symptom.steps, 0 if symptom.steps else watch), run)
     old, new = ends
+    if symptom.find == "failure" and (alone := (yield from _with_the_failing_tests(symptom, plain, ends, run))):
+        return alone
     if not old.seen.all_steps or (old.seen.stepping and old.seen.stepping.is_whole):
         return plain, ends
     if symptom.files and all(map(_was_stopped, ends)):  # they may have failed only by not writing those yet
@@ -62,6 +65,20 @@ def _plainly(plain: Untimed, run: Run) -> Steps[Chosen]:
         return plain, (old, new)
     killed = replace(plain, ending="kill")
     return killed, (yield from run(killed))
+
+
+def _with_the_failing_tests(symptom: Symptom, plain: Untimed, ends: Sequence[Sample], run: Run) -> Steps[Chosen | None]:
+    """If they fail alone too. Where pytest fails before its first test, any one will do."""
+    old, new = ends
+    whole = Failures([old], [new], [], symptom.pattern)
+    passed = [name for name, outcome in old.seen.tests.items() if outcome == "passed"]
+    tests = [f.name for f in whole.sought if f.name in new.seen.tests] if new.seen.tests else passed[:1]
+    if not (whole.sought and 0 < len(tests) < len(old.seen.tests) and whole.is_testable(old)):
+        return None
+    tried = yield from run(alone := replace(plain, tests=tuple(tests)))
+    part = Failures(tried[:1], tried[1:], [], symptom.pattern)
+    is_alike = all(any(map(failure.is_like, whole.sought)) for failure in part.sought)
+    return (alone, tried) if part.sought and is_alike and part.is_testable(tried[0]) else None
 
 
 def _for_a_long_job(symptom: Symptom, plain: Untimed, ends: Sequence[Sample], watch: float, run: Run) -> Steps[Chosen]:

@@ -124,10 +124,35 @@ class Sorted(Evidence):
 class Sorting(Comparer):
     evidence: Sorted
 
-    def __init__(self, criterion: Criterion, symptom: Symptom, ends: Pair, name: Callable[[Lock], str]) -> None:
+    def __init__(
+        self,
+        criterion: Criterion,
+        symptom: Symptom,
+        ends: Pair,
+        name: Callable[[Lock], str],
+        earlier: Sequence[Sample] = (),
+        is_brief: bool = False,
+    ) -> None:
+        """The `earlier` samples of the same workload are used up before anything runs. If it `is_brief`, one clean
+        run of new is an all-clear."""
         first = Untimed(symptom.steps, 0 if symptom.steps else criterion.watch)
         super().__init__(criterion, Sorted(criterion, symptom, ends), first, name)
-        self.symptom, self.ends, self._at_once = symptom, ends, False
+        self.symptom, self.ends, self.is_brief, self._at_once = symptom, ends, is_brief, False
+        self._earlier = list(earlier)
+
+    def take(self, block: Block, detail: str = "") -> Steps[list[Sample]]:
+        known = {lock: sample for lock in block.locks if (sample := self._inherit(lock, block))}
+        if known:
+            self._name_all(known)
+            self.evidence.add(list(known.values()))
+        rest = tuple(lock for lock in block.locks if lock not in known)
+        return [*known.values(), *((yield from super().take(replace(block, locks=rest), detail)) if rest else ())]
+
+    def _inherit(self, lock: Lock, block: Block) -> Sample | None:
+        for index, sample in enumerate(self._earlier):
+            if (sample.lock, sample.protocol) == (lock.id, block.protocol) and (sample.inspected or not block.inspect):
+                return self._earlier.pop(index)
+        return None
 
     def meet(self, locks: Sequence[Lock]) -> Steps[None]:
         """The first block, how far each process goes after it, and whether the ends differ."""
@@ -141,6 +166,11 @@ class Sorting(Comparer):
         self.calibration = Calibration(protocol)
         self.evidence.count_only(samples)
         yield from self.compare_ends(self.ends)
+        if protocol.tests and not self.evidence.tally(self.ends.slow).bad:
+            # They had failed by chance, and say nothing of the other tests.
+            self.calibration = Calibration(whole := replace(protocol, tests=()))
+            self.evidence.count_only([s for block in self.evidence.blocks for s in block if s.protocol == whole])
+            yield from self.compare_ends(self.ends)
 
     def settle(self, ends: Sequence[Pair], attempt: Attempt, forget: Callable[[], None]) -> Steps[None]:
         """A lock that contradicts itself puts all that one run has settled in doubt."""
@@ -169,8 +199,13 @@ class Sorting(Comparer):
         least = WHERE_OUTPUT_VARIES if varies else LEAST_RUNS
         least = (least[0], AMONG_OTHER_FAILURES) if evidence.failures(self.ends.slow) else least
         least = (FOR_A_RATE, FOR_A_RATE) if evidence.is_by_chance else least
-        if not new.bad:
-            is_long = sum(sample.seconds for sample in evidence.attempts(self.ends.slow)) > TRYING_SECONDS
+        is_long = sum(sample.seconds for sample in evidence.attempts(self.ends.slow)) > TRYING_SECONDS
+        is_a_part = isinstance(self.protocol, Untimed) and bool(self.protocol.tests)
+        if (is_a_part and not new.bad) or (self.is_brief and evidence.is_by_chance and is_long):
+            return "undecided", []
+        if not new.bad and self.is_brief:
+            least = WHERE_OUTPUT_VARIES if varies else (1, 1)
+        elif not new.bad:
             least = least[0], least[1] if is_long else math.ceil(math.log(error_rate, 1 - RAREST))
         if wanted := [lock for lock, own, runs in zip(self.ends, (old, new), least, strict=True) if own.runs < runs]:
             return "undecided", wanted

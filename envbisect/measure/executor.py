@@ -16,7 +16,7 @@ from typing import Self
 from envbisect.errors import RunError, Unavailable
 from envbisect.experiment.driver import Budget
 from envbisect.experiment.metric import BETWEEN, PHASE
-from envbisect.experiment.protocol import Block, is_matched
+from envbisect.experiment.protocol import Block, Untimed, is_matched
 from envbisect.experiment.sample import Sample, Seen
 from envbisect.experiment.stepping import Stepping
 from envbisect.masking import masked
@@ -239,12 +239,13 @@ class Executor:
         starter = partial(self._views.start, variables | ({STDOUT: str(stdout)} if stdout else {}))
         by_phase = self.conditions.metric.name.startswith((PHASE, BETWEEN))
         trial = Trial(lock, prefix, starter, block, by_phase, stdout=stdout, salt=self.cache.salt if stdout else b"")
-        return replace(trial, symptom=self.conditions.symptom, plugin=self._plugin_for_pytest(lock))
+        return replace(trial, symptom=self.conditions.symptom, plugin=self._plugin_for_pytest(lock, block))
 
-    def _plugin_for_pytest(self, lock: Lock) -> Plugin | None:
+    def _plugin_for_pytest(self, lock: Lock, block: Block) -> Plugin | None:
         if not self.conditions.symptom or self._compares_output:
             return None
-        return Plugin(Path(self._scratch.enter_context(tempfile.TemporaryDirectory(dir=jit_folder(lock, self.cache)))))
+        folder = Path(self._scratch.enter_context(tempfile.TemporaryDirectory(dir=jit_folder(lock, self.cache))))
+        return Plugin(folder, block.protocol.tests if isinstance(block.protocol, Untimed) else ())
 
     @property
     def _compares_output(self) -> bool:

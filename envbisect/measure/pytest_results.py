@@ -27,9 +27,11 @@ class Results:
 
 
 class Plugin:
-    def __init__(self, folder: Path) -> None:
-        """The process has to be able to write to that."""
+    def __init__(self, folder: Path, only: Sequence[str] = ()) -> None:
+        """The process has to be able to write to that folder."""
         self._folder = folder
+        if only:
+            (folder / pytest_plugin.CHOSEN).write_text(json.dumps(only))
         shutil.copyfile(pytest_plugin.__file__, folder / f"{_MODULE}.py")
         (info := folder / f"{_MODULE[1:]}-0.dist-info").mkdir()
         (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {_MODULE[1:]}\nVersion: 0\n")

@@ -6,17 +6,66 @@ command that sets a PYTHONPATH of its own.
 
 import json
 import os
+import re
 from typing import Any
 
 RESULTS = "results.jsonl"
+CHOSEN = "chosen.json"  # if it is there, only these tests run
 WITHIN = "ENVBISECT_IN_PYTEST"  # is set for xdist's workers, and for a pytest that a test starts
 LONGEST_TRACEBACK = 8000
 
 
 def pytest_configure(config: Any) -> None:
-    if WITHIN not in os.environ:
+    is_outermost, chosen = WITHIN not in os.environ, os.path.join(os.path.dirname(__file__), CHOSEN)
+    if is_outermost:
         os.environ[WITHIN] = "1"
         config.pluginmanager.register(Reporter(config), "envbisect-reporter")
+    if os.path.exists(chosen) and (is_outermost or hasattr(config, "workerinput")):
+        with open(chosen) as file:
+            config.pluginmanager.register(Chooser(config, json.load(file)), "envbisect-chooser")
+
+
+class Chooser:
+    def __init__(self, config: Any, ids: Any) -> None:
+        self.config, self.ids = config, set(ids)
+        self.has_failed = False
+        self.files = {name.partition("::")[0] for name in ids}
+
+    def pytest_make_collect_report(self, collector: Any) -> Any:
+        """Other files are not even imported. The hook that is meant for that has changed its arguments."""
+        import pytest
+        from _pytest.runner import CollectReport  # type: ignore[attr-defined]
+
+        name = self.config.cwd_relative_nodeid(collector.nodeid)
+        is_a_file = isinstance(collector, pytest.File) and type(collector).__name__ != "Package"
+        if is_a_file and not self.names_in(name, self.files):
+            return CollectReport(collector.nodeid, "passed", None, [])
+        return None
+
+    def pytest_collection_modifyitems(self, items: Any) -> None:
+        """Of a file or folder that could not be collected, one test is enough to show that it can."""
+        first = {}  # type: Any
+        for item in items:
+            for name in self.names_in(self.config.cwd_relative_nodeid(item.nodeid), self.ids):
+                first.setdefault(name, item)
+        kept = set(first.values())
+        items[:] = [item for item in items if item in kept]
+
+    def pytest_sessionfinish(self, session: Any) -> None:
+        """A demand on the whole suite, such as its coverage, cannot be met by a part."""
+        if session.exitstatus in (1, 5) and not self.has_failed:
+            session.exitstatus = 0
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        self.has_failed = self.has_failed or report.failed
+
+    pytest_collectreport = pytest_runtest_logreport
+
+    @staticmethod
+    def names_in(name: str, names: Any) -> Any:
+        """Its own, and those of the classes, the file and the folders around it."""
+        around = [name[: found.start()] for found in re.finditer("::|/", name)]
+        return names.intersection([name] + around)
 
 
 class Reporter:

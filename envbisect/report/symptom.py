@@ -59,7 +59,7 @@ def _partings(comparer: Sorting, pair: Pair) -> list[Parting]:
 
 def _failing_in_both(comparer: Sorting) -> list[str]:
     old, new = (
-        {f.name for s in comparer.evidence.attempts(lock) for f in s.seen.failures if f.kind == "test"}
+        {f.name for s in comparer.evidence.samples[lock.id] for f in s.seen.failures if f.kind == "test"}
         for lock in comparer.ends
     )
     return sorted(old & new - {failure.name for failure in _failures(comparer, comparer.ends)})

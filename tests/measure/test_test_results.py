@@ -1,8 +1,5 @@
 """Each test's result counts, however many there are and however much is printed."""
 
-import importlib.util
-from pathlib import Path
-
 import pytest
 
 from envbisect.experiment.failures import Failures
@@ -17,18 +14,6 @@ MANY = """
     def test_always(n): raise OSError("no database")
     def test_zebra(): assert not BAD, "upgraded"
     """
-
-
-@pytest.fixture
-def with_pytest(tmp_path_factory):
-    """A folder that holds the real one, and no plugin."""
-    folder = tmp_path_factory.mktemp("pytest")
-    for name in ("pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments", "py"):
-        file = Path(importlib.util.find_spec(name).origin)
-        source = file.parent if file.name == "__init__.py" else file
-        for own in (source, *source.parent.glob(f"{name}-*.dist-info")):
-            (folder / own.name).symlink_to(own)
-    return folder
 
 
 def run_tests(desk, folder, source, flags, sets_the_path=False):
