@@ -94,6 +94,15 @@ class Comparer(ABC):
     def foresee(self, pair: Pair) -> None:  # noqa: B027
         """Names a likely pair before it has run. No sample has chosen it, so all from here on may decide it."""
 
+    @property
+    def may_hide_another(self) -> bool:
+        """Whether a lock that is broken may only show the next symptom, which the sought one hides in new."""
+        return False
+
+    def look_past(self, lock: Lock) -> bool:
+        """Counts a broken lock as free of the symptom from here on, if it may. The proof must not rest on that."""
+        return False
+
     # What both kinds keep.
 
     @property

@@ -80,6 +80,7 @@ class Seen:
     tests: Mapping[str, str] = field(default_factory=dict)  # by id: passed, failed, skipped or xfailed, as pytest tells
     tracebacks: Mapping[str, str] = field(default_factory=dict)  # of the failed ones
     skipped_tests: int | None = None
+    passed_tests: int | None = None  # None if it is no run of pytest or unittest
     stops_at_a_failure: bool | None = None  # as pytest -x does
     output: Output = field(default_factory=dict)
     uncompared: Sequence[str] = ()  # caches that it wrote to

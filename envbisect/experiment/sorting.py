@@ -45,6 +45,7 @@ class Sorted(Evidence):
         self.symptom, self.ends = symptom, ends
         changes = changes_between(*(lock.contents for lock in ends)).values()
         self.skewed: list[Sample] = []  # runs of old whose clock jumps
+        self.passed_over: set[str] = set()  # locks whose other failure counts as being free of the sought one
         self._versions = [(c.key.name, c.old.version, c.new.version) for c in changes if c.old and c.new]
 
     def add(self, block: list[Sample]) -> None:
@@ -54,15 +55,24 @@ class Sorted(Evidence):
             (self.skewed if is_skewed else self._attempts[sample.lock]).append(sample)
         self.blocks.append(block)
         is_of_an_end = any(sample.lock in (lock.id for lock in self.ends) for sample in block)
-        for known in ("tallies", "odds", *["reading"] * (is_of_an_end or self.symptom.find == "failure")):
-            vars(self).pop(known, None)
+        self._forget(and_the_reading=is_of_an_end or self.symptom.find == "failure")
 
     def count_only(self, samples: Sequence[Sample]) -> None:
         self._attempts.clear()
         for sample in samples:
             self._attempts[sample.lock].append(sample)
-        for known in ("tallies", "odds", "reading"):
+        self._forget(and_the_reading=True)
+
+    def pass_over(self, lock: Lock) -> None:
+        self.passed_over.add(lock.id)
+        self._forget(and_the_reading=False)
+
+    def _forget(self, and_the_reading: bool) -> None:
+        for known in ("tallies", "odds", "reading") if and_the_reading else ("tallies", "odds"):
             vars(self).pop(known, None)
+
+    def _tells(self, sample: Sample) -> bool:
+        return sample.lock in self.passed_over or self.reading.is_testable(sample)
 
     @cached_property
     def reading(self) -> Failures | Outputs:
@@ -81,7 +91,7 @@ class Sorted(Evidence):
         return new > old
 
     def failures(self, lock: Lock) -> list[Sample]:
-        return [sample for sample in self.attempts(lock) if not self.reading.is_testable(sample)]
+        return [sample for sample in self.attempts(lock) if not self._tells(sample)]
 
     def first(self, lock: Lock) -> Sample:
         """That says something, if any does."""
@@ -93,10 +103,7 @@ class Sorted(Evidence):
 
     @cached_property
     def tallies(self) -> dict[str, Tally]:
-        told = {
-            key: list(map(self.reading.is_bad, filter(self.reading.is_testable, own)))
-            for key, own in self._attempts.items()
-        }
+        told = {key: list(map(self.reading.is_bad, filter(self._tells, own))) for key, own in self._attempts.items()}
         return {key: Tally(sum(own), len(own) - sum(own)) for key, own in told.items()}
 
     def tally(self, lock: Lock) -> Tally:
@@ -130,15 +137,15 @@ class Sorting(Comparer):
         symptom: Symptom,
         ends: Pair,
         name: Callable[[Lock], str],
-        earlier: Sequence[Sample] = (),
+        earlier: list[Sample] | None = None,
         is_brief: bool = False,
     ) -> None:
-        """The `earlier` samples of the same workload are used up before anything runs. If it `is_brief`, one clean
-        run of new is an all-clear."""
+        """The `earlier` samples of the same workload are used up before anything runs, and its own join them. If it
+        `is_brief`, one clean run of new is an all-clear."""
         first = Untimed(symptom.steps, 0 if symptom.steps else criterion.watch)
         super().__init__(criterion, Sorted(criterion, symptom, ends), first, name)
         self.symptom, self.ends, self.is_brief, self._at_once = symptom, ends, is_brief, False
-        self._earlier = list(earlier)
+        self.earlier, self._used = [] if earlier is None else earlier, set[int]()
 
     def take(self, block: Block, detail: str = "") -> Steps[list[Sample]]:
         known = {lock: sample for lock in block.locks if (sample := self._inherit(lock, block))}
@@ -146,13 +153,14 @@ class Sorting(Comparer):
             self._name_all(known)
             self.evidence.add(list(known.values()))
         rest = tuple(lock for lock in block.locks if lock not in known)
-        return [*known.values(), *((yield from super().take(replace(block, locks=rest), detail)) if rest else ())]
+        fresh = (yield from super().take(replace(block, locks=rest), detail)) if rest else []
+        self.earlier += fresh
+        self._used.update(map(id, (*known.values(), *fresh)))
+        return [*known.values(), *fresh]
 
     def _inherit(self, lock: Lock, block: Block) -> Sample | None:
-        for index, sample in enumerate(self._earlier):
-            if (sample.lock, sample.protocol) == (lock.id, block.protocol) and (sample.inspected or not block.inspect):
-                return self._earlier.pop(index)
-        return None
+        own = (sample for sample in self.earlier if sample.lock == lock.id and id(sample) not in self._used)
+        return next((s for s in own if s.protocol == block.protocol and (s.inspected or not block.inspect)), None)
 
     def meet(self, locks: Sequence[Lock]) -> Steps[None]:
         """The first block, how far each process goes after it, and whether the ends differ."""
@@ -279,6 +287,15 @@ class Sorting(Comparer):
             if not self.first_broken(*pairs):
                 yield from self._sort([lock for pair in pairs for lock in pair], to_confirm)
         return list(map(self.strict, pairs))
+
+    @property
+    def may_hide_another(self) -> bool:
+        return self.symptom.find == "failure" and not self.symptom.pattern
+
+    def look_past(self, lock: Lock) -> bool:
+        if has_failed := self.may_hide_another and all(sample.seen.failures for sample in self.evidence.failures(lock)):
+            self.evidence.pass_over(lock)
+        return has_failed
 
     def try_to_clear(self, pair: Pair) -> Steps[None]:
         yield from self.decide([pair], 0.0)

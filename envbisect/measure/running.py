@@ -12,6 +12,7 @@ from envbisect.measure import checks
 from envbisect.measure.command import run_command
 from envbisect.measure.failures import note_failures
 from envbisect.measure.outputs.capture import Capture
+from envbisect.measure.passed_tests import passed_tests
 from envbisect.measure.trial import Trial
 from envbisect.measure.worker import Worker, WorkerFailed
 from envbisect.measure.workload import Benchmark, Command, Workload
@@ -63,3 +64,4 @@ def _run(trial: Trial, workload: Workload, symptom: Symptom, device: str) -> Non
         if capture:
             capture.note(returned)
     note_failures(trial, symptom)
+    trial.note(passed_tests=passed_tests(trial.seen.tests, trial.output))

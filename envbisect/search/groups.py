@@ -163,6 +163,10 @@ class GroupSearch:
             broken = self.comparer.first_broken(*pairs)
             if broken is None:
                 return ConfirmedGroup(keys, near_old, near_new)
+            # With the proof next to old in hand, what fails behind the suspect is left to the next round.
+            is_behind = self.comparer.may_hide_another and broken == pairs[1].fast
+            if is_behind and (yield from self.comparer.screen(pairs[0])) and self.comparer.look_past(broken):
+                continue
             if not (
                 yield from learn_need(self.comparer, span if broken in pairs[1] else self.ends, broken, self.prior)
             ):

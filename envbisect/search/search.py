@@ -11,6 +11,7 @@ from envbisect.experiment.evidence import Pair
 from envbisect.experiment.metric import PHASE
 from envbisect.experiment.other_metrics import also_worse
 from envbisect.experiment.references import References
+from envbisect.experiment.sample import Sample
 from envbisect.experiment.sorting import Sorting
 from envbisect.experiment.statistics import FEW_PAIRS, Estimate
 from envbisect.experiment.timing import Timing
@@ -38,18 +39,32 @@ class Search:
         catalog: Catalog | None = None,
         labels: tuple[str, str] = ("old", "new"),
         ends_only: bool = False,
+        earlier: list[Sample] | None = None,
+        is_brief: bool = False,
     ) -> None:
+        """The last two are for a `Sorting`."""
         self.ends, self.options, self.catalog, self.ends_only = ends, options or SearchOptions(), catalog, ends_only
         self.labels = dict(zip(ends, labels, strict=True))
         symptom = criterion.symptom
         self.comparer: Comparer = (
-            Sorting(criterion, symptom, ends, self._name) if symptom else Timing(criterion, self._name)
+            Sorting(criterion, symptom, ends, self._name, earlier, is_brief)
+            if symptom
+            else Timing(criterion, self._name)
         )
         self.prior = Prior(suspects=self.options.suspects)
         self.comparer.standing = self._standing
         self.is_finished, self._is_untouched = ends.fast == ends.slow, False
         self._described: set[Lock] = set()
         self._forget()
+
+    def onward(self, lock: Lock, is_brief: bool, ends_only: bool) -> "Search":
+        """From old to another lock in the place of new, with what this one has run."""
+        comparer, labels = self.comparer, (self.labels[self.ends.fast], self.labels[self.ends.slow])
+        earlier = comparer.earlier if isinstance(comparer, Sorting) else None
+        terms = comparer.criterion, self.options, self.catalog, labels, ends_only, earlier, is_brief
+        search = Search(Pair(self.ends.fast, lock), *terms)
+        search.comparer.names |= comparer.names
+        return search
 
     def _forget(self) -> None:
         self._gap: Comparison | None = None

@@ -46,9 +46,22 @@ def isolate(
         step = yield from locate(comparer, chain_path(pair, groups, doubted), wide)
         if step is None:
             return None
+        if step.broken and (found := (yield from _in_front(comparer, step.pair, step.broken[-1], prior))):
+            return found
         if not (step.broken and (yield from learn_need(comparer, step.pair, step.broken[0], prior))):
             return Suspect(frozenset(chain(*groups[step.start : step.end])), step.pair, step.rise)
         pair = step.pair
+
+
+def _in_front(comparer: Comparer, working: Pair, broken: Lock, prior: Prior) -> Steps[Suspect | None]:
+    """The group with which the sought failure takes the place of another, if it brings that failure by itself."""
+    if not comparer.may_hide_another:
+        return None
+    keys, _ = yield from _turning_point(comparer, Pair(broken, working.slow), prior)
+    graph = comparer.graph(working)
+    made = graph.with_needs(keys)
+    alone = Pair(graph.hybrid(made - graph.with_dependants(keys)), graph.hybrid(made))
+    return Suspect(keys, alone, comparer.lenient(alone).mean) if (yield from comparer.screen(alone)) else None
 
 
 def learn_need(comparer: Comparer, working: Pair, broken: Lock, prior: Prior) -> Steps[bool]:
