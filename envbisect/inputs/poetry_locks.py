@@ -40,7 +40,7 @@ def read_poetry_lock(text: Text, document: Table, choice: Choice) -> Environment
     optional |= project.get("optional-dependencies", {}).keys() - {"main", "default"} if is_pdm else set()
     taken, notes = choice.among(text.label, {*groups, *extras}, groups - optional)
     targets = [target["requires_python"] for target in metadata.get("targets", ())]
-    python = _specifier(metadata.get("python-versions") or project.get("requires-python") or "".join(targets[:1]))
+    python = as_specifier(metadata.get("python-versions") or project.get("requires-python") or "".join(targets[:1]))
     pythons = [minor for minor in PYTHONS if _allows(python, minor)] or PYTHONS
     roots = _roots(packages, manifest, [line for name in taken & extras.keys() for line in extras[name]])
 
@@ -79,7 +79,7 @@ def _declared(poetry: Table) -> Iterator[Declared]:
         for name, versions, marker in _needs(table):
             limit = next((limit for own, limit in table.items() if canonicalize_name(own) == name), None)
             extras = ",".join(limit.get("extras", ())) if isinstance(limit, dict) else ""
-            line = f"{name}{f'[{extras}]' * bool(extras)}{_specifier(versions)}{f' ; {marker}' * bool(marker)}"
+            line = f"{name}{f'[{extras}]' * bool(extras)}{as_specifier(versions)}{f' ; {marker}' * bool(marker)}"
             yield from [Declared(line, part)] * (name != "python")
 
 
@@ -138,7 +138,7 @@ def _followed(packages: Iterable[Table], roots: Iterable[Need], python: str) -> 
         if name in seen or not by_name[name] or not _holds(marker, python, re.findall(r"extra == .([\w.-]+)", marker)):
             continue
         seen.add(name)
-        fitting = [p for p in by_name[name] if SpecifierSet(_specifier(versions)).contains(p["version"], True)]
+        fitting = [p for p in by_name[name] if SpecifierSet(as_specifier(versions)).contains(p["version"], True)]
         version = (fitting or by_name[name])[-1]["version"]
         for package in (package for package in by_name[name] if package["version"] == version):
             yield package
@@ -168,10 +168,10 @@ def _holds(marker: str, python: str, extras: Iterable[str]) -> bool:
 
 @cache
 def _allows(constraint: str, python: str) -> bool:
-    return any(SpecifierSet(_specifier(constraint)).contains(f"{python}.{patch}") for patch in (*range(30), 99))
+    return any(SpecifierSet(as_specifier(constraint)).contains(f"{python}.{patch}") for patch in (*range(30), 99))
 
 
-def _specifier(constraint: str) -> str:
+def as_specifier(constraint: str) -> str:
     """Of poetry's own syntax, what packaging can say. Alternatives become no limit."""
     constraint = re.sub(r"~(\d+)(?![\d.])", r"^\1", constraint)
     caret = r"\^((?:0\.)*)(\d+)([\d.]*)"  # allows all that leaves the first part after the zeros as it is

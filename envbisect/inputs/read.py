@@ -13,7 +13,7 @@ from envbisect.inputs.git import Commit
 from envbisect.inputs.on_disk import on_disk
 from envbisect.inputs.pasted import find_environment, is_empty
 from envbisect.inputs.requirement_list import is_list, read_list
-from envbisect.inputs.spec import EnvironmentSpec
+from envbisect.inputs.spec import EnvironmentSpec, Origin
 from envbisect.inputs.text import Text, read_bytes
 from envbisect.model.lock import digest
 
@@ -34,7 +34,8 @@ def read_input(argument: Path, platform: str) -> EnvironmentSpec:
     chosen = None if os.path.exists(argument) else _CHOICE.search(label)
     name, names = (_CHOICE.sub("", label, 1), chosen[1].split(",")) if chosen else (label, [])
     if os.path.exists(name) or "@" not in name:
-        return read_text(Text.read(Path(name), read_bytes, label), platform, names)
+        spec = read_text(Text.read(Path(name), read_bytes, label), platform, names)
+        return replace(spec, origin=Origin(Path(name).absolute(), tuple(names)))
     splits = [(Path(name[:at]), name[at + 1 :]) for at, sign in enumerate(name) if sign == "@"]
     path, revision = next((split for split in splits if os.path.exists(split[0]) or _installed(split[0])), splits[0])
     if (prefix := _installed(path)) and installed.is_conda_prefix(prefix):
@@ -44,7 +45,7 @@ def read_input(argument: Path, platform: str) -> EnvironmentSpec:
     commit = Commit(path, revision)
     spec = read_text(Text.read(path, commit.fetch, label), platform, names)
     named = (replace(own, committed=commit.id_if_changed(own.path)) for own in spec.on_disk)
-    spec = replace(spec, on_disk=tuple(named))
+    spec = replace(spec, on_disk=tuple(named), origin=Origin(path.absolute(), tuple(names), commit.id))
     return spec if spec.locked or spec.releases else replace(spec, date=commit.date)
 
 

@@ -69,6 +69,15 @@ class WrappedFiles:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """The file that an argument names, as in FILE#NAME@REVISION."""
+
+    path: Path  # absolute
+    names: tuple[str, ...] = ()
+    revision: str = ""
+
+
+@dataclass(frozen=True)
 class EnvironmentSpec:
     """An environment as it was asked for: constraints, not yet packages."""
 
@@ -103,6 +112,7 @@ class EnvironmentSpec:
     untaken: tuple[str, ...] = field(default=(), repr=False)  # the file's optional parts that were not chosen
     content: str = field(default="", repr=False, compare=False)  # a digest of a file that has such parts
     on_disk: tuple[OnDisk, ...] = field(default=(), repr=False)
+    origin: Origin | None = field(default=None, repr=False, compare=False)  # None unless it was read from a file
 
     @property
     def has_pip(self) -> bool:

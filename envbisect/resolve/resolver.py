@@ -158,7 +158,8 @@ class Resolver:
 
 def _as_given(resolved: Resolved, spec: EnvironmentSpec) -> Resolved:
     """With what changes no lock, and so is no part of the question that the cache has answered."""
-    told = {name: getattr(spec, name) for name in ("unapplied", "untaken", "declared", "content", "on_disk")}
+    names = ("unapplied", "untaken", "declared", "content", "on_disk", "origin")
+    told = {name: getattr(spec, name) for name in names}
     return replace(resolved, label=spec.label, spec=replace(resolved.spec, **told))
 
 

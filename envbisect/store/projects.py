@@ -5,8 +5,8 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from envbisect.errors import excerpt
@@ -17,7 +17,7 @@ from envbisect.model.lock import Package, digest
 from envbisect.probe.enter import is_within
 from envbisect.store.cache import Cache
 from envbisect.store.uv import UvFailed, run_uv
-from envbisect.view.base import BYTECODE, Places
+from envbisect.view.base import BYTECODE, Places, View
 from envbisect.view.choose import NoProtection, choose
 from envbisect.view.copy import Copies
 from envbisect.view.files import files_in
@@ -57,16 +57,23 @@ def install(package: Package, python: Path, version: str, entry: Path, cache: Ca
         (site / path).write_text(content, encoding="utf-8")
 
 
-def _build(folder: str, python: Path, entry: Path, cache: Cache, options: Sequence[str]) -> None:
-    """A build writes into the project: metadata, a version file, extensions. So it runs in a view, and those are kept
-    for the views of the workload."""
+@contextmanager
+def view_for_a_build(folders: Sequence[str], writable: Sequence[Path], cache: Cache) -> Iterator[View]:
+    """For a program that works in the first of the user's `folders`, and may run their build backend."""
     near = map(os.path.realpath, (os.path.expanduser("~"), tempfile.gettempdir()))
-    places = Places((folder,), tuple(near), writable=(str(entry), str(cache.folder("uv"))))
+    places = Places(tuple(folders), tuple(near), writable=tuple(map(str, writable)))
     try:
         protection = choose(places, spare := str(cache.folder("layers")))
     except NoProtection:
         protection = Copies(spare, has_guard=False)
     with closing(protection), closing(protection.open(places, is_timed=False)) as view:
+        yield view
+
+
+def _build(folder: str, python: Path, entry: Path, cache: Cache, options: Sequence[str]) -> None:
+    """A build writes into the project: metadata, a version file, extensions. So it runs in a view, and those are kept
+    for the views of the workload."""
+    with view_for_a_build([folder], [entry, cache.folder("uv")], cache) as view:
         arguments = ["--no-deps", "--no-sources", "--python", str(python), "--prefix", str(entry / "files"), "-r", "-"]
         run_uv(
             cache, "pip", "install", *arguments, "--editable", view.seen(folder), stdin="\n".join(options), view=view

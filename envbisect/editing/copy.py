@@ -1,0 +1,121 @@
+"""The user's files as a fix leaves them, and the steps that have led there. The real files are only read."""
+
+import codecs
+import os
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from envbisect.editing.draft import Edited, NotTried, Step
+from envbisect.editing.programs import Programs
+from envbisect.errors import BadInput
+from envbisect.inputs.text import read_bytes
+
+_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+
+
+@dataclass(frozen=True)
+class _Form:
+    """How a file was saved. Bytes that are not UTF-8 pass through as they are."""
+
+    mark: bytes
+    newline: str
+
+    @classmethod
+    def of(cls, content: bytes) -> "_Form":
+        mark = next((mark for mark in _MARKS if content.startswith(mark)), b"")
+        text = cls(mark, "\n").decode(content)
+        return cls(mark, "\r\n" if text.count("\r\n") == text.count("\n") > 0 else "\n")
+
+    def decode(self, content: bytes) -> str:
+        text = content.removeprefix(self.mark).decode(_MARKS.get(self.mark, "utf-8"), "surrogateescape")
+        return text.replace(self.newline, "\n")
+
+    def encode(self, text: str) -> bytes:
+        return self.mark + text.replace("\n", self.newline).encode(_MARKS.get(self.mark, "utf-8"), "surrogateescape")
+
+
+class Copy:
+    """Once something cannot be tried, the steps go on without their programs."""
+
+    def __init__(self, fetch: Callable[[Path], bytes], programs: Programs, why_untried: str = "") -> None:
+        self.programs, self.why_untried = programs, why_untried
+        self.steps: list[Step] = []
+        self._fetch = fetch
+        self._before: dict[Path, bytes | None] = {}
+        self._now: dict[Path, bytes] = {}
+
+    def give_up(self, why: str) -> None:
+        self.why_untried = self.why_untried or why
+
+    def fetch(self, path: Path) -> bytes:
+        """As the readers of inputs take it."""
+        if (real := _real(path)) not in self._now:
+            self._before[real] = self._now[real] = self._fetch(path)
+        return self._now[real]
+
+    def has(self, path: Path) -> bool:
+        try:
+            self.fetch(path)
+        except BadInput:
+            return False
+        return True
+
+    def text(self, path: Path) -> str:
+        if not self.has(path):
+            raise NotTried(f"{shown(path)} is not there.")
+        return _Form.of(content := self.fetch(path)).decode(content)
+
+    def put(self, path: Path, text: str) -> None:
+        if not self.has(path):
+            self._before[_real(path)] = None
+        self._now[_real(path)] = _Form.of(self._before[_real(path)] or b"").encode(text)
+
+    def say_replaced(self, path: Path, old: str, new: str | None, under: str = "") -> None:
+        if new is None:
+            self.steps.append((f"{_at(path, under)} remove:", old))
+        elif new != old:
+            self.steps.append((f"{_at(path, under)} replace '{old}' with:", new))
+
+    def say_added(self, path: Path, new: str, under: str = "") -> None:
+        self.steps.append((f"{_at(path, under)} add:", new))
+
+    def run(self, command: Sequence[str], folder: Path, writes: Sequence[Path], own: Mapping[str, str] = {}) -> None:
+        """`own` are variables that only keep the program from doing more than is asked."""
+        self.steps.append(("Run:" if shown(folder) == "." else f"In {shown(folder)}, run:", shlex.join(command)))
+        if self.why_untried:
+            return
+        for path in writes:
+            self.has(path)
+        laid = {path: self._now[path] for path in (*(file.path for file in self.edited), *map(_real, writes))}
+        try:
+            written = self.programs.run(command, folder, laid, writes, own)
+        except NotTried as reason:
+            self.give_up(str(reason))
+            return
+        for path, content in written.items():
+            self.put(path, _Form.of(content).decode(content))
+
+    @property
+    def edited(self) -> list[Edited]:
+        return [Edited(path, self._before[path], now) for path, now in self._now.items() if now != self._before[path]]
+
+    def unlike_the_real(self) -> Iterator[Path]:
+        """Of those that were read."""
+        for path, before in self._before.items():
+            if before != (read_bytes(path) if os.path.isfile(path) else None):
+                yield path
+
+
+def shown(path: Path) -> str:
+    path = Path(os.path.abspath(path))
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def _at(path: Path, under: str) -> str:
+    return f"In {shown(path)}, under {under}," if under else f"In {shown(path)},"
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))

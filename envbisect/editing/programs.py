@@ -1,0 +1,107 @@
+"""Runs the user's own tool in a view of their files, so that it finds the whole project and can change none of it."""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from envbisect import strays
+from envbisect.editing.draft import NotTried
+from envbisect.errors import excerpt
+from envbisect.masking import hidden
+from envbisect.model.lock import PYTHON, Lock
+from envbisect.store.cache import Cache, mark_used
+from envbisect.store.prefix import build_interpreter
+from envbisect.store.projects import view_for_a_build
+
+_MOST_SECONDS = 900
+_TIMED_OUT = 124
+# These would lead a tool to another project or environment, or keep it from locking.
+_MISLEADING = re.compile(
+    r"VIRTUAL_ENV|CONDA_PREFIX|PYTHON(PATH|HOME)|(UV|PIXI)_(FROZEN|LOCKED)|UV_(PROJECT.*|WORKING_DIR.*)"
+    r"|PIXI_(PROJECT_.*|IN_SHELL|ENVIRONMENT_.*)|PDM_(PROJECT|LOCKFILE|FROZEN_LOCKFILE)|PIPENV_(PIPFILE|ACTIVE)"
+)
+_FOR_AN_INDEX = re.compile(
+    r"(UV|PIP)_(DEFAULT_|EXTRA_)?(INDEX|FIND_LINKS).*|POETRY_HTTP_BASIC_.*|PDM_PYPI_.*|PIPENV_PYPI_MIRROR|(?i:.*_proxy)"
+)
+_UNATTENDED = {
+    "NO_COLOR": "1",
+    "GIT_TERMINAL_PROMPT": "0",
+    "PIP_NO_INPUT": "1",
+    "SSH_ASKPASS": "false",
+    "SSH_ASKPASS_REQUIRE": "force",
+    "UV_PYTHON_DOWNLOADS": "never",
+}
+
+
+class Programs:
+    def __init__(self, cache: Cache, tested: Lock, folders: Sequence[Path]) -> None:
+        """`folders` are those of the user's own code, which a tool may build."""
+        self.cache, self.tested, self.folders = cache, tested, folders
+        self.notes: list[str] = []
+        self.named: set[str] = set()  # variables that the user's files name, as for the login of an index
+
+    def find(self, name: str) -> str | None:
+        found = shutil.which(name)
+        if found is None and name == "uv":
+            from uv import find_uv_bin
+
+            self.notes[:] = ["uv is not on PATH, so envbisect's own was used. It may write a newer revision of a lock."]
+            return find_uv_bin()
+        return found and os.path.abspath(found)
+
+    def says(self, name: str, *arguments: str) -> str:
+        """Such as its version. Empty if it is absent."""
+        program = self.find(name)
+        return strays.run([program, *arguments], self._variables(), folder="/").stdout if program else ""
+
+    def run(
+        self,
+        command: Sequence[str],
+        folder: Path,
+        laid: Mapping[Path, bytes],
+        writes: Sequence[Path],
+        own: Mapping[str, str],
+    ) -> dict[Path, bytes]:
+        """With the `laid` files in place of the real ones. Returns those of `writes` that it has written."""
+        if (program := self.find(command[0])) is None:
+            raise NotTried(f"{command[0]} is not on PATH.")
+        for content in laid.values():
+            self.named.update(re.findall(r"\$\{?(\w+)", content.decode(errors="replace")))
+        store = mark_used(self.cache.folder("uv", "envbisect-tools"))
+        variables = {**self._variables(), **own, "UV_CACHE_DIR": str(self.cache.folder("uv", "envbisect-uv"))}
+        variables |= {f"{name}_CACHE_DIR": str(store / name) for name in ("POETRY", "PDM", "PIP", "PIPENV", "PIXI")}
+        if PYTHON in self.tested.packages:  # most tools lock with the Python that they find first
+            python = build_interpreter(self.tested, self.cache)
+            variables["PATH"] = f"{python.parent}{os.pathsep}{variables.get('PATH', os.defpath)}"
+        folders = list(dict.fromkeys(map(os.path.realpath, (folder, *(path.parent for path in laid), *self.folders))))
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            view_for_a_build(folders, [self.cache.folder("uv")], self.cache) as view,
+        ):
+            for path, content in laid.items():
+                (source := Path(scratch, "laid")).write_bytes(content)
+                view.lay(str(path), str(source), "copied")
+            words = ["timeout", "--kill-after=5", str(_MOST_SECONDS), program, *map(view.seen, command[1:])]
+            launch = view.launch(words, view.seen_variables(strays.marked(variables)))
+            done = strays.run(launch.command, launch.variables, descriptors=launch.descriptors)
+            view.stop()
+            if done.returncode == _TIMED_OUT:
+                raise NotTried(f"{command[0]} took more than {_MOST_SECONDS // 60} minutes.")
+            if done.returncode:
+                raise NotTried(f"{command[0]} failed:\n{excerpt(view.real(done.stdout + done.stderr), 8)}")
+            found = {path: view.find(os.path.join(os.path.realpath(path.parent), path.name)) for path in writes}
+            mirror = os.fsencode(view.copy)
+            return {path: Path(file).read_bytes().replace(mirror, b"") for path, file in found.items() if file}
+
+    def _variables(self) -> dict[str, str]:
+        """A tool passes them on to the packages that it builds. So it gets no secret but the logins of indexes."""
+        masks = hidden(os.environ)
+        given = {
+            name: value
+            for name, value in os.environ.items()
+            if masks[name] == value or name in self.named or _FOR_AN_INDEX.fullmatch(name)
+        }
+        return {name: value for name, value in given.items() if not _MISLEADING.fullmatch(name)} | _UNATTENDED
