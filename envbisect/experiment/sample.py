@@ -78,7 +78,7 @@ class Seen:
     failures: Sequence[Failure] = ()
     failed_at_exit: bool | None = None  # after its last step
     tests: Mapping[str, str] = field(default_factory=dict)  # by id: passed, failed, skipped or xfailed, as pytest tells
-    tracebacks: Mapping[str, str] = field(default_factory=dict)  # of the failed ones
+    tracebacks: Mapping[str, str] = field(default_factory=dict)  # by each failure's name, or else its kind
     skipped_tests: int | None = None
     passed_tests: int | None = None  # None if it is no run of pytest or unittest
     stops_at_a_failure: bool | None = None  # as pytest -x does

@@ -1,15 +1,20 @@
 """Says how a process failed, so that the same failure is known again in another environment."""
 
+import os
 import re
 from collections.abc import Mapping
 
+from envbisect import probe
 from envbisect.experiment.symptom import Failure, Symptom
 from envbisect.masking import masked
 from envbisect.measure.printed import Printed, plain, without_colours
 from envbisect.measure.pytest_results import Result, Results
 from envbisect.measure.trial import Trial
+from envbisect.probe.pytest_plugin import LONGEST_TRACEBACK
 
 UNTESTABLE = "exited with status 125"  # as for git bisect
+_LAST_LINES, _MASKED_END = 30, 2**16
+_OF_THE_PROBE = re.compile(rf'(?m)^  File "{re.escape(os.path.dirname(probe.__file__))}/\w+\.py".*\n(?:    .*\n)*')
 
 
 def note_failures(trial: Trial, symptom: Symptom) -> None:
@@ -23,9 +28,10 @@ def note_failures(trial: Trial, symptom: Symptom) -> None:
     trial.note(
         failures=tuple(Failure(f.kind, shown(f.text), *masked([f.name, f.message, f.frame], True)) for f in found),
         tests={name: result.outcome for name, result in tests.items()},
-        tracebacks={name: result.traceback for name, result in tests.items() if result.traceback},
         stops_at_a_failure=(told.is_stopped if tests else "stopping after " in trial.output) or None,
     )
+    own = zip(trial.seen.failures, (_traceback(failure, tests, trial) for failure in found), strict=True)
+    trial.note(tracebacks={f.name or f.kind: _tidy(shown(text), trial) for f, text in own if text})
     if found and trial.problem.startswith(("the command exited", "the process exited")):
         trial.problem = trial.seen.failures[0].text
     outcomes = [result.outcome for result in tests.values()]
@@ -37,6 +43,27 @@ def note_failures(trial: Trial, symptom: Symptom) -> None:
     owners = dict.fromkeys(filter(None, map(trial.prefix.owner, files)))
     trial.files.update(files)
     trial.hot = {owner: round(1 / (2 + depth), 3) for depth, owner in enumerate(owners)}
+
+
+def _traceback(failure: Failure, tests: Mapping[str, Result], trial: Trial) -> str:
+    """What has none is shown by the end of the output."""
+    printed = trial.printed or Printed()
+    if failure.name in tests:
+        return tests[failure.name].traceback
+    if failure.kind in ("test", "exception"):
+        return printed.traceback(failure.name)
+    if failure.kind == "pattern":
+        known = [*(test.traceback for test in tests.values()), printed.traceback(getattr(printed.exception, "name", ""))]
+        return next((text for text in known if failure.text in text), "")
+    end = masked(without_colours(trial.output[-_MASKED_END:]), True)  # before the cut, which may halve a secret
+    return "\n".join(end.strip().splitlines()[-_LAST_LINES:])
+
+
+def _tidy(traceback: str, trial: Trial) -> str:
+    """Without the probe's frames, and without pytest's way from the working folder to the environment."""
+    text = _OF_THE_PROBE.sub("", traceback).strip("\n")
+    text = re.sub(rf"(?m)^\S*/{re.escape(trial.prefix.path.name)}/(?=lib/)", "", text)
+    return text[-LONGEST_TRACEBACK:].partition("\n")[2] if text[LONGEST_TRACEBACK:] else text
 
 
 def read_failures(
