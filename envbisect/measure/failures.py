@@ -53,7 +53,10 @@ def _traceback(failure: Failure, tests: Mapping[str, Result], trial: Trial) -> s
     if failure.kind in ("test", "exception"):
         return printed.traceback(failure.name)
     if failure.kind == "pattern":
-        known = [*(test.traceback for test in tests.values()), printed.traceback(getattr(printed.exception, "name", ""))]
+        known = [
+            *(test.traceback for test in tests.values()),
+            printed.traceback(getattr(printed.exception, "name", "")),
+        ]
         return next((text for text in known if failure.text in text), "")
     end = masked(without_colours(trial.output[-_MASKED_END:]), True)  # before the cut, which may halve a secret
     return "\n".join(end.strip().splitlines()[-_LAST_LINES:])
