@@ -1,4 +1,4 @@
-"""A folder with which a maintainer reproduces the slowdown, without envbisect.
+"""A folder with which a maintainer sees the same trouble, without envbisect.
 
 Nothing of the user's goes into its scripts: they read it from job.json.
 """
@@ -7,70 +7,106 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from envbisect import probe
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.protocol import Counted, Protocol, Turns, Untimed
 from envbisect.experiment.sample import Sample
+from envbisect.explain.belongings import Belongings
+from envbisect.explain.minimal import installer_of, python_for_uv, seeds_for_uv
 from envbisect.masking import hidden, masked, without_secret_words, without_secrets
 from envbisect.measure.conditions import Conditions
+from envbisect.measure.pytest_results import Plugin
 from envbisect.measure.running import STEPS_OF_A_BENCHMARK
 from envbisect.measure.script import Script
-from envbisect.measure.sources import imported_by
-from envbisect.measure.workload import Benchmark, Command, Workload
+from envbisect.measure.workload import Benchmark, Command
 from envbisect.model.cuda_stack import release, stack_of
 from envbisect.model.lock import Lock
 from envbisect.store.writers import explicit_list, path_of, pip_requirements
 
-BUNDLE_FORMAT = 1
-_PROBE_FILES = (
-    *("worker.py", "gpu.py", "standalone.py", "settings.py", "printed.py", "values.py", "reproduce.py"),
-    *("seeds.py", "importing.py", "jax_queue.py"),
+BUNDLE_FORMAT = 2
+_ALWAYS = ("reproduce.py", "side.py", "signs.py", "printed.py")
+_FOR_A_BENCHMARK = (
+    *("worker.py", "gpu.py", "standalone.py", "settings.py", "values.py"),
+    *("seeds.py", "importing.py", "jax_queue.py", "ranks.py"),
 )
 _FOR_A_SCRIPT = ("script.py", "program.py", "rewriting.py", "training.py")
+# pytest skips a folder that has these, whatever its settings. A conftest.py would shadow the user's own.
+_OF_A_VIRTUALENV = ("pyvenv.cfg", "bin/activate")
+_NEEDS = {"uv": "uv. micromamba, mamba or conda will do too", "conda": "micromamba, mamba or conda"}
 
-_RUN = """#!/usr/bin/env bash
-# Installs the two environments into envs/, then times the benchmark in each.
-set -euo pipefail
-cd "$(dirname "$0")"
-conda=$(type -P micromamba || type -P mamba || type -P conda) ||
-    { echo "This needs micromamba, mamba or conda." >&2; exit 1; }
-for side in fast slow; do
-    prefix=$PWD/envs/$side
-    if [ ! -f "$prefix/.ready" ]; then
-        rm -rf "$prefix"
-        mkdir -p envs
-        while IFS= read -r line; do
-            case $line in ./*) line=$PWD/${line#./} ;; esac
-            printf '%s\\n' "$line"
-        done <"$side.txt" >"envs/$side.txt"
-        "$conda" create --yes --quiet --prefix "$prefix" --file "envs/$side.txt" >&2
-        [ ! -s "$side-pip.txt" ] ||
-            "$prefix/bin/python" -m pip install --quiet --no-deps --force-reinstall -r "$side-pip.txt" >&2
-        touch "$prefix/.ready"
-    fi
-done
-PATH=$PWD/envs/fast/bin:$PATH exec python probe/reproduce.py "$@"
-"""
-
-_README = """# Reproducing the slowdown
+_README = """# Reproducing the {trouble}
 
     bash run.sh
 
-This installs two environments into `envs/` with micromamba, mamba or conda, times the benchmark in each a few times,
-and prints the ratio. It needs Linux and the network. Data that the benchmark reads is not included.
+This installs two environments into `envs/`, and runs the workload in each.
+It exits with 0 only if that shows the {trouble}. It needs Linux, the network, and {needs}.
 
 | File | Holds |
 |---|---|
-| `fast.txt`, `slow.txt` | the conda packages, as explicit lists with hashes |
-| `fast-pip.txt`, `slow-pip.txt` | the wheels on top of them |
+| `{0}.txt`, `{1}.txt` | the conda packages, as explicit lists with hashes |
+| `{0}-pip.txt`, `{1}-pip.txt` | the wheels on top of them |
+| `*-python.txt`, `*-seed.txt` | what uv takes in place of the conda packages, if it can |
 | `packages/` | those that came from a folder and not from a server, if there are any |
-| `benchmark/` | the benchmark, with the files that it imports. A secret in one stands as `***` |
-| `job.json` | its parameters or arguments, a notebook's cells, and each side's variables |
+| `benchmark/` | the workload, with the files that it reads. A secret in one stands as `***` |
+| `project/` | the metadata and the programs of the project that those belong to, if it was installed |
+| `job.json` | its command or arguments, a notebook's cells, each side's variables, and what is `expected` |
 """
+_OF_TORCH = "\nIn PyTorch's repository, a source bisection starts with:\n\n    git bisect start {1} {0}\n"
+
+
+@dataclass(frozen=True)
+class Job:
+    conditions: Conditions
+    protocol: Protocol
+    expected: Mapping[str, Any]
+    tests: Sequence[str] = ()  # the only ones that pytest runs, if any are named
+
+    @property
+    def sides(self) -> tuple[str, str]:
+        return ("good", "bad") if self.conditions.symptom else ("fast", "slow")
+
+    def to_json(self, pair: Pair, own: Belongings | None) -> dict[str, Any]:
+        conditions, symptom = self.conditions, self.conditions.symptom
+        root, start = (own.root, own.start) if own else (Path.cwd(), Path.cwd())
+        given = {"COLUMNS": "400"} if symptom else {}  # or pytest cuts off why a test has failed
+        given |= {"PYTHONHASHSEED": "0"} if symptom and symptom.find == "difference" else {}
+        variables = (hidden({**given, **conditions.variables, **lock.variables}) for lock in pair)
+        return {
+            "format": BUNDLE_FORMAT,
+            **self._workload(start),
+            **({"find": symptom.find, "files": symptom.files} if symptom else {}),
+            "folder": os.path.relpath(start, root),
+            "path": [os.path.relpath(folder, root) for folder in own.path] if own else [],
+            "metric": conditions.metric.name,
+            "higher_is_better": conditions.metric.higher_is_better,
+            "device": conditions.device.request,
+            "variables": dict(zip(self.sides, variables, strict=True)),
+            "expected": self.expected,
+        }
+
+    def _workload(self, start: Path) -> dict[str, Any]:
+        workload, protocol = self.conditions.workload, self.protocol
+        if isinstance(workload, Command):
+            return {"command": without_secrets(workload.text), "pattern": workload.pattern}
+        if isinstance(workload, Script):
+            file = workload.file and os.path.relpath(Path(workload.file).resolve(), start)
+            what = replace(workload, file=file, arguments=tuple(without_secret_words(workload.arguments))).request()
+        else:
+            what = {"benchmark": os.path.relpath(workload.file, start), "params": hidden(workload.params)}
+        what |= {"ranks": workload.ranks} if workload.ranks else {}
+        if isinstance(protocol, Untimed):
+            usual = STEPS_OF_A_BENCHMARK if isinstance(workload, Benchmark) else 0
+            what |= {"steps": protocol.steps or usual, "ending": protocol.ending}
+        elif isinstance(protocol, Counted):
+            what |= {"skip": protocol.skip, "skip-seconds": protocol.warm_up, "steps": protocol.steps}
+        elif isinstance(protocol, Turns) and protocol.warm_up:
+            what["skip-seconds"] = protocol.warm_up
+        return what
 
 
 def torch_commits(pair: Pair, samples: Mapping[str, Sequence[Sample]]) -> list[str]:
@@ -88,63 +124,42 @@ def torch_commits(pair: Pair, samples: Mapping[str, Sequence[Sample]]) -> list[s
     return [commit(lock) or tag for lock, tag in zip(pair, tags, strict=True)]
 
 
-def code_for(workload: Workload, samples: Iterable[Sample]) -> list[Path]:
-    """The user's files that it has imported. A command has no probe in it to tell, so its source is read."""
-    if isinstance(workload, Command):
-        return imported_by(workload.scripts, workload.modules, Path.cwd())
-    files = {Path(file) for sample in samples for file in sample.seen.imported}
-    if isinstance(workload, Benchmark) or (workload.file and not workload.cells):  # cells are in the job
-        files.add(Path(workload.file))
-    return sorted({file.resolve() for file in files if file.is_file()})
-
-
-def write_bundle(
-    folder: Path, pair: Pair, conditions: Conditions, protocol: Protocol, commits: Sequence[str], code: Sequence[Path]
-) -> list[str]:
-    """Returns the files of `code` in which a secret was masked."""
+def write_job(folder: Path, job: Job, pair: Pair, own: Belongings | None = None) -> None:
+    """With what runs it. Without its `own` files, it is for the working folder."""
     (folder / "probe").mkdir(parents=True)
-    workload = conditions.workload
-    for name in _PROBE_FILES + _FOR_A_SCRIPT * isinstance(workload, Script) + ("ranks.py",) * bool(workload.ranks):
+    needed = {Command: (), Benchmark: _FOR_A_BENCHMARK, Script: _FOR_A_BENCHMARK + _FOR_A_SCRIPT}
+    for name in _ALWAYS + needed[type(job.conditions.workload)]:
         shutil.copyfile(Path(probe.__file__).with_name(name), folder / "probe" / name)
-    sides = dict(zip(("good", "bad") if conditions.symptom else pair._fields, pair, strict=True))
-    for side, given in sides.items():
+    if job.tests:
+        (folder / "probe" / "plugin").mkdir()
+        Plugin(folder / "probe" / "plugin", job.tests)
+    text = json.dumps(masked(job.to_json(pair, own)), indent=2)
+    (folder / "job.json").write_text(_without_own_folders(text) + "\n")
+
+
+def write_environments(folder: Path, job: Job, pair: Pair, commits: Sequence[str]) -> None:
+    """With what installs them."""
+    installer, symptom = installer_of(pair), job.conditions.symptom
+    for side, given in zip(job.sides, pair, strict=True):
         lock = _with_copies(given, folder)
         (folder / f"{side}.txt").write_text(explicit_list(lock))
         (folder / f"{side}-pip.txt").write_text(pip_requirements(lock))
-    had_secrets = _copy_code(code, _root(workload), folder / "benchmark")
-    if not isinstance(workload, Command):
-        what: dict[str, object] = (
-            _of_script(workload)
-            if isinstance(workload, Script)
-            else {"benchmark": workload.file.name, "params": hidden(workload.params)}
-        )
-        what |= {"ranks": workload.ranks} if workload.ranks else {}
-        if isinstance(protocol, Untimed):
-            what["steps"] = protocol.steps or STEPS_OF_A_BENCHMARK * isinstance(workload, Benchmark)
-            what["ending"] = protocol.ending
-        elif isinstance(protocol, Counted):
-            what |= {"skip": protocol.skip, "skip-seconds": protocol.warm_up}
-            what["steps"] = protocol.steps
-        elif isinstance(protocol, Turns) and protocol.warm_up:
-            what["skip-seconds"] = protocol.warm_up
-    else:
-        what = {"command": without_secrets(workload.text), "pattern": workload.pattern}
-    variables = {side: hidden({**conditions.variables, **lock.variables}) for side, lock in sides.items()}
-    metric = {"metric": conditions.metric.name, "higher_is_better": conditions.metric.higher_is_better}
-    what |= {"find": conditions.symptom.find, "files": conditions.symptom.files} if conditions.symptom else {}
-    job = {"format": BUNDLE_FORMAT, **what, **metric, "device": conditions.device.request, "variables": variables}
-    (folder / "job.json").write_text(_without_own_folders(json.dumps(masked(job), indent=2)) + "\n")
-    (folder / "run.sh").write_text(_worded(_RUN, conditions))
-    source = "\nIn PyTorch's repository, a source bisection starts with:\n\n    git bisect start {1} {0}\n"
+        if installer == "uv":
+            (folder / f"{side}-python.txt").write_text(python_for_uv(lock, pair) + "\n")
+            (folder / f"{side}-seed.txt").write_text("".join(f"{pin}\n" for pin in seeds_for_uv(lock)))
+    shutil.copyfile(Path(__file__).with_name("run.sh"), folder / "run.sh")
+    (folder / "bin").mkdir()
+    for mark in _OF_A_VIRTUALENV:
+        (folder / mark).write_text("# This keeps a pytest in a folder above from collecting the tests in here.\n")
+    readme = _README.format(*job.sides, trouble=symptom.find if symptom else "slowdown", needs=_NEEDS[installer])
     is_plain = commits and all(re.fullmatch(r"[\w.]+", commit) for commit in commits)
-    (folder / "README.md").write_text(_worded(_README, conditions) + (source.format(*commits) if is_plain else ""))
-    return had_secrets
+    (folder / "README.md").write_text(readme + (_OF_TORCH.format(*commits) if is_plain else ""))
 
 
 def _with_copies(lock: Lock, folder: Path) -> Lock:
     """Packages from a folder of this machine travel in the bundle."""
     packages = dict(lock.packages)
-    for key, package in lock.without(lock.projects).packages.items():
+    for key, package in lock.packages.items():
         if (file := path_of(package.url)) and file.is_file():
             inner = Path("packages", package.details.get("subdir", ""), file.name)
             (folder / inner).parent.mkdir(parents=True, exist_ok=True)
@@ -155,43 +170,6 @@ def _with_copies(lock: Lock, folder: Path) -> Lock:
 
 def _without_own_folders(job: str) -> str:
     for folder, name in ((Path.cwd(), "."), (Path.home(), "~")):
-        job = re.sub(rf"(?<![\w/.]){re.escape(json.dumps(str(folder))[1:-1])}(?=/)", name, job) if folder.name else job
+        path = re.escape(json.dumps(str(folder))[1:-1])
+        job = re.sub(rf"(?<![\w/.]){path}(?=[/\s\":])", name, job) if folder.name else job
     return job
-
-
-def _worded(text: str, conditions: Conditions) -> str:
-    if not conditions.symptom:
-        return text
-    words = {"fast": "good", "slow": "bad", "slowdown": conditions.symptom.find, "times": "runs", " a few times": ""}
-    words["prints the ratio"] = "shows what each gives"
-    return re.sub(rf"(?:{'|'.join(sorted(words, key=len, reverse=True))})\b", lambda found: words[found[0]], text)
-
-
-def _of_script(script: Script) -> dict[str, object]:
-    arguments = tuple(without_secret_words(script.arguments))
-    file = script.file and os.path.relpath(Path(script.file).resolve(), _root(script))
-    return replace(script, file=file, arguments=arguments).request()
-
-
-def lacks_code(workload: Workload, code: Sequence[Path]) -> bool:
-    is_unknown = isinstance(workload, Command) and not code
-    return is_unknown or not all(file.is_relative_to(_root(workload)) for file in code)
-
-
-def _root(workload: Workload) -> Path:
-    if isinstance(workload, Script) and not workload.root.is_relative_to(Path.cwd()):
-        return workload.root
-    return workload.file.parent if isinstance(workload, Benchmark) else Path.cwd()
-
-
-def _copy_code(files: Iterable[Path], root: Path, target: Path) -> list[str]:
-    target.mkdir()
-    had_secrets = []
-    for file in (file for file in files if file.is_relative_to(root)):
-        (copy := target / file.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
-        text = file.read_bytes().decode(errors="surrogateescape")
-        shown = masked(without_secrets(text) if file.suffix == ".sh" else text)
-        copy.write_bytes(shown.encode(errors="surrogateescape"))
-        copy.chmod(file.stat().st_mode | 0o644)
-        had_secrets += [str(file.relative_to(root))] if shown != text else []
-    return had_secrets

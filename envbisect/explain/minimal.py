@@ -1,40 +1,54 @@
-"""The smallest pair of environments that still shows the slowdown."""
+"""The least that a bundle's two environments have to hold, and what can install that."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import Literal
 
-from envbisect.experiment.comparer import Comparer
-from envbisect.experiment.criterion import ABSENT_FRACTION, Comparison
-from envbisect.experiment.driver import Steps
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.statistics import Estimate
 from envbisect.model.changes import changes_between
-from envbisect.model.cuda_stack import dependency_names
+from envbisect.model.cuda_stack import dependency_names, series
 from envbisect.model.lock import PYTHON, Key, Lock
 
+Installer = Literal["uv", "conda"]
 
-@dataclass(frozen=True)
-class Minimal:
-    pair: Pair
-    estimate: Estimate
+_PIP = Key("conda", "pip")
 
 
-def minimise(comparer: Comparer, boundary: Comparison, loaded: Iterable[Key]) -> Steps[Minimal]:
-    """Leaves out what the benchmark was not seen to load, if the slowdown is still there without it."""
-    comparer.begin("other", "Shrinking the two environments")
-    wanted = {PYTHON, *loaded, *changes_between(*boundary.pair)}
-    wanted |= {Key("conda", "pip")} if any(lock.managed_by("pip") for lock in boundary.pair) else set()
+def shrunk(pair: Pair, loaded: Iterable[Key]) -> Pair:
+    """Without what the workload was not seen to load. Only a run shows whether that is enough."""
+    wanted = {PYTHON, *loaded, *changes_between(*pair)}
+    wanted |= {_PIP} if any(lock.managed_by("pip") for lock in pair) else set()
     # What either side needs stays on both, so that they still differ by the culprit alone.
-    kept = set().union(*(_with_dependencies(lock, wanted) for lock in boundary.pair))
-    small = Pair(*(lock.without(lock.packages.keys() - kept) for lock in boundary.pair))
-    if small == boundary.pair:
-        return Minimal(small, boundary.estimate)
-    comparer.names |= {small.fast.id: "minimal old", small.slow.id: "minimal new"}
-    yield from comparer.run(small, inspect=True)
-    least = boundary.estimate.mean * ABSENT_FRACTION
-    if (yield from comparer.screen(small, least)):
-        return Minimal(small, comparer.lenient(small))
-    return Minimal(boundary.pair, boundary.estimate)
+    kept = set().union(*(_with_dependencies(lock, wanted) for lock in pair))
+    return Pair(*(lock.without(lock.packages.keys() - kept) for lock in pair))
+
+
+def installer_of(pair: Pair) -> Installer:
+    """uv will do where conda gives only Python and pip, and nothing of that but Python's release is to blame."""
+    if not all(PYTHON in lock.packages for lock in pair):
+        return "conda"
+    has_more = any(
+        package.key not in _with_dependencies(lock, [PYTHON, _PIP])
+        for lock in pair
+        for package in lock.managed_by("conda")
+    )
+    is_alike = not any(key.manager == "conda" for key in changes_between(*pair))
+    return "uv" if not has_more and (is_alike or _differ_in_python(pair)) else "conda"
+
+
+def python_for_uv(lock: Lock, pair: Pair) -> str:
+    version = lock.packages[PYTHON].version
+    is_of_one_series = len({series(own.packages[PYTHON].version) for own in pair}) == 1
+    return version if is_of_one_series and _differ_in_python(pair) else series(version)
+
+
+def seeds_for_uv(lock: Lock) -> list[str]:
+    """What came with conda's Python, such as setuptools, which a workload may import."""
+    given = (pin for package in lock.managed_by("conda") if package.key != PYTHON for pin in package.provides)
+    return [f"{name}=={version}" for name, version in given if Key("pip", name) not in lock.packages]
+
+
+def _differ_in_python(pair: Pair) -> bool:
+    return len({lock.packages[PYTHON].version for lock in pair}) > 1
 
 
 def _with_dependencies(lock: Lock, wanted: Iterable[Key]) -> set[Key]:

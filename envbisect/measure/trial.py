@@ -27,6 +27,7 @@ class Trial:
     symptom: Symptom | None = None  # that is sought in place of a slowdown
     view: View = field(default_factory=lambda: View(Places()))  # of its latest process
     read_files: Callable[[View], None] = lambda _: None  # once that has ended, and before its files are gone
+    reader: Callable[[str], bool] | None = None  # is asked before each read
     wrote: Sequence[str] = ()
     gpu_use: GpuUse | None = None  # if it has the GPUs to itself
     stdout: Path | None = None  # if that is kept apart

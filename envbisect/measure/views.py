@@ -103,6 +103,7 @@ class Views:
                     self._kept.take(other, is_sound=True)
             trial.view = view = self.protection.open(places, is_timed=trial.is_timed and not trial.block.inspect)
             self._live[view] = trial
+        view.reader = trial.reader
         self._kept.lay(view)
         received, before = _bytes_received(), _stamps(self._watched)
         for path, file in built_in_place(trial.lock, self._cache):

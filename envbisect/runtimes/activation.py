@@ -77,12 +77,12 @@ def variables_for(
         variables["CUDA_VISIBLE_DEVICES"] = given["CUDA_VISIBLE_DEVICES"]
     variables = view.seen_variables(variables)
     if view.copy and lock.projects:  # their editable installs lead to the real folders
-        roots = map(view.seen, _project_roots(lock, prefix))
+        roots = map(view.seen, project_roots(lock, prefix))
         variables["PYTHONPATH"] = ":".join(filter(None, [variables.get("PYTHONPATH"), *roots]))
     return variables
 
 
-def _project_roots(lock: Lock, prefix: Prefix) -> Iterator[str]:
+def project_roots(lock: Lock, prefix: Prefix) -> Iterator[str]:
     for key, folder in lock.projects.items():
         files = (prefix.path / path for path, owner in prefix.owners.items() if owner == key and path.endswith(".pth"))
         lines = (line for file in files for line in os.fsdecode(file.read_bytes()).splitlines())

@@ -7,7 +7,7 @@ import shutil
 import sys
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -53,6 +53,7 @@ class View:
     def __init__(self, places: Places) -> None:
         self.places = places
         self.guard: Guard | None = None
+        self.reader: Callable[[str], bool] | None = None  # says which real paths it may read, if a guard can ask
         self.refused: list[str] = []  # paths that the process could have written without the view
         self.stale: list[str] = []  # real files that it has read after changing its own
         self._laid: dict[str, tuple[int, int]] = {}
@@ -81,6 +82,9 @@ class View:
     def real(self, text: str) -> str:
         """With each path that the process has seen as the user knows it."""
         return text
+
+    def may_read(self, path: str) -> bool:
+        return not self.reader or self.reader(self.real(path))
 
     def takes_writes(self, path: str) -> bool:
         """At that very path."""

@@ -132,12 +132,13 @@ class _Copy(View):
     def open_up(self, path: str) -> None:
         self._mirror.open_up(path)
 
-    def reads(self, path: str) -> None:
+    def may_read(self, path: str) -> bool:
         """By its real path, a file is as it was before the process changed its copy."""
         if self._changed and not path.startswith(self._protection.folder):
             real = os.path.realpath(path)
             if real in self._changed and real not in self._laid and not os.path.isdir(real):
                 self.stale.append(real)
+        return super().may_read(path)
 
     def admit(self, changes: Sequence[Change]) -> int:
         inside = [change for change in changes if is_within(change.path, self.copy)]

@@ -44,8 +44,8 @@ class Judge(Protocol):
     def open_up(self, path: str) -> None:
         """Of a stand-in for a folder."""
 
-    def reads(self, path: str) -> None:
-        """Is told if the guard sees reads."""
+    def may_read(self, path: str) -> bool:
+        """Is asked if the guard sees reads."""
 
     def admit(self, changes: Sequence[Change]) -> int:
         """Of one call. A rename or a link has two."""
@@ -115,7 +115,8 @@ class Guard:
             with suppress(OSError):
                 path = _named(pid, CALLS[name].operands[0], arguments)
                 start = _link_at(f"/proc/{pid}/cwd") or ""
-                self._judge.reads(path.replace(f"/proc/{pid}/cwd", start, 1))
+                if not self._judge.may_read(path.replace(f"/proc/{pid}/cwd", start, 1)):
+                    return errno.ENOENT
             return GO_ON
         if name == "bind":
             address = _read(pid, arguments[1], 3)

@@ -26,6 +26,10 @@ _OF_A_LIBRARY = re.compile(
 SMALL_FILE = 2**16
 
 
+def is_a_download(path: str) -> bool:
+    return bool(_OF_A_HUB.fullmatch(path) or _OF_A_LIBRARY.fullmatch(path))
+
+
 class Kept:
     def __init__(self, compiled: str, downloads: str) -> None:
         """Each is a folder, in which files lie under their whole paths. The first is on the disk of the layers."""

@@ -89,7 +89,7 @@ class _Overlay(Layers):
         # What is mounted on demand has to arrive in the namespace, and arrives writable.
         if any(kind == "autofs" and not place.startswith("/proc/") for place, (kind, _) in self._table.items()):
             plan |= {"landlock": [*self.layers, *writable]} if self._protection.has_guard else {}
-        self.guard = Guard(self, is_airtight=False) if self._is_guarded else None
+        self.guard = Guard(self, is_airtight=False, sees_reads=bool(self.reader)) if self._is_guarded else None
         return self._entering(plan, command, variables, python)
 
     def _steps_for(self, folder: str) -> Iterator[Step]:
@@ -111,9 +111,6 @@ class _Overlay(Layers):
         return False
 
     def open_up(self, path: str) -> None:
-        pass
-
-    def reads(self, path: str) -> None:
         pass
 
     def admit(self, changes: Sequence[Change]) -> int:

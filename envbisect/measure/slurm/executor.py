@@ -10,7 +10,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from envbisect.errors import EnvbisectError, Unavailable, excerpt
 from envbisect.experiment.protocol import Block
@@ -22,10 +22,13 @@ from envbisect.measure.executor import Executor
 from envbisect.measure.profiling import Recording
 from envbisect.measure.slurm.node import Task
 from envbisect.measure.slurm.queue import Job
+from envbisect.measure.trial import Trial
 from envbisect.model.lock import Lock
 from envbisect.progress import Progress
 from envbisect.runtimes.base import Runtime
 from envbisect.store.cache import Cache
+
+T = TypeVar("T")
 
 MOST_LOST = 4  # jobs in a row
 LATE_FILE_SECONDS = 5.0  # a shared file system may show a result after its job is over
@@ -56,11 +59,17 @@ class SlurmExecutor(Executor):
             yield [*samples, *(replace(sample, protocol=samples[0].protocol) for sample in broken)]
 
     def profile(self, lock: Lock, name: str, stepping: Stepping | None = None, rank: int | None = None) -> Recording:
+        return self._in_a_job(lock, name, partial(Executor.profile, lock=lock, name=name, stepping=stepping, rank=rank))
+
+    def attend(self, lock: Lock, name: str, work: Callable[[Trial], T]) -> T:
+        return self._in_a_job(lock, name, partial(Executor.attend, lock=lock, name=name, work=work))
+
+    def _in_a_job(self, lock: Lock, name: str, work: Callable[[Executor], T]) -> T:
         self._build(lock, name)
-        recordings: list[Recording] = list(self._submit([lock], partial(_profile, lock, name, stepping, rank)))
-        if not recordings:
+        results: list[T] = list(self._submit([lock], partial(_once, work)))
+        if not results:
             raise Unavailable("The budget ran out in the queue.", "Give it more.")
-        return recordings[0]
+        return results[0]
 
     def _submit(self, locks: list[Lock], work: Callable[[Executor], Iterator[Any]]) -> Iterator[Any]:
         """At least one result, unless the budget runs out in the queue."""
@@ -131,7 +140,5 @@ def _repeat(
             return
 
 
-def _profile(
-    lock: Lock, name: str, stepping: Stepping | None, rank: int | None, executor: Executor
-) -> Iterator[Recording]:
-    yield executor.profile(lock, name, stepping, rank)
+def _once(work: Callable[[Executor], T], executor: Executor) -> Iterator[T]:
+    yield work(executor)

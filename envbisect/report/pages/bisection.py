@@ -17,6 +17,7 @@ from envbisect.measure.journal import read_blocks
 from envbisect.measure.run_folder import load_lock, load_names
 from envbisect.model.lock import Key, Package
 from envbisect.report.answer import Line
+from envbisect.report.pages.failures import how_it_fails
 from envbisect.report.pages.levels import Levels, plotted
 from envbisect.report.pages.model import (
     Document,
@@ -31,7 +32,7 @@ from envbisect.report.pages.model import (
     spread_of,
 )
 from envbisect.report.pages.profile import finding_parts
-from envbisect.report.pages.setup import what_changed, what_was_run
+from envbisect.report.pages.setup import all_changes, what_changed, what_was_run
 from envbisect.report.words import count, listing, shown_ratio, times
 
 _seconds = Metric().show
@@ -46,11 +47,13 @@ def bisection_page(document: Document, folder: Path) -> Page:
     details = sorted((line for line in answer if line.is_detail), key=lambda line: _DETAILS.index(line.label))
     plots = [] if document.get("symptom") else list(_plots(document, folder))
     by_release = [section for section in plots if section.in_markdown]
-    sections = [*by_release, *what_changed(document), *what_was_run(document)]
+    names = list(map(_named, document["culprits"]))
+    sections = [*how_it_fails(document, names), *by_release, *what_changed(document), *what_was_run(document)]
     if document.get("symptom"):
-        sections += [*_differences(document["symptom"]), *_explained(explanation, is_timed=False)]
+        sections += [*_differences(document), *_explained(explanation, names, is_timed=False)]
     else:
-        sections += [*_where(document, explanation), *_explained(explanation)]
+        sections += [*_where(document, explanation), *_explained(explanation, names)]
+    sections += all_changes(document)
     sections += [Section("Details", [Rows(details)])] * bool(details)
     sections += [section for section in plots if section not in by_release]
     summary, short = document.get("summary") or _summary(document), [line for line in answer if not line.is_detail]
@@ -144,12 +147,12 @@ def _where(document: Document, explanation: Document) -> Iterator[Section]:
         yield Section("Time in each package's machine code", [_growth_table("package", packages, 3)], is_all_there_is)
 
 
-def _differences(symptom: Document) -> Iterator[Section]:
-    if rows := [[found["where"], found["old"] or "", found["new"] or ""] for found in symptom["differences"]]:
+def _differences(document: Document) -> Iterator[Section]:
+    if rows := [[own["where"], own["old"] or "", own["new"] or ""] for own in document["symptom"]["differences"]]:
         yield Section("Where the results differ", [Table(["where", "good", "bad"], rows)], in_terminal=False)
 
 
-def _explained(explanation: Document, is_timed: bool = True) -> Iterator[Section]:
+def _explained(explanation: Document, names: Sequence[str], is_timed: bool = True) -> Iterator[Section]:
     if settings := explanation.get("settings"):
         rows = [[row["name"], str(row["old"]), str(row["new"])] for row in settings]
         yield Section("Defaults that differ", [Table(["setting", "old", "new"], rows)])
@@ -160,21 +163,25 @@ def _explained(explanation: Document, is_timed: bool = True) -> Iterator[Section
             "Remedies, as measured" if is_timed else "Remedies, as tried",
             list((_remedies if is_timed else _cures)(explanation)),
         )
-    if bundle := explanation.get("bundle"):
-        sizes = " and ".join(map(str, dict.fromkeys(bundle["packages"])))
-        apart = f"which are {shown_ratio(bundle['ratio'])} apart" if is_timed else "a good and a bad one"
-        parts: list[Part] = [
-            f"{bundle['folder']}/ has the benchmark and two environments of {sizes} packages, {apart}. In it, run: "
-            "bash run.sh"
-        ]
-        if commits := bundle["torch_commits"]:
-            parts += [
-                "In PyTorch's repository, a source bisection starts with:",
-                Verbatim("git bisect start {1} {0}".format(*commits)),
-            ]
-        yield Section("To reproduce", parts)
+    if bundles := explanation.get("bundles") or list(filter(None, [explanation.get("bundle")])):
+        yield Section("To reproduce", [part for bundle in bundles for part in _bundle(bundle, names, is_timed)])
     if notes := explanation.get("notes"):
         yield Section("Left open", notes)
+
+
+def _bundle(bundle: Document, names: Sequence[str], is_timed: bool) -> Iterator[Part]:
+    sizes = " and ".join(map(str, dict.fromkeys(bundle["packages"])))
+    apart = f"which are {shown_ratio(bundle['ratio'])} apart" if is_timed else "a good and a bad one"
+    what = count(len(bundle["tests"]), "test") if bundle.get("tests") else "the benchmark"
+    yield (
+        (f"For {names[bundle['culprit']]}: " if names[1:] and "culprit" in bundle else "")
+        + f"{bundle['folder']}/ has {what} and two environments of {sizes} packages, {apart}. "
+        + ("It needs only uv. " if bundle.get("installer") == "uv" else "")
+        + "In it, run: bash run.sh"
+    )
+    if commits := bundle["torch_commits"]:
+        yield "In PyTorch's repository, a source bisection starts with:"
+        yield Verbatim("git bisect start {1} {0}".format(*commits))
 
 
 def _remedies(explanation: Document) -> Iterator[Part]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from envbisect.report.answer import Line
-from envbisect.report.pages.model import Document, Rows, Section
+from envbisect.report.pages.model import Document, Rows, Section, Table
 from envbisect.report.words import count, listing
 from envbisect.store.origins import Link
 
@@ -28,6 +28,29 @@ def what_changed(document: Document) -> Iterator[Section]:
     """The addresses come from packages, so only plain ones are taken."""
     if links := [Link(**link) for link in document.get("links", ()) if _PLAIN_URL.fullmatch(link["url"])]:
         yield Section("What changed in it", links)
+
+
+def all_changes(document: Document) -> Iterator[Section]:
+    """The culprits come first."""
+    blamed = {(own["manager"], own["name"]) for culprit in document["culprits"] for own in culprit["packages"]}
+    rows = [
+        [
+            change["name"],
+            change["manager"],
+            *_sides(change),
+            "to blame" if (change["manager"], change["name"]) in blamed else "",
+        ]
+        for change in document.get("changes", ())
+    ]
+    if rows:
+        table = Table(["package", "kind", "old", "new", ""], sorted(rows, key=lambda row: (not row[-1], row[0])))
+        yield Section(f"All that differs: {count(len(rows), 'change')}", [table], in_terminal=False)
+
+
+def _sides(change: Document) -> Iterator[str]:
+    for side in ("old", "new"):
+        build = change[f"{side}_build"] if change["old"] == change["new"] else None
+        yield "(absent)" if change[side] is None else f"{change[side]} {build or ''}".strip()
 
 
 def _facts(document: Document) -> Iterator[tuple[str, str]]:
