@@ -4,6 +4,7 @@ scripts/run python scripts/simulate.py kinds     envbisect on every kind of scen
 scripts/run python scripts/simulate.py rivals    envbisect and its rivals, as far as the group
 scripts/run python scripts/simulate.py scaling   the environments needed at 20, 100 and 500 changes
 scripts/run python scripts/simulate.py claims    the sentences of the answers, held against what was planted
+scripts/run python scripts/simulate.py upgrades  the locks that are handed back
 """
 
 import argparse
@@ -15,6 +16,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
+from functools import partial
 from itertools import repeat
 from multiprocessing import get_context
 
@@ -25,12 +27,14 @@ from simulation.machine import Machine
 from simulation.reader import Reading, read
 from simulation.rivals import RIVALS
 from simulation.scenarios import KINDS, for_scaling
+from simulation.upgrades import mark_upgrade
 from tabulate import tabulate
 
 from envbisect.errors import RunError
 
 SEEDS_A_JOB = 25
 ABOUT = ("verdict", "cause", "boundary", "proof", "fix")
+UPGRADES = ("breaks that hide each other", "two differences", "several")
 
 
 def outcomes_of(kind: str, seeds: range, with_rivals: bool) -> dict[str, list[Outcome]]:
@@ -42,6 +46,17 @@ def outcomes_of(kind: str, seeds: range, with_rivals: bool) -> dict[str, list[Ou
             with (machine := Machine(scenario, seed)).running():
                 outcomes[name].append(Outcome(mark_groups(scenario, rival(machine)), *machine.bill))
     return outcomes
+
+
+def upgrades_of(kind: str, seeds: range) -> dict[str, list[Outcome]]:
+    outcomes = []
+    for seed in seeds:
+        scenario = KINDS[kind](seed)
+        found, why = mark_upgrade(scenario, answered := answer(scenario, seed))
+        outcomes.append(Outcome(found, *answered.bill))
+        if why:
+            print(f"{kind}, seed {seed}, {found}: {why}", file=sys.stderr)
+    return {"envbisect": outcomes}
 
 
 def kind_rows(kind: str, parts: list[dict[str, list[Outcome]]]) -> Iterator[list[object]]:
@@ -98,7 +113,7 @@ def shares(marks: list[Mark] | tuple[Mark, ...]) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("table", choices=["kinds", "rivals", "scaling", "claims"])
+    parser.add_argument("table", choices=["kinds", "rivals", "scaling", "claims", "upgrades"])
     parser.add_argument("--count", type=int, default=300, help="scenarios for each row")
     parser.add_argument("--first", type=int, default=0, help="seed. The search was tuned on those below 100.")
     parser.add_argument("--kind", action="append", choices=list(KINDS), help="only these kinds")
@@ -121,9 +136,10 @@ def main() -> None:
         else:
             with_rivals = options.table == "rivals"
             header = ["scenario", *["method"] * with_rivals, *marks, "environments", "processes", "minutes"]
-            jobs = {
-                k: [pool.submit(outcomes_of, k, some, with_rivals) for some in seeds] for k in options.kind or KINDS
-            }
+            is_upgrades = options.table == "upgrades"
+            work = upgrades_of if is_upgrades else partial(outcomes_of, with_rivals=with_rivals)
+            kinds = options.kind or (UPGRADES if is_upgrades else KINDS)
+            jobs = {kind: [pool.submit(work, kind, some) for some in seeds] for kind in kinds}
             rows = [row for kind in jobs for row in kind_rows(kind, [job.result() for job in jobs[kind]])]
     print(tabulate(rows, header, "github", disable_numparse=True))
 

@@ -58,6 +58,7 @@ _APPLIES_TO = {
 @click.option("--skip", "skipped", metavar="PACKAGE=VERSION", multiple=True, help="Never test this release.")
 @click.option("--no-narrow", is_flag=True, help="Try no release or build beyond those in the two environments.")
 @click.option("--no-explain", is_flag=True, help="Stop at the verdict: no profile, remedies or bundle.")
+@click.option("--apply", "applies", is_flag=True, help="Write the tested fix into NEW's own files.")
 @verbose_option
 @json_option
 @resolving_options("old-date", "new-date")
@@ -73,6 +74,7 @@ def bisect(
     held: tuple[str, ...],
     skipped: tuple[str, ...],
     no_narrow: bool,
+    applies: bool,
     verbose: bool,
     dry_run: bool,
     json_file: str | None,
@@ -81,13 +83,14 @@ def bisect(
     """Name the package and release that make NEW slower than OLD, fail, or give other results (the default command)."""
     from envbisect.cli.using import cache_and_progress
     from envbisect.commands.bisect import run
+    from envbisect.commands.bisect.applying import applied
     from envbisect.experiment.symptom import Symptom
     from envbisect.report.answer import EXPLAINED, as_text
     from envbisect.report.documents import bisection_json
     from envbisect.report.folder import save
     from envbisect.report.pages.text import as_terminal
     from envbisect.report.plan import plan_json, plan_text
-    from envbisect.search.verdict import Verdict
+    from envbisect.search.verdict import Culprit
 
     new = new or the_same_input(old, measuring["resolving"])
     check_writable(json_file, (old, new))
@@ -100,6 +103,10 @@ def bisect(
         "--steps": steps,
     }
     _check_options(find, [option for option, value in given.items() if value], match)
+    if applies and (measuring["no_explain"] or dry_run):
+        raise BadInput(
+            "--apply needs a fix, and this run would look for none.", "Leave out --no-explain and --dry-run."
+        )
     symptom = None if find == "slowdown" else Symptom(find, match, files, tolerance or 0.0, steps or 0)
     options, hints = (
         run_options(dry_run=dry_run, symptom=symptom, **measuring),
@@ -111,23 +118,25 @@ def bisect(
             plan = run.dry_run(old, new, options, hints, cache, progress)
         answer(plan_text(plan), plan_json(plan), json_file)
         return
-    told: list[Verdict] = []
+    told: list[list[Culprit]] = []
 
     def tell(result: run.Result) -> None:
         page = save(options.out, "result", bisection_json(result))
         if json_file != "-":
-            told.append(result.verdict)
+            told.append(result.culprits)
             with progress.paused():
                 answer(as_text([line for line in page.answer if line.label not in EXPLAINED]), {}, None)
 
     with cache_and_progress(options.resolving.offline, verbose) as (cache, progress):
         result = run.bisect(old, new, options, hints, cache, progress, tell)
+        result = applied(result) if applies else result
         page = save(options.out, "result", document := bisection_json(result))
-        if told and told[-1].culprits == result.verdict.culprits:  # else later runs have taken something back
+        if told and told[-1] == result.culprits:  # else later runs have changed it
             page = replace(page, summary=as_text([line for line in page.answer if line.label in EXPLAINED]))
         with progress.paused():
             answer(as_terminal(page, verbose), document, json_file)
-    raise SystemExit(EXIT_CODES[result.verdict.kind])
+    is_unapplied = result.verdict.culprits and result.applied and result.applied.problem
+    raise SystemExit(EXIT_CODES["inconclusive" if is_unapplied else result.verdict.kind])
 
 
 def _check_options(find: str, given: Sequence[str], match: str) -> None:

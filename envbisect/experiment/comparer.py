@@ -22,6 +22,7 @@ class Comparer(ABC):
         self.criterion, self.evidence, self.calibration = criterion, evidence, Calibration(protocol)
         self.locks: dict[str, Lock] = {}
         self.names: dict[str, str] = {}  # by lock id; `name` gives the others
+        self.new_name = "new"  # in the names of the locks that are made from that end
         self.learned: list[Implication] = []  # needs that the metadata lacks
         self.standing: Callable[[], str] = str  # what is known so far, for people
         self.stage: Stage = "ends"

@@ -3,17 +3,19 @@ search, it is a procedure."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal, get_args
 
 from envbisect.experiment.comparer import Comparer
-from envbisect.experiment.criterion import WIDE
+from envbisect.experiment.criterion import WIDE, Criterion
 from envbisect.experiment.driver import Steps, solve
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.sample import Sample, losses_agree
 from envbisect.experiment.statistics import FEW_PAIRS, Estimate
-from envbisect.explain.candidates import MOST_UNSOLVED, Candidate, Candidates
+from envbisect.explain.candidates import MOST_UNSOLVED, Candidate, Candidates, Choice, held_for
+from envbisect.model.lock import Key
+from envbisect.search.verdict import Culprit
 
 BESIDE_THE_ENDS = 3  # candidates in one block
 ENOUGH_PAIRS, MOST_PAIRS = 6, 12
@@ -45,6 +47,12 @@ class Remedy:
         return self.to_old.mean if self.to_old else math.inf
 
 
+def may_be_left(criterion: Criterion, slowdown: Estimate) -> float:
+    """Of the gap, by a fix that is good enough."""
+    left = math.log(min(LEFT_RATIO, 1 + LEFT_PART * math.expm1(slowdown.mean)))
+    return max(criterion.log_threshold, 0.0 if criterion.symptom else left)
+
+
 class Remedies:
     def __init__(
         self,
@@ -59,8 +67,7 @@ class Remedies:
         self.ends, self.slowdown, self.gap = ends, slowdown, slowdown.mean
         self.losses, self.has_time = losses, has_time
         self.is_sorted = not comparer.is_timed
-        left = math.log(min(LEFT_RATIO, 1 + LEFT_PART * math.expm1(self.gap)))
-        self.allowed = max(self.criterion.log_threshold, 0.0 if self.is_sorted else left)
+        self.allowed = may_be_left(self.criterion, slowdown)
         self.untried: list[str] = []  # for lack of time
         self._found: dict[Candidate, Remedy] = {}
         self._chosen: Remedy | None = None
@@ -79,35 +86,68 @@ class Remedies:
         close = (remedy for remedy in self._found.values() if remedy.left < self.gap * NOTABLE_GAIN)
         return sorted(close, key=lambda remedy: remedy.left)
 
-    def run(self, candidates: Candidates, slow: Sample, shares: Mapping[str, float]) -> Steps[None]:
+    def cure(
+        self,
+        candidates: Candidates,
+        held: Candidate,
+        culprits: Sequence[Culprit],
+        bad: Sample,
+        shares: Mapping[str, float],
+    ) -> Steps[Candidate]:
+        """With another build or a later release in place of each pin, where that is good enough."""
         self.comparer.begin("other", "Looking for a fix")
-        yield from self._try(lambda: candidates.builds(shares))
+        best = None
+        for culprit in culprits:
+            base, self._chosen = best.candidate if best else held, None
+            if any((choice.kind, choice.key) == ("pin", held_for(culprit)) for choice in base.choices):
+                yield from self._cure(candidates, base, culprit, bad, shares)
+            best = self._chosen or best
+        self._chosen = best
+        return best.candidate if best else held
+
+    def _cure(
+        self, candidates: Candidates, base: Candidate, culprit: Culprit, bad: Sample, shares: Mapping[str, float]
+    ) -> Steps[None]:
+        others = base.without(held_for(culprit))
+        if not self._found or self._may_try("other builds"):
+            yield from self._try(lambda: candidates.builds(base, culprit, shares))
         if self._may_try("later releases"):
-            yield from self._try_releases(candidates)
-        if self._may_try("later releases of what fails" if self.is_sorted else "settings"):
-            yield from self._try(lambda: (candidates.of_the_broken if self.is_sorted else candidates.settings)(slow))
-        for going_back in (candidates.pins, lambda: [candidates.undoing()]):
+            yield from self._try_releases(candidates, others, culprit.causes[0].leader.change.key)
+        if self.is_sorted and self._may_try("later releases of what fails"):
+            yield from self._try(lambda: candidates.of_the_broken(others, bad))
+
+    def fall_back(self, settings: Iterable[Candidate], going_back: Sequence[Callable[[], Candidate]]) -> Steps[None]:
+        """For a slowdown that has no cure."""
+        if self._may_try("settings"):
+            yield from self._try(lambda: settings)
+        for make in going_back:
             if not self._chosen:
-                yield from self._try(going_back)
+                yield from self._settle((yield from self._look([(yield from solve(make))])))
         if not self.fix:
             yield from self._settle([remedy.candidate for remedy in self._close_ones()[:1]])
+
+    def confirm(self, written: Candidate) -> Steps[Remedy | None]:
+        """The fix as the user's files would give it, if that is one too."""
+        yield from self._try(lambda: [written])
+        good = (remedy for remedy in (self.fix, *self._close_ones()) if remedy and remedy.is_a_gain)
+        return next((replace(own, candidate=written) for own in good if own.candidate.lock == written.lock), None)
 
     def _may_try(self, what: str) -> bool:
         if self._chosen or self.has_time():
             return not self._chosen
-        self.untried.append(what)
+        self.untried += [] if what in self.untried else [what]
         return False
 
     def _try(self, make: Callable[[], Iterable[Candidate]]) -> Steps[None]:
         yield from self._settle((yield from self._look((yield from solve(lambda: list(make()))))))
 
-    def _try_releases(self, candidates: Candidates) -> Steps[None]:
+    def _try_releases(self, candidates: Candidates, others: Sequence[Choice], key: Key) -> Steps[None]:
         """The newest release, and if that has the cure, a bisection for the nearest that has."""
-        later, timed, unsolved = (yield from solve(candidates.later)), 0, 0
+        later, timed, unsolved = (yield from solve(partial(candidates.later, key))), 0, 0
         cured: list[Candidate] = []
         while later and timed < MOST_RELEASES and unsolved < MOST_UNSOLVED and (not timed or self.has_time()):
             at = (len(later) - 1) // 2 if cured else len(later) - 1
-            if candidate := (yield from solve(partial(candidates.release, later[at]))):
+            if candidate := (yield from solve(partial(candidates.release, others, later[at]))):
                 timed += 1
                 if (yield from self._look([candidate])):
                     cured, later = [candidate, *cured], later[:at]

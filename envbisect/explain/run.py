@@ -7,26 +7,24 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from envbisect.editing.draft import Draft
 from envbisect.errors import listing, printable
 from envbisect.experiment.comparer import Comparer
 from envbisect.experiment.driver import OutOfTime, drive
 from envbisect.experiment.protocol import Counted
-from envbisect.experiment.sorting import Sorting
-from envbisect.experiment.timing import Timing
 from envbisect.explain.bundling import Bundled, Bundler, Subject
-from envbisect.explain.candidates import Candidate, Candidates
+from envbisect.explain.candidates import Candidate
+from envbisect.explain.fixing import Fixing
 from envbisect.explain.layers import FirstLayer, first_layer
-from envbisect.explain.limits import Limits
 from envbisect.explain.notes import Notes
 from envbisect.explain.profile import Profile
-from envbisect.explain.remedies import Remedies, Remedy
-from envbisect.explain.written import CONDA_LIST, FIXED, FIXED_FILES, is_free, writing
+from envbisect.explain.remedies import Remedy
+from envbisect.explain.rounds import Rounds
+from envbisect.explain.written import CONDA_LIST, FIXED, FIXED_FILES, PATCH, is_free, writing
 from envbisect.masking import masked
 from envbisect.measure.session import Session
 from envbisect.model.lock import Lock
 from envbisect.runtimes.images.recipe import has_a_recipe, write_recipe
-from envbisect.search.search import Search
-from envbisect.search.verdict import Verdict
 from envbisect.store.repacking import wheel_of
 from envbisect.store.writers import environment_yml, explicit_list
 
@@ -49,27 +47,35 @@ class Explanation:
     bundles: Sequence[Bundled] = ()
     notes: Notes = field(default_factory=Notes)
     seconds: float = 0.0
+    has_patch: bool = False
+
+    @property
+    def draft(self) -> Draft | None:
+        return self.fix.candidate.draft if self.fix else None
 
 
 class Explainer:
-    def __init__(
-        self, search: Search, verdict: Verdict, session: Session, out: Path, limits: Limits, search_seconds: float
-    ) -> None:
-        self.search, self.verdict, self.session, self.out, self.limits = search, verdict, session, out, limits
+    def __init__(self, rounds: Rounds, session: Session, out: Path, search_seconds: float) -> None:
+        self.rounds, self.session, self.out, first = rounds, session, out, rounds.all[0]
+        self.search, self.verdict, self.comparer, self.ends = (
+            first.search,
+            first.verdict,
+            first.comparer,
+            first.search.ends,
+        )
         has_budget = session.executor.budget.left < math.inf
         allowed = math.inf if has_budget else max(_LEAST_SECONDS, _PART_OF_THE_SEARCH * search_seconds)
         self._deadline = time.monotonic() + allowed
-        self.comparer, self.is_sorted, self.ends = search.comparer, not search.comparer.is_timed, search.ends
-        if isinstance(search.comparer, Timing):  # what has been sorted stays so
-            self.comparer = search.comparer.afresh()
-        self.comparer.standing = lambda: "Ctrl-C keeps the answer so far" * bool(verdict.culprits)
+        self.comparer.standing = lambda: "Ctrl-C keeps the answer so far" * bool(self.verdict.culprits)
         self.found = Explanation(self.comparer)
         self.notes = self.found.notes
 
     def run(self) -> Explanation:
         started = time.monotonic()
         stages: Mapping[str, Callable[[], None]] = (
-            {"Comparing the model's layers": self._compare_layers} if self.is_sorted else {"Profiling": self._profile}
+            {"Comparing the model's layers": self._compare_layers}
+            if not self.rounds.is_timed
+            else {"Profiling": self._profile}
         )
         if self.verdict.culprits:
             stages = {**stages, "The search for remedies": self._try_remedies, "The bundle": self._bundle}
@@ -123,24 +129,24 @@ class Explainer:
 
     def _try_remedies(self) -> None:
         self._require_time()
-        search, found = self.search, self.found
-        firsts = list(map(search.comparer.evidence.first, self.ends))
-        losses, slow = [sample.seen.loss for sample in firsts if sample.seen.python], firsts[1]
-        if isinstance(self.comparer, Sorting):
-            losses, slow = [], self.comparer.evidence.bad_sample(self.ends.slow) or slow
-        remedies = Remedies(self.comparer, self.ends, self.verdict.slowdown, losses, self._has_time)
-        graph = search.comparer.graph(self.ends)
-        candidates = Candidates(graph, self.verdict, search.catalog, search.options, self.limits)
+        found, fixing = self.found, Fixing(self.rounds, self._has_time, self.notes)
         try:
-            drive(remedies.run(candidates, slow, found.new.packages if found.new else {}), self.session)
+            if self.rounds.is_timed:
+                drive(self.rounds.run(), self.session)
+            drive(fixing.run(found.new.packages if found.new else {}), self.session)
         finally:
-            found.remedies, found.fix = remedies.best_first, remedies.fix
-            if untried := remedies.untried:
+            self.rounds.keep_what_is_running()
+            found.remedies, found.fix = fixing.tried, fixing.fix
+            if untried := fixing.untried:
                 self.notes.add(f"To keep this short, {listing(untried)} were not tried. --budget allows for them.")
             if found.fix:
                 self._write_fixed(found.fix.candidate)
 
     def _write_fixed(self, fix: Candidate) -> None:
+        if fix.draft and fix.draft.patch and is_free(self.out, PATCH, self.notes):
+            with writing(self.out, PATCH) as draft:
+                draft.write_bytes(fix.draft.patch.encode(errors="surrogateescape"))
+            self.found.has_patch = True
         if fix.lock.is_portable and not fix.is_in_the_code and is_free(self.out, FIXED, self.notes):
             pins = "".join(f"#   {printable(' '.join(pin.split()))}\n" for pin in fix.changes)
             header = f"# Exactly what envbisect ran: the new environment with\n{pins}"
@@ -168,5 +174,7 @@ class Explainer:
             (folder / CONDA_LIST).write_text(explicit_list(Lock.of(listed, lock.platform)))
 
     def _bundle(self) -> None:
-        subjects = [Subject(culprit, self.search, self.comparer) for culprit in self.verdict.culprits]
+        subjects = [
+            Subject(found, own.search, own.comparer) for own in self.rounds.all for found in own.verdict.culprits
+        ]
         self.found.bundles = Bundler(self.session, self.out, self.notes, self._has_time).run(subjects)

@@ -12,7 +12,7 @@ from envbisect.explain.notes import Notes
 from envbisect.model.lock import digest
 from envbisect.store.cache import write_atomically
 
-FIXED, FIXED_FILES, BUNDLE = "fixed.yml", "fixed", "reproduce"
+FIXED, FIXED_FILES, PATCH, BUNDLE = "fixed.yml", "fixed", "fix.patch", "reproduce"
 CONDA_LIST = "conda.txt"  # in FIXED_FILES
 _RECORD = ".written.json"
 _MADE_BY_RUNNING_IT = {"envs", "__pycache__"}
@@ -37,7 +37,7 @@ def writing(out: Path, name: str) -> Iterator[Path]:
 def clear_earlier(out: Path, in_use: Iterable[Path]) -> None:
     """What the user has edited or added to stays, and so does an input of this run."""
     needed, record = [path.resolve() for path in in_use], _record(out)
-    for path in (out / FIXED, out / FIXED_FILES, out / BUNDLE):
+    for path in (out / FIXED, out / FIXED_FILES, out / PATCH, out / BUNDLE):
         is_needed = any(file.is_relative_to(path.resolve()) for file in needed)
         if path.exists() and not is_needed and _content(path) == record.get(path.name):
             shutil.rmtree(path) if path.is_dir() else path.unlink()

@@ -42,7 +42,13 @@ def bisection_json(result: Result) -> dict[str, Any]:
         "verdict": "not-reproduced" if sorting and verdict.kind == "no-slowdown" else verdict.kind,
         "symptom": sorting and symptom_json(result, sorting),
         "slowdown": estimate_json(verdict.slowdown),
-        "culprits": [_culprit(result, culprit) for culprit in verdict.culprits],
+        "culprits": [
+            {**_culprit(own, culprit), "round": number}
+            for number, own in enumerate(result.rounds, 1)
+            for culprit in own.verdict.culprits
+        ],
+        "later_rounds": list(map(_round, result.later)),
+        "passes": result.outcome and result.outcome.passes,
         "suspects": [change_json(change) for change in verdict.suspects],
         "unexplained": verdict.unexplained and estimate_json(verdict.unexplained),
         "pairs_to_settle": verdict.pairs_to_settle,
@@ -71,6 +77,8 @@ def bisection_json(result: Result) -> dict[str, Any]:
         "new": _end(result, result.ends.new, new),
         "cost": {name: round(value, 1) for name, value in asdict(result.cost).items()},
         "explanation": explanation,
+        "applied": result.applied
+        and {"files": list(map(str, result.applied.files)), "problem": result.applied.problem or None},
         "links": list(map(asdict, result.links)),
         "protocol": protocol_json(result.comparer.protocol),
         "higher_is_better": options.conditions.metric.higher_is_better,
@@ -81,6 +89,19 @@ def bisection_json(result: Result) -> dict[str, Any]:
         "footer": bisection_footer(result),
     }
     return dict(_without_ratios(document)) if sorting else document
+
+
+def _round(later: Result) -> dict[str, Any]:
+    assert later.held
+    return {
+        "held": list(later.held.changes),
+        "lock": later.held.lock.id,
+        "verdict": "culprit" if later.verdict.culprits else "inconclusive",
+        "symptom": symptom_json(later, later.comparer) if isinstance(later.comparer, Sorting) else None,
+        "slowdown": estimate_json(later.verdict.slowdown),
+        "suspects": list(map(change_json, later.verdict.suspects)),
+        "doubts": doubts_json(later.verdict.doubts),
+    }
 
 
 def _without_ratios(part: Any) -> Any:
@@ -161,7 +182,7 @@ def _evidence(result: Result, cause: Cause) -> dict[str, Any]:
 
 def _versions(result: Result, lock: Lock) -> dict[str, str]:
     """Of Python, the culprits, and what a report about PyTorch is always asked for."""
-    blamed = [culprit.causes[0].leader.change.key for culprit in result.verdict.culprits]
+    blamed = [culprit.causes[0].leader.change.key for culprit in result.culprits]
     parts = [part.package for part in stack_of(lock).parts.values()]
     packages = filter(None, [*map(lock.packages.get, (PYTHON, *blamed)), *parts])
     return {

@@ -1,13 +1,15 @@
 """The rows of the answer that the explanation gives: where the time went, and the fix."""
 
+import os
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from envbisect.commands.bisect.run import Result
 from envbisect.experiment.metric import Metric
 from envbisect.experiment.sorting import Sorting
-from envbisect.explain.remedies import Remedy
-from envbisect.explain.written import FIXED
+from envbisect.explain.candidates import Candidate
+from envbisect.explain.written import FIXED, PATCH
 from envbisect.report import observations
 from envbisect.report.answer import Line, detail
 from envbisect.report.proof import works
@@ -31,6 +33,20 @@ def explained_lines(result: Result, explanation: Document) -> Iterator[Line]:
         yield Line("Also", f"Remedy, not measured: {found['remedy']}")
     if result.explanation and result.verdict.culprits:
         yield from _fix(result, explanation)
+    elif result.outcome and not result.options.explain:
+        yield Line("Then", f"With {held_words(result.outcome.candidate)}, {_tested(result)}.")
+        yield from _reservations(result, "Then")
+    if (applied := result.applied) and applied.problem:
+        yield Line("Fix", f"Not applied: {applied.problem}")
+    elif applied:
+        yield Line(
+            "Fix", f"Applied to {listing(map(os.path.relpath, applied.files))}. Install from there as you always do."
+        )
+
+
+def held_words(candidate: Candidate) -> str:
+    packages = ((key, candidate.lock.packages.get(key)) for key in candidate.keys)
+    return listing(f"{key.name} {own.version}" if own else f"no {key.name}" for key, own in packages)
 
 
 def _where(result: Result, explanation: Document) -> Iterator[Line]:
@@ -70,18 +86,32 @@ def _fix(result: Result, explanation: Document) -> Iterator[Line]:
         yield Line("Fix", cut_short[0] if cut_short else "None was found. The report lists what was tried.")
         return
     yield from (Line("Fix", step["action"], step["line"]) for step in fix["steps"])
-    blamed = {found.change.key for culprit in result.verdict.culprits for found in culprit.packages}
+    blamed = {found.change.key for culprit in result.culprits for found in culprit.packages}
     candidate = remedy.candidate
     if candidate.kind == "build" and blamed.isdisjoint(candidate.keys):
         yield Line("Fix", f"That is a faster build of {listing(candidate.keys)}, which is where the time goes.")
-    keeps = f" It keeps {listing(fix['keeps'], 3)}." if fix["keeps"] else ""
+    among = f", among them {listing(fix['keeps'], 3)}" if fix["keeps"] else ""
+    keeps = f" It keeps {fix['kept']} of the {fix['of']} changes{among}." if fix["of"] > 1 else ""
+    keeps = keeps or (f" It keeps {listing(fix['keeps'], 3)}." if fix["keeps"] else "")
     how = f" with {count(len(fix['also_moved']), 'more change')}" if fix["also_moved"] else ""
     if isinstance(result.comparer, Sorting):
-        yield Line("Fix", f"Tested{how}: {_tested(result, result.comparer, remedy)}.{keeps}")
+        yield Line("Fix", f"Tested{how}: {_tested(result)}.{keeps}")
+        yield from _reservations(result, "Fix")
     else:
         yield Line("Fix", f"Measured{how}: {_measured(result, fix)}.{keeps}")
     if moved := fix["also_moved"]:
         yield Line("Fix", f"{'They are' if moved[1:] else 'That is'} {listing(moved, _MOST_MOVED)}.")
+    yield from (Line("Fix", note) for note in fix["notes"])
+    if (
+        fix["why_untried"]
+        and fix["steps"]
+        and not ((result.explanation and result.explanation.has_fixed_files) or candidate.is_in_the_code)
+    ):
+        why, *words = fix["why_untried"].splitlines()
+        yield Line("Fix", f"These steps were not tried, only those packages. {why}")
+        yield from (Line("Fix", line) for line in words)
+    elif fix["patch"] and fix["passes"] and not result.applied:
+        yield Line("Fix", f"--apply writes it, and so does: git apply {shlex.quote(str(result.options.out / PATCH))}")
     if fix["against"]:
         yield Line("Fix", f"It goes against your {listing(fix['against'], 3)}. No fix was found that does not.")
     file = f"{result.options.out / FIXED} has every package as it was tested." if explanation["fixed"] else ""
@@ -91,18 +121,40 @@ def _fix(result: Result, explanation: Document) -> Iterator[Line]:
         yield Line("Fix", file, is_detail=len(fix["also_moved"]) <= _MOST_MOVED)
 
 
-def _tested(result: Result, comparer: Sorting, remedy: Remedy) -> str:
-    if comparer.is_bad(lock := remedy.candidate.lock):
-        return "only a part of it is gone"
-    runs, tally = comparer.evidence.attempts(lock), comparer.evidence.tally(lock)
-    if comparer.symptom.find == "difference":
-        cure, clean = f"the results are those of {result.ends.short_labels[0]}", tally.good
-    elif clean := min(tally.good, sum(map(works, runs))):
-        cure = "it works"
-    else:
-        return "that failure is gone, and the workload still fails in another way"
-    is_sure = remedy.outcome == "restores" and clean == len(runs)
-    return cure if is_sure else f"{cure} in {clean} of {count(len(runs), 'run')}"
+def _tested(result: Result) -> str:
+    outcome, old = result.outcome, result.ends.short_labels[0]
+    assert outcome and isinstance(result.comparer, Sorting)
+    lock, is_a_failure = outcome.candidate.lock, result.comparer.symptom.find == "failure"
+    if not outcome.passes:
+        if result.comparer.is_bad(lock):
+            return (
+                "only a part of it is gone"
+                if result.comparer.levels(result.comparer.ends, lock) != [1.0]
+                else "it is not gone"
+            )
+        if outcome.search and not outcome.search.comparer.levels(outcome.search.ends, lock) > [0.0]:
+            return "that is gone, but the workload was not seen to pass"
+        return "that is gone, and the workload still " + ("fails" if is_a_failure or outcome.problem else "differs")
+    runs = [sample for sample in result.comparer.earlier if sample.lock == lock.id] if outcome.search else []
+    if not is_a_failure:
+        return f"the results are those of {old}"
+    own = outcome.search.comparer.evidence.attempts(lock) if outcome.search else []
+    if aside := {failure.name for sample in own for failure in sample.seen.failures if failure.kind == "test"}:
+        return f"it works, but for the {count(len(aside), 'test')} that {old} fails too"
+    if not all(map(works, own)) and not any(map(works, own)):
+        return f"that is gone, and the workload still fails as it does in {old}"
+    clean = sum(map(works, runs))
+    return "it works" if clean == len(runs) else f"it works in {clean} of {count(len(runs), 'run')}"
+
+
+def _reservations(result: Result, label: str) -> Iterator[Line]:
+    """What would have kept the run of the fix from being an all-clear."""
+    assert result.outcome
+    if result.outcome.problem:
+        yield Line(label, result.outcome.problem.splitlines()[0])
+    elif (search := result.outcome.search) and all(own.comparer is not search.comparer for own in result.later):
+        doubts = (doubt for doubt in search.verdict().doubts if doubt.is_grave and doubt not in result.verdict.doubts)
+        yield from (Line(label, doubt.text) for doubt in doubts)
 
 
 def _measured(result: Result, fix: Document) -> str:

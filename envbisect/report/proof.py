@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from envbisect.commands.bisect.run import Result
 from envbisect.experiment.criterion import Comparison
 from envbisect.experiment.evidence import Pair
+from envbisect.experiment.protocol import Untimed
 from envbisect.experiment.sample import Sample
 from envbisect.experiment.sorting import Sorting
 from envbisect.model.changes import Change, changes_between
@@ -61,9 +62,11 @@ class Proof:
     def _state(self, changes: Sequence[Change], end: str) -> str:
         there, gone = [c for c in changes if c.new], [c for c in changes if not c.new]
         parts = []
-        if there:
-            whose = f"the {end} " if any(change.old for change in there) else ""
-            parts.append(whose + _joined(list(map(self._name, there)), "and"))
+        if of_the_end := [change for change in there if not self._is_held(change)]:
+            whose = f"the {end} " if any(change.old for change in of_the_end) else ""
+            parts.append(whose + _joined(list(map(self._name, of_the_end)), "and"))
+        if held := [self._with_release(change) for change in there if self._is_held(change)]:
+            parts.append(_joined(held, "and"))
         if gone:
             parts.append("no " + _joined(list(map(self._name, gone)), "or"))
         return ", and ".join(parts)
@@ -80,7 +83,16 @@ class Proof:
         return f"{text}, and {count(len(moves), 'more change')} {self._below(moves)}" if moves else text
 
     def _names_below(self, changes: Sequence[Change]) -> str:
-        return self._below([self._name(change) for change in changes])
+        return self._below(list(map(self._with_release, changes)))
+
+    def _is_held(self, change: Change) -> bool:
+        """At what neither of the user's environments has."""
+        return change.new not in (None, *(end.lock.packages.get(change.key) for end in (self.ends.old, self.ends.new)))
+
+    def _with_release(self, change: Change) -> str:
+        return (
+            f"{self._name(change)} {change.new.version}" if change.new and self._is_held(change) else self._name(change)
+        )
 
     def _below(self, texts: Sequence[str]) -> str:
         return f"[{self._footnotes.setdefault(tuple(texts), len(self._footnotes) + 1)}]"
@@ -114,12 +126,23 @@ def works(sample: Sample) -> bool:
 def _runs(comparer: Sorting, lock: Lock) -> str:
     """Out of all its runs, also those that failed in another way."""
     tally, runs = comparer.evidence.tally(lock), comparer.evidence.attempts(lock)
+    if lock.id in comparer.evidence.passed_over and not tally.bad:
+        return f"fails in another way in {sum(not works(run) for run in runs)} of {count(len(runs), 'run')}"
     if comparer.symptom.find == "difference":
         bad, good = "other results", "old results"
     else:
-        bad, good = "fails", "works" if sum(map(works, runs)) >= tally.good else "is free of that failure"
+        bad, good = "fails", _passing(comparer) if sum(map(works, runs)) >= tally.good else "is free of that failure"
     word, number = (bad, tally.bad) if comparer.is_bad(lock) else (good, tally.good)
     return f"{word} in {number} of {count(len(runs), 'run')}"
+
+
+def _passing(comparer: Sorting) -> str:
+    tests = comparer.protocol.tests if isinstance(comparer.protocol, Untimed) else ()
+    if not tests:
+        return "works"
+    if all("::" in test for test in tests) and comparer.evidence.first(comparer.ends.slow).seen.tests:
+        return "passes those tests" if tests[1:] else "passes that test"
+    return "is free of that failure"
 
 
 def _ranked(before: Lock, after: Lock, leader: Key) -> list[Change]:

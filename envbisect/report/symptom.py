@@ -90,6 +90,17 @@ class SymptomText(Text):
             yield Line("Note", shortcut)
         yield from self._changes()
 
+    def _of_round(self, later: Result) -> Text:
+        assert isinstance(later.comparer, Sorting)
+        return SymptomText(later, later.comparer)
+
+    def _still(self, held: str) -> Iterator[str]:
+        evidence, verb = self.comparer.evidence, "fails" if self.is_failure else "gives other results"
+        old, new = map(evidence.tally, self.comparer.ends)
+        rates = f" in {new.bad} of {count(new.runs, 'run')}, and {self.old} in {old.bad} of {old.runs}"
+        yield f"With {held}, {self.new} still {verb}{rates if evidence.is_by_chance else ''}:"
+        yield from (f"  {line}" for line in self._across(self.comparer.ends))
+
     def _finding(self) -> Iterator[str]:
         names = self.result.ends.old.label, self.result.ends.new.label
         old, new = map(self.comparer.evidence.tally, self.comparer.ends)

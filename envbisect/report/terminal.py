@@ -12,11 +12,13 @@ from envbisect.measure.workload import Benchmark
 from envbisect.report import observations, stack
 from envbisect.report.answer import Line, detail
 from envbisect.report.cause import Causes
+from envbisect.report.explained import held_words
 from envbisect.report.inspection import relaxation_lines
 from envbisect.report.words import count, duration, factor, interval, listing, ratio, unreached_text, watched_text
 from envbisect.search.spread import Spread
 
 _SHOWN_CRASHES = 3
+_OUT_OF_TIME = "The budget ran out. The same command goes on from here."
 _ROUGH = math.log(1.5)  # an interval this wide
 
 
@@ -57,13 +59,39 @@ class Text(Causes):
             yield from self._headline()
         for culprit in verdict.culprits:
             yield from self._culprit(culprit)
-        yield from self._what_is_open()
+        if not self.result.later:  # else the next round has taken it up
+            yield from self._what_is_open()
+        for later in self.result.later:
+            yield from self._onward(later)
+        if verdict.out_of_time and self.result.later:
+            yield Line("Next", _OUT_OF_TIME)
         for doubt in (doubt for doubt in verdict.doubts if doubt not in first):
             is_shown = doubt.shown == "always" or (doubt.shown == "without a culprit" and not verdict.culprits)
             yield Line("Note", doubt.text, is_detail=not (is_shown or doubt.find))
             yield from (Line("Note", advice) for advice in self._to_find(doubt))
         yield from self._relaxations()
         yield from (detail("Search", line) for line in self._crashes())
+
+    def _onward(self, later: Result) -> Iterator[Line]:
+        is_last, text = later is self.result.later[-1], self._of_round(later)
+        assert later.held
+        yield from (Line("Then", line) for line in text._still(held_words(later.held)))
+        for culprit in later.verdict.culprits:
+            yield from text._culprit(culprit)
+        if is_last and not (self.verdict.out_of_time or (self.result.outcome and self.result.outcome.passes)):
+            yield from text._what_is_open()
+        for doubt in (doubt for doubt in later.verdict.doubts if doubt not in self.verdict.doubts):
+            yield Line("Note", doubt.text, is_detail=doubt.shown != "always")
+
+    def _of_round(self, later: Result) -> "Text":
+        return Text(later)
+
+    def _still(self, held: str) -> Iterator[str]:
+        gap = self.verdict.slowdown
+        if self.verdict.slowdown_is_proven:
+            yield f"With {held}, {self.new} is still {ratio(gap)} {self.worse} than {self.old}."
+        else:
+            yield f"With {held}, {self.new} may still be {self.worse} than {self.old}: {ratio(gap)} ({interval(gap)})."
 
     def _to_find(self, doubt: Doubt) -> list[str]:
         options = self.result.options
@@ -176,7 +204,7 @@ class Text(Causes):
                 yield Line("Cause", "Inconclusive: no change could be confirmed both ways.")
             yield Line("Open", f"Remaining suspects, likeliest first: {suspects}.")
         if verdict.out_of_time:
-            yield Line("Next", "The budget ran out. The same command goes on from here.")
+            yield Line("Next", _OUT_OF_TIME)
         elif verdict.kind == "inconclusive":
             yield Line("Next", self._what_would_settle())
 

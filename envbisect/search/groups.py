@@ -113,7 +113,8 @@ class GroupSearch:
         near_old, near_new, name = self._near_old(keys), self._near_new(keys, span), self._leader(keys)
         roles = {near_old.slow: f"old with new {name}", near_old.fast: f"old with what {name} needs"}
         if span.slow == self.ends.slow:
-            roles |= {near_new.slow: f"new without what needs {name}", near_new.fast: f"new with old {name}"}
+            new = self.comparer.new_name
+            roles |= {near_new.slow: f"{new} without what needs {name}", near_new.fast: f"{new} with old {name}"}
         for lock, role in roles.items():
             if lock not in self.ends:
                 self.comparer.names.setdefault(lock.id, role)

@@ -9,11 +9,11 @@ from envbisect.model.lock import Lock
 from envbisect.search.prior import Prior
 
 
-def name_of(lock: Lock, ends: Pair, named: Mapping[Lock, str], prior: Prior) -> str:
+def name_of(lock: Lock, ends: Pair, named: Mapping[Lock, str], prior: Prior, new: str = "new") -> str:
     if lock in ends:
         is_rebuilt = lock.container and not lock.image
         return ("old" if lock == ends.fast else "new") + " (built)" * bool(is_rebuilt)
-    bases = {**named, ends.fast: "old", ends.slow: "new"}
+    bases = {**named, ends.fast: "old", ends.slow: new}
     base = min(bases, key=lambda other: (len(changes_between(other, lock)), other != ends.fast))
     families = prior.ranked(list(changes_between(base, lock).values()))
     told = listing((_told(family[0], ends) for family in families), 2)

@@ -64,6 +64,7 @@ class Search:
         terms = comparer.criterion, self.options, self.catalog, labels, ends_only, earlier, is_brief
         search = Search(Pair(self.ends.fast, lock), *terms)
         search.comparer.names |= comparer.names
+        search.comparer.new_name = "held new"
         return search
 
     def _forget(self) -> None:
@@ -125,7 +126,13 @@ class Search:
         self._described.add(lock)
         names = self.comparer.names
         named = {own: names[own.id] for own in self.comparer.locks.values() if own.id in names}
-        return name_of(lock, self.ends, {own: named[own] for own in named if own not in self._described}, self.prior)
+        return name_of(
+            lock,
+            self.ends,
+            {own: named[own] for own in named if own not in self._described},
+            self.prior,
+            self.comparer.new_name,
+        )
 
     def _standing(self) -> str:
         gap = self.comparer.lenient(self.ends)

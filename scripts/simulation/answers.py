@@ -32,6 +32,7 @@ class Answered:
     document: Mapping[str, Any]
     log: Mapping[Lock, Sequence[Sample]]  # every process that the machine ran
     blocks: int
+    bill: tuple[int, int, float]
 
 
 class _InBlocks(Budget):
@@ -66,5 +67,8 @@ def answer(scenario: Scenario, seed: int, most_blocks: int = 10**9) -> Answered:
     samples = [sample for block in session.journal.blocks for sample in block]
     log = {lock: [sample for sample in samples if sample.lock == lock.id] for lock in session.locks}
     return Answered(
-        bisection_json(result), {lock: own for lock, own in log.items() if own}, len(session.journal.blocks)
+        bisection_json(result),
+        {lock: own for lock, own in log.items() if own},
+        len(session.journal.blocks),
+        machine.bill,
     )

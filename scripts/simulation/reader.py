@@ -363,7 +363,7 @@ class _Reader:
         reasons = [list(self._cures(lock, outcome, keeps)) for lock in meant]
         for lock in meant[:1]:
             self._interval(outcome, self.truth.ratio(self.truth.old, lock))
-        if not reasons and outcome == "it works" and not more and self.truth.scenario.is_hidden_in(printed):
+        if not reasons and outcome == "it works" and not more and self.truth.scenario.hidden_in(printed):
             yield "as printed, it fails"
         yield from min(reasons, key=len, default=["no such environment ran"])
 

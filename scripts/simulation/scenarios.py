@@ -30,6 +30,13 @@ OTHER_ERRORS = (
     "TypeError: cannot reshape array of size 5 into shape (3,)",
 )
 
+LATER_ERRORS = (
+    "AttributeError: module 'lib' has no attribute 'Inf'",
+    "KeyError: 'url'",
+    "RuntimeError: the loop is closed",
+    "AttributeError: module 'lib' has no attribute 'notset'",
+)
+
 version = cache(Version)
 
 
@@ -71,7 +78,7 @@ class Scenario:
     # With a symptom, a culprit's ratio is how often it fails, or by how much it moves the result.
     symptom: Symptom | None = None
     other_crashes: list[Fault] = field(default_factory=list)
-    behind: Fault | None = None  # another failure of new, which only shows once the culprit's is gone
+    behind: list[tuple[Fault, ...]] = field(default_factory=list)  # more failures, each hidden by those before it
     scatter: tuple[float, int] = (0.0, 1)  # of a result: its relative deviation, and how many words may stand beside it
     withdrawn: frozenset[tuple[Key, str]] = frozenset()  # releases that the channel no longer lists
 
@@ -98,21 +105,26 @@ class Scenario:
 
     def error(self, lock: Lock, rng: random.Random) -> str:
         """Of a process that is run for a symptom. Empty if it has none."""
-        if self.always_crashes(lock):
+        if self._lacks_something(lock):
             return OTHER_ERRORS[int(lock.id, 16) % len(OTHER_ERRORS)]
         if rng.random() < self.crash_rate:
             return OTHER_ERRORS[0]
         rates = (rate for faults, rate in self.culprits if all(fault.extent(lock) for fault in faults))
         is_failure = self.symptom and self.symptom.find == "failure"
-        return ERROR.format(rng.randrange(999)) if is_failure and rng.random() < max(rates, default=0) else ""
+        if is_failure and rng.random() < max(rates, default=0):
+            return ERROR.format(rng.randrange(999))
+        return "".join(LATER_ERRORS[number] for number in self.hidden_in(lock)[:1])
 
     def always_crashes(self, lock: Lock) -> bool:
         """In another way than is sought."""
-        is_uncovered = self.is_hidden_in(lock) and not any(fault.extent(lock) for fault in self.faults)
-        return self.ratio(lock) is None or is_uncovered or any(fault.extent(lock) for fault in self.other_crashes)
+        is_uncovered = self.hidden_in(lock) and not all(fault.extent(lock) for fault in self.faults)
+        return bool(is_uncovered) or self._lacks_something(lock)
 
-    def is_hidden_in(self, lock: Lock) -> bool:
-        return bool(self.behind and self.behind.extent(lock))
+    def _lacks_something(self, lock: Lock) -> bool:
+        return self.ratio(lock) is None or any(fault.extent(lock) for fault in self.other_crashes)
+
+    def hidden_in(self, lock: Lock) -> list[int]:
+        return [number for number, faults in enumerate(self.behind) if all(fault.extent(lock) for fault in faults)]
 
     def result(self, lock: Lock, rng: random.Random) -> list[object]:
         moved = sum(amount for faults, amount in self.culprits if all(fault.extent(lock) for fault in faults))
@@ -310,7 +322,15 @@ class Planter:
     def failing_twice(self) -> Scenario:
         first, second = self.rng.sample(self.rng.choice(unrelated(self.name, 2)), 2)
         planted = self.plant(((self.fault(first),), 1.0))
-        return replace(planted, symptom=Symptom("failure"), behind=self.fault(second))
+        return replace(planted, symptom=Symptom("failure"), behind=[(self.fault(second),)])
+
+    def broken_upgrade(self) -> Scenario:
+        """Two to five breaks in any packages, also in some that need each other. One in four takes two changes."""
+        keys = [key for pool in pools(self.name) for key in pool]
+        keys, breaks = self.rng.sample(keys, len(keys)), []
+        for _ in range(self.rng.randint(2, 5)):
+            breaks.append(tuple(self.fault(keys.pop()) for _ in range(2 if self.rng.random() < 0.25 else 1)))
+        return replace(self.plant((breaks[0], 1.0)), symptom=Symptom("failure"), behind=breaks[1:])
 
     def any_symptom(self, scenario: Scenario) -> Scenario:
         symptom = self.rng.choice([None, Symptom("failure"), Symptom("difference")])
@@ -397,6 +417,7 @@ KINDS: dict[str, Callable[[int], Scenario]] = {
     "a failure at times": lambda seed: Planter(seed).failing(0.3),
     "two changes fail together": lambda seed: Planter(seed).failing_together(),
     "a hidden failure": lambda seed: Planter(seed).failing_twice(),
+    "breaks that hide each other": lambda seed: Planter(seed, "100").broken_upgrade(),
     "a difference": lambda seed: Planter(seed).differing(1),
     "two differences": lambda seed: Planter(seed).differing(2),
     "outputs only vary": lambda seed: Planter(seed).differing(0),

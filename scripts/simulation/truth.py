@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from itertools import permutations
 
 from envbisect.model.changes import Change
 from envbisect.model.lock import Key, Lock, Package
@@ -52,7 +53,8 @@ class Truth:
     def needs(self, one: Key, other: Key) -> bool:
         """One member stands for its group."""
         group_of = self.scenario.pair.group_of
-        hidden = [(self.scenario.behind.key, key) for key in self.faults] if self.scenario.behind else []
+        behind = [fault.key for faults in self.scenario.behind for fault in faults]
+        hidden = permutations([*self.faults, *behind] if behind else [], 2)
         return any(
             {group_of[one], group_of[other]} == {group_of[first], group_of[second]}
             for first, second in (*self.scenario.hidden_needs, *hidden)

@@ -11,7 +11,7 @@ from envbisect.commands.gaps import Gaps
 from envbisect.commands.given import Inputs
 from envbisect.errors import BadInput, BadOption
 from envbisect.model.changes import Change, ChangeGraph
-from envbisect.model.lock import Key, Package
+from envbisect.model.lock import Key, Lock, Package
 from envbisect.resolve.catalog import ChannelCatalog
 from envbisect.resolve.resolver import Resolved, Resolver
 from envbisect.resolve.wheel_catalog import WheelCatalog
@@ -28,7 +28,7 @@ class Ends:
     catalog: ChannelCatalog | None  # None for images as they are
     notes: tuple[str, ...]
     gaps: Gaps
-    unheld: "Ends | None" = None  # as they were before --hold
+    unheld: "Ends | None" = None  # as they were before anything was held
 
     @classmethod
     def read(cls, old_file: Path, new_file: Path, resolver: Resolver, runtime: str = "auto") -> "Ends":
@@ -118,6 +118,11 @@ class Ends:
             found |= matches
         return frozenset(found)
 
+    def beginning_at(self, lock: Lock) -> "Ends":
+        """With a part of the upgrade in the place of new."""
+        new = replace(self.new, lock=lock)
+        return replace(self, new=new, graph=ChangeGraph(self.old.lock, lock), unheld=self.as_given)
+
     def holding(self, held: frozenset[Key]) -> "Ends":
         """With the held packages, and whatever cannot change without them, as they are in old."""
         undone = self.graph.with_dependants(held)
@@ -128,4 +133,6 @@ class Ends:
         new = replace(self.new, lock=lock, label=f"{self.new.label} (with {names} held)")
         others = ", ".join(map(str, sorted(undone - held)))
         notes = (f"Holding {names} also keeps these as in {self.old.label}: {others}.",) if others else ()
-        return replace(self, new=new, graph=ChangeGraph(self.old.lock, lock), notes=self.notes + notes, unheld=self)
+        return replace(
+            self, new=new, graph=ChangeGraph(self.old.lock, lock), notes=self.notes + notes, unheld=self.as_given
+        )

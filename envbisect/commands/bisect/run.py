@@ -8,6 +8,7 @@ from pathlib import Path
 from envbisect.commands.bisect.claims import Claims
 from envbisect.commands.bisect.ends import Ends
 from envbisect.commands.bisect.images import search_images
+from envbisect.commands.bisect.onward import as_given, rounds_after
 from envbisect.commands.bisect.plan import Plan, plan
 from envbisect.commands.bisect.searched import Searched
 from envbisect.commands.cpu_build import offer_cpu_build
@@ -15,21 +16,26 @@ from envbisect.commands.given import Inputs
 from envbisect.commands.options import RunOptions
 from envbisect.errors import BadOption, NewFails, RunError
 from envbisect.experiment.comparer import Comparer
-from envbisect.experiment.doubts import Doubt
+from envbisect.experiment.doubts import Doubt, notes
 from envbisect.experiment.driver import Budget, OutOfTime, drive
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.metric import BETWEEN
-from envbisect.explain.limits import Limits
+from envbisect.experiment.sample import Sample
+from envbisect.explain.candidates import Candidate
+from envbisect.explain.notes import Notes
+from envbisect.explain.remedies import may_be_left
+from envbisect.explain.rounds import Outcome, Rounds
 from envbisect.explain.run import Explainer, Explanation
 from envbisect.explain.written import clear_earlier
 from envbisect.measure.script import Script
 from envbisect.measure.session import Session, check_device
 from envbisect.model.changes import changes_between
+from envbisect.model.lock import Lock
 from envbisect.progress import Progress
 from envbisect.resolve.resolver import Resolver
 from envbisect.search.options import SearchOptions
 from envbisect.search.search import Search
-from envbisect.search.verdict import Verdict
+from envbisect.search.verdict import Culprit, Verdict
 from envbisect.store.cache import Cache
 from envbisect.store.origins import Link, links_between
 
@@ -42,6 +48,13 @@ class Hints:
     held: Sequence[str] = ()
     skipped: Sequence[tuple[str, str]] = ()
     narrow: bool = True  # False stops at the group, and downloads nothing beyond the two environments
+    earlier: Sequence[Sample] = ()  # of the same workload and symptom, which need not be taken again
+    after: "Result | None" = None  # for another symptom. The search begins at its fix, and its own includes that.
+
+    @property
+    def begins(self) -> Candidate | None:
+        fix = self.after and self.after.explanation and self.after.explanation.fix
+        return fix.candidate if fix else None
 
 
 @dataclass(frozen=True)
@@ -50,6 +63,12 @@ class Cost:
     processes: int = 0
     seconds: float = 0.0
     benchmark_seconds: float = 0.0  # of those, inside the benchmark's processes
+
+
+@dataclass(frozen=True)
+class Applied:
+    files: Sequence[Path] = ()
+    problem: str = ""  # why none was written
 
 
 @dataclass(frozen=True)
@@ -66,6 +85,21 @@ class Result:
     explanation: Explanation | None = None
     links: Sequence[Link] = ()  # to what changed in the culprits
     later: Sequence["Result"] = ()  # each begins where the culprits so far are held back, and has its own symptom
+    held: Candidate | None = None  # at which a later round begins
+    outcome: Outcome | None = None  # of the workload with all culprits held back
+    applied: Applied | None = None
+
+    @property
+    def culprits(self) -> list[Culprit]:
+        return [culprit for own in self.rounds for culprit in own.verdict.culprits]
+
+    @property
+    def fixed(self) -> Lock | None:
+        """The fix as it was run, if the workload has passed in it."""
+        if not (self.explanation and (fix := self.explanation.fix)):
+            return None
+        left = may_be_left(self.comparer.criterion, self.verdict.slowdown)
+        return fix.candidate.lock if fix.outcome == "restores" or fix.left < left else None
 
     @property
     def rounds(self) -> list["Result"]:
@@ -158,34 +192,78 @@ def _bisect(
         if inputs.images:
             found = search_images(found, inputs, search, hints.narrow)
         found = found.noting(*obstacles)
-        claims, cost = Claims(found.search), _cost(searches, budget.spent + session.replayed_seconds)
-        verdict = claims.verdict(found.verdict)
-        verdict = verdict.doubted(session.departures) if verdict.kind == "no-slowdown" else verdict
-        clear_earlier(options.out, in_use)
-        where = session.names, session.journal.path, session.executor.runtime.name
-        result = Result(
-            found.ends, options, hints, verdict.doubted(session.doubts), cost, found.search.comparer, *where
-        )
-        result = replace(result, links=list(_links(verdict, cache)))
-        if explanation := _explain(found, verdict, session, result, tell):
-            verdict = claims.verdict(verdict)  # the remedies have run some locks again
-            explanation = claims.explanation(explanation, verdict)
+        result = _carry_on(found, searches, session, options, hints, inputs.resolver, in_use, tell)
+        verdict, explanation = result.verdict, result.explanation
         is_cut_short = verdict.out_of_time or (explanation and explanation.notes.out_of_time)
         # More samples would not lift a doubt, and whatever the user does about it needs new ones.
         is_over = verdict.kind != "inconclusive" or any(doubt.is_grave for doubt in verdict.doubts)
         if is_over and not is_cut_short:
             session.journal.finish()
     verdict = replace(verdict, out_of_time=verdict.out_of_time and budget.left <= 0)
-    return replace(result, verdict=verdict.doubted(session.doubts), explanation=explanation)
+    return replace(result, verdict=verdict.doubted(session.doubts))
+
+
+def _carry_on(
+    found: Searched,
+    searches: Sequence[Search],
+    session: Session,
+    options: RunOptions,
+    hints: Hints,
+    resolver: Resolver,
+    in_use: Sequence[Path],
+    tell: Tell,
+) -> Result:
+    """From the first verdict to the later rounds and the fix. A slowdown hardly hides another, so its verdict is told
+    before those."""
+    claims, budget, troubles = Claims(found.search), session.executor.budget, Notes()
+    verdict = claims.verdict(found.verdict)
+    verdict = verdict.doubted(session.departures) if verdict.kind == "no-slowdown" else verdict
+    earlier = hints.begins if found.ends.unheld else None
+    rounds = rounds_after(found, verdict, earlier, resolver if options.explain else None)
+    if not rounds.is_timed and found.search.is_finished:
+        with troubles.if_cut_short("The search for further culprits"):
+            drive(rounds.run(), session)
+        rounds.keep_what_is_running()
+    verdict = replace(verdict, out_of_time=verdict.out_of_time or troubles.out_of_time)
+    verdict = verdict.doubted(notes(() if troubles.out_of_time else troubles.texts))
+    cost = _cost([*searches, *rounds.searches], budget.spent + session.replayed_seconds)
+    clear_earlier(options.out, in_use)
+    where = session.names, session.journal.path, session.executor.runtime.name
+    first = Result(found.ends, options, hints, verdict.doubted(session.doubts), cost, found.search.comparer, *where)
+    result = _with_rounds(first, rounds, resolver.cache)
+    if (explanation := _explain(rounds, session, result, tell)) is None:
+        return replace(result, verdict=verdict)
+    verdict = claims.verdict(verdict)  # the remedies have run some locks again
+    result = _with_rounds(replace(first, verdict=verdict), rounds, resolver.cache)
+    return replace(result, explanation=claims.explanation(explanation, verdict))
+
+
+def _with_rounds(first: Result, rounds: Rounds, cache: Cache) -> Result:
+    """They rest on the first verdict."""
+    later = [
+        replace(
+            first,
+            ends=first.ends.beginning_at(own.search.ends.slow),
+            verdict=as_given(own, first.ends),
+            comparer=own.search.comparer,
+            held=own.begins,
+        )
+        for own in rounds.all[1:]
+        if first.verdict.culprits
+    ]
+    links = [link for own in (first, *later) for link in _links(own.verdict, cache)]
+    return replace(first, later=later, links=links, outcome=rounds.outcome if first.verdict.culprits else None)
 
 
 def _begin(ends: Ends, options: RunOptions, hints: Hints, ends_only: bool = False) -> Searched:
     # Packages cannot be named while they are inside an image.
     chosen = _search_options(ends, options, Hints() if ends_only else hints)
+    if hints.after and hints.begins and hints.after.ends.as_given.new.lock == ends.new.lock:
+        ends = ends.beginning_at(hints.begins.lock)
     ends = ends.holding(chosen.held)
     pair, labels = Pair(ends.old.lock, ends.new.lock), (ends.old.label, ends.new.label)
     catalog = ends.catalog if hints.narrow else None
-    return Searched(ends, Search(pair, options.criterion, chosen, catalog, labels, ends_only))
+    return Searched(ends, Search(pair, options.criterion, chosen, catalog, labels, ends_only, list(hints.earlier)))
 
 
 def _links(verdict: Verdict, cache: Cache) -> Iterator[Link]:
@@ -195,13 +273,14 @@ def _links(verdict: Verdict, cache: Cache) -> Iterator[Link]:
 
 
 def _cost(searches: Sequence[Search], seconds: float) -> Cost:
-    samples = [sample for search in searches for block in search.comparer.evidence.blocks for sample in block]
+    blocks = (block for search in searches for block in search.comparer.evidence.blocks)
+    samples = {id(sample): sample for block in blocks for sample in block}.values()  # rounds share some
     environments, processes = len({sample.lock for sample in samples}), sum(sample.processes for sample in samples)
     return Cost(environments, processes, seconds, sum(sample.seconds for sample in samples))
 
 
-def _explain(found: Searched, verdict: Verdict, session: Session, result: Result, tell: Tell) -> Explanation | None:
-    search, options = found.search, result.options
+def _explain(rounds: Rounds, session: Session, result: Result, tell: Tell) -> Explanation | None:
+    search, verdict, options = rounds.all[0].search, rounds.all[0].verdict, result.options
     if verdict.culprits:
         closest = verdict.culprits[0].causes[0].closest.pair
         session.aliases = {"last-fast": closest.fast.id, "first-slow": closest.slow.id}
@@ -209,13 +288,12 @@ def _explain(found: Searched, verdict: Verdict, session: Session, result: Result
     uses_torch = not options.conditions.symptom and any(
         sample.seen.settings for sample in search.comparer.evidence.attempts(search.ends.slow)
     )
-    is_moot = verdict.out_of_time or any(worse.takes_over for worse in verdict.also_worse)
+    is_moot = result.verdict.out_of_time or any(worse.takes_over for worse in verdict.also_worse)
     if not options.explain or is_moot or not (verdict.slowdown_is_proven or uses_torch):
         return None
     if verdict.culprits:
         tell(result)
-    limits = Limits.of(found.ends.new)
-    explanation = Explainer(search, verdict, session, options.out, limits, result.cost.seconds).run()
+    explanation = Explainer(rounds, session, options.out, result.cost.seconds).run()
     session.aliases |= {"fixed": explanation.fix.candidate.lock.id} if explanation.fix else {}
     return explanation
 
