@@ -15,13 +15,13 @@ from envbisect.experiment.criterion import Answer, Comparison, Criterion
 from envbisect.experiment.driver import Say, Steps
 from envbisect.experiment.evidence import Evidence, Pair
 from envbisect.experiment.failures import Failures
-from envbisect.experiment.outputs import Outputs
+from envbisect.experiment.outputs import Outputs, Parting
 from envbisect.experiment.protocol import Block, Untimed
 from envbisect.experiment.rates import Tally, chance_if_alike, log_odds
 from envbisect.experiment.reach import choose_reach
 from envbisect.experiment.sample import Sample
 from envbisect.experiment.statistics import Estimate
-from envbisect.experiment.symptom import Symptom
+from envbisect.experiment.symptom import Failure, Symptom
 from envbisect.model.changes import changes_between
 from envbisect.model.lock import Lock
 
@@ -306,6 +306,25 @@ class Sorting(Comparer):
     def showing(self, lock: Lock) -> Sample | None:
         """A sample with the symptom. None for a good lock, though it may have one by chance."""
         return self.evidence.bad_sample(lock) if self.is_bad(lock) else None
+
+    def failures_across(self, pair: Pair) -> list[Failure]:
+        """That the second has, and the first has not."""
+        reading = self.evidence.reading
+        before, after = map(self.showing, pair)
+        if not (isinstance(reading, Failures) and after):
+            return []
+        gained = reading.shown(after) - (reading.shown(before) if before else set())
+        return [next(filter(reading.sought[n].is_like, after.seen.failures)) for n in sorted(gained)]
+
+    def traceback(self, lock: Lock, failure: Failure) -> str:
+        sample = self.showing(lock)
+        return sample.seen.tracebacks.get(failure.name or failure.kind, "") if sample else ""
+
+    def partings_across(self, pair: Pair) -> list[Parting]:
+        evidence = self.evidence
+        if not (isinstance(evidence.reading, Outputs) and all(evidence.tally(lock).runs for lock in pair)):
+            return []
+        return evidence.reading.partings(*(self.showing(lock) or evidence.first(lock) for lock in pair))
 
     def _step(self, pair: Pair) -> float | None:
         if self.first_broken(pair) or not all(self._is_settled(lock) or self._is_spent(lock) for lock in pair):

@@ -37,7 +37,7 @@ def writing(out: Path, name: str) -> Iterator[Path]:
 def clear_earlier(out: Path, in_use: Iterable[Path]) -> None:
     """What the user has edited or added to stays, and so does an input of this run."""
     needed, record = [path.resolve() for path in in_use], _record(out)
-    for path in (out / FIXED, out / FIXED_FILES, out / PATCH, out / BUNDLE):
+    for path in (out / FIXED, out / FIXED_FILES, out / PATCH, out / BUNDLE, *out.glob(f"{BUNDLE}-*")):
         is_needed = any(file.is_relative_to(path.resolve()) for file in needed)
         if path.exists() and not is_needed and _content(path) == record.get(path.name):
             shutil.rmtree(path) if path.is_dir() else path.unlink()

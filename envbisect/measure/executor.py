@@ -6,12 +6,12 @@ import random
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 from envbisect.errors import RunError, Unavailable
 from envbisect.experiment.driver import Budget
@@ -43,6 +43,8 @@ from envbisect.runtimes.choose import open_runtime
 from envbisect.runtimes.host import JIT_CACHES, what_was_withheld
 from envbisect.store.cache import Cache
 from envbisect.store.prefix import Prefix, build_prefix, downloads, is_built
+
+T = TypeVar("T")
 
 MAX_PADDING = 4096
 LEAST_FREE_BYTES = 2**20
@@ -155,6 +157,14 @@ class Executor:
             return self._views.until_settled(
                 partial(record, new_trial, self.conditions, self._telemetry, name, stepping)
             )
+
+    def attend(self, lock: Lock, name: str, work: Callable[[Trial], T]) -> T:
+        """Gives `work` a trial whose process yields no sample."""
+        prefix, block = self._build(lock, name), Block((lock,), Untimed())
+        with self._device_to_ourselves(), self._scratch:
+            starter = partial(self._views.start, self._variables(lock, 0))
+            self.progress.doing(f"Running {name}")
+            return self._views.until_settled(lambda: work(Trial(lock, prefix, starter, block)))
 
     def _require_a_sound_machine(self, problem: str) -> None:
         """A full disk or a lost daemon makes any environment fail, and must not be held against one."""

@@ -30,7 +30,7 @@ _OF_STEPS, _OF_A_COMMAND = ("step", "startup", "first-step", "memory"), ("step",
 
 
 def bisection_json(result: Result) -> dict[str, Any]:
-    verdict, options = result.verdict, result.options
+    verdict, options, given = result.verdict, result.options, result.ends.as_given
     old, new = observations.end_samples(result)
     sorting = result.comparer if isinstance(result.comparer, Sorting) else None
     explanation = result.explanation and explanation_json(result, result.explanation)
@@ -49,6 +49,7 @@ def bisection_json(result: Result) -> dict[str, Any]:
         ],
         "later_rounds": list(map(_round, result.later)),
         "passes": result.outcome and result.outcome.passes,
+        "changes": list(map(change_json, changes_between(given.old.lock.contents, given.new.lock.contents).values())),
         "suspects": [change_json(change) for change in verdict.suspects],
         "unexplained": verdict.unexplained and estimate_json(verdict.unexplained),
         "pairs_to_settle": verdict.pairs_to_settle,

@@ -6,8 +6,6 @@ from typing import Any
 
 from envbisect.commands.bisect.run import Result
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.failures import Failures
-from envbisect.experiment.outputs import Outputs, Parting
 from envbisect.experiment.reach import how_far, left_early
 from envbisect.experiment.sorting import Sorting
 from envbisect.experiment.statistics import Estimate
@@ -35,26 +33,12 @@ def symptom_json(result: Result, comparer: Sorting) -> dict[str, Any]:
 
 
 def across_json(comparer: Sorting, pair: Pair) -> dict[str, Any]:
-    differences = [{**asdict(found), "relative": found.relative} for found in _partings(comparer, pair)]
-    failures = [{"kind": f.kind, "name": f.name, "text": f.text} for f in _failures(comparer, pair)]
+    differences = [{**asdict(found), "relative": found.relative} for found in comparer.partings_across(pair)]
+    failures = [
+        {"kind": f.kind, "name": f.name, "text": f.text, "traceback": comparer.traceback(pair.slow, f)}
+        for f in comparer.failures_across(pair)
+    ]
     return {"failures": failures, "differences": differences[:20], "lines_that_differ": len(differences)}
-
-
-def _failures(comparer: Sorting, pair: Pair) -> list[Any]:
-    """That the second has, and the first has not."""
-    reading = comparer.evidence.reading
-    before, after = map(comparer.showing, pair)
-    if not (isinstance(reading, Failures) and after):
-        return []
-    sought = [reading.sought[n] for n in sorted(reading.shown(after) - (reading.shown(before) if before else set()))]
-    return [next(filter(failure.is_like, after.seen.failures)) for failure in sought]
-
-
-def _partings(comparer: Sorting, pair: Pair) -> list[Parting]:
-    evidence = comparer.evidence
-    if not (isinstance(evidence.reading, Outputs) and all(evidence.tally(lock).runs for lock in pair)):
-        return []
-    return evidence.reading.partings(*(comparer.showing(lock) or evidence.first(lock) for lock in pair))
 
 
 def _failing_in_both(comparer: Sorting) -> list[str]:
@@ -62,7 +46,7 @@ def _failing_in_both(comparer: Sorting) -> list[str]:
         {f.name for s in comparer.evidence.samples[lock.id] for f in s.seen.failures if f.kind == "test"}
         for lock in comparer.ends
     )
-    return sorted(old & new - {failure.name for failure in _failures(comparer, comparer.ends)})
+    return sorted(old & new - {failure.name for failure in comparer.failures_across(comparer.ends)})
 
 
 def _compared(output: Output) -> str:
@@ -137,7 +121,7 @@ class SymptomText(Text):
         return f"{same}{rarest} Compared: {_compared(last.output)}.{left_out}{steps}"
 
     def _across(self, pair: Pair) -> Iterator[str]:
-        failures, partings = _failures(self.comparer, pair), _partings(self.comparer, pair)
+        failures, partings = self.comparer.failures_across(pair), self.comparer.partings_across(pair)
         yield from (failure.text for failure in failures[:_SHOWN])
         yield from [f"and {len(failures) - _SHOWN} more, listed in the JSON"] if failures[_SHOWN:] else []
         for found in partings[:1]:
@@ -166,8 +150,8 @@ class SymptomText(Text):
             )
 
     def _gist(self, pair: Pair) -> object:
-        names = [failure.name for failure in _failures(self.comparer, pair)]
-        return names, [(found.where, f"{found.relative or 0:.2g}") for found in _partings(self.comparer, pair)]
+        names = [failure.name for failure in self.comparer.failures_across(pair)]
+        return names, [(found.where, f"{found.relative or 0:.2g}") for found in self.comparer.partings_across(pair)]
 
     def _remainder(self, cause: Cause) -> str:
         return "cause more of it" if cause.remainder and cause.remainder.mean > 0 else ""
