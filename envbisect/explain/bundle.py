@@ -73,8 +73,7 @@ class Job:
     def to_json(self, pair: Pair, own: Belongings | None) -> dict[str, Any]:
         conditions, symptom = self.conditions, self.conditions.symptom
         root, start = (own.root, own.start) if own else (Path.cwd(), Path.cwd())
-        given = {"COLUMNS": "400"} if symptom else {}  # or pytest cuts off why a test has failed
-        given |= {"PYTHONHASHSEED": "0"} if symptom and symptom.find == "difference" else {}
+        given = {"PYTHONHASHSEED": "0"} if symptom and symptom.find == "difference" else {}
         variables = (hidden({**given, **conditions.variables, **lock.variables}) for lock in pair)
         return {
             "format": BUNDLE_FORMAT,
@@ -148,6 +147,7 @@ def write_environments(folder: Path, job: Job, pair: Pair, commits: Sequence[str
             (folder / f"{side}-python.txt").write_text(python_for_uv(lock, pair) + "\n")
             (folder / f"{side}-seed.txt").write_text("".join(f"{pin}\n" for pin in seeds_for_uv(lock)))
     shutil.copyfile(Path(__file__).with_name("run.sh"), folder / "run.sh")
+    (folder / "run.sh").chmod(0o755)
     (folder / "bin").mkdir()
     for mark in _OF_A_VIRTUALENV:
         (folder / mark).write_text("# This keeps a pytest in a folder above from collecting the tests in here.\n")

@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -76,7 +77,7 @@ class Bundler:
         cases = [_Case(self, subject) for subject in subjects]
         for number, case in enumerate(cases, 1):
             with self.notes.if_cut_short(f"The bundle for {case.name}"):
-                self.session.progress.outlook(f"Making a bundle for {case.name}", case.subject.comparer.standing())
+                self.session.progress.outlook(f"Making a bundle for {case.name}", subjects[0].comparer.standing())
                 case.run(BUNDLE if number == 1 else f"{BUNDLE}-{number}")
         return [case.found for case in cases]
 
@@ -94,11 +95,14 @@ class _Case:
         return [sample for block in self.comparer.evidence.blocks for sample in block]
 
     @property
+    def longest(self) -> float:
+        return max(sample.seconds for sample in self.samples)
+
+    @property
     def errands(self) -> Errands:
         if self.executor.budget.left <= 0:
             raise OutOfTime
-        longest = max(sample.seconds for sample in self.samples)
-        return Errands(self.executor, 2 * self.executor.conditions.workload.timeout + _TO_FINISH * longest)
+        return Errands(self.executor, 2 * self.executor.conditions.workload.timeout + _TO_FINISH * self.longest)
 
     def run(self, folder: str) -> None:
         obstacle, (first, *others) = self._obstacle(), self._jobs()
@@ -136,10 +140,8 @@ class _Case:
             return [Job(conditions, protocol, expected.of_a_difference(comparer, self.pair))]
         few, searched = expected.one_of_each(self.failures), getattr(protocol, "tests", ())
         choices = dict.fromkeys([tuple(expected.pytest_ids(few)) or searched, searched])
-        return [
-            Job(conditions, protocol, expected.of_a_failure(comparer, self.pair, few, tests == searched), tests)
-            for tests in choices
-        ]
+        of_it = partial(expected.of_a_failure, comparer, self.pair, few, timeout=workload.timeout)
+        return [Job(conditions, protocol, of_it(is_whole=tests == searched), tests) for tests in choices]
 
     @contextmanager
     def _draft(self, job: Job, pair: Pair, own: Belongings | None = None) -> Iterator[Path]:
@@ -184,7 +186,14 @@ class _Case:
         failures = [(failure, self.comparer.traceback(self.pair.slow, failure)) for failure in self.failures]
         blamed = {own.change.key for own in self.subject.culprit.packages}
         release = f"{self.name} {getattr(lock.packages.get(self.leader), 'version', '')}".strip()
-        return list(foretelling(traced.heard, failures, blamed, release, in_old))
+        return list(foretelling(traced.heard, failures, blamed, lambda: self._still_heard, release, in_old))
+
+    @cached_property
+    def _still_heard(self) -> set[str]:
+        return {
+            warning.message
+            for warning in self._trace(self.pair.slow, self._jobs()[0], _FURTHER_LISTENING + self.longest).heard
+        }
 
     def _try(self, folder: str, job: Job, traced: Traced | None) -> str:
         """First with the smallest environments. Returns why it is not written."""

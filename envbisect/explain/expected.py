@@ -17,6 +17,7 @@ from envbisect.probe.signs import HANGS
 _MOST_FAILURES, _MOST_LINES, _MOST_PIECES = 10, 3, 4
 _MOST_TRIES, _MISSED = 30, 0.01  # of a symptom that comes only at times
 _ROUNDS = 3  # of a timing, at most
+_PATIENCE = 10.0  # seconds, with a side that hangs
 _NUMBER = re.compile(r"(?<![\w.])(?:[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|nan|-?inf)(?![\w.])")
 _ANY_NUMBER = r"[-+]?[\d.]+(?:[eE][-+]?\d+)?|nan|-?inf"
 
@@ -34,15 +35,18 @@ def pytest_ids(failures: Sequence[Failure]) -> list[str]:
 def of_a_slowdown(boundary: Comparison) -> dict[str, Any]:
     found = boundary.estimate
     text = f"{'at least ' if found.at_least else ''}{found.ratio:.2f}x was measured"
-    return {"text": text, "ratio": round(found.ratio, 3), "hangs": found.at_least, "rounds": 1, "tries": _ROUNDS}
+    patience = _PATIENCE if found.at_least else 0
+    return {"text": text, "ratio": round(found.ratio, 3), "hangs_after": patience, "rounds": 1, "tries": _ROUNDS}
 
 
-def of_a_failure(comparer: Sorting, pair: Pair, failures: Sequence[Failure], is_whole: bool) -> dict[str, Any]:
+def of_a_failure(
+    comparer: Sorting, pair: Pair, failures: Sequence[Failure], is_whole: bool, timeout: float
+) -> dict[str, Any]:
     """Where the whole workload runs, the good side may have other failures, as old has."""
     return {
         "text": failures[0].text,
         "patterns": [sign for failure in failures for sign in _signs(failure, comparer.symptom.pattern)],
-        "hangs": failures[0].kind == "hang",
+        "hangs_after": min(_PATIENCE, timeout) if failures[0].kind == "hang" else 0,
         "may_exit_with_0": failures[0].kind == "pattern",
         "good_may_fail": is_whole and any(s.outcome != "ok" for s in comparer.evidence.samples[pair.fast.id]),
         "tries": _tries(comparer, pair),
@@ -56,7 +60,7 @@ def of_a_difference(comparer: Sorting, pair: Pair) -> dict[str, Any]:
         "text": "a difference" + "".join(f" in {parting.where}" for parting in partings[:1]),
         "patterns": [pattern for pattern, _ in signs],
         "gaps": [gap for _, gap in signs],
-        "hangs": False,
+        "hangs_after": 0,
         "tries": _tries(comparer, pair),
     }
 

@@ -2,13 +2,15 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from envbisect.experiment.symptom import Failure
 from envbisect.measure.errands import Frame, Heard
 from envbisect.model.lock import Key
 from envbisect.probe.listener.sitecustomize import OF_A_CHANGE
+
+Place = tuple[str, int]  # the name of a file, and a line
 
 _LONGEST = 1000
 _ISSUING_FRAMES = 2  # the function that warns, or the caller of a helper that does
@@ -20,6 +22,8 @@ _LOCATION = re.compile(r'(?m)^(?:[ |]*File "([^"\n]+)", line (\d+)|(\S+\.py):(\d
 _OF_A_LIBRARY = re.compile(r"(?:^|/)(?:site-packages|lib/python[\d.]+)/|^<")
 _ADVICE = re.compile(r"(?i)\b(?:use(?! of)|instead|in favou?r|replace[ds]?|superseded|prefer|see|switch|call|try)\b")
 _KIND = r"(?:module|package|function|method|class|argument|parameter|keyword|attribute|property|option|key|alias)"
+_NAMES_NOTHING = re.compile(rf"(?i)(?:(?:this|the|it) )?(?:{_KIND} )?(?:is |has been )?deprecated")
+_OF_A_RESULT = re.compile(r"(?i)\bchang(?:e|ing)|default|behaviou?r|will (?:no longer |not )?(?:return|be (?!removed))")
 # Words that any two messages may share.
 _COMMON = re.compile(
     rf"(?i){_KIND}s?|.{{1,3}}|\w*(?:error|warning|exception)|deprecat\w*|remov\w*|future|version|release|instead|will|"
@@ -39,16 +43,20 @@ class Foretold:
 
 
 def foretelling(
-    heard: Sequence[Heard], failures: Iterable[tuple[Failure, str]], blamed: Collection[Key], release: str, in_old: bool
+    heard: Sequence[Heard],
+    failures: Iterable[tuple[Failure, str]],
+    blamed: Collection[Key],
+    still_heard: Callable[[], Collection[str]],
+    release: str,
+    in_old: bool,
 ) -> Iterator[Foretold]:
-    """Each failure comes with its traceback."""
+    """Each failure comes with its traceback. `still_heard` gives the messages of the bad side, at the cost of a run."""
     found: dict[tuple[str, str, str], dict[str, None]] = {}
     for failure, traceback in failures:
-        reason = failure.text.removeprefix(failure.name) if failure.kind == "test" else failure.text
         place, told = _last_of_the_users(traceback), set()
         # Of one message, the one from the failing line.
         for warning in sorted(heard, key=lambda warning: not _is_at(warning, place)):
-            if warning.message not in told and _foretells(warning, reason, _is_at(warning, place), blamed):
+            if warning.message not in told and _foretells(warning, failure, place, blamed, still_heard):
                 told.add(warning.message)
                 own = _users_frame(warning)
                 line = f"{os.path.relpath(own.file)}:{own.line}" if own else ""
@@ -56,20 +64,40 @@ def foretelling(
     return (Foretold(*key, list(texts), release, in_old) for key, texts in found.items())
 
 
-def _foretells(warning: Heard, reason: str, is_at_its_line: bool, blamed: Collection[Key]) -> bool:
-    subject, issuers = _subject(warning.message), {frame.function for frame in warning.stack[:_ISSUING_FRAMES]}
-    # Compiled code has no frame of its own.
-    is_of_no_frame = is_at_its_line and warning.stack[0] == _users_frame(warning)
-    if not (is_of_no_frame or any(frame.owner in blamed for frame in warning.stack)):
+def _foretells(
+    warning: Heard, failure: Failure, place: Place | None, blamed: Collection[Key], still: Callable[[], Collection[str]]
+) -> bool:
+    reason = failure.text.removeprefix(f"{failure.name} - ")
+    subject, is_at_its_line = _subject(warning.message), _is_at(warning, place)
+    is_compiled = is_at_its_line and warning.stack[0] == _users_frame(warning)  # that has no frame of its own
+    if not (is_compiled or any(frame.owner in blamed for frame in warning.stack)):
         return False
-    if gone := next(("".join(match) for match in reversed(_GONE.findall(reason))), ""):
-        name = gone.rpartition(".")[2]
-        is_unmistakable = bool(re.search(r"\w_|[a-z][A-Z]", name) or re.search("import name|No module", reason))
+    if gone := _GONE.findall(reason):
+        name = "".join(gone[-1]).rpartition(".")[2]
         if _names(subject, name):
-            return is_at_its_line or is_unmistakable
-        return is_at_its_line and name in issuers and not re.search(r"(?i)argument|parameter|keyword|passing", subject)
-    known = {word for key in blamed for word in _words(key.name.replace("-", " "))}
-    return is_at_its_line and bool(_words(subject) & _words(re.sub(r"\S*/\S*", "", reason)) - known)
+            return is_at_its_line or bool(
+                re.search(r"\w_|[a-z][A-Z]", name) or re.search("import name|No module", reason)
+            )
+        is_its_own = name in (frame.function for frame in warning.stack[:_ISSUING_FRAMES])
+        return is_at_its_line and is_its_own and bool(_NAMES_NOTHING.match(subject))
+    if reason.startswith(("assert", "AssertionError")):
+        is_alike = _precedes(warning, failure, place) and bool(_OF_A_RESULT.search(subject))
+    else:
+        own = {word for key in blamed for word in _words(key.name.replace("-", " "))}
+        is_alike = is_at_its_line and bool(_words(subject) & _words(re.sub(r"\S*/\S*", "", reason)) - own)
+    # What has come true is no longer warned of.
+    return is_alike and warning.message not in still()
+
+
+def _precedes(warning: Heard, failure: Failure, place: Place | None) -> bool:
+    """In the same test, or earlier in the same file of a script."""
+    test = failure.name.partition("[")[0].partition(" ")[0].rpartition("::")[2] if failure.kind == "test" else ""
+    own = (
+        frame
+        for frame in warning.stack
+        if place and os.path.basename(frame.file) == place[0] and frame.line <= place[1]
+    )
+    return any(not test or frame.function == test for frame in own)
 
 
 def _subject(message: str) -> str:
@@ -91,10 +119,11 @@ def _names(subject: str, name: str) -> bool:
 
 
 def _words(text: str) -> set[str]:
-    return {word.lower() for word in re.findall(r"[A-Za-z_]\w*", text) if not _COMMON.fullmatch(word)}
+    """Not the name of a function, since one may warn of one thing and fail on another."""
+    return {word.lower() for word in re.findall(r"\b[A-Za-z_]\w*\b(?!\()", text) if not _COMMON.fullmatch(word)}
 
 
-def _last_of_the_users(traceback: str) -> tuple[str, int] | None:
+def _last_of_the_users(traceback: str) -> Place | None:
     places = [(file or short, int(line or its)) for file, line, short, its in _LOCATION.findall(traceback)]
     own = [(os.path.basename(file), line) for file, line in places if not _OF_A_LIBRARY.search(file)]
     return own[-1] if own else None
@@ -105,6 +134,6 @@ def _users_frame(warning: Heard) -> Frame | None:
     return next((frame for frame in others if "/bundle/probe/" not in frame.file), None)
 
 
-def _is_at(warning: Heard, place: tuple[str, int] | None) -> bool:
+def _is_at(warning: Heard, place: Place | None) -> bool:
     own = _users_frame(warning)
     return own is not None and (os.path.basename(own.file), own.line) == place

@@ -74,7 +74,11 @@ class Errands:
         folders = work_folders([*conditions.workload.folders, *map(Path, projects)])
         within_reach = dict.fromkeys(_ON_ANY_MACHINE, True) | {f: False for f in folders if not is_the_systems(f)}
         within_reach |= {os.path.realpath(folder): True for folder in (caches, executor.cache.root, sys.base_prefix)}
-        request = {"side": name, "patience": patience, "unset": [*secrets, "XDG_CONFIG_HOME", "XDG_DATA_HOME"]}
+        request = {
+            "side": name,
+            "patience": patience,
+            "unset": [*secrets, "COLUMNS", "XDG_CONFIG_HOME", "XDG_DATA_HOME"],
+        }
         request["variables"] = {"XDG_CACHE_HOME": caches}
         return self._run(lock, f"the bundle's {name} side", bundle, partial(_alone, request, within_reach))
 

@@ -9,7 +9,7 @@ Run = Callable[[str, float], Json]  # of the side with that name, for at most so
 
 HANGS, NO_FAILURE = "did not finish", "the bad side does not fail"
 MOST_FOUND = 1000
-PATIENCE, LEAST_PATIENCE = 10, 10.0  # times what the first side took, and seconds
+PATIENCE = 10  # times what the first side took
 
 
 def found_in(text: str, expected: Json) -> List[List[str]]:
@@ -25,7 +25,7 @@ def what_is_amiss(job: Json, run: Run) -> str:
 
 
 def _patience(expected: Json, first: Json) -> float:
-    return float(max(LEAST_PATIENCE, PATIENCE * first["seconds"])) if expected["hangs"] else 0.0
+    return float(max(expected["hangs_after"], PATIENCE * first["seconds"])) if expected["hangs_after"] else 0.0
 
 
 def _fails(side: str, seen: Json) -> str:

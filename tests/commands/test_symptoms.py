@@ -181,7 +181,7 @@ def test_a_newer_release_of_the_broken_package_is_tried_and_the_bundle_shows_bot
     bundle = shutil.copytree(desk.folder / "envbisect-out/reproduce", desk.folder / "elsewhere")
     shown = subprocess.run(["bash", bundle / "run.sh"], capture_output=True, text=True)
     assert "good exits with status 0" in shown.stdout and "bad exits with status 1" in shown.stdout
-    assert "AssertionError: gone" in shown.stderr and "slow" not in (bundle / "README.md").read_text()
+    assert "AssertionError: gone" in shown.stdout and "slow" not in (bundle / "README.md").read_text()
 
 
 @pytest.mark.slow
