@@ -32,7 +32,7 @@ from tabulate import tabulate
 
 from envbisect.errors import RunError
 
-SEEDS_A_JOB = 25
+SEEDS_A_JOB = 10
 ABOUT = ("verdict", "cause", "boundary", "proof", "fix")
 UPGRADES = ("breaks that hide each other", "two differences", "several")
 

@@ -58,6 +58,7 @@ class Rounds:
         self.outcome: Outcome | None = None  # one that passes gives way only to another that does
         self.searches: list[Search] = []  # after the first
         self._tried: dict[Lock, Outcome] = {}
+        self._loosened: set[Lock] = set()
         self._running: tuple[Search, Candidate] | None = None
 
     def run(self) -> Steps[None]:
@@ -111,8 +112,7 @@ class Rounds:
             for known in self.all:
                 yield from known.comparer.decide([Pair(lock, known.search.ends.slow)], 0.0)
         # One clean run says little if a symptom that was found before comes only at times, and is still there.
-        is_brief = not any(level > 0 for own in self.all for level in own.comparer.levels(own.search.ends, lock))
-        search = first.search.onward(lock, is_brief, ends_only=not searches)
+        search = first.search.onward(lock, is_brief=not self._has_a_symptom(lock), ends_only=not searches)
         search.comparer.names[lock.id] = candidate.name
         self.searches.append(search)
         self._running = (search, candidate) if searches else None
@@ -138,19 +138,21 @@ class Rounds:
     def loosen(self) -> Steps[None]:
         """Until no package that is held can take its next release. A boundary was found next to old, among other
         packages, and a pin of a later round may have made an earlier one needless."""
-        tried = set[Lock]()
         while self.outcome and self.outcome.passes:
             looser = base = self.outcome.candidate
+            unexplained: list[Candidate] = []
             for held in base.choices:
                 if held.kind == "pin" and held not in self.all[0].begins.choices:
-                    looser = yield from self._furthest(looser, held)
-            if looser is base or looser.lock in tried:
+                    looser = yield from self._furthest(looser, held, unexplained)
+            fresh = (own for own in (looser, *unexplained) if own is not base and own.lock not in self._loosened)
+            if (candidate := next(fresh, None)) is None:
                 return
-            tried.add(looser.lock)
-            yield from self._go_on(looser)
+            self._loosened.add(candidate.lock)
+            yield from self._go_on(candidate)
 
-    def _furthest(self, base: Candidate, held: Choice) -> Steps[Candidate]:
-        """Its next release comes first, since that mostly has the fault."""
+    def _furthest(self, base: Candidate, held: Choice, unexplained: list[Candidate]) -> Steps[Candidate]:
+        """Its next release comes first, since that mostly has the fault. If it fails in a way that no round has met,
+        it joins the `unexplained`: the fault may be of a package that it lets go."""
         steps, best, unsolved = [*(yield from solve(partial(self.candidates.onward, base, held))), ()], base, 0
         while steps and unsolved < MOST_UNSOLVED:
             at = 0 if best is base else len(steps) // 2
@@ -160,15 +162,20 @@ class Rounds:
                 steps, best = steps[at + 1 :], found
             else:
                 steps = steps[:at]
+                if best is base and self.all[0].comparer.may_hide_another and not self._has_a_symptom(found.lock):
+                    unexplained.append(found)
         return best
 
     def is_free(self, candidate: Candidate) -> Steps[bool]:
         """Of the symptom of each round."""
-        for known in self.all:
-            yield from self._run(known.comparer, candidate)
-            if known.comparer.levels(known.search.ends, candidate.lock) != [0.0]:
+        for own in self.all:
+            yield from self._run(own.comparer, candidate)
+            if self._has_a_symptom(candidate.lock):
                 return False
-        return True
+        return all(own.comparer.levels(own.search.ends, candidate.lock) == [0.0] for own in self.all)
+
+    def _has_a_symptom(self, lock: Lock) -> bool:
+        return any(level > 0 for own in self.all for level in own.comparer.levels(own.search.ends, lock))
 
     def _run(self, comparer: Comparer, candidate: Candidate) -> Steps[None]:
         comparer.names.setdefault(candidate.lock.id, candidate.name)

@@ -223,7 +223,6 @@ class Executor:
             # lucky hash order lasts. The padding moves the stack for the same reason.
             "PYTHONHASHSEED": str(0 if self._compares_output else number),
             "ENVBISECT_PADDING": "x" * random.Random(f"{lock.id}{number}").randrange(MAX_PADDING),
-            **({"COLUMNS": "400"} if self.conditions.symptom else {}),  # or pytest cuts off why a test has failed
             **(self._empty_jit_caches(lock) if compiles_anew else {}),
             **self.conditions.variables,
             **self.conditions.device.variables,

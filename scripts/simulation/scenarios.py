@@ -165,6 +165,16 @@ def upgrades(name: str) -> dict[Key, tuple[str, ...]]:
 
 
 @cache
+def later_releases(name: str) -> frozenset[tuple[Key, str]]:
+    """That had not come out on the day of the upgrade."""
+    changes = (real_pair(name).graph.changes[key] for key in upgrades(name))
+    builds = ((build, change.sides[1]) for change in changes for build in catalog().builds(change))
+    return frozenset(
+        (build.key, build.version) for build, new in builds if version(build.version) > version(new.version)
+    )
+
+
+@cache
 def pools(name: str) -> tuple[list[Key], list[Key]]:
     """The loaded candidates, and some that are not loaded."""
     loaded = [key for key in upgrades(name) if key in real_pair(name).loaded]
@@ -329,8 +339,11 @@ class Planter:
         keys = [key for pool in pools(self.name) for key in pool]
         keys, breaks = self.rng.sample(keys, len(keys)), []
         for _ in range(self.rng.randint(2, 5)):
-            breaks.append(tuple(self.fault(keys.pop()) for _ in range(2 if self.rng.random() < 0.25 else 1)))
-        return replace(self.plant((breaks[0], 1.0)), symptom=Symptom("failure"), behind=breaks[1:])
+            breaks.append(
+                tuple(self.fault(keys.pop()) for _ in range(2 if self.rng.random() < 0.25 and keys[5:] else 1))
+            )
+        planted = self.plant((breaks[0], 1.0))
+        return replace(planted, symptom=Symptom("failure"), behind=breaks[1:], withdrawn=later_releases(self.name))
 
     def any_symptom(self, scenario: Scenario) -> Scenario:
         symptom = self.rng.choice([None, Symptom("failure"), Symptom("difference")])
@@ -417,7 +430,7 @@ KINDS: dict[str, Callable[[int], Scenario]] = {
     "a failure at times": lambda seed: Planter(seed).failing(0.3),
     "two changes fail together": lambda seed: Planter(seed).failing_together(),
     "a hidden failure": lambda seed: Planter(seed).failing_twice(),
-    "breaks that hide each other": lambda seed: Planter(seed, "100").broken_upgrade(),
+    "breaks that hide each other": lambda seed: Planter(seed).broken_upgrade(),
     "a difference": lambda seed: Planter(seed).differing(1),
     "two differences": lambda seed: Planter(seed).differing(2),
     "outputs only vary": lambda seed: Planter(seed).differing(0),
