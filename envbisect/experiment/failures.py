@@ -74,7 +74,9 @@ class Failures:
             yield "--match matches in old too. Give a pattern that only the failure has."
         elif other := [f for own in after for f in own if not (self.pattern or f in known)]:
             yield f"Only new prints this. To bisect it, give a part of it as --match: {other[0].text}"
-        if any(sample.seen.stops_at_a_failure for sample in self._new):
+        if self.runs_no_test:
+            yield f"No test passes in old, so nothing was learned. {' '.join(self._old[0].problem.split())}".strip()
+        elif any(sample.seen.stops_at_a_failure for sample in self._new):
             yield (
                 "The tests stop at a failure that old has too, so the later ones never ran. Leave out -x, or add "
                 "--continue-on-collection-errors."
@@ -86,6 +88,10 @@ class Failures:
             )
         elif self._most_skipped > max((sample.seen.skipped_tests or 0 for sample in self._old), default=0):
             yield "New skips more tests than old. To bisect that, give --match a pattern for the line that says so."
+
+    @property
+    def runs_no_test(self) -> bool:
+        return all(sample.seen.passed_tests == 0 for sample in self._old)
 
     def _lost_tests(self) -> list[str]:
         """A test's parameters may hold a version or an address, so it is enough that it ran with any."""

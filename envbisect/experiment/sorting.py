@@ -158,6 +158,13 @@ class Sorting(Comparer):
         self._used.update(map(id, (*known.values(), *fresh)))
         return [*known.values(), *fresh]
 
+    def catch_up(self) -> None:
+        """With what other searches have run since, of the locks that this one has met."""
+        for sample in self.earlier:
+            if sample.lock in self.locks and sample.protocol == self.protocol and id(sample) not in self._used:
+                self._used.add(id(sample))
+                self.evidence.add([sample])
+
     def _inherit(self, lock: Lock, block: Block) -> Sample | None:
         own = (sample for sample in self.earlier if sample.lock == lock.id and id(sample) not in self._used)
         return next((s for s in own if s.protocol == block.protocol and (s.inspected or not block.inspect)), None)
@@ -211,7 +218,8 @@ class Sorting(Comparer):
         is_a_part = isinstance(self.protocol, Untimed) and bool(self.protocol.tests)
         if (is_a_part and not new.bad) or (self.is_brief and evidence.is_by_chance and is_long):
             return "undecided", []
-        if not new.bad and self.is_brief:
+        is_futile = isinstance(evidence.reading, Failures) and evidence.reading.runs_no_test
+        if not new.bad and (self.is_brief or is_futile):
             least = WHERE_OUTPUT_VARIES if varies else (1, 1)
         elif not new.bad:
             least = least[0], least[1] if is_long else math.ceil(math.log(error_rate, 1 - RAREST))

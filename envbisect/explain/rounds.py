@@ -12,6 +12,7 @@ from envbisect.errors import RunError, Unavailable
 from envbisect.experiment.comparer import Comparer
 from envbisect.experiment.driver import Say, Steps, solve
 from envbisect.experiment.evidence import Pair
+from envbisect.experiment.sorting import Sorting
 from envbisect.experiment.timing import Timing
 from envbisect.explain.candidates import MOST_UNSOLVED, Candidate, Candidates, Choice
 from envbisect.explain.remedies import may_be_left
@@ -124,11 +125,14 @@ class Rounds:
         except RunError as error:
             self._running = None
             return Outcome(candidate, passes=False, problem=error.cause)
-        self.keep_what_is_running()
+        self.take_stock()
         return Outcome(candidate, _passes(search), search)
 
-    def keep_what_is_running(self) -> None:
-        """As a round, if it has shown a symptom."""
+    def take_stock(self) -> None:
+        """The latest search becomes a round if it has shown a symptom, also if it was cut short."""
+        for own in self.all:
+            if isinstance(own.comparer, Sorting):
+                own.comparer.catch_up()
         if self._running:
             (search, candidate), self._running = self._running, None
             comparer = search.comparer

@@ -135,7 +135,7 @@ class Explainer:
                 drive(self.rounds.run(), self.session)
             drive(fixing.run(found.new.packages if found.new else {}), self.session)
         finally:
-            self.rounds.keep_what_is_running()
+            self.rounds.take_stock()
             found.remedies, found.fix = fixing.tried, fixing.fix
             if untried := fixing.untried:
                 self.notes.add(f"To keep this short, {listing(untried)} were not tried. --budget allows for them.")

@@ -4,6 +4,7 @@ import re
 import shlex
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 from envbisect.errors import listing
 from envbisect.masking import without_secrets
@@ -34,6 +35,11 @@ def on_imports(problem: str) -> Iterator[str]:
     modules = [
         name for name in dict.fromkeys(re.findall(r"No module named '(\w+)'", problem)) if name not in _NO_PACKAGES
     ]
+    for folder in (Path.cwd() / "src", Path.cwd()):
+        if own := [name for name in modules if (folder / name).is_dir() or (folder / f"{name}.py").is_file()]:
+            flag = shlex.quote(f"PYTHONPATH={folder}")
+            yield f"{listing(own)} is your own code, and the inputs do not install it. Add: --env {flag}"
+            modules = [name for name in modules if name not in own]
     if modules:
         flags = " ".join(f"--with {_USUALLY_FROM.get(name, name.replace('_', '-'))}" for name in modules)
         yield f"The environment lacks {listing(modules)}. If these are the right packages, add: {flags}"

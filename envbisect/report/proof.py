@@ -23,13 +23,13 @@ class Proof:
     def __init__(self, result: Result) -> None:
         self.result, self.comparer, self.ends = result, result.comparer, result.ends.as_given
         self.old, self.new = self.ends.short_labels
-        self._footnotes: dict[tuple[str, ...], int] = {}
+        self.footnotes: dict[tuple[str, ...], int] = {}
 
     def rows(self, causes: Sequence[Cause]) -> Iterator[Line]:
-        known = len(self._footnotes)
+        known = len(self.footnotes)
         for cause in causes:
             yield from self._rows(cause)
-        for names, number in list(self._footnotes.items())[known:]:
+        for names, number in list(self.footnotes.items())[known:]:
             yield Line("Proof", f"[{number}] {', '.join(names)}.", is_detail=len(names) > _IN_THE_SHORT_ANSWER)
 
     def _rows(self, cause: Cause) -> Iterator[Line]:
@@ -95,7 +95,7 @@ class Proof:
         )
 
     def _below(self, texts: Sequence[str]) -> str:
-        return f"[{self._footnotes.setdefault(tuple(texts), len(self._footnotes) + 1)}]"
+        return f"[{self.footnotes.setdefault(tuple(texts), len(self.footnotes) + 1)}]"
 
     def _name(self, change: Change) -> str:
         return self.ends.short_name(change.key)

@@ -75,6 +75,7 @@ class Text(Causes):
     def _onward(self, later: Result) -> Iterator[Line]:
         is_last, text = later is self.result.later[-1], self._of_round(later)
         assert later.held
+        text._proof.footnotes = self._proof.footnotes
         yield from (Line("Then", line) for line in text._still(held_words(later.held)))
         for culprit in later.verdict.culprits:
             yield from text._culprit(culprit)

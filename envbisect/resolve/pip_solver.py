@@ -29,7 +29,7 @@ from envbisect.store.cache import Cache
 from envbisect.store.distributions import requires_dist
 from envbisect.store.network import LOGIN_ADVICE
 from envbisect.store.prefix import build_interpreter
-from envbisect.store.uv import UvFailed, run_uv
+from envbisect.store.uv import INDEXES_AS_FOR_PIP, UvFailed, run_uv
 
 OLDEST_PYTHON = (3, 6)  # that uv and the probe run on
 
@@ -145,7 +145,7 @@ class PipSolver:
         """`alone` resolves just these lines, whatever they need and whatever conda provides."""
         options = self.index.options
         arguments = ["-", "--format", "pylock.toml", "--python", str(self.python)]
-        arguments += ["--index-strategy", "unsafe-best-match"]  # pip's way: the best version on any index
+        arguments += INDEXES_AS_FOR_PIP
         arguments += ["--prerelease", "allow"] if ("--pre", "") in options else []
         arguments += ["--no-deps"] if alone or ("--no-deps", "") in options else []
         arguments += [f"--allow-insecure-host={value}" for kind, value in options if kind == "--trusted-host"]

@@ -16,7 +16,7 @@ from envbisect.model.cuda_stack import series
 from envbisect.model.lock import Package, digest
 from envbisect.probe.enter import is_within
 from envbisect.store.cache import Cache
-from envbisect.store.uv import UvFailed, run_uv
+from envbisect.store.uv import INDEXES_AS_FOR_PIP, UvFailed, run_uv
 from envbisect.view.base import BYTECODE, Places, View
 from envbisect.view.choose import NoProtection, choose
 from envbisect.view.copy import Copies
@@ -75,6 +75,7 @@ def _build(folder: str, python: Path, entry: Path, cache: Cache, options: Sequen
     for the views of the workload."""
     with view_for_a_build([folder], [entry, cache.folder("uv")], cache) as view:
         arguments = ["--no-deps", "--no-sources", "--python", str(python), "--prefix", str(entry / "files"), "-r", "-"]
+        arguments += INDEXES_AS_FOR_PIP
         run_uv(
             cache, "pip", "install", *arguments, "--editable", view.seen(folder), stdin="\n".join(options), view=view
         )

@@ -20,6 +20,8 @@ _OUTAGE_SIGNS = (
     "No space left on device",
 )
 
+INDEXES_AS_FOR_PIP = ("--index-strategy", "unsafe-best-match")  # the best version on any of them
+
 
 class UvFailed(Exception):
     """Carries what uv printed."""

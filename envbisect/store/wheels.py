@@ -12,7 +12,7 @@ from envbisect.model.lock import PYTHON, Lock, Package, digest
 from envbisect.store import projects
 from envbisect.store.cache import Cache
 from envbisect.store.settings import with_login
-from envbisect.store.uv import UvFailed, run_uv
+from envbisect.store.uv import INDEXES_AS_FOR_PIP, UvFailed, run_uv
 from envbisect.view.files import files_in
 
 
@@ -30,7 +30,7 @@ def unpack(package: Package, python: Path, python_version: str, cache: Cache, op
         )
         arguments = ["--no-deps", "--python", str(python), "--prefix", str(folder / "files"), "-r", "-"]
         try:
-            run_uv(cache, "pip", "install", *arguments, stdin="\n".join([*options, pinned]))
+            run_uv(cache, "pip", "install", *arguments, *INDEXES_AS_FOR_PIP, stdin="\n".join([*options, pinned]))
         except UvFailed as error:
             raise RunError(
                 f"pip package {package.name} {package.version} cannot be installed:\n{excerpt(str(error))}",

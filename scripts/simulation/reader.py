@@ -16,19 +16,20 @@ from typing import Any, NamedTuple
 
 from envbisect.model.lock import Key, Lock
 from simulation.answers import Answered
-from simulation.scenarios import ERROR, Scenario
+from simulation.scenarios import Scenario
 from simulation.truth import Truth
 
 THRESHOLD = 1.05
 _TRIALS = 4
 _RELEASE = r"([\w.!+]+?)(?: [\w.]+)?"  # with its build, where the variant changes
+_HELD = r"([\w.:-]+) (\d[\w.!+]*)(?![\w.!+]| changes)"
 _SLOW, _FAST = "(?:slow|bad)", "(?:fast|good)"
 _HAS = rf"(?:; new\.yml has {_RELEASE})?"
 # These tell what was done, or are hedged estimates.
 _NO_CLAIM = re.compile(
     r"It accounts for|It causes:| |They are tied together|Not cleared:|It includes|In the closest pair|\[\d+\] |"
     r"Inconclusive: no change could|Nothing else could change|The closest two also|In new\.yml, .* already been|"
-    r"None was found|The search for remedies|They are |That is |\S+x \("
+    r"These steps were not tried|None was found|The search for remedies|They are |That is |\S+x \("
 )
 Rule = Callable[..., Iterator[str]]  # takes the reader and the groups of its pattern, and gives why they are false
 _RULES: list[tuple[str, re.Pattern[str], Rule]] = []
@@ -67,6 +68,7 @@ class _Reader:
         self.keys = {key.name: key for lock in (truth.old, truth.new, *self.log) for key in lock.packages}
         notes = (re.fullmatch(r"\[(\d+)\] (.*)\.", row["text"]) for row in self.rows)
         self.footnotes = {note[1]: note[2].split(", ") for note in notes if note}
+        self.first, self.later = truth, iter(self.document.get("later_rounds", ()))
         self.causes = iter(self._causes())
         self.named: Sequence[Mapping[str, Any]] = ()  # the packages of the culprit that is being read
         self.leader, self.is_hedged, self.value = Key("conda", ""), False, ""
@@ -85,6 +87,7 @@ class _Reader:
                 self._note(about, f"{sentence}   {self.value}".strip(), rule(self, *found.groups()))
             elif row["label"] in ("Cause", "Proof", "Fix") and not _NO_CLAIM.match(row["text"]):
                 self._note(row["label"].lower(), sentence, iter(["it cannot be read"]))
+        self.truth = self.first
         for package in (package for culprit in self.document["culprits"] for package in culprit["packages"]):
             sentence = "JSON: {name} {last_fast} -> {first_slow}, untested {untested}".format(**package)
             self._note("boundary", sentence, self._in_json(package))
@@ -113,6 +116,26 @@ class _Reader:
     def _is_faster(self) -> Iterator[str]:
         if not (self.truth.is_worse(self.truth.new, self.truth.old) or self.truth.scenario.course.shape == "chunks"):
             yield "new is no faster"
+
+    @_rule("verdict", r"Then: With (.*), new\.yml (?:still fails|still gives other results|is still).*")
+    def _is_still_worse(self, held: str) -> Iterator[str]:
+        lock = self._next_round()
+        if (
+            self.first.works(lock)
+            and not self.first.scenario.crash_rate
+            and not self.first.is_worse(self.first.old, lock)
+        ):
+            yield "it is as old"
+        if any(
+            _release_in(lock, self._key(name)) != release for name, release in re.findall(r"(\S+) (\d[^\s,]*)", held)
+        ):
+            yield "it holds other releases"
+
+    def _next_round(self) -> Lock:
+        told = next(self.later)
+        failures = told["symptom"]["failures"] if told["symptom"] else []
+        self.truth = self.first.about(failures[0]["text"]) if failures else self.first
+        return next(lock for lock in self.log if lock.id == told["lock"])
 
     # The cause.
 
@@ -266,8 +289,10 @@ class _Reader:
         end, other = (self.truth.old, self.truth.new) if side == "old" else (self.truth.new, self.truth.old)
         if given == "the rest":
             given = ", ".join(p["name"] for p in self.named if p["name"] not in changed.split())
-        before = end.taking(self._names(given or ""), other)
-        after = before.taking(self._names(changed), other)
+        meant = [(a, b) for a in self._made(end, given or "", other) for b in self._made(a, changed, other)]
+        before, after = next(
+            (pair for pair in meant if all(lock in self.log for lock in pair)), (meant or [(end, end)])[0]
+        )
         pair = (before, after) if side == "old" else (after, before)
         if "works in" in self.value.partition(";")[0] and not self.truth.works(after):
             yield "that environment fails"
@@ -275,10 +300,17 @@ class _Reader:
         if re.search(r"(no slower than|as fast as) old", self.value) and self.truth.ratio(other, after) > THRESHOLD:
             yield "it is slower than old"
 
+    def _made(self, lock: Lock, phrase: str, other: Lock) -> list[Lock]:
+        """A package that is named with a release may be any build of that."""
+        phrase = re.sub(r"\d+ (?:more changes|others) \[(\d+)\]", lambda m: ", ".join(self.footnotes[m[1]]), phrase)
+        held = {self._key(name): release for name, release in re.findall(_HELD, phrase)}
+        base = lock.taking(self._names(re.sub(_HELD, "", phrase)), other)
+        having = (own for own in self.log if all(_release_in(own, key) == held[key] for key in held))
+        return list(dict.fromkeys(base.taking(held, own) for own in having)) if held else [base]
+
     def _names(self, phrase: str) -> list[Key]:
         if re.fullmatch(r"with these \d+ changes|without them", phrase):
             return [self._key(package["name"]) for package in self.named]
-        phrase = re.sub(r"\d+ (?:more changes|others) \[(\d+)\]", lambda m: " ".join(self.footnotes[m[1]]), phrase)
         words = phrase.replace(",", " ").split()
         return [
             self._key(word) for word in words if word not in ("with", "without", "the", "old", "new", "and", "or", "no")
@@ -317,7 +349,12 @@ class _Reader:
 
     def _has_counted(self, lock: Lock, word: str, some: int, of: int) -> bool:
         """Some of an end's first runs only choose how far the others go, and may be left out."""
-        runs = [sample.problem == "" if word == "works" else ERROR[:40] in sample.problem for sample in self.log[lock]]
+        problems = [sample.problem for sample in self.log[lock]]
+        runs = [
+            not own if word == "works" else bool(own) and (self.truth.error in own) == (word == "fails")
+            for own in problems
+        ]
+        runs = [self.truth.error not in own for own in problems] if word.startswith("is free") else runs
         trials = runs[:_TRIALS] if lock in (self.truth.old, self.truth.new) else []
         return of <= len(runs) and any(sum(runs) - sum(out) == some for out in combinations(trials, len(runs) - of))
 
@@ -331,15 +368,16 @@ class _Reader:
                 self.found.missed += 1
 
     def _ran(self, lock: Lock) -> bool:
-        return not self.truth.scenario.always_crashes(lock) and any(
-            sample.outcome != "broken" or ERROR[:40] in sample.problem for sample in self.log[lock]
-        )
+        return any(sample.outcome != "broken" or self.truth.error in sample.problem for sample in self.log[lock])
 
     # The fix.
 
-    @_rule("fix", r"Fix: (?:In new\.yml, .*|Remove this package.*|Make the environment with):")
+    @_rule("fix", r"Fix: (?:Run|Before you run it|In new\.yml, .*|Remove this package.*|Make the environment with):")
     def _step(self) -> Iterator[str]:
-        found = re.fullmatch(r"(?:- )?(?:\S+/)?([\w.-]+?)(?:==?|: \"|-(?=\d)| @ .*|$)([\w.!+]*).*", self.value)
+        found = re.fullmatch(
+            r"(?:- |\w+ install '?|export |unset )?(?:\S+/)?([\w.-]+?)(?:==?|: \"|-(?=\d)| @ .*|$)([\w.!+]*).*",
+            self.value,
+        )
         if found is None:
             yield "it cannot be read"
         else:
@@ -347,6 +385,7 @@ class _Reader:
 
     @_rule("fix", r"Fix: (?:Tested|Measured)(?: with (\d+) more changes?)?: (.*?)\.(?: It keeps (.*)\.)?")
     def _tried(self, more: str | None, outcome: str, keeps: str | None) -> Iterator[str]:
+        self.truth = self.first
         new, pins = self.truth.new, self.pins
         stated = (
             row["text"] for row in self.rows if row["label"] == "Fix" and re.match("They are|That is", row["text"])
@@ -381,6 +420,11 @@ class _Reader:
             yield "it is slower than old"
         if "and still" in outcome and truth.ratio(truth.old, lock) <= 1:
             yield "it is no slower than old"
+        if share := re.match(r"(\d+) of the (\d+) changes(?:, among them )?", keeps or ""):
+            upgrade, keeps = _differing(truth.old, truth.new), (keeps or "")[share.end() :]
+            as_new, as_old = upgrade - _differing(lock, truth.new), upgrade - _differing(lock, truth.old)
+            if int(share[2]) != len(upgrade) or not len(as_new) <= int(share[1]) <= len(upgrade - as_old):
+                yield "it keeps another number of changes"
         kept = re.findall(r"([\w.-]+) ([\w.!+]+)(?:,|$)", keeps or "")
         if any(_release_in(lock, self._key(name)) != release for name, release in kept):
             yield "it does not keep that"

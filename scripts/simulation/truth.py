@@ -1,5 +1,6 @@
 """What was planted, as answers to the questions that a reader of an answer could ask."""
 
+import copy
 import math
 from dataclasses import replace
 from itertools import permutations
@@ -7,7 +8,7 @@ from itertools import permutations
 from envbisect.model.changes import Change
 from envbisect.model.lock import Key, Lock, Package
 from simulation.pairs import catalog
-from simulation.scenarios import Fault, Scenario, version
+from simulation.scenarios import ERROR, LATER_ERRORS, OTHER_ERRORS, Fault, Scenario, version
 
 
 class Truth:
@@ -16,6 +17,21 @@ class Truth:
         self.find = scenario.symptom.find if scenario.symptom else "slowdown"
         self.faults = {fault.key: fault for fault in (*scenario.faults, *(scenario.small or ())[:1])}
         self.together = [{fault.key for fault in faults} for faults, _ in scenario.culprits if faults[1:]]
+        self.sought, self.error = [faults for faults, _ in scenario.culprits], ERROR[:40]
+
+    def about(self, error: str) -> "Truth":
+        """For a later round, which is about that failure alone."""
+        scenario, truth = self.scenario, copy.copy(self)
+        if error in LATER_ERRORS:
+            truth.sought = [scenario.behind[LATER_ERRORS.index(error)]]
+        elif error in OTHER_ERRORS:
+            needy = [Fault(key, (self.new.packages[key].version,)) for key, _ in scenario.hidden_needs]
+            truth.sought = [(fault,) for fault in (*needy, *scenario.other_crashes)]
+        else:
+            return self
+        truth.error, truth.faults = error, {fault.key: fault for faults in truth.sought for fault in faults}
+        truth.together = [{fault.key for fault in faults} for faults in truth.sought if faults[1:]]
+        return truth
 
     def ratio(self, before: Lock, after: Lock) -> float:
         """Of their times. It is not a number if one crashes."""
@@ -29,12 +45,12 @@ class Truth:
         return self.culprits_in(before) < self.culprits_in(after)
 
     def culprits_in(self, lock: Lock) -> set[int]:
-        planted = enumerate(self.scenario.culprits)
-        return {number for number, (faults, _) in planted if all(fault.extent(lock) for fault in faults)}
+        return {number for number, faults in enumerate(self.sought) if all(fault.extent(lock) for fault in faults)}
 
     def works(self, lock: Lock) -> bool:
         """But for the crashes that any process may have."""
-        return not (self.scenario.always_crashes(lock) or self.culprits_in(lock))
+        is_faulty = any(all(fault.extent(lock) for fault in faults) for faults, _ in self.scenario.culprits)
+        return not (self.scenario.always_crashes(lock) or is_faulty)
 
     def extent(self, key: Key, release: str | None, build: str = "") -> float:
         """How much of its fault a release has."""

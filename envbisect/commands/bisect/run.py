@@ -223,7 +223,7 @@ def _carry_on(
     if not rounds.is_timed and found.search.is_finished:
         with troubles.if_cut_short("The search for further culprits"):
             drive(rounds.run(), session)
-        rounds.keep_what_is_running()
+        rounds.take_stock()
     verdict = replace(verdict, out_of_time=verdict.out_of_time or troubles.out_of_time)
     verdict = verdict.doubted(notes(() if troubles.out_of_time else troubles.texts))
     cost = _cost([*searches, *rounds.searches], budget.spent + session.replayed_seconds)
