@@ -255,7 +255,9 @@ class Candidates:
         if lock or choice.kind != "pin":
             return lock
         old = self.graph.old
-        return near.taking(ChangeGraph(old, near, choice.needs).with_dependants([choice.key]), old)
+        undone = near.taking(ChangeGraph(old, near, choice.needs).with_dependants([choice.key]), old)
+        # What needs it may have no build between the two ends' that does with that release.
+        return (self._with_one_of(choice.builds, undone, is_last_resort=True) if choice.builds else None) or undone
 
     def _with_one_of(self, builds: Sequence[Package], near: Lock, is_last_resort: bool) -> Lock | None:
         """Python's minor version stays, and so do the device that torch is built for and the input's own limits."""

@@ -355,7 +355,9 @@ class _Reader:
             for own in problems
         ]
         runs = [self.truth.error not in own for own in problems] if word.startswith("is free") else runs
-        trials = runs[:_TRIALS] if lock in (self.truth.old, self.truth.new) else []
+        ends = {self.truth.old.id, self.truth.new.id, *(own["lock"] for own in self.document.get("later_rounds", ()))}
+        is_the_fix = any(own["lock"] == lock.id for own in (self.document["explanation"] or {}).get("remedies", ())[:1])
+        trials = runs[:_TRIALS] if lock.id in ends or is_the_fix else []
         return of <= len(runs) and any(sum(runs) - sum(out) == some for out in combinations(trials, len(runs) - of))
 
     def _interval(self, text: str, true: float) -> None:

@@ -100,5 +100,5 @@ def test_an_all_clear_falls_to_later_runs():
 def test_a_fix_is_said_to_restore_only_if_it_ran_as_fast_as_old(search, seconds, stands):
     fixed = NEW.taking([GUILTY], lock(conda("p1", "1.5")))
     run_later(search, {OLD: 1, NEW: 2, fixed: seconds}, times=6 if seconds else 0)
-    found = Explanation(search.comparer, fix=Remedy(Candidate("pin", ("p1=1.5",), fixed), "restores"))
+    found = Explanation(search.comparer, fix=Remedy(Candidate((), fixed, (GUILTY,)), "restores"))
     assert (Claims(search).explanation(found, search.verdict()).fix is not None) == stands
