@@ -29,7 +29,7 @@ def is_a_requirement(hold: Hold, spec: EnvironmentSpec) -> bool:
     if hold.key.manager == "variable":
         return spec.format == "environment.yml"
     if hold.key.manager == "pip":
-        return not spec.format.startswith("conda list") and spec.format != "conda specs"
+        return spec.format not in ("conda list --explicit", "conda specs")
     return hold.key.manager == "conda" and has_conda
 
 

@@ -39,8 +39,8 @@ class _Form:
 class Copy:
     """Once something cannot be tried, the steps go on without their programs."""
 
-    def __init__(self, fetch: Callable[[Path], bytes], programs: Programs, why_untried: str = "") -> None:
-        self.programs, self.why_untried = programs, why_untried
+    def __init__(self, fetch: Callable[[Path], bytes], programs: Programs) -> None:
+        self.programs, self.why_untried = programs, ""
         self.steps: list[Step] = []
         self._fetch = fetch
         self._before: dict[Path, bytes | None] = {}
@@ -81,21 +81,26 @@ class Copy:
     def say_added(self, path: Path, new: str, under: str = "") -> None:
         self.steps.append((f"{_at(path, under)} add:", new))
 
-    def run(self, command: Sequence[str], folder: Path, writes: Sequence[Path], own: Mapping[str, str] = {}) -> None:
-        """`own` are variables that only keep the program from doing more than is asked."""
+    def run(self, command: Sequence[str], folder: Path, lock: Path, own: Mapping[str, str] = {}) -> None:
+        """The command writes `lock`. `own` are variables that only keep its program from doing more than that."""
         self.steps.append(("Run:" if shown(folder) == "." else f"In {shown(folder)}, run:", shlex.join(command)))
-        if self.why_untried:
-            return
-        for path in writes:
-            self.has(path)
-        laid = {path: self._now[path] for path in (*(file.path for file in self.edited), *map(_real, writes))}
         try:
-            written = self.programs.run(command, folder, laid, writes, own)
+            if not self.why_untried:
+                self.put(lock, self.output(command, folder, lock, own))
         except NotTried as reason:
             self.give_up(str(reason))
-            return
-        for path, content in written.items():
-            self.put(path, _Form.of(content).decode(content))
+
+    def output(self, command: Sequence[str], folder: Path, lock: Path, own: Mapping[str, str] = {}) -> str:
+        """What the command would make of `lock`."""
+        laid = {_real(lock): self.fetch(lock), **{file.path: file.after for file in self.edited}}
+        content = self.programs.run(command, folder, laid, lock, own)
+        return _Form.of(content).decode(content)
+
+    def undo(self, but: Path) -> list[Path]:
+        """Returns the files that are as they were again."""
+        undone = [file for file in self.edited if file.path != _real(but) and file.before is not None]
+        self._now |= {file.path: file.before or b"" for file in undone}
+        return [file.path for file in undone]
 
     @property
     def edited(self) -> list[Edited]:

@@ -18,6 +18,7 @@ class Job:
     spec: EnvironmentSpec  # as it was read from there
     holds: tuple[Hold, ...]
     python: str  # the tested one
+    platform: str
 
     def of(self, manager: Manager) -> list[Hold]:
         return [hold for hold in self.holds if hold.key.manager == manager]
@@ -40,3 +41,19 @@ Way = Callable[[Job], None]  # of making a fix: it edits the copy, and runs prog
 def exactly(way: Way) -> Way:
     """For a file with no lock, whose range may allow more than the tested release."""
     return lambda job: way(job.with_holds(Hold.exactly))
+
+
+def then_locking(edit: Way, lock: Way) -> tuple[Way, Way]:
+    """For a tool that keeps what its lock has, and cannot be told which release to take within a range."""
+
+    def plainly(job: Job) -> None:
+        edit(job)
+        lock(job)
+
+    def by_way_of_pins(job: Job) -> None:
+        plainly(job.with_holds(lambda hold: replace(hold, is_wanted=True, allowed="") if hold.package else hold))
+        undone = " ".join(map(shown, job.copy.undo(but=job.path)))
+        job.copy.steps.append(("Those pins only lead the lock to what was tested. Keep it, and undo them in:", undone))
+        plainly(job)
+
+    return plainly, by_way_of_pins

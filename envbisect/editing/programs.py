@@ -62,10 +62,12 @@ class Programs:
         command: Sequence[str],
         folder: Path,
         laid: Mapping[Path, bytes],
-        writes: Sequence[Path],
+        lock: Path,
         own: Mapping[str, str],
-    ) -> dict[Path, bytes]:
-        """With the `laid` files in place of the real ones. Returns those of `writes` that it has written."""
+    ) -> bytes:
+        """With the `laid` files in place of the real ones. Returns `lock` as it leaves it."""
+        if self.cache.offline:
+            raise NotTried(f"With --offline, {command[0]} is not run.")
         if (program := self.find(command[0])) is None:
             raise NotTried(f"{command[0]} is not on PATH.")
         for content in laid.values():
@@ -92,9 +94,10 @@ class Programs:
                 raise NotTried(f"{command[0]} took more than {_MOST_SECONDS // 60} minutes.")
             if done.returncode:
                 raise NotTried(f"{command[0]} failed:\n{excerpt(view.real(done.stdout + done.stderr), 8)}")
-            found = {path: view.find(os.path.join(os.path.realpath(path.parent), path.name)) for path in writes}
-            mirror = os.fsencode(view.copy)
-            return {path: Path(file).read_bytes().replace(mirror, b"") for path, file in found.items() if file}
+            # A tool may write through a link, or put a file in its place.
+            if (written := view.find(os.path.join(os.path.realpath(lock.parent), lock.name))) is None:
+                written = view.lying(os.path.realpath(lock))
+            return Path(written).read_bytes().replace(os.fsencode(view.copy), b"")
 
     def _variables(self) -> dict[str, str]:
         """A tool passes them on to the packages that it builds. So it gets no secret but the logins of indexes."""

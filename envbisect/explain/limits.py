@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from envbisect.inputs.pins import Pin, pip_pin
+from envbisect.inputs.pins import Pin, conda_pin, pip_pin
 from envbisect.model.lock import Key, Lock
 from envbisect.resolve.relaxations import provider, relaxations
 from envbisect.resolve.resolver import Resolved
@@ -22,7 +22,8 @@ class Limits:
     @classmethod
     def of(cls, new: Resolved) -> "Limits":
         constraints = list(filter(None, map(pip_pin, new.spec.pip_constraints)))
-        declared = [pin for own in new.declared if (pin := pip_pin(own.line)) and pin.version]
+        written = (conda_pin(own.line) if own.manager == "conda" else pip_pin(own.line) for own in new.declared)
+        declared = [pin for pin in written if pin and pin.version]
         unmet = {found.pin for found in relaxations([*new.pins, *declared, *constraints], new.lock)}
         exact = [pin for pin in new.pins if pin.is_exact]
         layers = sum(len(new.lock.managed_by(kind)) for kind in ("conda", "pip") if kind in {p.manager for p in exact})

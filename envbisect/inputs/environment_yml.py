@@ -94,10 +94,7 @@ class _Reader:
         self.conda.append(text)
 
     def _is_for_here(self, node: yaml.Node) -> bool:
-        """By a selector such as '# [win]', as conda-lock reads them."""
-        line = "".join(self.file.source.lines[node.start_mark.line : node.start_mark.line + 1])
-        selector = _SELECTOR.search(line[-100:])
-        if selector and _holds(selector[1]) is False:
+        if not is_for_here("".join(self.file.source.lines[node.start_mark.line : node.start_mark.line + 1])):
             self.notes.append(
                 f"{self.file.label}: left out line {node.start_mark.line + 1}, which is for another OS or processor."
             )
@@ -115,6 +112,12 @@ class _Reader:
     def _path(self, text: str) -> Path:
         """Links are not resolved: a virtualenv's python is one."""
         return self.file.folder / os.path.expanduser(text)
+
+
+def is_for_here(line: str) -> bool:
+    """By a selector such as '# [win]', as conda-lock reads them."""
+    selector = _SELECTOR.search(line.rstrip()[-100:])
+    return not selector or _holds(selector[1]) is not False
 
 
 def _holds(selector: str) -> bool | None:

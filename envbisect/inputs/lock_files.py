@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from urllib.request import url2pathname
 
@@ -10,9 +11,12 @@ import yaml
 
 from envbisect.errors import BadInput, quoted
 from envbisect.inputs.choice import Choice
+from envbisect.inputs.environment_yml import read_environment_yml
 from envbisect.inputs.manifests import with_projects
-from envbisect.inputs.pins import conda_file, requirement
-from envbisect.inputs.spec import EnvironmentSpec, LockedFile
+from envbisect.inputs.pins import conda_file, pins_of, requirement
+from envbisect.inputs.pixi_manifests import declared_for_pixi
+from envbisect.inputs.spec import Declared, EnvironmentSpec, LockedFile
+from envbisect.inputs.text import Text
 from envbisect.inputs.yaml_nodes import YamlFile, is_blank
 
 VARIABLE_PREFIX = "envbisect.variables."
@@ -49,8 +53,23 @@ def read_conda_lock(file: YamlFile, platform: str, choice: Choice) -> Environmen
         variables={name: file.variable(name, value) for name, value in names.items()},
         notes=notes + others,
         is_record=True,
+        declared=tuple(own for source in conda_lock_sources(file) for own in _declared_in(file.source.beside(source))),
     )
     return with_projects(spec, {place: found.version for found, place in folders.items()})
+
+
+def conda_lock_sources(file: YamlFile) -> list[str]:
+    """The files that it was made from, by their way from itself."""
+    sources = file.mapping(file.sections["metadata"], "metadata").get("sources")
+    nodes = sources.value if isinstance(sources, yaml.SequenceNode) else []
+    return [node.value for node in nodes if isinstance(node.value, str)]
+
+
+def _declared_in(source: Text | None) -> list[Declared]:
+    with suppress(BadInput):
+        if source and source.path.suffix in (".yml", ".yaml"):
+            return [Declared(pin.text, manager=pin.manager) for pin in pins_of(read_environment_yml(YamlFile(source)))]
+    return []
 
 
 def read_pixi_lock(file: YamlFile, platform: str, choice: Choice) -> EnvironmentSpec:
@@ -98,6 +117,7 @@ def read_pixi_lock(file: YamlFile, platform: str, choice: Choice) -> Environment
         locked=tuple(dict.fromkeys(locked)),
         notes=notes,
         is_record=True,
+        declared=tuple(declared_for_pixi(file.source, name, subdir)),
     )
     return with_projects(spec, projects)
 

@@ -6,8 +6,9 @@ import tomllib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
@@ -31,6 +32,7 @@ _UNAPPLIED = (
 )
 
 Table = Mapping[str, Any]
+Keys = tuple[str, ...]  # the way to a value in a TOML document
 
 
 def toml_of(text: Text) -> Table:
@@ -93,20 +95,48 @@ def own_requirements(text: Text, folder: str, extras: Sequence[str]) -> list[str
         return _checked(text, _needs(project, extras))
 
 
+def requirement_lists(manifest: Table) -> Iterator[tuple[str, Keys]]:
+    """Where a pyproject.toml has them, the main one first, each with the name of its group or extra."""
+    yield "", ("project", "dependencies")
+    for keys in (("project", "optional-dependencies"), ("dependency-groups",), ("tool", "pdm", "dev-dependencies")):
+        yield from ((name, (*keys, name)) for name in table_at(manifest, keys))
+    yield "dev", ("tool", "uv", "dev-dependencies")
+
+
+def value_at(document: Table, keys: Sequence[str]) -> Any:
+    """None if it is not there."""
+    return reduce(lambda found, key: found.get(key) if isinstance(found, Mapping) else None, keys, cast(Any, document))
+
+
+def table_at(document: Table, keys: Sequence[str]) -> Table:
+    """The lock is what counts, so a part of its manifest that makes no sense is taken as empty."""
+    return found if isinstance(found := value_at(document, keys), Mapping) else {}
+
+
+def list_at(document: Table, keys: Sequence[str]) -> list[Any]:
+    return found if isinstance(found := value_at(document, keys), list) else []
+
+
 def declared_in(manifest: Table) -> tuple[Declared, ...]:
-    """The main ones first. The lock is what counts, so a manifest that makes no sense declares nothing."""
-    with suppress(AttributeError, TypeError):
-        project, tools = manifest.get("project", {}), manifest.get("tool", {})
-        parts = [
-            ({"": project.get("dependencies", ())}, False),
-            (project.get("optional-dependencies", {}), True),
-            (manifest.get("dependency-groups", {}), False),
-            ({"dev": tools.get("uv", {}).get("dev-dependencies", ())}, False),
-            (tools.get("pdm", {}).get("dev-dependencies", {}), False),
-        ]
-        found = (Declared(line, name, extra) for part, extra in parts for name in part for line in part[name])
-        return tuple(own for own in found if isinstance(own.line, str) and requirement(own.line))
-    return ()
+    found = (
+        Declared(line, part, "optional-dependencies" in keys)
+        for part, keys in requirement_lists(manifest)
+        for line in list_at(manifest, keys)
+    )
+    return tuple(own for own in found if isinstance(own.line, str) and requirement(own.line))
+
+
+def manifest_beside(text: Text, name: str) -> Table:
+    """Of a lock that can be read without it."""
+    with suppress(BadInput):
+        return toml_of(found) if (found := text.beside(name)) else {}
+    return {}
+
+
+def versions_in(entry: object) -> str:
+    """Of `name = ENTRY` in a Pipfile or a pixi.toml. Empty if any will do."""
+    versions = entry.get("version") if isinstance(entry, Mapping) else entry
+    return versions if isinstance(versions, str) and versions != "*" else ""
 
 
 def name_of(folder: Path) -> str:

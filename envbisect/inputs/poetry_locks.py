@@ -76,7 +76,7 @@ def _declared(poetry: Table) -> Iterator[Declared]:
         "dev": poetry.get("dev-dependencies", {}),
         **groups,
     }.items():
-        for name, versions, marker in _needs(table):
+        for name, versions, marker in needs_in(table):
             limit = next((limit for own, limit in table.items() if canonicalize_name(own) == name), None)
             extras = ",".join(limit.get("extras", ())) if isinstance(limit, dict) else ""
             line = f"{name}{f'[{extras}]' * bool(extras)}{as_specifier(versions)}{f' ; {marker}' * bool(marker)}"
@@ -116,11 +116,11 @@ def _roots(packages: Iterable[Table], manifest: Table, of_extras: Iterable[str])
     poetry = manifest.get("tool", {}).get("poetry", {})
     tables = [poetry.get("dependencies", {}), poetry.get("dev-dependencies", {})]
     tables += [group.get("dependencies", {}) for group in poetry.get("group", {}).values()]
-    named = [need for table in tables for need in _needs(table)] + list(
-        _needs(manifest.get("project", {}).get("dependencies", []))
+    named = [need for table in tables for need in needs_in(table)] + list(
+        needs_in(manifest.get("project", {}).get("dependencies", []))
     )
     usual = {canonicalize_name(package["name"]) for package in packages if not package.get("optional")}
-    needed = {name for package in packages for name, _, _ in _needs(package.get("dependencies", ()), package["name"])}
+    needed = {name for package in packages for name, _, _ in needs_in(package.get("dependencies", ()), package["name"])}
     unneeded = usual - needed - {name for name, _, _ in named}
     chosen = (canonicalize_name(line.split()[0]) for line in of_extras)
     return [*(need for need in named if need[0] in usual), *((name, "", "") for name in (*sorted(unneeded), *chosen))]
@@ -142,10 +142,10 @@ def _followed(packages: Iterable[Table], roots: Iterable[Need], python: str) -> 
         version = (fitting or by_name[name])[-1]["version"]
         for package in (package for package in by_name[name] if package["version"] == version):
             yield package
-            todo += _needs(package.get("dependencies", ()), name)
+            todo += needs_in(package.get("dependencies", ()), name)
 
 
-def _needs(dependencies: Table | list[str], of: str = "") -> Iterator[Need]:
+def needs_in(dependencies: Table | list[str], of: str = "") -> Iterator[Need]:
     """pdm lists requirements, and poetry has a table."""
     if not isinstance(dependencies, dict):
         parsed: list[Requirement] = list(filter(None, map(requirement, dependencies)))

@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import tomllib
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -27,7 +27,10 @@ from envbisect.inputs.manifests import (
     declared_in,
     default_groups,
     index_options,
+    manifest_beside,
     pyproject_beside,
+    table_at,
+    versions_in,
     with_projects,
     with_python,
 )
@@ -36,6 +39,7 @@ from envbisect.inputs.spec import Declared, EnvironmentSpec, LockedRelease, OnDi
 from envbisect.inputs.text import Text
 
 PYTHONS = [f"3.{minor}" for minor in range(6, 20)]
+PIPFILE_TABLES = {"default": "packages", "develop": "dev-packages"}  # by the lock's names; others are the same
 _PUBLIC_INDEXES = ("pypi.org", "pypi.python.org")
 _NO_HASH = "0" * 64
 
@@ -131,11 +135,9 @@ def read_pipfile_lock(text: Text, choice: Choice) -> EnvironmentSpec:
     meta = document.pop("_meta")
     indexes = {source.get("name"): source.get("url", "") for source in meta.get("sources", ())}
     taken, notes = choice.among(text.label, [name for name in document if document[name]], ["default", "develop"])
-    entries, declared = {}, {}
+    entries = {}
     for group in sorted(taken, key="default".__eq__):  # which wins, as with pipenv
         for name, package in document[group].items():
-            line = f"{name}[{','.join(package.get('extras', ()))}] ; {package.get('markers', '')}".rstrip("; ")
-            declared[name] = Declared(line, group * (group != "default"))
             place = package.get("file") or package.get("path", "")
             is_archive = "://" in place or place.endswith((".whl", ".gz", ".zip"))
             url = (place if "://" in place else (text.folder / place).as_uri()) if is_archive else ""
@@ -153,7 +155,15 @@ def read_pipfile_lock(text: Text, choice: Choice) -> EnvironmentSpec:
     requires = meta.get("requires", {})
     python = requires.get("python_full_version") or requires.get("python_version")
     spec = locked_spec(text, "Pipfile.lock", list(entries.values()), f"=={python}.*" if python else "", notes)
-    return replace(spec, declared=tuple(declared.values()))
+    return replace(spec, declared=tuple(_declared_in_pipfile(manifest_beside(text, "Pipfile"), taken)))
+
+
+def _declared_in_pipfile(pipfile: Table, categories: Iterable[str]) -> Iterator[Declared]:
+    for category in sorted(categories):
+        for name, entry in table_at(pipfile, [PIPFILE_TABLES.get(category, category)]).items():
+            marker = entry.get("markers") if isinstance(entry, dict) else None
+            line = f"{name}{versions_in(entry)}" + (f" ; {marker}" if marker else "")
+            yield from [Declared(line)] if requirement(line) else []
 
 
 def locked_spec(

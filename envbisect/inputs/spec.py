@@ -44,6 +44,7 @@ class Declared:
     line: str
     part: str = ""  # a group or an extra, unless it is among the main ones
     is_extra: bool = False
+    manager: str = "pip"
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ class EnvironmentSpec:
     requires_python: str = field(default="", repr=False)  # of a project, as a specifier
     projects: tuple[Project, ...] = field(default=(), repr=False)
     releases: tuple[LockedRelease, ...] = field(default=(), repr=False)  # what a project's lock says of `pip`
-    declared: tuple[Declared, ...] = field(default=(), repr=False)  # these decide no version, only how a fix reads
+    declared: tuple[Declared, ...] = field(default=(), repr=False)  # these decide no version, and only limit a fix
     unapplied: tuple[tuple[str, str], ...] = field(default=(), repr=False)  # settings that decide versions, by name
     untaken: tuple[str, ...] = field(default=(), repr=False)  # the file's optional parts that were not chosen
     content: str = field(default="", repr=False, compare=False)  # a digest of a file that has such parts

@@ -48,7 +48,7 @@ class Resolved:
         """Those that hold on this machine, with the extras and groups that were chosen."""
         python = self.lock.packages.get(PYTHON)
         taken = (own for own in self.spec.declared if own.part not in self.spec.untaken)
-        return [own for own in taken if python and applies(own.line, python.version)]
+        return [own for own in taken if own.manager == "conda" or (python and applies(own.line, python.version))]
 
     def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "side": None}

@@ -28,3 +28,7 @@ def after(draft):
 
 def versions(lock):
     return {package.name: package.version for package in lock.without(lock.projects).managed_by("pip")}
+
+
+def snapshot(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}

@@ -1,0 +1,57 @@
+"""What the manifest beside a pixi.lock asks for: a pixi.toml, or the [tool.pixi] of a pyproject.toml."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from envbisect.inputs.manifests import (
+    Keys,
+    Table,
+    declared_in,
+    list_at,
+    manifest_beside,
+    table_at,
+    value_at,
+    versions_in,
+)
+from envbisect.inputs.spec import Declared
+from envbisect.inputs.text import Text
+
+TABLES = {"dependencies": "conda", "constraints": "conda", "pypi-dependencies": "pip"}
+
+
+@dataclass(frozen=True)
+class PixiManifest:
+    name: str
+    document: Table
+
+    @classmethod
+    def beside(cls, lock: Text) -> "PixiManifest":
+        name = "pixi.toml" if lock.beside("pixi.toml") else "pyproject.toml"
+        return cls(name, manifest_beside(lock, name))
+
+    @property
+    def root(self) -> Keys:
+        return () if self.name == "pixi.toml" else ("tool", "pixi")
+
+    def features(self, environment: str) -> list[str]:
+        """Its own first. The default one has no name."""
+        keys = (*self.root, "environments", environment)
+        named = list_at(self.document, keys) or list_at(self.document, (*keys, "features"))
+        return [*map(str, named), *([] if value_at(self.document, (*keys, "no-default-feature")) else [""])]
+
+    def place_of(self, feature: str) -> Keys:
+        return (*self.root, "feature", feature) if feature else self.root
+
+    def tables(self, environment: str, platform: str) -> Iterator[tuple[str, Keys]]:
+        """Those that hold there, each with its manager."""
+        for place in map(self.place_of, self.features(environment)):
+            for target in ((), ("target", "unix"), ("target", platform.partition("-")[0]), ("target", platform)):
+                yield from ((manager, (*place, *target, name)) for name, manager in TABLES.items())
+
+
+def declared_for_pixi(lock: Text, environment: str, platform: str) -> Iterator[Declared]:
+    manifest = PixiManifest.beside(lock)
+    for manager, keys in manifest.tables(environment, platform):
+        for name, entry in table_at(manifest.document, keys).items():
+            yield Declared(f"{name} {versions_in(entry)}".strip(), manager=manager)
+    yield from (own for own in declared_in(manifest.document) if own.part in manifest.features(environment))
