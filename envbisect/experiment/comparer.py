@@ -1,7 +1,7 @@
 """All that a search sees of its samples: how a lock stands to another. `Timing` and `Sorting` are the two kinds."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from envbisect.experiment.calibration import Calibration
 from envbisect.experiment.criterion import Comparison, Criterion
@@ -22,6 +22,7 @@ class Comparer(ABC):
         self.criterion, self.evidence, self.calibration = criterion, evidence, Calibration(protocol)
         self.locks: dict[str, Lock] = {}
         self.names: dict[str, str] = {}  # by lock id; `name` gives the others
+        self.new_name = "new"  # in the names of the locks that are made from that end
         self.learned: list[Implication] = []  # needs that the metadata lacks
         self.standing: Callable[[], str] = str  # what is known so far, for people
         self.stage: Stage = "ends"
@@ -94,6 +95,15 @@ class Comparer(ABC):
     def foresee(self, pair: Pair) -> None:  # noqa: B027
         """Names a likely pair before it has run. No sample has chosen it, so all from here on may decide it."""
 
+    @property
+    def may_hide_another(self) -> bool:
+        """Whether a lock that is broken may only show the next symptom, which the sought one hides in new."""
+        return False
+
+    def look_past(self, lock: Lock) -> bool:
+        """Counts a broken lock as free of the symptom from here on, if it may. The proof must not rest on that."""
+        return False
+
     # What both kinds keep.
 
     @property
@@ -112,12 +122,15 @@ class Comparer(ABC):
         self.stage, self.status = stage, status
 
     def take(self, block: Block, detail: str = "") -> Steps[list[Sample]]:
-        self.locks.update((lock.id, lock) for lock in block.locks)
-        self.names.update({lock.id: self._name(lock) for lock in block.locks if lock.id not in self.names})
+        self._name_all(block.locks)
         samples: list[Sample] = yield Measure(block, self.stage, self.status + detail, self.names, self.standing())
         order = [lock.id for lock in block.locks]
         self.evidence.add(sorted(samples, key=lambda sample: order.index(sample.lock)))
         return samples
+
+    def _name_all(self, locks: Collection[Lock]) -> None:
+        self.locks.update((lock.id, lock) for lock in locks)
+        self.names.update({lock.id: self._name(lock) for lock in locks if lock.id not in self.names})
 
     def graph(self, pair: Pair) -> ChangeGraph:
         question = (pair, len(self.learned))

@@ -113,7 +113,8 @@ class GroupSearch:
         near_old, near_new, name = self._near_old(keys), self._near_new(keys, span), self._leader(keys)
         roles = {near_old.slow: f"old with new {name}", near_old.fast: f"old with what {name} needs"}
         if span.slow == self.ends.slow:
-            roles |= {near_new.slow: f"new without what needs {name}", near_new.fast: f"new with old {name}"}
+            new = self.comparer.new_name
+            roles |= {near_new.slow: f"{new} without what needs {name}", near_new.fast: f"{new} with old {name}"}
         for lock, role in roles.items():
             if lock not in self.ends:
                 self.comparer.names.setdefault(lock.id, role)
@@ -163,6 +164,10 @@ class GroupSearch:
             broken = self.comparer.first_broken(*pairs)
             if broken is None:
                 return ConfirmedGroup(keys, near_old, near_new)
+            # With the proof next to old in hand, what fails behind the suspect is left to the next round.
+            is_behind = self.comparer.may_hide_another and broken == pairs[1].fast
+            if is_behind and (yield from self.comparer.screen(pairs[0])) and self.comparer.look_past(broken):
+                continue
             if not (
                 yield from learn_need(self.comparer, span if broken in pairs[1] else self.ends, broken, self.prior)
             ):
