@@ -1,5 +1,7 @@
 """The files that `conda create --file` takes: match specs, an export, or URLs."""
 
+import re
+
 from envbisect.editing.draft import NotTried
 from envbisect.editing.holds import Hold
 from envbisect.editing.job import Job
@@ -53,5 +55,6 @@ def _line(old: str, hold: Hold, job: Job) -> str | None:
         return f"{hold.name}={hold.version}={package.build if package.manager == 'conda' else 'pypi_0'}"
     if MASK in package.url:
         raise NotTried(f"The URL of {hold.name} has a secret in it.")
-    digest = {0: "", 32: package.details.get("md5", "")}.get(len(old.partition("#")[2]), package.sha256)
+    usual = re.search(r"(?:conda|bz2)#(\S+)", job.copy.text(job.path))
+    digest = "" if usual is None else package.details.get("md5", "") if len(usual[1]) == 32 else package.sha256
     return f"{package.url}#{digest}".rstrip("#")

@@ -25,9 +25,9 @@ _LOCKS: Mapping[str, Sequence[Way]] = {
     "uv.lock": uv.WAYS,
     "poetry.lock": poetry.WAYS,
     "pdm.lock": poetry.WAYS_OF_PDM,
-    "Pipfile.lock": (pipenv.edit,),
+    "Pipfile.lock": pipenv.WAYS,
     "pixi.lock": pixi.WAYS,
-    "conda-lock.yml": conda_lock.WAYS,
+    "conda-lock.yml": (conda_lock.edit, exactly(conda_lock.edit)),
 }
 
 

@@ -90,7 +90,7 @@ class Hold:
             return own
         clauses = _clauses((fitting or alternatives)[0])
         if exact := next((sign for sign, version in clauses if _is_exact(sign, version)), None):
-            return f"{exact}{self.version}"
+            return f"=={self.version}" if exact == "=" else f"{exact}{self.version}"  # conda's =1.2 allows 1.2.1
         if any(_is_exact(*clause) for clause in clauses):
             return self.version
         if self.is_wanted and not self.allowed:
@@ -117,7 +117,7 @@ class Hold:
         start = ".".join([*public.split("."), "0", "0"][: len(version.removesuffix("*").strip(".").split("."))])
         if sign in ("<", "<=", "!="):
             return None
-        if version.endswith("*") and sign in ("", "=", "=="):
+        if version.endswith("*") and sign in ("", "=="):
             return sign, f"{start}.*"
         return (sign, start) if sign in ("~=", "~", "^") and self._meets((sign, start)) else (">=", public)
 
@@ -134,7 +134,9 @@ def holds_of(wanted: Sequence[Wanted], new: Lock, tested: Lock) -> Iterator[Hold
 
 
 def _clauses(text: str) -> list[tuple[str, str]]:
-    return [(sign, version) for sign, version in _CLAUSE.findall(text) if version != "*"]
+    """conda's =2.* is 2.*, which is how it may stand beside another clause."""
+    found = ((sign, version) for sign, version in _CLAUSE.findall(text) if version != "*")
+    return [("" if sign == "=" and version.endswith("*") else sign, version) for sign, version in found]
 
 
 def _is_exact(sign: str, version: str) -> bool:

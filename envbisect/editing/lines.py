@@ -9,7 +9,7 @@ from envbisect.model.lock import Key
 from envbisect.model.records import spec_allows
 
 _OF_PIP = re.compile(rf"(\s*{NAME}(?:\s*\[[^]]*\])?)(\s*\(?\s*)(@\s*\S+|[^;)]*?)(\s*\)?\s*(?:;.*)?)", re.DOTALL)
-_OF_CONDA = re.compile(rf"((?:\S+::)?{NAME})(\s*)(.*?)(?:(?<=[\w*])(?:\s+|=)([\w.+*]+))?")
+_OF_CONDA = re.compile(rf"((?:\S+::)?(?>{NAME}))(\s*)(?:(.+?)(?:(?<=[\w*])(?:\s+|=)([\w.+*]+))?)?")
 
 
 def pip_hold(line: str, holds: Iterable[Hold], python: str) -> Hold | None:
@@ -49,16 +49,18 @@ def conda_line(line: str, hold: Hold) -> str | None:
     if hold.url or parts is None or "[" in line or "://" in line.rpartition("::")[2]:
         return hold.line
     name, space, own, own_build = parts.groups()
-    versions, build = conda_limits(own, own_build or "", hold)
+    versions, build = conda_limits(own or "", own_build or "", hold)
     if build and re.fullmatch(r"=*[^<>!~=,]*", versions) and not space:
         return f"{name}={versions.lstrip('=')}={build}"
-    return f"{name} {versions or '*'} {build}" if build else f"{name}{space}{versions}".strip()
+    if build:
+        return f"{name} {versions or '*'} {build}"
+    return f"{name} {versions}" if versions[:1].isdigit() else f"{name}{space}{versions}".strip()
 
 
 def conda_limits(versions: str, build: str, hold: Hold) -> tuple[str, str]:
-    """The user's build stays if it fits. One that does not is replaced by the very build."""
+    """The user's build stays if it fits. A pattern that does not is replaced by another, and a name by a name."""
     assert hold.package
+    is_named = bool(build) and "*" not in build
     if build and not spec_allows(f"x * {build}", hold.version, hold.package.build):
-        return f"=={hold.version}", hold.package.build
-    is_named = build and "*" not in build
+        return f"=={hold.version}", hold.package.build if is_named else hold.exactly().build or hold.package.build
     return hold.narrowed(versions), hold.build if hold.is_wanted and hold.build and not is_named else build

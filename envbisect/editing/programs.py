@@ -18,10 +18,11 @@ from envbisect.store.projects import view_for_a_build
 
 _MOST_SECONDS = 900
 _TIMED_OUT = 124
-# These would lead a tool to another project or environment, or keep it from locking.
+# These would lead a tool to another project or environment, or out of the view, or keep it from locking.
 _MISLEADING = re.compile(
     r"VIRTUAL_ENV|CONDA_PREFIX|PYTHON(PATH|HOME)|(UV|PIXI)_(FROZEN|LOCKED)|UV_(PROJECT.*|WORKING_DIR.*)"
     r"|PIXI_(PROJECT_.*|IN_SHELL|ENVIRONMENT_.*)|PDM_(PROJECT|LOCKFILE|FROZEN_LOCKFILE)|PIPENV_(PIPFILE|ACTIVE)"
+    r"|XDG_(CACHE|STATE)_HOME|.*_CACHE_DIR|WORKON_HOME|CONDA_PKGS_DIRS|MAMBA_ROOT_PREFIX"
 )
 _FOR_AN_INDEX = re.compile(
     r"(UV|PIP)_(DEFAULT_|EXTRA_)?(INDEX|FIND_LINKS).*|POETRY_HTTP_BASIC_.*|PDM_PYPI_.*|PIPENV_PYPI_MIRROR|(?i:.*_proxy)"
@@ -72,9 +73,8 @@ class Programs:
             raise NotTried(f"{command[0]} is not on PATH.")
         for content in laid.values():
             self.named.update(re.findall(r"\$\{?(\w+)", content.decode(errors="replace")))
-        store = mark_used(self.cache.folder("uv", "envbisect-tools"))
-        variables = {**self._variables(), **own, "UV_CACHE_DIR": str(self.cache.folder("uv", "envbisect-uv"))}
-        variables |= {f"{name}_CACHE_DIR": str(store / name) for name in ("POETRY", "PDM", "PIP", "PIPENV", "PIXI")}
+        store = mark_used(self.cache.folder("uv", "envbisect-uv"))
+        variables = {**self._variables(), **own, "UV_CACHE_DIR": str(store)}
         if PYTHON in self.tested.packages:  # most tools lock with the Python that they find first
             python = build_interpreter(self.tested, self.cache)
             variables["PATH"] = f"{python.parent}{os.pathsep}{variables.get('PATH', os.defpath)}"

@@ -44,6 +44,7 @@ def read_conda_lock(file: YamlFile, platform: str, choice: Choice) -> Environmen
         found: url2pathname(found.url.removeprefix("file://")) for found in files if found.url.startswith("file:")
     }
     folders = {found: place for found, place in places.items() if found.manager == "pip" and os.path.isdir(place)}
+    sources = map(file.source.beside, conda_lock_metadata(file, "sources"))
     spec = EnvironmentSpec(
         file.label,
         file.folder,
@@ -53,15 +54,15 @@ def read_conda_lock(file: YamlFile, platform: str, choice: Choice) -> Environmen
         variables={name: file.variable(name, value) for name, value in names.items()},
         notes=notes + others,
         is_record=True,
-        declared=tuple(own for source in conda_lock_sources(file) for own in _declared_in(file.source.beside(source))),
+        declared=tuple(own for source in sources for own in _declared_in(source)),
     )
     return with_projects(spec, {place: found.version for found, place in folders.items()})
 
 
-def conda_lock_sources(file: YamlFile) -> list[str]:
-    """The files that it was made from, by their way from itself."""
-    sources = file.mapping(file.sections["metadata"], "metadata").get("sources")
-    nodes = sources.value if isinstance(sources, yaml.SequenceNode) else []
+def conda_lock_metadata(file: YamlFile, name: str) -> list[str]:
+    """Its platforms, or its sources by their way from itself."""
+    listed = file.mapping(file.sections["metadata"], "metadata").get(name)
+    nodes = listed.value if isinstance(listed, yaml.SequenceNode) else []
     return [node.value for node in nodes if isinstance(node.value, str)]
 
 

@@ -118,11 +118,7 @@ def list_at(document: Table, keys: Sequence[str]) -> list[Any]:
 
 
 def declared_in(manifest: Table) -> tuple[Declared, ...]:
-    found = (
-        Declared(line, part, "optional-dependencies" in keys)
-        for part, keys in requirement_lists(manifest)
-        for line in list_at(manifest, keys)
-    )
+    found = (Declared(line, part) for part, keys in requirement_lists(manifest) for line in list_at(manifest, keys))
     return tuple(own for own in found if isinstance(own.line, str) and requirement(own.line))
 
 

@@ -43,7 +43,6 @@ class Declared:
 
     line: str
     part: str = ""  # a group or an extra, unless it is among the main ones
-    is_extra: bool = False
     manager: str = "pip"
 
 

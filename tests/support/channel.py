@@ -97,11 +97,13 @@ def _metadata(name, version, requires):
     return "\n".join(lines) + "\n"
 
 
-def add_wheel(folder, name, version, source="", requires=(), script=False, contents=None, tag="py3-none-any"):
+def add_wheel(
+    folder, name, version, source="", requires=(), script=False, contents=None, tag="py3-none-any", python=""
+):
     info = f"{name}-{version}.dist-info"
     files = {
         **(contents or {f"{name}/__init__.py": f"VERSION = {version!r}\n{source}\n"}),
-        f"{info}/METADATA": _metadata(name, version, requires),
+        f"{info}/METADATA": _metadata(name, version, requires) + (f"Requires-Python: {python}\n" if python else ""),
         f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
         **({f"{info}/entry_points.txt": f"[console_scripts]\n{name} = {name}:main\n"} if script else {}),
     }

@@ -13,7 +13,7 @@ from urllib.parse import quote, unquote
 @contextmanager
 def serving(folder, days=None, ranges=True, yanked=()):
     """`days` are the upload times by version. Without them it tells none."""
-    state = SimpleNamespace(sent=0, failures=0)
+    state = SimpleNamespace(sent=0, failures=0, pythons={})
 
     def page(name):
         files = [
@@ -21,6 +21,7 @@ def serving(folder, days=None, ranges=True, yanked=()):
                 "filename": file.name,
                 "url": f"{state.url}/../files/{quote(file.name)}".replace("/simple/..", ""),
                 "yanked": file.name.split("-")[1] in yanked,
+                "requires-python": state.pythons.get(file.name.split("-")[1]),
                 "hashes": {"sha256": hashlib.sha256(file.read_bytes()).hexdigest()},
                 **({"upload-time": f"{days[file.name.split('-')[1]]}T00:00:00Z"} if days else {}),
             }
@@ -30,7 +31,7 @@ def serving(folder, days=None, ranges=True, yanked=()):
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            kind, name = unquote(self.path).strip("/").split("/")
+            kind, _, name = unquote(self.path).strip("/").partition("/")
             content = page(name) if kind == "simple" else (folder / name).exists() and (folder / name).read_bytes()
             if state.failures or not content:
                 state.failures, status = max(0, state.failures - 1), 503 if state.failures else 404

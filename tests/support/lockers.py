@@ -43,26 +43,22 @@ FILES = {
     "uv pip compile": {"requirements.in": "--index-url {url}\nbystander  # stays\n{need}  # why\n"},
     "pixi": {
         "pixi.toml": '[workspace]\nchannels = ["{url}"]\nplatforms = ["{platform}"]\n\n'
-        '[dependencies]\npython = "*"\nbystander = "*"  # stays\n{name} = "{versions}"  # why\n'
+        '[dependencies]\npython = "*"\npip = "*"\nbystander = "*"  # stays\n{name} = "{versions}"  # why\n'
     },
     "conda-lock": {
         "environment.yml": "channels:\n  - {url}\n  - nodefaults\nplatforms: [{platform}]\n"
         "dependencies:\n  - python\n  - bystander  # stays\n  - {need}  # why\n"
     },
 }
-LOCKS = {  # the lock, the command that writes it, and the one that upgrades motor
-    "uv": ("uv.lock", "uv lock", "uv lock --upgrade"),
-    "poetry": ("poetry.lock", "poetry lock", "poetry update --lock"),
-    "pdm": ("pdm.lock", "pdm lock", "pdm lock"),
-    "pipenv": ("Pipfile.lock", "pipenv lock", "pipenv lock"),
-    "pip-compile": ("requirements.txt", "pip-compile --generate-hashes", "pip-compile --upgrade"),
-    "uv pip compile": (
-        "requirements.txt",
-        "uv pip compile requirements.in --emit-index-url -o requirements.txt",
-        "uv pip compile requirements.in --emit-index-url -o requirements.txt --upgrade",
-    ),
-    "pixi": ("pixi.lock", "pixi lock", "pixi update --no-install"),
-    "conda-lock": ("conda-lock.yml", *["conda-lock lock --conda micromamba -f environment.yml"] * 2),
+LOCKS = {  # the lock, and the command that writes it
+    "uv": ("uv.lock", "uv lock"),
+    "poetry": ("poetry.lock", "poetry lock"),
+    "pdm": ("pdm.lock", "pdm lock"),
+    "pipenv": ("Pipfile.lock", "pipenv lock"),
+    "pip-compile": ("requirements.txt", "pip-compile --generate-hashes"),
+    "uv pip compile": ("requirements.txt", "uv pip compile requirements.in --emit-index-url -o requirements.txt"),
+    "pixi": ("pixi.lock", "pixi lock"),
+    "conda-lock": ("conda-lock.yml", "conda-lock lock --conda micromamba -f environment.yml"),
 }
 CHECKS = {  # that the lock is up to date with its manifest
     "uv": "uv lock --check",
@@ -85,8 +81,8 @@ def sh(command, folder="."):
 class Shelf:
     """Has motor, which is slow from 1.4 on, and cart, which needs it."""
 
-    def __init__(self, folder, url, channel=None):
-        self.folder, self.url, self.channel = folder, url, channel
+    def __init__(self, folder, url, channel=None, pythons=None):
+        self.folder, self.url, self.channel, self.pythons = folder, url, channel, pythons
         for version, cost in MOTORS.items():
             self.publish("motor", version, f"COST = {cost}")
         self.publish("cart", "1.0", needs=["motor"])
@@ -138,4 +134,4 @@ def shelf_for(tool, desk, monkeypatch, folder):
         return
     with serving(folder) as index:
         monkeypatch.setenv("PIP_INDEX_URL", index.url)
-        yield Shelf(folder, index.url)
+        yield Shelf(folder, index.url, pythons=index.pythons)
