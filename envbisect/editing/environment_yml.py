@@ -108,7 +108,8 @@ class EnvironmentFile:
             self._remove(node, node)
         elif new != node.value:
             self._splice(node.start_mark.index, node.end_mark.index, self._scalar(new, node))
-        self.copy.say_replaced(self.path, node.value, new)
+        if new != node.value:
+            self.copy.say_replaced(self.path, node.value, new and f"- {new}")
 
     def _remove(self, first: yaml.Node, last: yaml.Node) -> None:
         """With its line, if it has one to itself."""

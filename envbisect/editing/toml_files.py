@@ -43,11 +43,13 @@ class TomlFile:
             if hold := pip_hold(line, holds, self.job.python):
                 self.named.add(hold)
                 new = pip_line(str(line), hold)
+                if new == line:
+                    continue
                 if new is None:
                     lines.remove(line)
-                elif new != line:
+                else:
                     lines[lines.index(line)] = _quoted_like(line, new)
-                self.job.copy.say_replaced(self.path, str(line), new, ".".join(keys))
+                self.job.copy.say_replaced(self.path, str(line), new and self._item(new), ".".join(keys))
         self._save()
 
     def rewrite_table(self, keys: Keys, holds: Sequence[Hold]) -> None:
@@ -75,7 +77,7 @@ class TomlFile:
         if keys[-1] not in table:
             table[keys[-1]] = tomlkit.array()
         table[keys[-1]].append(line)
-        self.job.copy.say_added(self.path, line, ".".join(keys))
+        self.job.copy.say_added(self.path, self._item(line), ".".join(keys))
         self._save()
 
     def add_to_table(self, keys: Keys, hold: Hold) -> None:
@@ -92,6 +94,9 @@ class TomlFile:
                 self.job.copy.say_replaced(self.path, _written(name, table[name]), None, ".".join(keys))
                 del table[name]
         self._save()
+
+    def _item(self, line: str) -> str:
+        return f"#   {json.dumps(line)}," if self._block else f"{json.dumps(line)},"
 
     def _applies(self, name: str, entry: Any) -> bool:
         limits = {key: entry[key] for key in ("markers", "python", "platform") if _has(entry, key)}

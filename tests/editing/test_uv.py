@@ -48,8 +48,8 @@ def test_a_member_gives_way_and_the_root_holds_the_workspace(desk, shelf):
     draft, tested = draft_for(desk, "uv.lock", like(shelf), motor="<1.4")
     assert draft.lock == tested, draft.why_untried
     assert draft.steps == [
-        ("In parts/a/pyproject.toml, under project.dependencies, replace 'motor>=2' with:", "motor>=1.3"),
-        ("In pyproject.toml, under tool.uv.constraint-dependencies, add:", "motor<1.4"),
+        ("In parts/a/pyproject.toml, under project.dependencies, replace 'motor>=2' with:", '"motor>=1.3",'),
+        ("In pyproject.toml, under tool.uv.constraint-dependencies, add:", '"motor<1.4",'),
         ("Run:", "uv lock --upgrade-package motor==1.3"),
     ]
     write(draft)

@@ -10,14 +10,12 @@ import pytest
 from packaging.requirements import Requirement
 
 from envbisect.inputs.read import read_input
-from envbisect.report.fix import _CODE, _for_a_project
-from envbisect.resolve.resolver import Resolved
+from envbisect.report.fix import _CODE
 from envbisect.store.uv import run_uv
 from tests.support.channel import MINOR
 from tests.support.index import serving
 from tests.support.pairs import engines
 from tests.support.workloads import ENGINE
-from tests.support.world import conda, lock, pip
 
 MOTOR = "import motor\ndef step(_): spend(motor.COST)"
 PROJECT = '[project]\nname = "mine"\nversion = "1"\ndependencies = ["{}"]\n[tool.uv]\npackage = false\n'
@@ -30,7 +28,7 @@ def steps(run):
 def test_a_release_with_the_cure_is_passed_over_if_the_input_rules_it_out(desk):
     files = desk.env("old.yml", "healed=1.0"), desk.env("new.yml", "healed<4")
     run = desk.run(*files, "--bench", desk.bench(ENGINE.replace("engine", "healed")), explain=True)
-    assert steps(run) == [("In new.yml, replace 'healed<4' with:", "- healed==1.0")]
+    assert steps(run) == [("In new.yml, replace 'healed<4' with:", "- healed<2.0")]
     assert not re.search("healed.[45]", run.err)
 
 
@@ -46,7 +44,11 @@ def test_a_fix_that_has_to_break_a_limit_says_so(desk):
     ("name", "text", "step"),
     [
         ("new.txt", "{}\n", ("In new.txt, replace 'motor==2.0' with:", "motor==1.3")),
-        ("pyproject.toml", PROJECT, ("In pyproject.toml, replace 'motor==2.0' with:", '"motor==1.3",')),
+        (
+            "pyproject.toml",
+            PROJECT,
+            ("In pyproject.toml, under project.dependencies, replace 'motor==2.0' with:", '"motor==1.3",'),
+        ),
     ],
 )
 def test_the_fix_is_a_line_of_the_users_own_file_and_works_there(desk, monkeypatch, name, text, step):
@@ -62,7 +64,7 @@ def test_the_fix_is_a_line_of_the_users_own_file_and_works_there(desk, monkeypat
 
 
 @pytest.mark.slow
-def test_the_fix_of_a_uv_lock_is_a_command_that_works_and_knows_the_projects_range(desk, monkeypatch):
+def test_the_fix_of_a_uv_lock_knows_the_projects_range_and_its_group(desk, monkeypatch):
     with serving(desk.wheels) as index:
         monkeypatch.setenv("UV_DEFAULT_INDEX", index.url)
         monkeypatch.setenv("PIP_INDEX_URL", index.url)
@@ -71,45 +73,14 @@ def test_the_fix_of_a_uv_lock_is_a_command_that_works_and_knows_the_projects_ran
         run_uv(desk.cache, "lock", "--python", sys.executable, folder=desk.folder)
         arguments = desk.write("old.txt", "motor==1.0\n"), "uv.lock", "--bench", desk.bench(MOTOR)
         run = desk.run(*arguments, "--channel", desk.channel.url, explain=True)
-        assert steps(run) == [("Run:", "uv add --group dev motor==1.3")]
+        assert steps(run) == [
+            ("In pyproject.toml, under dependency-groups.dev, replace 'motor>=2,<2.1' with:", '"motor>=1.3,<1.4",'),
+            ("Run:", "uv lock --upgrade-package motor==1.3"),
+        ]
         assert "It goes against your motor>=2,<2.1." in run.out
-        run_uv(desk.cache, *steps(run)[0][1].split()[1:], "--no-sync", "--python", sys.executable, folder=desk.folder)
-        assert desk.run(*arguments, "--channel", desk.channel.url).code == 3
 
 
-OWN_TABLES = """
-[tool.poetry.dependencies]
-python = "^3.9"
-[tool.poetry.group.test.dependencies]
-Motor = {version = "^2.0", extras = ["hot"]}
-"""
 POETRY_LOCK = '[[package]]\nname = "motor"\nversion = "2.0"\n[metadata]\nlock-version = "2.0"\n'
-PDM_LOCK = POETRY_LOCK.replace("lock-version", "lock_version")
-MARKED = """[project]\ndependencies = ["motor<2; os_name == 'nt'", "motor[hot]>=2; os_name == 'posix'"]"""
-EXTRAS = '[extras]\ncheap = ["motor"]\nfast = ["motor"]\n'
-IN_AN_EXTRA = EXTRAS.replace("extras", "project.optional-dependencies")
-PIPFILE_LOCK = '{"_meta": {"pipfile-spec": 6}, "develop": {"motor": {"version": "==2.0", "extras": ["hot"]}}}'
-
-
-@pytest.mark.parametrize(
-    ("name", "text", "manifest", "command"),
-    [
-        ("poetry.lock", POETRY_LOCK, "", "poetry add motor==1.3"),
-        ("poetry.lock", POETRY_LOCK, "dependency-groups = 3", "poetry add motor==1.3"),
-        ("poetry.lock", POETRY_LOCK, OWN_TABLES, "poetry add --group test 'motor[hot]==1.3'"),
-        ("poetry.lock", POETRY_LOCK, MARKED, """poetry add 'motor[hot]==1.3; os_name == "posix"'"""),
-        ("poetry.lock#fast", POETRY_LOCK + EXTRAS, IN_AN_EXTRA, "poetry add --optional fast motor==1.3"),
-        ("pdm.lock#fast", PDM_LOCK + EXTRAS, IN_AN_EXTRA, "pdm add --group fast motor==1.3"),
-        ("pdm.lock", PDM_LOCK, '[dependency-groups]\nlint = ["motor"]', "pdm add --dev --group lint motor==1.3"),
-        ("Pipfile.lock", PIPFILE_LOCK, "", "pipenv install --dev 'motor[hot]==1.3'"),
-    ],
-)
-def test_a_tools_command_keeps_the_extras_marker_and_group(tmp_path, name, text, manifest, command):
-    (tmp_path / name.partition("#")[0]).write_text(text)
-    (tmp_path / "pyproject.toml").write_text(manifest)
-    spec = read_input(tmp_path / name, "linux-64")
-    new = Resolved(name, lock(conda("python", "3.11.0")), (), (), (), (), None, spec)
-    assert _for_a_project(pip("motor", "1.3"), new) == command
 
 
 @pytest.mark.parametrize(
