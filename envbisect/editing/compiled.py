@@ -44,12 +44,12 @@ class _Command:
 
 
 def steered(job: Job) -> None:
-    _compile(job, uv.upgrading(job))
+    _compile(job, uv.to_the_tested(job))
 
 
 def plainly(job: Job) -> None:
     """A file for several Pythons may be unable to take the tested release on all."""
-    _compile(job, [])
+    _compile(job, uv.to_the_last(job))
 
 
 def ways_for(job: Job) -> Sequence[Way]:

@@ -50,7 +50,7 @@ def test_a_member_gives_way_and_the_root_holds_the_workspace(desk, shelf):
     assert draft.steps == [
         ("In parts/a/pyproject.toml, under project.dependencies, replace 'motor>=2' with:", '"motor>=1.3",'),
         ("In pyproject.toml, under tool.uv.constraint-dependencies, add:", '"motor<1.4",'),
-        ("Run:", "uv lock --upgrade-package motor==1.3"),
+        ("Run:", "uv lock --upgrade-package motor"),
     ]
     write(draft)
     sh("uv lock --check && uv lock --upgrade")
@@ -107,7 +107,7 @@ def test_a_tool_that_fails_is_quoted(desk, shelf):
     new = shelf.lock("uv", "motor")
     desk.write("uv.toml", 'required-version = "==0.0.1"\n')
     draft, _ = draft_for(desk, new, like(shelf), motor="<1.4")
-    assert (draft.files, draft.steps[-1]) == ((), ("Run:", "uv lock --upgrade-package motor==1.3"))
+    assert (draft.files, draft.steps[-1]) == ((), ("Run:", "uv lock --upgrade-package motor"))
     assert draft.why_untried.startswith("uv failed:\n") and "0.0.1" in draft.why_untried
 
 

@@ -75,7 +75,7 @@ def test_the_fix_of_a_uv_lock_knows_the_projects_range_and_its_group(desk, monke
         run = desk.run(*arguments, "--channel", desk.channel.url, explain=True)
         assert steps(run) == [
             ("In pyproject.toml, under dependency-groups.dev, replace 'motor>=2,<2.1' with:", '"motor>=1.3,<1.4",'),
-            ("Run:", "uv lock --upgrade-package motor==1.3"),
+            ("Run:", "uv lock --upgrade-package motor"),
         ]
         assert "It goes against your motor>=2,<2.1." in run.out
 
