@@ -30,6 +30,10 @@ def run(*command: str | Path, cwd: Path | None = None) -> str:
     return subprocess.run(command, cwd=cwd, env=env, check=True, capture_output=True, text=True).stdout
 
 
+def git(folder: Path, *arguments: str) -> str:
+    return run("git", "-c", "user.name=speed", "-c", "user.email=speed@invalid", *arguments, cwd=folder)
+
+
 def listing(lock: Lock) -> str:
     """Of the wheels alone, if it has any: such a pair shares its Python."""
     return "".join(f"{wheel.name}=={wheel.version}\n" for wheel in lock.managed_by("pip")) or explicit_list(lock)
@@ -72,17 +76,14 @@ def git_bisect(graph: ChangeGraph, ends: Path, scratch: Path, workload: str) -> 
     quantile = statistics.NormalDist().inv_cdf(1 - ERROR_RATE / math.log2(len(groups)))
     repeats, middle = math.ceil((quantile * noise / margin) ** 2), statistics.fmean(fast) + margin
 
-    def git(*arguments: str) -> str:
-        return run("git", "-c", "user.name=speed", "-c", "user.email=speed@invalid", *arguments, cwd=scratch)
-
-    git("init")
+    git(scratch, "init")
     for count in range(len(groups) + 1):
         (scratch / "lock.txt").write_text(listing(graph.hybrid(chain(*groups[:count]))))
-        git("add", "lock.txt")
-        git("commit", "-m", str(count))
-    git("bisect", "start", "HEAD", f"HEAD~{len(groups)}")
-    said = git("bisect", "run", sys.executable, __file__, str(ends), workload, str(middle), str(repeats))
-    first_bad = int(git("log", "-1", "--format=%s", "refs/bisect/bad"))
+        git(scratch, "add", "lock.txt")
+        git(scratch, "commit", "-m", str(count))
+    git(scratch, "bisect", "start", "HEAD", f"HEAD~{len(groups)}")
+    said = git(scratch, "bisect", "run", sys.executable, __file__, str(ends), workload, str(middle), str(repeats))
+    first_bad = int(git(scratch, "log", "-1", "--format=%s", "refs/bisect/bad"))
     return {key.name for key in groups[first_bad - 1]}, 2 * CALIBRATION_RUNS + repeats * said.count("running ")
 
 
