@@ -59,7 +59,7 @@ def _partings(comparer: Sorting, pair: Pair) -> list[Parting]:
 
 def _failing_in_both(comparer: Sorting) -> list[str]:
     old, new = (
-        {f.name for s in comparer.evidence.attempts(lock) for f in s.seen.failures if f.kind == "test"}
+        {f.name for s in comparer.evidence.samples[lock.id] for f in s.seen.failures if f.kind == "test"}
         for lock in comparer.ends
     )
     return sorted(old & new - {failure.name for failure in _failures(comparer, comparer.ends)})
@@ -89,6 +89,17 @@ class SymptomText(Text):
         if self.verdict.slowdown_is_proven and (shortcut := left_early(self.comparer.protocol)):
             yield Line("Note", shortcut)
         yield from self._changes()
+
+    def _of_round(self, later: Result) -> Text:
+        assert isinstance(later.comparer, Sorting)
+        return SymptomText(later, later.comparer)
+
+    def _still(self, held: str) -> Iterator[str]:
+        evidence, verb = self.comparer.evidence, "fails" if self.is_failure else "gives other results"
+        old, new = map(evidence.tally, self.comparer.ends)
+        rates = f" in {new.bad} of {count(new.runs, 'run')}, and {self.old} in {old.bad} of {old.runs}"
+        yield f"With {held}, {self.new} still {verb}{rates if evidence.is_by_chance else ''}:"
+        yield from (f"  {line}" for line in self._across(self.comparer.ends))
 
     def _finding(self) -> Iterator[str]:
         names = self.result.ends.old.label, self.result.ends.new.label
