@@ -18,10 +18,11 @@ from envbisect.store.projects import view_for_a_build
 
 _MOST_SECONDS = 900
 _TIMED_OUT = 124
-# These would lead a tool to another project or environment, or keep it from locking.
+# These would lead a tool to another project or environment, or out of the view, or keep it from locking.
 _MISLEADING = re.compile(
     r"VIRTUAL_ENV|CONDA_PREFIX|PYTHON(PATH|HOME)|(UV|PIXI)_(FROZEN|LOCKED)|UV_(PROJECT.*|WORKING_DIR.*)"
     r"|PIXI_(PROJECT_.*|IN_SHELL|ENVIRONMENT_.*)|PDM_(PROJECT|LOCKFILE|FROZEN_LOCKFILE)|PIPENV_(PIPFILE|ACTIVE)"
+    r"|XDG_(CACHE|STATE)_HOME|.*_CACHE_DIR|WORKON_HOME|CONDA_PKGS_DIRS|MAMBA_ROOT_PREFIX"
 )
 _FOR_AN_INDEX = re.compile(
     r"(UV|PIP)_(DEFAULT_|EXTRA_)?(INDEX|FIND_LINKS).*|POETRY_HTTP_BASIC_.*|PDM_PYPI_.*|PIPENV_PYPI_MIRROR|(?i:.*_proxy)"
@@ -62,17 +63,18 @@ class Programs:
         command: Sequence[str],
         folder: Path,
         laid: Mapping[Path, bytes],
-        writes: Sequence[Path],
+        lock: Path,
         own: Mapping[str, str],
-    ) -> dict[Path, bytes]:
-        """With the `laid` files in place of the real ones. Returns those of `writes` that it has written."""
+    ) -> bytes:
+        """With the `laid` files in place of the real ones. Returns `lock` as it leaves it."""
+        if self.cache.offline:
+            raise NotTried(f"With --offline, {command[0]} is not run.")
         if (program := self.find(command[0])) is None:
             raise NotTried(f"{command[0]} is not on PATH.")
         for content in laid.values():
             self.named.update(re.findall(r"\$\{?(\w+)", content.decode(errors="replace")))
-        store = mark_used(self.cache.folder("uv", "envbisect-tools"))
-        variables = {**self._variables(), **own, "UV_CACHE_DIR": str(self.cache.folder("uv", "envbisect-uv"))}
-        variables |= {f"{name}_CACHE_DIR": str(store / name) for name in ("POETRY", "PDM", "PIP", "PIPENV", "PIXI")}
+        store = mark_used(self.cache.folder("uv", "envbisect-uv"))
+        variables = {**self._variables(), **own, "UV_CACHE_DIR": str(store)}
         if PYTHON in self.tested.packages:  # most tools lock with the Python that they find first
             python = build_interpreter(self.tested, self.cache)
             variables["PATH"] = f"{python.parent}{os.pathsep}{variables.get('PATH', os.defpath)}"
@@ -92,9 +94,10 @@ class Programs:
                 raise NotTried(f"{command[0]} took more than {_MOST_SECONDS // 60} minutes.")
             if done.returncode:
                 raise NotTried(f"{command[0]} failed:\n{excerpt(view.real(done.stdout + done.stderr), 8)}")
-            found = {path: view.find(os.path.join(os.path.realpath(path.parent), path.name)) for path in writes}
-            mirror = os.fsencode(view.copy)
-            return {path: Path(file).read_bytes().replace(mirror, b"") for path, file in found.items() if file}
+            # A tool may write through a link, or put a file in its place.
+            if (written := view.find(os.path.join(os.path.realpath(lock.parent), lock.name))) is None:
+                written = view.lying(os.path.realpath(lock))
+            return Path(written).read_bytes().replace(os.fsencode(view.copy), b"")
 
     def _variables(self) -> dict[str, str]:
         """A tool passes them on to the packages that it builds. So it gets no secret but the logins of indexes."""

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from urllib.request import url2pathname
 
@@ -10,9 +11,12 @@ import yaml
 
 from envbisect.errors import BadInput, quoted
 from envbisect.inputs.choice import Choice
+from envbisect.inputs.environment_yml import read_environment_yml
 from envbisect.inputs.manifests import with_projects
-from envbisect.inputs.pins import conda_file, requirement
-from envbisect.inputs.spec import EnvironmentSpec, LockedFile
+from envbisect.inputs.pins import conda_file, pins_of, requirement
+from envbisect.inputs.pixi_manifests import declared_for_pixi
+from envbisect.inputs.spec import Declared, EnvironmentSpec, LockedFile
+from envbisect.inputs.text import Text
 from envbisect.inputs.yaml_nodes import YamlFile, is_blank
 
 VARIABLE_PREFIX = "envbisect.variables."
@@ -40,6 +44,7 @@ def read_conda_lock(file: YamlFile, platform: str, choice: Choice) -> Environmen
         found: url2pathname(found.url.removeprefix("file://")) for found in files if found.url.startswith("file:")
     }
     folders = {found: place for found, place in places.items() if found.manager == "pip" and os.path.isdir(place)}
+    sources = map(file.source.beside, conda_lock_metadata(file, "sources"))
     spec = EnvironmentSpec(
         file.label,
         file.folder,
@@ -49,8 +54,23 @@ def read_conda_lock(file: YamlFile, platform: str, choice: Choice) -> Environmen
         variables={name: file.variable(name, value) for name, value in names.items()},
         notes=notes + others,
         is_record=True,
+        declared=tuple(own for source in sources for own in _declared_in(source)),
     )
     return with_projects(spec, {place: found.version for found, place in folders.items()})
+
+
+def conda_lock_metadata(file: YamlFile, name: str) -> list[str]:
+    """Its platforms, or its sources by their way from itself."""
+    listed = file.mapping(file.sections["metadata"], "metadata").get(name)
+    nodes = listed.value if isinstance(listed, yaml.SequenceNode) else []
+    return [node.value for node in nodes if isinstance(node.value, str)]
+
+
+def _declared_in(source: Text | None) -> list[Declared]:
+    with suppress(BadInput):
+        if source and source.path.suffix in (".yml", ".yaml"):
+            return [Declared(pin.text, manager=pin.manager) for pin in pins_of(read_environment_yml(YamlFile(source)))]
+    return []
 
 
 def read_pixi_lock(file: YamlFile, platform: str, choice: Choice) -> EnvironmentSpec:
@@ -98,6 +118,7 @@ def read_pixi_lock(file: YamlFile, platform: str, choice: Choice) -> Environment
         locked=tuple(dict.fromkeys(locked)),
         notes=notes,
         is_record=True,
+        declared=tuple(declared_for_pixi(file.source, name, subdir)),
     )
     return with_projects(spec, projects)
 
