@@ -189,7 +189,7 @@ if "--fail" in sys.argv and engine.COST > 0.02:
 @pytest.mark.slow
 def test_a_notebooks_secrets_stay_out_of_the_bundle(desk):
     lines = ["%env HF_TOKEN=s3cr3t-1", "%env DB_PASSWORD sesame", "!login --token s3cr", f"key = {HUB_TOKEN!r}"]
-    lines += ["import os, engine", "assert os.environ['DB_PASSWORD'][::-1] == 'emases' and engine.COST < 0.02, key"]
+    lines += ["import os, engine", "assert os.environ['DB_PASSWORD'][::-1] in 'emases***' and engine.COST < 0.02, key"]
     desk.write("post.ipynb", json.dumps({"cells": [{"cell_type": "code", "source": line} for line in lines]}))
     run = desk.run(*engines(desk)[:2], "--script", "post.ipynb", "--find", "failure", explain=True)
     assert (

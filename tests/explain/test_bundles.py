@@ -146,7 +146,7 @@ def test_a_test_that_fails_only_after_another_comes_with_that(desk):
         "test_b.py": "import disc, state\ndef test_b(): [getattr(disc, name) for name in state.names]",
     }
     write_tree(desk.folder, files)
-    desk.run(*upgraded(desk, "disc", first="1.1"), "--command", "pytest", "--find", "failure", explain=True)
+    desk.run(*upgraded(desk, "disc", first="1.1"), "--command", "pytest -q", "--find", "failure", explain=True)
     assert files_of(desk.folder / "envbisect-out/reproduce") == files.keys()
 
 
