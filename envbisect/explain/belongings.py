@@ -10,7 +10,6 @@ from pathlib import Path
 from envbisect.experiment.sample import Sample
 from envbisect.masking import is_secret, masked, remember_settings, without_secrets
 from envbisect.measure.errands import Traced
-from envbisect.measure.script import Script
 from envbisect.measure.sources import imported_by
 from envbisect.measure.workload import Benchmark, Command, Workload, is_built_in
 from envbisect.model.lock import Lock
@@ -43,7 +42,7 @@ class Belongings:
     root: Path  # what benchmark/ stands for
     start: Path  # the working folder, within that
     files: Mapping[Path, Path]  # with where each lies, since a build may have made it
-    folders: Sequence[Path]  # that the workload writes into
+    folders: Sequence[Path]  # that the workload names, or writes into
     path: Sequence[Path]  # where the imports of the user's projects start
     installed: Mapping[str, Path]  # the metadata and the programs of those, by their place in project/
     left_out: Mapping[Path, str]  # and why
@@ -61,26 +60,29 @@ class Belongings:
 def belongings(
     workload: Workload, lock: Lock, traced: Traced | None, known: Iterable[Path], cache: Cache, out: Path
 ) -> Belongings:
-    """`known` are files that it needs for all that its source tells, should no trace tell more."""
+    """`known` are files that it needs for all that its source tells, for where no trace tells of all."""
     here, projects = Path.cwd(), [Path(folder).resolve() for folder in lock.projects.values()]
     own = [workload.root] if isinstance(workload, Benchmark) else [folder.resolve() for folder in workload.folders]
     tops = [*own, *projects, *([] if is_built_in(workload) else [here])]
     built = {Path(path): Path(file) for path, file in built_in_place(lock, cache)}
-    read = map(Path, traced.read) if traced and traced.read is not None else known
+    named = _named_by(workload)
+    read = {*map(Path, traced.read if traced else ()), *named, *(() if traced and traced.is_complete else known)}
+    ours = [
+        folder for folder in (cache.root.resolve(), out.resolve()) if not any(t.is_relative_to(folder) for t in tops)
+    ]
 
     def is_the_users(file: Path) -> bool:
         is_near = any(map(file.is_relative_to, tops)) or (file.name in _OF_PYTEST and file.parent in here.parents)
-        is_ours = any(
-            file.is_relative_to(folder.resolve()) for folder in (cache.root, out) if folder.resolve() not in tops
-        )
-        return is_near and not is_ours and built.get(file, file).is_file()
+        return is_near and not any(map(file.is_relative_to, ours)) and os.path.isfile(built.get(file, file))
 
     found = {file: built.get(file, file) for file in sorted(read) if is_the_users(file)}
     root = _root(found, tops, here)
     left_out = dict(_unfit(found, root))
     files = {file: source for file, source in found.items() if file not in left_out}
     written = {Path(file).parent for file in traced.wrote} if traced else set()
-    folders = [f for f in sorted(written) if f.is_dir() and f.is_relative_to(root) and not _is_hidden(f, root)]
+    folders = [
+        f for f in sorted(written.union(named)) if f.is_dir() and f.is_relative_to(root) and not _is_hidden(f, root)
+    ]
     prefix = build_prefix(lock, cache)
     roots = (Path(folder).resolve() for folder in project_roots(lock, prefix))
     installed = {
@@ -92,24 +94,23 @@ def belongings(
     return Belongings(root, start, files, folders, [r for r in roots if r.is_relative_to(root)], installed, left_out)
 
 
-def known_files(workload: Workload, samples: Iterable[Sample], tests: Sequence[str], lock: Lock) -> set[Path]:
+def known_files(workload: Workload, samples: Iterable[Sample]) -> set[Path]:
     """From what the probe has told, and from the source."""
-    here = Path.cwd()
-    files = {Path(file) for sample in samples for file in sample.seen.imported}
-    if isinstance(workload, Benchmark):
-        return {*files, workload.file}
-    files |= {file.absolute() for file in workload.named_files}
-    if isinstance(workload, Script):
-        return files | ({Path(workload.file).resolve()} if workload.file and not workload.cells else set())
-    assert isinstance(workload, Command)
-    own = [here / name.partition("::")[0] for name in tests]
-    around = {folder for file in own for folder in file.parents if folder.is_relative_to(here)}
-    own += (folder / name for folder in around for name in ("__init__.py", *_OF_PYTEST))
-    roots = [here, *(Path(folder, inner) for folder in (str(here), *lock.projects.values()) for inner in ("", "src"))]
-    code = [*workload.scripts, *own]
-    for root in roots:  # one may import from another
-        code = imported_by(code, workload.modules, root)
-    return files | set(code)
+    if isinstance(workload, Command):
+        return set(imported_by(workload.scripts, workload.modules, Path.cwd()))
+    own = (
+        [Path(workload.file).resolve()]
+        if isinstance(workload, Benchmark) or (workload.file and not workload.cells)
+        else []
+    )
+    return {*own, *(Path(file) for sample in samples for file in sample.seen.imported)}
+
+
+def _named_by(workload: Workload) -> list[Path]:
+    """pytest wants each path of its command line to exist, also one whose tests do not run."""
+    words = re.split(r"""[\s='"]+""", workload.text) if isinstance(workload, Command) else []
+    paths = (Path(os.path.abspath(word.partition("::")[0])) for word in words if word)
+    return [path for path in paths if os.path.isdir(path) or (path.suffix == ".py" and os.path.isfile(path))]
 
 
 def _root(files: Iterable[Path], tops: Sequence[Path], here: Path) -> Path:

@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,7 +24,8 @@ from envbisect.experiment.statistics import Estimate, Noise, estimate
 from envbisect.explain import expected
 from envbisect.explain.belongings import Belongings, belongings, known_files
 from envbisect.explain.bundle import Job, torch_commits, write_environments, write_job
-from envbisect.explain.forewarnings import Foretold, foretelling
+from envbisect.explain.forewarnings import Foretold
+from envbisect.explain.listening import Listening
 from envbisect.explain.minimal import Installer, installer_of, shrunk
 from envbisect.explain.notes import Notes
 from envbisect.explain.written import BUNDLE, is_free, writing
@@ -40,7 +41,8 @@ from envbisect.search.search import Search
 from envbisect.search.verdict import Culprit
 
 _TO_FINISH = 4  # times the longest process of the search, beyond the timeout
-_FURTHER_LISTENING = 10.0  # seconds
+_TO_START = 30.0  # seconds
+_SHORT_RUN = 5.0  # seconds
 
 
 class Subject(NamedTuple):
@@ -86,8 +88,8 @@ class _Case:
     def __init__(self, bundler: Bundler, subject: Subject) -> None:
         self.bundler, self.subject, self.found = bundler, subject, Bundled()
         self.executor, self.comparer = bundler.session.executor, subject.search.comparer
-        self.boundary, self.leader = subject.culprit.causes[0].closest, subject.culprit.causes[0].leader.change.key
-        self.pair, self.name = self.boundary.pair, self.leader.name
+        self.boundary, leader = subject.culprit.causes[0].closest, subject.culprit.causes[0].leader
+        self.pair, self.name = self.boundary.pair, leader.change.key.name
         self.failures = self.comparer.failures_across(self.pair) if isinstance(self.comparer, Sorting) else []
 
     @property
@@ -95,28 +97,30 @@ class _Case:
         return [sample for block in self.comparer.evidence.blocks for sample in block]
 
     @property
-    def longest(self) -> float:
-        return max(sample.seconds for sample in self.samples)
-
-    @property
     def errands(self) -> Errands:
         if self.executor.budget.left <= 0:
             raise OutOfTime
-        return Errands(self.executor, 2 * self.executor.conditions.workload.timeout + _TO_FINISH * self.longest)
+        longest = max(sample.seconds for sample in self.samples)
+        return Errands(self.executor, self.executor.conditions.workload.timeout + _TO_FINISH * longest + _TO_START)
 
     def run(self, folder: str) -> None:
         obstacle, (first, *others) = self._obstacle(), self._jobs()
         is_wanted = not obstacle and is_free(self.bundler.out, folder, self.bundler.notes)
         needs_a_trace = self.failures or (is_wanted and not is_built_in(first.conditions.workload))
         traced = self._trace(self.pair.fast, first) if needs_a_trace else None
-        if traced and self.failures:
-            self._find_warnings(first, traced)
+        if traced and self.failures and isinstance(self.comparer, Sorting):
+            listening = Listening(self.subject.culprit, self.comparer, self.failures, first, self._trace)
+            self.found.foretold = listening.find(traced, also_in_old=self._can_afford(traced))
         if is_wanted:
             obstacle = self._try(folder, first, traced)
         if others and signs.NO_FAILURE in obstacle and self.bundler.has_time():
             obstacle = self._try(folder, others[0], self._trace(self.pair.fast, others[0]))
         if obstacle:
             self.bundler.notes.add(f"There is no bundle for {self.name}, because {obstacle}")
+
+    def _can_afford(self, traced: Traced | None) -> bool:
+        """A run that only makes for a better answer."""
+        return self.bundler.has_time() or (traced is not None and traced.seconds < _SHORT_RUN)
 
     def _obstacle(self) -> str:
         conditions = self.executor.conditions
@@ -153,56 +157,14 @@ class _Case:
         with self._draft(job, self.pair) as draft:
             return self.errands.trace(lock, self.bundler.session.names.get(lock.id, "old"), draft, patience)
 
-    def _find_warnings(self, job: Job, traced: Traced) -> None:
-        """In the last good release, and in old if that has another."""
-        old, good, has_time = self.subject.search.ends.fast, self.pair.fast, self.bundler.has_time
-        is_old = old.packages.get(self.leader) == good.packages.get(self.leader)
-        found, patience = self._foretold(good, traced, is_old), 0.0
-        # An import fails before any test, and the one that would have warned may be any.
-        if not found and has_time() and (wider := self._tests_behind(job)) is not None:
-            job, patience = replace(job, tests=wider), _FURTHER_LISTENING
-            found = self._foretold(good, self._trace(good, job, patience), is_old)
-        self.found.foretold = found
-        if not is_old and has_time():
-            earlier = self._foretold(old, self._trace(old, job, patience), in_old=True)
-            messages = {told.message for told in earlier}
-            self.found.foretold = [*earlier, *(told for told in found if told.message not in messages)]
-
-    def _tests_behind(self, job: Job) -> list[str] | None:
-        """Those that a failure in collecting keeps from running, if it is one."""
-        names = {failure.name for failure in self.failures if failure.kind == "test"}
-        ran = {
-            name
-            for sample in self.comparer.evidence.samples[self.subject.search.ends.fast.id]
-            for name in sample.seen.tests
-        }
-        if not job.tests or (names and names <= ran):
-            return None
-        folders = tuple(f"{name}{sign}" for name in names for sign in ("::", "/"))
-        return sorted(name for name in ran if not names or name.startswith(folders))
-
-    def _foretold(self, lock: Lock, traced: Traced, in_old: bool) -> list[Foretold]:
-        assert isinstance(self.comparer, Sorting)
-        failures = [(failure, self.comparer.traceback(self.pair.slow, failure)) for failure in self.failures]
-        blamed = {own.change.key for own in self.subject.culprit.packages}
-        release = f"{self.name} {getattr(lock.packages.get(self.leader), 'version', '')}".strip()
-        return list(foretelling(traced.heard, failures, blamed, lambda: self._still_heard, release, in_old))
-
-    @cached_property
-    def _still_heard(self) -> set[str]:
-        return {
-            warning.message
-            for warning in self._trace(self.pair.slow, self._jobs()[0], _FURTHER_LISTENING + self.longest).heard
-        }
-
     def _try(self, folder: str, job: Job, traced: Traced | None) -> str:
         """First with the smallest environments. Returns why it is not written."""
         workload, good = job.conditions.workload, self.pair.fast
-        known = known_files(workload, self.samples, job.tests, good)
+        known = known_files(workload, self.samples)
         own = belongings(workload, good, traced, known, self.executor.cache, self.bundler.out)
         whole = Pair(*(lock.without(lock.projects) for lock in self.pair))
         loaded = {*(traced.loaded if traced else ()), *self.subject.search.prior.loaded}
-        for pair in dict.fromkeys([shrunk(whole, loaded), whole]):
+        for pair in dict.fromkeys([shrunk(whole, loaded), whole] if self._can_afford(traced) else [whole]):
             with self._draft(job, pair, own) as draft:
                 had_secrets = own.copy_to(draft)
                 amiss, shown = self._run_alone(draft, job, pair)
@@ -211,8 +173,6 @@ class _Case:
                     if had_secrets:
                         self.bundler.notes.add(f"In {folder}, *** stands for a secret in {listing(had_secrets, 3)}.")
                     return ""
-            if not self.bundler.has_time():
-                break
         reasons = [f"{os.path.relpath(file)} {why}" for file, why in own.left_out.items()]
         reasons += [f"{name} has a secret masked" for name in had_secrets]
         lacking = f" Of what it reads, {listing(reasons, 3)}." if reasons else ""

@@ -48,7 +48,7 @@ def of_a_failure(
         "patterns": [sign for failure in failures for sign in _signs(failure, comparer.symptom.pattern)],
         "hangs_after": min(_PATIENCE, timeout) if failures[0].kind == "hang" else 0,
         "may_exit_with_0": failures[0].kind == "pattern",
-        "good_may_fail": is_whole and any(s.outcome != "ok" for s in comparer.evidence.samples[pair.fast.id]),
+        "good_may_fail": is_whole and any(s.outcome != "ok" for s in comparer.evidence.attempts(pair.fast)),
         "tries": _tries(comparer, pair),
     }
 

@@ -7,8 +7,8 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import closing, suppress
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -21,6 +21,7 @@ from envbisect.model.lock import Key, Lock
 from envbisect.probe import side
 from envbisect.probe.enter import is_within
 from envbisect.probe.listener import sitecustomize
+from envbisect.probe.listener.sitecustomize import HEARD, OPENED
 from envbisect.runtimes.activation import jit_folder
 from envbisect.runtimes.base import is_the_systems, work_folders
 from envbisect.view.kept import is_a_download
@@ -29,7 +30,6 @@ T = TypeVar("T")
 
 _ON_ANY_MACHINE = ("/bin", "/etc", "/gnu", "/lib", "/lib64", "/nix", "/opt", "/run", "/sbin", "/snap", "/usr", "/var")
 _BYTECODE = re.compile(r"/__pycache__/([^/.]+)\.[^/]+\.pyc$")  # pytest's own too
-_HEARD = "heard.jsonl"
 
 
 class Frame(NamedTuple):
@@ -49,10 +49,22 @@ class Heard(NamedTuple):
 
 @dataclass(frozen=True)
 class Traced:
-    read: frozenset[str] | None  # None where nothing can tell
+    read: frozenset[str]
+    is_complete: bool  # else those are only what Python has opened
+    seconds: float
     wrote: Sequence[str]
     loaded: frozenset[Key]
     heard: Sequence[Heard]
+
+
+@dataclass(frozen=True)
+class _Request:
+    """As probe/side.py takes it."""
+
+    side: str | None  # None among the user's files
+    patience: float
+    unset: Sequence[str]
+    variables: Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -73,13 +85,10 @@ class Errands:
         caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
         folders = work_folders([*conditions.workload.folders, *map(Path, projects)])
         within_reach = dict.fromkeys(_ON_ANY_MACHINE, True) | {f: False for f in folders if not is_the_systems(f)}
-        within_reach |= {os.path.realpath(folder): True for folder in (caches, executor.cache.root, sys.base_prefix)}
-        request = {
-            "side": name,
-            "patience": patience,
-            "unset": [*secrets, "COLUMNS", "XDG_CONFIG_HOME", "XDG_DATA_HOME"],
-        }
-        request["variables"] = {"XDG_CACHE_HOME": caches}
+        ours = caches, executor.cache.root, sys.base_prefix, side.PROBE
+        within_reach |= {os.path.realpath(folder): True for folder in ours}
+        unset = [*secrets, "COLUMNS", "XDG_CONFIG_HOME", "XDG_DATA_HOME"]
+        request = _Request(name, patience, unset, {"XDG_CACHE_HOME": caches})
         return self._run(lock, f"the bundle's {name} side", bundle, partial(_alone, request, within_reach))
 
     def _run(self, lock: Lock, name: str, bundle: Path, work: Callable[[Path, float, Trial], T]) -> T:
@@ -97,15 +106,12 @@ def _trace(patience: float, folder: Path, limit: float, trial: Trial) -> Traced:
         return True
 
     trial.reader = note
-    (folder / _HEARD).write_text("")
-    request = {"side": None, "patience": patience, "unset": [], "path": [os.path.dirname(sitecustomize.__file__)]}
-    _carry_out(request | {"variables": {sitecustomize.HEARD: str(folder / _HEARD)}}, folder, limit, trial)
+    seen = _carry_out(_Request(None, patience, (), _new_list(folder, HEARD)), folder, limit, trial)
     read = frozenset(_BYTECODE.sub(r"/\1.py", path) for path in opened)
     # pytest reads the metadata of every package.
     loaded = frozenset(filter(None, (trial.prefix.owner(path) for path in read if "-info/" not in path)))
-    with (folder / _HEARD).open() as file:
-        heard = [_heard(json.loads(line), trial) for line in file if line.endswith("\n")]
-    return Traced(read if trial.view.guard else None, trial.wrote, loaded, heard)
+    heard = [_heard(told, trial) for told in _listed(folder, HEARD)]
+    return Traced(read, bool(trial.view.guard), seen["seconds"], trial.wrote, loaded, heard)
 
 
 def _heard(told: Mapping[str, Any], trial: Trial) -> Heard:
@@ -115,7 +121,7 @@ def _heard(told: Mapping[str, Any], trial: Trial) -> Heard:
     return Heard(told["category"], masked(message, is_output=True), stack)
 
 
-def _alone(request: dict[str, Any], within_reach: Mapping[str, bool], folder: Path, limit: float, trial: Trial) -> Any:
+def _alone(request: _Request, within_reach: Mapping[str, bool], folder: Path, limit: float, trial: Trial) -> Any:
     def may_read(path: str) -> bool:
         """What does not really exist is the process's own. A link of ours may lead to the GPU's driver."""
         real = os.path.realpath(plain := _plain_path(path))
@@ -128,8 +134,9 @@ def _alone(request: dict[str, Any], within_reach: Mapping[str, bool], folder: Pa
 
     trial.reader = may_read
     (folder / "home").mkdir(exist_ok=True)
-    variables = {**request["variables"], "HOME": str(folder / "home")}
-    return _carry_out(request | {"variables": variables}, folder, limit, trial)
+    return _carry_out(
+        replace(request, variables={**request.variables, "HOME": str(folder / "home")}), folder, limit, trial
+    )
 
 
 def _plain_path(path: str) -> str:
@@ -141,14 +148,31 @@ def _innermost(path: str, by_folder: Mapping[str, bool]) -> bool:
     return by_folder.get(max((folder for folder in by_folder if is_within(path, folder)), key=len, default=""), False)
 
 
-def _carry_out(request: Mapping[str, Any], folder: Path, limit: float, trial: Trial) -> Any:
-    (folder / side.REQUEST).write_text(json.dumps(request))
-    (reply := folder / side.REPLY).unlink(missing_ok=True)
-    command = [str(trial.prefix.python), str(folder / "bundle" / "probe" / "side.py"), str(folder)]
-    with closing(trial.start(command)) as process:
-        status = process.wait(limit)
-        with suppress(FileNotFoundError):
-            seen = json.loads(trial.view.real(reply.read_text()))
-            return seen | {"last": masked(seen["last"], is_output=True)}
-        how = f"did not finish within {limit:.0f} s" if status is None else f"failed: {excerpt(process.output(), 1)}"
-        raise RunError(f"A run of it {how}", "")
+def _carry_out(request: _Request, folder: Path, limit: float, trial: Trial) -> Any:
+    """With no guard to ask the trial's reader beforehand, it is asked afterwards."""
+    assert trial.reader
+    with closing(trial.start([str(trial.prefix.python), str(folder / "bundle" / "probe" / "side.py")])) as process:
+        variables = {**request.variables, **({} if trial.view.guard else _new_list(folder, OPENED))}
+        path = [os.path.dirname(sitecustomize.__file__)] if variables.keys() & {HEARD, OPENED} else []
+        try:
+            process.receive(limit)
+            process.send(json.dumps({**vars(request), "variables": variables, "path": path}).encode())
+            seen = json.loads(process.receive(limit))
+        except TimeoutError:
+            raise RunError(f"A run of it did not finish within {limit:.0f} s.", "Raise --timeout.") from None
+        except EOFError:
+            raise RunError(f"A run of it failed: {excerpt(process.output(), 1)}", "") from None
+    opened = dict.fromkeys(_listed(folder, OPENED) if OPENED in variables else ())
+    if refused := [file for file in opened if not trial.reader(trial.view.real(file))]:
+        seen |= {"status": 1, "ending": f"reads {refused[0]}", "last": "", "found": [[]]}
+    return seen | {"last": masked(seen["last"], is_output=True)}
+
+
+def _new_list(folder: Path, variable: str) -> dict[str, str]:
+    (folder / variable).write_text("")
+    return {variable: str(folder / variable)}
+
+
+def _listed(folder: Path, variable: str) -> list[Any]:
+    with (folder / variable).open() as file:
+        return [json.loads(line) for line in file if line.endswith("\n")]  # a kill may cut the last

@@ -1,6 +1,6 @@
 """Runs a bundle's workload in one environment, and says what came of it.
 
-As a program, it takes a folder with a request of the host's, who has already entered that environment.
+As a program, it answers one request of the host, who has already entered that environment.
 """
 
 import glob
@@ -17,13 +17,13 @@ import tempfile
 import threading
 import time
 from contextlib import suppress
-from typing import Any, Dict, List, Tuple
+from typing import Any, Dict, List, Sequence, Tuple
 
 Json = Dict[str, Any]
 
 PROBE = os.path.dirname(os.path.abspath(__file__))
 BUNDLE = os.path.dirname(PROBE)
-REQUEST, REPLY = "request.json", "reply.json"
+REQUESTS, REPLIES = 3, 4
 SHELL = ["bash", "--noprofile", "--norc", "-p"]  # without -p, it would run what BASH_ENV names, and take functions
 ACTIVATE = (
     'for script in "$CONDA_PREFIX"/etc/conda/activate.d/*.sh; do [ ! -f "$script" ] || . "$script" >&2; done; '
@@ -67,13 +67,13 @@ def command_of(job: Json, python: str, has_a_path: bool) -> List[str]:
     return [python, os.path.join(PROBE, "standalone.py"), *options, target, *params]
 
 
-def in_a_copy(job: Json, side: str, prefix: str, patience: float, kept: str = "") -> Json:
+def in_a_copy(job: Json, side: str, prefix: str, patience: float, kept: str = "", first: Sequence[str] = ()) -> Json:
     """So no run finds what another has left, nor the settings of the folders round the bundle. What it writes goes to
-    `kept`."""
+    `kept`. The `first` folders lead its PYTHONPATH."""
     with tempfile.TemporaryDirectory(prefix="reproduce-") as scratch:
         top = shutil.copytree(os.path.join(BUNDLE, "benchmark"), os.path.join(scratch, "benchmark"))
         own, before = variables(job, side, prefix), stamps(top)
-        path = [os.path.join(top, root) for root in job["path"]]
+        path = [*first, *(os.path.join(top, root) for root in job["path"])]
         if os.path.isdir(os.path.join(BUNDLE, "project")):
             path.append(os.path.join(BUNDLE, "project"))
             own["PATH"] = os.pathsep.join([os.path.join(BUNDLE, "project", "bin"), own["PATH"]])
@@ -166,18 +166,18 @@ def figure_of(job: Json, seen: Json, printed: str) -> float:
 
 
 def main() -> None:
-    with open(os.path.join(sys.argv[1], REQUEST)) as file:
-        request = json.load(file)
+    with open(REQUESTS) as file:
+        request = json.loads(file.readline())
     for name in request["unset"]:
         os.environ.pop(name, None)
     os.environ.update(request["variables"])
     job, patience = read_job(), request["patience"]
     if request["side"]:
-        seen = in_a_copy(job, request["side"], os.environ["CONDA_PREFIX"], patience)
+        seen = in_a_copy(job, request["side"], os.environ["CONDA_PREFIX"], patience, first=request["path"])
     else:  # among the user's own files
         seen, _ = observe(job, sys.executable, os.getcwd(), dict(os.environ), request["path"], patience)
-    with open(os.path.join(sys.argv[1], REPLY), "w") as file:
-        json.dump(seen, file)
+    with open(REPLIES, "w") as file:
+        print(json.dumps(seen), file=file)
 
 
 if __name__ == "__main__":

@@ -69,7 +69,7 @@ def measure(worker: Any, request: Any, options: Any) -> Iterator[Any]:
     sys.stdout.flush()
     worker.of_all(None)  # so that nothing is printed after it
     if not worker.PEERS or os.environ["RANK"] == "0":
-        print(json.dumps({**result, "startup": startup, **seen["metrics"], **seen["facts"]}, indent=2))
+        print(json.dumps({**result, "startup": startup, **seen["metrics"], **seen["times"], **seen["facts"]}, indent=2))
 
 
 if __name__ == "__main__":

@@ -2,13 +2,17 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+from envbisect import probe
 from tests.support.bundles import needs_micromamba, only_uv, run_bundle
 from tests.support.desk import said, write_tree
+from tests.support.paths import STORED
 from tests.support.projects import BACKEND, BUILT
 from tests.support.removals import upgraded
 from tests.support.symptoms import ENGINE, NEIGHBOURS, blamed, sought
@@ -26,7 +30,7 @@ OTHERS = {
     ".env": "DB_PASSWORD=hunter2",
     "notes.txt": "private",
     "tests/test_ring.py": "import ring\ndef test_area(): assert ring.ring_area(1) == 3",
-    "tests/test_other.py": "def test_other(): open('notes.txt')",
+    "more/test_other.py": "def test_other(): open('notes.txt')",
 }
 
 
@@ -37,7 +41,9 @@ def files_of(bundle):
 @slow
 def test_each_culprit_of_a_suite_has_a_bundle_that_needs_only_uv(desk):
     write_tree(desk.folder, NEEDED | OTHERS)
-    run = desk.run(*upgraded(desk, "disc", "ring"), "--command", "pytest -q", "--find", "failure", explain=True)
+    run = desk.run(
+        *upgraded(desk, "disc", "ring"), "--command", "pytest -q tests more", "--find", "failure", explain=True
+    )
     out, found = desk.folder / "envbisect-out", run.json["explanation"]
     by_name = {run.named[bundle["culprit"]][0]: out / bundle["folder"] for bundle in found["bundles"]}
     assert by_name.keys() == {"disc", "ring"} and found["bundle"]["folder"] == "reproduce"
@@ -102,6 +108,24 @@ def test_what_needs_the_users_files_gets_no_bundle(desk, home, monkeypatch, prot
     assert blamed(run) == ENGINE and run.json["explanation"]["bundle"] is None
     assert "There is no bundle for engine, because it does not reproduce" in said(run) and why in said(run)
     assert not list((desk.folder / "envbisect-out").glob("reproduce*"))
+
+
+@slow
+def test_with_no_guard_python_tells_what_it_reads(desk, home):
+    write_tree(desk.folder, {"data/n.txt": "1", "other.txt": ""})
+    ends = [desk.env(f"{version}.yml", f"engine={version}") for version in NEIGHBOURS]
+    for file, files in (("data/n.txt", {"work.py", "data/n.txt"}), (desk.folder / "data/n.txt", set())):
+        desk.write("work.py", f"import engine\nassert engine.COST * int(open('{file}').read()) < 0.02")
+        run = desk.run(*ends, "--command", "python work.py", "--find", "failure", "--writable=/", explain=True)
+        assert files_of(desk.folder / "envbisect-out/reproduce") == files
+    assert f"the good side reads {file}" in said(run)
+
+
+def test_a_stored_job_is_still_judged(tmp_path):
+    bundle = shutil.copytree(STORED / "bundle-format-2", tmp_path / "bundle")
+    shutil.copytree(Path(probe.__file__).parent, bundle / "probe")
+    done = subprocess.run([sys.executable, bundle / "probe/reproduce.py"], capture_output=True, text=True)
+    assert done.returncode == 0 and "Reproduced: the command exited with status 3: no gear" in done.stdout
 
 
 KINDS = {

@@ -69,6 +69,13 @@ def test_gives_the_local_answer_although_a_job_is_cancelled(desk):
     assert len(jobs) <= 9 and found["slowdown"]["ratio"] == 3
 
 
+def test_a_bundle_is_run_in_jobs(desk):
+    ends = desk.env("old.yml", "engine=1.2"), desk.env("new.yml", "engine=1.3")
+    desk.write("work.py", "import engine, os\nassert os.environ['SLURM_JOB_ID'] and engine.COST < 0.02")
+    run = desk.run(*ends, "--command", "python work.py", "--find=failure", *IN_JOBS, explain=True)
+    assert run.json["explanation"]["bundle"], run.out
+
+
 def test_ctrl_c_cancels_the_job(desk):
     process = held_run(desk)
     assert queued()

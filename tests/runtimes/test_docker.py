@@ -63,6 +63,14 @@ def test_bisects_to_the_same_answer_as_local(desk, client):
     assert "the workload was seen to load 1 of them" in contained.out
 
 
+def test_a_bundle_has_what_a_container_read(desk, client):
+    desk.write("limit.txt", "0.02")
+    desk.write("work.py", "import engine\nassert engine.COST < float(open('limit.txt').read())")
+    ends = desk.env("old.yml", "engine=1.2"), desk.env("new.yml", "engine=1.3")
+    run = desk.run(*ends, "--command", "python work.py", "--find=failure", *IN_DOCKER, *HOST_PYTHON, explain=True)
+    assert (desk.folder / "envbisect-out/reproduce/benchmark/limit.txt").exists(), run.out
+
+
 def test_bisects_on_baked_images(desk, client):
     source = f"{ENGINE}\nimport sys\nassert sys.prefix not in open('/proc/mounts').read()"
     run = desk.run(*engines(desk, source), *IN_DOCKER, *HOST_PYTHON, "--bake", "--no-narrow")

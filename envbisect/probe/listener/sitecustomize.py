@@ -2,6 +2,8 @@
 
 It stays first among the filters and matches nothing, so each warning then meets the filters that it would have met.
 Unlike a wrapper round warnings.warn, that also hears of those from compiled code.
+
+Where the host cannot see which files a process reads, as in a container, this also lists those that Python opens.
 """
 
 import json
@@ -11,10 +13,11 @@ import runpy
 import sys
 import warnings
 from _thread import get_ident
+from contextlib import suppress
 from importlib.machinery import PathFinder
 from typing import Any, Callable, Dict, Set
 
-HEARD = "ENVBISECT_HEARD"  # the variable that names the file
+HEARD, OPENED = "ENVBISECT_HEARD", "ENVBISECT_OPENED"  # the variables that name the two files
 OF_A_CHANGE = re.compile(r"(?i)deprecat|future|removed|no longer|obsolete|will (?:raise|change|become|be an error)")
 MOST = 5000
 _TELLING_FRAMES = 12
@@ -55,10 +58,18 @@ def _tell(category: str, text: str, frame: Any) -> None:
     known = (text, tuple(stack[:_TELLING_FRAMES]))
     if known not in _told:
         _told.add(known)
-        try:
-            _write(json.dumps({"category": category, "message": text, "stack": stack}).encode() + b"\n")
-        except OSError:  # the job has closed all its descriptors
-            return
+        _write(HEARD, {"category": category, "message": text, "stack": stack})
+
+
+def _audit(event: str, arguments: Any) -> None:
+    if event in ("open", "sqlite3.connect") and isinstance(arguments[0], (str, bytes, os.PathLike)):
+        with suppress(OSError):  # the working folder is gone
+            _write(OPENED, os.path.abspath(os.fsdecode(arguments[0])))
+
+
+def _write(variable: str, told: Any) -> None:
+    with suppress(OSError):  # the job has closed all its descriptors
+        _files[variable].write(json.dumps(told).encode() + b"\n")
 
 
 def _listen() -> None:
@@ -81,9 +92,13 @@ def _listen() -> None:
     move_ahead()
 
 
-if __name__ == "sitecustomize" and HEARD in os.environ:
-    _write = open(os.environ[HEARD], "ab", buffering=0).write  # noqa: SIM115  (a test may replace the file system)
-    _listen()
+if __name__ == "sitecustomize":
+    # Opened at once, since a test may replace the file system.
+    _files = {name: open(os.environ[name], "ab", 0) for name in (HEARD, OPENED) if name in os.environ}  # noqa: SIM115
+    if HEARD in _files:
+        _listen()
+    if OPENED in _files and hasattr(sys, "addaudithook"):
+        sys.addaudithook(_audit)
     _hidden = PathFinder.find_spec(__name__, [folder for folder in sys.path if folder != os.path.dirname(__file__)])
     if _hidden and _hidden.origin:
         runpy.run_path(_hidden.origin, run_name=__name__)

@@ -148,7 +148,11 @@ def _where(document: Document, explanation: Document) -> Iterator[Section]:
 
 
 def _differences(document: Document) -> Iterator[Section]:
-    if rows := [[own["where"], own["old"] or "", own["new"] or ""] for own in document["symptom"]["differences"]]:
+    symptoms = filter(None, (own["symptom"] for own in (document, *document.get("later_rounds", ()))))
+    rows = [
+        (own["where"], own["old"] or "", own["new"] or "") for symptom in symptoms for own in symptom["differences"]
+    ]
+    if rows := list(dict.fromkeys(rows)):
         yield Section("Where the results differ", [Table(["where", "good", "bad"], rows)], in_terminal=False)
 
 

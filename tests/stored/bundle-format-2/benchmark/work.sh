@@ -1,0 +1,1 @@
+[ "$GEAR" = low ] || { echo "no gear"; exit 3; }
