@@ -73,7 +73,8 @@ def belongings(
 
     def is_the_users(file: Path) -> bool:
         is_near = any(map(file.is_relative_to, tops)) or (file.name in _OF_PYTEST and file.parent in here.parents)
-        return is_near and not any(map(file.is_relative_to, ours)) and os.path.isfile(built.get(file, file))
+        is_a_cache = ".pytest_cache" in file.parts or any(map(file.is_relative_to, ours))
+        return is_near and not is_a_cache and os.path.isfile(built.get(file, file))
 
     found = {file: built.get(file, file) for file in sorted(read) if is_the_users(file)}
     root = _root(found, tops, here)

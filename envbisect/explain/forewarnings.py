@@ -120,7 +120,11 @@ def _names(subject: str, name: str) -> bool:
 
 def _words(text: str) -> set[str]:
     """Not the name of a function, since one may warn of one thing and fail on another."""
-    return {word.lower() for word in re.findall(r"\b[A-Za-z_]\w*\b(?!\()", text) if not _COMMON.fullmatch(word)}
+    return {
+        word.lower().removesuffix("s")
+        for word in re.findall(r"\b[A-Za-z_]\w*\b(?!\()", text)
+        if not _COMMON.fullmatch(word)
+    }
 
 
 def _last_of_the_users(traceback: str) -> Place | None:

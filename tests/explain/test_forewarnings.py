@@ -60,6 +60,7 @@ NO_FLOATS = "TypeError: periods must be an integer, not float"
         (NO_FLOATS, "Non-integer 'periods' will raise in a future version", FAILING, LIB, True),
         (NO_FLOATS, "Non-integer 'periods' will raise in a future version", FAILING, None, True),
         (NO_FLOATS, "Non-integer 'periods' will raise in a future version", ELSEWHERE, LIB, False),
+        ("ValueError: an element is a sequence", "Ragged sequences are deprecated", FAILING, None, True),
         (NO_FLOATS, "'H' is deprecated and will be removed in a future version", FAILING, LIB, False),
         ("AssertionError: assert total(3) == 4", "total(axis=) is deprecated", FAILING, LIB, False),
         ("AssertionError: assert 3 == 4", "The default of skipna will change", ELSEWHERE, LIB, True),
