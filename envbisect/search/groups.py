@@ -13,7 +13,7 @@ from envbisect.experiment.criterion import ABSENT_FRACTION, Comparison, minor_be
 from envbisect.experiment.driver import Say, Steps
 from envbisect.experiment.evidence import Pair
 from envbisect.model.changes import Change, Keys, changes_between
-from envbisect.model.lock import Key
+from envbisect.model.lock import Key, Lock
 from envbisect.search.options import SearchOptions
 from envbisect.search.prior import Prior
 from envbisect.search.subsets import Suspect, isolate, learn_need
@@ -164,9 +164,7 @@ class GroupSearch:
             broken = self.comparer.first_broken(*pairs)
             if broken is None:
                 return ConfirmedGroup(keys, near_old, near_new)
-            # With the proof next to old in hand, what fails behind the suspect is left to the next round.
-            is_behind = self.comparer.may_hide_another and broken == pairs[1].fast
-            if is_behind and (yield from self.comparer.screen(pairs[0])) and self.comparer.look_past(broken):
+            if self._looks_past(broken, pairs[:1], pairs[1:]):
                 continue
             if not (
                 yield from learn_need(self.comparer, span if broken in pairs[1] else self.ends, broken, self.prior)
@@ -174,6 +172,11 @@ class GroupSearch:
                 return ConfirmedGroup(
                     keys, replace(near_old, answer="undecided"), replace(near_new, answer="undecided")
                 )
+
+    def _looks_past(self, broken: Lock, near_old: Sequence[Pair], near_new: Sequence[Pair]) -> bool:
+        """What fails once a suspect is undone is left to the next round, if the pairs next to old can judge it."""
+        is_behind = any(broken == pair.fast for pair in near_new) and not self.comparer.first_broken(*near_old)
+        return is_behind and self.comparer.look_past(broken)
 
     def _retry_unmasked(self, suspect: Suspect, span: Pair) -> Steps[None]:
         """A change may make no difference next to new because another culprit causes the same slowdown."""
@@ -220,6 +223,8 @@ class GroupSearch:
             self.comparer.begin("confirm", "Confirming " + " together with ".join(map(self.name, members)))
             found = yield from self.comparer.decide(near_old + near_new, first.near_new.estimate.mean)
             broken = self.comparer.first_broken(*near_old, *near_new)
+            if broken and self._looks_past(broken, near_old, near_new):
+                continue
             if broken is None or not (yield from learn_need(self.comparer, self.ends, broken, self.prior)):
                 break
         if any(comparison.answer != "worse" for comparison in found):

@@ -1,7 +1,7 @@
 """Midpoints that take some groups from the slow lock and the rest from the fast one, and what to do when they crash."""
 
 import math
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass
 from itertools import accumulate, chain
 
@@ -16,6 +16,7 @@ from envbisect.search.prior import Prior
 MAX_LEARNED = 8
 MAX_LEARNED_IN_PLACE = 32  # each extension of a private build is tied to it both ways, and no metadata says so
 REFUTED_ODDS = 0.01
+MOST_TOGETHER = 3
 
 
 @dataclass(frozen=True)
@@ -54,14 +55,23 @@ def isolate(
 
 
 def _in_front(comparer: Comparer, working: Pair, broken: Lock, prior: Prior) -> Steps[Suspect | None]:
-    """The group with which the sought failure takes the place of another, if it brings that failure by itself."""
-    if not comparer.may_hide_another:
-        return None
-    keys, _ = yield from _turning_point(comparer, Pair(broken, working.slow), prior)
-    graph = comparer.graph(working)
-    made = graph.with_needs(keys)
-    alone = Pair(graph.hybrid(made - graph.with_dependants(keys)), graph.hybrid(made))
-    return Suspect(keys, alone, comparer.lenient(alone).mean) if (yield from comparer.screen(alone)) else None
+    """Where other failures lie behind the sought one, it is enough to ask which hybrids show that. The groups that it
+    takes are gathered next to the good end, away from the others."""
+
+    def shows_it(lock: Lock) -> bool:
+        return any(level > 0 for level in comparer.levels(working, lock))
+
+    graph, span, made = comparer.graph(working), Pair(broken, working.slow), frozenset[Key]()
+    for _ in range(MOST_TOGETHER if comparer.may_hide_another else 0):
+        keys, around = yield from _turning_point(comparer, span, prior, shows_it)
+        made = graph.with_needs(made | keys)
+        alone = Pair(graph.hybrid(made - graph.with_dependants(keys)), graph.hybrid(made))
+        if (yield from comparer.screen(alone)):
+            return Suspect(keys, alone, comparer.lenient(alone).mean)
+        if comparer.first_broken(alone) or shows_it(alone.slow):
+            break
+        span = Pair(alone.slow, around.slow.taking(made, working.slow))
+    return None
 
 
 def learn_need(comparer: Comparer, working: Pair, broken: Lock, prior: Prior) -> Steps[bool]:
@@ -70,15 +80,15 @@ def learn_need(comparer: Comparer, working: Pair, broken: Lock, prior: Prior) ->
     most = MAX_LEARNED_IN_PLACE if broken.image else MAX_LEARNED
     if len(comparer.learned) >= most or comparer.first_broken(working):
         return False
-    before = comparer.stage, comparer.status
+    before, crashes = (comparer.stage, comparer.status), comparer.evidence.is_broken
     comparer.begin("crash", "Finding out why a hybrid crashes")
-    breaks, (_, first_broken) = yield from _turning_point(comparer, Pair(working.fast, broken), prior)
-    repairs, (last_broken, _) = yield from _turning_point(comparer, Pair(first_broken, working.slow), prior)
+    breaks, (_, first_broken) = yield from _turning_point(comparer, Pair(working.fast, broken), prior, crashes)
+    repairs, (last_broken, _) = yield from _turning_point(comparer, Pair(first_broken, working.slow), prior, crashes)
     # The need rests on two hybrids that crashed. If either runs now, it was chance.
     for lock in dict.fromkeys((first_broken, last_broken)):
         yield from comparer.run([lock])
     comparer.begin(*before)
-    if not all(map(comparer.evidence.is_broken, (first_broken, last_broken))):
+    if not all(map(crashes, (first_broken, last_broken))):
         return True
     loaded_first = {key: key not in prior.loaded for key in sorted(breaks | repairs)}
     need = tuple(min(sorted(keys), key=loaded_first.__getitem__) for keys in (breaks, repairs))
@@ -88,8 +98,10 @@ def learn_need(comparer: Comparer, working: Pair, broken: Lock, prior: Prior) ->
     return True
 
 
-def _turning_point(comparer: Comparer, pair: Pair, prior: Prior) -> Steps[tuple[Keys, Pair]]:
-    """The group at which hybrids turn from working to broken or back, and the hybrids on either side of it."""
+def _turning_point(
+    comparer: Comparer, pair: Pair, prior: Prior, test: Callable[[Lock], bool]
+) -> Steps[tuple[Keys, Pair]]:
+    """The group at which the `test` of the hybrids changes, and the hybrids on either side of it."""
     graph = comparer.graph(pair)
     weights = prior.weights(graph.changes)
     groups = graph.chain(weights)
@@ -103,7 +115,7 @@ def _turning_point(comparer: Comparer, pair: Pair, prior: Prior) -> Steps[tuple[
         assert lock is not None
         if not comparer.evidence.is_measured(lock):
             yield from comparer.run([lock])
-        if comparer.evidence.is_broken(lock) == comparer.evidence.is_broken(pair.fast):
+        if test(lock) == test(pair.fast):
             start, around = point, Pair(lock, around.slow)
         else:
             end, around = point, Pair(around.fast, lock)
