@@ -26,6 +26,7 @@ __all__ = [
     "Culprit",
     "Diff",
     "EnvbisectError",
+    "Failure",
     "Package",
     "Ratio",
     "RunError",
@@ -35,7 +36,8 @@ __all__ = [
 ]
 
 Input = str | os.PathLike[str]
-_T = TypeVar("_T", bound="Ratio | Change")
+_T = TypeVar("_T", bound="Ratio | Change | Failure")
+Find = Literal["slowdown", "failure", "difference"]
 
 
 @dataclass(frozen=True)
@@ -93,12 +95,23 @@ class Diff:
 
 
 @dataclass(frozen=True)
+class Failure:
+    kind: Literal["exception", "test", "signal", "hang", "status", "pattern"]
+    name: str
+    text: str
+    traceback: str
+
+
+@dataclass(frozen=True)
 class Benchmark:
     name: str
     outcome: Literal["pass", "fail", "inconclusive", "skipped"]
     ratio: Ratio | None
     detail: str
     bisection: Bisection | None
+    find: Find = "slowdown"
+    failures: list[Failure] = field(default_factory=list)
+    tests_failing_in_both: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -106,13 +119,18 @@ class Check:
     verdict: Literal["pass", "fail", "inconclusive"]
     benchmarks: list[Benchmark]
     json: Mapping[str, Any] = field(repr=False)
+    written: list[str] = field(default_factory=list)  # the files that `apply` has changed
 
 
 def bisect(
     old: Input,
     new: Input | None = None,
     *,
-    find: Literal["slowdown", "failure", "difference"] = "slowdown",
+    find: Find = "slowdown",
+    match: str | None = None,
+    compare: Sequence[Input] = (),
+    tolerance: float | None = None,
+    steps: int | None = None,
     bench: Input | None = None,
     params: Mapping[str, object] | None = None,
     command: str | None = None,
@@ -123,13 +141,15 @@ def bisect(
     with_: Sequence[str] = (),
     writable: Sequence[Input] = (),
     threshold: float = 1.05,
+    apply: bool = False,
     out: Input = "envbisect-out",
     options: Sequence[str] = (),
     progress: Callable[[str], object] | None = None,
 ) -> Bisection:
     """`options` are any others of the command line, such as ["--no-explain"]. `progress` is given each line of it."""
     given = [*_flags(find=find, bench=bench, command=command, threshold=threshold, out=out), *_params(params), *options]
-    given += _script(script, loop, stmt, setup) + _added(with_) + _writable(writable)
+    given += _script(script, loop, stmt, setup) + _each("with", with_) + _each("writable", writable)
+    given += _symptom(match, compare, tolerance, steps) + _switches(apply=apply)
     return _bisection(_run("bisect", given, [old, new], progress))
 
 
@@ -141,7 +161,7 @@ def diff(
     options: Sequence[str] = (),
     progress: Callable[[str], object] | None = None,
 ) -> Diff:
-    found = _run("diff", [*options, *_added(with_)], [old, new], progress)
+    found = _run("diff", [*options, *_each("with", with_)], [old, new], progress)
     return Diff([_of(Change, change) for change in found["changes"]], found["groups"], found)
 
 
@@ -149,8 +169,14 @@ def check(
     candidate: Input,
     baseline: Input,
     *,
+    find: Find | Sequence[Find] = (),
+    match: str | None = None,
+    compare: Sequence[Input] = (),
+    tolerance: float | None = None,
+    steps: int | None = None,
     bench: Input | None = None,
     params: Mapping[str, object] | None = None,
+    command: str | None = None,
     script: Input | Sequence[Input] | None = None,
     loop: str | None = None,
     stmt: str | None = None,
@@ -160,14 +186,16 @@ def check(
     suite: Input | None = None,
     threshold: float = 1.05,
     bisect: bool = False,
+    apply: bool = False,
     out: Input = "envbisect-out",
     options: Sequence[str] = (),
     progress: Callable[[str], object] | None = None,
 ) -> Check:
     """With nothing to time and no `suite`, it runs the built-in suite."""
-    given = _flags(baseline=baseline, bench=bench, suite=suite, threshold=threshold, out=out)
-    given += _script(script, loop, stmt, setup) + _added(with_) + _writable(writable)
-    found = _run("check", [*given, *_params(params), *["--bisect"] * bisect, *options], [candidate], progress)
+    given = _flags(baseline=baseline, bench=bench, command=command, suite=suite, threshold=threshold, out=out)
+    given += _script(script, loop, stmt, setup) + _each("with", with_) + _each("writable", writable)
+    given += _each("find", find) + _symptom(match, compare, tolerance, steps) + _switches(bisect=bisect, apply=apply)
+    found = _run("check", [*given, *_params(params), *options], [candidate], progress)
     benchmarks = [
         Benchmark(
             b["name"],
@@ -175,10 +203,13 @@ def check(
             b["ratio"] and _of(Ratio, b["ratio"]),
             b["detail"],
             b["bisection"] and _bisection(b["bisection"]),
+            b["find"],
+            [_of(Failure, failure) for failure in b["failures"]],
+            b["tests_failing_in_both"],
         )
         for b in found["benchmarks"]
     ]
-    return Check(found["verdict"], benchmarks, found)
+    return Check(found["verdict"], benchmarks, found, found["fix"]["written"] if found["fix"] else [])
 
 
 def _flags(**values: Input | float | None) -> list[str]:
@@ -192,12 +223,16 @@ def _script(script: Input | Sequence[Input] | None, loop: str | None, stmt: str 
     return _flags(script=text, loop=loop, stmt=stmt, setup=setup)
 
 
-def _added(specs: Sequence[str]) -> list[str]:
-    return [f"--with={spec}" for spec in ([specs] if isinstance(specs, str) else specs)]
+def _each(name: str, values: Input | Sequence[Input]) -> list[str]:
+    return [f"--{name}={os.fspath(own)}" for own in ([values] if isinstance(values, str | os.PathLike) else values)]
 
 
-def _writable(paths: Sequence[Input]) -> list[str]:
-    return [f"--writable={os.fspath(path)}" for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+def _switches(**chosen: bool) -> list[str]:
+    return [f"--{name}" for name, is_on in chosen.items() if is_on]
+
+
+def _symptom(match: str | None, compare: Sequence[Input], tolerance: float | None, steps: int | None) -> list[str]:
+    return _flags(match=match, tolerance=tolerance, steps=steps) + _each("compare", compare)
 
 
 def _params(params: Mapping[str, object] | None) -> list[str]:

@@ -60,3 +60,7 @@ class BadInput(EnvbisectError):
 
 class BadOption(BadInput):
     """An option does not fit the environments. No way round an environment that cannot be had may hide that."""
+
+
+def in_one_line(error: EnvbisectError) -> str:
+    return " ".join(error.cause.split())

@@ -8,7 +8,8 @@ from dataclasses import replace
 import pytest
 from junitparser import Error, Failure, JUnitXml
 
-from envbisect.commands.check.run import Agenda, check
+from envbisect.commands.check.result import Agenda
+from envbisect.commands.check.run import check
 from envbisect.commands.check.sanity import IMPORTS, LAUNCHES, OWN_CUDNN, SAME_LOSS, SEES_GPU, sanity
 from envbisect.commands.check.suite import Case, read_suite
 from envbisect.commands.options import RunOptions

@@ -1,1 +1,1 @@
-"""Is a candidate as fast as the environment in service? A sanity pass, then a suite of benchmarks."""
+"""Does a candidate work as the environment in service does, with the same results, and as fast?"""

@@ -15,6 +15,7 @@ from envbisect.experiment.doubts import Doubt, diverged_at, divergence, doubts_a
 from envbisect.experiment.driver import Steps
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.metric import BEFORE
+from envbisect.experiment.outputs import Parting
 from envbisect.experiment.references import Covered, Watched
 from envbisect.experiment.sample import LOSS_TOLERANCE, Sample
 from envbisect.experiment.statistics import FEW_PAIRS, NOISE_FLOOR, Estimate, look_at, t_quantile
@@ -25,6 +26,25 @@ from envbisect.model.lock import Lock
 SAVED_PROCESSES = 12
 OTHER_LOSS = Symptom("difference", tolerance=LOSS_TOLERANCE, steps=1)
 _GRADES: dict[Answer, Grade] = {"worse": "fail", "same": "pass", "undecided": "inconclusive"}
+
+
+@dataclass(frozen=True)
+class Broken:
+    kind: str
+    name: str
+    text: str
+    traceback: str
+
+
+@dataclass(frozen=True)
+class Shown:
+    """What the runs for a failure or a difference have."""
+
+    baseline_runs: int
+    candidate_runs: int
+    failures: Sequence[Broken] = ()  # the candidate's own
+    left_aside: Sequence[str] = ()  # the tests that fail on both sides
+    partings: Sequence[Parting] = ()
 
 
 @dataclass(frozen=True)
@@ -41,11 +61,13 @@ class Judged:
     doubts: tuple[Doubt, ...] = ()  # the gravest first
     symptom: Symptom | None = None  # of a failure that is no slowdown
     samples: Sequence[Sequence[Sample]] = ()  # of the baseline and of the candidate, if they ran side by side
+    shown: Shown | None = None
+    is_of_the_fix: bool = False  # for an earlier symptom, and not of the candidate itself
 
     def doubted(self, doubts: Iterable[Doubt]) -> "Judged":
         """With these too, and without what they rule out."""
         every = tuple(sorted((*self.doubts, *doubts), key=lambda doubt: doubt.rank))
-        is_void = (self.is_slower or self.outcome == "pass") and rules_out(every, self.outcome == "pass")
+        is_void = (self.is_compared or self.outcome == "pass") and rules_out(every, self.outcome == "pass")
         return replace(self, outcome="inconclusive" if is_void else self.outcome, doubts=every)
 
     @property
@@ -61,6 +83,19 @@ class Judged:
     @property
     def is_slower(self) -> bool:
         return self.outcome == "fail" and self.ratio is not None
+
+    @property
+    def is_compared(self) -> bool:
+        """Whether it fails by what the baseline does, and not on its own."""
+        return self.is_slower or (self.outcome == "fail" and self.shown is not None)
+
+    @property
+    def has_a_culprit(self) -> bool:
+        return self.is_slower or (self.outcome == "fail" and self.symptom is not None)
+
+
+def not_judged(case: Case, why: str) -> Judged:
+    return Judged(case, "inconclusive").doubted([Doubt(f"{why.rstrip('.')}.", "any verdict")])
 
 
 def side_by_side(comparer: Timing, case: Case, pair: Pair) -> Steps[Judged]:

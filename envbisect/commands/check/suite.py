@@ -10,6 +10,7 @@ import yaml
 
 from envbisect.errors import BadInput
 from envbisect.experiment.metric import Metric
+from envbisect.experiment.symptom import Symptom
 from envbisect.inputs.text import Text
 from envbisect.inputs.yaml_nodes import YamlFile
 from envbisect.measure.workload import Benchmark, Command, Workload, chosen_workload, with_ranks
@@ -38,6 +39,12 @@ class Case:
     metric: Metric
     threshold: float
     compare_loss: bool = True
+    symptom: Symptom | None = None  # that is sought in place of a slowdown
+
+    @property
+    def title(self) -> str:
+        """No two cases of a check share one."""
+        return f"{self.name} ({self.symptom.find})" if self.symptom else self.name
 
     @classmethod
     def of(cls, workload: Workload, metric: Metric, threshold: float) -> "Case":
@@ -60,7 +67,7 @@ def distinct(cases: Sequence[Case]) -> list[Case]:
     return list(taken.values())
 
 
-def read_suite(path: Path, threshold: float) -> list[Case]:
+def read_suite(path: Path, threshold: float, is_timed: bool = True) -> list[Case]:
     """Paths of benchmarks start at the file's folder. `threshold` holds where the file sets none."""
     file = YamlFile(Text.read(path))
     _refuse_unknown(file, file.sections, ("threshold", "benchmarks"))
@@ -68,10 +75,10 @@ def read_suite(path: Path, threshold: float) -> list[Case]:
     entries = file.sequence(file.sections.get("benchmarks"), "benchmarks")
     if not entries:
         raise BadInput(f"{path} lists no benchmarks.", "Write 'benchmarks:', and under it lines like '- resnet50'.")
-    return distinct([_case(file, entry, threshold) for entry in entries])
+    return distinct([_case(file, entry, threshold, is_timed) for entry in entries])
 
 
-def _case(file: YamlFile, entry: yaml.Node, threshold: float) -> Case:
+def _case(file: YamlFile, entry: yaml.Node, threshold: float, is_timed: bool) -> Case:
     fields: dict[str, yaml.Node] = (
         {"bench": entry} if isinstance(entry, yaml.ScalarNode) else file.mapping(entry, "a benchmark")
     )
@@ -89,7 +96,7 @@ def _case(file: YamlFile, entry: yaml.Node, threshold: float) -> Case:
         raise file.error(fields["ranks"], f"ranks '{texts['ranks']}' is no number of processes", "Write one like 4.")
     try:
         given = bench, params, command, script, loop, stmt, setup
-        workload, metric = chosen_workload(texts.get("metric", "step"), *given, folder=file.folder)
+        workload, metric = chosen_workload(texts.get("metric", "step"), *given, folder=file.folder, is_timed=is_timed)
         workload = with_ranks(workload, int(texts["ranks"]), 0) if "ranks" in texts else workload
     except BadInput as error:
         raise file.error(entry, error.cause.removesuffix("."), error.next_step) from None
