@@ -85,6 +85,7 @@ class Bisection:
     culprits: list[Culprit]
     suspects: list[Change]
     json: Mapping[str, Any] = field(repr=False)  # the whole answer
+    written: list[str] = field(default_factory=list)  # the files that `apply` has changed
 
 
 @dataclass(frozen=True)
@@ -256,7 +257,8 @@ def _bisection(found: Mapping[str, Any]) -> Bisection:
         raise BadInput("A dry run has no verdict.", "Use diff(), or the command line.")
     culprits = [Culprit(c["kind"], _of(Ratio, c), [_of(Package, p) for p in c["packages"]]) for c in found["culprits"]]
     suspects = [_of(Change, change) for change in found["suspects"]]
-    return Bisection(found["verdict"], _of(Ratio, found["slowdown"]), culprits, suspects, found)
+    written = found["applied"]["files"] if found["applied"] else []
+    return Bisection(found["verdict"], _of(Ratio, found["slowdown"]), culprits, suspects, found, written)
 
 
 def _run(

@@ -1,5 +1,6 @@
 """The answer of `envbisect check`."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
@@ -10,7 +11,7 @@ from envbisect.commands.check.result import SANITY, Check, Fix
 from envbisect.report.documents import bisection_json
 from envbisect.report.folder import save
 from envbisect.report.inspection import relaxation_lines, relaxations_json
-from envbisect.report.pages.check import parting_lines
+from envbisect.report.pages.check import causes, parting_lines
 from envbisect.report.pages.model import Page
 from envbisect.report.stack import between_ranks, ranks_text
 from envbisect.report.words import (
@@ -59,7 +60,7 @@ def check_json(check: Check, bisections: Mapping[str, Sequence[Any]]) -> dict[st
         "relaxations": relaxations_json(check.inputs),
         "warnings": check.notes,
         "seconds": round(check.seconds, 1),
-        "summary": "\n".join(_summary(check)),
+        "summary": "\n".join(_summary(check, bisections)),
         "footer": f"{duration(check.seconds)} on {where}. Report: {check.options.out / 'check.html'}",
     }
 
@@ -111,7 +112,7 @@ def _fix(fix: Fix) -> dict[str, Any]:
     }
 
 
-def _summary(check: Check) -> Iterator[str]:
+def _summary(check: Check, bisections: Mapping[str, Sequence[Any]]) -> Iterator[str]:
     candidate = check.inputs[-1].label
     outcomes = [(found.name, found.outcome) for found in check.sanity] + [
         (j.case.title, j.outcome) for j in check.judged if not j.is_of_the_fix
@@ -139,6 +140,8 @@ def _summary(check: Check) -> Iterator[str]:
         yield f"Timed {candidate} on {count(len(timed), 'benchmark')}."
     for judged in (judged for judged in check.judged if judged.case.symptom):
         yield from _symptom_lines(judged)
+        if culprits := [culprit for own in bisections.get(judged.case.title, ()) for culprit in own["culprits"]]:
+            yield f"  Cause: {causes(culprits)}."
     if check.fix:
         yield from _fix_lines(check.fix)
     if not check.agenda.bisect and check.to_bisect:
@@ -167,4 +170,4 @@ def _fix_lines(fix: Fix) -> Iterator[str]:
     for judged in fix.unmet:
         yield f"The fix has not passed {judged.case.title}: {judged.outcome}. {judged.detail}".strip()
     if fix.written:
-        yield f"Wrote it to {listing(fix.written)}."
+        yield f"Wrote it to {listing(map(os.path.relpath, fix.written))}."

@@ -275,6 +275,15 @@ def test_a_fix_that_brings_an_earlier_symptom_back_is_not_written_as_it_is(desk)
 
 
 @slow
+def test_a_bisection_is_applied_from_python(desk, monkeypatch):
+    old, new = desk.env("old.yml", "engine=1.0"), desk.env("new.yml", "engine=2.0")
+    monkeypatch.chdir(desk.folder)
+    asked = {"command": "python -c 'import engine; print(engine.COST)'", "find": "failure", "match": "0.03"}
+    assert api.bisect(old, new, **asked, apply=True).written == [str(desk.folder / new)]
+    assert api.check(new, old, **asked).verdict == "pass"
+
+
+@slow
 def test_nothing_is_written_without_a_fix(desk, checked):
     run = checked(FAILS_FIRST, "--bisect", "--apply", new=["engine=2.0", "faulty"])
     assert run.code == 5 and "Nothing was written" in run.out and "faulty" in (desk.folder / "new.yml").read_text()

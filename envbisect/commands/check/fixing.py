@@ -16,6 +16,7 @@ from envbisect.commands.check.suite import Case
 from envbisect.errors import EnvbisectError, RunError, in_one_line, listing
 from envbisect.experiment.driver import OutOfTime
 from envbisect.experiment.evidence import Pair
+from envbisect.experiment.sorting import Sorting
 
 
 class Fixer:
@@ -67,7 +68,10 @@ class Fixer:
             raise RunError("No fix was found in which the workload passes.", "")
         if fix.unmet:
             raise RunError(f"The fix has not passed {listing(judged.case.title for judged in fix.unmet)}.", "")
-        self.found.fix = replace(fix, written=applying.apply(fix.result))
+        result = replace(fix.result, applied=bisection.Applied(applying.apply(fix.result)))
+        self.found.fix = replace(fix, result=result)
+        for results in self.found.bisections.values():
+            results[:] = [result if own is fix.result else own for own in results]
 
     def _judge(self, case: Case, result: bisection.Result) -> Judged:
         """What only shows with the fix takes the place of what the candidate has shown."""
@@ -103,6 +107,8 @@ class Fixer:
         except EnvbisectError as error:
             self.found.notes.append(f"{case.title} could not be bisected. {in_one_line(error)}")
             return None
+        if isinstance(result.comparer, Sorting) and judged.symptom == case.symptom:
+            runs.samples[case.title] = result.comparer.earlier  # with the run of its fix
         self.found.bisections.setdefault(case.title, []).append(result)
         return result
 

@@ -37,7 +37,10 @@ class Agenda:
 class Fix:
     result: bisection.Result  # of the last bisection that has a tested fix
     judged: Mapping[str, Judged]  # its lock, by the title of each case
-    written: Sequence[Path] = ()
+
+    @property
+    def written(self) -> Sequence[Path]:
+        return self.result.applied.files if self.result.applied else ()
 
     @property
     def unmet(self) -> list[Judged]:

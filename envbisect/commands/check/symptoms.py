@@ -82,6 +82,7 @@ def side_by_side(comparer: Sorting, case: Case) -> Steps[Judged]:
         shown = _with_failures(shown, old, new, comparer, is_worse=answer == "worse")
         is_clear, remark = answer != "worse" and not shown.failures, "It has no failure that the baseline has not."
     if is_clear:
+        remark = "The two are the same environment." if baseline == candidate else remark
         return _passed(comparer, case, shown, remark).doubted(_about_what_is_left_aside(case, shown))
     if answer == "worse":
         judged = Judged(case, "fail", remark=_how_often(comparer), symptom=comparer.symptom, shown=shown)

@@ -11,7 +11,7 @@ from envbisect.report.pages.bisection import title_of
 from envbisect.report.pages.model import Document, Page, Part, Section, Table, Verbatim, spread_of
 from envbisect.report.words import shown_ratio
 
-_MOST_TRACEBACKS, _WIDTH = 10, 160
+_MOST_TRACEBACKS, _PATCH_LINES, _WIDTH = 10, 400, 160
 
 
 def check_page(document: Document) -> Page:
@@ -29,13 +29,15 @@ def check_page(document: Document) -> Page:
         for found in own:
             parts: list[Part] = [Verbatim(found["summary"]), f"Its own report: {found['folder']}/report.html"]
             sections.append(Section(f"{name}: {title_of(found)}", parts))
-    if (fix := document.get("fix")) and fix["patch"]:
-        parts = [f"For git apply: {fix['folder']}/fix.patch", Verbatim(fix["patch"].rstrip("\n"))]
-        sections.append(Section("The fix", parts, in_terminal=False))
     if failures := [failure for b in benchmarks for failure in b.get("failures", ())]:
         parts = [Verbatim(f"{f['text']}\n\n{f['traceback']}".strip()) for f in failures[:_MOST_TRACEBACKS]]
         parts += [Verbatim("\n".join(f["text"] for f in rest)) for rest in [failures[_MOST_TRACEBACKS:]] if rest]
         sections.append(Section("Failures", parts, in_terminal=False))
+    if (fix := document.get("fix")) and fix["patch"]:
+        lines = fix["patch"].splitlines()
+        cut = f" These are its first {_PATCH_LINES} lines." if lines[_PATCH_LINES:] else ""
+        parts = [f"For git apply: {fix['folder']}/fix.patch.{cut}", Verbatim("\n".join(lines[:_PATCH_LINES]))]
+        sections.append(Section("The fix", parts, in_terminal=False))
     title = f"{document['verdict'].title()}: {document['candidate']}"
     return Page(title, document["summary"], sections, document["footer"])
 
@@ -122,18 +124,23 @@ def _broken_tests(found: Document, group: str) -> Iterator[_Case]:
     failures = [*(f for culprit in culprits for f in culprit.get("failures", ())), *found.get("failures", ())]
     for name, failure in {f["name"]: f for f in failures if f["kind"] == "test"}.items():
         own = [c for c in culprits if any(f["name"] == name for f in c.get("failures", ()))]
-        cause = f"Cause: {'; '.join(map(_culprit, own))}." if own else ""
-        details = [failure.get("traceback"), *(bisection["summary"] for bisection in bisections)]
+        cause = f"Cause: {causes(own)}." if own else ""
+        if culprits and not own:  # the search has followed other tests
+            cause = f"The causes of the other failures: {causes(culprits)}."
+        details = [
+            failure.get("traceback"),
+            *(f"The report: {bisection['folder']}/report.html" for bisection in bisections),
+        ]
         message = "\n".join(filter(None, [failure["text"].removeprefix(f"{name} - "), cause]))
         yield _Case(f"{group}.{found['name']}", name, found["outcome"], message, "\n\n".join(filter(None, details)))
 
 
-def _culprit(culprit: Document) -> str:
+def causes(culprits: Sequence[Document]) -> str:
     def named(package: Document) -> str:
         good, bad = package["last_good"] or package["old"], package["first_bad"] or package["new"]
         return f"{package['name']} {good or 'absent'} -> {bad or 'absent'}"
 
-    return listing(map(named, culprit["packages"]))
+    return "; ".join(listing(map(named, culprit["packages"])) for culprit in culprits)
 
 
 def as_junit(document: Document) -> str:
