@@ -1,7 +1,5 @@
 """envbisect OLD NEW"""
 
-import math
-import re
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -13,17 +11,11 @@ import click
 from envbisect.cli.measuring import measuring_options, run_options
 from envbisect.cli.output import answer, check_writable, json_option, verbose_option
 from envbisect.cli.resolving import resolving_options, the_same_input
-from envbisect.cli.values import Between, assignments
+from envbisect.cli.symptoms import APPLIES_TO, chosen_symptoms, symptom_options
+from envbisect.cli.values import assignments
 from envbisect.errors import BadInput
 
 EXIT_CODES = {"culprit": 0, "no-slowdown": 3, "inconclusive": 4}
-_APPLIES_TO = {
-    "--metric": ("slowdown",),
-    "--match": ("failure",),
-    "--compare": ("difference",),
-    "--tolerance": ("difference",),
-    "--steps": ("failure", "difference"),
-}
 
 
 @click.command()
@@ -36,22 +28,7 @@ _APPLIES_TO = {
     show_default=True,
     help="What is wrong in NEW.",
 )
-@click.option(
-    "--match", metavar="REGEX", default="", help="With --find failure: only output that matches is the failure."
-)
-@click.option(
-    "--compare",
-    "files",
-    metavar="FILE",
-    multiple=True,
-    help="With --find difference: a written file in which everything counts.",
-)
-@click.option(
-    "--tolerance",
-    type=Between(0, math.inf, "a relative tolerance such as 1e-6"),
-    help="With --find difference: smaller relative changes are none.",
-)
-@click.option("--steps", type=click.IntRange(min=1), help="With --find: the steps that each process takes.")
+@symptom_options
 @measuring_options
 @click.option("--suspect", "suspects", metavar="PACKAGE", multiple=True, help="Test this change first.")
 @click.option("--hold", "held", metavar="PACKAGE", multiple=True, help="Keep this package as it is in OLD, everywhere.")
@@ -65,11 +42,7 @@ _APPLIES_TO = {
 def bisect(
     old: Path,
     new: Path | None,
-    find: Any,
-    match: str,
-    files: tuple[str, ...],
-    tolerance: float | None,
-    steps: int | None,
+    find: str,
     suspects: tuple[str, ...],
     held: tuple[str, ...],
     skipped: tuple[str, ...],
@@ -84,7 +57,6 @@ def bisect(
     from envbisect.cli.using import cache_and_progress
     from envbisect.commands.bisect import run
     from envbisect.commands.bisect.applying import applied
-    from envbisect.experiment.symptom import Symptom
     from envbisect.report.answer import EXPLAINED, as_text
     from envbisect.report.documents import bisection_json
     from envbisect.report.folder import save
@@ -95,19 +67,11 @@ def bisect(
     new = new or the_same_input(old, measuring["resolving"])
     check_writable(json_file, (old, new))
     releases = [(name, version.lstrip("=")) for name, version in assignments(skipped, "--skip", "PACKAGE=VERSION")]
-    given = {
-        "--metric": measuring["metric"],
-        "--match": match,
-        "--compare": files,
-        "--tolerance": tolerance,
-        "--steps": steps,
-    }
-    _check_options(find, [option for option, value in given.items() if value], match)
+    (symptom,) = chosen_symptoms([find], measuring)
     if applies and (measuring["no_explain"] or dry_run):
         raise BadInput(
             "--apply needs a fix, and this run would look for none.", "Leave out --no-explain and --dry-run."
         )
-    symptom = None if find == "slowdown" else Symptom(find, match, files, tolerance or 0.0, steps or 0)
     options, hints = (
         run_options(dry_run=dry_run, symptom=symptom, **measuring),
         run.Hints(suspects, held, releases, not no_narrow),
@@ -139,23 +103,10 @@ def bisect(
     raise SystemExit(EXIT_CODES["inconclusive" if is_unapplied else result.verdict.kind])
 
 
-def _check_options(find: str, given: Sequence[str], match: str) -> None:
-    for option in (option for option in given if find not in _APPLIES_TO[option]):
-        raise BadInput(
-            f"{option} does not apply to a {find}.", f"Give --find {' or '.join(_APPLIES_TO[option])}, or leave it out."
-        )
-    try:
-        re.compile(match)
-    except re.error as error:
-        raise BadInput(
-            f"--match {match} is not a regular expression: {error}.", "Put a backslash before ( and [."
-        ) from None
-
-
 def _for_any_symptom(arguments: Sequence[str]) -> Iterator[str]:
     words = iter(arguments)
     for word in words:
-        if word in ("--find", *_APPLIES_TO):
+        if word in ("--find", *APPLIES_TO):
             next(words, None)
-        elif word.partition("=")[0] not in ("--find", *_APPLIES_TO) and word != "--json=-":
+        elif word.partition("=")[0] not in ("--find", *APPLIES_TO) and word != "--json=-":
             yield word
