@@ -42,6 +42,7 @@ class Copy:
     def __init__(self, fetch: Callable[[Path], bytes], programs: Programs) -> None:
         self.programs, self.why_untried = programs, ""
         self.steps: list[Step] = []
+        self.notes: list[str] = []
         self._fetch = fetch
         self._before: dict[Path, bytes | None] = {}
         self._now: dict[Path, bytes] = {}
@@ -101,6 +102,22 @@ class Copy:
         undone = [file for file in self.edited if file.path != _real(but) and file.before is not None]
         self._now |= {file.path: file.before or b"" for file in undone}
         return [file.path for file in undone]
+
+    def succeeds(self, edit: Callable[[], None]) -> bool:
+        """If it does not, all is as before."""
+        steps, now, why_untried = list(self.steps), dict(self._now), self.why_untried
+        try:
+            edit()
+        except NotTried as reason:
+            self.give_up(str(reason))
+        if self.why_untried == why_untried:
+            return True
+        self._before = {path: self._before[path] for path in now}
+        self.steps, self._now, self.why_untried = steps, now, why_untried
+        return False
+
+    def has_edited(self, path: Path) -> bool:
+        return any(file.path == _real(path) for file in self.edited)
 
     @property
     def edited(self) -> list[Edited]:

@@ -78,7 +78,9 @@ class _Drafter:
         try:
             if not copy.why_untried and job.spec.origin:
                 lock = self._read_back(job.spec, self._read(copy, job.spec.origin))
-                return Draft(steps, copy.edited, lock, patch=patch_of(copy.edited), notes=self.programs.notes)
+                return Draft(
+                    steps, copy.edited, lock, patch=patch_of(copy.edited), notes=[*self.programs.notes, *copy.notes]
+                )
         except (NotTried, EnvbisectError) as reason:
             copy.give_up(_told(reason))
         return Draft(steps, why_untried=copy.why_untried) if steps else self._by_hand(copy.why_untried)

@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 import yaml
@@ -32,14 +34,12 @@ class EnvironmentFile:
         self.named = self.pip.named
 
     def rewrite(self) -> None:
-        for index in reversed(range(len(self._items("conda")))):  # an edit moves what follows it
-            node = self._items("conda")[index]
+        for node in self._each("conda"):
             if hold := conda_hold(node.value, self.job.holds):
                 self.named.add(hold)
                 is_gone = hold.package is None and self.job.spec.is_record
                 self._replace(node, None if is_gone else conda_line(node.value, hold))
-        for index in reversed(range(len(self._items("pip")))):
-            node = self._items("pip")[index]
+        for node in self._each("pip"):
             self.pip.follow(node.value, self.path)
             self._replace(node, self.pip.changed(node.value))
 
@@ -81,11 +81,7 @@ class EnvironmentFile:
         self.copy.steps.append((f"In {shown(self.path)}, under variables, set:", line))
 
     def _root(self) -> yaml.MappingNode:
-        try:
-            root = yaml.compose(self.copy.text(self.path).encode(errors="replace").decode(), yaml.SafeLoader)
-        except yaml.YAMLError:
-            root = None
-        if not isinstance(root, yaml.MappingNode):
+        if not isinstance(root := _composed(self.copy.text(self.path)), yaml.MappingNode):
             raise NotTried(f"{shown(self.path)} is not valid YAML as it stands.")
         return root
 
@@ -102,6 +98,11 @@ class EnvironmentFile:
     def _items(self, manager: str) -> list[yaml.ScalarNode]:
         lines, section = self.copy.text(self.path).split("\n"), self._list(manager)
         return [node for node in _scalars(section) if is_for_here(lines[node.start_mark.line])]
+
+    def _each(self, manager: str) -> Iterator[yaml.ScalarNode]:
+        """An edit moves what follows it, so each is looked up anew, by its place from the end."""
+        for left in range(len(self._items(manager)), 0, -1):
+            yield self._items(manager)[-left]
 
     def _replace(self, node: yaml.ScalarNode, new: str | None) -> None:
         if new is None:
@@ -145,6 +146,14 @@ class EnvironmentFile:
     def _splice(self, start: int, end: int, new: str) -> None:
         text = self.copy.text(self.path)
         self.copy.put(self.path, text[:start] + new + text[end:])
+
+
+@lru_cache(maxsize=1)
+def _composed(text: str) -> yaml.Node | None:
+    with suppress(yaml.YAMLError):
+        root: yaml.Node | None = yaml.compose(text.encode(errors="replace").decode(), yaml.SafeLoader)
+        return root
+    return None
 
 
 def _scalars(section: yaml.SequenceNode | None) -> Iterator[yaml.ScalarNode]:

@@ -79,7 +79,8 @@ class Hold:
         if got is None or self.package is None:
             return got is self.package
         if self.key.manager == "conda" and self.is_wanted:
-            return got.version == self.version and spec_allows(f"x * {self.build or '*'}", got.version, got.build)
+            build = self.package.build if self.is_rebuilt else self.build or "*"
+            return got.version == self.version and spec_allows(f"x * {build}", got.version, got.build)
         return got.version == self.version and (not self.url or got.url == self.url or got.id == self.package.id)
 
     def narrowed(self, own: str) -> str:

@@ -35,7 +35,10 @@ def _edit(job: Job, indirect: str) -> None:
 
 
 def _lock(job: Job) -> None:
+    before = job.copy.text(job.path).partition("\n")[0]
     job.copy.run(["pixi", "lock"], job.path.parent, job.path)
+    if (now := job.copy.text(job.path).partition("\n")[0]) != before:
+        job.copy.notes.append(f"Your pixi writes the lock in another format ({now}), which an older pixi may not read.")
 
 
 # An older pixi has no constraints.

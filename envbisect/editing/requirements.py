@@ -25,6 +25,13 @@ def is_generated(text: str) -> bool:
     return bool(_GENERATED.search(text[:500]) or ("# via" in text and SOURCE.search(text)))
 
 
+def for_another_file(job: Job, path: Path) -> Job:
+    """With those of the fix's packages that it pins."""
+    lines = (cleaned(line.partition("\\")[0]) for line in job.copy.text(path).splitlines())
+    holds = (pip_hold(line, job.holds, job.python) for line in lines)
+    return replace(job, path=path, holds=tuple(dict.fromkeys(filter(None, holds))))
+
+
 @dataclass
 class Requirements:
     """Rewrites the lines that name a package of the fix, and then adds lines for the others."""
@@ -48,13 +55,11 @@ class Requirements:
             self.include(included, is_constraint=found[1] in ("-c", "--constraint"))
 
     def include(self, included: Path, is_constraint: bool) -> None:
-        if is_generated(text := self.job.copy.text(included)):
-            lines = (cleaned(line.partition("\\")[0]) for line in text.splitlines())
-            holds = [hold for line in lines if (hold := pip_hold(line, self.job.holds, self.job.python))]
-            if holds and included.resolve() not in self._seen:
-                self._seen.add(included.resolve())
-                self.generated(replace(self.job, path=included, holds=tuple(dict.fromkeys(holds))))
-            self.named.update(holds)
+        if is_generated(self.job.copy.text(included)):
+            inner = for_another_file(self.job, included)
+            if inner.holds and not self.job.copy.has_edited(included):
+                self.generated(inner)
+            self.named.update(inner.holds)
             return
         if is_constraint:
             self.constraint_files.append(included)

@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import subprocess
 import sys
 
 import pytest
@@ -42,7 +43,7 @@ def test_a_row_names_all_that_was_undone_to_get_past_a_hidden_failure(desk):
 
 
 @pytest.mark.slow
-def test_the_commands_for_a_uv_lock_cure_a_hidden_failure_too(desk, monkeypatch):
+def test_the_patch_for_a_uv_lock_cures_a_hidden_failure_too(desk, monkeypatch):
     work = "import motor, models\nassert motor.VERSION < '1.4'\nif models.VERSION > '2': raise KeyError('the second')"
     desk.write("work.py", work)
     with serving(desk.wheels) as index:
@@ -56,9 +57,8 @@ def test_the_commands_for_a_uv_lock_cure_a_hidden_failure_too(desk, monkeypatch)
         old = desk.write("old.txt", "motor==1.0\nmodels==1.0\nflame==3.0\nspark==2.0\n")
         options = "--command", "python work.py", "--find=failure", "--channel", desk.channel.url
         run = desk.run(old, "uv.lock", *options, explain=True)
-        assert "Tested: it works." in rows(run, "Fix")
-        for step in run.json["explanation"]["fix"]["steps"]:
-            run_uv(desk.cache, *step["line"].split()[1:], "--no-sync", "--python", sys.executable, folder=desk.folder)
+        assert run.json["explanation"]["fix"]["passes"]
+        subprocess.run(["git", "apply", "envbisect-out/fix.patch"], cwd=desk.folder, check=True)
         assert desk.run(old, "uv.lock", *options).code == 3
 
 

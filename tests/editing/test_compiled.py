@@ -69,3 +69,12 @@ def test_options_that_cannot_be_found_leave_it_untried(desk, shelf):
     draft, _ = draft_for(desk, "requirements.txt", shelf.listing("like", "cart", "motor==1.3"), motor="<1.4")
     assert draft.steps == [("In requirements.in, add:", "motor<1.4"), ("Run:", "make deps")]
     assert "does not tell which options" in draft.why_untried
+
+
+def test_other_files_of_the_same_source_are_compiled_too_or_named(desk, shelf):
+    files = {"a.in": "cart\nbystander\n", "b.in": "-r a.in\n", "c.in": "-r a.in\n", "apart.in": "cart\n"}
+    write_tree(desk.folder, files)
+    sh(" && ".join(f"{UV} {name} -o {name.replace('.in', '.txt')}" for name in files) + " && rm c.in")
+    draft = fixed(desk, shelf, "a.txt")
+    assert after(draft).keys() == {"a.in", "a.txt", "b.txt"}
+    assert draft.notes == ["c.txt has the same sources, and could not be compiled again."]
