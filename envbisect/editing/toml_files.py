@@ -16,6 +16,7 @@ from envbisect.editing.draft import NotTried
 from envbisect.editing.holds import Hold
 from envbisect.editing.job import Job
 from envbisect.editing.lines import conda_limits, pip_hold, pip_line
+from envbisect.editing.toml_text import with_change
 from envbisect.inputs.manifests import Keys, list_at, table_at, value_at, versions_in
 from envbisect.inputs.pins import applies
 from envbisect.inputs.poetry_locks import needs_in
@@ -32,10 +33,7 @@ class TomlFile:
         self.named: set[Hold] = set()
         self._whole = job.copy.text(path)
         self._block = None if path.suffix == ".toml" else _SCRIPT_BLOCK.search(self._whole)
-        try:
-            self.document = tomlkit.parse(re.sub(r"(?m)^# ?", "", self._block[1]) if self._block else self._whole)
-        except TOMLKitError as error:
-            raise NotTried(f"{shown(path)} is not valid TOML: {error}.") from None
+        self._read(re.sub(r"(?m)^# ?", "", self._block[1]) if self._block else self._whole)
 
     def rewrite_list(self, keys: Keys, holds: Sequence[Hold]) -> None:
         lines = list_at(self.document, keys)
@@ -76,6 +74,8 @@ class TomlFile:
         table = self._table(keys[:-1])
         if keys[-1] not in table:
             table[keys[-1]] = tomlkit.array()
+        if not isinstance(table[keys[-1]], list):
+            raise NotTried(f"In {shown(self.path)}, {'.'.join(keys)} is not a list.")
         table[keys[-1]].append(line)
         self.job.copy.say_added(self.path, self._item(line), ".".join(keys))
         self._save()
@@ -152,11 +152,18 @@ class TomlFile:
                 raise NotTried(f"In {shown(self.path)}, {'.'.join(keys[:depth])} is not a table.")
         return table
 
+    def _read(self, text: str) -> None:
+        try:
+            self.document = tomlkit.parse(text)
+        except TOMLKitError as error:
+            raise NotTried(f"{shown(self.path)} is not valid TOML: {error}.") from None
+        self._text, self._dumped = text, tomlkit.dumps(self.document)
+
     def _save(self) -> None:
-        text = tomlkit.dumps(self.document)
-        if self._block and text == re.sub(r"(?m)^# ?", "", self._block[1]):
-            text = self._whole
-        elif self._block:
+        if (dumped := tomlkit.dumps(self.document)) == self._dumped:
+            return
+        self._read(text := with_change(self._text, self._dumped, dumped))
+        if self._block:
             block = "".join(f"# {line}\n" if line else "#\n" for line in text.splitlines())
             text = self._whole[: self._block.start(1)] + block + self._whole[self._block.end(1) :]
         self.job.copy.put(self.path, text)

@@ -2,7 +2,6 @@
 
 import re
 import subprocess
-import subprocess
 import sys
 
 import pytest
