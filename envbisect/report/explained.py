@@ -8,11 +8,10 @@ from typing import Any
 from envbisect.commands.bisect.run import Result
 from envbisect.experiment.metric import Metric
 from envbisect.experiment.sorting import Sorting
-from envbisect.explain.candidates import Candidate
 from envbisect.explain.written import FIXED, PATCH
 from envbisect.report import observations
 from envbisect.report.answer import Line, detail
-from envbisect.report.proof import works
+from envbisect.report.outcome import held_words, reservations, tested
 from envbisect.report.words import bounds, count, directions, listing, shown_ratio, times
 
 _NOTABLE = 0.3  # of the time that was added
@@ -34,19 +33,14 @@ def explained_lines(result: Result, explanation: Document) -> Iterator[Line]:
     if result.explanation and result.verdict.culprits:
         yield from _fix(result, explanation)
     elif result.outcome and not result.options.explain:
-        yield Line("Then", f"With {held_words(result.outcome.candidate)}, {_tested(result)}.")
-        yield from _reservations(result, "Then")
+        yield Line("Then", f"With {held_words(result.outcome.candidate)}, {tested(result)}.")
+        yield from reservations(result, "Then")
     if (applied := result.applied) and applied.problem:
         yield Line("Fix", f"Not applied: {applied.problem}")
     elif applied:
         yield Line(
             "Fix", f"Applied to {listing(map(os.path.relpath, applied.files))}. Install from there as you always do."
         )
-
-
-def held_words(candidate: Candidate) -> str:
-    packages = ((key, candidate.lock.packages.get(key)) for key in candidate.keys)
-    return listing(f"{key.name} {own.version}" if own else f"no {key.name}" for key, own in packages)
 
 
 def _where(result: Result, explanation: Document) -> Iterator[Line]:
@@ -95,8 +89,8 @@ def _fix(result: Result, explanation: Document) -> Iterator[Line]:
     keeps = keeps or (f" It keeps {listing(fix['keeps'], 3)}." if fix["keeps"] else "")
     how = f" with {count(len(fix['also_moved']), 'more change')}" if fix["also_moved"] else ""
     if isinstance(result.comparer, Sorting):
-        yield Line("Fix", f"Tested{how}: {_tested(result)}.{keeps}")
-        yield from _reservations(result, "Fix")
+        yield Line("Fix", f"Tested{how}: {tested(result)}.{keeps}")
+        yield from reservations(result, "Fix")
     else:
         yield Line("Fix", f"Measured{how}: {_measured(result, fix)}.{keeps}")
     if moved := fix["also_moved"]:
@@ -119,42 +113,6 @@ def _fix(result: Result, explanation: Document) -> Iterator[Line]:
         yield Line("Fix", f"These pins have to move with it: {listing(fix['other_pins'], 4)}. {file}".strip())
     elif file:
         yield Line("Fix", file, is_detail=len(fix["also_moved"]) <= _MOST_MOVED)
-
-
-def _tested(result: Result) -> str:
-    outcome, old = result.outcome, result.ends.short_labels[0]
-    assert outcome and isinstance(result.comparer, Sorting)
-    lock, is_a_failure = outcome.candidate.lock, result.comparer.symptom.find == "failure"
-    if not outcome.passes:
-        if result.comparer.is_bad(lock):
-            return (
-                "only a part of it is gone"
-                if result.comparer.levels(result.comparer.ends, lock) != [1.0]
-                else "it is not gone"
-            )
-        if outcome.search and not outcome.search.comparer.levels(outcome.search.ends, lock) > [0.0]:
-            return "that is gone, but the workload was not seen to pass"
-        return "that is gone, and the workload still " + ("fails" if is_a_failure or outcome.problem else "differs")
-    runs = [sample for sample in result.comparer.earlier if sample.lock == lock.id] if outcome.search else []
-    if not is_a_failure:
-        return f"the results are those of {old}"
-    own = outcome.search.comparer.evidence.attempts(lock) if outcome.search else []
-    if aside := {failure.name for sample in own for failure in sample.seen.failures if failure.kind == "test"}:
-        return f"it works, but for the {count(len(aside), 'test')} that {old} fails too"
-    if not all(map(works, own)) and not any(map(works, own)):
-        return f"that is gone, and the workload still fails as it does in {old}"
-    clean = sum(map(works, runs))
-    return "it works" if clean == len(runs) else f"it works in {clean} of {count(len(runs), 'run')}"
-
-
-def _reservations(result: Result, label: str) -> Iterator[Line]:
-    """What would have kept the run of the fix from being an all-clear."""
-    assert result.outcome
-    if result.outcome.problem:
-        yield Line(label, result.outcome.problem.splitlines()[0])
-    elif (search := result.outcome.search) and all(own.comparer is not search.comparer for own in result.later):
-        doubts = (doubt for doubt in search.verdict().doubts if doubt.is_grave and doubt not in result.verdict.doubts)
-        yield from (Line(label, doubt.text) for doubt in doubts)
 
 
 def _measured(result: Result, fix: Document) -> str:

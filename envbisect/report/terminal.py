@@ -12,8 +12,8 @@ from envbisect.measure.workload import Benchmark
 from envbisect.report import observations, stack
 from envbisect.report.answer import Line, detail
 from envbisect.report.cause import Causes
-from envbisect.report.explained import held_words
 from envbisect.report.inspection import relaxation_lines
+from envbisect.report.outcome import held_words
 from envbisect.report.words import count, duration, factor, interval, listing, ratio, unreached_text, watched_text
 from envbisect.search.spread import Spread
 
