@@ -146,7 +146,7 @@ def _command(job: Job) -> _Command | None:
     for guess in _guesses(text) if not job.copy.why_untried else ():
         with suppress(NotTried):
             command = _located(job, guess)
-            if job.copy.output(command.words, command.folder, job.path) == text:
+            if not job.copy.outcome(command.words, command.folder, job.path):
                 return command
     job.copy.give_up(f"{shown(job.path)} does not tell which options of pip-compile or uv have written it.")
     return None

@@ -83,19 +83,21 @@ class Copy:
         self.steps.append((f"{_at(path, under)} add:", new))
 
     def run(self, command: Sequence[str], folder: Path, lock: Path, own: Mapping[str, str] = {}) -> None:
-        """The command writes `lock`. `own` are variables that only keep its program from doing more than that."""
+        """The command writes `lock`, and may change another of the files that were read. `own` are variables that only
+        keep its program from doing more than that."""
         self.steps.append(("Run:" if shown(folder) == "." else f"In {shown(folder)}, run:", shlex.join(command)))
         try:
-            if not self.why_untried:
-                self.put(lock, self.output(command, folder, lock, own))
+            for path, text in ({} if self.why_untried else self.outcome(command, folder, lock, own)).items():
+                self.put(path, text)
         except NotTried as reason:
             self.give_up(str(reason))
 
-    def output(self, command: Sequence[str], folder: Path, lock: Path, own: Mapping[str, str] = {}) -> str:
-        """What the command would make of `lock`."""
-        laid = {_real(lock): self.fetch(lock), **{file.path: file.after for file in self.edited}}
-        content = self.programs.run(command, folder, laid, lock, own)
-        return _Form.of(content).decode(content)
+    def outcome(self, command: Sequence[str], folder: Path, lock: Path, own: Mapping[str, str] = {}) -> dict[Path, str]:
+        """The files that the command would change."""
+        self.fetch(lock)
+        left = self.programs.run(command, folder, self._now, lock, own)
+        texts = {path: _Form.of(content).decode(content) for path, content in left.items()}
+        return {path: text for path, text in texts.items() if text != self.text(path)}
 
     def undo(self, but: Path) -> list[Path]:
         """Returns the files that are as they were again."""

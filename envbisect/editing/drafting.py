@@ -48,7 +48,7 @@ class _Drafter:
                 drafts.append(draft := self._made(way))
                 if draft.lock and not self._astray(draft.lock):
                     break
-        except (NotTried, EnvbisectError) as reason:
+        except (NotTried, EnvbisectError, OSError, UnicodeError) as reason:
             drafts.append(self._by_hand(_told(reason)))
         tried = [(self._astray(draft.lock), draft) for draft in drafts if draft.lock]
         return min(tried, key=lambda found: found[0])[1] if tried else drafts[0]

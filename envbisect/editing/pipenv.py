@@ -50,7 +50,7 @@ def _lock(job: Job) -> None:
         job.copy.run(["pipenv", "upgrade", "--lock-only", *where, *pins], job.path.parent, job.path, _OWN)
     try:
         if not job.copy.why_untried:
-            job.copy.output(["pipenv", "verify"], job.path.parent, job.path, _OWN)
+            job.copy.outcome(["pipenv", "verify"], job.path.parent, job.path, _OWN)
     except NotTried as reason:
         job.copy.give_up(str(reason))
 

@@ -27,6 +27,7 @@ _MISLEADING = re.compile(
 _FOR_AN_INDEX = re.compile(
     r"(UV|PIP)_(DEFAULT_|EXTRA_)?(INDEX|FIND_LINKS).*|POETRY_HTTP_BASIC_.*|PDM_PYPI_.*|PIPENV_PYPI_MIRROR|(?i:.*_proxy)"
 )
+_LOGIN = re.compile(r"(?:://|url ?=? ?|password ?= ?)\S*\$\S+")
 _UNATTENDED = {
     "NO_COLOR": "1",
     "GIT_TERMINAL_PROMPT": "0",
@@ -42,7 +43,7 @@ class Programs:
         """`folders` are those of the user's own code, which a tool may build."""
         self.cache, self.tested, self.folders = cache, tested, folders
         self.notes: list[str] = []
-        self.named: set[str] = set()  # variables that the user's files name, as for the login of an index
+        self.named: set[str] = set()  # variables that the user's files name for the login of an index
 
     def find(self, name: str) -> str | None:
         found = shutil.which(name)
@@ -65,14 +66,15 @@ class Programs:
         laid: Mapping[Path, bytes],
         lock: Path,
         own: Mapping[str, str],
-    ) -> bytes:
-        """With the `laid` files in place of the real ones. Returns `lock` as it leaves it."""
+    ) -> dict[Path, bytes]:
+        """With the `laid` files in place of the real ones. Returns them as it leaves them."""
         if self.cache.offline:
             raise NotTried(f"With --offline, {command[0]} is not run.")
         if (program := self.find(command[0])) is None:
             raise NotTried(f"{command[0]} is not on PATH.")
         for content in laid.values():
-            self.named.update(re.findall(r"\$\{?(\w+)", content.decode(errors="replace")))
+            logins = " ".join(_LOGIN.findall(content.decode(errors="replace")))
+            self.named.update(re.findall(r"\$\{?(\w+)", logins))
         store = mark_used(self.cache.folder("uv", "envbisect-uv"))
         variables = {**self._variables(), **own, "UV_CACHE_DIR": str(store)}
         if PYTHON in self.tested.packages:  # most tools lock with the Python that they find first
@@ -94,10 +96,12 @@ class Programs:
                 raise NotTried(f"{command[0]} took more than {_MOST_SECONDS // 60} minutes.")
             if done.returncode:
                 raise NotTried(f"{command[0]} failed:\n{excerpt(view.real(done.stdout + done.stderr), 8)}")
-            # A tool may write through a link, or put a file in its place.
-            if (written := view.find(os.path.join(os.path.realpath(lock.parent), lock.name))) is None:
-                written = view.lying(os.path.realpath(lock))
-            return Path(written).read_bytes().replace(os.fsencode(view.copy), b"")
+            left = {path: view.lying(str(path)) for path in laid}
+            # A tool may put a file in the place of a link.
+            if written := view.find(os.path.join(os.path.realpath(lock.parent), lock.name)):
+                left[lock.resolve()] = written
+            mirror = os.fsencode(view.copy)
+            return {path: Path(file).read_bytes().replace(mirror, b"") for path, file in left.items()}
 
     def _variables(self) -> dict[str, str]:
         """A tool passes them on to the packages that it builds. So it gets no secret but the logins of indexes."""

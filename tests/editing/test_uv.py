@@ -125,3 +125,16 @@ def test_an_export_is_fixed_in_its_project(desk, shelf):
     draft, tested = draft_for(desk, "requirements.txt", like(shelf), motor="<1.4")
     assert draft.lock == tested, draft.why_untried
     assert after(draft).keys() == {"pyproject.toml", "uv.lock", "requirements.txt"}
+
+
+def test_the_login_of_an_index_reaches_the_tool(desk, shelf, guarded, monkeypatch):
+    url = f"{guarded.replace('me:hunter2@', '')}/simple"
+    manifest = project(shelf, "spark").replace(f'url = "{shelf.url}"', f'name = "ours"\nurl = "{url}"')
+    desk.write("pyproject.toml", manifest.replace('"bystander",', ""))
+    monkeypatch.setenv("UV_INDEX_OURS_USERNAME", "me")
+    monkeypatch.setenv("UV_INDEX_OURS_PASSWORD", "hunter2")
+    monkeypatch.setenv("PIP_INDEX_URL", f"{guarded}/simple")
+    sh("uv lock")
+    draft, tested = draft_for(desk, "uv.lock", desk.write("like", "spark==1.0"), spark="<2")
+    assert draft.lock == tested, draft.why_untried
+    assert "hunter2" not in draft.patch
