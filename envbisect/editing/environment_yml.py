@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from envbisect.editing import compiled
+from envbisect.editing import compiled, pyproject
 from envbisect.editing.copy import shown
 from envbisect.editing.draft import NotTried
 from envbisect.editing.holds import Hold
@@ -23,6 +23,7 @@ def edit(job: Job) -> None:
     file = EnvironmentFile(job, job.path)
     file.rewrite()
     file.add_lacking()
+    pyproject.unblock_projects(job)
     for hold in job.of("variable"):
         file.set_variable(hold)
 

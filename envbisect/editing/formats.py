@@ -13,6 +13,7 @@ def _edit_requirements(job: Job) -> None:
     lines = Requirements(job, compiled.steered)
     lines.rewrite(job.path)
     lines.add_lacking(job.path)
+    pyproject.unblock_projects(job)
 
 
 _HAND_WRITTEN: Mapping[str, Way] = {

@@ -8,6 +8,7 @@ from packaging.utils import canonicalize_name
 from envbisect.editing.draft import NotTried
 from envbisect.editing.holds import Hold
 from envbisect.editing.job import Job, exactly, then_locking
+from envbisect.editing.pyproject import unblock_projects
 from envbisect.editing.toml_files import TomlFile
 from envbisect.inputs.choice import Choice
 from envbisect.inputs.pins import pins_of
@@ -35,6 +36,7 @@ def _edit(job: Job) -> None:
         file.rewrite_table((table,), [h.in_passing() if table in job.spec.untaken else h for h in job.of("pip")])
     for hold in job.lacking("pip", file.named):
         file.add_to_table((_table_of(hold, locked),), hold)
+    unblock_projects(job)
 
 
 def _lock(job: Job) -> None:

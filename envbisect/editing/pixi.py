@@ -3,6 +3,7 @@
 from functools import partial
 
 from envbisect.editing.job import Job, then_locking
+from envbisect.editing.pyproject import unblock_projects
 from envbisect.editing.toml_files import TomlFile
 from envbisect.inputs.manifests import list_at, requirement_lists
 from envbisect.inputs.pixi_manifests import PixiManifest
@@ -32,6 +33,7 @@ def _edit(job: Job, indirect: str) -> None:
         file.add_to_table((*place, *(("target", job.platform) if is_for_here else ()), table), hold)
     for hold in job.lacking("pip", file.named):
         file.add_to_table((*place, "pypi-dependencies"), hold)
+    unblock_projects(job)
 
 
 def _lock(job: Job) -> None:

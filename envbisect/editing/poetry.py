@@ -30,6 +30,7 @@ def _edit(job: Job) -> None:
             file.add_to_table(keys, hold)
         else:
             file.add_to_list(keys, hold.line)
+    pyproject.unblock_projects(job)
 
 
 def _own_tables(manifest: Table) -> list[tuple[str, Keys]]:

@@ -16,6 +16,15 @@ def edit(job: Job) -> None:
     uses_uv = value_at(file.document, ("tool", "uv")) is not None or job.copy.has(job.path.with_name("uv.lock"))
     for hold in job.lacking("pip", file.named):
         file.add_to_list(CONSTRAINTS if uses_uv and hold.instead_of else main_list(file), hold.line)
+    unblock_projects(job)
+
+
+def unblock_projects(job: Job) -> None:
+    """The user's own projects that the file installs may have a bound in the way. One that lies elsewhere stays."""
+    here = job.path.parent.resolve()
+    for folder in (project.folder.resolve() for project in job.spec.projects):
+        if (folder.is_relative_to(here) or here.is_relative_to(folder)) and job.copy.has(folder / "pyproject.toml"):
+            rewritten(job.with_holds(Hold.in_passing), folder / "pyproject.toml")
 
 
 def main_list(file: TomlFile) -> Keys:

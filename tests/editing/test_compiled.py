@@ -78,3 +78,12 @@ def test_other_files_of_the_same_source_are_compiled_too_or_named(desk, shelf):
     draft = fixed(desk, shelf, "a.txt")
     assert after(draft).keys() == {"a.in", "a.txt", "b.txt"}
     assert draft.notes == ["c.txt has the same sources, and could not be compiled again."]
+
+
+@pytest.mark.parametrize("tool", ["pip-compile"])
+def test_a_custom_header_stays_and_this_machines_settings_stay_out(desk, shelf, tool, monkeypatch):
+    desk.write("requirements.in", "cart\nbystander\n")
+    sh("CUSTOM_COMPILE_COMMAND='make deps' pip-compile --no-emit-index-url")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(desk.wheels.parent))
+    text = after(fixed(desk, shelf, "requirements.txt"))["requirements.txt"]
+    assert "#    make deps\n" in text and "\n--" not in text

@@ -9,7 +9,7 @@ from envbisect.editing.writing import write
 from envbisect.store.writers import explicit_list
 from tests.support.desk import write_tree
 from tests.support.fixes import after, draft_for
-from tests.support.projects import commit
+from tests.support.projects import BACKEND, BUILT, commit
 
 
 @pytest.fixture(autouse=True)
@@ -48,8 +48,7 @@ def test_a_range_that_would_give_another_release_becomes_a_pin(desk):
 
 
 def test_included_files_are_edited_and_an_indirect_package_goes_among_the_constraints(desk):
-    files = {"new.txt": "-r more/base.txt\n-c more/limits.txt\n", "more/base.txt": "motor>=1.4\n"}
-    write_tree(desk.folder, {**files, "more/limits.txt": "# none yet"})
+    write_tree(desk.folder, {"new.txt": "-r more/base.txt\n-c more/limits.txt\n", "more/limits.txt": "# none yet"})
     like = desk.write("like.txt", "motor==1.2\nspark==1.0")
     desk.write("more/base.txt", "motor==1.4\nspark\n")
     assert fixed(desk, "new.txt", like, motor="<1.3", spark="<2") == {"more/base.txt": "motor==1.2\nspark<2\n"}
@@ -172,3 +171,12 @@ def test_what_no_file_can_say_leaves_the_whole_fix_untried(desk):
 def test_a_listing_within_a_text_is_left_alone(desk):
     draft, _ = draft_for(desk, desk.write("issue.md", "I have:\n```\nmotor==2.0\n```\n"), "like.txt", motor="<1.4")
     assert (draft.steps, draft.files) == ([("Run:", "pip install motor==1.3")], ())
+
+
+def test_a_bound_of_the_project_that_the_file_installs_gives_way(desk):
+    project = '[project]\nname = "mine"\nversion = "1"\ndependencies = ["motor>=2"]\n' + BUILT
+    write_tree(desk.folder, {"pyproject.toml": project, "backend.py": BACKEND, "new.txt": "-e .\n"})
+    assert fixed(desk, "new.txt") == {
+        "new.txt": "-e .\nmotor<1.4rc1\n",
+        "pyproject.toml": project.replace(">=2", ">=1.3"),
+    }
