@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -26,7 +27,8 @@ class _Form:
     def of(cls, content: bytes) -> "_Form":
         mark = next((mark for mark in _MARKS if content.startswith(mark)), b"")
         text = cls(mark, "\n").decode(content)
-        return cls(mark, "\r\n" if text.count("\r\n") == text.count("\n") > 0 else "\n")
+        newlines = set(re.findall(r"\r\n?|\n", text))
+        return cls(mark, newlines.pop() if len(newlines) == 1 else "\n")
 
     def decode(self, content: bytes) -> str:
         text = content.removeprefix(self.mark).decode(_MARKS.get(self.mark, "utf-8"), "surrogateescape")

@@ -97,8 +97,8 @@ class EnvironmentFile:
         return next((node for node in found if isinstance(node, yaml.SequenceNode) and node.value), None)
 
     def _items(self, manager: str) -> list[yaml.ScalarNode]:
-        lines, section = self.copy.text(self.path).split("\n"), self._list(manager)
-        return [node for node in _scalars(section) if is_for_here(lines[node.start_mark.line])]
+        text, nodes = self.copy.text(self.path), _scalars(self._list(manager))
+        return [node for node in nodes if is_for_here(text[node.end_mark.index :].partition("\n")[0])]
 
     def _each(self, manager: str) -> Iterator[yaml.ScalarNode]:
         """An edit moves what follows it, so each is looked up anew, by its place from the end."""

@@ -180,3 +180,8 @@ def test_a_bound_of_the_project_that_the_file_installs_gives_way(desk):
         "new.txt": "-e .\nmotor<1.4rc1\n",
         "pyproject.toml": project.replace(">=2", ">=1.3"),
     }
+
+
+@pytest.mark.parametrize("text", ["# ours\rmotor==2.0\r", "# ours\nmotor==2.0\r\nspark\n"])
+def test_rare_and_mixed_line_endings_stay(desk, text):
+    assert fixed(desk, desk.write("new.txt", text)) == {"new.txt": text.replace("2.0", "1.3")}
