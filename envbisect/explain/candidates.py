@@ -129,9 +129,13 @@ class Candidates:
         """With that release for one that is held. Without any builds, it is let go."""
         if not builds:
             return self.of(base.without(held.key))
-        found = self.of([replace(own, builds=builds) if own == held else own for own in base.choices])
-        got = found and found.lock.packages.get(held.key)
-        return found if got and got.version == builds[0].version else None
+        moved = replace(held, builds=builds)
+        # A pin that comes after it may take it back again.
+        for choices in ([moved if own == held else own for own in base.choices], [*base.without(held.key), moved]):
+            got = (found := self.of(choices)) and found.lock.packages.get(held.key)
+            if got and got.version == builds[0].version:
+                return found
+        return None
 
     def of_the_broken(self, others: Sequence[Choice], bad: Sample) -> Iterator[Candidate]:
         """A package in the traceback may have caught up with the culprit since."""
@@ -142,7 +146,7 @@ class Candidates:
 
     def later(self, key: Key) -> list[tuple[Package, ...]]:
         """The builds of each release after new's that the input allows, in new's variant."""
-        if (own := self.new.packages.get(key)) is None or not self._has_releases(own):
+        if (own := self.new.packages.get(key)) is None or key == PYTHON or not self._has_releases(own):
             return []
         listed = self._listed(key, own)
         later = dict.fromkeys(build.version for build in listed.builds if order(build) > order(own))
@@ -210,7 +214,10 @@ class Candidates:
         return "<" + next(iter(self._listed(package.key, new).between(package, new)), new.version)
 
     def _has_releases(self, package: Package) -> bool:
-        return self.catalog is not None and package.manager in ("conda", "pip") and package.key != PYTHON
+        """That can be had with all else as it is. Another minor version of Python moves nearly everything."""
+        pythons = {series(end.packages[PYTHON].version) for end in (self.graph.old, self.new) if PYTHON in end.packages}
+        is_apart = package.key != PYTHON or len(pythons) == 1
+        return self.catalog is not None and package.manager in ("conda", "pip") and is_apart
 
     def _listed(self, key: Key, package: Package) -> Listed:
         assert self.catalog

@@ -7,6 +7,7 @@ command that sets a PYTHONPATH of its own.
 import json
 import os
 import re
+import sys
 from typing import Any
 
 RESULTS = "results.jsonl"
@@ -33,13 +34,11 @@ class Chooser:
 
     def pytest_make_collect_report(self, collector: Any) -> Any:
         """Other files are not even imported. The hook that is meant for that has changed its arguments."""
-        import pytest
-        from _pytest.runner import CollectReport  # type: ignore[attr-defined]
-
+        nodes, runner = sys.modules["_pytest.nodes"], sys.modules["_pytest.runner"]
         name = self.config.cwd_relative_nodeid(collector.nodeid)
-        is_a_file = isinstance(collector, pytest.File) and type(collector).__name__ != "Package"
+        is_a_file = isinstance(collector, nodes.File) and type(collector).__name__ != "Package"
         if is_a_file and not self.names_in(name, self.files):
-            return CollectReport(collector.nodeid, "passed", None, [])
+            return runner.CollectReport(collector.nodeid, "passed", None, [])
         return None
 
     def pytest_collection_modifyitems(self, items: Any) -> None:

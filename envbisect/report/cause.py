@@ -148,7 +148,7 @@ class Causes:
     def _release(self, cause: Cause, releases: Releases) -> str:
         leader, at = cause.leader, _boundary(cause.leader)
         name, (old, new) = self._name(at.key), sides(at)
-        has = f"; {self.new} has {sides(leader.change)[1]}" if leader.change.new != at.new else ""
+        has = f"; {self.new} has {sides(leader.change)[1]}" if sides(leader.change)[1] != new else ""
         if cause.gradual:
             return f"{name}, over several releases. The largest step that was confirmed is {old} -> {new}."
         if releases.unlisted:

@@ -32,13 +32,14 @@ def culprit(run):
     return run.json["culprits"][0]["packages"][0]
 
 
-def test_a_row_names_all_that_was_undone_to_get_past_a_hidden_failure(desk):
+def test_a_row_says_that_a_hidden_failure_is_left(desk):
     desk.write("work.py", HIDDEN)
     files = desk.env("old.yml", "engine=1.0", "left=1.0"), desk.env("new.yml", "engine=2.0", "left=2.0")
     run = desk.run(*files, "--command", "python work.py", "--find=failure", explain=True)
-    assert rows(run, "Proof")[1].startswith("new.yml with the old engine, given the old left works in ")
-    assert [step["line"] for step in run.json["explanation"]["fix"]["steps"]] == ["- engine==1.0", "- left==1.0"]
-    assert "Tested: it works." in rows(run, "Fix")
+    assert rows(run, "Proof")[1].startswith("new.yml with the old engine fails in another way in ")
+    assert any(row.startswith("new.yml with the old left, given engine 1.2 works in ") for row in rows(run, "Proof"))
+    assert [step["line"] for step in run.json["explanation"]["fix"]["steps"]] == ["- engine==1.2", "- left==1.0"]
+    assert "Tested: it works. It keeps 0 of the 2 changes." in rows(run, "Fix")
 
 
 @pytest.mark.slow

@@ -95,10 +95,8 @@ def test_two_culprits_take_two_pins(desk):
         explain=True,
     )
     fixed = run.json["explanation"]["fixed"]
-    assert fixed["pins"] == ["tensor=3.0=fastblas_h0000000_0", "engine=1.2=h0000000_0"] and fixed["removed"] == [
-        "slowblas"
-    ]
-    assert outcomes(run)["pin", "tensor=3.0=fastblas_h0000000_0"] == "helps"
+    assert sorted(fixed["pins"]) == ["engine=1.2=h0000000_0", "tensor=3.0=fastblas_h0000000_0"]
+    assert fixed["removed"] == ["slowblas"] and fixed["outcome"] == "restores"
 
 
 def test_a_file_of_the_users_is_not_written_over(desk):
