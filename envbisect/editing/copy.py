@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -26,7 +27,8 @@ class _Form:
     def of(cls, content: bytes) -> "_Form":
         mark = next((mark for mark in _MARKS if content.startswith(mark)), b"")
         text = cls(mark, "\n").decode(content)
-        return cls(mark, "\r\n" if text.count("\r\n") == text.count("\n") > 0 else "\n")
+        newlines = set(re.findall(r"\r\n?|\n", text))
+        return cls(mark, newlines.pop() if len(newlines) == 1 else "\n")
 
     def decode(self, content: bytes) -> str:
         text = content.removeprefix(self.mark).decode(_MARKS.get(self.mark, "utf-8"), "surrogateescape")
@@ -42,6 +44,7 @@ class Copy:
     def __init__(self, fetch: Callable[[Path], bytes], programs: Programs) -> None:
         self.programs, self.why_untried = programs, ""
         self.steps: list[Step] = []
+        self.notes: list[str] = []
         self._fetch = fetch
         self._before: dict[Path, bytes | None] = {}
         self._now: dict[Path, bytes] = {}
@@ -82,25 +85,43 @@ class Copy:
         self.steps.append((f"{_at(path, under)} add:", new))
 
     def run(self, command: Sequence[str], folder: Path, lock: Path, own: Mapping[str, str] = {}) -> None:
-        """The command writes `lock`. `own` are variables that only keep its program from doing more than that."""
+        """The command writes `lock`, and may change another of the files that were read. `own` are variables that only
+        keep its program from doing more than that."""
         self.steps.append(("Run:" if shown(folder) == "." else f"In {shown(folder)}, run:", shlex.join(command)))
         try:
-            if not self.why_untried:
-                self.put(lock, self.output(command, folder, lock, own))
+            for path, text in ({} if self.why_untried else self.outcome(command, folder, lock, own)).items():
+                self.put(path, text)
         except NotTried as reason:
             self.give_up(str(reason))
 
-    def output(self, command: Sequence[str], folder: Path, lock: Path, own: Mapping[str, str] = {}) -> str:
-        """What the command would make of `lock`."""
-        laid = {_real(lock): self.fetch(lock), **{file.path: file.after for file in self.edited}}
-        content = self.programs.run(command, folder, laid, lock, own)
-        return _Form.of(content).decode(content)
+    def outcome(self, command: Sequence[str], folder: Path, lock: Path, own: Mapping[str, str] = {}) -> dict[Path, str]:
+        """The files that the command would change."""
+        self.fetch(lock)
+        left = self.programs.run(command, folder, self._now, lock, own)
+        texts = {path: _Form.of(content).decode(content) for path, content in left.items()}
+        return {path: text for path, text in texts.items() if text != self.text(path)}
 
     def undo(self, but: Path) -> list[Path]:
         """Returns the files that are as they were again."""
         undone = [file for file in self.edited if file.path != _real(but) and file.before is not None]
         self._now |= {file.path: file.before or b"" for file in undone}
         return [file.path for file in undone]
+
+    def succeeds(self, edit: Callable[[], None]) -> bool:
+        """If it does not, all is as before."""
+        steps, now, why_untried = list(self.steps), dict(self._now), self.why_untried
+        try:
+            edit()
+        except NotTried as reason:
+            self.give_up(str(reason))
+        if self.why_untried == why_untried:
+            return True
+        self._before = {path: self._before[path] for path in now}
+        self.steps, self._now, self.why_untried = steps, now, why_untried
+        return False
+
+    def has_edited(self, path: Path) -> bool:
+        return any(file.path == _real(path) for file in self.edited)
 
     @property
     def edited(self) -> list[Edited]:

@@ -48,7 +48,7 @@ class _Drafter:
                 drafts.append(draft := self._made(way))
                 if draft.lock and not self._astray(draft.lock):
                     break
-        except (NotTried, EnvbisectError) as reason:
+        except (NotTried, EnvbisectError, OSError, UnicodeError) as reason:
             drafts.append(self._by_hand(_told(reason)))
         tried = [(self._astray(draft.lock), draft) for draft in drafts if draft.lock]
         return min(tried, key=lambda found: found[0])[1] if tried else drafts[0]
@@ -78,7 +78,9 @@ class _Drafter:
         try:
             if not copy.why_untried and job.spec.origin:
                 lock = self._read_back(job.spec, self._read(copy, job.spec.origin))
-                return Draft(steps, copy.edited, lock, patch=patch_of(copy.edited), notes=self.programs.notes)
+                return Draft(
+                    steps, copy.edited, lock, patch=patch_of(copy.edited), notes=[*self.programs.notes, *copy.notes]
+                )
         except (NotTried, EnvbisectError) as reason:
             copy.give_up(_told(reason))
         return Draft(steps, why_untried=copy.why_untried) if steps else self._by_hand(copy.why_untried)

@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 import yaml
 
-from envbisect.editing import compiled
+from envbisect.editing import compiled, pyproject
 from envbisect.editing.copy import shown
 from envbisect.editing.draft import NotTried
 from envbisect.editing.holds import Hold
@@ -21,6 +23,7 @@ def edit(job: Job) -> None:
     file = EnvironmentFile(job, job.path)
     file.rewrite()
     file.add_lacking()
+    pyproject.unblock_projects(job)
     for hold in job.of("variable"):
         file.set_variable(hold)
 
@@ -32,14 +35,12 @@ class EnvironmentFile:
         self.named = self.pip.named
 
     def rewrite(self) -> None:
-        for index in reversed(range(len(self._items("conda")))):  # an edit moves what follows it
-            node = self._items("conda")[index]
+        for node in self._each("conda"):
             if hold := conda_hold(node.value, self.job.holds):
                 self.named.add(hold)
                 is_gone = hold.package is None and self.job.spec.is_record
                 self._replace(node, None if is_gone else conda_line(node.value, hold))
-        for index in reversed(range(len(self._items("pip")))):
-            node = self._items("pip")[index]
+        for node in self._each("pip"):
             self.pip.follow(node.value, self.path)
             self._replace(node, self.pip.changed(node.value))
 
@@ -81,11 +82,7 @@ class EnvironmentFile:
         self.copy.steps.append((f"In {shown(self.path)}, under variables, set:", line))
 
     def _root(self) -> yaml.MappingNode:
-        try:
-            root = yaml.compose(self.copy.text(self.path).encode(errors="replace").decode(), yaml.SafeLoader)
-        except yaml.YAMLError:
-            root = None
-        if not isinstance(root, yaml.MappingNode):
+        if not isinstance(root := _composed(self.copy.text(self.path)), yaml.MappingNode):
             raise NotTried(f"{shown(self.path)} is not valid YAML as it stands.")
         return root
 
@@ -100,8 +97,13 @@ class EnvironmentFile:
         return next((node for node in found if isinstance(node, yaml.SequenceNode) and node.value), None)
 
     def _items(self, manager: str) -> list[yaml.ScalarNode]:
-        lines, section = self.copy.text(self.path).split("\n"), self._list(manager)
-        return [node for node in _scalars(section) if is_for_here(lines[node.start_mark.line])]
+        text, nodes = self.copy.text(self.path), _scalars(self._list(manager))
+        return [node for node in nodes if is_for_here(text[node.end_mark.index :].partition("\n")[0])]
+
+    def _each(self, manager: str) -> Iterator[yaml.ScalarNode]:
+        """An edit moves what follows it, so each is looked up anew, by its place from the end."""
+        for left in range(len(self._items(manager)), 0, -1):
+            yield self._items(manager)[-left]
 
     def _replace(self, node: yaml.ScalarNode, new: str | None) -> None:
         if new is None:
@@ -145,6 +147,14 @@ class EnvironmentFile:
     def _splice(self, start: int, end: int, new: str) -> None:
         text = self.copy.text(self.path)
         self.copy.put(self.path, text[:start] + new + text[end:])
+
+
+@lru_cache(maxsize=1)
+def _composed(text: str) -> yaml.Node | None:
+    with suppress(yaml.YAMLError):
+        root: yaml.Node | None = yaml.compose(text.encode(errors="replace").decode(), yaml.SafeLoader)
+        return root
+    return None
 
 
 def _scalars(section: yaml.SequenceNode | None) -> Iterator[yaml.ScalarNode]:

@@ -3,6 +3,7 @@
 from functools import partial
 
 from envbisect.editing.job import Job, then_locking
+from envbisect.editing.pyproject import unblock_projects
 from envbisect.editing.toml_files import TomlFile
 from envbisect.inputs.manifests import list_at, requirement_lists
 from envbisect.inputs.pixi_manifests import PixiManifest
@@ -32,10 +33,14 @@ def _edit(job: Job, indirect: str) -> None:
         file.add_to_table((*place, *(("target", job.platform) if is_for_here else ()), table), hold)
     for hold in job.lacking("pip", file.named):
         file.add_to_table((*place, "pypi-dependencies"), hold)
+    unblock_projects(job)
 
 
 def _lock(job: Job) -> None:
+    before = job.copy.text(job.path).partition("\n")[0]
     job.copy.run(["pixi", "lock"], job.path.parent, job.path)
+    if (now := job.copy.text(job.path).partition("\n")[0]) != before:
+        job.copy.notes.append(f"Your pixi writes the lock in another format ({now}), which an older pixi may not read.")
 
 
 # An older pixi has no constraints.
