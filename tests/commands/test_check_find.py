@@ -68,15 +68,15 @@ def test_tests_that_fail_in_both_take_one_run_of_each_side(desk, checked):
     assert run.json["benchmarks"][0]["tests_failing_in_both"] == ["test_work.py::test_always"]
 
 
-FAILS_FIRST = "def test_a(): raise OSError\ndef test_b(): assert not BAD\ndef test_c(): pass"
+FAILS_FIRST = "def test_ok(): pass\ndef test_a(): raise OSError\ndef test_b(): assert not BAD"
 NO_PASS = {
     "no test is collected": ("", "python -m pytest", 4, "no tests ran"),
-    "that is hidden": ("", "python -m pytest || true", 4, "Not one test has passed"),
-    "unittest finds none": ("", "python -m unittest || true", 4, "Not one test has passed"),
+    "that is hidden": ("", "python -m pytest || true", 4, "No test passes"),
+    "unittest finds none": ("", "python -m unittest || true", 4, "No test passes"),
     "all are skipped": ("def test_a(): BAD and pytest.skip()", "python -m pytest", 4, "does not run them"),
-    "all fail in both": ("def test_a(): raise OSError", "python -m pytest", 4, "Not one test has passed"),
+    "all fail in both": ("def test_a(): raise OSError", "python -m pytest", 4, "No test passes"),
     "-x": (FAILS_FIRST, "python -m pytest -x", 4, "Leave out -x"),
-    "neither is collected": ("import nothing_of_that_name", "python -m pytest", 4, "--continue-on-collection-errors"),
+    "neither is collected": ("import nothing_of_that_name", "python -m pytest", 4, "No module named"),
     "an early exit": ("def test_a(): pass\ndef test_b(): BAD and pytest.exit('', 0)", "python -m pytest", 4, "test_b"),
     "no such command": ("", "pytset -q", 4, "pytset: command not found"),
     "status 125": ("sys.exit(125 * BAD)", "python test_work.py", 4, "status 125"),

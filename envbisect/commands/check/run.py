@@ -190,7 +190,7 @@ class _Checker:
         if pair is None:
             return symptoms.without_a_baseline(case, samples, GONE if self.saved else "There is no baseline.")
         judged = self.runs.sort(case, pair, symptoms.side_by_side)
-        if pair.slow != first and judged.outcome == "pass" and not (judged.shown and judged.shown.left_aside):
+        if pair.slow != first and judged.outcome == "pass" and not symptoms.are_left_aside(samples, judged):
             changes = changes_between(first, pair.slow)
             other = "its Python. Choose one with --python" if PYTHON in changes else listing(changes)
             why = f"The candidate passes only as it resolves beside the baseline, which changes {other}."

@@ -8,7 +8,7 @@ from envbisect.commands.check.judge import Broken, Judged, Shown, not_judged
 from envbisect.commands.check.suite import Case
 from envbisect.errors import listing
 from envbisect.experiment.calibration import Calibration
-from envbisect.experiment.doubts import Doubt, doubts_about
+from envbisect.experiment.doubts import Doubt, doubts_about, rules_out
 from envbisect.experiment.driver import Steps
 from envbisect.experiment.failures import Failures
 from envbisect.experiment.outputs import Outputs
@@ -57,6 +57,11 @@ def without_a_baseline(case: Case, samples: Sequence[Sample], why: str) -> Judge
     return replace(not_judged(case, why), remark=_ending("The candidate", samples[-1]), shown=shown)
 
 
+def are_left_aside(samples: Sequence[Sample], judged: Judged) -> bool:
+    names = {failure.name for failure in _failures_in(samples)}
+    return bool(names and judged.shown and names <= set(judged.shown.left_aside))
+
+
 def side_by_side(comparer: Sorting, case: Case) -> Steps[Judged]:
     (baseline, candidate), evidence = comparer.ends, comparer.evidence
     comparer.begin("ends", f"Checking {case.title}")
@@ -83,7 +88,7 @@ def side_by_side(comparer: Sorting, case: Case) -> Steps[Judged]:
         is_clear, remark = answer != "worse" and not shown.failures, "It has no failure that the baseline has not."
     if is_clear:
         remark = "The two are the same environment." if baseline == candidate else remark
-        return _passed(comparer, case, shown, remark).doubted(_about_what_is_left_aside(case, shown))
+        return _passed(comparer, case, shown, remark)
     if answer == "worse":
         judged = Judged(case, "fail", remark=_how_often(comparer), symptom=comparer.symptom, shown=shown)
         return judged.doubted(doubt for doubt in _doubts(comparer) if doubt.rules_out == "any verdict")
@@ -93,10 +98,12 @@ def side_by_side(comparer: Sorting, case: Case) -> Steps[Judged]:
 
 def _passed(comparer: Sorting, case: Case, shown: Shown, remark: str) -> Judged:
     seen = _whole_runs(comparer, comparer.ends.slow)[-1].seen
-    doubts = _doubts(comparer)
-    if seen.passed_tests == 0 and comparer.symptom.find == "failure":
-        doubts.append(Doubt("Not one test has passed in the candidate. Check the command.", "an all-clear"))
-    elif seen.passed_tests:
+    doubts = [*_doubts(comparer), *_about_what_is_left_aside(case, shown)]
+    if seen.passed_tests == 0 and comparer.symptom.find == "failure" and not rules_out(doubts, is_all_clear=True):
+        doubts.append(Doubt("No test passes in the candidate. Check the command.", "an all-clear"))
+    if rules_out(doubts, is_all_clear=True):
+        return Judged(case, "inconclusive", shown=shown).doubted(doubts)
+    if seen.passed_tests:
         skipped = f", skipped: {seen.skipped_tests}" if seen.skipped_tests else ""
         remark += f" Tests passed: {seen.passed_tests}{skipped}."
     remark = f"{remark} {how_far(comparer.protocol, seen)}".strip()
@@ -137,7 +144,7 @@ def _with_failures(
 def _about_what_is_left_aside(case: Case, shown: Shown) -> Iterator[Doubt]:
     if shown.left_aside and isinstance(case.workload, Command) and _GOES_ON_AFTER_THE_TESTS.search(case.workload.text):
         yield Doubt(
-            f"These tests fail on both sides, which hides how the rest of the command ends: "
+            "These tests fail on both sides, which hides how the rest of the command ends: "
             f"{listing(shown.left_aside, 3)}. Deselect them, or check each part of the command on its own.",
             "an all-clear",
         )
