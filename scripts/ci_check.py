@@ -19,6 +19,7 @@ import textwrap
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import product
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -81,12 +82,16 @@ def base_commit(given: str) -> str:
 
 
 def changed_lock(base: str) -> Path | None:
-    """In the working folder or beneath it."""
-    listed = git("diff", "--name-only", "--relative", "--no-renames", "--diff-filter=d", "-z", base, "--")
+    """In the working folder or beneath it. Else in a folder above it, as that of a workspace is."""
+    listed = git("diff", "--name-only", "--no-relative", "--no-renames", "--diff-filter=d", "-z", base, "--")
     if listed is None:
         raise Refused(f"git cannot compare the files with {base}. Fetch that commit whole.")
-    for pattern in LOCKS:
-        found = [name for name in listed.split("\0") if re.fullmatch(pattern, name, re.DOTALL)]
+    here = git("rev-parse", "--show-prefix") or "."
+    changed = [os.path.relpath(name, here) for name in listed.split("\0") if name]
+    beneath = [name for name in changed if not name.startswith("../")]
+    above = [name for name in changed if re.fullmatch(r"(\.\./)+[^/]+", name)]
+    for names, pattern in product((beneath, above), LOCKS):
+        found = [name for name in names if re.fullmatch(pattern, name, re.DOTALL)]
         if found[1:]:
             raise Refused(f"Several locks have changed: {', '.join(found)}. Name the one for the tests as the lock.")
         if found:
@@ -216,7 +221,7 @@ def check(given: argparse.Namespace) -> tuple[str, str]:
     elif green:  # the patch applies to it, and no commit has it
         (out / "upgraded").mkdir(exist_ok=True)
         shutil.copyfile(lock, out / "upgraded" / lock.name)
-    if (fix := answer["fix"]) and fix["patch"] and "fail" not in fix["outcomes"].values():
+    if (fix := answer["fix"]) and fix["patch"] and set(fix["outcomes"].values()) == {"pass"}:
         shutil.copyfile(out / fix["folder"] / "fix.patch", out / "fix.patch")
     return answer["verdict"], (out / "check.md").read_text(encoding="utf-8")
 

@@ -159,6 +159,13 @@ def test_a_slower_upgrade_gets_a_patch(project):
     assert "motor==1.3" in (project.work / "requirements.txt").read_text()
 
 
+def test_a_lock_above_the_working_folder_is_found(project):
+    before = {"requirements.txt": project.pins("1.0"), "parts/api/test_it.py": TESTS}
+    project.pull_request(before, {"requirements.txt": project.pins("2.0")})
+    job = project.action(command="python -m unittest", working_directory="parts/api")
+    assert (job.code, job.verdict) == (5, "fail") and "motor 1.4" in job.summary, job.log
+
+
 def test_what_cannot_be_checked_is_said(project):
     locks = {name: project.pins("1.0") for name in ("requirements.txt", "docs/requirements.txt")}
     project.pull_request(locks, {"NEWS": ""})

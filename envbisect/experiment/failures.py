@@ -1,7 +1,7 @@
 """Which processes fail the way that new does. One that fails in any other way says nothing."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from envbisect.errors import listing
 from envbisect.experiment.sample import Sample
@@ -34,6 +34,8 @@ class Failures:
         self.pattern, self._old, self._new = pattern, old, new
         self._known: dict[int, tuple[Sample, _Known]] = {}  # by the sample's id, which holding it keeps its own
         self._logged = _Known(f for s in old if s.outcome == "ok" for f in s.seen.failures if f.kind == "exception")
+        self._failing_in_old = {f.name for sample in old for f in sample.seen.failures if f.kind == "test"}
+        self._old_statuses = {f.name for sample in old for f in sample.seen.beside_tests[-1:]}
         self._most_skipped = max((sample.seen.skipped_tests or 0 for sample in (*old, *new)), default=0)
         self._of_old, of_new = (_Known(f for sample in side for f in self.of(sample)) for side in (old, new))
         seen = [failure for failure in of_new.all if (failure.kind == "pattern") == bool(pattern)]
@@ -48,7 +50,10 @@ class Failures:
         self._must_run = sought & _always_passed(old)
 
     def of(self, sample: Sample) -> Sequence[Failure]:
-        found = sample.seen.failures
+        found, beside = sample.seen.failures, sample.seen.beside_tests
+        # Tests that fail in old too explain only the status that old ends with.
+        if beside and beside[-1].name not in self._old_statuses and all(f.name in self._failing_in_old for f in found):
+            return (*found, beside[0])
         if not found or found[0].kind != "exception":
             return found
         return () if sample.outcome == "ok" else found[1:] if found[0] in self._logged else found[:1]
@@ -66,8 +71,8 @@ class Failures:
         own = self._in(sample)
         return frozenset(n for n, sought in enumerate(self.sought) if sought in own)
 
-    def reservations(self) -> Iterator[str]:
-        """Why new may fail all the same, if no failure is sought."""
+    def reservations(self, excused: Collection[str] = ()) -> Iterator[str]:
+        """Why new may fail all the same, if no failure is sought. The `excused` tests and files need not run."""
         before, after = ([s.seen.failures for s in side if self.is_testable(s)] for side in (self._old, self._new))
         known = _Known(failure for own in before for failure in own)
         if any(failure.kind == "pattern" for failure in known.all):
@@ -81,12 +86,15 @@ class Failures:
                 "The tests stop at a failure that old has too, so the later ones never ran. Leave out -x, or add "
                 "--continue-on-collection-errors."
             )
-        if lost := self._lost_tests():
+        not_run = self._lost_tests()
+        if lost := [name for name in not_run if not (name in excused or name.partition("::")[0] in excused)]:
             yield (
                 f"These tests pass in old, and new does not run them: {listing(lost, 3)}. To bisect that, give --match "
                 "a pattern for the line that says so."
             )
-        elif self._most_skipped > max((sample.seen.skipped_tests or 0 for sample in self._old), default=0):
+        elif not (not_run or excused) and self._most_skipped > max(
+            (sample.seen.skipped_tests or 0 for sample in self._old), default=0
+        ):
             yield "New skips more tests than old. To bisect that, give --match a pattern for the line that says so."
 
     @property

@@ -76,6 +76,7 @@ class Seen:
     has_ended: bool | None = None  # before it had taken all the steps that were asked for
     # Of a plain run.
     failures: Sequence[Failure] = ()
+    beside_tests: Sequence[Failure] = ()  # what it would have failed of without its failed tests; last, its status
     failed_at_exit: bool | None = None  # after its last step
     tests: Mapping[str, str] = field(default_factory=dict)  # by id: passed, failed, skipped or xfailed, as pytest tells
     tracebacks: Mapping[str, str] = field(default_factory=dict)  # by each failure's name, or else its kind
@@ -118,7 +119,7 @@ class Seen:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Seen":
         known = {known.name: data[known.name] for known in fields(cls) if data.get(known.name, []) != []}
-        known["failures"] = tuple(Failure(*failure) for failure in data.get("failures", ()))
+        known |= {name: tuple(Failure(*own) for own in data.get(name, ())) for name in ("failures", "beside_tests")}
         known["stepping"] = Stepping.from_json(data["stepping"]) if data.get("stepping") else None
         return cls(**known)
 

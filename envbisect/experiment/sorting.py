@@ -322,7 +322,7 @@ class Sorting(Comparer):
         if not (isinstance(reading, Failures) and after):
             return []
         gained = reading.shown(after) - (reading.shown(before) if before else set())
-        return [next(filter(reading.sought[n].is_like, after.seen.failures)) for n in sorted(gained)]
+        return [next(filter(reading.sought[n].is_like, reading.of(after))) for n in sorted(gained)]
 
     def traceback(self, lock: Lock, failure: Failure) -> str:
         sample = self.showing(lock)

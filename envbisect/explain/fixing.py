@@ -1,6 +1,7 @@
 """From the culprits held back to the fix that keeps most of the upgrade."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 
 from envbisect.experiment.driver import Steps, solve
@@ -8,6 +9,7 @@ from envbisect.experiment.sorting import Sorting
 from envbisect.explain.notes import Notes
 from envbisect.explain.remedies import Remedies, Remedy
 from envbisect.explain.rounds import Round, Rounds
+from envbisect.model.lock import Lock
 
 
 class Fixing:
@@ -16,6 +18,7 @@ class Fixing:
     def __init__(self, rounds: Rounds, has_time: Callable[[], bool], notes: Notes) -> None:
         self.rounds, self.candidates, self.has_time, self.notes = rounds, rounds.candidates, has_time, notes
         self._remedies: list[Remedies] = []
+        self._rejected: set[Lock] = set()  # cures for one symptom in which the whole workload does not pass
         self._timed: Remedy | None = None
 
     @property
@@ -30,8 +33,14 @@ class Fixing:
 
     @property
     def tried(self) -> list[Remedy]:
-        fix, others = self.fix, [remedy for own in self._remedies for remedy in own.best_first]
+        fix, others = self.fix, [self._as_run(remedy) for own in self._remedies for remedy in own.best_first]
         return [fix, *(own for own in others if own.candidate.lock != fix.candidate.lock)] if fix else others
+
+    def _as_run(self, remedy: Remedy) -> Remedy:
+        """A remedy has only met the symptom of its own round."""
+        if remedy.candidate.lock in self._rejected:
+            return Remedy(remedy.candidate, "fails", problem="that symptom is gone, and the workload does not pass")
+        return remedy if self.rounds.is_timed or not remedy.is_a_gain else replace(remedy, outcome="helps")
 
     @property
     def untried(self) -> list[str]:
@@ -65,10 +74,15 @@ class Fixing:
         best = held = rounds.outcome.candidate
         for own in list(rounds.all):
             assert isinstance(own.comparer, Sorting)
-            if bad := own.comparer.evidence.bad_sample(own.search.ends.slow):
-                cured = yield from self._for(own, []).cure(self.candidates, best, own.verdict.culprits, bad, {})
-                best = cured if cured != best and (yield from rounds.is_free(cured)) else best
-        if best != held and (yield from rounds.test(best)):
+            bad = own.comparer.evidence.bad_sample(own.search.ends.slow)
+            for culprit in own.verdict.culprits if bad else ():
+                assert bad
+                cured = yield from self._for(own, []).cure(self.candidates, best, [culprit], bad, {})
+                if cured != best and (yield from rounds.is_free(cured)) and (yield from rounds.test(cured)):
+                    best = rounds.outcome.candidate
+                elif cured != best:
+                    self._rejected.add(cured.lock)
+        if best != held:
             yield from rounds.loosen()
 
     def _for(self, own: Round, losses: list[float | None]) -> Remedies:

@@ -12,6 +12,7 @@ from envbisect.errors import RunError, Unavailable
 from envbisect.experiment.comparer import Comparer
 from envbisect.experiment.driver import Say, Steps, solve
 from envbisect.experiment.evidence import Pair
+from envbisect.experiment.failures import Failures
 from envbisect.experiment.sorting import Sorting
 from envbisect.experiment.timing import Timing
 from envbisect.explain.candidates import MOST_UNSOLVED, Candidate, Candidates, Choice
@@ -126,7 +127,7 @@ class Rounds:
             self._running = None
             return Outcome(candidate, passes=False, problem=error.cause)
         self.take_stock()
-        return Outcome(candidate, _passes(search), search)
+        return Outcome(candidate, _passes(search, first.search), search)
 
     def take_stock(self) -> None:
         """The latest search becomes a round if it has shown a symptom, also if it was cut short."""
@@ -193,6 +194,15 @@ def _round(search: Search, begins: Candidate, verdict: Verdict) -> Round:
     return Round(search, begins, comparer.afresh() if isinstance(comparer, Timing) else comparer, verdict)
 
 
-def _passes(search: Search) -> bool:
-    is_cut_off = any(sample.seen.stops_at_a_failure for sample in search.comparer.evidence.attempts(search.ends.slow))
-    return search.is_finished and search.comparer.strict(search.ends).answer == "same" and not is_cut_off
+def _passes(search: Search, first: Search) -> bool:
+    """As an all-clear would. But a test that the upgrade itself skips is not held against its fix."""
+    comparer = search.comparer
+    if not (search.is_finished and comparer.strict(search.ends).answer == "same"):
+        return False
+    if isinstance(comparer, Sorting) and isinstance(reading := comparer.evidence.reading, Failures):
+        told = (
+            item for sample in first.comparer.evidence.samples[first.ends.slow.id] for item in sample.seen.tests.items()
+        )
+        skipped = {name for name, outcome in told if outcome in ("skipped", "xfailed")}
+        return not any(reading.reservations(excused=skipped))
+    return search.verdict().kind == "no-slowdown"

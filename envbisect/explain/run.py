@@ -20,7 +20,7 @@ from envbisect.explain.notes import Notes
 from envbisect.explain.profile import Profile
 from envbisect.explain.remedies import Remedy
 from envbisect.explain.rounds import Rounds
-from envbisect.explain.written import CONDA_LIST, FIXED, FIXED_FILES, PATCH, is_free, writing
+from envbisect.explain.written import CONDA_LIST, FIXED, FIXED_FILES, is_free, writing
 from envbisect.masking import masked
 from envbisect.measure.session import Session
 from envbisect.model.lock import Lock
@@ -143,10 +143,6 @@ class Explainer:
                 self._write_fixed(found.fix.candidate)
 
     def _write_fixed(self, fix: Candidate) -> None:
-        if fix.draft and fix.draft.patch and is_free(self.out, PATCH, self.notes):
-            with writing(self.out, PATCH) as draft:
-                draft.write_bytes(fix.draft.patch.encode(errors="surrogateescape"))
-            self.found.has_patch = True
         if fix.lock.is_portable and not fix.is_in_the_code and is_free(self.out, FIXED, self.notes):
             pins = "".join(f"#   {printable(' '.join(pin.split()))}\n" for pin in fix.changes)
             header = f"# Exactly what envbisect ran: the new environment with\n{pins}"

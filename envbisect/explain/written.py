@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from envbisect.explain.notes import Notes
+from envbisect.masking import masked
 from envbisect.model.lock import digest
 from envbisect.store.cache import write_atomically
 
@@ -32,6 +33,17 @@ def writing(out: Path, name: str) -> Iterator[Path]:
         # Recorded first, so that a kill leaves nothing that looks like the user's.
         write_atomically(out / _RECORD, json.dumps({**_record(out), name: _content(draft)}).encode())
         draft.rename(out / name)
+
+
+def write_patch(out: Path, patch: str, notes: Notes) -> bool:
+    """A run folder is passed around, and a patch with a secret masked would not apply."""
+    if masked(patch) != patch:
+        notes.add(f"{PATCH} was not written, because the lines around the fix hold a secret. --apply needs no patch.")
+    elif patch and is_free(out, PATCH, notes):
+        with writing(out, PATCH) as draft:
+            draft.write_bytes(patch.encode(errors="surrogateescape"))
+        return True
+    return False
 
 
 def clear_earlier(out: Path, in_use: Iterable[Path]) -> None:

@@ -2,7 +2,9 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+
+from packaging.utils import canonicalize_name
 
 from envbisect import probe
 from envbisect.experiment.symptom import Failure, Symptom
@@ -10,6 +12,7 @@ from envbisect.masking import masked
 from envbisect.measure.printed import Printed, plain, without_colours
 from envbisect.measure.pytest_results import Result, Results
 from envbisect.measure.trial import Trial
+from envbisect.model.lock import Key
 from envbisect.probe.pytest_plugin import LONGEST_TRACEBACK
 
 UNTESTABLE = "exited with status 125"  # as for git bisect
@@ -21,12 +24,21 @@ def note_failures(trial: Trial, symptom: Symptom) -> None:
     def shown(text: str) -> str:
         return masked(trial.view.real(text).replace(f"{trial.prefix.path}/", ""), True)
 
+    def unrevealing(failure: Failure) -> Failure:
+        return Failure(failure.kind, shown(failure.text), *masked([failure.name, failure.message, failure.frame], True))
+
     told = trial.plugin.results() if trial.plugin else Results()
     tests = {shown(name): Result(r.outcome, shown(r.reason), shown(r.traceback)) for name, r in told.tests.items()}
     terms = trial.outcome == "timed-out", symptom.pattern, trial.printed, tests
-    found = read_failures(trial.output, masked(trial.problem), *terms)
+    found = read_failures(trial.output, problem := masked(trial.problem), *terms)
+    of_tests = bool(problem and found and found[0].kind == "test")
+    beside = _ending(trial.output, problem, trial.printed or Printed()) if of_tests else ()
+    if told.has_died and problem and found and found[-1].kind in ("test", "status"):
+        ending = problem.partition("\n")[0]
+        found, beside = (Failure("status", f"pytest died midway: {ending}", ending.rpartition(" ")[2], "died"),), ()
     trial.note(
-        failures=tuple(Failure(f.kind, shown(f.text), *masked([f.name, f.message, f.frame], True)) for f in found),
+        failures=tuple(map(unrevealing, found)),
+        beside_tests=tuple(map(unrevealing, beside)),
         tests={name: result.outcome for name, result in tests.items()},
         stops_at_a_failure=(told.is_stopped if tests else "stopping after " in trial.output) or None,
     )
@@ -40,9 +52,16 @@ def note_failures(trial: Trial, symptom: Symptom) -> None:
         trial.problem = trial.problem or f"it skips {skipped} of the tests"
     # The packages in a traceback are the likeliest to have changed, or to have been broken.
     files = files_named(trial.output) if found and trial.outcome != "ok" else []
-    owners = dict.fromkeys(filter(None, map(trial.prefix.owner, files)))
+    owners = dict.fromkeys([*_packages_named(found, trial), *filter(None, map(trial.prefix.owner, files))])
     trial.files.update(files)
     trial.hot = {owner: round(1 / (2 + depth), 3) for depth, owner in enumerate(owners)}
+
+
+def _packages_named(failures: Sequence[Failure], trial: Trial) -> list[Key]:
+    """A name that is missed leaves no frame of its module."""
+    modules = (module for failure in failures for module in re.findall(r"(?:module|from) '(\w+)", failure.text))
+    names = set(map(canonicalize_name, modules))
+    return [key for key in trial.lock.packages if key.name in names]
 
 
 def _traceback(failure: Failure, tests: Mapping[str, Result], trial: Trial) -> str:
@@ -101,7 +120,11 @@ def read_failures(
         failed |= printed.of_unittest if tests else printed.of_pytest | printed.of_unittest
     if failed:
         return tuple(_test(name, reason) for name, reason in failed.items())
-    logged = tuple(filter(None, [printed.exception]))
+    return _ending(output, problem, printed)
+
+
+def _ending(output: str, problem: str, printed: Printed) -> tuple[Failure, ...]:
+    logged, ending = tuple(filter(None, [printed.exception])), problem.partition("\n")[0]
     if not problem:
         return logged
     last = "".join(output.strip().splitlines()[-1:]) if re.search(r"exited with status \d+$", ending) else ""

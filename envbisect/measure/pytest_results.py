@@ -24,6 +24,7 @@ class Result(NamedTuple):
 class Results:
     tests: dict[str, Result] = field(default_factory=dict)  # by id
     is_stopped: bool = False  # before all had run
+    has_died: bool = False  # in the middle of its tests
 
 
 class Plugin:
@@ -45,6 +46,7 @@ class Plugin:
         found = Results()
         with suppress(FileNotFoundError), (self._folder / pytest_plugin.RESULTS).open() as file:
             for told in (json.loads(line) for line in file if line.endswith("\n")):  # a kill may cut the last
+                found.has_died = "id" in told
                 found.is_stopped |= told.get("is_stopped", False)
                 if "id" in told and (told["id"] not in found.tests or found.tests[told["id"]].outcome != "failed"):
                     found.tests[told["id"]] = Result(told["outcome"], told["reason"], told["traceback"])

@@ -26,6 +26,14 @@ def pytest_configure(config: Any) -> None:
             config.pluginmanager.register(Chooser(config, json.load(file)), "envbisect-chooser")
 
 
+def name_of(config: Any, nodeid: Any) -> str:
+    """From the folder in which pytest was started. Its own method for that has changed its argument."""
+    path, mark, rest = str(nodeid).partition("::")
+    root = getattr(config, "rootpath", None) or config.rootdir
+    start = config.invocation_params.dir if hasattr(config, "invocation_params") else config.invocation_dir
+    return (os.path.relpath(os.path.join(str(root), path), str(start)) if path else "") + mark + rest
+
+
 class Chooser:
     def __init__(self, config: Any, ids: Any) -> None:
         self.config, self.ids = config, set(ids)
@@ -35,7 +43,7 @@ class Chooser:
     def pytest_make_collect_report(self, collector: Any) -> Any:
         """Other files are not even imported. The hook that is meant for that has changed its arguments."""
         nodes, runner = sys.modules["_pytest.nodes"], sys.modules["_pytest.runner"]
-        name = self.config.cwd_relative_nodeid(collector.nodeid)
+        name = name_of(self.config, collector.nodeid)
         is_a_file = isinstance(collector, nodes.File) and type(collector).__name__ != "Package"
         if is_a_file and not self.names_in(name, self.files):
             return runner.CollectReport(collector.nodeid, "passed", None, [])
@@ -45,7 +53,7 @@ class Chooser:
         """Of a file or folder that could not be collected, one test is enough to show that it can."""
         first = {}  # type: Any
         for item in items:
-            for name in self.names_in(self.config.cwd_relative_nodeid(item.nodeid), self.ids):
+            for name in self.names_in(name_of(self.config, item.nodeid), self.ids):
                 first.setdefault(name, item)
         kept = set(first.values())
         items[:] = [item for item in items if item in kept]
@@ -97,7 +105,7 @@ class Reporter:
         raised = [line[1:].strip() for line in text.splitlines() if line.startswith("E  ")]
         reason = getattr(getattr(report.longrepr, "reprcrash", None), "message", "") if report.failed else ""
         self.tell(
-            id=self.config.cwd_relative_nodeid(report.nodeid),
+            id=name_of(self.config, report.nodeid),
             outcome="xfailed" if report.skipped and hasattr(report, "wasxfail") else report.outcome,
             reason=(reason or "".join(raised[-1:]) or text).strip().partition("\n")[0],
             # Whole lines, since half a secret is found no more.

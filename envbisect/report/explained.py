@@ -104,7 +104,9 @@ def _fix(result: Result, explanation: Document) -> Iterator[Line]:
         why, *words = fix["why_untried"].splitlines()
         yield Line("Fix", f"These steps were not tried, only those packages. {why}")
         yield from (Line("Fix", line) for line in words)
-    elif fix["patch"] and fix["passes"] and not result.applied:
+    elif fix["passes"] and fix["files"] and not (fix["patch"] or result.applied):
+        yield Line("Fix", "--apply writes it.")
+    elif fix["patch"] and not result.applied:
         yield Line("Fix", f"--apply writes it, and so does: git apply {shlex.quote(str(result.options.out / PATCH))}")
     if fix["against"]:
         yield Line("Fix", f"It goes against your {listing(fix['against'], 3)}. No fix was found that does not.")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from envbisect.commands.bisect.run import Result
+from envbisect.experiment.protocol import Untimed
 from envbisect.experiment.sample import Sample
 from envbisect.experiment.sorting import Sorting
 from envbisect.explain.candidates import Candidate
@@ -24,7 +25,7 @@ def tested(result: Result) -> str:
     if comparer.symptom.find == "difference":
         return f"the results are those of {old}"
     before, runs = (
-        [sample for sample in comparer.earlier if sample.lock == lock.id]
+        [sample for sample in comparer.earlier if sample.lock == lock.id and _is_whole(sample)]
         for lock in (comparer.ends.fast, outcome.candidate.lock)
     )
     aside = set().union(*map(_failed_tests, before)) & set().union(*map(_failed_tests, runs))
@@ -33,6 +34,10 @@ def tested(result: Result) -> str:
         return f"that is gone, and the workload still fails as it does in {old}"
     share = "" if clean == len(runs) else f" in {clean} of {count(len(runs), 'run')}"
     return f"it works{share}" + (f", but for {count(len(aside), 'test')} that {old} fails too" if aside else "")
+
+
+def _is_whole(sample: Sample) -> bool:
+    return isinstance(sample.protocol, Untimed) and not sample.protocol.tests
 
 
 def _failed_tests(sample: Sample) -> set[str]:
@@ -57,4 +62,4 @@ def reservations(result: Result, label: str) -> Iterator[Line]:
         yield Line(label, result.outcome.problem.splitlines()[0])
     elif (search := result.outcome.search) and all(own.comparer is not search.comparer for own in result.later):
         doubts = (doubt for doubt in search.verdict().doubts if doubt.is_grave and doubt not in result.verdict.doubts)
-        yield from (Line(label, doubt.text) for doubt in doubts)
+        yield from (Line(label, f"With that as new: {doubt.text}") for doubt in doubts)

@@ -6,6 +6,7 @@ import textwrap
 import pytest
 
 from tests.support.channel import add_wheel
+from tests.support.desk import write_tree
 from tests.support.symptoms import blamed
 from tests.support.workloads import FAKE_CLOCK
 
@@ -21,11 +22,22 @@ def upgrade(desk, tmp_path_factory):
         for release in range(1, 6):
             add_wheel(desk.wheels, name, f"{release}.0", requires=["cat>=3"] if name == "dog" and release > 3 else [])
 
-    def run(source, *options, kind="--script", explain=True):
+    def run(source, *options, kind="--script", explain=True, variables=None):
         for side, release in (("old", 1), ("new", 4)):
-            desk.env(f"{side}.yml", pip=[f"{name}=={release}.0" for name in NAMES])
+            desk.env(f"{side}.yml", pip=[f"{name}=={release}.0" for name in NAMES], variables=variables)
         desk.write("work.py", FAKE_CLOCK * (kind == "--bench") + HEAD + textwrap.dedent(source))
-        return desk.run("old.yml", "new.yml", kind, "work.py", *options, explain=explain, verbose=False)
+        return desk.run(
+            "old.yml", "new.yml", *([kind, "work.py"] if kind else []), *options, explain=explain, verbose=False
+        )
+
+    return run
+
+
+@pytest.fixture
+def suite(upgrade, with_pytest):
+    def run(source, command="python -m pytest -q work.py"):
+        options = "--command", command, "--env", f"PYTHONPATH={with_pytest}", "--find=failure", "--apply"
+        return upgrade("import os, pytest\ndef test_fine(): pass\n" + source, *options, kind="")
 
     return run
 
@@ -121,3 +133,63 @@ def test_what_is_held_by_hand_is_part_of_the_fix(desk, upgrade):
 def test_apply_needs_an_explanation(upgrade):
     run = upgrade("", "--find=failure", "--apply", explain=False)
     assert run.code == 2 and "--apply needs a fix" in run.err
+
+
+ALWAYS, BEE = "def test_database(): raise OSError('none')\n", "def test_sting(): assert b < 3\n"
+
+
+@pytest.mark.slow
+def test_a_suite_that_dies_after_a_test_that_always_fails_does_not_pass(desk, suite):
+    run = suite(ALWAYS + "def test_hill():\n    if a > 3 and b < 3: os._exit(1)\n" + BEE)
+    assert run.code == 0 and (pinned(desk)["ant"], pinned(desk)["bee"]) == ("3.0", "2.0")
+    assert "pytest died midway" in run.out and "it works, but for 1 test that old.yml fails too" in run.out
+
+
+@pytest.mark.slow
+def test_a_fix_that_skips_the_broken_test_does_not_pass(desk, suite):
+    run = suite("@pytest.mark.skipif((a, b) == (4, 2), reason='')\n" + BEE)
+    assert run.code == 4 and pinned(desk)["bee"] == "4.0" and "it works" not in run.out
+    assert not (desk.folder / "envbisect-out/fix.patch").exists()
+
+
+@pytest.mark.slow
+def test_a_test_that_the_upgrade_skips_is_not_held_against_the_fix(desk, suite):
+    run = suite("@pytest.mark.skipif(a > 3, reason='')\ndef test_hill(): pass\n" + BEE)
+    assert run.code == 0 and pinned(desk)["bee"] == "2.0" and "does not run them: work.py::test_hill" in run.out
+
+
+@pytest.mark.slow
+def test_a_test_that_always_fails_does_not_hide_the_rest_of_the_command(desk, suite, with_pytest):
+    desk.write("smoke.py", HEAD + "assert a < 4, 'smoke'")
+    desk.write("ci.sh", "python -m pytest -q work.py\npython smoke.py")
+    options = "--command", "bash ci.sh", "--env", f"PYTHONPATH={with_pytest}", "--find=failure"
+    run = suite(ALWAYS + BEE, "bash ci.sh")
+    assert run.code == 0 and (pinned(desk)["ant"], pinned(desk)["bee"]) == ("3.0", "2.0")
+    desk.env("new.yml", pip=["ant==4.0", "bee==1.0", "cat==1.0", "dog==1.0"])
+    checked = desk.run("check", "new.yml", "--baseline", "old.yml", *options)
+    assert checked.code == 5 and "AssertionError: smoke" in checked.out
+
+
+@pytest.mark.slow
+def test_tests_are_named_from_the_working_folder_whatever_pytests_root_is(desk, suite):
+    write_tree(desk.folder, {"backend/pytest.ini": "", "backend/test_b.py": HEAD + BEE + "def test_more(): pass"})
+    run = suite("", "python -m pytest -q backend")
+    assert run.code == 0 and [f["name"] for f in run.json["culprits"][0]["failures"]] == [
+        "backend/test_b.py::test_sting"
+    ]
+
+
+@pytest.mark.slow
+def test_a_cure_that_breaks_another_test_is_not_taken_and_spoils_no_other(desk, suite):
+    tests = "def test_sting(): assert b not in (3, 4)\ndef test_wings(): assert b < 5\ndef test_hill(): assert a != 4\n"
+    run = suite(tests)
+    assert (pinned(desk)["ant"], pinned(desk)["bee"]) == ("5.0", "2.0")
+    with_it = [own["outcome"] for own in run.json["explanation"]["remedies"] if "pip:bee==5.0" in own["changes"]]
+    assert with_it == ["fails"]
+
+
+@pytest.mark.slow
+def test_no_patch_carries_a_secret(desk, upgrade):
+    run = upgrade("assert d < 3", "--find=failure", variables={"DB_PASSWORD": "hunter2hunter2"})
+    files = [file for file in (desk.folder / "envbisect-out").rglob("*") if file.is_file()]
+    assert not [file for file in files if b"hunter2" in file.read_bytes()] and "--apply writes it." in run.out

@@ -26,7 +26,7 @@ from envbisect.explain.notes import Notes
 from envbisect.explain.remedies import may_be_left
 from envbisect.explain.rounds import Outcome, Rounds
 from envbisect.explain.run import Explainer, Explanation
-from envbisect.explain.written import clear_earlier
+from envbisect.explain.written import clear_earlier, write_patch
 from envbisect.measure.script import Script
 from envbisect.measure.session import Session, check_device
 from envbisect.model.changes import changes_between
@@ -235,7 +235,11 @@ def _carry_on(
         return replace(result, verdict=verdict)
     verdict = claims.verdict(verdict)  # the remedies have run some locks again
     result = _with_rounds(replace(first, verdict=verdict), rounds, resolver.cache)
-    return replace(result, explanation=claims.explanation(explanation, verdict))
+    result = replace(result, explanation=(explanation := claims.explanation(explanation, verdict)))
+    if result.fixed and explanation.draft:
+        with explanation.notes.if_cut_short("Writing the patch"):
+            explanation.has_patch = write_patch(options.out, explanation.draft.patch, explanation.notes)
+    return result
 
 
 def _with_rounds(first: Result, rounds: Rounds, cache: Cache) -> Result:

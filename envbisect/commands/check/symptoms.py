@@ -135,7 +135,7 @@ def _with_failures(
     assert isinstance(reading, Failures)
     followed = {failure.name for failure in reading.sought} if is_worse else set()
     aside = {failure.name for failure in _failures_in(old) if failure.kind == "test"} - followed
-    found = _failures_in(new)
+    found = _failures_in(new, old)
     # Beside --match, the reading has excused whatever else both sides end in.
     own = [f for f in found if (f.name not in aside if f.kind == "test" else reading.sought)]
     return replace(shown, failures=_broken(own, new), left_aside=sorted(aside & {f.name for f in found}))
@@ -157,9 +157,9 @@ def _whole_runs(comparer: Sorting, lock: Lock) -> list[Sample]:
     return [sample for sample in samples if sample.protocol == protocol] or comparer.evidence.attempts(lock)
 
 
-def _failures_in(samples: Sequence[Sample]) -> list[Failure]:
+def _failures_in(samples: Sequence[Sample], baseline: Sequence[Sample] = ()) -> list[Failure]:
     """One of each name. An exception that was only logged is none."""
-    reading = Failures(samples, (), (), "")
+    reading = Failures(baseline or samples, (), (), "")
     return list({(f.kind, f.name): f for sample in samples for f in reading.of(sample)}.values())
 
 
