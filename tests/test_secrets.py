@@ -91,10 +91,8 @@ def test_each_side_gets_its_secrets_and_no_file_does(desk, monkeypatch):
         desk.run(*files, "--command", "echo $HF_TOKEN $WANDB_API_KEY; false"),
     ]
     assert [run.code for run in runs] == [0, 0, 5, 0, 0, 0, 0, 1] and runs[0].named == [["engine"]]
-    assert (
-        json.loads((desk.folder / "envbisect-out/reproduce/job.json").read_text())["params"]["num_key_value_heads"]
-        == "8"
-    )
+    assert runs[0].json["workload"]["params"]["num_key_value_heads"] == "8"
+    assert "There is no bundle for engine" in runs[0].out  # it would not run without them
     written = {
         str(file): file.read_text(errors="replace")
         for file in desk.folder.glob("envbisect-out/**/*")

@@ -86,6 +86,7 @@ def in_a_copy(job: Json, side: str, prefix: str, patience: float, kept: str = ""
             if kept:
                 os.makedirs(os.path.dirname(os.path.join(kept, name)), exist_ok=True)
                 shutil.move(os.path.join(top, name), os.path.join(kept, name))
+    seen["last"] = seen["last"].replace(top + os.sep, "")
     return dict(seen, found=importlib.import_module("signs").found_in(text, job["expected"]))
 
 
