@@ -81,7 +81,7 @@ class Failures:
             yield f"Only new prints this. To bisect it, give a part of it as --match: {other[0].text}"
         if self.runs_no_test:
             yield f"No test passes in old, so nothing was learned. {' '.join(self._old[0].problem.split())}".strip()
-        elif any(sample.seen.stops_at_a_failure for sample in self._new):
+        if any(sample.seen.stops_at_a_failure for sample in self._new):
             yield (
                 "The tests stop at a failure that old has too, so the later ones never ran. Leave out -x, or add "
                 "--continue-on-collection-errors."

@@ -50,6 +50,8 @@ class Proof:
         else:
             text = self._made(changes, other_end)
         given = _ranked(end, before, leader)
+        if given and given[0].key == first.key and self._is_held(given[0]):  # it is blamed again
+            text += f" (in place of {self._with_release(given.pop(0))})"
         if len(given) > _IN_A_ROW:
             return f"{text}, given {len(given)} others {self._names_below(given)}"
         return f"{text}, given {self._state(given, other_end)}" if given else text

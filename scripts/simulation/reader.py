@@ -287,6 +287,8 @@ class _Reader:
     @_rule("proof", r"Proof: (old|new)\.yml (with.*?)(?:, given (.*))?")
     def _from_an_end(self, side: str, changed: str, given: str | None) -> Iterator[str]:
         end, other = (self.truth.old, self.truth.new) if side == "old" else (self.truth.new, self.truth.old)
+        if again := re.search(r" \(in place of (.*)\)", changed):
+            changed, given = changed.replace(again[0], ""), f"{again[1]}, {given or ''}"
         if given == "the rest":
             given = ", ".join(p["name"] for p in self.named if p["name"] not in changed.split())
         meant = [(a, b) for a in self._made(end, given or "", other) for b in self._made(a, changed, other)]
