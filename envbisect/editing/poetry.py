@@ -54,8 +54,16 @@ def _lock_with_poetry(job: Job) -> None:
     job.copy.run(["poetry", "lock", *(["--no-update"] if is_first else [])], job.path.parent, job.path, _OF_POETRY)
 
 
+def _updating_with_poetry(job: Job) -> None:
+    """Where the lock has an earlier release for an earlier Python, poetry would take that one for all."""
+    _edit(job)
+    names = [hold.name for hold in job.of("pip") if hold.package]
+    job.copy.run(["poetry", "update", "--lock", *names], job.path.parent, job.path, _OF_POETRY)
+
+
 def _lock_with_pdm(job: Job) -> None:
     job.copy.run(["pdm", "lock", "--update-reuse"], job.path.parent, job.path, _OF_PDM)
 
 
-WAYS, WAYS_OF_PDM = then_locking(_edit, _lock_with_poetry), then_locking(_edit, _lock_with_pdm)
+_plainly, _by_way_of_pins = then_locking(_edit, _lock_with_poetry)
+WAYS, WAYS_OF_PDM = (_plainly, _updating_with_poetry, _by_way_of_pins), then_locking(_edit, _lock_with_pdm)

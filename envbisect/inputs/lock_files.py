@@ -14,7 +14,7 @@ from envbisect.inputs.choice import Choice
 from envbisect.inputs.environment_yml import read_environment_yml
 from envbisect.inputs.manifests import with_projects
 from envbisect.inputs.pins import conda_file, pins_of, requirement
-from envbisect.inputs.pixi_manifests import declared_for_pixi
+from envbisect.inputs.pixi_manifests import declared_for_pixi, installed_by_tasks
 from envbisect.inputs.spec import Declared, EnvironmentSpec, LockedFile
 from envbisect.inputs.text import Text
 from envbisect.inputs.yaml_nodes import YamlFile, is_blank
@@ -120,7 +120,7 @@ def read_pixi_lock(file: YamlFile, platform: str, choice: Choice) -> Environment
         is_record=True,
         declared=tuple(declared_for_pixi(file.source, name, subdir)),
     )
-    return with_projects(spec, projects)
+    return with_projects(spec, projects or dict.fromkeys(installed_by_tasks(file.source, name), ""))
 
 
 def _location(file: YamlFile, entry: yaml.Node) -> tuple[str, str]:

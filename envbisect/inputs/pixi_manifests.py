@@ -1,5 +1,6 @@
 """What the manifest beside a pixi.lock asks for: a pixi.toml, or the [tool.pixi] of a pyproject.toml."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -17,6 +18,7 @@ from envbisect.inputs.spec import Declared
 from envbisect.inputs.text import Text
 
 TABLES = {"dependencies": "conda", "constraints": "conda", "pypi-dependencies": "pip"}
+_EDITABLE = re.compile(r"""\bpip install\b[^&;|]* (?:-e|--editable)[ =]["']?(\.[\w./-]*)""")
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,16 @@ class PixiManifest:
         for place in map(self.place_of, self.features(environment)):
             for target in ((), ("target", "unix"), ("target", platform.partition("-")[0]), ("target", platform)):
                 yield from ((manager, (*place, *target, name)) for name, manager in TABLES.items())
+
+
+def installed_by_tasks(lock: Text, environment: str) -> Iterator[str]:
+    """The folders that a task such as `pip install -e .` installs, and which the lock therefore lacks."""
+    manifest = PixiManifest.beside(lock)
+    for place in map(manifest.place_of, manifest.features(environment)):
+        for task in table_at(manifest.document, (*place, "tasks")).values():
+            command = task.get("cmd") if isinstance(task, dict) and "cwd" not in task else task
+            words = command if isinstance(command, list) else [command] if isinstance(command, str) else []
+            yield from _EDITABLE.findall(" ".join(map(str, words)))
 
 
 def declared_for_pixi(lock: Text, environment: str, platform: str) -> Iterator[Declared]:

@@ -9,6 +9,7 @@ from envbisect.editing.writing import write
 from envbisect.inputs.pins import pins_of
 from envbisect.inputs.read import read_input
 from envbisect.resolve.conda_solver import host_platform
+from tests.support.channel import MINOR, add_wheel
 from tests.support.desk import said
 from tests.support.fixes import draft_for, snapshot
 from tests.support.lockers import CHECKS, FILES, LOCKS, sh, shelf_for
@@ -73,3 +74,18 @@ def finding_a_failure(desk):
 def installed(desk, file):
     pins = pins_of(read_input(desk.folder / file, host_platform()))
     return {pin.name: pin.version for pin in pins if pin.name in ("motor", "bystander")}
+
+
+@pytest.mark.parametrize("tool", ["poetry"])
+def test_a_lock_with_an_earlier_release_for_an_earlier_python_gets_the_tested_one(desk, shelf, tool):
+    for version in ("1.2", "1.3", "1.4", "2.0"):
+        add_wheel(shelf.folder, "motor", version, python=">=3.10")
+        shelf.pythons[version] = ">=3.10"
+    shelf.publish("cart", "1.1", needs=["motor"])
+    carts = "cart==1.0; python_version < '3.10'\", \"cart==1.1; python_version >= '3.10'"
+    desk.write("pyproject.toml", FILES[tool]["pyproject.toml"].format(need=carts, url=shelf.url).replace(MINOR, "3.9"))
+    sh("poetry lock")
+    assert Path("poetry.lock").read_text().count('name = "motor"') == 2
+    like = shelf.listing("like", "cart==1.1", "motor==1.3", "bystander")
+    draft, tested = draft_for(desk, "poetry.lock", like, motor="<1.4")
+    assert draft.lock == tested, draft.why_untried

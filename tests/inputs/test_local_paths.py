@@ -97,6 +97,24 @@ def test_a_wheel_that_was_built_again_under_its_name_is_no_all_clear(desk):
     assert run.code == 4 and "any.whl, but both sides got it as it is now" in said(run), said(run)
 
 
+@pytest.mark.parametrize(
+    ("task", "is_installed"),
+    [
+        ('"pip install --no-build-isolation --no-deps -e ."', True),
+        ("{cmd = ['python', '-m', 'pip', 'install', '--editable', '.[tests]']}", True),
+        ("{cmd = 'pip install -e .', cwd = 'docs'}", False),
+        ('"pip install build && pytest -e ."', False),
+        ("{depends-on = ['other']}", False),
+    ],
+)
+def test_a_project_that_a_task_of_pixi_installs_is_part_of_its_lock(tmp_path, task, is_installed):
+    lock = "version: 6\nenvironments: {default: {packages: {linux-64: [conda: LINK]}}}\npackages: [{conda: LINK}]"
+    files = {"pixi.toml": f"[tasks]\npostinstall = {task}", "pyproject.toml": "[project]\nname = 'mine'"}
+    write_tree(tmp_path, {**files, "pixi.lock": lock.replace("LINK", "'file:///channel/noarch/a-1-0.conda'")})
+    spec = read_input(tmp_path / "pixi.lock", "linux-64")
+    assert [project.folder for project in spec.projects] == [tmp_path] * is_installed
+
+
 @pytest.mark.parametrize(("name", "form"), [("pixi.lock", PIXI), ("poetry.lock", POETRY), ("pins.txt", "./libs/dep")])
 def test_each_input_tells_the_version_that_its_path_dependency_had(tmp_path, name, form):
     for version in ("1.0", "2.0"):
