@@ -84,7 +84,7 @@ NO_PASS = {
     "the status is hidden": ("def test_a(): assert not BAD", "python -m pytest || true", 5, "test_a"),
     "a later part breaks": (
         "def test_a(): raise OSError\ndef test_b(): pass\nassert not (BAD and __name__ == '__main__')",
-        "python -m pytest; python test_work.py",
+        "python -m pytest && python test_work.py",
         4,
         "the rest of the command",
     ),

@@ -165,7 +165,7 @@ def _failures_in(samples: Sequence[Sample], baseline: Sequence[Sample] = ()) -> 
 
 def _broken(failures: Iterable[Failure], samples: Sequence[Sample]) -> list[Broken]:
     tracebacks = {name: text for sample in samples for name, text in sample.seen.tracebacks.items()}
-    return [Broken(failure.kind, failure.name, failure.text, tracebacks.get(failure.name, "")) for failure in failures]
+    return [Broken(f.kind, f.name, f.text, tracebacks.get(f.name or f.kind, "")) for f in failures]
 
 
 def _ending(side: str, sample: Sample) -> str:
