@@ -110,7 +110,7 @@ def test_every_documented_field_of_a_bisection_is_in_each_kind_of_answer(desk):
         (
             "`check`",
             [f"check {new}.yml --baseline old.yml --bench bench.py" for new in ("new", "old")],
-            "pass fail inconclusive skipped ranks",
+            "pass fail inconclusive skipped ranks folder patch outcomes written",
         ),
         ("a dry run", ["old.yml new.yml --dry-run", "old.yml old.yml --dry-run"], "null"),
         ("`diff`", ["diff old.yml new.yml", "diff old.yml old.yml"], ""),
