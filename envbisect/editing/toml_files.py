@@ -76,7 +76,10 @@ class TomlFile:
             table[keys[-1]] = tomlkit.array()
         if not isinstance(table[keys[-1]], list):
             raise NotTried(f"In {shown(self.path)}, {'.'.join(keys)} is not a list.")
-        table[keys[-1]].append(line)
+        lines = table[keys[-1]]
+        # After several items and a comment on one line, tomlkit would append to the comment.
+        is_crowded = re.search(r"""["'], *["'][^\n]*#""", lines.as_string())
+        (lines.add_line if is_crowded else lines.append)(line)
         self.job.copy.say_added(self.path, self._item(line), ".".join(keys))
         self._save()
 
@@ -162,7 +165,10 @@ class TomlFile:
     def _save(self) -> None:
         if (dumped := tomlkit.dumps(self.document)) == self._dumped:
             return
-        self._read(text := with_change(self._text, self._dumped, dumped))
+        meant, text = self.document.unwrap(), with_change(self._text, self._dumped, dumped)
+        self._read(text)
+        if self.document.unwrap() != meant:
+            raise NotTried(f"{shown(self.path)} cannot be edited without a change to its layout.")
         if self._block:
             block = "".join(f"# {line}\n" if line else "#\n" for line in text.splitlines())
             text = self._whole[: self._block.start(1)] + block + self._whole[self._block.end(1) :]
