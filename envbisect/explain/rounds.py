@@ -66,6 +66,10 @@ class Rounds:
     def run(self) -> Steps[None]:
         if self.all[0].verdict.culprits:
             yield from self._go_on((yield from self._holding(self.all[0])))
+        # What says nothing either way cannot be searched. Old's releases are known to go with their companions.
+        if self.outcome and not self.outcome.passes and self.all[-1].verdict.culprits:
+            needs = [need for own in self.all for need in own.verdict.learned]
+            yield from self._go_on((yield from solve(partial(self.candidates.undoing, self.outcome.candidate, needs))))
 
     def _go_on(self, candidate: Candidate) -> Steps[None]:
         while len(self.all) < MOST_ROUNDS:
@@ -76,16 +80,11 @@ class Rounds:
             candidate = yield from self._holding(self.all[-1])
 
     def _holding(self, last: Round) -> Steps[Candidate]:
-        comparer, verdict = last.comparer, last.verdict
+        verdict = last.verdict
         # Between two groups, what looks like a need may be the next failure.
         groups = [{b.change.key for b in culprit.packages} for culprit in verdict.culprits]
         ties: Sequence[Implication] = [need for need in verdict.learned if any(set(need) <= own for own in groups)]
-        held = yield from solve(lambda: self.candidates.holding(last.begins.choices, verdict.culprits, ties))
-        if verdict.learned and not comparer.may_hide_another:
-            yield from self._run(comparer, held)
-            if comparer.evidence.is_broken(held.lock):
-                return (yield from solve(lambda: self.candidates.undoing(held, verdict.learned)))
-        return held
+        return (yield from solve(lambda: self.candidates.holding(last.begins.choices, verdict.culprits, ties)))
 
     def test(self, candidate: Candidate, searches: bool = False) -> Steps[bool]:
         """Whether the whole workload passes in it. If not, and it `searches`, that is a new round."""

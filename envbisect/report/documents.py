@@ -48,7 +48,7 @@ def bisection_json(result: Result) -> dict[str, Any]:
             for culprit in own.verdict.culprits
         ],
         "later_rounds": list(map(_round, result.later)),
-        "passes": result.outcome and result.outcome.passes,
+        "passes": result.outcome and (result.outcome.passes if sorting else result.fixed is not None),
         "changes": list(map(change_json, changes_between(given.old.lock.contents, given.new.lock.contents).values())),
         "suspects": [change_json(change) for change in verdict.suspects],
         "unexplained": verdict.unexplained and estimate_json(verdict.unexplained),

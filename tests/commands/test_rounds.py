@@ -118,10 +118,17 @@ def test_a_slowdown_that_only_the_held_release_has_is_found(desk, upgrade):
 
 
 @pytest.mark.slow
-def test_a_fix_in_which_the_workload_does_not_pass_is_not_applied(desk, upgrade):
+def test_a_last_good_release_that_cannot_be_judged_gives_way_to_olds(desk, upgrade):
     run = upgrade("import sys\nassert b < 3\nsys.exit(125 if (a, b) == (4, 2) else 0)", "--find=failure", "--apply")
+    assert run.code == 0 and blamed(run) == [("bee", "2.0", "3.0")] and pinned(desk)["bee"] == "1.0"
+
+
+@pytest.mark.slow
+def test_a_fix_in_which_the_workload_does_not_pass_is_not_applied(desk, suite):
+    run = suite("if a < 4 or b > 2:\n    def test_hill(): pass\n" + BEE)
     assert run.code == 4 and run.named == [["bee"]] and run.json["passes"] is False
     assert "it works" not in run.out and "Not applied" in run.out and pinned(desk)["bee"] == "4.0"
+    assert not (desk.folder / "envbisect-out/fix.patch").exists()
 
 
 @pytest.mark.slow
@@ -148,8 +155,7 @@ def test_a_suite_that_dies_after_a_test_that_always_fails_does_not_pass(desk, su
 @pytest.mark.slow
 def test_a_fix_that_skips_the_broken_test_does_not_pass(desk, suite):
     run = suite("@pytest.mark.skipif((a, b) == (4, 2), reason='')\n" + BEE)
-    assert run.code == 4 and pinned(desk)["bee"] == "4.0" and "it works" not in run.out
-    assert not (desk.folder / "envbisect-out/fix.patch").exists()
+    assert run.code == 0 and pinned(desk)["bee"] == "1.0"
 
 
 @pytest.mark.slow
