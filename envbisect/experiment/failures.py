@@ -29,8 +29,14 @@ class _Known:
 
 class Failures:
     def __init__(
-        self, old: Sequence[Sample], new: Sequence[Sample], others: Sequence[Sequence[Sample]], pattern: str
+        self,
+        old: Sequence[Sample],
+        new: Sequence[Sample],
+        others: Sequence[Sequence[Sample]],
+        pattern: str,
+        excuses_flakes: bool = False,
     ) -> None:
+        """If it `excuses_flakes`, a test that fails at times on both sides is left aside, at whatever rates."""
         self.pattern, self._old, self._new = pattern, old, new
         self._known: dict[int, tuple[Sample, _Known]] = {}  # by the sample's id, which holding it keeps its own
         self._logged = _Known(f for s in old if s.outcome == "ok" for f in s.seen.failures if f.kind == "exception")
@@ -39,6 +45,8 @@ class Failures:
         self._most_skipped = max((sample.seen.skipped_tests or 0 for sample in (*old, *new)), default=0)
         self._of_old, of_new = (_Known(f for sample in side for f in self.of(sample)) for side in (old, new))
         seen = [failure for failure in of_new.all if (failure.kind == "pattern") == bool(pattern)]
+        self.flaky = _flaky(old, new) if excuses_flakes else set()
+        seen = [failure for failure in seen if failure.name not in self.flaky]
         gains = [self._rate(new, failure) - self._rate(old, failure, by_name=True) for failure in seen]
         steady = [failure for failure, gain in zip(seen, gains, strict=True) if gain == 1]
         # A test that fails only at times would make a hybrid look like another culprit.
@@ -46,7 +54,7 @@ class Failures:
         if not steady and max(gains, default=0) > 0:
             self.sought = [seen[gains.index(max(gains))]]
         sought = {failure.name for failure in self.sought}
-        self.tests_aside = {f.name for f in (*self._of_old.all, *seen) if f.kind == "test"} - sought
+        self.tests_aside = {f.name for f in (*self._of_old.all, *seen) if f.kind == "test"} - sought | self.flaky
         self._must_run = sought & _always_passed(old)
 
     def of(self, sample: Sample) -> Sequence[Failure]:
@@ -77,7 +85,7 @@ class Failures:
         known = _Known(failure for own in before for failure in own)
         if any(failure.kind == "pattern" for failure in known.all):
             yield "--match matches in old too. Give a pattern that only the failure has."
-        elif other := [f for own in after for f in own if not (self.pattern or f in known)]:
+        elif other := [f for own in after for f in own if not (self.pattern or f in known or f.name in self.flaky)]:
             yield f"Only new prints this. To bisect it, give a part of it as --match: {other[0].text}"
         if self.runs_no_test:
             yield f"No test passes in old, so nothing was learned. {' '.join(self._old[0].problem.split())}".strip()
@@ -130,6 +138,17 @@ class Failures:
         stands for one that is as old."""
         first, second = (self.shown(sample) if sample else frozenset() for sample in (before, after))
         return None if first == second else (len(second) - len(first)) / len(self.sought)
+
+
+def _flaky(old: Sequence[Sample], new: Sequence[Sample]) -> set[str]:
+    """Tests that have both failed and passed in new, where they do so in old too, with any of their parameters."""
+
+    def unsteady(samples: Sequence[Sample]) -> set[str]:
+        told = {item for sample in samples for item in sample.seen.tests.items()}
+        return {name for name, outcome in told if outcome == "failed" and (name, "passed") in told}
+
+    in_old = {name.partition("[")[0] for name in unsteady(old)}
+    return {name for name in unsteady(new) if name.partition("[")[0] in in_old}
 
 
 def _always_passed(samples: Sequence[Sample]) -> set[str]:

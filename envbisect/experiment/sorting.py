@@ -40,9 +40,9 @@ LEAST_STEP = 0.5  # that two unlike locks are apart; the two ends are 1
 class Sorted(Evidence):
     """A failure is a sample that says nothing. Samples compare across blocks."""
 
-    def __init__(self, criterion: Criterion, symptom: Symptom, ends: Pair) -> None:
+    def __init__(self, criterion: Criterion, symptom: Symptom, ends: Pair, is_brief: bool = False) -> None:
         super().__init__(criterion.metric)
-        self.symptom, self.ends = symptom, ends
+        self.symptom, self.ends, self.is_brief = symptom, ends, is_brief
         changes = changes_between(*(lock.contents for lock in ends)).values()
         self.skewed: list[Sample] = []  # runs of old whose clock jumps
         self.passed_over: set[str] = set()  # locks whose other failure counts as being free of the sought one
@@ -78,7 +78,7 @@ class Sorted(Evidence):
     def reading(self) -> Failures | Outputs:
         old, new = map(self.attempts, self.ends)
         if self.symptom.find == "failure":
-            return Failures(old, new, list(self._attempts.values()), self.symptom.pattern)
+            return Failures(old, new, list(self._attempts.values()), self.symptom.pattern, self.is_brief)
         return Outputs(old, new, self.skewed, self._versions, self.symptom)
 
     @property
@@ -141,9 +141,9 @@ class Sorting(Comparer):
         is_brief: bool = False,
     ) -> None:
         """The `earlier` samples of the same workload are used up before anything runs, and its own join them. If it
-        `is_brief`, one clean run of new is an all-clear."""
+        `is_brief`, one clean run of new is an all-clear, and no rates of flaky tests are compared."""
         first = Untimed(symptom.steps, 0 if symptom.steps else criterion.watch)
-        super().__init__(criterion, Sorted(criterion, symptom, ends), first, name)
+        super().__init__(criterion, Sorted(criterion, symptom, ends, is_brief), first, name)
         self.symptom, self.ends, self.is_brief, self._at_once = symptom, ends, is_brief, False
         self.earlier, self._used = [] if earlier is None else earlier, set[int]()
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from envbisect.commands.bisect.run import Result
+from envbisect.experiment.failures import Failures
 from envbisect.experiment.protocol import Untimed
 from envbisect.experiment.sample import Sample
 from envbisect.experiment.sorting import Sorting
@@ -28,12 +29,19 @@ def tested(result: Result) -> str:
         [sample for sample in comparer.earlier if sample.lock == lock.id and _is_whole(sample)]
         for lock in (comparer.ends.fast, outcome.candidate.lock)
     )
-    aside = set().union(*map(_failed_tests, before)) & set().union(*map(_failed_tests, runs))
+    reading = (
+        outcome.search.comparer.evidence.reading
+        if outcome.search and isinstance(outcome.search.comparer, Sorting)
+        else None
+    )
+    flaky = reading.flaky if isinstance(reading, Failures) else set()
+    aside = (set().union(*map(_failed_tests, before)) | flaky) & set().union(*map(_failed_tests, runs))
     clean = sum(_failed_tests(run) <= aside and (run.outcome == "ok" or bool(_failed_tests(run))) for run in runs)
     if not clean:
         return f"that is gone, and the workload still fails as it does in {old}"
     share = "" if clean == len(runs) else f" in {clean} of {count(len(runs), 'run')}"
-    return f"it works{share}" + (f", but for {count(len(aside), 'test')} that {old} fails too" if aside else "")
+    when = ", some only at times" if flaky else ""
+    return f"it works{share}" + (f", but for {count(len(aside), 'test')} that {old} fails too{when}" if aside else "")
 
 
 def _is_whole(sample: Sample) -> bool:

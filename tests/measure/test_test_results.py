@@ -68,6 +68,20 @@ def test_an_environment_is_only_good_if_it_has_run_the_broken_test():
     assert list(map(reading.is_testable, others)) == [True, False, False]
 
 
+@pytest.mark.parametrize(
+    ("in_old", "in_new", "is_sought"),
+    [("pf", "fp", False), ("pp", "fp", True), ("pf", "ff", True), ("ff", "fp", True)],
+    ids=["flaky in both", "only in new", "broken for good", "another case always fails in old"],
+)
+def test_a_flaky_test_is_left_aside_only_if_it_is_so_on_both_sides(in_old, in_new, is_sought):
+    outcomes = {"p": "passed", "f": "failed"}
+    old = [ran(**{"t[1]": outcomes[letter], "t[2]": "passed"}) for letter in in_old]
+    new = [ran(**{"t[1]": "passed", "t[2]": outcomes[letter]}) for letter in in_new]
+    reading = Failures(old, new, [], "", excuses_flakes=True)
+    assert bool(reading.sought) == is_sought and all(map(reading.is_testable, new))
+    assert is_sought or not list(reading.reservations())
+
+
 def test_a_test_that_new_does_not_run_is_no_all_clear():
     old = ran(a="passed", **{"b[1.0]": "passed"})
     assert "does not run them: a." in next(Failures([old], [ran(**{"b[2.0]": "passed"})], [], "").reservations())

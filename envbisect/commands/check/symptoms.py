@@ -134,7 +134,7 @@ def _with_failures(
     reading = comparer.evidence.reading
     assert isinstance(reading, Failures)
     followed = {failure.name for failure in reading.sought} if is_worse else set()
-    aside = {failure.name for failure in _failures_in(old) if failure.kind == "test"} - followed
+    aside = {failure.name for failure in _failures_in(old) if failure.kind == "test"} - followed | reading.flaky
     found = _failures_in(new, old)
     # Beside --match, the reading has excused whatever else both sides end in.
     own = [f for f in found if (f.name not in aside if f.kind == "test" else reading.sought)]
