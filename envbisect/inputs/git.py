@@ -14,7 +14,7 @@ class Commit:
     def __init__(self, file: Path, revision: str) -> None:
         # The file's own folder may be gone from the work tree.
         self.folder = next(folder for folder in file.absolute().parents if os.path.isdir(folder))
-        self.label = f"{file}@{revision}"
+        self.label, self.file = f"{file}@{revision}", file
         self.id = self._git("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}").decode().strip()
         self.date = datetime.fromisoformat(
             self._git("show", "-s", "--no-show-signature", "--format=%cI", self.id).decode().strip()
@@ -24,10 +24,12 @@ class Commit:
         return self._git("cat-file", "blob", f"{self.id}:./{os.path.relpath(path, self.folder)}")[: MAX_BYTES + 1]
 
     def id_if_changed(self, path: Path) -> str:
-        """Of a file or a folder as it was then. Empty if it is the same now, or no part of the repository."""
+        """Of a file or a folder as it was then. Empty if it is the same now but for the input itself, or no part of
+        the repository."""
         relative = f"./{os.path.relpath(path, self.folder)}"
+        paths = f":(literal){relative}", f":(exclude,literal)./{os.path.relpath(self.file, self.folder)}"
         with suppress(BadInput):
-            if self._git("--no-optional-locks", "--literal-pathspecs", "diff-index", "-p", self.id, "--", relative):
+            if self._git("--no-optional-locks", "diff-index", "-p", self.id, "--", *paths):
                 return self._git("rev-parse", f"{self.id}:{relative}").decode().strip()
         return ""
 

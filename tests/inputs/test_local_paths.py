@@ -97,6 +97,14 @@ def test_a_wheel_that_was_built_again_under_its_name_is_no_all_clear(desk):
     assert run.code == 4 and "any.whl, but both sides got it as it is now" in said(run), said(run)
 
 
+def test_a_project_has_not_changed_if_only_its_lock_has(tmp_path):
+    commit(write_tree(tmp_path, {"pins.txt": "-e .\nsix==1", "pyproject.toml": "[project]\nname = 'a'", "a.py": ""}))
+    for file, is_changed in (("pins.txt", False), ("a.py", True)):
+        (tmp_path / file).write_text("# edited")
+        (project,) = read_input(tmp_path / "pins.txt@HEAD", "linux-64").on_disk
+        assert bool(project.committed) == is_changed
+
+
 @pytest.mark.parametrize(
     ("task", "is_installed"),
     [
