@@ -125,6 +125,9 @@ def _culprit(result: Result, culprit: Culprit) -> dict[str, Any]:
         "kind": culprit.kind,
         **estimate_json(culprit.estimate),
         "added": culprit.added,
+        "failures": [],
+        "differences": [],
+        "lines_that_differ": 0,
         **(
             across_json(result.comparer, culprit.causes[0].closest.pair) if isinstance(result.comparer, Sorting) else {}
         ),

@@ -176,7 +176,7 @@ def test_a_newer_release_of_the_broken_package_is_tried_and_the_bundle_shows_bot
         desk, source, "failure", old=["engine=1.0", "healed=1.0"], new=["engine=2.0", "healed=1.0"], explain=True
     )
     remedies = {r["changes"][0]: r["outcome"] for r in run.json["explanation"]["remedies"]}
-    assert remedies == {"healed=5.0=h0000000_0": "restores"} and "It keeps engine 2.0" in run.out
+    assert remedies == {"healed=5.0=h0000000_0": "restores"} and "among them engine 2.0." in run.out
     assert run.out.count("The last good one is 1.2") == run.out.count("old.yml with the new engine") == 1
     bundle = shutil.copytree(desk.folder / "envbisect-out/reproduce", desk.folder / "elsewhere")
     shown = subprocess.run(["bash", bundle / "run.sh"], capture_output=True, text=True)
