@@ -85,7 +85,7 @@ class Causes:
         yield detail("Cause", f"Between the two environments: {describe(leader.change)}.")
         if (at := _boundary(leader)) != leader.change:
             before, after = sides(at)
-            if _is_the_only_step(cause):
+            if self._is_the_only_step(cause):
                 yield detail("Cause", f"Last {self.good} {before}, first {self.bad} {after}.")
             else:
                 yield detail("Cause", f"In the closest pair that ran: {describe(at)}.")
@@ -157,7 +157,7 @@ class Causes:
             return f"{name} {old} -> {new}{has}. Its {source} does not list {lacking}, and may lack releases between."
         if releases.untested:
             return f"{name} {old} -> {new}{has}."
-        if _is_the_only_step(cause):
+        if self._is_the_only_step(cause):
             return f"{name} {new}, its first {self.bad} release. The last {self.good} one is {old}{has}."
         return f"{name} {new}, its first {self.bad} release after {old}{has}."
 
@@ -217,12 +217,15 @@ class Causes:
     def _is_notable(self, estimate: Estimate) -> bool:
         return self._matters(estimate) or (estimate.ratio >= _NOTABLE_REST and "closely" not in interval(estimate))
 
-
-def _is_the_only_step(cause: Cause) -> bool:
-    releases = cause.leader.releases
-    if releases is None or cause.gradual or cause.leader.boundary == "build":
-        return False
-    return not (releases.untested or releases.unlisted or releases.not_run or releases.began_earlier)
+    def _is_the_only_step(self, cause: Cause) -> bool:
+        """A round that begins at an earlier release than new's has not seen those after it."""
+        releases, whole = cause.leader.releases, cause.leader.change
+        if releases is None or cause.gradual or cause.leader.boundary == "build":
+            return False
+        is_up_to_new = self.result.ends.new.lock.packages.get(whole.key) == whole.new
+        return is_up_to_new and not (
+            releases.untested or releases.unlisted or releases.not_run or releases.began_earlier
+        )
 
 
 def _boundary(blamed: Blamed) -> Change:

@@ -56,6 +56,8 @@ class Truth:
         """How much of its fault a release has."""
         if key not in self.faults or release is None:
             return 0.0
+        if self.error in OTHER_ERRORS and key in dict(self.scenario.hidden_needs):  # that is of new's very build
+            return float(release == self.new.packages[key].version and build in self.new.packages[key].build)
         return self.faults[key].extent(replace(self.old, packages={key: Package(*key, release, build)}))
 
     def releases(self, key: Key) -> list[str]:
