@@ -1,11 +1,12 @@
 """From the culprits held back to the fix that keeps most of the upgrade."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 from envbisect.experiment.driver import Steps, solve
 from envbisect.experiment.sorting import Sorting
+from envbisect.experiment.statistics import Estimate
 from envbisect.explain.notes import Notes
 from envbisect.explain.remedies import Remedies, Remedy
 from envbisect.explain.rounds import Round, Rounds
@@ -56,8 +57,9 @@ class Fixing:
         if rounds.outcome is None:
             return
         held, ends = rounds.outcome.candidate, list(map(first.search.comparer.evidence.first, first.search.ends))
-        remedies = self._for(first, [sample.seen.loss for sample in ends if sample.seen.python])
         culprits = [culprit for own in rounds.all for culprit in own.verdict.culprits]
+        parts = [culprit.estimate for culprit in culprits] if len(culprits) > 1 else []
+        remedies = self._for(first, [sample.seen.loss for sample in ends if sample.seen.python], parts)
         yield from remedies.cure(candidates, held, culprits, ends[1], shares)
         going_back = [lambda: held, lambda: candidates.undoing(held, first.verdict.learned)]
         yield from remedies.fall_back(candidates.settings(first.begins.choices, ends[1]), going_back)
@@ -85,6 +87,7 @@ class Fixing:
         if best != held:
             yield from rounds.loosen()
 
-    def _for(self, own: Round, losses: list[float | None]) -> Remedies:
-        self._remedies.append(Remedies(own.comparer, own.search.ends, own.verdict.slowdown, losses, self.has_time))
+    def _for(self, own: Round, losses: list[float | None], parts: Sequence[Estimate] = ()) -> Remedies:
+        ends, slowdown = own.search.ends, own.verdict.slowdown
+        self._remedies.append(Remedies(own.comparer, ends, slowdown, losses, self.has_time, parts))
         return self._remedies[-1]

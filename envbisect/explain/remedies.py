@@ -61,13 +61,16 @@ class Remedies:
         slowdown: Estimate,
         losses: Sequence[float | None],
         has_time: Callable[[], bool],
+        parts: Sequence[Estimate] = (),
     ) -> None:
-        """`losses` are those of the two ends."""
+        """`losses` are those of the two ends. `parts` are those of several culprits in the slowdown: beside the whole
+        of it, a release that still has the smallest one's fault would look like a cure."""
         self.comparer, self.criterion = comparer, comparer.criterion
         self.ends, self.slowdown, self.gap = ends, slowdown, slowdown.mean
+        self.smallest = min((slowdown, *parts), key=lambda own: own.mean)
         self.losses, self.has_time = losses, has_time
         self.is_sorted = not comparer.is_timed
-        self.allowed = may_be_left(self.criterion, slowdown)
+        self.allowed = may_be_left(self.criterion, self.smallest)
         self.untried: list[str] = []  # for lack of time
         self._found: dict[Candidate, Remedy] = {}
         self._chosen: Remedy | None = None
@@ -166,14 +169,14 @@ class Remedies:
         self.comparer.names |= {c.lock.id: c.name for c in fresh if c.lock != self.ends.fast}
         self._found |= {candidate: self._judge(candidate) for candidate in fresh if candidate.lock == self.ends.fast}
         unclear = [candidate for candidate in fresh if candidate.lock != self.ends.fast]
-        for _ in range(1 if self.gap >= WIDE else 2):
+        for _ in range(1 if self.smallest.mean >= WIDE else 2):
             for start in range(0, len(unclear), BESIDE_THE_ENDS):
                 yield from self._time(unclear[start : start + BESIDE_THE_ENDS])
             unclear = [c for c in unclear if self._found[c].to_old and not self._is_hopeful(self._found[c])]
         return [candidate for candidate in fresh if self._is_hopeful(self._found[candidate])]
 
     def _is_hopeful(self, remedy: Remedy) -> bool:
-        return remedy.left < (self.allowed + self.gap) / 2 or remedy.left < self.allowed
+        return remedy.left < (self.allowed + self.smallest.mean) / 2 or remedy.left < self.allowed
 
     def _settle(self, candidates: Sequence[Candidate]) -> Steps[None]:
         """More samples for one at a time: once it is good enough, the others cannot change the advice."""
@@ -193,7 +196,8 @@ class Remedies:
             return False
         if not remedy.is_a_gain or self.is_sorted:
             return True
-        return to_old.low < self.allowed <= to_old.mean and to_old.pairs < ENOUGH_PAIRS
+        may_be_good_enough = to_old.low < self.allowed <= to_old.mean and to_old.pairs < ENOUGH_PAIRS
+        return may_be_good_enough or to_old.mean < self.allowed < self.smallest.mean <= to_old.high
 
     def _time(self, candidates: Sequence[Candidate]) -> Steps[None]:
         yield from self.comparer.run([*self.ends, *(candidate.lock for candidate in candidates)], repeats=True)

@@ -118,6 +118,12 @@ def test_a_slowdown_that_only_the_held_release_has_is_found(desk, upgrade):
 
 
 @pytest.mark.slow
+def test_a_release_that_keeps_a_small_slowdown_is_no_cure_beside_a_large_one(desk, upgrade):
+    run = upgrade("def step(_): spend(0.01 * (4 if b > 2 else 1) * (1.4 if a > 2 else 1))", "--apply", kind="--bench")
+    assert run.code == 0 and (pinned(desk)["ant"], pinned(desk)["bee"]) == ("2.0", "2.0")
+
+
+@pytest.mark.slow
 def test_a_last_good_release_that_cannot_be_judged_gives_way_to_olds(desk, upgrade):
     run = upgrade("import sys\nassert b < 3\nsys.exit(125 if (a, b) == (4, 2) else 0)", "--find=failure", "--apply")
     assert run.code == 0 and blamed(run) == [("bee", "2.0", "3.0")] and pinned(desk)["bee"] == "1.0"
