@@ -23,6 +23,7 @@ __all__ = [
     "Bisection",
     "Change",
     "Check",
+    "Commit",
     "Culprit",
     "Diff",
     "EnvbisectError",
@@ -36,7 +37,7 @@ __all__ = [
 ]
 
 Input = str | os.PathLike[str]
-_T = TypeVar("_T", bound="Ratio | Change | Failure")
+_T = TypeVar("_T", bound="Ratio | Change | Commit | Failure")
 Find = Literal["slowdown", "failure", "difference"]
 
 
@@ -62,6 +63,20 @@ class Change:
 
 
 @dataclass(frozen=True)
+class Commit:
+    """If any are `untested`, the fault came with one of those or with this one."""
+
+    sha: str
+    parent: str
+    subject: str
+    author: str
+    date: str
+    url: str | None
+    how: Literal["overlay", "build"]
+    untested: list[str]
+
+
+@dataclass(frozen=True)
 class Package(Change):
     last_fast: str | None
     first_slow: str | None
@@ -69,6 +84,7 @@ class Package(Change):
     untested: list[str]
     last_good: str | None = None
     first_bad: str | None = None
+    commit: Commit | None = None
 
 
 @dataclass(frozen=True)
@@ -143,6 +159,8 @@ def bisect(
     writable: Sequence[Input] = (),
     threshold: float = 1.05,
     apply: bool = False,
+    to_commit: bool = False,
+    sources: Mapping[str, Input] | None = None,
     out: Input = "envbisect-out",
     options: Sequence[str] = (),
     progress: Callable[[str], object] | None = None,
@@ -150,7 +168,8 @@ def bisect(
     """`options` are any others of the command line, such as ["--no-explain"]. `progress` is given each line of it."""
     given = [*_flags(find=find, bench=bench, command=command, threshold=threshold, out=out), *_params(params), *options]
     given += _script(script, loop, stmt, setup) + _each("with", with_) + _each("writable", writable)
-    given += _symptom(match, compare, tolerance, steps) + _switches(apply=apply)
+    given += _symptom(match, compare, tolerance, steps) + _switches(apply=apply, to_commit=to_commit)
+    given += _each("source", [f"{name}={os.fspath(place)}" for name, place in (sources or {}).items()])
     return _bisection(_run("bisect", given, [old, new], progress))
 
 
@@ -229,7 +248,7 @@ def _each(name: str, values: Input | Sequence[Input]) -> list[str]:
 
 
 def _switches(**chosen: bool) -> list[str]:
-    return [f"--{name}" for name, is_on in chosen.items() if is_on]
+    return [f"--{name.replace('_', '-')}" for name, is_on in chosen.items() if is_on]
 
 
 def _symptom(match: str | None, compare: Sequence[Input], tolerance: float | None, steps: int | None) -> list[str]:
@@ -252,10 +271,14 @@ def _of(kind: type[_T], found: Mapping[str, Any]) -> _T:
     return kind(**{known.name: found[known.name] for known in fields(kind)})
 
 
+def _package(found: Mapping[str, Any]) -> Package:
+    return _of(Package, {**found, "commit": found["commit"] and _of(Commit, found["commit"])})
+
+
 def _bisection(found: Mapping[str, Any]) -> Bisection:
     if found.get("dry_run"):
         raise BadInput("A dry run has no verdict.", "Use diff(), or the command line.")
-    culprits = [Culprit(c["kind"], _of(Ratio, c), [_of(Package, p) for p in c["packages"]]) for c in found["culprits"]]
+    culprits = [Culprit(c["kind"], _of(Ratio, c), list(map(_package, c["packages"]))) for c in found["culprits"]]
     suspects = [_of(Change, change) for change in found["suspects"]]
     written = found["applied"]["files"] if found["applied"] else []
     return Bisection(found["verdict"], _of(Ratio, found["slowdown"]), culprits, suspects, found, written)

@@ -1,7 +1,7 @@
 """envbisect OLD NEW"""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,14 @@ EXIT_CODES = {"culprit": 0, "no-slowdown": 3, "inconclusive": 4}
 @click.option("--no-narrow", is_flag=True, help="Try no release or build beyond those in the two environments.")
 @click.option("--no-explain", is_flag=True, help="Stop at the verdict: no profile, remedies or bundle.")
 @click.option("--apply", "applies", is_flag=True, help="Write the tested fix into NEW's own files.")
+@click.option("--to-commit", is_flag=True, help="Go on from each culprit's release to its commit.")
+@click.option(
+    "--source",
+    "sources",
+    metavar="NAME=URL|FOLDER",
+    multiple=True,
+    help="A package's repository, where its metadata gives none or the wrong one. It implies --to-commit.",
+)
 @verbose_option
 @json_option
 @resolving_options("old-date", "new-date")
@@ -48,6 +56,8 @@ def bisect(
     skipped: tuple[str, ...],
     no_narrow: bool,
     applies: bool,
+    to_commit: bool,
+    sources: tuple[str, ...],
     verbose: bool,
     dry_run: bool,
     json_file: str | None,
@@ -57,6 +67,7 @@ def bisect(
     from envbisect.cli.using import cache_and_progress
     from envbisect.commands.bisect import run
     from envbisect.commands.bisect.applying import applied
+    from envbisect.explain.commits.run import sources_by_name
     from envbisect.report.answer import EXPLAINED, as_text
     from envbisect.report.documents import bisection_json
     from envbisect.report.folder import save
@@ -72,11 +83,13 @@ def bisect(
         raise BadInput(
             "--apply needs a fix, and this run would look for none.", "Leave out --no-explain and --dry-run."
         )
+    repositories = sources_by_name(assignments(sources, "--source", "NAME=URL"))
     options, hints = (
         run_options(dry_run=dry_run, symptom=symptom, **measuring),
-        run.Hints(suspects, held, releases, not no_narrow),
+        run.Hints(suspects, held, releases, not no_narrow, to_commit or bool(sources), repositories),
     )
-    options = replace(options, command_line=["envbisect", *_for_any_symptom(sys.argv[1:])])
+    for_any, for_this = _by_symptom(sys.argv[1:])
+    options = replace(options, command_line=["envbisect", *for_any], of_the_symptom=for_this)
     if dry_run:
         with cache_and_progress(options.resolving.offline) as (cache, progress):
             plan = run.dry_run(old, new, options, hints, cache, progress)
@@ -86,7 +99,7 @@ def bisect(
 
     def tell(result: run.Result) -> None:
         page = save(options.out, "result", bisection_json(result))
-        if json_file != "-":
+        if json_file != "-" and told[-1:] != [result.culprits]:
             told.append(result.culprits)
             with progress.paused():
                 answer(as_text([line for line in page.answer if line.label not in EXPLAINED]), {}, None)
@@ -103,10 +116,14 @@ def bisect(
     raise SystemExit(EXIT_CODES["inconclusive" if is_unapplied else result.verdict.kind])
 
 
-def _for_any_symptom(arguments: Sequence[str]) -> Iterator[str]:
-    words = iter(arguments)
+def _by_symptom(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The words that apply to any symptom, and those for this one."""
+    words, for_any, for_this = iter(arguments), [], []
     for word in words:
         if word in ("--find", *APPLIES_TO):
-            next(words, None)
-        elif word.partition("=")[0] not in ("--find", *APPLIES_TO) and word != "--json=-":
-            yield word
+            for_this += [word, next(words, "")]
+        elif word.partition("=")[0] in ("--find", *APPLIES_TO):
+            for_this.append(word)
+        elif word != "--json=-":
+            for_any.append(word)
+    return for_any, for_this

@@ -24,6 +24,11 @@ def export(lock: Lock, form: str, to: str | None, base_image: str, cache: Cache,
         )
     if lock.image and (form not in ("dockerfile", "image") or (form == "image" and not is_dockers(lock.container))):
         raise BadInput(f"This environment is {lock.image.version} with other files in it.", "Use --format dockerfile.")
+    for source in lock.managed_by("source"):
+        raise BadInput(
+            f"This environment has the commit {source.version} of {source.name}, which no lock can describe.",
+            "Export first-bad, and install that commit into it.",
+        )
     if lock.uses_host_files:
         raise BadInput(
             "This environment uses an interpreter or folders of this machine, which no lock can describe.",

@@ -31,6 +31,7 @@ class RunOptions:
     explain: bool = True  # profiles, remedies and a bundle, after a bisection's verdict
     is_open: bool = False  # no metric was named
     command_line: Sequence[str] = ()  # of this bisection, less what only applies to one symptom
+    of_the_symptom: Sequence[str] = ()  # the rest of it
 
     @property
     def criterion(self) -> Criterion:
@@ -46,11 +47,17 @@ class RunOptions:
         )
 
     def to_find(self, symptom: str) -> str:
-        words = without_secret_words(self.command_line)
+        return "To bisect that: " + self._command_with(["--find", symptom])
+
+    def again_with(self, *options: str) -> str:
+        return self._command_with([*self.of_the_symptom, *options])
+
+    def _command_with(self, options: Sequence[str]) -> str:
+        words = without_secret_words([word for word in self.command_line if word != "--fresh"])
         at = words.index("--") if "--" in words else len(words)
-        return "To bisect that: " + shlex.join([*words[:at], "--find", symptom, *words[at:]])
+        return shlex.join([*words[:at], *options, *words[at:]])
 
     def session(
-        self, locks: Sequence[Lock], budget: Budget, cache: Cache, progress: Progress
+        self, locks: Sequence[Lock], budget: Budget, cache: Cache, progress: Progress, to_commit: bool = False
     ) -> AbstractContextManager[Session]:
-        return open_session(list(locks), self.conditions, self.out, self.fresh, budget, cache, progress)
+        return open_session(list(locks), self.conditions, self.out, self.fresh, budget, cache, progress, to_commit)

@@ -46,6 +46,10 @@ _README = """# Reproducing the {trouble}
 This installs two environments into `envs/`, and runs the workload in each.
 It exits with 0 only if that shows the {trouble}. It needs Linux, the network, and {needs}.
 
+In a clone of the package, this finds the commit. After `--bisect`, a command may follow that installs into `$PREFIX`.
+
+    git bisect run bash /path/to/run.sh --bisect
+
 | File | Holds |
 |---|---|
 | `{0}.txt`, `{1}.txt` | the conda packages, as explicit lists with hashes |

@@ -16,6 +16,7 @@ from envbisect.experiment.failures import Failures
 from envbisect.experiment.sorting import Sorting
 from envbisect.experiment.timing import Timing
 from envbisect.explain.candidates import MOST_UNSOLVED, Candidate, Candidates, Choice
+from envbisect.explain.cases import Subject
 from envbisect.explain.remedies import may_be_left
 from envbisect.model.lock import Lock
 from envbisect.model.needs import Implication
@@ -62,6 +63,10 @@ class Rounds:
         self._tried: dict[Lock, Outcome] = {}
         self._loosened: set[Lock] = set()
         self._running: tuple[Search, Candidate] | None = None
+
+    @property
+    def subjects(self) -> list[Subject]:
+        return [Subject(found, own.search, own.comparer) for own in self.all for found in own.verdict.culprits]
 
     def run(self) -> Steps[None]:
         if self.all[0].verdict.culprits:

@@ -12,7 +12,7 @@ from envbisect.errors import listing, printable
 from envbisect.experiment.comparer import Comparer
 from envbisect.experiment.driver import OutOfTime, drive
 from envbisect.experiment.protocol import Counted
-from envbisect.explain.bundling import Bundled, Bundler, Subject
+from envbisect.explain.bundling import Bundled, Bundler
 from envbisect.explain.candidates import Candidate
 from envbisect.explain.fixing import Fixing
 from envbisect.explain.layers import FirstLayer, first_layer
@@ -170,7 +170,4 @@ class Explainer:
             (folder / CONDA_LIST).write_text(explicit_list(Lock.of(listed, lock.platform)))
 
     def _bundle(self) -> None:
-        subjects = [
-            Subject(found, own.search, own.comparer) for own in self.rounds.all for found in own.verdict.culprits
-        ]
-        self.found.bundles = Bundler(self.session, self.out, self.notes, self._has_time).run(subjects)
+        self.found.bundles = Bundler(self.session, self.out, self.notes, self._has_time).run(self.rounds.subjects)

@@ -1,8 +1,11 @@
 #!/usr/bin/env -S bash -p
 # Installs the two environments into envs/, then runs the workload in each. It exits with 0 only if that reproduces it.
+# For "git bisect run", --bisect installs the current folder into a third. Any further words are the command for that.
 [[ $- == *p* ]] || exec "$BASH" -p "$0" "$@"  # then no function and no option comes from the environment
 set -euo pipefail
 unset BASH_ENV ENV
+checkout=$PWD
+[ "${1:-}" != --bisect ] || trap 'exit 255' EXIT  # trouble of our own must end the bisection, and mark no commit
 [[ $0 != */* ]] || cd -- "${0%/*}/"
 PATH=$PATH:/usr/bin:/bin
 uv=$(type -P uv) || true
@@ -52,4 +55,19 @@ for side in "${sides[@]}"; do
         : >"$prefix/.ready"
     fi
 done
+if [ "${1:-}" = --bisect ]; then
+    shift
+    side=${sides[1]} prefix=$PWD/envs/commit
+    rm -rf "$prefix"
+    # With copies, so that a build cannot write through a link into the installer's cache.
+    UV_LINK_MODE=copy CONDA_ALWAYS_COPY=true MAMBA_ALWAYS_COPY=true install >&2
+    trap - EXIT
+    if [ $# = 0 ] && [ -n "$uv" ]; then
+        set -- "$uv" pip install --quiet --no-deps --reinstall --python "$prefix" .
+    elif [ $# = 0 ]; then
+        set -- python -m pip install --quiet --no-deps --force-reinstall .
+    fi
+    (cd "$checkout" && PREFIX=$prefix PATH=$prefix/bin:$PATH "$@") || exit 125
+    set -- --bisect
+fi
 exec "envs/${sides[0]}/bin/python" -E -s -B probe/reproduce.py "$@"

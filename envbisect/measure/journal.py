@@ -20,9 +20,12 @@ JOURNAL_FORMAT = 3  # Earlier ones are read for reports. A fingerprint holds the
 class Journal:
     """`fingerprint` stands for everything that makes samples comparable. The latest journal with that fingerprint is
     continued unless it is finished: whoever repeats a finished run wants it measured again. Nor is one continued
-    that was taken on other `hardware` under the same host name, or with modules of the user's that have changed."""
+    that was taken on other `hardware` under the same host name, or with modules of the user's that have changed.
+    A run that goes on `to_commit` also continues one that finished at a release."""
 
-    def __init__(self, folder: Path, fingerprint: str, fresh: bool = False, hardware: object = None) -> None:
+    def __init__(
+        self, folder: Path, fingerprint: str, fresh: bool = False, hardware: object = None, to_commit: bool = False
+    ) -> None:
         self._folder = folder
         self._modules: dict[str, str] = {}  # the state in which each was first met
         try:
@@ -34,7 +37,9 @@ class Journal:
             is_elsewhere = hardware and any(other not in (None, hardware) for other in seen)
             codes = [entry.get("code") for entry in entries if "samples" in entry]
             is_edited = codes != [self._code_of(samples) for samples in _blocks(entries)]
-            is_open = entries and not (entries[-1].get("finished") or is_elsewhere or is_edited)
+            last = entries[-1] if entries else {}
+            is_finished = last.get("finished") and not (to_commit and last.get("at_a_release"))
+            is_open = entries and not (is_finished or is_elsewhere or is_edited)
             if is_open:
                 self.path = earlier[-1]
             else:
@@ -69,8 +74,8 @@ class Journal:
         """The user's modules that are no longer as its samples imported them."""
         return [file for file, state in self._modules.items() if file_state(Path(file)) != state]
 
-    def finish(self) -> None:
-        self._append({"finished": True})
+    def finish(self, at_a_release: bool = False) -> None:
+        self._append({"finished": True, "at_a_release": at_a_release})
 
     def close(self) -> None:
         self._file.close()

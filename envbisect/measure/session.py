@@ -151,7 +151,14 @@ def open_executor(
 
 @contextmanager
 def open_session(
-    locks: list[Lock], conditions: Conditions, out: Path, fresh: bool, budget: Budget, cache: Cache, progress: Progress
+    locks: list[Lock],
+    conditions: Conditions,
+    out: Path,
+    fresh: bool,
+    budget: Budget,
+    cache: Cache,
+    progress: Progress,
+    to_commit: bool = False,
 ) -> Iterator[Session]:
     """`locks` are the environments that the user asked for. With the conditions, they identify the run."""
     if conditions.symptom:
@@ -159,7 +166,7 @@ def open_session(
     here = None if conditions.slurm else hardware(conditions.device)
     with (
         closing(open_executor(locks, conditions, cache, progress, budget)) as executor,
-        closing(Journal(out, _fingerprint(locks, conditions, executor.runtime), fresh, here)) as journal,
+        closing(Journal(out, _fingerprint(locks, conditions, executor.runtime), fresh, here, to_commit)) as journal,
     ):
         if journal.blocks:
             progress.say(f"Resuming with {sum(map(len, journal.blocks))} samples; --fresh starts again.")

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 LOCK_FORMAT = 1
 
-Manager = Literal["conda", "pip", "variable", "system"]
+Manager = Literal["conda", "pip", "variable", "system", "source"]
 
 
 def digest(*parts: object) -> str:
@@ -31,7 +31,7 @@ IMAGE = Key("system", "image")  # an image or another installed environment, les
 
 @dataclass(frozen=True)
 class Package:
-    """A conda package, a wheel, a system package, or a variable (whose version is its value)."""
+    """A conda package, a wheel, a system package, a variable (whose version is its value), or a commit."""
 
     manager: Manager
     name: str
@@ -154,7 +154,7 @@ class Lock:
     @property
     def is_portable(self) -> bool:
         """Whether it can be installed anywhere from its packages."""
-        return not (self.image or self.uses_host_files)
+        return not (self.image or self.uses_host_files or self.managed_by("source"))
 
     def taking(self, keys: Iterable[Key], source: "Lock | None") -> "Lock":
         """This lock with `keys` as `source` has them, which includes not having them."""

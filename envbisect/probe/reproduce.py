@@ -15,7 +15,9 @@ Json = Dict[str, Any]
 def main() -> None:
     parser = argparse.ArgumentParser(prog="run.sh", description=__doc__)
     parser.add_argument("--rounds", type=int, default=3, help="of a timing (default: 3)")
-    rounds = max(1, parser.parse_args().rounds)
+    parser.add_argument("--bisect", action="store_true", help="judge the current folder, for git bisect run")
+    options = parser.parse_args()
+    rounds = max(1, options.rounds)
     side, signs = map(importlib.import_module, ("side", "signs"))
     job, envs = side.read_job(), os.path.join(side.BUNDLE, "envs")
     runs = {name: [] for name in job["variables"]}  # type: Any
@@ -23,7 +25,8 @@ def main() -> None:
     def run(name: str, patience: float) -> Json:
         kept = os.path.join(envs, name + "-files")
         shutil.rmtree(kept, ignore_errors=True)
-        seen = side.in_a_copy(job, name, os.path.join(envs, name), patience, kept if "find" in job else "")
+        prefix = os.path.join(envs, "commit" if options.bisect and name in ("bad", "slow") else name)
+        seen = side.in_a_copy(job, name, prefix, patience, kept if "find" in job else "")
         runs[name].append(seen)
         if "figure" in seen:
             print(f"{job['metric']}: {name} {seen['figure']:.4g}", flush=True)
@@ -39,12 +42,23 @@ def main() -> None:
     if job.get("find") == "difference" and runs["bad"]:
         tails = (runs[name][-1]["tail"] for name in ("good", "bad"))
         print(*difflib.unified_diff(next(tails), next(tails), "good", "bad", n=0, lineterm=""), sep="\n")
+    if options.bisect:
+        sys.exit(_for_git(amiss, runs))
     if amiss:
         sys.exit(f"Not reproduced: {amiss}")
     print("Reproduced: " + job["expected"]["text"])
     logarithms = [signs.logarithm(*pair) for pair in zip(*runs.values()) if "cost" in pair[1]]
     if logarithms:
         print(f"slow is {math.exp(sum(logarithms) / len(logarithms)):.2f}x as costly as fast")
+
+
+def _for_git(amiss: str, runs: Json) -> int:
+    """Bad, good, to be skipped, or no use in going on."""
+    if not amiss:
+        return 1
+    print(amiss)
+    good, commit = (runs["good"], runs["bad"]) if "good" in runs else (runs["fast"], runs["slow"])
+    return 255 if not commit else 0 if commit[-1]["status"] == good[0]["status"] else 125
 
 
 if __name__ == "__main__":

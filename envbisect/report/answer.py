@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 # The rows that only the explanation can give. They come last, so that they can be printed later.
-EXPLAINED = ("Where", "Also", "Fix")
+EXPLAINED = ("Where", "Also", "Fix", "Commit")
 _LABEL_WIDTH = 8
 
 

@@ -27,4 +27,6 @@ def _bundle(bundle: Bundle) -> dict[str, Any]:
         "torch_commits": list(bundle.torch_commits),
         "installer": bundle.installer,
         "tests": list(bundle.tests),
+        "files": dict(bundle.by_hand.files) if bundle.by_hand else {},
+        "command": (bundle.by_hand and bundle.by_hand.command) or None,
     }

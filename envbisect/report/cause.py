@@ -124,7 +124,7 @@ class Causes:
             )
         if at.same_version and any(map(is_a_commit, at.sides)):
             old, new = (side.url.rpartition("@")[2][:12] if is_a_commit(side) else side.version for side in at.sides)
-            return f"{name} {old} -> {new}. The commits between were not searched."
+            return f"{name} {old} -> {new}."
         if at.same_version:
             if at.changes_variant:
                 old, new = (

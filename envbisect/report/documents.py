@@ -1,13 +1,16 @@
 """A bisection's answer, for programs."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
 from envbisect.commands.bisect.run import Result
 from envbisect.experiment.criterion import Comparison
+from envbisect.experiment.evidence import Pair
 from envbisect.experiment.protocol import protocol_json
 from envbisect.experiment.sample import Sample
 from envbisect.experiment.sorting import Sorting
+from envbisect.explain.commits.traced import Traced
 from envbisect.measure.workload import Command
 from envbisect.model.changes import Change, changes_between
 from envbisect.model.cuda_stack import AXES, stack_of
@@ -15,6 +18,7 @@ from envbisect.model.lock import PYTHON, Lock
 from envbisect.report import observations, stack
 from envbisect.report.answer import as_text
 from envbisect.report.changes import change_json
+from envbisect.report.commits import commit_lines, commit_links, traced_json
 from envbisect.report.explained import explained_lines
 from envbisect.report.explanation import explanation_json
 from envbisect.report.inspection import relaxations_json
@@ -35,7 +39,7 @@ def bisection_json(result: Result) -> dict[str, Any]:
     sorting = result.comparer if isinstance(result.comparer, Sorting) else None
     explanation = result.explanation and explanation_json(result, result.explanation)
     text = SymptomText(result, sorting) if sorting else Text(result)
-    answer = [*text.lines(), *explained_lines(result, explanation or {})]
+    answer = [*text.lines(), *explained_lines(result, explanation or {}), *commit_lines(result)]
     document = {
         "schema": SCHEMA,
         "find": options.criterion.symptom_name,
@@ -43,7 +47,7 @@ def bisection_json(result: Result) -> dict[str, Any]:
         "symptom": sorting and symptom_json(result, sorting),
         "slowdown": estimate_json(verdict.slowdown),
         "culprits": [
-            {**_culprit(own, culprit), "round": number}
+            {**_culprit(own, culprit, result.traced), "round": number}
             for number, own in enumerate(result.rounds, 1)
             for culprit in own.verdict.culprits
         ],
@@ -80,7 +84,7 @@ def bisection_json(result: Result) -> dict[str, Any]:
         "explanation": explanation,
         "applied": result.applied
         and {"files": list(map(str, result.applied.files)), "problem": result.applied.problem or None},
-        "links": list(map(asdict, result.links)),
+        "links": list({link.text: asdict(link) for link in (*commit_links(result), *result.links)}.values()),
         "protocol": protocol_json(result.comparer.protocol),
         "higher_is_better": options.conditions.metric.higher_is_better,
         "journal": result.journal and result.journal.name,
@@ -120,7 +124,8 @@ def _spread(spread: Spread) -> dict[str, Any]:
     return {"parts": parts, "threshold": spread.threshold}
 
 
-def _culprit(result: Result, culprit: Culprit) -> dict[str, Any]:
+def _culprit(result: Result, culprit: Culprit, traced: Mapping[Pair, Traced]) -> dict[str, Any]:
+    of_leaders = {cause.leader.change.key: traced.get(cause.closest.pair) for cause in culprit.causes}
     return {
         "kind": culprit.kind,
         **estimate_json(culprit.estimate),
@@ -133,7 +138,7 @@ def _culprit(result: Result, culprit: Culprit) -> dict[str, Any]:
         ),
         "needs": list(map(str, culprit.needs)),
         "gradual": any(cause.gradual for cause in culprit.causes),
-        "packages": [_blamed(blamed) for blamed in culprit.packages],
+        "packages": [_blamed(own) | traced_json(of_leaders.get(own.change.key)) for own in culprit.packages],
         "evidence": [_evidence(result, cause) for cause in culprit.causes],
     }
 

@@ -30,6 +30,7 @@ class Path:
     unit: str  # what lies between the points, for progress lines
     patience: int = 2  # how many broken locks to meet in a stretch before giving it up
     made: dict[int, Lock | None] = field(default_factory=dict)
+    breaks_in_stretches: bool = False  # long ones, whose two edges are found first and whatever the patience
 
     def __post_init__(self) -> None:
         self.made |= {0: self.ends.fast, len(self.weights): self.ends.slow}
@@ -148,8 +149,12 @@ def _doubtful_point(belief: Belief, segment: int, repeats: Sequence[int]) -> int
 
 def _midpoint(path: Path, cumulative: Sequence[float], start: int, end: int, broken: set[int]) -> Steps[Lock | None]:
     """The point that halves the prior weight. Breakage comes in stretches, so next to it, the farthest point."""
-    obstacles = [point for point in broken if start < point < end]
-    if len(obstacles) >= path.patience:
+    obstacles = sorted(point for point in broken if start < point < end)
+    points = set(range(start + 1, end)) - broken
+    beside = {point for point in points if obstacles and not obstacles[0] < point < obstacles[-1]}
+    if path.breaks_in_stretches and beside:
+        points = beside
+    elif len(obstacles) >= path.patience:
         return None
     half = (cumulative[start] + cumulative[end]) / 2
 
@@ -158,7 +163,7 @@ def _midpoint(path: Path, cumulative: Sequence[float], start: int, end: int, bro
             return -min(abs(point - other) for other in (start, end, *obstacles))
         return abs(cumulative[point] - half)
 
-    for point in sorted(set(range(start + 1, end)) - broken, key=lambda point: (awkwardness(point), point)):
+    for point in sorted(points, key=lambda point: (awkwardness(point), point)):
         if (lock := (yield from path.at(point))) is not None and lock not in path.ends:
             return lock
     return None

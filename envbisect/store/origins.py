@@ -2,16 +2,21 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from urllib.parse import quote
 
 from envbisect.model.lock import PYTHON, Lock, Package
 from envbisect.store import linking, wheels
 from envbisect.store.cache import Cache
 
-_REPOSITORY = r"https?://(?:www\.)?(github\.com/[\w.-]+/[\w.-]+?)(?:\.git)?(?=[/#?\s]|$)"
+_REPOSITORY = (
+    r"(?:(?:https?|ssh|git)://(?:[^/@\s]*@)?|git@)(?:www\.)?"
+    r"((?:github\.com|gitlab\.com|codeberg\.org)[/:][\w.-]+/[\w.-]+?)(?:\.git)?(?=[/#?\s]|$)"
+)
 _TAGGED_SOURCE = re.compile(_REPOSITORY + r"/(?:archive/(?:refs/tags/)?|releases/download/)(\S+)")
+_SOURCE = re.compile(r"source|repo|code|git", re.IGNORECASE)
 _CHANGELOG = re.compile(r"change|release.?notes|what.?s.?new|news|history", re.IGNORECASE)
 
 
@@ -30,16 +35,28 @@ class _Origin:
     commit: str = ""  # of the feedstock
 
 
+def repository_of(sides: Sequence[Package], lock: Lock, cache: Cache) -> str:
+    """As the last of them has it, if that names one."""
+    return next(filter(None, (_origin(package, lock, cache).repository for package in reversed(sides))), "")
+
+
+def patches_of(package: Package, cache: Cache) -> list[str]:
+    recipe = (linking.unpacked(package, cache) / "info" / "recipe").rglob("*") if package.manager == "conda" else ()
+    return [file.name for file in recipe if file.suffix in (".patch", ".diff")]
+
+
+def comparison(pages: str, name: str, versions: Sequence[str], refs: Sequence[str]) -> Link:
+    text = "The changes from {} {} to {}".format(name, *versions)
+    return Link(text, "{}/compare/{}...{}".format(pages, *map(quote, refs)))
+
+
 def links_between(old: Package, new: Package, lock: Lock, cache: Cache) -> Iterator[Link]:
     """`lock` holds the new one. Nothing is fetched, so a package that is not in the cache has no links."""
     before, after = (_origin(package, lock, cache) for package in (old, new))
     name, repository = new.name, after.repository or before.repository
     if old.version != new.version:
-        if repository:
-            tags = before.tag or _retagged(after.tag, new, old), after.tag or _retagged(before.tag, old, new)
-            guess = "" if before.tag or after.tag else ", if its tags begin with v"
-            text = f"The changes from {name} {old.version} to {new.version}{guess}"
-            yield Link(text, "{}/compare/{}...{}".format(repository, *tags))
+        if repository and before.tag and after.tag:
+            yield comparison(repository, name, (old.version, new.version), (before.tag, after.tag))
         if changelog := after.changelog or before.changelog or (repository and f"{repository}/releases"):
             yield Link(f"The changelog of {name}", changelog)
     elif feedstock := after.feedstock or before.feedstock:
@@ -50,11 +67,6 @@ def links_between(old: Package, new: Package, lock: Lock, cache: Cache) -> Itera
             yield Link(
                 f"The commits of the recipe that builds {name}", f"{feedstock}/commits/{after.commit}".rstrip("/")
             )
-
-
-def _retagged(tag: str, tagged: Package, other: Package) -> str:
-    version = other.version.partition("+")[0]
-    return tag.replace(tagged.version, version) if tag else f"v{version}"
 
 
 def _origin(package: Package, lock: Lock, cache: Cache) -> _Origin:
@@ -71,14 +83,14 @@ def _of_conda(package: Package, cache: Cache) -> _Origin:
     about = json.loads((info / "about.json").read_bytes())
     extra = about.get("extra") or {}
     recipe = "\n".join(file.read_text(errors="replace") for file in sorted(info.glob("recipe/*.yaml")))
-    repository = _repository(about.get("dev_url"), about.get("home"), *re.findall(r"git_url: *(\S+)", recipe)[:1])
+    repository = pages_of(about.get("dev_url"), about.get("home"), *re.findall(r"git_url: *(\S+)", recipe)[:1])
     sources = [(f"https://{place}", rest) for place, rest in _TAGGED_SOURCE.findall(recipe)]
     sources += [(repository, rest) for rest in re.findall(r"(?:git_rev|git_tag|tag): *(\S+)", recipe)]
     tags = ((place, re.match(rf"[\w-]*?{re.escape(package.version)}", rest)) for place, rest in sources)
     repository, tag = next(((place, found[0]) for place, found in tags if found), (repository, ""))
-    feedstock = _repository(extra.get("remote_url"))
+    feedstock = pages_of(extra.get("remote_url"))
     if not feedstock and "feedstock-name" in extra and "/conda-forge/" in package.url:
-        feedstock = _repository(f"https://github.com/conda-forge/{extra['feedstock-name']}-feedstock")
+        feedstock = pages_of(f"https://github.com/conda-forge/{extra['feedstock-name']}-feedstock")
     return _Origin(repository, tag, "", feedstock, extra.get("sha", ""))
 
 
@@ -88,9 +100,12 @@ def _of_wheel(package: Package, python_version: str, cache: Cache) -> _Origin:
         label: url.strip() for label, _, url in (line.partition(",") for line in metadata.get_all("Project-URL", []))
     }
     changelog = next((url for label, url in urls.items() if _CHANGELOG.search(label)), "")
-    own = (url for url in (*urls.values(), *metadata.get_all("Home-page", [])) if "/sponsors/" not in url)
-    return _Origin(_repository(*own), changelog=changelog)
+    ranked = [urls[label] for label in sorted(urls, key=lambda label: not _SOURCE.search(label))]
+    own = (url for url in (*ranked, *metadata.get_all("Home-page", [])) if "/sponsors/" not in url)
+    return _Origin(pages_of(*own), changelog=changelog)
 
 
-def _repository(*urls: str | None) -> str:
-    return next((f"https://{found[1]}" for url in urls if (found := re.match(_REPOSITORY, url or ""))), "")
+def pages_of(*urls: str | None) -> str:
+    """Of the first that is a repository on a host that we know."""
+    places = (found[1].replace(":", "/") for url in urls if (found := re.match(_REPOSITORY, url or "")))
+    return next((f"https://{place}" for place in places), "")

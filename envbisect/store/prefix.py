@@ -16,13 +16,16 @@ from packaging.utils import canonicalize_name
 
 from envbisect import strays
 from envbisect.errors import RunError, Unavailable, excerpt
+from envbisect.model.commits import release_under
 from envbisect.model.lock import PYTHON, Base, Key, Lock, Package
 from envbisect.model.records import spec_name
 from envbisect.store import overlay, wheels
 from envbisect.store.bytecode import install_bytecode
 from envbisect.store.cache import Cache
+from envbisect.store.commit_builds import built_wheel
 from envbisect.store.distributions import distribution_at
 from envbisect.store.linking import link, unpacked
+from envbisect.store.repository import Repository
 
 OWNERS_FILE = ".owners.json"
 _CONTESTED_FILE = ".contested.json"
@@ -242,15 +245,38 @@ class _Builder:
             linked = over.link_wrapped(package)
             self.owners.update(dict.fromkeys(linked, package))
             self.private.update(linked)
+        if python := self.lock.packages.get(PYTHON):
+            shared = {p: [path for path in own if path not in self.private] for p, own in self._by_owner().items()}
+            install_bytecode(self.path, python, shared, self.cache)
+            for source in self.lock.managed_by("source"):  # last, so that the release's bytecode is shared
+                install_bytecode(self.path, python, {source: self._put_commit(source)}, self.cache)
+        (self.path / _CONTESTED_FILE).write_text(json.dumps(self.contested))
+        (self.path / OWNERS_FILE).write_text(json.dumps([[*p.key, own] for p, own in self._by_owner().items()]))
+
+    def _by_owner(self) -> dict[Package, list[str]]:
         files: dict[str, list[str]] = {package.id: [] for package in self.lock.packages.values()}
         for path, package in self.owners.items():
             files[package.id].append(path)
-        packages = self.lock.packages.values()
-        if python := self.lock.packages.get(PYTHON):
-            shared = {p: [path for path in files[p.id] if path not in self.private] for p in packages}
-            install_bytecode(self.path, python, shared, self.cache)
-        (self.path / _CONTESTED_FILE).write_text(json.dumps(self.contested))
-        (self.path / OWNERS_FILE).write_text(json.dumps([[*p.key, files[p.id]] for p in packages]))
+        return {package: files[package.id] for package in self.lock.packages.values()}
+
+    def _put_commit(self, source: Package) -> list[str]:
+        """Returns the files that it has placed. They count as the release's own."""
+        release = self.lock.packages[release_under(source)]
+        if source.build == "overlay":
+            blobs, repository = source.details["files"], Repository(source.details["clone"], source.url, self.cache)
+            contents = repository.contents(filter(None, blobs.values()))
+            self._remove(list(blobs))
+            for path in (placed := [path for path in blobs if blobs[path]]):
+                (self.path / path).parent.mkdir(parents=True, exist_ok=True)
+                (self.path / path).write_bytes(contents[blobs[path]])
+        else:
+            wheel = built_wheel(source, build_interpreter(self.lock, self.cache), self.cache)
+            entry = wheels.unpack(wheel, self.path / "bin" / "python", self.lock.packages[PYTHON].version, self.cache)
+            self._remove([path for path in self._files_of(release) if "/site-packages/" in path])
+            wheels.link(entry, self.path, sources := wheels.files(entry))
+            placed = list(sources)
+        self.owners.update(dict.fromkeys(placed, release))
+        return placed
 
     def _link_conda(self) -> None:
         packages = self.lock.managed_by("conda")
@@ -319,9 +345,12 @@ class _Builder:
         paths = [path for path in self._files_of(package) if "/site-packages/" in path]
         if len(package.provides) > 1:
             paths = self._recorded_files(paths, distribution)
+        self._remove(paths)
+
+    def _remove(self, paths: list[str]) -> None:
         for path in paths:
             wheels.remove(self.path / path)
-            del self.owners[path]
+            self.owners.pop(path, None)
         # An empty folder would still import, as a namespace package.
         folders = {parent for path in paths for parent in Path(path).parents if "site-packages" in parent.parts[:-1]}
         for folder in sorted(folders, reverse=True):

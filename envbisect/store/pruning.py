@@ -20,6 +20,7 @@ from envbisect.store.prefix import prefix_folder
 _SECTIONS = (
     *("pkgs", "wheels", "captured", "bytecode", "envs"),
     *("tools", "jit", "sif", "images", "answers", "distributions", "downloads", "layers", "left"),
+    *("clones", "builds"),
 )
 _NAMED_SECTIONS = ("sif", "jobs", "uv", "captured", "downloads", "layers")  # have entries that are named after us
 _HASHED = re.compile(r"[0-9a-f]{16}(\.(sif|partial|json))?")

@@ -46,7 +46,7 @@ class _InBlocks(Budget):
 
 
 def answer(scenario: Scenario, seed: int, most_blocks: int = 10**9) -> Answered:
-    """Raises RunError as the command does. Profiles and the bundle need real processes, and are left out."""
+    """Raises RunError as the command does. Profiles, the bundle and commits need real processes."""
     machine = Machine(scenario, seed)
     session = machine.session()
     session.executor.budget = budget = _InBlocks(session.journal.blocks, most_blocks)
@@ -59,6 +59,7 @@ def answer(scenario: Scenario, seed: int, most_blocks: int = 10**9) -> Answered:
     with (
         tempfile.TemporaryDirectory() as out,
         machine.running(),
+        patch.object(run, "_to_commits", lambda result, *_: result),
         patch.object(RunOptions, "session", lambda *_: nullcontext(session)),
         patch.multiple(Explainer, _profile=DEFAULT, _compare_layers=DEFAULT, _bundle=DEFAULT, _write_fixed=DEFAULT),
     ):

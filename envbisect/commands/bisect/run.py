@@ -22,6 +22,8 @@ from envbisect.experiment.evidence import Pair
 from envbisect.experiment.metric import BETWEEN
 from envbisect.experiment.sample import Sample
 from envbisect.explain.candidates import Candidate
+from envbisect.explain.commits.run import Terms, Tracer, has_commits
+from envbisect.explain.commits.traced import Traced
 from envbisect.explain.notes import Notes
 from envbisect.explain.remedies import may_be_left
 from envbisect.explain.rounds import Outcome, Rounds
@@ -33,6 +35,7 @@ from envbisect.model.changes import changes_between
 from envbisect.model.lock import Lock
 from envbisect.progress import Progress
 from envbisect.resolve.resolver import Resolver
+from envbisect.search.midpoints.listed import is_a_commit
 from envbisect.search.options import SearchOptions
 from envbisect.search.search import Search
 from envbisect.search.verdict import Culprit, Verdict
@@ -48,6 +51,8 @@ class Hints:
     held: Sequence[str] = ()
     skipped: Sequence[tuple[str, str]] = ()
     narrow: bool = True  # False stops at the group, and downloads nothing beyond the two environments
+    to_commit: bool = False
+    sources: Mapping[str, str] = field(default_factory=dict)  # repositories, by canonical name
     earlier: Sequence[Sample] = ()  # of the same workload and symptom, which need not be taken again
     after: "Result | None" = None  # for another symptom. The search begins at its fix, and its own includes that.
 
@@ -88,6 +93,7 @@ class Result:
     held: Candidate | None = None  # at which a later round begins
     outcome: Outcome | None = None  # of the workload with all culprits held back
     applied: Applied | None = None
+    traced: Mapping[Pair, Traced] = field(default_factory=dict)  # by a cause's closest pair
 
     @property
     def culprits(self) -> list[Culprit]:
@@ -106,7 +112,7 @@ class Result:
         return [self, *self.later]
 
 
-Tell = Callable[[Result], None]  # of a verdict, before it is explained
+Tell = Callable[[Result], None]  # of what is known, before each stage that follows the verdict
 
 
 def dry_run(old: Path, new: Path, options: RunOptions, hints: Hints, cache: Cache, progress: Progress) -> Plan:
@@ -165,7 +171,7 @@ def _bisect(
     inside = len(changes_between(graph.old.contents, graph.new.contents))
     for line in (*obstacles, f"Changes: {inside}" + f", in groups: {len(graph.groups)}" * (not inputs.images) + "."):
         progress.say(line)
-    with options.session(first.search.ends, budget, cache, progress) as session:
+    with options.session(first.search.ends, budget, cache, progress, hints.to_commit) as session:
         searches = []
 
         def finish(begun: Searched) -> Searched:
@@ -194,11 +200,14 @@ def _bisect(
         found = found.noting(*obstacles)
         result = _carry_on(found, searches, session, options, hints, inputs.resolver, in_use, tell)
         verdict, explanation = result.verdict, result.explanation
+        traced = result.traced.values()
         is_cut_short = verdict.out_of_time or (explanation and explanation.notes.out_of_time)
+        is_cut_short = is_cut_short or any(own.out_of_time for own in traced)
         # More samples would not lift a doubt, and whatever the user does about it needs new ones.
         is_over = verdict.kind != "inconclusive" or any(doubt.is_grave for doubt in verdict.doubts)
         if is_over and not is_cut_short:
-            session.journal.finish()
+            has_run_commits = any(lock.managed_by("source") for lock in session.locks)
+            session.journal.finish(at_a_release=bool(verdict.culprits) and not has_run_commits)
     verdict = replace(verdict, out_of_time=verdict.out_of_time and budget.left <= 0)
     return replace(result, verdict=verdict.doubted(session.doubts))
 
@@ -231,15 +240,28 @@ def _carry_on(
     where = session.names, session.journal.path, session.executor.runtime.name
     first = Result(found.ends, options, hints, verdict.doubted(session.doubts), cost, found.search.comparer, *where)
     result = _with_rounds(first, rounds, resolver.cache)
-    if (explanation := _explain(rounds, session, result, tell)) is None:
-        return replace(result, verdict=verdict)
-    verdict = claims.verdict(verdict)  # the remedies have run some locks again
-    result = _with_rounds(replace(first, verdict=verdict), rounds, resolver.cache)
-    result = replace(result, explanation=(explanation := claims.explanation(explanation, verdict)))
-    if result.fixed and explanation.draft:
-        with explanation.notes.if_cut_short("Writing the patch"):
-            explanation.has_patch = write_patch(options.out, explanation.draft.patch, explanation.notes)
-    return result
+    if explanation := _explain(rounds, session, result, tell):
+        verdict = claims.verdict(verdict)  # the remedies have run some locks again
+        result = _with_rounds(replace(first, verdict=verdict), rounds, resolver.cache)
+        result = replace(result, explanation=(explanation := claims.explanation(explanation, verdict)))
+        if result.fixed and explanation.draft:
+            with explanation.notes.if_cut_short("Writing the patch"):
+                explanation.has_patch = write_patch(options.out, explanation.draft.patch, explanation.notes)
+    return replace(_to_commits(result, rounds, session, tell), verdict=verdict)
+
+
+def _to_commits(result: Result, rounds: Rounds, session: Session, tell: Tell) -> Result:
+    """Whoever gives a commit as an end has asked for that already."""
+    hints, catalog, traced = result.hints, result.ends.catalog, dict[Pair, Traced]()
+    causes = {cause.closest.pair: cause for culprit in result.culprits for cause in culprit.causes}
+    terms = Terms(hints.sources, catalog.wheels.index.lines if catalog and catalog.wheels else [])
+    for subject in rounds.subjects if not result.verdict.out_of_time else ():
+        for cause in (causes[c.closest.pair] for c in subject.culprit.causes if c.closest.pair in causes):
+            is_at_a_commit = any(map(is_a_commit, filter(None, (cause.leader.last_fast, cause.leader.first_slow))))
+            if has_commits(cause) and (hints.to_commit or (is_at_a_commit and hints.narrow)):
+                tell(replace(result, traced=dict(traced)))
+                traced[cause.closest.pair] = Tracer(subject, cause, session, terms).run()
+    return replace(result, traced=traced)
 
 
 def _with_rounds(first: Result, rounds: Rounds, cache: Cache) -> Result:
@@ -303,6 +325,9 @@ def _explain(rounds: Rounds, session: Session, result: Result, tell: Tell) -> Ex
 
 
 def _search_options(ends: Ends, options: RunOptions, hints: Hints) -> SearchOptions:
+    for name in hints.sources:
+        if not any(name in dict(package.provides) for package in ends.new.lock.packages.values()):
+            ends.keys_named([name], "--source", changed=False)
     skipped = set()
     for name, version in hints.skipped:
         for key in ends.keys_named([name], "--skip", changed=True):

@@ -32,6 +32,7 @@ from envbisect.report.pages.model import (
     spread_of,
 )
 from envbisect.report.pages.profile import finding_parts
+from envbisect.report.pages.reproducing import to_see_it
 from envbisect.report.pages.setup import all_changes, what_changed, what_was_run
 from envbisect.report.words import count, listing, shown_ratio, times
 
@@ -48,7 +49,8 @@ def bisection_page(document: Document, folder: Path) -> Page:
     plots = [] if document.get("symptom") else list(_plots(document, folder))
     by_release = [section for section in plots if section.in_markdown]
     names = list(map(_named, document["culprits"]))
-    sections = [*how_it_fails(document, names), *by_release, *what_changed(document), *what_was_run(document)]
+    sections = [*to_see_it(document, names), *how_it_fails(document, names), *by_release]
+    sections += [*what_changed(document), *what_was_run(document)]
     if document.get("symptom"):
         sections += [*_differences(document), *_explained(explanation, names, is_timed=False)]
     else:
@@ -93,6 +95,8 @@ def _named(culprit: Document) -> str:
         return str(leader["name"])
     if leader["boundary"] == "build":
         return f"how {leader['name']} was built"
+    if (commit := leader.get("commit")) and not (commit["untested"] or commit["is_partial"]):
+        return f"{leader['name']} {leader['first_slow']} (commit {commit['sha'][:9]})"
     is_one_release = leader["releases_searched"] and not (culprit["gradual"] or leader["untested"])
     return f"{leader['name']} {'' if is_one_release else leader['last_fast'] + ' -> '}{leader['first_slow']}"
 

@@ -84,20 +84,17 @@ def _rows(lines: Sequence[Line]) -> Iterator[str]:
                 text = "\n".join(run)
                 yield from [_fenced(textwrap.dedent(text))] if is_quoted else map(_inert, text.splitlines())
             continue
-        value = _code if label == "Fix" else _inert
-        texts = [
-            _inert(line.text)
-            + (
-                f"{':' * (line.text[-1:] != ':')} {', then '.join(map(value, line.value.splitlines()))}"
-                if line.value
-                else ""
-            )
-            for line in same
-        ]
+        texts = [_inert(line.text) + _value(line) for line in same]
         items.append(
             f"- **{_inert(label)}**" + ("".join(f"\n  - {text}" for text in texts) if texts[1:] else f": {texts[0]}")
         )
     yield "\n".join(items)
+
+
+def _value(line: Line) -> str:
+    shown = _code if line.label == "Fix" or line.value.startswith("git ") else _inert
+    colon = "" if line.text.endswith(":") else ":"
+    return f"{colon} {', then '.join(map(shown, line.value.splitlines()))}" if line.value else ""
 
 
 def _code(text: str) -> str:

@@ -1,0 +1,1 @@
+"""From a culprit's release to its commit."""
