@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urljoin
 
 from envbisect.experiment.evidence import Pair
 from envbisect.explain.bundle import Job
@@ -16,9 +17,10 @@ from envbisect.measure.script import Script
 from envbisect.measure.workload import Command
 from envbisect.model.lock import PYTHON, Key, Lock, Package
 from envbisect.probe.rewriting import HOOKS
-from envbisect.search.midpoints.listed import is_a_commit
+from envbisect.store.settings import pip_settings
 
 MOST_FILES, MOST_BYTES = 3, 8000
+_OF_PYPI = "https://files.pythonhosted.org/"
 _NAME = "reproduce.py"  # of code that came in no plain Python file
 _TIMED = "import runpy, time; t = time.perf_counter(); runpy.run_path({}, run_name={}); print(time.perf_counter() - t)"
 
@@ -109,8 +111,12 @@ def _for_uv(lock: Lock, pair: Pair) -> list[str]:
 
 
 def _pin(wheel: Package) -> str:
-    is_of_an_index = wheel.url.startswith("http") and "+" not in wheel.version and not is_a_commit(wheel)
-    return f"{wheel.name}=={wheel.version}" if is_of_an_index else f"{wheel.name} @ {wheel.url}"
+    """By name only if pip finds it by itself. Under the name of a private wheel, an index may have a stranger's."""
+    settings = pip_settings()
+    indexes = f"{settings.get('index-url', '')} {settings.get('extra-index-url', '')}".split()
+    usual = [_OF_PYPI, *(urljoin(f"{index.rstrip('/')}/", "..") for index in indexes)]
+    is_usual = wheel.url.startswith(tuple(usual)) and "+" not in wheel.version
+    return f"{wheel.name}=={wheel.version}" if is_usual else f"{wheel.name} @ {wheel.url}"
 
 
 def _for_conda(lock: Lock, pair: Pair, loaded: Collection[Key]) -> list[str]:

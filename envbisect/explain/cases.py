@@ -85,6 +85,6 @@ class Case:
             write_job(draft := Path(folder, BUNDLE), job, pair, own)
             yield draft
 
-    def trace(self, lock: Lock, job: Job, patience: float = 0.0) -> Traced:
+    def trace(self, lock: Lock, job: Job, patience: float = 0.0, with_calls: bool = False) -> Traced:
         with self.draft(job, self.pair) as draft:
-            return self.errands.trace(lock, self.session.names.get(lock.id, "old"), draft, patience)
+            return self.errands.trace(lock, self.session.names.get(lock.id, "old"), draft, patience, with_calls)

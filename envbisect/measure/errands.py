@@ -21,7 +21,7 @@ from envbisect.model.lock import Key, Lock
 from envbisect.probe import side
 from envbisect.probe.enter import is_within
 from envbisect.probe.listener import sitecustomize
-from envbisect.probe.listener.sitecustomize import HEARD, OPENED
+from envbisect.probe.listener.sitecustomize import CALLED, HEARD, OPENED
 from envbisect.runtimes.activation import jit_folder
 from envbisect.runtimes.base import is_the_systems, work_folders
 from envbisect.view.kept import is_a_download
@@ -55,6 +55,7 @@ class Traced:
     wrote: Sequence[str]
     loaded: frozenset[Key]
     heard: Sequence[Heard]
+    called: frozenset[str] = frozenset()  # the files whose functions ran after the imports, if that was asked
 
 
 @dataclass(frozen=True)
@@ -72,9 +73,9 @@ class Errands:
     executor: Executor
     limit: float  # seconds, of one
 
-    def trace(self, lock: Lock, name: str, bundle: Path, patience: float = 0.0) -> Traced:
+    def trace(self, lock: Lock, name: str, bundle: Path, patience: float = 0.0, with_calls: bool = False) -> Traced:
         """The bundle's job, on the user's own files."""
-        return self._run(lock, name, bundle, partial(_trace, patience))
+        return self._run(lock, name, bundle, partial(_trace, patience, with_calls))
 
     def alone(self, lock: Lock, name: str, bundle: Path, projects: Iterable[str], patience: float) -> Any:
         """The side of that name, with an empty home folder and none of the user's secrets."""
@@ -98,7 +99,7 @@ class Errands:
             return self.executor.attend(lock, name, partial(work, Path(folder), self.limit))
 
 
-def _trace(patience: float, folder: Path, limit: float, trial: Trial) -> Traced:
+def _trace(patience: float, with_calls: bool, folder: Path, limit: float, trial: Trial) -> Traced:
     opened: set[str] = set()
 
     def note(path: str) -> bool:
@@ -106,12 +107,14 @@ def _trace(patience: float, folder: Path, limit: float, trial: Trial) -> Traced:
         return True
 
     trial.reader = note
-    seen = _carry_out(_Request(None, patience, (), _new_list(folder, HEARD)), folder, limit, trial)
+    lists = _new_list(folder, HEARD) | (_new_list(folder, CALLED) if with_calls else {})
+    seen = _carry_out(_Request(None, patience, (), lists), folder, limit, trial)
     read = frozenset(_BYTECODE.sub(r"/\1.py", path) for path in opened)
     # pytest reads the metadata of every package.
     loaded = frozenset(filter(None, (trial.prefix.owner(path) for path in read if "-info/" not in path)))
     heard = [_heard(told, trial) for told in _listed(folder, HEARD)]
-    return Traced(read, bool(trial.view.guard), seen["seconds"], trial.wrote, loaded, heard)
+    called = frozenset(_listed(folder, CALLED) if with_calls else ())
+    return Traced(read, bool(trial.view.guard), seen["seconds"], trial.wrote, loaded, heard, called)
 
 
 def _heard(told: Mapping[str, Any], trial: Trial) -> Heard:

@@ -14,7 +14,7 @@ SECONDS_TO_COMPILE = {
     **dict.fromkeys((".c", ".rs"), 1.5),
     **dict.fromkeys((".f", ".f90"), 0.3),
     **dict.fromkeys((".cc", ".cpp", ".cxx"), 8.0),
-    ".pyx": 15.0,
+    ".pyx": 20.0,
     ".cu": 30.0,
 }
 _INCLUDED = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl", ".pxd", ".pxi", ".pyf", ".in", ".src", ".tp", ".s")

@@ -37,6 +37,7 @@ def traced_json(traced: Traced | None) -> dict[str, Any]:
         **{side: asdict(traced.ends[at]) if traced.ends else None for at, side in enumerate(("good", "bad"))},
         "commits": max(0, len(traced.row) - 1),
         "merge_base": found.commit.sha if found and found.is_a_fork else None,
+        "seconds": round(traced.seconds, 1),
         "patches": list(traced.patches),
         "newest": traced.newest and asdict(traced.newest),
         "head": traced.head and asdict(traced.head),
@@ -56,7 +57,7 @@ def _commit(traced: Traced, found: Found) -> dict[str, Any]:
         "how": found.ways[-1].how,
         "untested": [own.sha for own in found.untested],
         "pull_request": _pull_request(found),
-        "ran": list(traced.ran),
+        "ran": [*traced.ran, *traced.imported],
         "is_partial": traced.is_partial,
         **estimate_json(found.comparison.estimate),
     }
@@ -148,7 +149,8 @@ class _Rows:
     def _files(self) -> str:
         traced = self.traced
         text = f" It changes {count(len(traced.changed), 'file')}"
-        text += f", of which the workload runs {listing(map(_plain, traced.ran), 4)}" if traced.ran else ""
+        if used := listing(map(_plain, traced.ran or traced.imported), 4):
+            text += f", of which the workload {'runs' if traced.ran else 'imports'} {used}"
         compiled = [_plain(path) for path in traced.changed if is_compiled(path)]
         return f"{text}. Compiled: {listing(compiled, 4)}." if compiled else f"{text}."
 

@@ -26,11 +26,13 @@ def bisection_footer(result: Result) -> str:
     if result.journal is None:
         return ""
     cost, explanation = result.cost, result.explanation
+    tracing = sum(traced.seconds for traced in result.traced.values())
     return (
         f"{count(cost.environments, 'environment')}, {count(cost.processes, 'process', 'processes')}, "
         f"{duration(cost.seconds)} on {observations.device_used(result)}"
         + ("" if result.runtime == "local" else f", in {str(result.runtime).title()}")
         + (f", and {duration(explanation.seconds)} to explain it" if explanation else "")
+        + (f", and {duration(tracing)} for the commit" if tracing else "")
         + f". Report: {result.options.out / 'report.html'}"
     )
 

@@ -20,7 +20,7 @@ from envbisect.search.releases import BOUNDARY_PAIRS
 
 PATIENCE = 12  # commits that do not run, within one stretch
 MOST_UNDOING = 6
-UNLIKELY = 0.02  # beside 1 for a commit that changes what the workload runs
+LIKELY, UNLIKELY = 0.1, 0.02  # the least weight of a commit that changes what the workload loads, and that of any other
 AT_A_FORK = 0.05  # of all the weight, for the step to a merge base and for a merge itself
 
 Shown = Literal["the symptom", "no step", "unclear", "broken"]
@@ -156,7 +156,7 @@ class CommitSearch:
     def _search(self, way: Way, row: Sequence[Commit], merge: Commit | None = None) -> Steps[Found | None]:
         """First among the likely commits alone. The parent of one of those has not run, so it is no good until the
         confirmation says so. A `merge` is the last of the row, and has been confirmed against the first."""
-        for least in (1.0, UNLIKELY):
+        for least in (LIKELY, UNLIKELY):
             stops = _stops(way, row, least, has_a_merge=merge is not None)
             if (step := (yield from self._last_rise(way, row, stops))) is None:
                 return None

@@ -59,7 +59,7 @@ class _Writer:
     def merge(self, changes: Settings, beside: Settings | None = None, since: int = 0) -> int:
         """A branch with the changes among others. Returns their commit. Main may be merged into it on the way."""
         rng, history = self.rng, self.history
-        tip, all_changes = self.main[max(since, len(self.main) - rng.randint(1, 4))], {}
+        tip, all_changes = self.main[max(since, len(self.main) - rng.randint(1, 4))], dict[str, Any]()
         steps = [changes, *(self.filler() for _ in range(rng.randint(0, 5)))]
         rng.shuffle(steps)
         own = 0
@@ -121,7 +121,7 @@ def generate(seed: int, folder: Path, kind: str = "") -> Planted:
     elif fault:
         culprit = writer.merge(fault, since=len(writer.main) - 1) if rng.random() < 0.35 else writer.add(fault)
     if kind == "compiled code with a twin":  # over the bad release, Python files from before the new name use the twin
-        events += rng.choice([[], [lambda: writer.add({"twin": 5})]]) + [lambda: writer.add({"symbol": "second"})]
+        events += [lambda: writer.add({"symbol": "second"}), lambda: writer.add({"twin": 5})][: rng.randint(1, 2)]
     for event in rng.sample(events[before:], len(events[before:])):
         writer.fill(0, 15)
         event()

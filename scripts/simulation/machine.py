@@ -73,7 +73,7 @@ class Machine(Runtime):
         """That resumes from the `earlier` blocks."""
         blocks = [[Sample.from_json(json.loads(json.dumps(s.to_json()))) for s in block] for block in earlier]
         journal = SimpleNamespace(blocks=blocks, record=lambda _, samples: blocks.append(samples), edited=list)
-        journal.path, journal.finish = None, lambda: None
+        journal.path, journal.finish = None, lambda **_: None
         return Session(self.executor, cast(Journal, journal), Progress())
 
     def time(self, lock: Lock) -> float | None:

@@ -29,7 +29,9 @@ class Channel:
         for subdir in ("noarch", str(Subdir.current())):
             (self.root / subdir).mkdir(parents=True)
 
-    def add(self, name, version, files, build="h0000000_0", depends=(), constrains=(), noarch=False, day=None):
+    def add(
+        self, name, version, files, build="h0000000_0", depends=(), constrains=(), noarch=False, day=None, recipe=()
+    ):
         subdir = "noarch" if noarch else str(Subdir.current())
         index = {
             "name": name,
@@ -55,6 +57,7 @@ class Channel:
         info = {
             "info/index.json": json.dumps(index),
             "info/paths.json": json.dumps({"paths": paths, "paths_version": 1}),
+            **{f"info/recipe/{path}": text for path, text in dict(recipe).items()},
         }
         with tarfile.open(self.root / subdir / f"{name}-{version}-{build}.tar.bz2", "w:bz2") as archive:
             for path, text in {**info, **files}.items():

@@ -17,21 +17,27 @@ from envbisect.store.prefix import build_prefix
 from envbisect.store.repository import Repository
 
 _SITE = re.compile(r"(lib/python[^/]+/site-packages/)(.+)")
-# Where a version may begin in a tag: v2025.09.0, networkx-3.5, rel_2_0_30, py3/1.2.
-_START = re.compile(r"(?<!\d)(?<!\d[._])\d")
 
 
 def tags_for(version: str, tags: Mapping[str, str]) -> list[str]:
     wanted = _version(version.partition("+")[0])
-    ends = ((tag, tag[found.start() :]) for tag in tags for found in _START.finditer(tag))
-    named = (tag for tag, end in ends if end == version or (wanted and _version(end) == wanted))
-    return list(dict.fromkeys(named))
+
+    def may_be(tag: str) -> Iterator[str]:
+        starts = (at for at, sign in enumerate(tag) if sign.isdigit() and _is_a_prefix(tag[:at]))
+        return (re.sub(r"(?<=\d)_(?=\d)", ".", tag[at:]) for at in starts)
+
+    return [tag for tag in tags if wanted in map(_version, may_be(tag))]
 
 
-def _version(text: str) -> Version | None:
+def _is_a_prefix(text: str) -> bool:
+    """As in v2025.09.0, networkx-3.5, rel_2_0_30 and h5py-3.1. It holds no part of a version."""
+    return not re.search(r"\d[._]\d|\d[._]?[a-z]*$", text)
+
+
+def _version(text: str) -> Version | str:
     with suppress(InvalidVersion):
-        return Version(re.sub(r"(?<=\d)_(?=\d)", ".", text))
-    return None
+        return Version(text)
+    return text
 
 
 class Released:

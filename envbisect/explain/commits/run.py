@@ -3,9 +3,10 @@
 import math
 import os
 import re
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from packaging.utils import canonicalize_name
@@ -64,13 +65,13 @@ class Tracer:
 
     def run(self) -> Traced:
         """The release's answer stands whatever happens here."""
-        traced, troubles = self.traced, Notes()
+        traced, troubles, started = self.traced, Notes(), time.monotonic()
         self.session.progress.outlook(f"Looking for the commit of {self.key.name}", "Ctrl-C keeps the answer so far")
         with troubles.if_cut_short("The search for the commit"), suppress(_Stop):
             self._require_time()
             self._trace()
         traced.notes += troubles.texts
-        traced.out_of_time = troubles.out_of_time
+        traced.out_of_time, traced.seconds = troubles.out_of_time, time.monotonic() - started
         return traced
 
     def _require_time(self) -> None:
@@ -95,7 +96,7 @@ class Tracer:
         if not row[1:]:
             self._blame_the_packaging(f"{ends[0].ref} and {ends[1].ref} are one commit.")
             return
-        self.leads = Leads(self._ran(self.pair.slow), self._tracebacks())
+        self.leads = replace(self._leads_in(self.pair.slow), tracebacks=self._tracebacks())
         seconds = seconds_to_build(repository.files(ends[1].sha)) if bad.has_compiled_code else 0.0
         obstacle = self._obstacle_to_a_build(bad, seconds)
         ways = [*self._overlays(bad, good), *(() if obstacle else self._builds(bad, seconds))]
@@ -145,12 +146,13 @@ class Tracer:
             raise self._stop(f"The files of {package.name} are not those of {tag} in {repository.url}. {self._advice}")
         return End(package.version, self.tags[tag], tag)
 
-    def _ran(self, lock: Lock) -> set[str]:
-        """It is only a lead, so a run that fails to tell is no reason to stop."""
+    def _leads_in(self, lock: Lock) -> Leads:
+        """A run that fails to tell any is no reason to stop."""
         with suppress(RunError):
-            read = self.case.trace(lock, self.case.jobs()[-1], self.case.patience).read
-            return {path.partition("/site-packages/")[2] for path in read}
-        return set()
+            seen = self.case.trace(lock, self.case.jobs()[-1], self.case.patience, with_calls=True)
+            read, called = ({path.partition("/site-packages/")[2] for path in own} for own in (seen.read, seen.called))
+            return Leads(read, called)
+        return Leads()
 
     def _tracebacks(self) -> str:
         if not isinstance(comparer := self.comparer, Sorting):
@@ -194,8 +196,9 @@ class Tracer:
             traced.changed = sorted(bad.repository.with_changes([found.parent, found.commit])[1].files)
             places = {path: {rest for _, rest in bad.places_of(path)} for path in traced.changed}
             if any(places.values()):
-                ran = self._ran(found.comparison.pair.slow)
-                traced.ran = [path for path in traced.changed if places[path] & ran]
+                leads = self._leads_in(found.comparison.pair.slow)
+                traced.ran = [path for path in traced.changed if leads.weight(places[path]) >= 1]
+                traced.imported = [path for path in traced.changed if 0 < leads.weight(places[path]) < 1]
 
     def _say_why_not(self, search: CommitSearch, obstacle: str) -> None:
         traced, shown = self.traced, [own.shown for own in search.tried]

@@ -42,7 +42,8 @@ class Traced:
     row: Sequence[Commit] = ()  # from the one's commit to the other's
     found: Found | None = None
     changed: Sequence[str] = ()  # by the commit
-    ran: Sequence[str] = ()  # of those, what the workload runs
+    ran: Sequence[str] = ()  # of those, the ones whose functions the workload calls, and data that it reads
+    imported: Sequence[str] = ()  # and the ones that it only imports
     is_partial: bool = False  # the commit brings only a part of the symptom
     patches: Sequence[str] = ()  # of conda's recipe
     unlike_its_tag: Sequence[str] = ()  # Python files of the bad release
@@ -50,3 +51,4 @@ class Traced:
     head: Later | None = None
     notes: list[str] = field(default_factory=list)
     out_of_time: bool = False
+    seconds: float = 0.0

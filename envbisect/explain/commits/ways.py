@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Any
@@ -11,10 +11,10 @@ from envbisect.experiment.driver import Say, Steps
 from envbisect.explain.commits.released import Released
 from envbisect.model.commits import SECONDS_TO_COMPILE, Commit, How, is_compiled, steers_a_build, suffix_of
 from envbisect.model.lock import Lock, Package, digest
-from envbisect.search.commits import UNLIKELY
+from envbisect.search.commits import LIKELY, UNLIKELY
 from envbisect.store.commit_builds import toolchain
 
-IN_A_TRACEBACK = 8.0  # beside 1 for a file that the workload runs
+IN_A_TRACEBACK = 4.0  # beside 1 for a file whose functions the workload calls
 _NOT_BUILT = re.compile(r"(^|/)(tests?|docs?|examples?|benchmarks?|third_party|vendor)/")
 
 
@@ -22,12 +22,17 @@ _NOT_BUILT = re.compile(r"(^|/)(tests?|docs?|examples?|benchmarks?|third_party|v
 class Leads:
     """Paths within site-packages."""
 
-    ran: Set[str]
+    read: Set[str] = frozenset()
+    called: Set[str] = frozenset()  # of those, the ones whose functions run after the imports
     tracebacks: str = ""
 
     def weight(self, paths: Iterable[str]) -> float:
-        own = [IN_A_TRACEBACK if f"/{path}" in self.tracebacks else 1.0 for path in paths if path in self.ran]
-        return max(own, default=0.0)
+        def of(path: str) -> float:
+            if f"/{path}" in self.tracebacks:
+                return IN_A_TRACEBACK
+            return 1.0 if path in self.called or not path.endswith(".py") else LIKELY
+
+        return max((of(path) for path in paths if path in self.read), default=0.0)
 
 
 @dataclass
@@ -103,7 +108,7 @@ class Build(_Way):
         self.only_steers = not self.is_exact
 
     def begin(self) -> Steps[None]:
-        took = "seconds" if self.seconds < 60 else f"roughly {self.seconds / 60:.0f} min"
+        took = "under a minute" if self.seconds < 40 else f"roughly {self.seconds / 60:.0f} min"
         which = "The first" if self.is_incremental else "Each"
         yield Say(f"Building commits of {self.released.package.name}. {which} will take {took}.")
 
@@ -132,7 +137,8 @@ class Build(_Way):
         return max(self.leads.weight(self._installed(commit)), 1.0 if is_built else UNLIKELY)
 
 
-def seconds_to_build(paths: Iterable[str]) -> float:
-    """Of a tree with these. Only a guess: a partial clone does not know their sizes."""
+def seconds_to_build(paths: Collection[str]) -> float:
+    """Of a tree with these. Only a guess: a partial clone does not know their sizes. setuptools uses one core."""
     work = sum(SECONDS_TO_COMPILE.get(suffix_of(path), 0.0) for path in paths if not _NOT_BUILT.search(path))
-    return work / len(os.sched_getaffinity(0))
+    is_parallel = any(os.path.basename(path) in ("meson.build", "CMakeLists.txt", "Cargo.toml") for path in paths)
+    return work / len(os.sched_getaffinity(0)) if is_parallel else work

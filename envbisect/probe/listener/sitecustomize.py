@@ -4,6 +4,7 @@ It stays first among the filters and matches nothing, so each warning then meets
 Unlike a wrapper round warnings.warn, that also hears of those from compiled code.
 
 Where the host cannot see which files a process reads, as in a container, this also lists those that Python opens.
+On request, it lists the files whose functions are called outside an import.
 """
 
 import json
@@ -15,11 +16,13 @@ import warnings
 from _thread import get_ident
 from contextlib import suppress
 from importlib.machinery import PathFinder
-from typing import Any, Callable, Dict, Set
+from itertools import count
+from typing import Any, Callable, Dict, List, Set
 
-HEARD, OPENED = "ENVBISECT_HEARD", "ENVBISECT_OPENED"  # the variables that name the two files
+HEARD, OPENED, CALLED = "ENVBISECT_HEARD", "ENVBISECT_OPENED", "ENVBISECT_CALLED"  # variables that name the files
 OF_A_CHANGE = re.compile(r"(?i)deprecat|future|removed|no longer|obsolete|will (?:raise|change|become|be an error)")
 MOST = 5000
+_MOST_EVENTS = 5 * 10**6  # following each call takes time
 _TELLING_FRAMES = 12
 
 _texts: Dict[int, str] = {}  # by thread
@@ -72,6 +75,29 @@ def _write(variable: str, told: Any) -> None:
         _files[variable].write(json.dumps(told).encode() + b"\n")
 
 
+def _follow_calls() -> None:
+    import threading
+
+    seen: Set[str] = set()
+    imports: List[Any] = []  # that are under way
+    events = count()
+
+    def follow(frame: Any, event: str, _: Any) -> None:
+        code = frame.f_code
+        if code.co_name == "_find_and_load" and event == "call":
+            imports.append(code)
+        elif code.co_name == "_find_and_load" and event == "return":
+            del imports[-1:]
+        elif event == "call" and not imports and code.co_filename not in seen:
+            seen.add(code.co_filename)
+            _write(CALLED, code.co_filename)
+        elif not imports and next(events) > _MOST_EVENTS:
+            sys.setprofile(None)
+
+    sys.setprofile(follow)
+    threading.setprofile(follow)
+
+
 def _listen() -> None:
     ear = ("ignore", _Message(), Unheard, None, 0)
 
@@ -94,11 +120,13 @@ def _listen() -> None:
 
 if __name__ == "sitecustomize":
     # Opened at once, since a test may replace the file system.
-    _files = {name: open(os.environ[name], "ab", 0) for name in (HEARD, OPENED) if name in os.environ}  # noqa: SIM115
+    _files = {own: open(os.environ[own], "ab", 0) for own in (HEARD, OPENED, CALLED) if own in os.environ}  # noqa: SIM115
     if HEARD in _files:
         _listen()
     if OPENED in _files and hasattr(sys, "addaudithook"):
         sys.addaudithook(_audit)
+    if CALLED in _files:
+        _follow_calls()
     _hidden = PathFinder.find_spec(__name__, [folder for folder in sys.path if folder != os.path.dirname(__file__)])
     if _hidden and _hidden.origin:
         runpy.run_path(_hidden.origin, run_name=__name__)

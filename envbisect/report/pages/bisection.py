@@ -282,7 +282,8 @@ def _by_release(document: Document, folder: Path, found: Levels) -> Iterator[Sec
         builds: dict[Package, list[Spread]] = {}
         for lock, spread in (item for item in found.by_lock.items() if item[0] not in remedied):
             with suppress(BadInput):
-                if package := load_lock(folder, lock).packages.get(key):
+                own = load_lock(folder, lock)
+                if (package := own.packages.get(key)) and not own.managed_by("source"):
                     builds.setdefault(package, []).append(spread)
         if len(builds) > 1:
             yield Section(f"Time by release of {key.name}", _release_parts(builds), in_terminal=False)
