@@ -31,9 +31,10 @@ class Failure(NamedTuple):
             return False
         if self.message == other.message:
             return self.frame == other.frame or (bool(self.message) and _file(self) == _file(other))
-        heads, names = ({find(own.message) for own in (self, other)} for find in (_head, _names))
+        heads = {_head(own.message) for own in (self, other)}
         is_similar = SequenceMatcher(None, self.message, other.message).ratio() >= SIMILAR
-        return self.frame == other.frame and (self.kind != "test" or len(heads) == 1) and len(names) == 1 and is_similar
+        is_similar = is_similar and _name_the_same(self.message, other.message)
+        return self.frame == other.frame and (self.kind != "test" or len(heads) == 1) and is_similar
 
 
 def _file(failure: Failure) -> str:
@@ -44,8 +45,10 @@ def _head(message: str) -> str:
     return re.split(r"[:\s]", message)[0]
 
 
-def _names(message: str) -> tuple[str, ...]:
-    return tuple(re.findall(r"'[\w.]+'", message)[:1])
+def _name_the_same(*messages: str) -> bool:
+    """One may name more. But module 'a' that lacks 'b' is not module 'a' that lacks 'c'."""
+    fewer, more = sorted((re.findall(r"'[\w.]+'", message) for message in messages), key=len)
+    return fewer[:1] == more[:1] and set(fewer) <= set(more)
 
 
 Output = Mapping[str, list[str]]  # lines, by their source: what was printed, returned or written

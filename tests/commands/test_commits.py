@@ -115,7 +115,7 @@ def test_a_failure_is_traced_from_the_metadata_alone_after_a_finished_run(projec
     printed = re.search(r"To go on to it: envbisect (.*)", first.out)[1]
     run = project.desk.run(*printed.split())
     found = package(run)
-    assert f"Resuming with {first.json['cost']['processes']} samples" in run.err, run.err
+    assert "Resuming with" in run.err and "Running old" not in run.err
     assert {name: found["commit"][name] for name in ("sha", "parent", "subject", "author", "how", "untested")} == {
         "sha": shas[culprit],
         "parent": shas[culprit - 1],

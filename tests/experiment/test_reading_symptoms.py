@@ -25,6 +25,8 @@ def raised(error, file="/a/site-packages/lib/core.py", function="run", code="go(
         (raised("ValueError: bad size"), raised("TypeError: bad size"), False),
         (raised("ValueError: bad size"), raised("ValueError: bad size", "/a/site-packages/other/core.py"), False),
         (raised("ImportError: cannot import name 'a'"), raised("ImportError: cannot import name 'b'"), False),
+        (raised("AttributeError: module 'a' has no 'b'"), raised("AttributeError: module 'a' has no 'c'"), False),
+        (raised("AttributeError: module 'a' has no 'b'"), raised("AttributeError: module 'a' has no 'b'. 'c'?"), True),
         (raised("AssertionError"), raised("AssertionError", code="assert other"), False),
     ],
 )
