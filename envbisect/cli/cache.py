@@ -50,7 +50,8 @@ def prune(to: int | None, days: int | None) -> None:
 
     days = _UNUSED_DAYS if days is None and to is None else days
     since = 0.0 if days is None else time.time() - min(days, 10**6) * 86400
-    click.echo(f"Freed {size(pruning.prune(Cache.default(), float('inf') if to is None else to, since))}.")
+    pruned = pruning.prune(Cache.default(), float("inf") if to is None else to, since)
+    click.echo(f"Freed {size(pruned.freed)}.")
 
 
 @cache.command()

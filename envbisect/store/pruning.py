@@ -1,18 +1,22 @@
 """The size of the cache, and making it smaller. Prefixes are hard links, so a file counts once, and its space comes
 back only with its last link."""
 
+import json
 import os
 import re
 import shutil
 import stat
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from envbisect.errors import BadInput, Unavailable
-from envbisect.model.lock import Lock, digest
+from envbisect.model.lock import Lock
 from envbisect.store.cache import Cache, mark_used, write_atomically
 from envbisect.store.prefix import prefix_folder
 
@@ -23,6 +27,7 @@ _SECTIONS = (
     *("clones", "builds"),
 )
 _NAMED_SECTIONS = ("sif", "jobs", "uv", "captured", "downloads", "layers")  # have entries that are named after us
+_GROWING_SECTIONS = ("jit", "downloads", "uv", "sif", "clones", "builds")
 _HASHED = re.compile(r"[0-9a-f]{16}(\.(sif|partial|json))?")
 _TRASH, _CAP, _HYBRID, _MEASURED = ".envbisect-trash", "cap", ".hybrid", ".measured"
 DEFAULT_CAP = 50 * 10**9
@@ -33,6 +38,18 @@ class _Entry:
     section: str
     path: Path
     used: float
+
+    @property
+    def state(self) -> str:
+        """It is another whenever the size may be."""
+        return f"{self.section}/{self.path.name}" + (f" {self.used}" if self.section in _GROWING_SECTIONS else "")
+
+
+class Pruned(NamedTuple):
+    """In bytes."""
+
+    freed: int
+    left: int
 
 
 def sizes(cache: Cache) -> dict[str, int]:
@@ -70,20 +87,23 @@ def spare_if_large(cache: Cache) -> bool:
 
 
 def keep_under(cache: Cache, limit: int) -> None:
-    """Measuring takes seconds, so it waits until the cache has other entries."""
-
-    def state() -> str:
-        return digest([limit, [f"{entry.section}/{entry.path.name}" for entry in _entries(cache)]])
-
-    with suppress(FileNotFoundError):
-        if (cache.root / _MEASURED).read_text() == state():
+    """Measuring all of it takes seconds. So what is new is added to the last total, until that passes the limit."""
+    at_most, known = 0, []
+    with suppress(FileNotFoundError, ValueError, TypeError):
+        at_most, known = json.loads((cache.root / _MEASURED).read_text())
+    with cache.in_use(alone=True) as is_ours:
+        if not is_ours:  # its entries may be half made
             return
-    prune(cache, limit)
-    write_atomically(cache.root / _MEASURED, state().encode())
+        entries = {entry.state: entry.path for entry in _entries(cache)}
+        at_most += sum(dict(file for state in entries.keys() - set(known) for file in _files(entries[state])).values())
+    if at_most > limit:
+        at_most = prune(cache, limit).left
+    known = [state for state, path in entries.items() if path.exists()]
+    write_atomically(cache.root / _MEASURED, json.dumps([at_most, known]).encode())
 
 
-def prune(cache: Cache, keep_bytes: float = float("inf"), unused_since: float = 0.0) -> int:
-    """Removes what was used longest ago, until both limits are met. Returns the bytes that were freed."""
+def prune(cache: Cache, keep_bytes: float = float("inf"), unused_since: float = 0.0) -> Pruned:
+    """Removes what was used longest ago, until both limits are met."""
     with cache.in_use(alone=True) as is_ours:
         if not is_ours:
             raise Unavailable("Another envbisect is using the cache.", "Prune it when that has ended.")
@@ -105,7 +125,7 @@ def prune(cache: Cache, keep_bytes: float = float("inf"), unused_since: float = 
                 if (tool / "prefix").resolve() == entry.path.resolve():  # it is a link to this one
                     _remove(cache, tool)
             _remove(cache, entry.path)
-        return total - left
+        return Pruned(total - left, left)
 
 
 def mark_hybrids(cache: Cache, measured: Iterable[Lock], given: Iterable[Lock]) -> None:
@@ -119,11 +139,13 @@ def mark_hybrids(cache: Cache, measured: Iterable[Lock], given: Iterable[Lock]) 
 def remove_hybrids(cache: Cache) -> None:
     """Their packages stay, so each is built again in a second, and offline too."""
     with cache.in_use(alone=True) as is_ours:
-        for marker in list(cache.root.glob(f"envs/*/{_HYBRID}")) if is_ours else ():
-            for record in marker.parent.glob("conda-meta/*.json"):
-                for name in (record.stem, f"{record.stem}.lock"):
-                    mark_used(cache.root / "pkgs" / name)
-            _remove(cache, marker.parent)
+        if not is_ours:
+            return
+        hybrids = [marker.parent for marker in cache.root.glob(f"envs/*/{_HYBRID}")]
+        for package in {record.stem for hybrid in hybrids for record in hybrid.glob("conda-meta/*.json")}:
+            for name in (package, f"{package}.lock"):
+                mark_used(cache.root / "pkgs" / name)
+        _remove(cache, *hybrids)
 
 
 def _entries(cache: Cache) -> Iterator[_Entry]:
@@ -169,8 +191,12 @@ def _files(path: Path) -> Iterator[tuple[int, int]]:
                 todo += (f"{place}/{name}" for name in os.listdir(place))
 
 
-def _remove(cache: Cache, path: Path) -> None:
-    """It is moved away first, so that half of it is never taken for the whole."""
-    with suppress(FileNotFoundError):
-        path.rename(cache.folder(_TRASH) / "entry")
-    shutil.rmtree(cache.root / _TRASH, ignore_errors=True)
+def _remove(cache: Cache, *paths: Path) -> None:
+    """Each is moved away first, so that half of it is never taken for the whole."""
+    shutil.rmtree(trash := cache.root / _TRASH, ignore_errors=True)
+    for number, path in enumerate(paths):
+        with suppress(FileNotFoundError):
+            path.rename(cache.folder(_TRASH) / str(number))
+    with ThreadPoolExecutor() as pool:
+        pool.map(partial(shutil.rmtree, ignore_errors=True), list(trash.glob("*")))
+    shutil.rmtree(trash, ignore_errors=True)

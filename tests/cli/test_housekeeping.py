@@ -97,6 +97,24 @@ def test_a_new_cache_has_a_cap_and_one_that_outgrew_it_before_stays_whole(desk, 
     assert pruning.spare_if_large(own_cache) and pruning.cap(own_cache) is None
 
 
+def test_only_what_is_new_is_measured_until_the_cap_may_be_passed(own_cache, monkeypatch):
+    walked, files = [], pruning._files
+    monkeypatch.setattr(pruning, "_files", lambda path: walked.append(path.name[0]) or files(path))
+
+    def after_adding(section, sign, size):
+        folder = own_cache.entry(section, sign * 16, lambda _: None)
+        (folder / str(size)).write_bytes(b"x" * size)
+        walked.clear()
+        pruning.keep_under(own_cache, 1_000_000)
+        return set(walked)
+
+    assert after_adding("wheels", "a", 400_000) == {"a"}
+    assert after_adding("clones", "b", 100_000) == {"b"}
+    assert after_adding("wheels", "c", 100_000) == {"c"}
+    assert after_adding("clones", "b", 500_000) == {"a", "b", "c"}
+    assert not own_cache.has("wheels", "a" * 16) and own_cache.has("wheels", "c" * 16)
+
+
 @pytest.mark.slow
 def test_doctor(desk, monkeypatch):
     run = desk.run("doctor", "--offline")
