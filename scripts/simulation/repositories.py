@@ -31,6 +31,7 @@ START: Settings = {
     "back_end": "backend",
 }
 _CORE = """import ctypes
+import glob
 import os
 
 from ours import _twin, left, right, tuning
@@ -41,7 +42,7 @@ except ImportError:
     FACTOR = 5
 
 HERE = os.path.dirname(__file__)
-LIBRARY = ctypes.CDLL(HERE + "/_fast.so") if os.path.exists(HERE + "/_fast.so") else None
+LIBRARY = next(map(ctypes.CDLL, glob.glob(HERE + "/_fast*.so")), None)
 fast = getattr(LIBRARY, {symbol!r}, _twin.fast)
 
 

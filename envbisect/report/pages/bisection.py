@@ -218,7 +218,12 @@ def _remedies(explanation: Document) -> Iterator[Part]:
 
 
 def _cures(explanation: Document) -> Iterator[Part]:
-    words = {"restores": "good", "helps": "partly good", "little or no gain": "still bad", "fails": "fails otherwise"}
+    words = {
+        "restores": "good",
+        "helps": "better, but not shown to pass",
+        "little or no gain": "still bad",
+        "fails": "fails otherwise",
+    }
     rows = [
         [", ".join(r["changes"]), _KINDS[r["kind"]], f"{words.get(r['outcome'], r['outcome'])} {r['problem']}".strip()]
         for r in explanation["remedies"]
