@@ -151,15 +151,20 @@ def builds(seeds: range) -> None:
             culprit = plain_history(seed, Path(scratch), {"compiled": 5}, compiled=1, **sources, **BACK_ENDS[back_end])
             download = ["download", "--quiet", "--dest=wheels", "setuptools", "meson-python", "ninja", "patchelf"]
             subprocess.run(["uv", "tool", "run", "--quiet", "pip", *download], check=True)  # the inputs have no index
-            sha, (first, *later) = timed_builds(Path(scratch))
+            sha, seconds = timed_builds(Path(scratch))
             assert sha == culprit, (back_end, seed)
-        median = statistics.median(later)
-        rows.append([back_end, first, median, median / first, " ".join(f"{own:.0f}" for own in later)])
-    print(tabulate(rows, ["back end", "first, s", "later, median s", "ratio", "each later one"], "github", ".2f"))
+        # What setuptools has kept only steers the search, and the answer is built from nothing.
+        (first, *later), clean = (
+            (seconds["rebuilt"], seconds["built"]) if seconds["rebuilt"] else (seconds["built"], [])
+        )
+        shares = [statistics.median(later) / first, statistics.fmean(later) / first]
+        rows.append([back_end, first, " ".join(f"{own:.0f}" for own in later), *shares, len(clean)])
+    header = ["back end", "first, s", "each incremental one, s", "median / first", "mean / first", "clean ones after"]
+    print(tabulate(rows, header, "github", floatfmt=".2f"))
 
 
-def timed_builds(folder: Path) -> tuple[str, list[float]]:
-    """The commit, and the seconds of each build of one, with its environment."""
+def timed_builds(folder: Path) -> tuple[str, dict[str, list[float]]]:
+    """The commit, and the seconds of each build of one, with its environment, by what the progress calls it."""
     write_inputs(folder, "failure")
     lines: list[tuple[float, str]] = []
     found = api.bisect(
@@ -170,8 +175,10 @@ def timed_builds(folder: Path) -> tuple[str, list[float]]:
         options=["--python=3.11", "--no-explain"],
         progress=lambda line: lines.append((time.perf_counter(), line)),
     )
-    spans = itertools.pairwise(lines)
-    seconds = [end - start for (start, line), (end, _) in spans if re.search(r"Building ours \w+ (re)?built", line)]
+    seconds = defaultdict(list)
+    for (start, line), (end, _) in itertools.pairwise(lines):
+        if building := re.search(r"Building ours \w+ (built|rebuilt)", line):
+            seconds[building[1]].append(end - start)
     commit = found.culprits[0].packages[0].commit
     return commit.sha if commit else "", seconds
 
