@@ -115,11 +115,13 @@ def _exception(output: str) -> Failure | None:
 
 
 def _last_traceback(output: str) -> str:
-    """Each message ends at an empty line."""
+    """Each message ends at an empty line, unless it is short and ends the output."""
     shown = []
     for part in filter(_raised, _chain(output)):
         frames = list(_FRAME.finditer(part))
-        message = part[frames[-1].end() :].partition("\n\n")[0].splitlines()[:_LINES_OF_A_MESSAGE]
+        rest = part[frames[-1].end() :].rstrip()
+        is_whole = output.endswith(part) and rest.count("\n") < _LINES_OF_A_MESSAGE
+        message = (rest if is_whole else rest.partition("\n\n")[0]).splitlines()[:_LINES_OF_A_MESSAGE]
         shown.append(f"Traceback (most recent call last):\n{part[frames[0].start() : frames[-1].end()]}")
         shown[-1] += "\n".join(message)
     return "\n\nThat led to:\n\n".join(shown)

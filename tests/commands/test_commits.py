@@ -126,6 +126,8 @@ def test_a_failure_is_traced_from_the_metadata_alone_after_a_finished_run(projec
     }
     assert (found["commit"]["pull_request"], found["commit"]["ran"]) == (77, ["ours/tuning.py"])
     assert "The newest release, 1.2, is good again. The head of main," in run.out and "still has it." in run.out
+    title = (project.desk.folder / "envbisect-out/report.md").read_text().partition("\n")[0]
+    assert title.endswith(f"because of ours 1.1, commit {shas[culprit][:9]} (still in main)")
     urls = [link["url"].removeprefix("https://github.com/us/ours/") for link in run.json["links"]]
     assert urls[:3] == [f"commit/{shas[culprit]}", "pull/77", "compare/v1.0...v1.1"]
     assert state_of(project.folder) == before and "Resuming" not in project.desk.run(*printed.split()).err

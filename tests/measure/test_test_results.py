@@ -93,3 +93,12 @@ def test_a_test_that_new_does_not_run_is_no_all_clear():
 def test_pytest_is_heard_from_a_private_copy_of_the_files(site, with_pytest):
     run = run_tests(site, with_pytest, "def test_it(): assert not BAD", "--no-summary")
     assert blamed(run) == ENGINE and "a private copy" in run.err and "work.py::test_it - assert" in run.out
+
+
+def test_a_message_with_an_empty_line_is_whole_unless_the_program_went_on():
+    traceback = 'Traceback (most recent call last):\n  File "a.py", line 1, in <module>\n    f()\nOSError: a\n\nb\n'
+    for more, ending in (("", "a\n\nb"), ("step\n" * 20, "OSError: a")):
+        printed = Printed()
+        printed.feed((traceback + more).encode())
+        printed.finish()
+        assert printed.traceback("OSError").endswith(ending)

@@ -60,6 +60,7 @@ def test_the_answer_reads_as_it_did(desk, name, pytestconfig, monkeypatch):
     files = desk.env("old.yml", *old), desk.env("new.yml", *new)
     run = desk.run(*files, "--bench", desk.bench(source), "--device=cpu", *options, explain=True, verbose=False)
     answer = re.sub(r"(?m)^\d+ environments?, .*\. Report:", "(the cost). Report:", run.out)
+    answer = re.sub(r"--json \S+", "--json FILE", answer)
     answer = re.sub(MEASURED.get(name, "$^"), "#", answer) + f"exit code {run.code}\n"
     file = TESTS / "answers" / f"{name}.txt"
     if pytestconfig.getoption("--record"):

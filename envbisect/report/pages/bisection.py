@@ -59,7 +59,7 @@ def bisection_page(document: Document, folder: Path) -> Page:
     sections += [Section("Details", [Rows(details)])] * bool(details)
     sections += [section for section in plots if section not in by_release]
     summary, short = document.get("summary") or _summary(document), [line for line in answer if not line.is_detail]
-    return Page(title_of(document), summary, sections, document.get("footer", ""), short)
+    return Page(title_of(document) + _standing(document), summary, sections, document.get("footer", ""), short)
 
 
 def title_of(document: Document) -> str:
@@ -82,6 +82,20 @@ def title_of(document: Document) -> str:
     return f"{new} is {ratio} {worse} than {old}, {'partly ' * is_partly}because of {names}"
 
 
+def _standing(document: Document) -> str:
+    """Whether there is anything left to mend is what a maintainer asks first."""
+    packages = [package for culprit in document["culprits"] for package in culprit["packages"]]
+    history = packages[0].get("history") or {} if len(packages) == 1 else {}
+    newest, head = history.get("newest") or {}, history.get("head") or {}
+    if head.get("state") == "bad" and not head["over"]:
+        return f" (still in {head['name']})"
+    if newest.get("state") == "good":
+        return f" (gone in {newest['name']})"
+    if head.get("state") == "good":
+        return f" (gone in {head['name']})"
+    return f" (still in {newest['name']}, the newest release)" if newest.get("state") == "bad" else ""
+
+
 def _named(culprit: Document) -> str:
     if culprit["kind"] == "interaction":
         names = (p["package"] + (" (or what is tied to it)" if p.get("tied") else "") for p in culprit["evidence"])
@@ -96,7 +110,7 @@ def _named(culprit: Document) -> str:
     if leader["boundary"] == "build":
         return f"how {leader['name']} was built"
     if (commit := leader.get("commit")) and not (commit["untested"] or commit["is_partial"]):
-        return f"{leader['name']} {leader['first_slow']} (commit {commit['sha'][:9]})"
+        return f"{leader['name']} {leader['first_slow']}, commit {commit['sha'][:9]}"
     is_one_release = leader["releases_searched"] and not (culprit["gradual"] or leader["untested"])
     return f"{leader['name']} {'' if is_one_release else leader['last_fast'] + ' -> '}{leader['first_slow']}"
 
@@ -172,7 +186,7 @@ def _explained(explanation: Document, names: Sequence[str], is_timed: bool = Tru
             list((_remedies if is_timed else _cures)(explanation)),
         )
     if bundles := explanation.get("bundles") or list(filter(None, [explanation.get("bundle")])):
-        yield Section("To reproduce", [part for bundle in bundles for part in _bundle(bundle, names, is_timed)])
+        yield Section("The bundle, if it is attached", [part for bundle in bundles for part in _bundle(bundle, names, is_timed)])
     if notes := explanation.get("notes"):
         yield Section("Left open", notes)
 
