@@ -62,10 +62,14 @@ if [ "${1:-}" = --bisect ]; then
     # With copies, so that a build cannot write through a link into the installer's cache.
     UV_LINK_MODE=copy CONDA_ALWAYS_COPY=true MAMBA_ALWAYS_COPY=true install >&2
     trap - EXIT
+    if [ $# = 0 ]; then  # or setuptools would pack what it has built of another commit
+        printf '[build]\nbuild_base = %s\n' "$prefix/build" >"$prefix/setuptools.cfg"
+        export DIST_EXTRA_CONFIG=$prefix/setuptools.cfg
+    fi
     if [ $# = 0 ] && [ -n "$uv" ]; then
-        set -- "$uv" pip install --quiet --no-deps --reinstall --python "$prefix" .
+        set -- "$uv" pip install --quiet --no-deps --reinstall --python "$prefix" "${ENVBISECT_PROJECT:-.}"
     elif [ $# = 0 ]; then
-        set -- python -m pip install --quiet --no-deps --force-reinstall .
+        set -- python -m pip install --quiet --no-deps --force-reinstall "${ENVBISECT_PROJECT:-.}"
     fi
     (cd "$checkout" && PREFIX=$prefix PATH=$prefix/bin:$PATH "$@") || exit 125
     set -- --bisect

@@ -109,7 +109,7 @@ def _short(commit: Commit) -> str:
 
 def _plain(text: str) -> str:
     """One line, whatever a repository holds."""
-    return " ".join(text.split())[:_LONGEST_SUBJECT]
+    return "".join(filter(str.isprintable, " ".join(text.split())))[:_LONGEST_SUBJECT]
 
 
 class _Rows:
@@ -172,7 +172,11 @@ class _Rows:
             which = f": {listing((failure.name or failure.text for failure in failures), 3)}" if failures else ""
             yield f"It brings only a part of what the release does{which}. Other commits add to it."
         if not found.ways[-1].is_exact and not found.ways[1:]:
-            kept = "that release's compiled code" if found.ways[-1].how == "overlay" else "what an earlier build left"
+            kept = (
+                "what that release's build has made"
+                if found.ways[-1].how == "overlay"
+                else "what an earlier build left"
+            )
             yield f"That holds with {kept}. No other way to run the two commits worked."
 
     def _without_one(self) -> Iterator[str]:
@@ -202,7 +206,8 @@ class _Rows:
         good, bad = (found.parent.sha, found.commit.sha) if found else (end.sha for end in traced.ends)
         commands = [f"git bisect start {bad[:12]} {good[:12]}"]
         if self.bundle and self.cause is self.culprit.causes[0]:
-            commands.append(f"git bisect run bash {shlex.quote(self.bundle + '/run.sh')} --bisect")
+            inner = ["env", f"ENVBISECT_PROJECT=./{traced.project}"] if traced.project else []
+            commands.append(shlex.join(["git", "bisect", "run", *inner, "bash", f"{self.bundle}/run.sh", "--bisect"]))
         yield Line("Commit", "To go on by hand, in a clone:", "\n".join(commands))
 
     def _later(self, later: Later) -> str:

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,7 +11,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
-from urllib.request import urlopen
+from urllib.parse import urlsplit
+from urllib.request import url2pathname, urlopen
 
 from envbisect import strays
 from envbisect.errors import RunError, excerpt
@@ -65,6 +67,13 @@ def git(*arguments: str | Path, stdin: str = "", offline: bool = False, login_fo
     return done.stdout
 
 
+def require_a_whole_history(folder: str) -> None:
+    """A partial clone of a shallow one also makes git fetch in circles."""
+    if git("-C", folder, "rev-parse", "--is-shallow-repository").strip() == b"true":
+        command = shlex.join(["git", "-C", folder, "fetch", "--unshallow", "--tags"])
+        raise GitFailed(f"{folder} is a shallow clone, which lacks the earlier commits.", f"Get them with: {command}")
+
+
 @dataclass(frozen=True)
 class Repository:
     name: str  # of its entry in the cache
@@ -88,11 +97,12 @@ class Repository:
         def clone(_: Path) -> None:
             progress.say(f"Cloning the commits of {self.url}, without their files. {self._size()}")
             progress.doing(f"Cloning {self.url}")
-            served = ["--upload-pack", _SERVES_PARTS] if self.url.startswith("file:") else []
+            served = []
+            if self.url.startswith("file:"):
+                require_a_whole_history(url2pathname(urlsplit(self.url).path))
+                served = ["--upload-pack", _SERVES_PARTS, f"--config=remote.origin.uploadpack={_SERVES_PARTS}"]
             options = ["--quiet", "--bare", "--template=", "--origin=origin", _PARTIAL, *served]
             git("clone", *options, "--", self.url, self.folder, offline=self.cache.offline, login_for=self.url)
-            if served:
-                self.git("config", "remote.origin.uploadpack", _SERVES_PARTS)
 
         was_there = self.cache.has(CLONES, self.name)
         self.cache.entry(CLONES, self.name, clone)
@@ -146,6 +156,12 @@ class Repository:
             self.git("cat-file", "-e", f"{sha}^{{commit}}")
         except GitFailed:
             self._fetch("--", with_login(url), sha)
+
+    def is_ancestor(self, earlier: str, later: str) -> bool:
+        with suppress(GitFailed):
+            self.git("merge-base", "--is-ancestor", earlier, later)
+            return True
+        return False
 
     def commit(self, sha: str) -> Commit:
         return self._log("--no-walk", sha)[sha]

@@ -15,7 +15,9 @@ def build_wheel(folder: str, *_: object, **__: object) -> str:
     files = {str(file.relative_to(package.parent)): file.read_bytes() for file in shipped}
     files["ours/_version.py"] = f"VERSION = {version!r}\n".encode()
     source, library = package / "_fast.c", Path("build/_fast.so")
-    if source.exists():
+    if os.path.exists("settings.cfg"):
+        files["ours/_settings.py"] = Path("settings.cfg").read_bytes()
+    if source.exists() and (os.environ.get("RELEASING") or not os.path.exists("optional.cfg")):
         if not library.exists() or library.stat().st_mtime_ns < source.stat().st_mtime_ns:
             library.parent.mkdir(exist_ok=True)
             subprocess.run(["cc", "-shared", "-fPIC", "-o", str(library), str(source)], check=True)

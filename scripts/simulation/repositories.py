@@ -3,6 +3,7 @@
 `ours.value()` is 1 where all is well. The settings say what else it is, and why.
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -124,7 +125,8 @@ class Generated:
                 Path(tree, path).write_text(text)
             wheels.mkdir(exist_ok=True)
             code = "import backend, sys; backend.build_wheel(sys.argv[1])"
-            subprocess.run([sys.executable, "-c", code, wheels.absolute()], cwd=tree, check=True)
+            variables = {**os.environ, "RELEASING": "1"}  # for an optional extension
+            subprocess.run([sys.executable, "-c", code, wheels.absolute()], cwd=tree, env=variables, check=True)
 
 
 def _data(text: str) -> bytes:

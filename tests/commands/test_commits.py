@@ -315,14 +315,14 @@ def test_a_clone_says_its_size_first(project, monkeypatch):
 
 @pytest.mark.slow
 def test_text_from_a_repository_stays_text(project):
-    subject = "<script>x</script> @all [a](https://b.example) `$(touch owned)` \x1b[31m"
+    subject = "<script>x</script> @all [a](https://b.example) `$(touch owned)` \x1b[31m \u202e"
     project.begin()
     project.add(python=5, subject=subject, author="*me* | @you", **{"ours/$(touch owned) *x*.py": "#\n"})
     project.publish()
     run = project.run(explain=True)
     html, markdown = ((project.desk.folder / f"envbisect-out/report.{own}").read_text() for own in ("html", "md"))
     outside_code = re.sub(r"(?s)(`+).+?\1", "", markdown)
-    assert package(run)["commit"]["subject"] == subject and "\x1b" not in run.out + html + markdown
+    assert package(run)["commit"]["subject"] == subject and not re.search("[\x1b\u202e]", run.out + html + markdown)
     assert "<script>" not in html and not re.search(r"<script|@all|@you|b\.example|\*me", outside_code)
     assert not list(project.desk.folder.rglob("owned"))
 
@@ -366,8 +366,37 @@ def test_the_api_takes_it_and_export_refuses_a_commit(project, monkeypatch):
     assert "which no lock can describe" in project.desk.run("export", name).err
 
 
+@pytest.mark.slow
+def test_a_file_that_the_build_generates_does_not_fool_the_overlay(project):
+    head = "from ours import _settings\nSCALE = "
+    project.begin(**{"settings.cfg": "NEW = False\n", "ours/tuning.py": f"{head}1\n"})
+    project.add(**{"ours/tuning.py": f"{head}5 if _settings.NEW else 1\n"})
+    culprit = project.add(**{"settings.cfg": "NEW = True\n"})
+    project.publish()
+    assert package(project.run())["commit"]["sha"] == project.history.shas[culprit]
+
+
+@pytest.mark.slow
+@needs_cc
+def test_a_build_that_leaves_out_an_extension_does_not_blame_the_packaging(project):
+    project.simple({"compiled": 5}, compiled=1, **{"optional.cfg": "on\n"})
+    run = project.run()
+    assert package(run)["history"]["outcome"] == "out of reach" and "release has: ours/_fast." in run.out
+
+
+@pytest.mark.slow
+def test_a_branch_that_was_not_pulled_is_not_called_good_again(project):
+    culprit = project.simple()
+    project.git("update-ref", "refs/heads/main", f"{culprit}~")
+    run = project.run()
+    assert package(run)["history"]["head"] is None and "main was not tried, since it ends before v1.1" in run.out
+
+
 def test_a_source_is_checked_before_anything_runs(project):
     project.simple()
+    project.git("clone", "--depth=1", project.folder.as_uri(), project.desk.folder / "shallow")
+    assert "git -C shallow fetch --unshallow" in project.run(source="shallow").err
+    assert "hunter2" not in project.run(source="http:/me:hunter2@host/ours").err
     assert "is no folder and no URL" in project.run(source="absent").err
     run = project.run("--source=uors=repository")
     assert run.code == 2 and "--source uors: no such package" in run.err

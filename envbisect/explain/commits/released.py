@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from envbisect.model.commits import is_compiled
@@ -27,6 +28,14 @@ def tags_for(version: str, tags: Mapping[str, str]) -> list[str]:
         return (re.sub(r"(?<=\d)_(?=\d)", ".", tag[at:]) for at in starts)
 
     return [tag for tag in tags if wanted in map(_version, may_be(tag))]
+
+
+def without_siblings(tags: Mapping[str, str], name: str) -> Mapping[str, str]:
+    """Where some tags bear the package's name, those that bear another are of another package."""
+    prefixes = {tag: canonicalize_name(re.sub(r"(?i)[-_/=@]*(?<![a-z])v?\d+[._]\d.*", "", tag)) for tag in tags}
+    if name not in prefixes.values():
+        return tags
+    return {tag: sha for tag, sha in tags.items() if prefixes[tag] in (name, "", "rel", "release", "version")}
 
 
 def _is_a_prefix(text: str) -> bool:
@@ -50,11 +59,26 @@ class Released:
         self.site = inside[0][1] if inside else ""
         self.files: dict[str, Path] = {found[2]: prefix.path / found[0] for found in inside}
         self.tops = {path.partition("/")[0] for path in self.files if path.endswith(".py")}
+        others = (path.removeprefix(self.site) for path, owner in prefix.owners.items() if owner != key)
+        self._of_others = {path for path in others if path.partition("/")[0] in self.tops}  # in a shared namespace
         self._blobs: dict[str, set[str]] = {}
 
     @cached_property
     def has_compiled_code(self) -> bool:
         return any(re.search(r"\.so(\.\d+)*$", path) for path in self.files)
+
+    @property
+    def extensions(self) -> set[str]:
+        """Its compiled modules, without the tag of their Python. Libraries that it only carries are none."""
+        own = (path for path in self.files if path.endswith(".so") and not re.search(r"\.libs/|/lib[^/]*$", path))
+        return {re.sub(r"\.[^/]*$", "", path) for path in own}
+
+    def made_by_packaging(self, sha: str) -> dict[str, bytes]:
+        """The files that its build has generated or patched, if `sha` is its commit."""
+        blobs = self.at(sha)
+        code = (path for path in self.files if not re.search(r"\.(dist|egg)-info(/|$)|\.pyc$", path))
+        made = (path for path in code if not self.has(path, blobs.get(path, "")))
+        return {path: self.files[path].read_bytes() for path in made}
 
     def has(self, path: str, blob: str) -> bool:
         """With either line ending, since a wheel may have been made on Windows."""
@@ -82,7 +106,8 @@ class Released:
     def at(self, sha: str) -> dict[str, str]:
         """The blobs that a commit has for it, but for those that only a compiler reads."""
         layout = self._layout(sha).values()
-        return {path: blob for _, files in layout for path, blob in files.items() if not is_compiled(path)}
+        found = {path: blob for _, files in layout for path, blob in files.items() if not is_compiled(path)}
+        return {path: blob for path, blob in found.items() if path not in self._of_others}
 
     def project_folder(self, sha: str) -> str:
         """In which its build is described."""
@@ -103,5 +128,5 @@ class Released:
         def fit(tag: str) -> tuple[int, bool, int]:
             return len(self.against(tags[tag])[0]), self.package.name in tag.lower().replace("_", "-"), -len(tag)
 
-        named = tags_for(self.package.version, tags)
+        named = tags_for(self.package.version, without_siblings(tags, self.package.name))
         return max(named, key=fit) if named[1:] else next(iter(named), None)

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import partial
 
 from packaging.utils import canonicalize_name
@@ -30,7 +31,7 @@ from envbisect.search.releases import GRADUAL_BELOW
 from envbisect.search.verdict import Cause
 from envbisect.store import origins
 from envbisect.store.commit_builds import has_a_compiler, tracks_its_sources
-from envbisect.store.repository import GitFailed, Repository, git
+from envbisect.store.repository import GitFailed, Repository, git, require_a_whole_history
 
 IN_REACH, CHEAP = 30 * 60, 2 * 60  # seconds of one build from nothing
 _COMMIT = re.compile(r"git\+(.+)@([0-9a-f]{40})(#.*)?")
@@ -92,6 +93,7 @@ class Tracer:
         if not row:
             raise self._stop(f"{ends[0].ref} and {ends[1].ref} have no commit in common. Is the repository shallow?")
         traced.ends, traced.row, traced.outcome = ends, row, "unconfirmed"
+        traced.project = bad.project_folder(ends[1].sha)
         traced.unlike_its_tag = bad.against(ends[1].sha)[1]
         if not row[1:]:
             self._blame_the_packaging(f"{ends[0].ref} and {ends[1].ref} are one commit.")
@@ -101,12 +103,13 @@ class Tracer:
         obstacle = self._obstacle_to_a_build(bad, seconds)
         ways = [*self._overlays(bad, good), *(() if obstacle else self._builds(bad, seconds))]
         gap, options = self.cause.closest.estimate.mean, self.subject.search.options
-        search = CommitSearch(self.comparer, repository, row, gap, ways, seconds > CHEAP, options.wide)
+        two_suffice = seconds > CHEAP or not bad.has_compiled_code
+        search = CommitSearch(self.comparer, repository, row, gap, ways, two_suffice, options.wide)
         drive(search.run(), self.session)
         if search.found:
             self._name(search.found, bad)
         else:
-            self._say_why_not(search, obstacle)
+            self._say_why_not(search, obstacle, bad)
         drive(self._try_what_came_later(search, bad), self.session)
 
     def _repository(self) -> Repository:
@@ -122,7 +125,8 @@ class Tracer:
             if stale := repository.update(self.session.progress):
                 self.traced.notes.append(f"The clone of {repository.url} was not brought up to date: {stale}")
         except GitFailed as error:
-            raise self._stop(f"{repository.url} cannot be cloned: {in_one_line(error)} {self._advice}") from None
+            advice = error.next_step if given else self._advice
+            raise self._stop(f"{repository.url} cannot be cloned: {in_one_line(error).rstrip('.')}. {advice}") from None
         self.traced.web = origins.pages_of(location) or _pages_of_its_remote(location) or told
         return repository
 
@@ -161,9 +165,16 @@ class Tracer:
 
     def _overlays(self, bad: Released, good: Released) -> Iterator[Way]:
         first, last = (end.sha for end in self.traced.ends)
+        is_exact = not (bad.has_compiled_code or good.has_compiled_code or self._differ_in_packaging(bad, good))
         for released, tag in ((bad, last), (good, first)):
             if released.at(tag):
-                yield Overlay(released, self.leads, self.comparer.names, tag, (first, last))
+                yield Overlay(released, self.leads, self.comparer.names, tag, (first, last), is_exact)
+
+    def _differ_in_packaging(self, bad: Released, good: Released) -> bool:
+        """In a file that the workload reads. An overlay keeps its release's, under every commit."""
+        before, after = (own.made_by_packaging(end.sha) for own, end in zip((good, bad), self.traced.ends, strict=True))
+        paths = {path for path, _ in before.items() ^ after.items()}
+        return bool(paths & self.leads.read if self.leads.read else paths)
 
     def _obstacle_to_a_build(self, bad: Released, seconds: float) -> str:
         sha, left = self.traced.ends[1].sha, self.session.executor.budget.left
@@ -200,12 +211,17 @@ class Tracer:
                 traced.ran = [path for path in traced.changed if leads.weight(places[path]) >= 1]
                 traced.imported = [path for path in traced.changed if 0 < leads.weight(places[path]) < 1]
 
-    def _say_why_not(self, search: CommitSearch, obstacle: str) -> None:
+    def _say_why_not(self, search: CommitSearch, obstacle: str, bad: Released) -> None:
         traced, shown = self.traced, [own.shown for own in search.tried]
         built = [own for own in search.tried if own.way.how == "build"]
         versions = " and ".join(end.version if end.tag else end.sha[:9] for end in traced.ends)
         if built and built[-1].shown == "no step":
-            self._blame_the_packaging(f"Built here from their source, {versions} do not differ in that.")
+            own = Released(built[-1].ends.slow, self.key, bad.repository, self.cache)
+            if lacking := listing(sorted(bad.extensions - own.extensions), 3):
+                traced.outcome = "out of reach"
+                traced.why = f"Built here, it lacks compiled modules that the release has: {lacking}."
+            else:
+                self._blame_the_packaging(f"Built here from their source, {versions} do not differ in that.")
         elif built and (lock := self.comparer.first_broken(built[-1].ends)):
             problem = " ".join(self.comparer.evidence.failures(lock)[-1].problem.split())
             traced.outcome, traced.why = "out of reach", f"{self.session.names[lock.id]} fails. {problem[-400:]}"
@@ -230,10 +246,19 @@ class Tracer:
                 newest = yield from solve(lambda: Released(lock, self.key, bad.repository, self.cache))
         if search.found and (head := (yield from solve(bad.repository.head))):
             name, sha = head
+            if (yield from solve(partial(self._is_behind, bad.repository, sha, search.found))):
+                traced.notes.append(f"The branch {name} was not tried, since it ends before {traced.ends[1].ref}.")
+                return
             way = yield from solve(partial(self._like, search.found.ways, newest, bad))
             state = yield from search.state_of((yield from solve(partial(way.lock, sha))), self.pair)
-            is_laid = way.how == "overlay" and not way.is_exact
+            is_laid = isinstance(way, Overlay) and way.released.has_compiled_code
             traced.head = Later(name, state, sha, way.release.packages[self.key].version if is_laid else "")
+
+    def _is_behind(self, repository: Repository, head: str, found: Found) -> bool:
+        """As in a clone that was fetched and not pulled. A release's branch may have a copy of main's commit."""
+        days = [datetime.fromisoformat(repository.commit(sha).date) for sha in (head, self.traced.ends[1].sha)]
+        is_older = days[0] < days[1] or repository.is_ancestor(head, self.traced.ends[1].sha)
+        return is_older and not repository.is_ancestor(found.commit.sha, head)
 
     def _like(self, ways: tuple[Way, ...], newest: Released, bad: Released) -> Way:
         """The last of them, in the newest release's surroundings: main is likelier to work there."""
@@ -241,7 +266,7 @@ class Tracer:
             return Build(newest, way.leads, way.names, way.indexes, way.seconds, way.is_incremental, way.is_exact)
         tag = newest is not bad and newest.tag(self.tags)
         released, sha = (newest, self.tags[tag]) if tag else (bad, self.traced.ends[1].sha)
-        return Overlay(released, self.leads, self.comparer.names, sha, (sha, sha))
+        return Overlay(released, self.leads, self.comparer.names, sha, (sha, sha), is_exact=False)
 
     def _newest(self) -> tuple[str, Lock | None] | None:
         """Its version, and the bad side with it if there is such an environment."""
@@ -276,6 +301,12 @@ def sources_by_name(given: list[tuple[str, str]]) -> dict[str, str]:
     for name, location in given:
         place = os.path.expanduser(location.removeprefix("git+"))
         if not (os.path.isdir(place) or re.match(r"\w+://\S|[\w.-]+@[\w.-]+:\S", place)):
-            raise BadInput(f"--source {name}: {listing([place])} is no folder and no URL.", "Give what git can clone.")
+            shown = place.rpartition("@")[2]  # what stands before may be a password
+            raise BadInput(f"--source {name}: {shown} is no folder and no URL.", "Give what git can clone.")
+        if os.path.isdir(place):
+            try:
+                require_a_whole_history(place)
+            except GitFailed as error:
+                raise BadInput(f"--source {name}: {error.cause}", error.next_step) from None
         sources[str(canonicalize_name(name))] = place
     return sources

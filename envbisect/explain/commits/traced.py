@@ -40,6 +40,7 @@ class Traced:
     web: str = ""  # the repository's pages
     ends: Sequence[End] = ()
     row: Sequence[Commit] = ()  # from the one's commit to the other's
+    project: str = ""  # the folder of the repository in which its build is described
     found: Found | None = None
     changed: Sequence[str] = ()  # by the commit
     ran: Sequence[str] = ()  # of those, the ones whose functions the workload calls, and data that it reads

@@ -62,11 +62,11 @@ class _Way:
 class Overlay(_Way):
     tag: str  # the commit of its release
     ends: tuple[str, str]
+    is_exact: bool
     how: How = field(default="overlay", init=False)
     only_steers: bool = field(default=False, init=False)
 
     def __post_init__(self) -> None:
-        self.is_exact = not self.released.has_compiled_code
         self._of_the_tag = self.released.at(self.tag)
         good, bad = map(self.released.at, self.ends)
         self._moving = {path for path, _ in good.items() ^ bad.items()}

@@ -186,7 +186,9 @@ def _explained(explanation: Document, names: Sequence[str], is_timed: bool = Tru
             list((_remedies if is_timed else _cures)(explanation)),
         )
     if bundles := explanation.get("bundles") or list(filter(None, [explanation.get("bundle")])):
-        yield Section("The bundle, if it is attached", [part for bundle in bundles for part in _bundle(bundle, names, is_timed)])
+        yield Section(
+            "The bundle, if it is attached", [part for bundle in bundles for part in _bundle(bundle, names, is_timed)]
+        )
     if notes := explanation.get("notes"):
         yield Section("Left open", notes)
 
