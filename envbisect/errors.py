@@ -1,7 +1,7 @@
 """Failures that the user can act on. The command line prints them without a traceback."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from envbisect.masking import masked
 
@@ -28,6 +28,10 @@ def excerpt(output: str, lines: int = 12) -> str:
     return "\n".join(f"    {line[:300]}" for line in masked(output).strip().splitlines()[-lines:])
 
 
+class OutOfTime(Exception):
+    """The budget has ended. It is no failure."""
+
+
 class EnvbisectError(Exception):
     exit_code = 1
 
@@ -44,8 +48,30 @@ class RunError(EnvbisectError):
     """An environment could not be built, or the benchmark could not run."""
 
 
-class NewFails(RunError):
+class EndFails(RunError):
+    """The workload fails in one of the user's own two environments."""
+
+
+class OldFails(EndFails):
+    """And in new too, in another way."""
+
+
+class BothFail(OldFails):
+    """In the same way."""
+
+
+class OnlyOldFails(OldFails):
+    pass
+
+
+class NewFails(EndFails):
     """The workload runs in old alone, which can be bisected itself."""
+
+
+class Unfinished(EnvbisectError):
+    """The budget ended before anything could be said."""
+
+    exit_code = 4
 
 
 class Unavailable(RunError):
@@ -56,6 +82,13 @@ class BadInput(EnvbisectError):
     """A file or an option is wrong."""
 
     exit_code = 2
+
+
+class NoSuchRelease(BadInput):
+    def __init__(self, cause: str, next_step: str, instead: Mapping[str, str] | None = None) -> None:
+        """`instead` has the nearest pin that can be met, by the one that cannot."""
+        super().__init__(cause, next_step)
+        self.instead = instead or {}
 
 
 class BadOption(BadInput):

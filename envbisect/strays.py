@@ -7,8 +7,8 @@ import os
 import subprocess
 import threading
 import uuid
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import count
 from pathlib import Path
@@ -16,12 +16,15 @@ from typing import NoReturn
 
 import psutil
 
+from envbisect.errors import OutOfTime
+
 MARK = "ENVBISECT_PROCESS"
 
 _RUN = uuid.uuid4().hex
 _OF_HELPERS = f"{_RUN}-helper"
 _numbers = count()
 _interrupted = threading.Event()
+_endings: list[None] = []  # one for each time that the budget has ended the helpers
 _starting = threading.Lock()
 
 # Its input is a pipe that only we hold open. "+PATH" tells it to remove a tree, "=PATH" one file or empty folder,
@@ -82,27 +85,43 @@ def run(
     descriptors: Sequence[int] = (),
 ) -> subprocess.CompletedProcess[str]:
     """A helper that may take long. It ends with us, and so does whatever it starts. `descriptors` pass to it."""
+    try:
+        with helping():
+            return subprocess.run(
+                command,
+                env=marked(variables),
+                input=stdin,
+                cwd=folder,
+                pass_fds=descriptors,
+                capture_output=True,
+                text=True,
+                errors="replace",
+            )
+    finally:
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+
+@contextmanager
+def helping() -> Iterator[None]:
+    """Round a helper, in any thread: if we have ended it, that must not be taken for its failure, and remembered."""
+    before = len(_endings)
     _require_no_interruption()
-    done = subprocess.run(
-        command,
-        env=marked(variables),
-        input=stdin,
-        cwd=folder,
-        pass_fds=descriptors,
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
-    for descriptor in descriptors:
-        os.close(descriptor)
+    yield
     _require_no_interruption()
-    return done
+    if len(_endings) > before:
+        raise OutOfTime
 
 
 def _require_no_interruption() -> None:
-    """In any thread, so that a helper's death is not taken for its failure, and remembered."""
     if _interrupted.is_set():
         raise KeyboardInterrupt
+
+
+def end_helpers_in_vain() -> None:
+    """There is no time left for what they would bring."""
+    _endings.append(None)
+    end_marked(_OF_HELPERS)
 
 
 def interrupt(*_: object) -> NoReturn:

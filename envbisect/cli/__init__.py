@@ -27,12 +27,17 @@ from envbisect.errors import EnvbisectError, printable
 from envbisect.masking import masked
 
 INTERRUPTED = 130
+_PORTABLE = ("examples",)
+_ONLY_ASK = frozenset(("--help", "-h", "--version"))
 
 
 class _BisectByDefault(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if args and args[0] not in (*self.commands, "--help", "-h", "--version"):
             args = ["bisect", *args]
+        if args and sys.platform != "linux" and args[0] not in _PORTABLE and _ONLY_ASK.isdisjoint(args):
+            way = "in WSL2" if sys.platform == "win32" else "in a container"
+            _fail(f"Error: 'envbisect {args[0]}' needs Linux. Run it {way}, as the README shows.", 1)
         return super().parse_args(ctx, args)
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
@@ -43,7 +48,7 @@ class _BisectByDefault(click.Group):
         from envbisect import strays
 
         # All end a run as Ctrl-C does, so that no build and no stopped benchmark process stays behind.
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        for number in (own for own in signal.Signals if own.name in ("SIGINT", "SIGTERM", "SIGHUP")):
             if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
                 signal.signal(number, strays.interrupt)
         try:

@@ -67,6 +67,8 @@ def bisect(
     from envbisect.cli.using import cache_and_progress
     from envbisect.commands.bisect import run
     from envbisect.commands.bisect.applying import applied
+    from envbisect.commands.bisect.earlier import exact_pin
+    from envbisect.commands.given import Inputs
     from envbisect.explain.commits.run import sources_by_name
     from envbisect.report.answer import EXPLAINED, as_text
     from envbisect.report.documents import bisection_json
@@ -75,7 +77,8 @@ def bisect(
     from envbisect.report.plan import plan_json, plan_text
     from envbisect.search.verdict import Culprit
 
-    new = new or the_same_input(old, measuring["resolving"])
+    steps_back = not (new or measuring["resolving"].dates[0] or dry_run) and Inputs.is_a_list(old) and exact_pin(old)
+    new = new or (old if steps_back else the_same_input(old, measuring["resolving"]))
     check_writable(json_file, (old, new))
     releases = [(name, version.lstrip("=")) for name, version in assignments(skipped, "--skip", "PACKAGE=VERSION")]
     (symptom,) = chosen_symptoms([find], measuring)
@@ -105,7 +108,7 @@ def bisect(
                 answer(as_text([line for line in page.answer if line.label not in EXPLAINED]), {}, None)
 
     with cache_and_progress(options.resolving.offline, verbose) as (cache, progress):
-        result = run.bisect(old, new, options, hints, cache, progress, tell)
+        result = run.bisect(None if steps_back else old, new, options, hints, cache, progress, tell)
         result = applied(result) if applies else result
         page = save(options.out, "result", document := bisection_json(result))
         if told and told[-1] == result.culprits:  # else later runs have changed it

@@ -118,9 +118,9 @@ def measuring_options(command: F, *, several: bool = False, plans: bool = True) 
         click.option(
             "--metric",
             metavar="NAME",
-            help="step (default), a phase such as backward, startup, first-step, memory, device-memory; for a script, "
-            "before or between; or, for a number that --command prints, lower:REGEX or higher:REGEX, whichever is "
-            "better.",
+            help="step (default), a phase such as backward, startup, first-step, memory, held-memory, device-memory; "
+            "for a script, before or between; or, for a number that --command prints, lower:REGEX or higher:REGEX, "
+            "whichever is better.",
         ),
         click.option(
             "--threshold",

@@ -1,5 +1,6 @@
 """The inputs of one command, of which any may be an image or an installed environment."""
 
+import os
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -9,6 +10,7 @@ from pathlib import Path
 from envbisect.errors import BadInput, Unavailable
 from envbisect.inputs.installed import with_packages
 from envbisect.inputs.read import read_input
+from envbisect.inputs.requirement_list import is_list
 from envbisect.inputs.spec import EnvironmentSpec
 from envbisect.model.lock import Key, Lock
 from envbisect.resolve.conda_solver import host_platform
@@ -46,6 +48,10 @@ class Inputs:
         # Only a rebuilt one can borrow the other's editable project.
         if is_wanted and len(self._here) == 2 and len({bool(own.spec.editable) for own in self._here.values()}) == 1:
             self.images = self._here
+
+    @staticmethod
+    def is_a_list(argument: Path) -> bool:
+        return not os.path.exists(argument) and not is_image(argument) and is_list(str(argument))
 
     @cached_property
     def _here(self) -> dict[Path, Image]:

@@ -4,7 +4,7 @@ import math
 import shlex
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from envbisect.experiment.criterion import Criterion
@@ -51,6 +51,11 @@ class RunOptions:
 
     def again_with(self, *options: str) -> str:
         return self._command_with([*self.of_the_symptom, *options])
+
+    def typed_as(self, words: Sequence[str], find: str = "") -> str:
+        """With other words for those that apply to any symptom."""
+        other = replace(self, command_line=words)
+        return other._command_with(["--find", find]) if find else other.again_with()
 
     def _command_with(self, options: Sequence[str]) -> str:
         words = without_secret_words([word for word in self.command_line if word != "--fresh"])

@@ -123,10 +123,15 @@ class Comparer(ABC):
 
     def take(self, block: Block, detail: str = "") -> Steps[list[Sample]]:
         self._name_all(block.locks)
-        samples: list[Sample] = yield Measure(block, self.stage, self.status + detail, self.names, self.standing())
+        terms = self.stage, self.status + detail, self.names, self.standing(), self.judge
+        samples: list[Sample] = yield Measure(block, *terms)
         order = [lock.id for lock in block.locks]
         self.evidence.add(sorted(samples, key=lambda sample: order.index(sample.lock)))
         return samples
+
+    def judge(self, sample: Sample) -> str:
+        """For the progress, where a sample does not speak for itself."""
+        return ""
 
     def _name_all(self, locks: Collection[Lock]) -> None:
         self.locks.update((lock.id, lock) for lock in locks)

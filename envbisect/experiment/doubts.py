@@ -10,24 +10,23 @@ from envbisect.errors import listing, quoted
 from envbisect.experiment.comparer import Comparer
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.metric import PHASE, Metric
-from envbisect.experiment.other_metrics import also_worse
+from envbisect.experiment.other_metrics import NOTABLE_LEAK, also_worse, leaked
 from envbisect.experiment.outputs import Outputs
 from envbisect.experiment.references import References
 from envbisect.experiment.sample import Sample, losses_agree
 from envbisect.experiment.sorting import Sorting
-from envbisect.experiment.traces import Trace, Watch, Window
+from envbisect.experiment.traces import Watch
 from envbisect.model.changes import changes_between
 from envbisect.model.loaded_stack import cudnn_faults
 from envbisect.model.lock import Lock
 
-# A warm-up and a leak are mentioned when they are this much larger.
+# A warm-up is mentioned when it is this much longer.
 NOTABLE_SECONDS = 0.5
-NOTABLE_BYTES = 100e6
 NOTABLE_SHARE = 0.1
 
 Labels = Mapping[Lock, str]
 # The short answer has only what may change what its reader does. The reports have all.
-Shown = Literal["always", "without a culprit", "in the details"]
+Shown = Literal["first", "always", "without a culprit", "in the details"]
 
 
 @dataclass(frozen=True)
@@ -215,10 +214,6 @@ def _about_long_runs(comparer: Comparer, pair: Pair, labels: Labels) -> Iterator
 
 
 def _about_warming_and_leaking(comparer: Comparer, runs: Sequence[Watch], label: str) -> Iterator[Doubt]:
-    def leak(side: int) -> float:
-        trace, late = Trace(runs[0].traces[side].sample, Metric("memory")), runs[0].late
-        return trace.value(late) - trace.value(Window(0, late.skip))
-
     # The machine's drift can make a part of one run slower, but hardly in each.
     lost = min(run.traces[1].warm_up[1] - run.traces[0].warm_up[1] for run in runs)
     if lost > NOTABLE_SECONDS and (runs[1:] or comparer.calibration.why):
@@ -226,8 +221,9 @@ def _about_warming_and_leaking(comparer: Comparer, runs: Sequence[Watch], label:
             f"{label} has a longer warm-up: its early steps take {Metric().show(lost)} more in all.",
             shown="without a culprit",
         )
-    if comparer.criterion.metric.name != "memory" and leak(1) > NOTABLE_BYTES + 2 * leak(0):
-        grown = f"{Metric('memory').show(leak(1))} in {runs[0].late.steps:,} steps"
+    before, after = (leaked(runs[0], side, "memory") for side in (0, 1))
+    if comparer.criterion.metric.unit != "bytes" and after > NOTABLE_LEAK + 2 * before:
+        grown = f"{Metric('memory').show(after)} in {runs[0].late.steps:,} steps"
         yield Doubt(f"The memory of {label} keeps growing, by {grown}. To bisect that: --metric memory")
 
 

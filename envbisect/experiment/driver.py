@@ -5,6 +5,7 @@ resuming a run is replaying its journal into the procedure, and a simulator driv
 """
 
 import math
+import threading
 import time
 import typing
 from collections.abc import Callable, Generator, Iterator, Mapping
@@ -12,9 +13,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
+from envbisect import strays
+from envbisect.errors import OutOfTime
 from envbisect.experiment.protocol import Block
 from envbisect.experiment.sample import Sample
 from envbisect.progress import Progress
+
+GRACE = 15.0  # seconds, for a solve, a download or a build that is under way when the budget ends
 
 Stage = Literal["ends", "search", "crash", "confirm", "rest", "narrow", "other"]
 
@@ -28,6 +33,7 @@ class Measure:
     status: str  # what is being asked, for people
     names: Mapping[str, str]  # of the locks, by id
     standing: str = ""  # what is known so far, likewise for people
+    judge: Callable[[Sample], str] = lambda _: ""  # likewise, of one that has run
 
 
 @dataclass(frozen=True)
@@ -51,10 +57,6 @@ def solve(work: Callable[[], T]) -> Steps[T]:
     return result
 
 
-class OutOfTime(Exception):
-    pass
-
-
 class Budget:
     """Wall time from now on, less the waits for another run."""
 
@@ -68,6 +70,23 @@ class Budget:
     @property
     def left(self) -> float:
         return self.seconds - self.spent
+
+    @contextmanager
+    def enforced(self) -> Iterator[None]:
+        """Within, a helper that outlasts it is ended, and raises OutOfTime."""
+        is_over = threading.Event()
+
+        def watch() -> None:
+            while not is_over.wait(max(0.0, self.left) + GRACE):
+                if self.left <= -GRACE:
+                    strays.end_helpers_in_vain()
+
+        if self.left < threading.TIMEOUT_MAX - GRACE:
+            threading.Thread(target=watch, daemon=True).start()
+        try:
+            yield
+        finally:
+            is_over.set()
 
     @contextmanager
     def a_part(self, parts: int) -> Iterator[None]:

@@ -113,7 +113,7 @@ class Evidence:
         failures = self.failures(lock)
         if not failures or len(failures) < len(self.attempts(lock)):
             return False
-        if failures[-1].outcome != "broken" or failures[-1].seen.built is False or failures[-1].seen.lacks:
+        if failures[-1].outcome != "broken" or failures[-1].seen.built is False or failures[-1].seen.lacks == "device":
             return False
         counts = ((len(self._failures.get(other, ())), len(own)) for other, own in self._attempts.items())
         rate = max([ASSUMED_CRASH_RATE, *(failed / (taken + 2) for failed, taken in counts if failed < taken)])

@@ -9,6 +9,7 @@ from envbisect.experiment.sample import Sample
 PHASE = "phase:"  # the prefix of a metric that is one phase of a step
 BETWEEN = "between"  # what a script does between its steps
 BEFORE = "before"  # and after its imports, until the first
+HELD = "held-memory"  # between steps
 RUN = "run"  # all of one that has ended, after its imports
 
 

@@ -3,16 +3,18 @@
 import math
 import statistics
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from envbisect.experiment.comparer import Comparer
 from envbisect.experiment.evidence import Pair
-from envbisect.experiment.metric import BEFORE, BETWEEN, PHASE, RUN, Metric
+from envbisect.experiment.metric import BEFORE, BETWEEN, HELD, PHASE, RUN, Metric
 from envbisect.experiment.protocol import Reference
 from envbisect.experiment.sample import Sample
 from envbisect.experiment.statistics import Estimate, Noise, estimate
+from envbisect.experiment.traces import Trace, Watch, Window, watches
 
 LEAST_RATIO = 1.1
+NOTABLE_LEAK = 100e6  # bytes
 STARK, STARK_AT_ONCE = 1.5, 2.0  # between the nearest values of the two sides, where those are too few for an interval
 MORE_STEPS = 1.25  # a process that took so many more may hold more memory for that reason
 TAKES_OVER = 3.0  # from a step that is worse too
@@ -23,6 +25,7 @@ _OTHERS = {
     "startup": ("Start-up (imports and setup)", 0.1),
     "first-step": ("The first step", 0.1),
     "memory": ("Peak memory", 20e6),
+    HELD: ("The memory that is held between steps", 20e6),
     "device-memory": ("Peak memory on the GPU", 20e6),
     BEFORE: ("The script's work before its first step", 1.0),
     BETWEEN: ("The script's work between and after its steps", 0.02),
@@ -91,7 +94,32 @@ def also_worse(comparer: Comparer, pair: Pair) -> list[Worse]:
             and len(values) > 2
         )
         found.append(Worse(Metric(name), title, before, after, ratio, is_the_work, takes_over))
+    found = _with_held_memory(comparer, pair, found)
     return sorted(found, key=lambda worse: -worse.estimate.mean)
+
+
+def _with_held_memory(comparer: Comparer, pair: Pair, found: list[Worse]) -> list[Worse]:
+    """It only counts where an early peak hides it. Then it is the memory that was asked for. A leak may only show in
+    the long runs."""
+    criterion, others = comparer.criterion, [worse for worse in found if worse.metric.name != HELD]
+    is_asked = criterion.metric.name == "memory"
+    is_peak_worse = is_asked and criterion.judge(comparer.lenient(pair)) == "worse"
+    if criterion.metric.name == HELD or is_peak_worse or any(worse.metric.name == "memory" for worse in others):
+        return others
+    held = [worse for worse in found if worse.metric.name == HELD]
+    for run in [run for run in watches(comparer.evidence, pair) if run.is_full and not held][:1]:
+        leaks = [leaked(run, side, HELD) for side in (0, 1)]
+        if leaks[1] > NOTABLE_LEAK + 2 * max(0.0, leaks[0]) and leaked(run, 1, "memory") < leaks[1] / 2:
+            before, after = (Trace(trace.sample, Metric(HELD)).value(run.late) for trace in run.traces)
+            ratio = Estimate(math.log(after / before), -math.inf, math.inf, 1)
+            held = [Worse(Metric(HELD), _OTHERS[HELD][0], before, after, ratio, False, False)] if after > before else []
+    return others + [replace(worse, is_the_work=is_asked, takes_over=is_asked) for worse in held]
+
+
+def leaked(run: Watch, side: int, metric: str) -> float:
+    """The bytes that the second half of a run has added."""
+    trace = Trace(run.traces[side].sample, Metric(metric))
+    return trace.value(run.late) - trace.value(Window(0, run.late.skip))
 
 
 def _means(values: Sequence[tuple[float, float]]) -> list[float]:

@@ -109,7 +109,7 @@ class Seen:
     # Of a failure.
     built: bool | None = None
     beside: int | None = None  # other processes that were alive
-    lacks: Literal["device"] | None = None
+    lacks: Literal["device", "package"] | None = None
 
     def to_json(self) -> dict[str, Any]:
         always = ("loss", "device", "foreign_python")

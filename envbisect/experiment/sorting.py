@@ -158,6 +158,13 @@ class Sorting(Comparer):
         self._used.update(map(id, (*known.values(), *fresh)))
         return [*known.values(), *fresh]
 
+    def judge(self, sample: Sample) -> str:
+        """Once the ends have shown what to look for."""
+        is_known = self.symptom.find == "difference" and self.stage != "ends" and self.evidence.reading.sought
+        if not (is_known and self.evidence.reading.is_testable(sample)):
+            return ""
+        return "bad" if self.evidence.reading.is_bad(sample) else "good"
+
     def catch_up(self) -> None:
         """With what other searches have run since, of the locks that this one has met."""
         for sample in self.earlier:
@@ -236,6 +243,7 @@ class Sorting(Comparer):
     def _needs_a_try(self, lock: Lock, to_confirm: bool) -> bool:
         failures, tries = self.evidence.failures(lock), TRIES_TO_CONFIRM if to_confirm else TRIES
         is_hopeless = len(failures) >= tries or any(sample.seen.built is False for sample in failures)
+        is_hopeless |= lock in self.ends and any(sample.seen.lacks == "package" for sample in failures)
         return not self.evidence.tally(lock).runs and not is_hopeless
 
     def _is_settled(self, lock: Lock, to_confirm: bool = False) -> bool:

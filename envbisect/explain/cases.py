@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from envbisect.errors import OutOfTime
 from envbisect.experiment.comparer import Comparer
-from envbisect.experiment.driver import OutOfTime
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.sample import Sample
 from envbisect.experiment.sorting import Sorting

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from envbisect.errors import EnvbisectError
-from envbisect.experiment.driver import OutOfTime
+from envbisect.errors import EnvbisectError, OutOfTime
 
 
 @dataclass

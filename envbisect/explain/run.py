@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from envbisect.editing.draft import Draft
-from envbisect.errors import listing, printable
+from envbisect.errors import OutOfTime, listing, printable
 from envbisect.experiment.comparer import Comparer
-from envbisect.experiment.driver import OutOfTime, drive
+from envbisect.experiment.driver import drive
 from envbisect.experiment.protocol import Counted
 from envbisect.explain.bundling import Bundled, Bundler
 from envbisect.explain.candidates import Candidate
@@ -28,7 +28,7 @@ from envbisect.runtimes.images.recipe import has_a_recipe, write_recipe
 from envbisect.store.repacking import wheel_of
 from envbisect.store.writers import environment_yml, explicit_list
 
-_NOT_IN_A_PROFILE = ("startup", "first-step", "before", "memory", "device-memory")
+_NOT_IN_A_PROFILE = ("startup", "first-step", "before", "memory", "held-memory", "device-memory")
 _STEPS_BEFORE_A_PROFILE = 8
 # What only makes for a better answer is begun within this part of the search's time, or these seconds.
 _PART_OF_THE_SEARCH, _LEAST_SECONDS = 0.5, 60.0

@@ -3,46 +3,48 @@
 import re
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from envbisect.errors import listing
 from envbisect.masking import without_secrets
 from envbisect.measure.script import INTERPRETER
+from envbisect.measure.well_known import PROJECTS
 
 SLOW_COMMAND = 5.0  # seconds
 
-# Only ever suggested: a module's name on an index may be a stranger's package.
-_USUALLY_FROM = {
-    "sklearn": "scikit-learn",
-    "skimage": "scikit-image",
-    "cv2": "opencv-python-headless",
-    "PIL": "pillow",
-    "yaml": "pyyaml",
-    "bs4": "beautifulsoup4",
-    "dateutil": "python-dateutil",
-    "jwt": "pyjwt",
-    "attr": "attrs",
-    "hydra": "hydra-core",
-    "dotenv": "python-dotenv",
-    "pkg_resources": "setuptools",
-    "mpl_toolkits": "matplotlib",
-}
 _NO_PACKAGES = {*sys.stdlib_module_names, "google"}
+_ASKS = re.compile(r"(?i)\binstall|\brequires?\b|optional dependenc|\bnot (found|available)|usable engine")
+_RAISED = re.compile(r"(?m)^\s*(?:[\w.]*\.)?\w*(?:Error|Exception|NotAvailable)\b:?")
+
+
+def lacking_modules(problem: str) -> list[str]:
+    names = dict.fromkeys(re.findall(r"No module named '(\w+)'", problem))
+    return [name for name in names if name not in _NO_PACKAGES]
+
+
+def asked_for(problem: str) -> list[str]:
+    """The words of its last message, if that asks for something to be installed."""
+    message = _RAISED.split(problem)[1:][-1:]
+    return [word.lower() for text in message if _ASKS.search(text) for word in re.findall(r"[A-Za-z][\w-]+", text)]
+
+
+def for_modules(modules: Sequence[str]) -> tuple[str, list[str]]:
+    """What to say of those that are lacking, and the options that would mend it."""
+    folders = (Path.cwd() / "src", Path.cwd())
+    own = {name: f for f in folders[::-1] for name in modules if (f / name).is_dir() or (f / f"{name}.py").is_file()}
+    others = [name for name in modules if name not in own]
+    words = ["--env", f"PYTHONPATH={':'.join(map(str, dict.fromkeys(own.values())))}"] if own else []
+    words += [word for name in others for word in ("--with", PROJECTS.get(name, name.replace("_", "-")))]
+    said = [f"{listing(own)} is your own code, and the inputs do not install it."] if own else []
+    said += [f"The environment lacks {listing(others, 20)}. If these are the right packages,"] if others else ["So"]
+    return " ".join(said), words
 
 
 def on_imports(problem: str) -> Iterator[str]:
-    modules = [
-        name for name in dict.fromkeys(re.findall(r"No module named '(\w+)'", problem)) if name not in _NO_PACKAGES
-    ]
-    for folder in (Path.cwd() / "src", Path.cwd()):
-        if own := [name for name in modules if (folder / name).is_dir() or (folder / f"{name}.py").is_file()]:
-            flag = shlex.quote(f"PYTHONPATH={folder}")
-            yield f"{listing(own)} is your own code, and the inputs do not install it. Add: --env {flag}"
-            modules = [name for name in modules if name not in own]
-    if modules:
-        flags = " ".join(f"--with {_USUALLY_FROM.get(name, name.replace('_', '-'))}" for name in modules)
-        yield f"The environment lacks {listing(modules)}. If these are the right packages, add: {flags}"
+    if modules := lacking_modules(problem):
+        what, words = for_modules(modules)
+        yield f"{what} add: {shlex.join(words)}"
 
 
 def on_a_slow_command(text: str) -> Iterator[str]:

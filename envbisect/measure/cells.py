@@ -19,6 +19,7 @@ _CELL_MAGIC = re.compile(r"\s*%%(\w+)[ \t]*(.*)")
 _OPTIONS = re.compile(r"^(?:(?:-[nrp]\s*\d+|-[tcqo]+|--no-raise-error)(?:\s+|$))*")
 _PROMPT = re.compile(r"(>>>|In ?\[\d*\]:| *\.\.\.:?)(?: |$)")
 _TIMING = re.compile(r"[\d.]+ \w+ (±|\+-) |\d+ loops?, best of|CPU times: |Wall time: ")
+_OF_A_REPR = re.compile(r"array|tensor|dtype|[A-Z]\w*")
 _OF_NO_ACCOUNT = {"matplotlib", "load_ext", "reload_ext", "autoreload", "config", "capture", "precision"}
 
 
@@ -63,10 +64,23 @@ def of_pasted(text: Text, skipped: list[str]) -> list[Cell]:
     for block in blocks[1::2] or blocks:
         own = _without_prompts(block)
         # Beside the code, a post has blocks with its output, or with the commands that install things.
-        if not blocks[3:] or all(is_python(cell.source) for cell in _split(name, own, block, [])):
+        if not blocks[3:] or _is_code(_split(name, own, block, [])):
             lines[: len(own)] = map(str.__add__, lines, own)
     cells = _split(name, lines, text, skipped)
     return cells if all(is_python(cell.source) for cell in cells) else []
+
+
+def _is_code(cells: Sequence[Cell]) -> bool:
+    """An output or a listing may be Python too, such as `array([1, 2])` or `numpy : 2.1`."""
+    if not all(is_python(cell.source) for cell in cells):
+        return False
+    statements = [node for cell in cells for node in ast.parse(cell.source).body]
+    calls = [node.value.func for node in statements if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)]
+    is_a_repr = (isinstance(call, ast.Name) and _OF_A_REPR.fullmatch(call.id) for call in calls)
+    is_a_fact = (
+        isinstance(node, ast.Expr) or (isinstance(node, ast.AnnAssign) and not node.value) for node in statements
+    )
+    return not all(is_a_repr) or not all(is_a_fact)
 
 
 def _without_prompts(block: Text) -> list[str]:

@@ -136,6 +136,8 @@ class Executor:
                     checks.check_timeout(trial, self.conditions)
                 self._require_a_sound_machine(trial.problem)
                 passed = {**self.runtime.inherited, **self.conditions.variables, **trial.lock.variables}
+                if not trial.seen.lacks and (advice.lacking_modules(trial.problem) or advice.asked_for(trial.problem)):
+                    trial.note(lacks="package")
                 hints = list(what_was_withheld(trial.problem, passed)) or advice.on_imports(trial.problem)
                 trial.problem = masked("\n".join([trial.problem, *hints]), is_output=True)
             if trial.seen.lacks == "device":

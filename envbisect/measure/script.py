@@ -18,6 +18,7 @@ from envbisect.inputs.text import Text
 from envbisect.masking import without_secrets
 from envbisect.measure import cells
 from envbisect.measure.cells import Cell
+from envbisect.measure.fragments import lacking_imports, needed_modules, trees_of
 from envbisect.measure.sources import file_state, files_of_module, with_imports
 from envbisect.model.lock import digest
 from envbisect.probe.rewriting import loop_round, pacing_line
@@ -25,6 +26,8 @@ from envbisect.probe.rewriting import loop_round, pacing_line
 INTERPRETER = re.compile(r"python[\d.]*")
 
 _FORM = 'Write it like --script "train.py --epochs 3", --script post.ipynb or --script "-m package.train".'
+_MARKDOWN = (".md", ".markdown")
+_PRELUDE = "(added imports)"
 _SMALL_FILE = 2**20  # an argument that names one may be a configuration
 _PACES_ITSELF = re.compile(r"autorange\(|\bdo_bench\(|\bperfplot\.")
 
@@ -42,6 +45,7 @@ class Script:
     times_between: bool = False  # in place of its steps
     skipped: tuple[str, ...] = ()  # lines of a notebook
     ranks: int = 0
+    prelude: tuple[str, ...] = ()  # imports that a fragment lacks. They are its first cell.
 
     def __post_init__(self) -> None:
         for cell in self.cells:  # for the lines that a profile quotes
@@ -80,16 +84,44 @@ class Script:
         if file.suffix.lower() == ".ipynb":
             own = cells.of_notebook(file.name, content, skipped)
         else:  # what does not parse here may be for a newer Python
-            own = [] if cells.is_python(content) else cells.of_pasted(Text.read(file), skipped)
+            is_plain = cells.is_python(content) and file.suffix.lower() not in _MARKDOWN
+            own = [] if is_plain else cells.of_pasted(Text.read(file), skipped)
+            if not (own or is_plain) and file.suffix.lower() in _MARKDOWN:
+                raise BadInput(f"{file} has no block of Python.", "Put the code between two lines of ```.")
         if not (
             any(cell.source.strip() for cell in own) if own or file.suffix.lower() == ".ipynb" else content.strip()
         ):
             raise BadInput(f"{file} has no code.", "Check that it was saved.")
-        return cls(text, str(file), "", tuple(words[1:]), tuple(own), skipped=tuple(skipped))._with_loop(loop)
+        script = cls(text, str(file), "", tuple(words[1:]), tuple(own), skipped=tuple(skipped))
+        return script._with_lacking_imports()._with_loop(loop)
 
     @classmethod
     def of_statement(cls, lines: Sequence[str], setup: Sequence[str], is_timed: bool = True) -> "Script":
-        return cls("\n".join(lines), cells=tuple(cells.of_statement("\n".join(lines), "\n".join(setup), is_timed)))
+        own = cells.of_statement("\n".join(lines), "\n".join(setup), is_timed)
+        return cls("\n".join(lines), cells=tuple(own))._with_lacking_imports()
+
+    def _with_lacking_imports(self) -> "Script":
+        if not (prelude := lacking_imports(self._trees())):
+            return self
+        whole = [] if self.cells else ["\n".join(Text.read(Path(self.file)).lines)]
+        own = self.cells or tuple(Cell(Path(self.file).name, source, source) for source in whole)
+        first = Cell(_PRELUDE, "\n".join(prelude), "\n".join(prelude))
+        return replace(self, cells=(first, *own), prelude=tuple(prelude))
+
+    def _trees(self) -> Iterator[ast.AST]:
+        files = [Path(self.file).read_bytes()] if self.file and not self.cells else []
+        return trees_of([*files, *(cell.source for cell in self.cells)])
+
+    @property
+    def needed_modules(self) -> list[str]:
+        """That it imports, and that do not lie beside it."""
+        names = needed_modules(self._trees())
+        return [name for name in names if not any(os.path.exists(self.root / own) for own in (name, f"{name}.py"))]
+
+    @property
+    def remarks(self) -> Iterator[str]:
+        if self.prelude:
+            yield f"The code lacks imports, so it was run after these: {'; '.join(self.prelude)}."
 
     def _with_loop(self, loop: str) -> "Script":
         if not loop:
@@ -149,6 +181,7 @@ class Script:
 
     def warnings(self) -> Iterator[str]:
         """Before it is first run."""
+        yield from self.remarks
         if self.skipped:
             yield (
                 f"These lines of {self.file} are not run: {listing(map(quoted, self.skipped), 4)}. Add packages with "

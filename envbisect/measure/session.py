@@ -10,9 +10,9 @@ from functools import reduce
 from pathlib import Path
 
 from envbisect import __version__
-from envbisect.errors import EnvbisectError, RunError, Unavailable, listing
+from envbisect.errors import EnvbisectError, OutOfTime, RunError, Unavailable, listing
 from envbisect.experiment.doubts import Doubt, notes
-from envbisect.experiment.driver import Budget, Measure, OutOfTime
+from envbisect.experiment.driver import Budget, Measure
 from envbisect.experiment.protocol import Block, Turns, Untimed, Whole
 from envbisect.experiment.sample import Sample
 from envbisect.measure import advice, preflight
@@ -114,7 +114,7 @@ class Session:
             self.journal.record(block.locks, samples)
             self._past = self._past.after(samples)
             by_lock = {sample.lock: sample for sample in samples}
-            self.progress.measured(" | ".join(self._shown(by_lock[lock.id]) for lock in block.locks))
+            self.progress.measured(" | ".join(self._shown(by_lock[lock.id], request) for lock in block.locks))
             self._advise(samples)
             yield samples
 
@@ -126,8 +126,10 @@ class Session:
             for line in self._advice:
                 self.progress.say(line)
 
-    def _shown(self, sample: Sample) -> str:
+    def _shown(self, sample: Sample, request: Measure) -> str:
         metric = self.executor.conditions.metric
+        if judged := request.judge(sample):
+            return f"{self.names[sample.lock]}: {judged}"
         if isinstance(sample.protocol, Untimed):
             how = "".join(f" ({failure.text[:60]})" for failure in sample.seen.failures[:1])
             return f"{self.names[sample.lock]}: {'runs' if sample.outcome == 'ok' and not how else 'fails'}{how}"

@@ -22,7 +22,7 @@ from envbisect.model.lock import digest
 
 _BUILT_IN = Path(probe.__file__).with_name("benchmarks")
 COLLECTIVES = ("allreduce", "ddp")  # the built-in benchmarks that need ranks
-_BENCHMARK_METRICS = ("step", "startup", "first-step", "memory", "device-memory")
+_BENCHMARK_METRICS = ("step", "startup", "first-step", "memory", "held-memory", "device-memory")
 _COMMAND_METRICS = ("step", "memory", "device-memory")
 
 

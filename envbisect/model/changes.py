@@ -12,7 +12,13 @@ import networkx as nx
 from envbisect.model.cuda_stack import Part, axis_of, linked_cudnn, spelled_out, stack_of, version_rank
 from envbisect.model.installed import sonames, ties
 from envbisect.model.lock import Key, Lock, Package
-from envbisect.model.needs import Implication, implications, moves_between_managers
+from envbisect.model.needs import (
+    Implication,
+    implications,
+    moves_between_managers,
+    parse_requirement,
+    requirement_allows,
+)
 from envbisect.model.records import spec_allows, spec_name
 
 Keys = frozenset[Key]
@@ -172,7 +178,7 @@ def families(changes: Sequence[Change]) -> list[list[Change]]:
     links.add_edges_from(
         (one.key, other.key)
         for one in changes
-        for other in (by_key.get(Key("conda", name)) for name in sorted(one.mentions))
+        for other in map(by_key.get, _named_by(one))
         if other and _in_lockstep(one, other)
     )
     links.add_edges_from(
@@ -185,6 +191,12 @@ def families(changes: Sequence[Change]) -> list[list[Change]]:
     system = [change for change in changes if change.key.manager == "system"]
     links.add_edges_from((a.key, b.key) for a, b in permutations(system, 2) if sonames(a.old) & sonames(b.new))
     return [sorted(map(by_key.__getitem__, family), key=_precedence) for family in nx.connected_components(links)]
+
+
+def _named_by(change: Change) -> list[Key]:
+    if change.key.manager != "pip":
+        return [Key("conda", name) for name in sorted(change.mentions)]
+    return sorted({Key("pip", parse_requirement(line).name) for side in change.sides for line in side.depends})
 
 
 def _precedence(change: Change) -> tuple[object, ...]:
@@ -204,12 +216,18 @@ def _in_lockstep(one: Change, other: Change) -> bool:
     pairs = [(a, b) for a, b in ((one.old, other.old), (one.new, other.new)) if a and b]
     agree = all(_starts_with(a.version, b.version) or _starts_with(b.version, a.version) for a, b in pairs)
     return agree and any(
-        spec_name(spec) == b.name
-        and min(a.version, b.version, key=len) in spec
-        and not spec_allows(spec, "99999", None)
+        min(a.version, b.version, key=len) in spec and _pins(spec, b)
         for a, b in pairs
-        for spec in a.depends + a.constrains
+        for spec in (a.depends if a.manager == "pip" else a.depends + a.constrains)
     )
+
+
+def _pins(spec: str, package: Package) -> bool:
+    if package.manager == "pip":
+        wanted = parse_requirement(spec)
+        others = (requirement_allows(wanted, version) for version in ("0", "99999"))
+        return wanted.name == package.name and not any(others)
+    return spec_name(spec) == package.name and not spec_allows(spec, "99999", None)
 
 
 def _starts_with(version: str, start: str) -> bool:

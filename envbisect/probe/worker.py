@@ -270,7 +270,7 @@ class Runner:
             self.gpus.look()
 
     def peaks(self) -> Dict[str, int]:
-        found, torch = {"memory": peak_memory()}, torch_on_gpu()
+        found, torch = {"memory": peak_memory(), "held-memory": own_memory("VmRSS")}, torch_on_gpu()
         devices = self.gpus.devices if self.gpus else [None]
         if torch and devices:
             found["device-memory"] = sum(map(torch.cuda.max_memory_allocated, devices))
@@ -484,9 +484,12 @@ def peak_memory() -> int:
     """Of this process, and of the largest child that has ended. The host adds up the ones that still run."""
     import resource
 
+    return own_memory("VmHWM") + resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
+
+
+def own_memory(field: str) -> int:
     with open("/proc/self/status") as status:
-        own = next((int(line.split()[1]) for line in status if line.startswith("VmHWM")), 0)
-    return (own + resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss) * 1024
+        return next((int(line.split()[1]) for line in status if line.startswith(field)), 0) * 1024
 
 
 def module_files() -> List[str]:

@@ -48,7 +48,11 @@ class Text(Causes):
         verdict, ends = self.verdict, self.result.ends
         # A doubt that leaves no verdict comes before any figure. So does other trouble, if no culprit was found.
         is_open = verdict.kind == "inconclusive"
-        first = [d for d in verdict.doubts if (d.is_grave and is_open) or (d.find and not verdict.culprits)]
+        first = [
+            doubt
+            for doubt in verdict.doubts
+            if (doubt.is_grave and is_open) or (doubt.find and not verdict.culprits) or doubt.shown == "first"
+        ]
         for index, doubt in enumerate(first):
             yield Line("", "Inconclusive: " * (doubt.is_grave and is_open and not index) + doubt.text)
             yield from (Line("", advice) for advice in self._to_find(doubt))

@@ -1,14 +1,16 @@
 """What pip's indexes offer: those of an input's own options, and those of the user's settings."""
 
+import html
 import json
 import os
 import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 from functools import cache, cached_property, lru_cache, partial
+from itertools import pairwise
 from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
 
@@ -18,7 +20,7 @@ from packaging.utils import canonicalize_name, parse_sdist_filename
 from packaging.version import Version
 
 from envbisect.errors import Unavailable
-from envbisect.inputs.pins import pip_pin, requirement
+from envbisect.inputs.pins import file_name, pip_pin, requirement
 from envbisect.inputs.spec import EnvironmentSpec
 from envbisect.progress import Progress
 from envbisect.resolve.wheel_metadata import size_and_ranges
@@ -27,6 +29,8 @@ from envbisect.store.settings import is_true, pip_settings, remember_login
 
 CONCURRENT_READS = 8
 NOTABLE_BYTES = 20e6
+_ONE_COPYING = timedelta(hours=12)
+_OF_HTML = "_of-html"  # marks an entry
 _KINDS = {"-i": "--index-url", "-f": "--find-links"}
 _LOCATIONS = ("--index-url", "--extra-index-url", "--find-links")
 
@@ -80,6 +84,8 @@ class Index:
         self.spec, self.progress = spec, progress or Progress()
         self.undated: set[str] = set()  # packages that the date could not be applied to
         self.unreachable: dict[str, str] = {}  # why, by location. pip goes on without these, and so do we.
+        self.yanked: dict[str, str] = {}  # releases that were taken all the same, since another pins them
+        self._announced: set[str] = set()
         self._files: dict[str, list[File]] = {}
         self._pages: dict[str, _Page] = {}
         own = [(_KINDS.get(kind, kind), value) for kind, _, value in (line.partition(" ") for line in spec.pip_options)]
@@ -131,6 +137,10 @@ class Index:
             [f for f in self.files(name) if f.is_wheel_for(python) and r.specifier.contains(f.version, True)]
             for name, r in asked.items()
         )
+        for name, wanted in asked.items():  # uv may compile it to read its metadata
+            newest = max(wanted.specifier.filter({file.version for file in self.files(name)}), default=None)
+            if newest and not any(f.version == newest and f.is_wheel_for(python) for f in self.files(name)):
+                self.announce_build(name, str(newest), python)
         urls = [f.url for files in usable for f in files[-1:] if f.url.startswith("http") and not f.has_metadata]
         ask = partial(size_and_ranges, session=self.session)
         closed = {host for host, url in {urlsplit(url).netloc: url for url in urls}.items() if not ask(url)[1]}
@@ -142,6 +152,16 @@ class Index:
                 "downloaded to read what they need."
             )
 
+    def announce_build(self, name: str, version: str, python: str) -> None:
+        """Of a source archive. One that never has a compiled wheel takes seconds."""
+        if any(tag.platform != "any" for file in self.files(name, ever=True) for tag in file.tags):
+            self._announce(f"{name} {version} has no wheel for Python {python}, so it is compiled. That can take long.")
+
+    def _announce(self, line: str) -> None:
+        if line not in self._announced:
+            self._announced.add(line)
+            self.progress.say(line)
+
     def fetch(self, names: Iterable[str]) -> None:
         names = [name for name in names if name not in self._files]
         for name in names[:1]:  # finds out which locations answer
@@ -152,9 +172,11 @@ class Index:
     def files(self, name: str, ever: bool = False) -> list[File]:
         """Oldest version first, up to the input's date unless `ever`."""
         if name not in self._files:
-            pages = (self._page(kind, location, name) for kind, location in self._locations())
-            found = (_file(name, entry, url) for url, entries in pages for entry in entries)
-            self._files[name] = sorted(filter(None, found), key=lambda file: file.version)
+            found = []
+            for url, entries in (self._page(kind, location, name) for kind, location in self._locations()):
+                own = list(filter(None, (_file(name, entry, url) for entry in entries)))
+                found += _with_release_dates(own) if any(_OF_HTML in entry for entry in entries[:1]) else own
+            self._files[name] = sorted(found, key=lambda file: file.version)
         date = None if ever else self.spec.date
         return [file for file in self._files[name] if not (date and file.uploaded and file.uploaded > date)]
 
@@ -192,7 +214,7 @@ class Index:
         page = collector.fetch_page(self.session, link)
         if "json" in page.content_type:
             return page.link.url, json.loads(page.content).get("files", [])
-        return url, list(map(_entry, collector.parse_html_page(page)))
+        return url, _with_upload_times(list(map(_entry, collector.parse_html_page(page))), page.content)
 
     def _link(self, url: str) -> Any:
         from unearth import Link
@@ -231,6 +253,27 @@ def _entry(link: Any) -> dict[str, Any]:
         "upload-time": link.upload_time and link.upload_time.isoformat(),
         "core-metadata": link.dist_info_metadata,
     }
+
+
+def _with_upload_times(entries: list[dict[str, Any]], page: bytes) -> list[dict[str, Any]]:
+    """unearth leaves out those of an HTML page."""
+    anchors = re.findall(r"<a\s[^>]*data-upload-time[^>]*>", page.decode(errors="replace"))
+    told = (dict(re.findall(r"""([\w-]+)=["']([^"']*)""", anchor)) for anchor in anchors)
+    times = {file_name(html.unescape(own.get("href", ""))): own.get("data-upload-time") for own in told}
+    return [{**entry, "upload-time": times.get(entry["filename"]), _OF_HTML: True} for entry in entries]
+
+
+def _with_release_dates(files: list[File]) -> list[File]:
+    """A mirror may tell when it has copied each file, all at once or in any order. That is no day of release."""
+    firsts: dict[Version, datetime] = {}
+    for file in files:
+        if file.uploaded:
+            release = _version(file.version.public)
+            firsts[release] = min(file.uploaded, firsts.get(release, file.uploaded))
+    days = [firsts[release] for release in sorted(firsts)]
+    in_order = sum(later > earlier for earlier, later in pairwise(days))
+    are_copies = days[2:] and (max(days) - min(days) < _ONE_COPYING or in_order < 0.6 * (len(days) - 1))
+    return [replace(file, uploaded=None) for file in files] if are_copies else files
 
 
 _tags, _version = lru_cache(2048)(parse_tag), lru_cache(2048)(Version)

@@ -86,6 +86,8 @@ class PipFiles:
         if tags and (served := self._served_metadata(package)):
             return BytesHeaderParser().parsebytes(served), tags
         options = () if tags else self.index.lines
+        if not tags and not wheels.is_unpacked(package, self.python_version, self.cache):
+            self.index.announce_build(package.name, package.version, self.python_version)
         unpacked = wheels.distribution(wheels.unpack(package, self.python, self.python_version, self.cache, options))
         return unpacked.metadata, tags or _built_tags(unpacked)
 

@@ -4,13 +4,15 @@ import os
 import platform
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from envbisect.errors import BadInput, EnvbisectError, Unavailable, quoted
+from envbisect.errors import BadInput, EnvbisectError, NoSuchRelease, Unavailable, listing, quoted
 from envbisect.inputs.pins import Pin, applies, conda_pin, local_path, pip_pin, requirement
+from envbisect.inputs.requirement_list import FORMAT as LIST
 from envbisect.inputs.spec import EnvironmentSpec
 from envbisect.model.cuda_stack import axis_of
 from envbisect.model.lock import PYTHON, Key, Lock, Package
@@ -107,6 +109,8 @@ class PipPins:
             return line
         extras = f"[{','.join(sorted(parsed.extras))}]" if parsed.extras else ""
         version = self._version(replace(pin, name=name), may_go_far)
+        if (version is None and name == TORCH) or not may_go_far:
+            self._require_its_nightly(replace(pin, name=name))
         if version is None and name == TORCH:
             minors = sorted({f.version.release[:2] for f in self.index.files(name) if f.is_wheel_for(self.python)})
             raise BadInput(
@@ -121,7 +125,35 @@ class PipPins:
                 "for the same kind of GPU.",
                 "Add the index that has it (--extra-index-url in the file, or PIP_EXTRA_INDEX_URL), or edit the pin.",
             )
+        if version is None and not may_go_far and self.spec.format == LIST:
+            self._require_its_release(replace(pin, name=name), extras)
         return f"{name}{extras}=={version}" if version else None if may_go_far else line
+
+    def _require_its_release(self, pin: Pin, extras: str) -> None:
+        versions = {file.version for file in self.index.files(pin.name, ever=True)}
+        with suppress(InvalidVersion):
+            wanted, releases = Version(str(pin.version)), [own for own in versions if not own.is_prerelease]
+            if releases and wanted.public not in (own.public for own in versions) and wanted not in versions:
+                nearest = nearest_first(map(str, releases), str(wanted), Version)
+                raise NoSuchRelease(
+                    f"{self.spec.label}: its indexes have no {pin.name} {wanted}. "
+                    f"The nearest are {listing(nearest[:3])}.",
+                    "Take one of those, or add the index that has it.",
+                    {pin.text: f"{pin.name}{extras}=={nearest[0]}"},
+                )
+
+    def _require_its_nightly(self, pin: Pin) -> None:
+        """They expire, and no release stands for one."""
+        with suppress(InvalidVersion):
+            wanted = Version(str(pin.version))
+            offered = [file.version for file in self.index.files(pin.name, ever=True) if file.version.is_devrelease]
+            if wanted.is_devrelease and offered and Version(wanted.public) < Version(offered[0].public):
+                raise NoSuchRelease(
+                    f"{self.spec.label}: the nightly {pin.name} {wanted} has expired. The oldest that its indexes "
+                    f"still have is {offered[0]}.",
+                    "Take that one, or the last release before it.",
+                    {pin.text: f"{pin.name}=={offered[0]}"},
+                )
 
     def _relaxed_location(self, pin: Pin, may_go_far: bool) -> str | None:
         is_gone = self._is_gone(pin.text)

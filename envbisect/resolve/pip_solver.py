@@ -153,19 +153,23 @@ class PipSolver:
         text = "\n".join([*self.index.lines, *lines])
         own = (pin.name for pin in map(pip_pin, self.spec.editable) if pin)
         lists = {"excludes": [*(() if alone else (*self.provided, *own)), *excluded], "overrides": overrides}
-        dating = Dating(self.index, lines)
+        dating, yanked = Dating(self.index, lines), dict[str, str]()
         while True:
             try:
-                lists["constraints"] = [*self.spec.pip_constraints, *dating.limits]
+                lists["constraints"] = [*self.spec.pip_constraints, *dating.limits, *map("==".join, yanked.items())]
                 entries = self._run([*arguments, *dating.arguments], text, lists)
                 if not dating.learn(entry["name"] for entry in entries):
                     break
             except UvFailed as error:
+                if more := {n: v for n, v in _pinned_and_yanked(str(error)).items() if n not in yanked}:
+                    yanked |= more
+                    continue
                 if not dating.learn(re.findall(r"(\S+?)-\d\S* is missing an upload date", str(error))):
                     raise BadInput(
                         f"The pip section of {self.spec.label} cannot be resolved:\n{excerpt(_problem(str(error)))}",
                         LOGIN_ADVICE if "401 Unauthorized" in str(error) else "Correct the name, or loosen the pin.",
                     ) from None
+        self.index.yanked |= {entry["name"]: yanked[entry["name"]] for entry in entries if entry["name"] in yanked}
         with ThreadPoolExecutor(CONCURRENT_READS) as pool:
             return list(pool.map(self.files.package, entries))
 
@@ -176,6 +180,14 @@ class PipSolver:
                 arguments += [f"--{name}", str(file)] if listed else []
             output = run_uv(self.cache, "pip", "compile", *arguments, stdin=text, folder=self.spec.folder)
         return list(tomllib.loads(output).get("packages", []))
+
+
+def _pinned_and_yanked(printed: str) -> dict[str, str]:
+    """pip takes a yanked release that another package pins. uv only does if it is pinned at the top."""
+    text = " ".join(printed.split())
+    found = re.findall(r"([\w.-]+)(?:\{[^}]*\}|\[[^]]*\])?==([\w.!+]+) was yanked", text)
+    pin = r"depends on [^,]*?(?<![\w.-]){}(\{{[^}}]*\}}|\[[^]]*\])?=={}(?![\w!+]|\.\w)"
+    return {name: version for name, version in found if re.search(pin.format(*map(re.escape, (name, version))), text)}
 
 
 def _problem(printed: str) -> str:

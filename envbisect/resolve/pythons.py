@@ -1,13 +1,15 @@
 """The Python for inputs that name none, such as a requirements file: one for all of them, so that it is no suspect."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from packaging.specifiers import SpecifierSet
+from packaging.version import InvalidVersion, Version
 
 from envbisect.errors import BadInput
 from envbisect.inputs.pins import applies, pip_pin, requirement
 from envbisect.inputs.requirement_list import FORMAT as LIST
-from envbisect.resolve.index import Index
+from envbisect.resolve.index import File, Index
 
 _TORCH_WEIGHT = 10_000
 
@@ -16,13 +18,34 @@ def choose_pythons(indexes: Sequence[Index], minors: Sequence[str]) -> list[str]
     """The first of `minors` under which most packages have wheels. An input whose torch has none gets its own. So
     does a list whose pin has none, and a project that does not allow it."""
     scores = [{minor: _score(index, minor) for minor in _allowed(index, minors)} for index in indexes]
-    shared = max(minors, key=lambda minor: (sum(minor in s for s in scores), sum(s.get(minor, 0) for s in scores)))
+    between = _releases_between(indexes)
+
+    def merit(minor: str) -> tuple[int, int, int]:
+        at_hand = sum(any(file.is_wheel_for(f"{minor}.99") for file in files) for files in between)
+        return sum(minor in own for own in scores), sum(own.get(minor, 0) for own in scores), at_hand
+
+    shared = max(minors, key=merit)
     best = [max(score, key=score.__getitem__) for score in scores]
     chosen = [
         own if shared not in score or score[own] - score[shared] > _TORCH_WEIGHT / 2 else shared
         for own, score in zip(best, scores, strict=True)
     ]
     return [_patch(index) or minor for index, minor in zip(indexes, chosen, strict=True)]
+
+
+def _releases_between(indexes: Sequence[Index]) -> list[list[File]]:
+    """The files of each, for the packages that two lists pin differently."""
+    if len(indexes) != 2 or any(index.spec.format != LIST for index in indexes):
+        return []
+    old, new = ({pin.name: pin for line in own.spec.pip if (pin := pip_pin(line)) and pin.is_exact} for own in indexes)
+    found: dict[tuple[str, Version], list[File]] = {}
+    for name in old.keys() & new.keys():
+        with suppress(InvalidVersion):
+            low, high = sorted(Version(str(side[name].version)) for side in (old, new))
+            for file in indexes[1].files(name, ever=True):
+                if low < file.version < high and not (file.version.is_prerelease or file.is_yanked):
+                    found.setdefault((name, file.version), []).append(file)
+    return list(found.values())
 
 
 def _patch(index: Index) -> str:

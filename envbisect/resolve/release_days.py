@@ -1,11 +1,18 @@
 """The day as of which a list of requirements is solved: when the versions that it names were new."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 
+import rattler
+from packaging.version import InvalidVersion, Version
+from rattler.exceptions import InvalidVersionError
+
 from envbisect.inputs.pins import Pin, requirement
+from envbisect.model.cuda_stack import series
 from envbisect.model.lock import PYTHON
 from envbisect.model.records import spec_allows
+from envbisect.model.versions import nearest_first
 from envbisect.resolve.conda_solver import CondaSolver
 from envbisect.resolve.index import Index
 
@@ -19,13 +26,28 @@ def release_days(
     """The best first. What --with has `added` only has to exist by then. Nothing if no version tells its day."""
 
     def days_by_version(pin: Pin) -> list[list[datetime]]:
-        """Of those that meet it, oldest first."""
+        """Of those that meet it, oldest first. Else of the release that will stand in for it."""
+        if (days := days_of(pin, pin.text)) or not pin.is_exact:
+            return days
+        minor = series(str(pin.version))
+        parse: Callable[[str], object] = rattler.Version if pin.manager == "conda" else Version
+        if pin.manager == "conda":
+            offered = [build.version for build in solver.builds(channels, pin.name)]
+        else:
+            files = (file for file in index.files(pin.name) if not (file.is_yanked or file.version.is_prerelease))
+            offered = [file.version.public for file in files]
+        with suppress(InvalidVersion, InvalidVersionError):
+            for version in nearest_first((v for v in offered if series(v) == minor), str(pin.version), parse):
+                return days_of(pin, f"{pin.name}=={version}")
+        return []
+
+    def days_of(pin: Pin, text: str) -> list[list[datetime]]:
         found: dict[object, list[datetime | None]] = {}
         if pin.manager == "conda":
             for build in solver.builds(channels, pin.name):
-                if spec_allows(pin.text, build.version, build.build):
+                if spec_allows(text, build.version, build.build):
                     found.setdefault(build.version, []).append(solver.built_on(build))
-        elif (parsed := requirement(pin.text)) and not parsed.url:
+        elif (parsed := requirement(text)) and not parsed.url:
             limits = type(parsed.specifier)(",".join(str(limit).partition("+")[0] for limit in parsed.specifier))
             allowed = set(limits.filter({file.version for file in index.files(pin.name)}))
             for file in (file for file in index.files(pin.name) if file.version in allowed):

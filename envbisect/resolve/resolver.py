@@ -12,6 +12,7 @@ from envbisect.inputs.manifests import name_of
 from envbisect.inputs.pins import Pin, applies, pins_of
 from envbisect.inputs.read import read_input
 from envbisect.inputs.requirement_list import FORMAT as LIST
+from envbisect.inputs.requirement_list import read_list
 from envbisect.inputs.spec import Declared, EnvironmentSpec
 from envbisect.masking import hidden
 from envbisect.model.cuda_stack import numbers, series, written
@@ -49,6 +50,12 @@ class Resolved:
         python = self.lock.packages.get(PYTHON)
         taken = (own for own in self.spec.declared if own.part not in self.spec.untaken)
         return [own for own in taken if own.manager == "conda" or (python and applies(own.line, python.version))]
+
+    @property
+    def named(self) -> list[str]:
+        """The packages that the user has typed, if it is a list."""
+        typed = pins_of(read_list(self.spec.label.partition(" as of ")[0])) if self.spec.format == LIST else ()
+        return [pin.name for pin in typed if pin.name != PYTHON.name]
 
     def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "side": None}

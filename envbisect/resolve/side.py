@@ -144,7 +144,11 @@ class Side:
         if self.spec.format == LIST and self.spec.date and not self.spec.goes_back:
             python = f", on Python {self.python} (--python sets it)" * bool(is_ours)
             chosen, is_ours = f"{self.spec.label} was solved as of {self.spec.date:%Y-%m-%d}{python}.", True
-        return (*self.notes, *self.sources.notes, *self._left_out(), *([chosen] if is_ours else []))
+        yanked = [
+            f"{self.spec.label}: {name} {version} was yanked. Another package pins it, so it was taken, as pip would."
+            for name, version in self.index.yanked.items()
+        ]
+        return (*self.notes, *yanked, *self.sources.notes, *self._left_out(), *([chosen] if is_ours else []))
 
     def missing(self, lock: Lock) -> tuple[str, ...]:
         """A sentence on each thing that the input could not be given, unless it got the very files that it names."""

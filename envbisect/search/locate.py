@@ -43,12 +43,6 @@ class Path:
             self.made[point] = self.make(point)
         return self.made[point]
 
-    def onward_from(self, start: int) -> "Path":
-        lock = self.made[start]
-        assert lock
-        ends = Pair(lock, self.ends.slow)
-        return Path(ends, self.weights[start:], lambda n: self._make_once(start + n), self.unit, self.patience)
-
 
 @dataclass(frozen=True)
 class Step:

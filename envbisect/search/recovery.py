@@ -1,7 +1,6 @@
 """Speed may fall, recover and fall again over the releases. Only the last fall explains the slow end."""
 
 import math
-from dataclasses import replace
 from itertools import pairwise
 
 from envbisect.experiment.comparer import Comparer
@@ -9,7 +8,7 @@ from envbisect.experiment.driver import Steps
 from envbisect.experiment.evidence import Pair
 from envbisect.model.changes import changes_between
 from envbisect.model.lock import Lock
-from envbisect.search.locate import Path, Step, level, locate
+from envbisect.search.locate import Path, Step, level
 
 MORE_RELEASES = 6  # than the bisection has timed
 MOST_BYTES = 2e9  # of their packages
@@ -17,16 +16,13 @@ MOST_PAIRS = 5
 A_BLOCK = 3  # beside the reference
 
 
-def locate_last_rise(comparer: Comparer, path: Path, wide: bool) -> Steps[Step | None]:
-    if (step := (yield from locate(comparer, path, wide))) is None:
-        return None
+def after_a_recovery(comparer: Comparer, path: Path, step: Step) -> Steps[Pair | None]:
+    """From the latest release after `step` that is good again, to the slow end."""
     gap = level(comparer, path.ends, path.ends.slow)
     # A release has recovered if it is back below both of these.
     limit = min(gap / 2, level(comparer, path.ends, step.pair.slow) - step.rise / 2)
-    if point := (yield from _find_recovery(comparer, path, step.end, limit)):
-        found = yield from locate_last_rise(comparer, path.onward_from(point), wide)
-        return found and replace(found, start=point + found.start, end=point + found.end)
-    return step
+    lock = yield from _find_recovery(comparer, path, step.end, limit)
+    return Pair(lock, path.ends.slow) if lock else None
 
 
 def was_slow_before(comparer: Comparer, path: Path, step: Step) -> bool:
@@ -35,8 +31,8 @@ def was_slow_before(comparer: Comparer, path: Path, step: Step) -> bool:
     return any(level(comparer, path.ends, lock) > halfway for lock in earlier)
 
 
-def _find_recovery(comparer: Comparer, path: Path, first_slow: int, limit: float) -> Steps[int | None]:
-    """The latest point after `first_slow` that is under `limit` above the fast end, and faster than the slow one."""
+def _find_recovery(comparer: Comparer, path: Path, first_slow: int, limit: float) -> Steps[Lock | None]:
+    """The latest after `first_slow` that is under `limit` above the fast end, and faster than the slow one."""
     ends, later = path.ends, (yield from _later_releases(path, first_slow))
 
     def is_unsure(lock: Lock) -> bool:
@@ -46,10 +42,10 @@ def _find_recovery(comparer: Comparer, path: Path, first_slow: int, limit: float
 
     while unsure := list(filter(is_unsure, later.values())):
         yield from comparer.steer(ends, unsure[:A_BLOCK], ", looking for a later one that has recovered")
-    for point, lock in sorted(later.items(), reverse=True):
+    for _, lock in sorted(later.items(), reverse=True):
         is_fast = comparer.levels(ends, lock) and level(comparer, ends, lock) < limit
         if is_fast and (yield from comparer.screen(Pair(lock, ends.slow), max(0.0, limit))):
-            return point
+            return lock
     return None
 
 

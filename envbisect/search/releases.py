@@ -25,7 +25,7 @@ from envbisect.search.midpoints.listed import Listed
 from envbisect.search.midpoints.sources import offers
 from envbisect.search.options import SearchOptions
 from envbisect.search.prior import Prior
-from envbisect.search.recovery import locate_last_rise, was_slow_before
+from envbisect.search.recovery import after_a_recovery, was_slow_before
 from envbisect.search.subsets import isolate
 
 MAX_SPLITS = 16
@@ -56,6 +56,7 @@ class _Trail:
     ever_forced: bool = False
     swaps: list[Swap] = field(default_factory=list)
     earlier: list[Pair] = field(default_factory=list)
+    steps: list[tuple[Key, Path, Step]] = field(default_factory=list)  # among releases
     halves: tuple[Pair, Pair] | None = None  # of a stretch of releases, cut at one that seemed half slow
 
 
@@ -108,13 +109,27 @@ class ReleaseSearch:
             if self.boundaries and not (may_search and (yield from self.comparer.screen(span, self._minor(span)))):
                 if self.moves_other_members(span):
                     yield from self.comparer.try_to_clear(span)
-            elif boundary := (yield from self._find_boundary(span)):
-                self.boundaries.append(boundary)
-                around = boundary.comparison.pair
-                self.unsearched.remove(span)
-                beside = (Pair(around.slow, span.slow), Pair(span.fast, around.fast))
-                self.unsearched += [pair for pair in beside if pair.fast != pair.slow]
+            else:
+                yield from self._find_last_boundary(span)
             self._trail = None
+
+    def _find_last_boundary(self, span: Pair) -> Steps[None]:
+        """A boundary stands while the later releases are tried, so that a budget which ends there does not lose it."""
+        before, within = (list(self.boundaries), list(self.unsearched)), span
+        while boundary := (yield from self._find_boundary(span, within)):
+            assert self._trail
+            steps, self._trail, around = self._trail.steps, None, boundary.comparison.pair
+            beside = (Pair(around.slow, span.slow), Pair(span.fast, around.fast))
+            self.boundaries.append(boundary)
+            self.unsearched.remove(span)
+            self.unsearched += [pair for pair in beside if pair.fast != pair.slow]
+            for subject, path, step in steps:
+                self.comparer.begin("narrow", f"Trying the later releases of {subject}")
+                if later := (yield from after_a_recovery(self.comparer, path, step)):
+                    break
+            else:
+                return
+            self.boundaries, self.unsearched, within = list(before[0]), list(before[1]), later
 
     def _gap(self, span: Pair) -> float:
         known = self.comparer.lenient(span)
@@ -127,12 +142,12 @@ class ReleaseSearch:
         share = MINOR_SHARE * (added if span.fast == whole.pair.fast else added / whole.estimate.ratio)
         return max(math.log1p(share), minor_beside(whole.estimate.mean))
 
-    def _find_boundary(self, span: Pair) -> Steps[Boundary | None]:
+    def _find_boundary(self, span: Pair, within: Pair) -> Steps[Boundary | None]:
         """If no single release can be confirmed, it tries once more, then settles for naming the package."""
         whole, comparer = self.group.near_old, self.comparer
         for releases in (True, True, False):
             gap = self._gap(span)
-            trail = None if releases and self.gradual else (yield from self._close_in(span, releases))
+            trail = None if releases and self.gradual else (yield from self._close_in(span, within, releases))
             if trail is None:
                 continue
             keys = self.group.keys.intersection(changes_between(*trail.pair))
@@ -159,9 +174,9 @@ class ReleaseSearch:
                 return common if found.answer == "worse" and found.estimate.high > gap * GRADUAL_BELOW else keys
         return keys
 
-    def _close_in(self, span: Pair, releases: bool) -> Steps[_Trail | None]:
+    def _close_in(self, span: Pair, within: Pair, releases: bool) -> Steps[_Trail | None]:
         """None if the step comes from a package that only a midpoint brought in."""
-        self._trail = trail = _Trail(span)
+        self._trail = trail = _Trail(within, came_back=within != span)
         for _ in range(MAX_SPLITS):
             self.comparer.focus = None
             if self.group.keys.isdisjoint(changes_between(*trail.pair)):
@@ -189,12 +204,12 @@ class ReleaseSearch:
             self.comparer.begin("narrow", _STATUS["swap" if offer.swap else offer.kind].format(offer.subject))
             if offer.swap and not (yield from self._takes_effect(offer.swap, trail.pair)):
                 continue
-            find = locate_last_rise if offer.kind == "release" else locate
-            if (step := (yield from find(self.comparer, offer.path, self.options.wide))) is None:
+            if (step := (yield from locate(self.comparer, offer.path, self.options.wide))) is None:
                 return False
             if offer.kind == "build":
                 step = _with_fewest_companions(self.comparer, offer, step)
             if offer.kind == "release":
+                trail.steps.append((offer.subject, offer.path, step))
                 trail.came_back |= was_slow_before(self.comparer, offer.path, step)
                 if len(between.axes) == 1:  # else one half may be a companion's doing
                     trail.halves = trail.halves or _halves(self.comparer, offer.path)

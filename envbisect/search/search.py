@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from envbisect.errors import BadInput, NewFails, RunError, listing
+from envbisect.errors import BadInput, BothFail, NewFails, OldFails, OnlyOldFails, RunError, listing
 from envbisect.experiment.comparer import Comparer
 from envbisect.experiment.criterion import Comparison, Criterion
 from envbisect.experiment.doubts import doubts_about
@@ -26,6 +26,10 @@ from envbisect.search.prior import Prior
 from envbisect.search.releases import ReleaseSearch
 from envbisect.search.spread import Spread, SpreadSearch
 from envbisect.search.verdict import Verdict
+
+
+def _gist(sample: Sample) -> list[str]:
+    return sample.problem.strip().splitlines()[-1:]
 
 
 class Search:
@@ -164,9 +168,7 @@ class Search:
                     f"The benchmark gives no '{metric.name.removeprefix(PHASE)}' in {name}.",
                     f"Choose one of these with --metric: {offered}.",
                 )
-            error = (
-                NewFails if lock == self.ends.slow and self.comparer.criterion.symptom_name != "failure" else RunError
-            )
+            error = self._error_for(lock, failure)
             if failure.outcome == "timed-out":
                 raise error(
                     f"The benchmark hangs in {name}: {failure.problem}.",
@@ -182,11 +184,20 @@ class Search:
                     if lock == self.ends.slow
                     else "It has to work in old. If only one of its failures matters, give that with --match."
                 )
-                raise RunError(f"The workload fails in {name}, in a way that says nothing: {failure.problem}", way)
+                raise error(f"The workload fails in {name}, in a way that says nothing: {failure.problem}", way)
             raise error(
                 f"The {subject} fails in {name}{f', {failed} times of {taken}' * (failed < taken)}: {failure.problem}",
                 "It has to run in both environments. Fix it, or add what it needs to that file.",
             )
+
+    def _error_for(self, lock: Lock, failure: Sample) -> type[RunError]:
+        if lock == self.ends.slow:
+            return RunError if self.comparer.criterion.symptom_name == "failure" else NewFails
+        if not (of_new := [own for own in self.comparer.evidence.attempts(self.ends.slow) if own.outcome != "ok"]):
+            return OnlyOldFails
+        own, theirs = failure.seen.failures[:1], of_new[-1].seen.failures
+        is_alike = any(map(own[0].is_like, theirs)) if own else _gist(failure) == _gist(of_new[-1])
+        return BothFail if is_alike else OldFails
 
     def verdict(self) -> Verdict:
         comparer, ends, evidence = self.comparer, self.ends, self.comparer.evidence

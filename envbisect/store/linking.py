@@ -66,7 +66,10 @@ def _install_apart(packages: Sequence[Package], target: Path, store: Path) -> No
     job = json.dumps([asdict(replace(package, url=with_login(package.url))) for package in packages])
     command: list[str | Path] = [sys.executable, "-P", "-m", __name__, target, store]
     pipe, variables = subprocess.PIPE, strays.marked(os.environ)
-    with subprocess.Popen(command, env=variables, stdin=pipe, stderr=pipe, text=True, errors="replace") as child:
+    with (
+        strays.helping(),
+        subprocess.Popen(command, env=variables, stdin=pipe, stderr=pipe, text=True, errors="replace") as child,
+    ):
         try:
             problem = _wait_while_it_works(child, job)
         finally:

@@ -55,9 +55,9 @@ def git(*arguments: str | Path, stdin: str = "", offline: bool = False, login_fo
         variables["GIT_CONFIG_COUNT"] = str(at + 1)
     command = ["git", *(word for setting in _SETTINGS for word in ("-c", setting)), *map(str, arguments)]
     try:
-        done = subprocess.run(
-            command, input=os.fsencode(stdin), env=strays.marked(variables), capture_output=True, start_new_session=True
-        )
+        with strays.helping():
+            given, own = os.fsencode(stdin), strays.marked(variables)
+            done = subprocess.run(command, input=given, env=own, capture_output=True, start_new_session=True)
     except OSError as error:
         raise GitFailed(f"git does not run: {error.strerror}.", "Install git.") from None
     if done.returncode:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import NamedTuple
 
-from envbisect.errors import RunError
+from envbisect.errors import OutOfTime, RunError
 from envbisect.experiment.criterion import Criterion
-from envbisect.experiment.driver import Measure, OutOfTime, drive
+from envbisect.experiment.driver import Measure, drive
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.sample import Sample
 from envbisect.model.lock import Lock

@@ -5,8 +5,9 @@ import random
 from contextlib import suppress
 from types import SimpleNamespace
 
+from envbisect.errors import OutOfTime
 from envbisect.experiment.criterion import Criterion
-from envbisect.experiment.driver import OutOfTime, drive
+from envbisect.experiment.driver import drive
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.sample import Sample
 from envbisect.model.lock import Key, Lock, Package

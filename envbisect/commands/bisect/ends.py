@@ -29,6 +29,7 @@ class Ends:
     notes: tuple[str, ...]
     gaps: Gaps
     unheld: "Ends | None" = None  # as they were before anything was held
+    remarks: tuple[str, ...] = ()  # on what was added to the inputs and the script
 
     @classmethod
     def read(cls, old_file: Path, new_file: Path, resolver: Resolver, runtime: str = "auto") -> "Ends":
@@ -87,6 +88,19 @@ class Ends:
             return next((Package(key.manager, key.name, pin.version or "*", pin.build or "") for pin in pins), None)
 
         return Change(key, asked(self.old), asked(self.new))
+
+    @property
+    def named(self) -> frozenset[Key]:
+        """The changes that the user has typed."""
+        names = {*self.old.named, *self.new.named}
+        return frozenset(key for key in self.graph.keys if key.name in names and key.manager in ("conda", "pip"))
+
+    def stand_ins(self) -> Iterator[str]:
+        """For a release that the user has typed."""
+        for end in (self.old, self.new):
+            for found in end.relaxations:
+                if found.pin.name in end.named and found.got and found.kind == "version":
+                    yield f"{found.pin.text} cannot be had, so {found.got.version} stands in for it."
 
     def relaxations_of(self, keys: Set[Key]) -> Iterator[str]:
         for end in (self.old, self.new):

@@ -1,23 +1,28 @@
 """A bisection, from two inputs to a result."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from envbisect.commands.bisect.claims import Claims
+from envbisect.commands.bisect.completing import Completion
+from envbisect.commands.bisect.earlier import Earlier, Seen, step_back
 from envbisect.commands.bisect.ends import Ends
+from envbisect.commands.bisect.glance import glance, other_symptoms
 from envbisect.commands.bisect.images import search_images
+from envbisect.commands.bisect.next_command import with_the_next_command
 from envbisect.commands.bisect.onward import as_given, rounds_after
 from envbisect.commands.bisect.plan import Plan, plan
 from envbisect.commands.bisect.searched import Searched
 from envbisect.commands.cpu_build import offer_cpu_build
 from envbisect.commands.given import Inputs
 from envbisect.commands.options import RunOptions
-from envbisect.errors import BadOption, NewFails, RunError
+from envbisect.errors import BadOption, EnvbisectError, OutOfTime, RunError, Unfinished
 from envbisect.experiment.comparer import Comparer
 from envbisect.experiment.doubts import Doubt, notes
-from envbisect.experiment.driver import Budget, OutOfTime, drive
+from envbisect.experiment.driver import Budget, drive
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.metric import BETWEEN
 from envbisect.experiment.sample import Sample
@@ -116,8 +121,7 @@ Tell = Callable[[Result], None]  # of what is known, before each stage that foll
 
 
 def dry_run(old: Path, new: Path, options: RunOptions, hints: Hints, cache: Cache, progress: Progress) -> Plan:
-    resolver = Resolver(cache, progress, options.resolving)
-    ends = Ends.read(old, new, resolver, options.conditions.runtime.name)
+    ends, _ = Completion(options, cache, progress).read(old, new, in_place=False)
     chosen = _search_options(ends, options, hints)
     offer_cpu_build([ends.old, ends.new], options.conditions, cache, progress)
     progress.doing("Planning")
@@ -125,7 +129,7 @@ def dry_run(old: Path, new: Path, options: RunOptions, hints: Hints, cache: Cach
 
 
 def bisect(
-    old: Path,
+    old: Path | None,
     new: Path,
     options: RunOptions,
     hints: Hints,
@@ -133,25 +137,60 @@ def bisect(
     progress: Progress,
     tell: Tell = lambda _: None,
 ) -> Result:
-    budget, resolver = Budget(options.budget), Resolver(cache, progress, options.resolving)
-    runtime = options.conditions.runtime
-    inputs = Inputs([old, new], resolver, runtime.name, in_place=not runtime.needs_containers)
-    given, in_use = inputs.as_they_are(), [old, new, *options.conditions.workload.sources]
-    ends = Ends.as_they_are(*given) if inputs.images else Ends.of(*given, resolver=resolver)
-    if ends.old.lock == ends.new.lock and any("--with replaces" in note for note in ends.notes):
-        raise BadOption("--with replaces all that the two inputs differ in.", "Leave that package out of --with.")
-    offer_cpu_build(given, options.conditions, cache, progress)
-    try:
-        result = _bisect(ends, inputs, in_use, options, hints, budget, tell)
-    except NewFails as error:
-        raise RunError(error.cause, f"It runs in {ends.old.label}. {options.to_find('failure')}") from None
-    script, worse = options.conditions.workload, next((w for w in result.verdict.also_worse if w.takes_over), None)
-    if not (worse and isinstance(script, Script)):
+    """Without `old`, `new` is a list, and is compared with an earlier release."""
+    budget, completion = Budget(options.budget), Completion(options, cache, progress)
+
+    def look(earlier: Path) -> Seen:
+        if budget.left <= 0:
+            raise OutOfTime
+        verdict = completion.attempt(earlier, new, lambda ends, _: glance(ends, options, budget, cache, progress))
+        if verdict.out_of_time and not verdict.slowdown_is_proven:
+            raise OutOfTime
+        return (
+            "good" if verdict.slowdown_is_proven else "fine" if options.criterion.symptom_name == "failure" else "alike"
+        )
+
+    def work(ends: Ends, inputs: Inputs) -> Result:
+        ends = replace(ends, remarks=(*filter(None, [earlier.remark]), *ends.remarks))
+        if ends.old.lock == ends.new.lock and any("--with replaces" in note for note in ends.notes):
+            raise BadOption("--with replaces all that the two inputs differ in.", "Leave that package out of --with.")
+        for line in ends.stand_ins():
+            progress.say(line)
+        offer_cpu_build([ends.old, ends.new], options.conditions, cache, progress)
+        in_use = [earlier.old, new, *options.conditions.workload.sources]
+        result = _of_what_got_worse(ends, inputs, in_use, options, hints, budget, tell)
+        if result.verdict.kind == "no-slowdown" and ends.named and not any(d.find for d in result.verdict.doubts):
+            return replace(
+                result, verdict=result.verdict.doubted(other_symptoms(ends, options, budget, cache, progress))
+            )
         return result
-    said = f"{worse.title} is what got worse, so that was timed, as with {worse.flag}."
+
+    try:
+        with budget.enforced():
+            earlier = Earlier(old, "") if old else step_back(new, look, options, cache, progress)
+            return completion.attempt(earlier.old, new, work)
+    except OutOfTime:
+        longer = options.again_with(f"--budget={math.ceil(4 * budget.seconds / 60)}m")
+        raise Unfinished("The budget ended before the two environments were ready.", f"To go on: {longer}") from None
+    except EnvbisectError as error:
+        raise with_the_next_command(error, old, new, options) from None
+
+
+def _of_what_got_worse(
+    ends: Ends, inputs: Inputs, in_use: Sequence[Path], options: RunOptions, hints: Hints, budget: Budget, tell: Tell
+) -> Result:
+    """That may be another figure than the one that was measured first."""
+    result, progress = _bisect(ends, inputs, in_use, options, hints, budget, tell), inputs.resolver.progress
+    workload, worse = options.conditions.workload, next((w for w in result.verdict.also_worse if w.takes_over), None)
+    if not worse:
+        return result
+    verb = "timed" if worse.metric.unit == "seconds" else "measured"
+    said = f"{worse.title} is what got worse, so that was {verb}, as with {worse.flag}."
     progress.say(said)
-    script = replace(script, stepping=result.comparer.evidence.stepping, times_between=worse.metric.name == BETWEEN)
-    options = replace(options, conditions=replace(options.conditions, workload=script, metric=worse.metric))
+    if isinstance(workload, Script):
+        stepping = result.comparer.evidence.stepping
+        workload = replace(workload, stepping=stepping, times_between=worse.metric.name == BETWEEN)
+    options = replace(options, conditions=replace(options.conditions, workload=workload, metric=worse.metric))
     second = _bisect(ends, inputs, in_use, options, hints, budget, tell)
     cost = replace(second.cost, processes=second.cost.processes + result.cost.processes)
     return replace(second, cost=cost, verdict=second.verdict.doubted([Doubt(said)]))
@@ -337,7 +376,7 @@ def _search_options(ends: Ends, options: RunOptions, hints: Hints) -> SearchOpti
                 )
             skipped.add((key.name, version))
     return SearchOptions(
-        ends.keys_named(hints.suspects, "--suspect", changed=True),
+        ends.keys_named(hints.suspects, "--suspect", changed=True) or ends.named,
         ends.keys_named(hints.held, "--hold", changed=False),
         frozenset(skipped),
         wide=options.conditions.slurm is not None,

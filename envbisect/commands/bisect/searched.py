@@ -23,7 +23,8 @@ class Searched:
         doubts = [*ends.gaps.all_doubts(culprits), *self.doubts]
         said = {doubt.text for doubt in doubts}
         doubts += notes((text for text in ends.notes if text not in said), "without a culprit")
-        doubts += notes((*self.remarks, *ends.relaxations_of(set().union(*culprits))))
+        doubts += notes(ends.stand_ins(), "first")
+        doubts += notes((*ends.remarks, *self.remarks, *ends.relaxations_of(set().union(*culprits))))
         if verdict.kind == "no-slowdown" and any(doubt.is_grave for doubt in doubts):
             verdict = replace(verdict, suspects=tuple(map(ends.as_asked, ends.gaps.lost)), untried=True)
         return replace(verdict, doubts=()).doubted([*doubts, *verdict.doubts])

@@ -13,8 +13,7 @@ from envbisect.commands.check.result import SANITY, Check, Fix
 from envbisect.commands.check.runs import Runs
 from envbisect.commands.check.sides import GONE, Sides
 from envbisect.commands.check.suite import Case
-from envbisect.errors import EnvbisectError, RunError, in_one_line, listing
-from envbisect.experiment.driver import OutOfTime
+from envbisect.errors import EnvbisectError, OutOfTime, RunError, in_one_line, listing
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.sorting import Sorting
 

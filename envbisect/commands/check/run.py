@@ -18,9 +18,9 @@ from envbisect.commands.check.sanity import sanity
 from envbisect.commands.check.sides import GONE, Sides
 from envbisect.commands.check.suite import Case
 from envbisect.commands.options import RunOptions
-from envbisect.errors import EnvbisectError, RunError, Unavailable, in_one_line, listing
+from envbisect.errors import EnvbisectError, OutOfTime, RunError, Unavailable, in_one_line, listing
 from envbisect.experiment.doubts import Doubt
-from envbisect.experiment.driver import Budget, OutOfTime, Steps
+from envbisect.experiment.driver import Budget, Steps
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.sample import Sample, Seen
 from envbisect.experiment.timing import Timing

@@ -12,9 +12,9 @@ from envbisect.commands.matrix.axes import Axis, read_axes
 from envbisect.commands.matrix.cells import Cell, Cells, is_version_of
 from envbisect.commands.matrix.effects import Effect, effects
 from envbisect.commands.options import RunOptions
-from envbisect.errors import BadInput, RunError
+from envbisect.errors import BadInput, OutOfTime, RunError
 from envbisect.experiment.doubts import Doubt, doubts_about, is_pointless, notes
-from envbisect.experiment.driver import Budget, OutOfTime, Steps, drive
+from envbisect.experiment.driver import Budget, Steps, drive
 from envbisect.experiment.evidence import Evidence, Pair, interval_of
 from envbisect.experiment.metric import Metric
 from envbisect.experiment.references import Covered, Watched

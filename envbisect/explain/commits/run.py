@@ -12,8 +12,8 @@ from functools import partial
 
 from packaging.utils import canonicalize_name
 
-from envbisect.errors import BadInput, RunError, in_one_line, listing
-from envbisect.experiment.driver import OutOfTime, Steps, drive, solve
+from envbisect.errors import BadInput, OutOfTime, RunError, in_one_line, listing
+from envbisect.experiment.driver import Steps, drive, solve
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.sorting import Sorting
 from envbisect.explain.cases import Case, Subject

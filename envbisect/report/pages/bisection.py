@@ -77,7 +77,7 @@ def title_of(document: Document) -> str:
         return f"{new} {verb} {old}, because of {names}"
     rests = [document["unexplained"], *(proof["remainder"] for c in document["culprits"] for proof in c["evidence"])]
     is_partly = any(rest and (rest["low"] or 0) > 1 and rest["ratio"] >= document["threshold"] for rest in rests)
-    worse = "worse" if document["metric"] in ("printed", "memory", "device-memory") else "slower"
+    worse = "worse" if document["metric"] == "printed" or document["metric"].endswith("memory") else "slower"
     ratio = shown_ratio(document["slowdown"]).partition(" (")[0]
     return f"{new} is {ratio} {worse} than {old}, {'partly ' * is_partly}because of {names}"
 

@@ -13,6 +13,7 @@ _METRICS = {
     "first-step": "The time of the first step.",
     "startup": "The time from the start of the process to its first step.",
     "memory": "The peak memory of the process.",
+    "held-memory": "The memory that the process holds between its steps.",
     "device-memory": "The peak memory on the GPU.",
     "printed": "A number that the workload prints.",
 }
