@@ -27,7 +27,7 @@ from envbisect.errors import EnvbisectError, printable
 from envbisect.masking import masked
 
 INTERRUPTED = 130
-_PORTABLE = ("examples",)
+_BEYOND_LINUX = {"darwin": ("examples", "benches", "inspect", "report", "cache"), "win32": ("examples",)}
 _ONLY_ASK = frozenset(("--help", "-h", "--version"))
 
 
@@ -35,7 +35,8 @@ class _BisectByDefault(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if args and args[0] not in (*self.commands, "--help", "-h", "--version"):
             args = ["bisect", *args]
-        if args and sys.platform != "linux" and args[0] not in _PORTABLE and _ONLY_ASK.isdisjoint(args):
+        works = _BEYOND_LINUX.get(sys.platform, ()) if sys.platform != "linux" else self.commands
+        if args and args[0] not in works and _ONLY_ASK.isdisjoint(args):
             way = "in WSL2" if sys.platform == "win32" else "in a container"
             _fail(f"Error: 'envbisect {args[0]}' needs Linux. Run it {way}, as the README shows.", 1)
         return super().parse_args(ctx, args)

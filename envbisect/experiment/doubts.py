@@ -36,6 +36,7 @@ class Doubt:
     rules_out: Literal["nothing", "an all-clear", "any verdict"] = "nothing"
     find: str = ""  # the symptom that it tells of, which can be bisected itself
     shown: Shown = "always"  # unless it is grave
+    metric: str = ""  # likewise, a figure that can be bisected
 
     @property
     def is_grave(self) -> bool:
@@ -224,7 +225,9 @@ def _about_warming_and_leaking(comparer: Comparer, runs: Sequence[Watch], label:
     before, after = (leaked(runs[0], side, "memory") for side in (0, 1))
     if comparer.criterion.metric.unit != "bytes" and after > NOTABLE_LEAK + 2 * before:
         grown = f"{Metric('memory').show(after)} in {runs[0].late.steps:,} steps"
-        yield Doubt(f"The memory of {label} keeps growing, by {grown}. To bisect that: --metric memory")
+        yield Doubt(
+            f"The memory of {label} keeps growing, by {grown}. To bisect that: --metric memory", metric="memory"
+        )
 
 
 def _about_the_calibration(comparer: Comparer) -> Iterator[Doubt]:
@@ -241,6 +244,7 @@ def _about_other_metrics(comparer: Comparer, pair: Pair, labels: Labels) -> Iter
             text,
             "any verdict" if worse.takes_over else "an all-clear" if worse.is_the_work else "nothing",
             shown="without a culprit",
+            metric=worse.flag.removeprefix("--metric "),
         )
 
 

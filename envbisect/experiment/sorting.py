@@ -243,7 +243,9 @@ class Sorting(Comparer):
     def _needs_a_try(self, lock: Lock, to_confirm: bool) -> bool:
         failures, tries = self.evidence.failures(lock), TRIES_TO_CONFIRM if to_confirm else TRIES
         is_hopeless = len(failures) >= tries or any(sample.seen.built is False for sample in failures)
-        is_hopeless |= lock in self.ends and any(sample.seen.lacks == "package" for sample in failures)
+        # Without its packages, old is no use, and so neither is new.
+        of_an_end = (*failures, *self.evidence.failures(self.ends.fast)) if failures and lock in self.ends else ()
+        is_hopeless |= any(sample.seen.lacks == "package" for sample in of_an_end)
         return not self.evidence.tally(lock).runs and not is_hopeless
 
     def _is_settled(self, lock: Lock, to_confirm: bool = False) -> bool:

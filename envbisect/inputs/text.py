@@ -81,7 +81,7 @@ class Text:
     def only(self, first: int, last: int) -> "Text":
         """These lines, less the indentation or the quote marks that all of them have."""
         part = self.lines[first - 1 : last]
-        if all(line.startswith(">") for line in part if line):
+        if all(line.startswith(">") and not line.startswith(">>> ") for line in part if line):
             part = tuple(line[1:] for line in part)
         return replace(self, lines=("",) * (first - 1) + tuple(textwrap.dedent("\n".join(part)).split("\n")))
 

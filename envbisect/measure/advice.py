@@ -15,7 +15,7 @@ SLOW_COMMAND = 5.0  # seconds
 
 _NO_PACKAGES = {*sys.stdlib_module_names, "google"}
 _ASKS = re.compile(r"(?i)\binstall|\brequires?\b|optional dependenc|\bnot (found|available)|usable engine")
-_RAISED = re.compile(r"(?m)^\s*(?:[\w.]*\.)?\w*(?:Error|Exception|NotAvailable)\b:?")
+_RAISED = re.compile(r"\w(?:Error|Exception|NotAvailable):")
 
 
 def lacking_modules(problem: str) -> list[str]:

@@ -29,6 +29,7 @@ _FORM = 'Write it like --script "train.py --epochs 3", --script post.ipynb or --
 _MARKDOWN = (".md", ".markdown")
 _PRELUDE = "(added imports)"
 _SMALL_FILE = 2**20  # an argument that names one may be a configuration
+_SEEDS = re.compile(r"seed\w*\(|seed *=|random_state *=|default_rng\(\w|RandomState\(\w|PRNGKey\(|random\.key\(")
 _PACES_ITSELF = re.compile(r"autorange\(|\bdo_bench\(|\bperfplot\.")
 
 
@@ -205,6 +206,11 @@ class Script:
         lines = ((name, pacing_line(ast.parse(text))) for name, text in sources.items() if cells.is_python(text))
         places = [*(place for place, _ in self._lines_like(_PACES_ITSELF)), *(f"{name}:{n}" for name, n in lines if n)]
         return "".join(places[:1])
+
+    @property
+    def sets_a_seed(self) -> str:
+        """The place where it does."""
+        return next((place for place, _ in self._lines_like(_SEEDS)), "")
 
     @property
     def _texts(self) -> dict[str, str]:

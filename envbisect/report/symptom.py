@@ -10,6 +10,7 @@ from envbisect.experiment.reach import how_far, left_early
 from envbisect.experiment.sorting import Sorting
 from envbisect.experiment.statistics import Estimate
 from envbisect.experiment.symptom import RETURNED, STREAMS, Output
+from envbisect.measure.script import Script
 from envbisect.report.answer import Line
 from envbisect.report.terminal import Text
 from envbisect.report.words import count, listing
@@ -17,6 +18,7 @@ from envbisect.search.verdict import Cause, Culprit
 
 _SHOWN = 3
 _WIDTH = 160
+_AS_BY_CHANCE = 1e-3  # relative
 
 
 def symptom_json(result: Result, comparer: Sorting) -> dict[str, Any]:
@@ -72,7 +74,19 @@ class SymptomText(Text):
             yield Line("", f"Left aside, since {they} in both: {listing(tests, _SHOWN)}.")
         if self.verdict.slowdown_is_proven and (shortcut := left_early(self.comparer.protocol)):
             yield Line("Note", shortcut)
+        yield from self._about_seeds()
         yield from self._changes()
+
+    def _about_seeds(self) -> Iterator[Line]:
+        """Another stream of random numbers changes results by far more than their last digits."""
+        script, partings = self.result.options.conditions.workload, self.comparer.partings_across(self.comparer.ends)
+        is_far = any(not found.relative or found.relative > _AS_BY_CHANCE for found in partings[:1])
+        if is_far and self.verdict.culprits and isinstance(script, Script) and (place := script.sets_a_seed):
+            yield Line(
+                "",
+                f"It sets a seed, at {place}. If new only draws other random numbers from it, both results are right. "
+                "Compare a few seeds on each side before you go back.",
+            )
 
     def _of_round(self, later: Result) -> Text:
         assert isinstance(later.comparer, Sorting)

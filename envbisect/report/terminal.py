@@ -102,6 +102,8 @@ class Text(Causes):
 
     def _to_find(self, doubt: Doubt) -> list[str]:
         options = self.result.options
+        if doubt.metric and options.command_line and not self.verdict.culprits:
+            return [f"That is: {options.again_with('--metric', doubt.metric)}"]
         return [options.to_find(doubt.find)] if doubt.find and options.command_line else []
 
     def _headline(self) -> Iterator[Line]:

@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote
 
 
 @contextmanager
-def serving(folder, days=None, ranges=True, yanked=()):
+def serving(folder, days=None, ranges=True, yanked=(), as_html=False):
     """`days` are the upload times by version. Without them it tells none."""
     state = SimpleNamespace(sent=0, failures=0, pythons={})
 
@@ -25,8 +25,11 @@ def serving(folder, days=None, ranges=True, yanked=()):
                 "hashes": {"sha256": hashlib.sha256(file.read_bytes()).hexdigest()},
                 **({"upload-time": f"{days[file.name.split('-')[1]]}T00:00:00Z"} if days else {}),
             }
-            for file in sorted(folder.glob(f"{name}-*.whl"))
+            for file in sorted(folder.glob(f"{name.replace('-', '[-_]')}-*.whl"))
         ]
+        if files and as_html:
+            links = (f'<a href="{f["url"]}" data-upload-time="{f["upload-time"]}">{f["filename"]}</a>' for f in files)
+            return f"<html><body>{''.join(links)}</body></html>".encode()
         return json.dumps({"meta": {"api-version": "1.0"}, "name": name, "files": files}).encode() if files else None
 
     class Handler(BaseHTTPRequestHandler):
@@ -44,7 +47,8 @@ def serving(folder, days=None, ranges=True, yanked=()):
                 content = content[first : int(asked[2]) + 1 if asked[1] and asked[2] else size]
                 self.send_header("Content-Range", f"bytes {first}-{first + len(content) - 1}/{size}")
             self.send_header("Accept-Ranges", "bytes" if ranges else "none")
-            self.send_header("Content-Type", "application/vnd.pypi.simple.v1+json" if kind == "simple" else "a/b")
+            of_a_page = "text/html" if as_html else "application/vnd.pypi.simple.v1+json"
+            self.send_header("Content-Type", of_a_page if kind == "simple" else "a/b")
             self.send_header("Content-Length", str(len(content)))
             self.end_headers()
             if self.command == "GET":
