@@ -94,17 +94,16 @@ def also_worse(comparer: Comparer, pair: Pair) -> list[Worse]:
             and len(values) > 2
         )
         found.append(Worse(Metric(name), title, before, after, ratio, is_the_work, takes_over))
-    found = _with_held_memory(comparer, pair, found)
+    found = _with_held_memory(comparer, pair, found, _means(list(_values("memory", pairs)) or [(1.0, 1.0)]))
     return sorted(found, key=lambda worse: -worse.estimate.mean)
 
 
-def _with_held_memory(comparer: Comparer, pair: Pair, found: list[Worse]) -> list[Worse]:
+def _with_held_memory(comparer: Comparer, pair: Pair, found: list[Worse], peaks: Sequence[float]) -> list[Worse]:
     """It only counts where an early peak hides it. Then it is the memory that was asked for. A leak may only show in
     the long runs."""
     criterion, others = comparer.criterion, [worse for worse in found if worse.metric.name != HELD]
     is_asked = criterion.metric.name == "memory"
-    is_peak_worse = is_asked and criterion.judge(comparer.lenient(pair)) == "worse"
-    if criterion.metric.name == HELD or is_peak_worse or any(worse.metric.name == "memory" for worse in others):
+    if criterion.metric.name == HELD or peaks[1] >= criterion.threshold * peaks[0]:
         return others
     held = [worse for worse in found if worse.metric.name == HELD]
     for run in [run for run in watches(comparer.evidence, pair) if run.is_full and not held][:1]:

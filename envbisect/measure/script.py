@@ -104,10 +104,25 @@ class Script:
     def _with_lacking_imports(self) -> "Script":
         if not (prelude := lacking_imports(self._trees())):
             return self
-        whole = [] if self.cells else ["\n".join(Text.read(Path(self.file)).lines)]
-        own = self.cells or tuple(Cell(Path(self.file).name, source, source) for source in whole)
         first = Cell(_PRELUDE, "\n".join(prelude), "\n".join(prelude))
-        return replace(self, cells=(first, *own), prelude=tuple(prelude))
+        return replace(self, cells=(first, *self._as_cells()), prelude=tuple(prelude))
+
+    def _as_cells(self) -> tuple[Cell, ...]:
+        if self.cells:
+            return self.cells
+        source = "\n".join(Text.read(Path(self.file)).lines)
+        return (Cell(Path(self.file).name, source, source),)
+
+    def as_in_a_session(self) -> "Script":
+        """A fragment that prints nothing and ends with an expression was typed where its value is shown."""
+        nodes = [] if self.cells else [node for tree in self._trees() for node in ast.walk(tree)]
+        is_a_program = any(
+            isinstance(node, ast.Name) and node.id in ("print", "__name__", "__file__") for node in nodes
+        )
+        match nodes[:1]:
+            case [ast.Module([*_, ast.Expr()])] if not is_a_program:
+                return replace(self, cells=self._as_cells())
+        return self
 
     def _trees(self) -> Iterator[ast.AST]:
         files = [Path(self.file).read_bytes()] if self.file and not self.cells else []

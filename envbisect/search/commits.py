@@ -134,7 +134,14 @@ class CommitSearch:
             found = yield from self._search(way, row)
             return found and replace(found, merges=(*found.merges, *earlier.merges))
         comparison = yield from self._confirm(way, earlier.parent, earlier.commit)
-        return replace(earlier, comparison=comparison) if comparison.answer == "worse" else None
+        if comparison.answer != "worse":
+            return None
+        found = replace(earlier, comparison=comparison)
+        if found.is_a_fork or not found.commit.parents[1:]:
+            return found
+        # The way before may have been blind to the guilty commit within this merge.
+        inner = yield from self._enter(way, replace(found, merges=()))
+        return replace(inner, merges=(*inner.merges, *earlier.merges))
 
     def _ends(self, way: Way, good: Commit, bad: Commit) -> Steps[Pair]:
         self.comparer.begin("narrow", "Trying the two ends, from their source")
@@ -171,8 +178,12 @@ class CommitSearch:
             if comparison.answer == "worse":
                 between = tuple(commit for commit in row[start + 1 : end] if way.weight(commit))
                 found = Found(row[start], row[end], between, comparison, is_a_fork=end == 1 and _forks(row))
-                is_closed = untested or found.is_a_fork or row[end] == merge
-                return found if is_closed else (yield from self._enter(way, found))
+                if untested or found.is_a_fork or row[end] == merge:
+                    return found
+                inner = yield from self._enter(way, found)
+                # Among all the lines of a merge, a later revert of these few may not have stood out.
+                at = inner != found and (yield from self._taken_back(way, row, (inner.parent, inner.commit), end))
+                return (yield from self._search(way, row[at:], merge)) if at else inner
         return None
 
     def _enter(self, way: Way, found: Found) -> Steps[Found]:
@@ -200,16 +211,21 @@ class CommitSearch:
                 return None
             start, end = stops[step.start], stops[step.end]
             change = row[start if step.end - step.start > 1 else end - 1], row[end]
-            later = [commit for commit in row[end + 1 : -1] if way.weight(commit)]
-            undoing = (yield from solve(partial(self.history.undoing, change, later)))[:MOST_UNDOING]
-            comparer.begin("narrow", "Checking whether it was taken back")
-            for at in sorted(map(row.index, undoing), reverse=True):
-                lock = yield from solve(partial(way.lock, row[at].sha))
-                if (yield from comparer.screen(Pair(lock, path.ends.slow), self._most_of_it)):
-                    stops = [at, *(stop for stop in stops if stop > at)]
-                    break
-            else:
+            if not (at := (yield from self._taken_back(way, row, change, end))):
                 return start, end
+            stops = [at, *(stop for stop in stops if stop > at)]
+
+    def _taken_back(self, way: Way, row: Sequence[Commit], change: Sequence[Commit], end: int) -> Steps[int]:
+        """The last place after `end` that undoes lines of the change, and is good. 0 if there is none."""
+        later = [commit for commit in row[end + 1 : -1] if way.weight(commit)]
+        undoing = yield from solve(partial(self.history.undoing, change, later))
+        likeliest = sorted(undoing, key=way.weight, reverse=True)[:MOST_UNDOING]
+        for at in sorted(map(row.index, likeliest), reverse=True):
+            pair = yield from self._ends(way, row[at], row[-1])
+            self.comparer.begin("narrow", "Checking whether it was taken back")
+            if (yield from self.comparer.screen(pair, self._most_of_it)):
+                return at
+        return 0
 
     def _path(self, way: Way, row: Sequence[Commit], stops: Sequence[int]) -> Path:
         weights = [max(UNLIKELY, way.weight(row[stop])) for stop in stops[1:]]

@@ -175,6 +175,21 @@ def test_of_a_change_that_was_reverted_the_second_landing_is_named(project):
 
 
 @pytest.mark.slow
+def test_a_revert_is_found_though_the_first_landing_came_in_a_large_merge(project):
+    project.begin()
+    fork, others = project.tip, {f"ours/m{number}.py": "A = 1\nB = 2\n" for number in range(4)}
+    branch = project.history.commit(project.history.commit(fork, **others), python=5)
+    project.tip = project.history.commit(project.add(**{"docs/a.md": "a"}), branch, python=5, **others)
+    project.add(python=1)
+    again = project.add(python=5)
+    for text in ("A = 1\n", "C = 3\n"):
+        for name in others:
+            project.add(**{name: text})
+    project.publish()
+    assert package(project.run())["commit"]["sha"] == project.history.shas[again]
+
+
+@pytest.mark.slow
 def test_a_commit_beside_a_long_stretch_that_does_not_run_is_named(project):
     project.begin()
     culprit = project.add(python=5)
@@ -223,6 +238,14 @@ def test_a_stale_incremental_build_is_not_believed(project):
     project.add(symbol="second")
     project.publish()
     assert package(project.run())["commit"]["sha"] == project.history.shas[culprit]
+
+
+@pytest.mark.slow
+@needs_cc
+def test_a_merge_that_a_stale_build_has_blamed_is_entered_again(project):
+    planted = generate(1194, project.desk.folder)
+    project.ends = [project.desk.env(f"{side}.yml", pip=[f"ours==1.{n}"]) for n, side in enumerate(("old", "new"))]
+    assert (planted.kind, planted.mark(package(project.run()))) == ("an included file", "right")
 
 
 @pytest.mark.slow

@@ -231,7 +231,7 @@ def test_a_compilation_is_announced_and_ends_with_the_budget(site, desk):
 @pytest.mark.slow
 def test_the_progress_of_a_difference_says_good_or_bad(site):
     site.publish()
-    run = site.run("kit==1.0", "kit==1.4", script="import kit\nprint(kit.VALUE)", find="difference")
+    run = site.run("kit==1.0", "kit==1.4", script="import kit\nkit.VALUE", find="difference")
     assert "kit 1.2: good" in run.err and "kit 1.3: bad" in run.err and "seed" not in run.out
 
 
@@ -252,7 +252,7 @@ def test_memory_that_is_held_counts_where_the_peak_is_equal(site, desk):
             b"x" * 500_000_000
         def step(_):
             spend(0.01)
-            held.append(b"x" * 200_000_000 * (kit.VALUE == 5 and not held))
+            held.append(b"x" * (200_000_000 if kit.VALUE == 5 and not held else 0))
         """
     run = desk.run(
         "kit==1.2", "kit==1.3", "--bench", desk.bench(source), "--metric=memory", "--channel", desk.channel.url

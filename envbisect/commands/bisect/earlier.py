@@ -59,7 +59,7 @@ def step_back(
         except (NewFails, NoSuchRelease, Unavailable):
             raise
         except BothFail as failure:
-            if advice.lacking_modules(failure.cause):
+            if advice.lacking_modules(failure.cause) or "NameError: " in failure.cause:
                 raise
             seen, error = "alike", failure
         except (BadInput, RunError) as failure:

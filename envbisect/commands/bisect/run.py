@@ -138,6 +138,9 @@ def bisect(
     tell: Tell = lambda _: None,
 ) -> Result:
     """Without `old`, `new` is a list, and is compared with an earlier release."""
+    script = options.conditions.workload
+    if isinstance(script, Script) and options.criterion.symptom_name == "difference" and Inputs.is_a_list(old or new):
+        options = replace(options, conditions=replace(options.conditions, workload=script.as_in_a_session()))
     budget, completion = Budget(options.budget), Completion(options, cache, progress)
 
     def look(earlier: Path) -> Seen:
