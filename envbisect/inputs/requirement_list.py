@@ -9,10 +9,11 @@ from envbisect.inputs.spec import EnvironmentSpec
 
 FORMAT = "requirement list"
 
-_LIST = re.compile(r"(--?[\w-]+[ =]\S+ +)*[\w.:\[\], -]+[=<>~!]")
+_LIST = re.compile(r"(--?[\w-]+[ =]\S+ +)*[\w.:\[\], -]+([=<>~!]|@ *git\+\w+:/)")
 _FILE = re.compile(r"(?!ruamel\.yaml$).*\.(ya?ml|txt|lock|toml|json|sif|py|ipynb)")
 _INSTALL = re.compile(r"^!?(uv )?(pip3?|conda|mamba|micromamba) install( -[Uy])* ")
 _OF_CONDA = re.compile(r".*(::|(?<![=<>!~])=(?!=))")
+_OF_GIT = re.compile(r"\s*@\s*(?=git\+)")
 _OPTIONS = re.compile(r"(?:^|\s)(?:(-[if]|--(?:extra-)?index-url|--find-links)[\s=]+(\S+)|(--pre|--no-index)\b)")
 
 
@@ -21,10 +22,11 @@ def is_list(text: str) -> bool:
 
 
 def is_of_conda(text: str) -> bool:
-    return bool(_OF_CONDA.match(text))
+    return bool(_OF_CONDA.match(text)) and not _OF_GIT.search(text)
 
 
 def split(text: str, where: str) -> list[str]:
+    text = _OF_GIT.sub("@", text)
     words = re.split(
         r",?\s+|,(?=[A-Za-z][\w.-]*(?:[=<>~!,\s]|$))(?![^\[]*\])", re.sub(r"\s*([=<>~!]+)\s*", r"\1", text.strip())
     )
@@ -44,7 +46,7 @@ def split(text: str, where: str) -> list[str]:
 
 def read_list(text: str) -> EnvironmentSpec:
     """One that could be either manager's goes with the others."""
-    text = re.sub(r"\bfile:/(?!/)", "file:///", re.sub(r"\b(https?):/(?!/)", r"\1://", text))  # a Path has eaten these
+    text = re.sub(r"\bfile:/(?!/)", "file:///", re.sub(r"\b(https?|ssh):/(?!/)", r"\1://", text))  # a Path has eaten these
     text = re.sub(r"(?i)\bpython ?(?:==?| )(?= ?\d)", "python=", _INSTALL.sub("", text))
     options = tuple(" ".join(filter(None, found)) for found in _OPTIONS.findall(text))
     words = split(_OPTIONS.sub("", text), quoted(text))

@@ -14,7 +14,7 @@ from envbisect.measure.well_known import PROJECTS
 SLOW_COMMAND = 5.0  # seconds
 
 _NO_PACKAGES = {*sys.stdlib_module_names, "google"}
-_ASKS = re.compile(r"(?i)\binstall|\brequires?\b|optional dependenc|\bnot (found|available)|usable engine")
+_ASKS = re.compile(r"(?i)\binstall|optional dependenc")
 _RAISED = re.compile(r"\w(?:Error|Exception|NotAvailable):")
 
 

@@ -294,6 +294,8 @@ def test_ends_that_are_commits_are_searched_between_with_no_flag(project, old_is
         project.desk.env("b.yml", pip=[new]),
     )
     assert package(project.run(source=""))["commit"]["sha"] == shas[culprit]
+    project.ends = f"ours==1.0 --no-index -f {project.desk.wheels}" if old_is_a_release else old, new
+    assert package(project.run("--channel", project.desk.channel.url, source=""))["commit"]["sha"] == shas[culprit]
 
 
 @pytest.mark.slow

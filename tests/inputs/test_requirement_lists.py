@@ -23,6 +23,7 @@ def changes(run):
     [
         ("torch==2.1.2 numpy==1.26.4", (), ("torch==2.1.2", "numpy==1.26.4")),
         ("torch == 2.1.2, numpy >=1,<2, scipy", (), ("torch==2.1.2", "numpy>=1,<2", "scipy")),
+        ("a @ git+https://b.org/c@v1#subdirectory=d e==2", (), ("a@git+https://b.org/c@v1#subdirectory=d", "e==2")),
         ("a[b,c]==1,d==2", (), ("a[b,c]==1", "d==2")),
         ("pytorch=2.1.2=cpu* numpy<2", ("pytorch=2.1.2=cpu*", "numpy<2"), ()),
         ("python==3.10 scipy torch==2.3.0", ("python=3.10",), ("scipy", "torch==2.3.0")),
