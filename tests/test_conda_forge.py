@@ -42,19 +42,19 @@ def test_bisects_real_pytorch_builds(online, explain):
 
 
 @pytest.mark.parametrize(
-    ("pins", "compared", "changelog"),
+    ("pins", "changelog"),
     [
-        (["idna=3.6", "idna=3.7"], "kjd/idna/compare/v3.6...v3.7", "kjd/idna/releases"),
-        ([{"pip": [f"idna=={v}"]} for v in ("3.6", "3.7")], "kjd/idna/compare/v3.6...v3.7", "HISTORY.rst"),
+        (["idna=3.6", "idna=3.7"], "kjd/idna/releases"),
+        ([{"pip": [f"idna=={v}"]} for v in ("3.6", "3.7")], "HISTORY.rst"),
     ],
 )
-def test_links_come_from_a_packages_own_metadata(online, pins, compared, changelog):
+def test_links_come_from_a_packages_own_metadata_and_no_tag_is_guessed(online, pins, changelog):
     locks = online.locks(*(online.forge(f"{n}.yml", "python=3.10", pin) for n, pin in enumerate(pins)))
     for lock in locks:
         build_prefix(lock, online.cache)
     old, new = (next(p for p in lock.packages.values() if p.name == "idna") for lock in locks)
-    changes, notes = (link.url for link in links_between(old, new, locks[1], online.cache))
-    assert changes.endswith(compared) and notes.endswith(changelog)
+    (link,) = links_between(old, new, locks[1], online.cache)
+    assert link.url.endswith(changelog)
 
 
 def test_condas_pytorch_satisfies_a_real_wheel(online):

@@ -46,7 +46,8 @@ def split(text: str, where: str) -> list[str]:
 
 def read_list(text: str) -> EnvironmentSpec:
     """One that could be either manager's goes with the others."""
-    text = re.sub(r"\bfile:/(?!/)", "file:///", re.sub(r"\b(https?|ssh):/(?!/)", r"\1://", text))  # a Path has eaten these
+    text = re.sub(r"\b(https?|ssh):/(?!/)", r"\1://", text)  # a Path has eaten these slashes
+    text = re.sub(r"\bfile:/(?!/)", "file:///", text)
     text = re.sub(r"(?i)\bpython ?(?:==?| )(?= ?\d)", "python=", _INSTALL.sub("", text))
     options = tuple(" ".join(filter(None, found)) for found in _OPTIONS.findall(text))
     words = split(_OPTIONS.sub("", text), quoted(text))

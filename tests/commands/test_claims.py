@@ -1,6 +1,5 @@
 """No sentence of an answer says more than its runs have shown. These fail under `pytest --released`."""
 
-import re
 import subprocess
 import sys
 
@@ -158,7 +157,7 @@ def test_two_commits_are_no_releases_and_the_fix_is_the_old_commit(desk, last):
     files = desk.env("old.yml", pip=lines[:1]), desk.env("new.yml", pip=lines[1:])
     run = desk.run(*files, "--bench", desk.bench(ENGINE.replace("engine", "ours")), explain=True)
     old, new = ("1.0", "2.0") if last == "2.0" else (line[-40:][:12] for line in lines)
-    assert re.fullmatch(rf"ours {old} -> {new}\. The \w+ between were not searched\.", rows(run, "Cause")[0])
+    assert rows(run, "Cause")[0].removesuffix(" The releases between were not searched.") == f"ours {old} -> {new}."
     assert [step["line"] for step in run.json["explanation"]["fix"]["steps"]] == [f"- {lines[0]}"]
 
 

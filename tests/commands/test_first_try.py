@@ -91,9 +91,10 @@ def test_a_dependency_that_new_has_dropped_is_not_added_back(site):
 def test_a_torch_that_is_only_needed_is_one_cpu_build(site, desk, needs):
     desk.channel = Channel(desk.folder / "channel")
     desk.channel.add_python()
+    fake = "__version__ = VERSION\ndef get_num_threads(): return 1"
     for version, day in (("1.0", "2019-01-01"), ("1.1", "2020-02-15"), ("1.4", "2020-05-15")):
         for build in ("cpu_0", "cuda_0"):
-            desk.channel.add_module("pytorch", version, "__version__ = VERSION", module="torch", build=build, day=day)
+            desk.channel.add_module("pytorch", version, fake, module="torch", build=build, day=day)
     desk.channel.index()
     site.add("torch", requires=["nvidia-cudnn-cu12"])
     site.add("nvidia_cudnn_cu12")

@@ -7,6 +7,7 @@ from dataclasses import fields
 import pytest
 
 from envbisect import api
+from tests.support.commits import Project
 from tests.support.pairs import engines
 from tests.support.paths import ROOT
 
@@ -16,6 +17,8 @@ TABLES = {
     "Field": "",
     "Field of a culprit": ".culprits",
     "Field of a package": ".culprits.packages",
+    "Field of a commit": ".culprits.packages.commit",
+    "Field of a history": ".culprits.packages.history",
     "Field of the symptom": ".symptom",
     "Field of the explanation": ".explanation",
     "Field of the fix": ".explanation.fix",
@@ -84,6 +87,9 @@ def test_every_documented_field_of_a_bisection_is_in_each_kind_of_answer(desk):
     answers = [
         desk.run(*ends, "--bench", desk.bench(source), *more, explain=True).json for ends, source, *more in cases
     ]
+    project = Project(desk)
+    project.simple()
+    answers.append(project.run(find="slowdown", explain=True).json)
     assert {answer["verdict"] for answer in answers} == {"culprit", "no-slowdown", "inconclusive"}
     objects, missing = objects_in(*answers), set()
     tables = re.findall(r"(?m)^\| (Field.*?) \| Meaning \|\n\|---\|---\|\n((?:\|.*\n)+)", section("a bisection"))

@@ -133,4 +133,4 @@ def assert_kill_9_leaves_the_files(site, *options):
         process.communicate()
         wait_until(lambda: not list(site.tmp.iterdir()))
         assert site.files() == before
-        (signal / "busy").unlink()
+        (signal / "busy").unlink(missing_ok=True)  # in a container it lies within /tmp, which the workload changes

@@ -186,9 +186,8 @@ def _explained(explanation: Document, names: Sequence[str], is_timed: bool = Tru
             list((_remedies if is_timed else _cures)(explanation)),
         )
     if bundles := explanation.get("bundles") or list(filter(None, [explanation.get("bundle")])):
-        yield Section(
-            "The bundle, if it is attached", [part for bundle in bundles for part in _bundle(bundle, names, is_timed)]
-        )
+        title = "The bundle, if it is attached" if all(own.get("command") for own in bundles) else "To reproduce"
+        yield Section(title, [part for bundle in bundles for part in _bundle(bundle, names, is_timed)])
     if notes := explanation.get("notes"):
         yield Section("Left open", notes)
 
