@@ -152,6 +152,16 @@ def test_an_error_ends_with_a_command_that_works(site, desk, old, new, says):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("script", "says"), [("Timer()", "Import or define Timer"), ("ls -l x y", "Correct that line")]
+)
+def test_a_fault_of_the_script_is_not_sought_in_earlier_releases(site, script, says):
+    site.publish()
+    run = site.run("kit==1.4", script=script)
+    assert run.code == 1 and says in run.err and run.err.count("Stepping back") == 1
+
+
+@pytest.mark.slow
 def test_a_whole_issue_is_the_script_and_a_side(site):
     site.add("filler")
     site.publish()

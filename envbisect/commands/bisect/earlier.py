@@ -1,5 +1,6 @@
 """One version is enough: steps back through the earlier releases, in growing strides, until one is good."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -59,7 +60,7 @@ def step_back(
         except (NewFails, NoSuchRelease, Unavailable):
             raise
         except BothFail as failure:
-            if advice.lacking_modules(failure.cause) or "NameError: " in failure.cause:
+            if advice.lacking_modules(failure.cause) or re.search("(Name|Syntax)Error: ", failure.cause):
                 raise
             seen, error = "alike", failure
         except (BadInput, RunError) as failure:

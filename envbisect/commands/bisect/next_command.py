@@ -31,6 +31,8 @@ def _next_step(error: EnvbisectError, old: Path | None, new: Path, options: RunO
         return f"It runs in {old or 'earlier releases'}. {options.to_find('failure')}"
     if isinstance(error, BothFail) and (name := re.search(r"NameError: name '(\w+)' is not defined", error.cause)):
         return f"Import or define {name[1]} in the script, and then run: {options.again_with()}"
+    if isinstance(error, BothFail) and "SyntaxError: " in error.cause:
+        return f"Correct that line, or take a newer Python with --python. Then run: {options.again_with()}"
     if error.cause.startswith("The benchmark hangs"):
         minutes = math.ceil(4 * options.conditions.workload.timeout / 60)
         return f"If it is only slow, give it less work, or more time: {options.again_with(f'--timeout={minutes}m')}"
