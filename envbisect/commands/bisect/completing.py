@@ -10,7 +10,8 @@ from typing import TypeVar
 from packaging.utils import canonicalize_name
 
 from envbisect.commands.bisect.ends import Ends
-from envbisect.commands.bisect.one_torch import TORCH, declared_by, one_torch
+from envbisect.commands.bisect.next_command import to_supply
+from envbisect.commands.bisect.one_torch import declared_by, one_torch
 from envbisect.commands.given import Inputs
 from envbisect.commands.options import RunOptions
 from envbisect.errors import BadInput, EndFails, NewFails, RunError, listing
@@ -21,7 +22,7 @@ from envbisect.measure.script import Script
 from envbisect.measure.well_known import PROJECTS
 from envbisect.model.lock import Lock
 from envbisect.progress import Progress
-from envbisect.resolve.pip_pins import pypi_name
+from envbisect.resolve.pip_pins import TORCH, pypi_name
 from envbisect.resolve.resolver import Resolved, Resolver
 from envbisect.store.cache import Cache
 from envbisect.store.prefix import build_prefix
@@ -122,9 +123,9 @@ class Completion:
     def _with_all_that_lack(self, error: EndFails, modules: Sequence[str]) -> RunError:
         if not modules:
             return error
-        cause = "\n".join(line for line in error.cause.splitlines() if line not in advice.on_imports(error.cause))
-        what, words = advice.for_modules(modules)
-        return RunError(cause, f"{what} run: {self.options.again_with(*words)}")
+        hints = list(advice.on_imports(error.cause))
+        cause = "\n".join(line for line in error.cause.splitlines() if line not in hints)
+        return RunError(cause, to_supply(modules, self.options))
 
 
 def _has(lock: Lock, project: str, module: str) -> bool:

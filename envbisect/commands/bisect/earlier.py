@@ -76,10 +76,9 @@ def step_back(
             return Earlier(side(at), f"{pin.name} {row[at]} was found by stepping back.{passed}" * (seen == "good"))
         progress.say(f"{pin.name} {row[at]} is no better.")
         alike.append(at)
-        if (at := min(2 * at + 1, (at + too_old + 1) // 2 if too_old < len(row) else len(row) - 1)) in (
-            *alike,
-            too_old,
-        ):
+        furthest = (at + too_old + 1) // 2 if too_old < len(row) else len(row) - 1
+        at = min(2 * at + 1, furthest)
+        if at in (*alike, too_old):
             break
     tried = f"No earlier release was found to be better. These were tried: {listing(row[own] for own in alike)}."
     if error and (not alike or isinstance(error, BothFail)):

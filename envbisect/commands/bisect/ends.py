@@ -32,8 +32,8 @@ class Ends:
     remarks: tuple[str, ...] = ()  # on what was added to the inputs and the script
 
     @classmethod
-    def read(cls, old_file: Path, new_file: Path, resolver: Resolver, runtime: str = "auto") -> "Ends":
-        return cls.of(*Inputs([old_file, new_file], resolver, runtime).rebuilt(), resolver=resolver)
+    def read(cls, old_file: Path, new_file: Path, resolver: Resolver) -> "Ends":
+        return cls.of(*Inputs([old_file, new_file], resolver).rebuilt(), resolver=resolver)
 
     @classmethod
     def as_they_are(cls, old: Resolved, new: Resolved) -> "Ends":

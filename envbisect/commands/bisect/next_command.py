@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from envbisect.commands.bisect.earlier import exact_pin
@@ -16,6 +17,11 @@ def with_the_next_command(error: EnvbisectError, old: Path | None, new: Path, op
     return type(error)(error.cause, step) if step else error
 
 
+def to_supply(modules: Sequence[str], options: RunOptions) -> str:
+    what, words = advice.for_modules(modules)
+    return f"{what} run: {options.again_with(*words)}"
+
+
 def _next_step(error: EnvbisectError, old: Path | None, new: Path, options: RunOptions) -> str:
     if isinstance(error, NoSuchRelease):
         ((asked, nearest),) = error.instead.items()
@@ -25,8 +31,7 @@ def _next_step(error: EnvbisectError, old: Path | None, new: Path, options: RunO
         return ""
     are_lists = all(map(Inputs.is_a_list, filter(None, (old, new))))
     if (modules := advice.lacking_modules(error.cause)) and (are_lists or not isinstance(error, NewFails)):
-        what, words = advice.for_modules(modules)
-        return f"{what} run: {options.again_with(*words)}"
+        return to_supply(modules, options)
     if isinstance(error, NewFails):
         return f"It runs in {old or 'earlier releases'}. {options.to_find('failure')}"
     if isinstance(error, BothFail) and (name := re.search(r"NameError: name '(\w+)' is not defined", error.cause)):

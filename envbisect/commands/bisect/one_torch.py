@@ -16,12 +16,12 @@ from envbisect.model.lock import PYTHON, Key, Package
 from envbisect.model.needs import requirement_allows
 from envbisect.model.records import spec_allows, spec_name
 from envbisect.resolve.memory import Unknown, remembered
+from envbisect.resolve.pip_pins import TORCH
 from envbisect.resolve.resolver import Resolved, Resolver
 from envbisect.store import wheels
 from envbisect.store.cache import Cache
 from envbisect.store.distributions import requires_dist
 
-TORCH = "torch"
 MOST_BUILDS = 3  # that are tried
 
 Choice = tuple[list[str], str]  # pins, and what the answer says of them
