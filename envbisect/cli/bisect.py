@@ -10,7 +10,7 @@ import click
 
 from envbisect.cli.measuring import measuring_options, run_options
 from envbisect.cli.output import answer, check_writable, json_option, verbose_option
-from envbisect.cli.resolving import resolving_options, the_same_input
+from envbisect.cli.resolving import resolving_options
 from envbisect.cli.symptoms import APPLIES_TO, chosen_symptoms, symptom_options
 from envbisect.cli.values import assignments
 from envbisect.errors import BadInput
@@ -68,6 +68,7 @@ def bisect(
     from envbisect.commands.bisect import run
     from envbisect.commands.bisect.applying import applied
     from envbisect.commands.bisect.earlier import exact_pin
+    from envbisect.commands.bisect.next_command import for_one_input
     from envbisect.commands.given import Inputs
     from envbisect.explain.commits.run import sources_by_name
     from envbisect.report.answer import EXPLAINED, as_text
@@ -77,8 +78,8 @@ def bisect(
     from envbisect.report.plan import plan_json, plan_text
     from envbisect.search.verdict import Culprit
 
-    steps_back = not (new or measuring["resolving"].dates[0] or dry_run) and Inputs.is_a_list(old) and exact_pin(old)
-    new = new or (old if steps_back else the_same_input(old, measuring["resolving"]))
+    is_alone = not (new or measuring["resolving"].dates[0])
+    new = new or old
     check_writable(json_file, (old, new))
     releases = [(name, version.lstrip("=")) for name, version in assignments(skipped, "--skip", "PACKAGE=VERSION")]
     (symptom,) = chosen_symptoms([find], measuring)
@@ -93,6 +94,8 @@ def bisect(
     )
     for_any, for_this = _by_symptom(sys.argv[1:])
     options = replace(options, command_line=["envbisect", *for_any], of_the_symptom=for_this)
+    if is_alone and (dry_run or not (Inputs.is_a_list(old) and exact_pin(old))):
+        raise for_one_input(old, options)
     if dry_run:
         with cache_and_progress(options.resolving.offline) as (cache, progress):
             plan = run.dry_run(old, new, options, hints, cache, progress)
@@ -108,7 +111,7 @@ def bisect(
                 answer(as_text([line for line in page.answer if line.label not in EXPLAINED]), {}, None)
 
     with cache_and_progress(options.resolving.offline, verbose) as (cache, progress):
-        result = run.bisect(None if steps_back else old, new, options, hints, cache, progress, tell)
+        result = run.bisect(None if is_alone else old, new, options, hints, cache, progress, tell)
         result = applied(result) if applies else result
         page = save(options.out, "result", document := bisection_json(result))
         if told and told[-1] == result.culprits:  # else later runs have changed it

@@ -12,6 +12,7 @@ from envbisect.experiment.driver import Budget
 from envbisect.masking import without_secret_words
 from envbisect.measure.conditions import Conditions
 from envbisect.measure.session import Session, open_session
+from envbisect.measure.workload import Workload
 from envbisect.model.lock import Lock
 from envbisect.progress import Progress
 from envbisect.resolve.options import Resolving
@@ -45,6 +46,9 @@ class RunOptions:
             self.is_open and self.conditions.metric.name == "step",
             self.conditions.symptom,
         )
+
+    def with_workload(self, workload: Workload) -> "RunOptions":
+        return replace(self, conditions=replace(self.conditions, workload=workload))
 
     def to_find(self, symptom: str) -> str:
         return "To bisect that: " + self._command_with(["--find", symptom])

@@ -95,6 +95,10 @@ class Comparer(ABC):
     def foresee(self, pair: Pair) -> None:  # noqa: B027
         """Names a likely pair before it has run. No sample has chosen it, so all from here on may decide it."""
 
+    def is_the_very_change(self, pair: Pair, ends: Pair) -> bool:
+        """Whether its second lock has the slow end's symptom so exactly that no other change would give it."""
+        return False
+
     @property
     def may_hide_another(self) -> bool:
         """Whether a lock that is broken may only show the next symptom, which the sought one hides in new."""

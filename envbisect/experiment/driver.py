@@ -62,6 +62,7 @@ class Budget:
 
     def __init__(self, seconds: float | None = None) -> None:
         self.seconds, self.waited, self._started = seconds or math.inf, 0.0, time.monotonic()
+        self.processes = 0  # that were started within it
 
     @property
     def spent(self) -> float:
@@ -89,9 +90,8 @@ class Budget:
             is_over.set()
 
     @contextmanager
-    def a_part(self, parts: int) -> Iterator[None]:
-        """Within, it ends after that part of what is left."""
-        whole, self.seconds = self.seconds, self.spent + self.left / parts
+    def for_at_most(self, seconds: float) -> Iterator[None]:
+        whole, self.seconds = self.seconds, self.spent + min(seconds, self.left)
         try:
             yield
         finally:

@@ -29,12 +29,18 @@ TO_STEER, TO_STEER_BY_CHANCE = 3.5, 4.5  # log odds
 CLAIMS = 20  # share the error rate: a boundary rests on one good lock, and a search meets many
 MOST_RUNS, MOST_OF_AN_END = 100, 64
 TRIES, TRIES_TO_CONFIRM = 2, 4  # of a lock that fails in another way
+OF_THE_CODE = ("NameError", "SyntaxError")  # failures that no second try would mend
 LEAST_RUNS, WHERE_OUTPUT_VARIES = (3, 3), (6, 4)  # of old and of new
 FOR_A_RATE = 24  # runs of each end: a few unlucky ones would make a bad lock's good runs look convincing
 AMONG_OTHER_FAILURES = 8  # runs of new, to tell which is its own
 RAREST, TRYING_SECONDS = 0.25, 600  # a symptom is sought down to this rate, for so long
 JUMPS = (61.7, 123.4)  # seconds: enough to move a figure in minutes, and no round number of any unit
+TELLING = 40  # characters of changed values. Two unrelated changes may well agree on fewer, such as True.
 LEAST_STEP = 0.5  # that two unlike locks are apart; the two ends are 1
+
+
+def _is_no_chance(failure: Sample) -> bool:
+    return failure.seen.built is False or any(own.name in OF_THE_CODE for own in failure.seen.failures)
 
 
 class Sorted(Evidence):
@@ -242,7 +248,7 @@ class Sorting(Comparer):
 
     def _needs_a_try(self, lock: Lock, to_confirm: bool) -> bool:
         failures, tries = self.evidence.failures(lock), TRIES_TO_CONFIRM if to_confirm else TRIES
-        is_hopeless = len(failures) >= tries or any(sample.seen.built is False for sample in failures)
+        is_hopeless = len(failures) >= tries or any(map(_is_no_chance, failures))
         # Without its packages, old is no use, and so neither is new.
         of_an_end = (*failures, *self.evidence.failures(self.ends.fast)) if failures and lock in self.ends else ()
         is_hopeless |= any(sample.seen.lacks == "package" for sample in of_an_end)
@@ -305,6 +311,13 @@ class Sorting(Comparer):
             if not self.first_broken(*pairs):
                 yield from self._sort([lock for pair in pairs for lock in pair], to_confirm)
         return list(map(self.strict, pairs))
+
+    def is_the_very_change(self, pair: Pair, ends: Pair) -> bool:
+        reading = self.evidence.reading
+        if not isinstance(reading, Outputs) or self.evidence.is_by_chance:
+            return False
+        is_telling = sum(len(str(new)) for _, new, _ in reading.sought.values()) >= TELLING
+        return is_telling and not self.partings_across(Pair(pair.slow, ends.slow))
 
     @property
     def may_hide_another(self) -> bool:

@@ -15,6 +15,7 @@ MOST_REWORDED = 2  # words of a logged line, beyond which it may be another mess
 Weight = Literal["result", "doubt", "mention"]
 
 _WARNING = re.compile(r"\w*Warning: ")  # of Python's, as measure/outputs.py leaves it
+_FIGURE = re.compile(r"(?<![\w./-])-?\d[\d.e+-]*\b")
 _ALARM = re.compile(r"ERROR|CRITICAL|FATAL|Error\b|(?i:\bfail)")
 _COUNTED = re.compile(r"(\d+) lines ")
 _OF_ORDER = re.compile(r"o[0-9a-f]{8}")
@@ -107,7 +108,9 @@ class Source:
     def _weight_of_a_change(self, place: Place, line: str) -> Weight:
         expected, shapes = self.reference[place.line], (self._table.shapes[place.line], table_of((line,)).shapes[0])
         is_remark, word = self.is_remark(expected), self.words(place)[place.word] if place.word >= 0 else ""
-        if _WARNING.match(expected) or re.fullmatch(PATH, word):
+        if _WARNING.match(expected):  # releases reword these, but a figure in one may be a result
+            return "mention" if _FIGURE.findall(expected) == _FIGURE.findall(line) else "doubt"
+        if re.fullmatch(PATH, word):
             return "doubt"
         if (counted := _COUNTED.match(expected)) and not line.startswith(counted[0]):
             return "doubt" if is_remark or (self.is_log and MIXED in expected) else "result"

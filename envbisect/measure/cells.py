@@ -1,11 +1,14 @@
 """Notebooks and pasted sessions, as plain Python with the same line numbers. Of IPython, only timing is followed."""
 
 import ast
+import getopt
 import json
 import os
 import re
+import shlex
 import textwrap
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -19,6 +22,7 @@ _CELL_MAGIC = re.compile(r"\s*%%(\w+)[ \t]*(.*)")
 _OPTIONS = re.compile(r"^(?:(?:-[nrp]\s*\d+|-[tcqo]+|--no-raise-error)(?:\s+|$))*")
 _PROMPT = re.compile(r"(>>>|In ?\[\d*\]:| *\.\.\.:?)(?: |$)")
 _TIMING = re.compile(r"[\d.]+ \w+ (±|\+-) |\d+ loops?, best of|CPU times: |Wall time: ")
+_COMMAND = re.compile(r"(?:.*?[$%>!] *)?python[\d.]* +((?:-m *timeit|-c) .*)")
 _OF_A_REPR = re.compile(r"array|tensor|dtype|[A-Z]\w*")
 _OF_NO_ACCOUNT = {"matplotlib", "load_ext", "reload_ext", "autoreload", "config", "capture", "precision"}
 
@@ -48,6 +52,29 @@ def of_statement(statement: str, setup: str, is_timed: bool) -> list[Cell]:
     ]
 
 
+def of_command(words: Sequence[str]) -> list[Cell]:
+    """Of the words that follow `python`, if they hold the code itself."""
+    match words:
+        case ["-c", code, *_]:
+            return of_statement(code, "", is_timed=False)
+        case ["-m", "timeit", *rest] | ["-mtimeit", *rest]:
+            with suppress(getopt.GetoptError):
+                options, lines = getopt.getopt(rest, "n:r:s:u:pv", ["number=", "repeat=", "setup=", "unit="])
+                setup = [code for option, code in options if option in ("-s", "--setup")]
+                return of_statement("\n".join(lines), "\n".join(setup), is_timed=True)
+    return []
+
+
+def _of_first_command(lines: Sequence[str]) -> list[Cell]:
+    """A post often has the same one twice, with what it printed for each version."""
+    for start, found in enumerate(map(_COMMAND.match, lines)):
+        for end in range(start + 1, len(lines) + 1) if found else ():
+            assert found
+            with suppress(ValueError):  # a quote is still open, or the line goes on
+                return of_command(shlex.split("\n".join([found[1], *lines[start + 1 : end]]).replace("\\\n", "")))
+    return []
+
+
 def of_notebook(name: str, content: bytes, skipped: list[str]) -> list[Cell]:
     """Its code cells are numbered from 1."""
     try:
@@ -58,7 +85,7 @@ def of_notebook(name: str, content: bytes, skipped: list[str]) -> list[Cell]:
 
 
 def of_pasted(text: Text, skipped: list[str]) -> list[Cell]:
-    """Code with fences, prompts, magics or an indent. Empty if that does not make it Python."""
+    """Code with fences, prompts, magics or an indent, or within a command. Empty if that does not make it Python."""
     blocks, name = text.between_fences(), text.path.name
     lines = [""] * len(text.lines)
     for block in blocks[1::2] or blocks:
@@ -67,7 +94,8 @@ def of_pasted(text: Text, skipped: list[str]) -> list[Cell]:
         if not blocks[3:] or _is_code(_split(name, own, block, [])):
             lines[: len(own)] = map(str.__add__, lines, own)
     cells = _split(name, lines, text, skipped)
-    return cells if all(is_python(cell.source) for cell in cells) else []
+    is_code = all(is_python(cell.source) for cell in cells) and any(cell.source.strip() for cell in cells)
+    return cells if is_code else _of_first_command(text.lines)
 
 
 def _is_code(cells: Sequence[Cell]) -> bool:

@@ -1,6 +1,7 @@
 """What a script imports, and what a pasted fragment takes for imported."""
 
 import ast
+import builtins
 import importlib
 import re
 import sys
@@ -12,6 +13,8 @@ from envbisect.measure.well_known import ALIASES, OF_THE_STANDARD_LIBRARY, PROJE
 from envbisect.probe.rewriting import HOOKS
 
 _OF_LIGHTNING = re.compile(r"Trainer|Lightning\w+|seed_everything|callbacks")  # polars is called pl too
+_NO_TIMER = "lambda *_, **__: __import__('contextlib').suppress()"
+_DEFINITIONS = ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef, ast.Assign, ast.AnnAssign
 
 
 def trees_of(sources: Iterable[str | bytes]) -> Iterator[ast.AST]:
@@ -25,24 +28,62 @@ def trees_of(sources: Iterable[str | bytes]) -> Iterator[ast.AST]:
 
 
 def lacking_imports(trees: Iterable[ast.AST]) -> list[str]:
-    """A statement for each usual name that is used as a module, and bound nowhere."""
-    taken, bound = defaultdict[str, set[str]](set), set()
-    for node in (node for tree in trees for node in ast.walk(tree)):
+    """A statement for each usual name that is used as a module, and bound nowhere. A timer of the poster's own is
+    stood in for."""
+    nodes, taken = _nodes(trees), defaultdict[str, set[str]](set)
+    bound, timers = set(_bound(nodes)), set()
+    for node in nodes:
         match node:
             case ast.Attribute(ast.Name(name), attribute):
                 taken[name].add(attribute)
-            case ast.Name(name, ast.Store() | ast.Del()) | ast.arg(name):
-                bound.add(name)
-            case ast.alias(name, alias):
-                bound.add(alias or name.partition(".")[0])
-            case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
-                bound.add(name)
-            case ast.ExceptHandler(name=str(name)) | ast.MatchAs(name=str(name)):
-                bound.add(name)
+            case ast.withitem(ast.Call(ast.Name(name)), None) if "time" in name.lower():
+                timers.add(name)
     if "*" in bound:  # it may bring any of them
         taken = defaultdict(set, {name: own for name, own in taken.items() if name in ("np", "pd", "plt")})
+        timers = set()
     modules = {name: _module_of(name, taken[name]) for name in sorted(taken.keys() - bound)}
-    return [f"import {module}" + f" as {name}" * (name != module) for name, module in modules.items() if module]
+    imports = [f"import {module}" + f" as {name}" * (name != module) for name, module in modules.items() if module]
+    return imports + [f"{name} = {_NO_TIMER}" for name in sorted(timers - bound)]
+
+
+def unbound_names(trees: Iterable[ast.AST]) -> list[str]:
+    """That it calls, or that look like a class's. Any other is more likely the poster's data."""
+    nodes, used = _nodes(trees), set()
+    for node in nodes:
+        match node:
+            case ast.Call(ast.Name(name)):
+                used.add(name)
+            case ast.Name(name) if name[0].isupper() and not name.isupper():
+                used.add(name)
+    return sorted(used.difference(_bound(nodes), dir(builtins)))
+
+
+def uncalled_tests(trees: Iterable[ast.AST]) -> list[ast.FunctionDef | ast.ClassDef]:
+    """Of a file that does nothing but define things."""
+    statements = [node for tree in trees for node in getattr(tree, "body", ())]
+    is_a_text = (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) for node in statements)
+    if not all(own or isinstance(node, _DEFINITIONS) for node, own in zip(statements, is_a_text, strict=True)):
+        return []
+    used = {node.id for node in _nodes(statements) if isinstance(node, ast.Name)}
+    defined = (node for node in statements if isinstance(node, ast.FunctionDef | ast.ClassDef))
+    return [node for node in defined if re.match(r"test_|Test[A-Z]", node.name) and node.name not in used]
+
+
+def _nodes(trees: Iterable[ast.AST]) -> list[ast.AST]:
+    return [node for tree in trees for node in ast.walk(tree)]
+
+
+def _bound(nodes: Iterable[ast.AST]) -> Iterator[str]:
+    for node in nodes:
+        match node:
+            case ast.Name(name, ast.Store() | ast.Del()) | ast.arg(name):
+                yield name
+            case ast.alias(name, alias):
+                yield alias or name.partition(".")[0]
+            case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
+                yield name
+            case ast.ExceptHandler(name=str(name)) | ast.MatchAs(name=str(name)):
+                yield name
 
 
 def _module_of(name: str, attributes: set[str]) -> str:

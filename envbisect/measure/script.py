@@ -18,7 +18,7 @@ from envbisect.inputs.text import Text
 from envbisect.masking import without_secrets
 from envbisect.measure import cells
 from envbisect.measure.cells import Cell
-from envbisect.measure.fragments import lacking_imports, needed_modules, trees_of
+from envbisect.measure.fragments import lacking_imports, needed_modules, trees_of, unbound_names, uncalled_tests
 from envbisect.measure.sources import file_state, files_of_module, with_imports
 from envbisect.model.lock import digest
 from envbisect.probe.rewriting import loop_round, pacing_line
@@ -27,7 +27,7 @@ INTERPRETER = re.compile(r"python[\d.]*")
 
 _FORM = 'Write it like --script "train.py --epochs 3", --script post.ipynb or --script "-m package.train".'
 _MARKDOWN = (".md", ".markdown")
-_PRELUDE = "(added imports)"
+_PRELUDE, _CALLS = "(added imports)", "(added calls)"
 _SMALL_FILE = 2**20  # an argument that names one may be a configuration
 _SEEDS = re.compile(r"seed\w*\(|seed *=|random_state *=|default_rng\(\w|RandomState\(\w|PRNGKey\(|random\.key\(")
 _PACES_ITSELF = re.compile(r"autorange\(|\bdo_bench\(|\bperfplot\.")
@@ -67,6 +67,8 @@ class Script:
             raise BadInput(
                 f"--script is not run by a shell, so it cannot take {shell[0]}.", "Leave that out, or use --command."
             )
+        if own := cells.of_command(words):
+            return cls(text, cells=tuple(own))._completed()
         if words[:1] == ["-m"] and re.fullmatch(r"\w[\w.]*", "".join(words[1:2])):
             return cls(text, module=words[1], arguments=tuple(words[2:]))._with_loop(loop)
         file = folder / os.path.expanduser("".join(words[:1]))
@@ -94,18 +96,34 @@ class Script:
         ):
             raise BadInput(f"{file} has no code.", "Check that it was saved.")
         script = cls(text, str(file), "", tuple(words[1:]), tuple(own), skipped=tuple(skipped))
-        return script._with_lacking_imports()._with_loop(loop)
+        return script._completed()._with_loop(loop)
 
     @classmethod
     def of_statement(cls, lines: Sequence[str], setup: Sequence[str], is_timed: bool = True) -> "Script":
         own = cells.of_statement("\n".join(lines), "\n".join(setup), is_timed)
-        return cls("\n".join(lines), cells=tuple(own))._with_lacking_imports()
+        return cls("\n".join(lines), cells=tuple(own))._completed()
 
-    def _with_lacking_imports(self) -> "Script":
-        if not (prelude := lacking_imports(self._trees())):
+    def _completed(self) -> "Script":
+        return self._with_its_tests_called().after(lacking_imports(self._trees()))
+
+    def after(self, statements: Sequence[str]) -> "Script":
+        if not statements:
             return self
-        first = Cell(_PRELUDE, "\n".join(prelude), "\n".join(prelude))
-        return replace(self, cells=(first, *self._as_cells()), prelude=tuple(prelude))
+        prelude = "\n".join([*self.prelude, *statements])
+        own = (cell for cell in self._as_cells() if cell.name != _PRELUDE)
+        return replace(self, cells=(Cell(_PRELUDE, prelude, prelude), *own), prelude=(*self.prelude, *statements))
+
+    def _with_its_tests_called(self) -> "Script":
+        """Or it would pass in every environment."""
+        if not (tests := uncalled_tests(self._trees())):
+            return self
+        if any(isinstance(test, ast.ClassDef) or test.args.args or test.decorator_list for test in tests):
+            raise BadInput(
+                f"{self.name} only defines tests, which take pytest to run.",
+                f"In place of --script, give --command {shlex.quote(f'pytest {self.name}')} --with pytest",
+            )
+        calls = "\n".join(f"{test.name}()" for test in tests)
+        return replace(self, cells=(*self._as_cells(), Cell(_CALLS, calls, calls)))
 
     def _as_cells(self) -> tuple[Cell, ...]:
         if self.cells:
@@ -135,9 +153,16 @@ class Script:
         return [name for name in names if not any(os.path.exists(self.root / own) for own in (name, f"{name}.py"))]
 
     @property
+    def unbound_names(self) -> list[str]:
+        return unbound_names(self._trees())
+
+    @property
     def remarks(self) -> Iterator[str]:
         if self.prelude:
             yield f"The code lacks imports, so it was run after these: {'; '.join(self.prelude)}."
+        for cell in self.cells:
+            if cell.name == _CALLS:
+                yield f"The code only defines tests, so they were called: {listing(cell.source.split())}."
 
     def _with_loop(self, loop: str) -> "Script":
         if not loop:

@@ -113,6 +113,7 @@ class Session:
                 )
             self.journal.record(block.locks, samples)
             self._past = self._past.after(samples)
+            self.executor.budget.processes += sum(sample.processes for sample in samples)
             by_lock = {sample.lock: sample for sample in samples}
             self.progress.measured(" | ".join(self._shown(by_lock[lock.id], request) for lock in block.locks))
             self._advise(samples)

@@ -48,6 +48,6 @@ ALIASES = {
 }
 # A script that has one of these, and never defines it, means the module if that has what is taken from it.
 OF_THE_STANDARD_LIBRARY = (
-    *("collections", "copy", "datetime", "functools", "gc", "io", "itertools", "json", "math", "os", "pickle"),
-    *("random", "re", "sys", "tempfile", "time", "timeit", "warnings"),
+    *("collections", "copy", "dataclasses", "datetime", "decimal", "functools", "gc", "io", "itertools", "json"),
+    *("math", "os", "pathlib", "pickle", "random", "re", "sys", "tempfile", "time", "timeit", "warnings"),
 )

@@ -18,6 +18,8 @@ A_BLOCK = 3  # beside the reference
 
 def after_a_recovery(comparer: Comparer, path: Path, step: Step) -> Steps[Pair | None]:
     """From the latest release after `step` that is good again, to the slow end."""
+    if comparer.is_the_very_change(step.pair, path.ends):
+        return None
     gap = level(comparer, path.ends, path.ends.slow)
     # A release has recovered if it is back below both of these.
     limit = min(gap / 2, level(comparer, path.ends, step.pair.slow) - step.rise / 2)

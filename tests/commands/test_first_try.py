@@ -153,7 +153,7 @@ def test_an_error_ends_with_a_command_that_works(site, desk, old, new, says):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("script", "says"), [("Timer()", "Import or define Timer"), ("ls -l x y", "Correct that line")]
+    ("script", "says"), [("Clock()", "Import or define Clock"), ("ls -l x y", "Correct that line")]
 )
 def test_a_fault_of_the_script_is_not_sought_in_earlier_releases(site, script, says):
     site.publish()
@@ -162,7 +162,7 @@ def test_a_fault_of_the_script_is_not_sought_in_earlier_releases(site, script, s
 
 
 @pytest.mark.slow
-def test_a_whole_issue_is_the_script_and_a_side(site):
+def test_a_whole_issue_is_the_script_and_a_side(site, desk):
     site.add("filler")
     site.publish()
     issue = (
@@ -170,6 +170,58 @@ def test_a_whole_issue_is_the_script_and_a_side(site):
         "```\nPackage Version\n------- -------\nfiller  1.4\nkit     1.4\n```\n"
     )
     assert boundary(site.run("kit==1.0", "issue.md", script=issue, name="issue.md")) == ("kit", "1.2", "1.3")
+    alone = site.run("issue.md", script=issue, name="issue.md")
+    assert alone.code == 2 and boundary(pasted(desk, alone)) == ("kit", "1.2", "1.3")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("script", "says"),
+    [
+        ("with Timer('x'):\n    assert value(Path('a')) == 1", "from pathlib import Path; from kit import value."),
+        ("import kit\ndef test_it():\n    assert kit.VALUE == 1", "so they were called: test_it()."),
+        ("$ python -c 'import kit\nassert kit.VALUE == 1'\nAssertionError: it is 5", "AssertionError"),
+    ],
+)
+def test_a_fragment_runs_as_its_poster_meant_it(site, script, says):
+    site.publish(source="def value(_): return VALUE")
+    run = site.run("kit==1.2", "kit==1.3", script=script)
+    assert boundary(run) == ("kit", "1.2", "1.3") and says in run.out
+    shown = len(re.findall(r"(?:old|new): (?:runs|fails)", run.err))
+    assert run.json["cost"]["processes"] == shown + 1  # which has found the steps
+
+
+@pytest.mark.slow
+def test_stepping_back_changes_no_other_pin_with_that_text(site):
+    site.add("core")
+    site.publish()
+    assert boundary(site.run("core>=1.3 Kit==1.3")) == ("kit", "1.2", "1.3")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("digits", "seeks_a_recovery"), [(1, True), (50, False)])
+def test_later_releases_are_spared_where_the_first_bad_one_gives_news_very_output(site, digits, seeks_a_recovery):
+    site.publish()
+    run = site.run(
+        "kit==1.2", "kit==2.0", script=f"import kit\nprint('v' + str(kit.VALUE) * {digits})", find="difference"
+    )
+    assert boundary(run) == ("kit", "1.2", "1.3") and ("Trying the later releases" in run.err) == seeks_a_recovery
+
+
+@pytest.mark.slow
+def test_the_named_package_is_tried_before_what_it_brings(site):
+    site.add("core", "def work(): pass")
+    site.publish(lambda _: ["core"], "import core")
+    run = site.run("kit==1.0", "kit==1.4")
+    assert (
+        boundary(run) == ("kit", "1.2", "1.3") and "Trying pip:kit first" in run.err and "new pip:core" not in run.err
+    )
+
+
+@pytest.mark.slow
+def test_a_reworded_warning_is_no_other_result(site):
+    site.publish(source="import warnings\nwarnings.warn(f\"{'odd' if VALUE == 1 else 'strange'} at a.cpp:{VALUE}\")")
+    assert site.run("kit==1.2", "kit==1.3", script="import kit\nprint(1)", find="difference").code == 3
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ from envbisect.commands.options import RunOptions
 from envbisect.errors import BadInput, EndFails, NewFails, RunError, listing
 from envbisect.inputs.pins import pip_pin
 from envbisect.inputs.requirement_list import FORMAT as LIST
-from envbisect.measure import advice
+from envbisect.measure import advice, exports
 from envbisect.measure.script import Script
 from envbisect.measure.well_known import PROJECTS
 from envbisect.model.lock import Lock
@@ -34,21 +34,27 @@ _TOP_LEVEL = re.compile(r"lib/python[^/]+/site-packages/(\w+)")
 
 class Completion:
     def __init__(self, options: RunOptions, cache: Cache, progress: Progress) -> None:
+        """`options` gain the imports that the script turns out to lack."""
         self.options, self.cache, self.progress = options, cache, progress
-        workload = options.conditions.workload
-        self.script = workload if isinstance(workload, Script) else None
         self.added: list[str] = []  # projects
 
-    def attempt(self, old: Path, new: Path, work: Callable[[Ends, Inputs], T]) -> T:
-        """Again and again, while a failure shows what certain package is lacking."""
+    @property
+    def script(self) -> Script | None:
+        workload = self.options.conditions.workload
+        return workload if isinstance(workload, Script) else None
+
+    def attempt(self, old: Path, new: Path, work: Callable[[Ends, Inputs, RunOptions], T]) -> T:
+        """Again and again, while a failure shows what certain package or import is lacking."""
         while True:
             ends, inputs = self.read(old, new)
             try:
-                return work(ends, inputs)
+                return work(ends, inputs, self.options)
             except EndFails as error:
                 failing = ends.new if isinstance(error, NewFails) else ends.old
                 if not self._applies_to([ends.old, ends.new]):
                     raise
+                if "NameError: " in error.cause and self._import_from([ends.old, ends.new]):
+                    continue
                 certain, others = self._lacking(error.cause, failing)
                 if others or not certain:
                     raise self._with_all_that_lack(error, others) from None
@@ -94,10 +100,29 @@ class Completion:
             self.progress.say(f"The workload needs {listing(projects)}: adding that to both sides.")
         return bool(projects)
 
+    def _import_from(self, given: Sequence[Resolved]) -> bool:
+        """The script's unbound names, from the packages that the user has named or that it imports."""
+        if not (self.script and (names := self.script.unbound_names)):
+            return False
+        sides = []
+        for end in self._that_must_run(given):
+            prefix, imported = build_prefix(end.lock, self.cache), self.script.needed_modules
+            modules = {
+                path: module
+                for path, module in exports.public_modules(prefix.owners).items()
+                if prefix.owners[path].name in end.named or module.partition(".")[0] in imported
+            }
+            sides.append(exports.offered_by(prefix.path, modules, names))
+        statements = [statement for name in names if (statement := exports.import_of(name, sides))]
+        self.options = self.options.with_workload(self.script.after(statements))
+        return bool(statements)
+
+    def _that_must_run(self, given: Sequence[Resolved]) -> Sequence[Resolved]:
+        """That a release no longer has a name, or brings a package, may be the very failure."""
+        return given[:1] if self.options.criterion.symptom_name == "failure" else given
+
     def _absent(self, given: Sequence[Resolved]) -> Iterator[str]:
-        """That a release no longer brings a package may be the very failure."""
-        symptom = self.options.conditions.symptom
-        sides = given[:1] if symptom and symptom.find == "failure" else given
+        sides = self._that_must_run(given)
         for module in self.script.needed_modules if self.script else ():
             if (project := PROJECTS.get(module)) and not all(_has(end.lock, project, module) for end in sides):
                 yield project

@@ -49,9 +49,11 @@ def step_back(
         raise BadInput(f"{pin.name} has no release before {pin.version}.", "Give the environment that was good too.")
     alike, too_old, at = list[int](), len(row), 0
     error: BadInput | RunError | None = None
+    name = "[-_.]+".join(re.split(r"[-_.]+", pin.name))
+    pinned = re.compile(rf"(?i)((?<![\w.-]){name}\s*(?:\[.*?\])?\s*=+\s*){re.escape(str(pin.version))}")
 
     def side(place: int) -> Path:
-        return Path(str(new).replace(str(pin.version), row[place], 1))
+        return Path(pinned.sub(lambda found: found[1] + row[place], str(new), 1))
 
     for _ in range(MOST_TRIES):
         progress.outlook(f"Stepping back to {pin.name} {row[at]}")

@@ -51,8 +51,8 @@ def other_symptoms(ends: Ends, options: RunOptions, budget: Budget, cache: Cache
             continue
         progress.outlook(f"Looking for a {find} instead")
         other = replace(options, conditions=replace(options.conditions, symptom=symptom), is_open=False)
-        with suppress(RunError):
-            verdict = glance(ends, other, Budget(min(SECONDS, budget.left)), cache, progress)
+        with suppress(RunError), budget.for_at_most(SECONDS):
+            verdict = glance(ends, other, budget, cache, progress)
             if verdict.slowdown_is_proven:
                 what = "gives other results than" if symptom else f"seems {verdict.slowdown.ratio:.2g}x slower than"
                 found.append(Doubt(f"{ends.new.label} {what} {ends.old.label}.", find=find))

@@ -3,13 +3,31 @@
 import math
 import re
 from collections.abc import Sequence
+from datetime import date, timedelta
 from pathlib import Path
 
 from envbisect.commands.bisect.earlier import exact_pin
 from envbisect.commands.given import Inputs
 from envbisect.commands.options import RunOptions
-from envbisect.errors import BothFail, EndFails, EnvbisectError, NewFails, NoSuchRelease, OldFails, OnlyOldFails
+from envbisect.errors import (
+    BadInput,
+    BothFail,
+    EndFails,
+    EnvbisectError,
+    NewFails,
+    NoSuchRelease,
+    OldFails,
+    OnlyOldFails,
+)
+from envbisect.inputs.pins import Pin, pins_of
+from envbisect.inputs.read import read_input
+from envbisect.inputs.text import Text
 from envbisect.measure import advice
+from envbisect.measure.script import Script
+from envbisect.measure.well_known import PROJECTS
+from envbisect.resolve.conda_solver import host_platform
+
+A_WHILE_AGO = 180  # days
 
 
 def with_the_next_command(error: EnvbisectError, old: Path | None, new: Path, options: RunOptions) -> EnvbisectError:
@@ -20,6 +38,24 @@ def with_the_next_command(error: EnvbisectError, old: Path | None, new: Path, op
 def to_supply(modules: Sequence[str], options: RunOptions) -> str:
     what, words = advice.for_modules(modules)
     return f"{what} run: {options.again_with(*words)}"
+
+
+def for_one_input(given: Path, options: RunOptions) -> BadInput:
+    """A post that lists its environment names the package at fault more often than any other that it imports."""
+    script, pins = options.conditions.workload, list[Pin]()
+    if isinstance(script, Script) and given.is_file():
+        projects = {PROJECTS.get(module, module) for module in script.needed_modules}
+        pins = [pin for pin in pins_of(read_input(given, host_platform())) if pin.is_exact and pin.name in projects]
+    if pins and str(given) in options.command_line:
+        text = "\n".join(Text.read(given).lines).lower()
+        pin, words = max(pins, key=lambda pin: text.count(pin.name)), list(options.command_line)
+        place = next(n for n, word in enumerate(words) if word == str(given) and words[n - 1] != "--script")
+        words[place] = f"{pin.name}=={pin.version}"
+        step = f"Give a second environment, or step back through the releases of {pin.name}: {options.typed_as(words)}"
+    else:
+        day = options.again_with(f"--old-date={date.today() - timedelta(A_WHILE_AGO)}")
+        step = f"Give a second environment, or the day on which it was still good: {day}"
+    return BadInput(f"There is nothing to compare {given} with.", step)
 
 
 def _next_step(error: EnvbisectError, old: Path | None, new: Path, options: RunOptions) -> str:

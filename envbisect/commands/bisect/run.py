@@ -140,20 +140,20 @@ def bisect(
     """Without `old`, `new` is a list, and is compared with an earlier release."""
     script = options.conditions.workload
     if isinstance(script, Script) and options.criterion.symptom_name == "difference" and Inputs.is_a_list(old or new):
-        options = replace(options, conditions=replace(options.conditions, workload=script.as_in_a_session()))
+        options = options.with_workload(script.as_in_a_session())
     budget, completion = Budget(options.budget), Completion(options, cache, progress)
 
     def look(earlier: Path) -> Seen:
         if budget.left <= 0:
             raise OutOfTime
-        verdict = completion.attempt(earlier, new, lambda ends, _: glance(ends, options, budget, cache, progress))
+        verdict = completion.attempt(earlier, new, lambda ends, _, own: glance(ends, own, budget, cache, progress))
         if verdict.out_of_time and not verdict.slowdown_is_proven:
             raise OutOfTime
         return (
             "good" if verdict.slowdown_is_proven else "fine" if options.criterion.symptom_name == "failure" else "alike"
         )
 
-    def work(ends: Ends, inputs: Inputs) -> Result:
+    def work(ends: Ends, inputs: Inputs, options: RunOptions) -> Result:
         ends = replace(ends, remarks=(*filter(None, [earlier.remark]), *ends.remarks))
         if ends.old.lock == ends.new.lock and any("--with replaces" in note for note in ends.notes):
             raise BadOption("--with replaces all that the two inputs differ in.", "Leave that package out of --with.")
@@ -163,9 +163,9 @@ def bisect(
         in_use = [earlier.old, new, *options.conditions.workload.sources]
         result = _of_what_got_worse(ends, inputs, in_use, options, hints, budget, tell)
         if result.verdict.kind == "no-slowdown" and ends.named and not any(d.find for d in result.verdict.doubts):
-            return replace(
-                result, verdict=result.verdict.doubted(other_symptoms(ends, options, budget, cache, progress))
-            )
+            before, others = budget.processes, other_symptoms(ends, options, budget, cache, progress)
+            cost = replace(result.cost, processes=result.cost.processes + budget.processes - before)
+            return replace(result, verdict=result.verdict.doubted(others), cost=cost)
         return result
 
     try:
@@ -195,15 +195,14 @@ def _of_what_got_worse(
         workload = replace(workload, stepping=stepping, times_between=worse.metric.name == BETWEEN)
     options = replace(options, conditions=replace(options.conditions, workload=workload, metric=worse.metric))
     second = _bisect(ends, inputs, in_use, options, hints, budget, tell)
-    cost = replace(second.cost, processes=second.cost.processes + result.cost.processes)
-    return replace(second, cost=cost, verdict=second.verdict.doubted([Doubt(said)]))
+    return replace(second, verdict=second.verdict.doubted([Doubt(said)]))
 
 
 def _bisect(
     ends: Ends, inputs: Inputs, in_use: Sequence[Path], options: RunOptions, hints: Hints, budget: Budget, tell: Tell
 ) -> Result:
     cache, progress = inputs.resolver.cache, inputs.resolver.progress
-    first = _begin(ends, options, hints, ends_only=bool(inputs.images))
+    first, in_vain = _begin(ends, options, hints, ends_only=bool(inputs.images)), budget.processes
     if first.search.is_finished:
         clear_earlier(options.out, in_use)
         return Result(first.ends, options, hints, first.verdict, Cost(seconds=budget.spent), first.search.comparer)
@@ -251,7 +250,8 @@ def _bisect(
             has_run_commits = any(lock.managed_by("source") for lock in session.locks)
             session.journal.finish(at_a_release=bool(verdict.culprits) and not has_run_commits)
     verdict = replace(verdict, out_of_time=verdict.out_of_time and budget.left <= 0)
-    return replace(result, verdict=verdict.doubted(session.doubts))
+    cost = replace(result.cost, processes=in_vain + result.cost.processes)
+    return replace(result, verdict=verdict.doubted(session.doubts), cost=cost)
 
 
 def _carry_on(

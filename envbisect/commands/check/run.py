@@ -94,7 +94,7 @@ class _Checker:
         for index, case in enumerate(cases):
             judged = Judged(case, "inconclusive", remark="Out of time.")
             # An equal part of what is left, so that one close call does not keep the others from running.
-            with self.budget.a_part(len(cases) - index), self._within_the_budget():
+            with self.budget.for_at_most(self.budget.left / (len(cases) - index)), self._within_the_budget():
                 judged = self._hidden(case) or self._judge(case)
             if judged.outcome in ("pass", "inconclusive"):
                 judged = replace(judged, doubts=()).doubted([*self.sides.doubts, *judged.doubts])

@@ -17,6 +17,8 @@ _BAR = re.compile(  # tqdm's: its title, and its postfix
     r"\[[\d:]+(?:<[\d:?]+)?, *[^,\]\r\n]*(?:, ([^\r\n]*))?\] *\n*"
 )
 _WARNING = re.compile(r"^(?:[^\n:]*:\d+: )(?:\w+\.)*(\w*Warning: .*\n)(?:  .*\n)?", re.MULTILINE)
+_SOURCES = (".py", ".pyx", ".cpp", ".cc", ".cu", ".rs")
+_LINE_NUMBER = re.compile(rf"({'|'.join(map(re.escape, _SOURCES))}):\d+")
 # A sign that is quick to find, a pattern, and what is left of it.
 _NO_RESULTS = [
     (sign, re.compile(pattern, re.MULTILINE), left)
@@ -78,8 +80,8 @@ class Cleaner:
             text = text.replace("\r", "")
         if "Warning: " in text:
             text = _WARNING.sub(lambda found: once(found[1]), text)
-        if ".py:" in text:
-            text = re.sub(r"(?<=\.py):\d+", "", text)
+        if any(f"{suffix}:" in text for suffix in _SOURCES):
+            text = _LINE_NUMBER.sub(r"\1", text)
         lines = text.split("\n")[:-1]
         return (
             lines if max(map(len, lines), default=0) <= LONGEST_LINE else [p for line in lines for p in _pieces(line)]
