@@ -5,6 +5,7 @@ from itertools import groupby, pairwise
 from typing import Any
 
 from envbisect.model.changes import Change
+from envbisect.model.cuda_stack import series
 from envbisect.model.lock import Lock, Package
 from envbisect.search.locate import Path
 from envbisect.search.midpoints.between import Between, Offer, holds_variant
@@ -14,6 +15,7 @@ from envbisect.search.midpoints.listed import Listed, order
 RELEASE_PATIENCE = 8
 # Between two neighbouring releases, the step is far likelier at the change of version than at a rebuild.
 VERSION_ODDS = 4.0
+SERIES_ODDS = 4.0  # likewise, at a feature release than at a patch
 
 
 def releases(between: Between, catalog: Catalog, change: Change) -> Iterator[Offer]:
@@ -24,7 +26,9 @@ def releases(between: Between, catalog: Catalog, change: Change) -> Iterator[Off
         return [build for build in listed.of_release(version) if holds_variant(change, build)]
 
     if stops := list(map(builds_of, listed.between(old, new))):
-        yield Offer("release", change.key, _path_through(between, catalog, stops, [1.0] * (len(stops) + 1), "releases"))
+        versions = [old.version, *listed.between(old, new), new.version]
+        odds = [SERIES_ODDS if series(a) != series(b) else 1.0 for a, b in pairwise(versions)]
+        yield Offer("release", change.key, _path_through(between, catalog, stops, odds, "releases"))
     if change.changes_variant and change.same_version:
         return
     first, last = sorted(map(_place, change.sides))
