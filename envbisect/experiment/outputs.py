@@ -68,8 +68,13 @@ class Outputs:
         if self._old and self._new:
             for name in (FILES, *self._old[0].seen.output):
                 self._compare(name)
-        rank = min(map(self._rank, self._differing), default=0)
-        self.sought = {place: found for place, found in self._differing.items() if self._rank(place) == rank}
+        places = [place for place in self._differing if symptom.seeks_logged_words or not self.is_a_logged_word(place)]
+        rank = min(map(self._rank, places), default=0)
+        self.sought = {place: self._differing[place] for place in places if self._rank(place) == rank}
+
+    def is_a_logged_word(self, place: Place) -> bool:
+        is_a_figure = place.word >= 0 and isinstance(self._differing[place][0], float)
+        return self.sources[place.source].is_log and place.source != FILES and not is_a_figure
 
     def _rank(self, place: Place) -> int:
         """A library also writes its settings into files and logs, and changes them with most releases. So those are

@@ -312,6 +312,12 @@ class Sorting(Comparer):
                 yield from self._sort([lock for pair in pairs for lock in pair], to_confirm)
         return list(map(self.strict, pairs))
 
+    def symptom_behind(self) -> Symptom:
+        """For a later round. Whoever came for a result would not hold a package back for the wording of its log."""
+        reading = self.evidence.reading
+        came_for_words = isinstance(reading, Outputs) and any(map(reading.is_a_logged_word, reading.sought))
+        return replace(self.symptom, seeks_logged_words=came_for_words)
+
     def is_the_very_change(self, pair: Pair, ends: Pair) -> bool:
         reading = self.evidence.reading
         if not isinstance(reading, Outputs) or self.evidence.is_by_chance:

@@ -16,6 +16,7 @@ class Symptom:
     files: tuple[str, ...] = ()  # that the workload writes, to be compared
     tolerance: float = 0.0  # relative
     steps: int = 0  # of each process; else as many as it takes
+    seeks_logged_words: bool = True  # beside the figures in a log
 
 
 class Failure(NamedTuple):

@@ -9,6 +9,7 @@ from envbisect.commands.bisect.run import Result
 from envbisect.experiment.metric import Metric
 from envbisect.experiment.sorting import Sorting
 from envbisect.explain.written import FIXED, PATCH
+from envbisect.inputs.requirement_list import FORMAT as LIST
 from envbisect.report import observations
 from envbisect.report.answer import Line, detail
 from envbisect.report.outcome import held_words, reservations, tested
@@ -99,6 +100,7 @@ def _fix(result: Result, explanation: Document) -> Iterator[Line]:
     if (
         fix["why_untried"]
         and fix["steps"]
+        and result.ends.new.spec.format != LIST
         and not ((result.explanation and result.explanation.has_fixed_files) or candidate.is_in_the_code)
     ):
         why, *words = fix["why_untried"].splitlines()

@@ -64,8 +64,10 @@ class Search:
     def onward(self, lock: Lock, is_brief: bool, ends_only: bool) -> "Search":
         """From old to another lock in the place of new, with what this one has run."""
         comparer, labels = self.comparer, (self.labels[self.ends.fast], self.labels[self.ends.slow])
-        earlier = comparer.earlier if isinstance(comparer, Sorting) else None
-        terms = comparer.criterion, self.options, self.catalog, labels, ends_only, earlier, is_brief
+        criterion, earlier = comparer.criterion, None
+        if isinstance(comparer, Sorting):
+            criterion, earlier = replace(criterion, symptom=comparer.symptom_behind()), comparer.earlier
+        terms = criterion, self.options, self.catalog, labels, ends_only, earlier, is_brief
         search = Search(Pair(self.ends.fast, lock), *terms)
         search.comparer.names |= comparer.names
         search.comparer.new_name = "held new"

@@ -219,6 +219,14 @@ def test_the_named_package_is_tried_before_what_it_brings(site):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("before", "after", "culprits"), [("None", "7", 1), ("0.5", "0.7", 2)])
+def test_behind_a_printed_result_only_a_logged_figure_is_followed(site, before, after, culprits):
+    site.publish(source=f"import sys\nprint('the pad is', {before} if VERSION < '1.1' else {after}, file=sys.stderr)")
+    run = site.run("kit==1.0", "kit==1.4", script="import kit\nprint(kit.VALUE)", find="difference")
+    assert len(run.json["culprits"]) == culprits and "Something else changes standard error" in run.out
+
+
+@pytest.mark.slow
 def test_a_reworded_warning_is_no_other_result(site):
     site.publish(source="import warnings\nwarnings.warn(f\"{'odd' if VALUE == 1 else 'strange'} at a.cpp:{VALUE}\")")
     assert site.run("kit==1.2", "kit==1.3", script="import kit\nprint(1)", find="difference").code == 3
