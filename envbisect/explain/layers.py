@@ -27,8 +27,9 @@ class FirstLayer:
         if self.what == "order":
             return f"the two call other modules or random functions, from {self.name} on"
         if self.what == "draw":
-            cause = "The cause is the random generator's stream" if self.nature else "It is called with other arguments"
-            return f"torch's {self.name} draws other numbers from the same seed. {cause}."
+            if not self.nature:
+                return f"torch's {self.name} is given other arguments, and so draws other numbers."
+            return f"torch's {self.name} draws other numbers from the same seed. The cause is the generator's stream."
         when = f", after {self.passes} backward pass{'es' * (self.passes > 1)}" if self.passes else ""
         by = f", by {self.relative:.2g} of its size" if self.relative else ""
         errors = "its error against float64 goes from {:.2g} to {:.2g}".format(*self.errors or (0, 0))

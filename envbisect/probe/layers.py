@@ -64,8 +64,11 @@ class Layers:
         self.events.append({"what": what, "name": name, "figures": self._figures(value), "passes": self.passes, **more})
 
     def _draw(self, name: str, original: Any, arguments: Any, named: Any) -> Any:
+        values = [*arguments, *(named[key] for key in sorted(named) if key != "out")]
+        given = [float(value) for value in values if isinstance(value, (int, float))]
+        if not name.endswith("_like"):  # that takes only a shape, as one in place does of its first
+            given += [n for own in self._figures(values[1:] if name.endswith("_") else values) for n in own["numbers"]]
         result = original(*arguments, **named)
-        given = [float(value) for value in arguments if isinstance(value, (int, float))]
         self._note("draw", name, result, given=given)
         return result
 

@@ -48,6 +48,11 @@ for _ in range(4):
                     "torch.empty(3).exponential_().mul_(0); torch.manual_seed(NEW)",
                     ("draw", "uniform_", "random stream"),
                 ),
+                (
+                    "x",
+                    "torch.manual_seed(int(torch.multinomial(torch.tensor([1.0 - NEW, 0.0 + NEW]), 1)))",
+                    ("draw", "multinomial", None),
+                ),
             )
         ),
     ],
