@@ -132,15 +132,12 @@ class Script:
         return (Cell(Path(self.file).name, source, source),)
 
     def as_in_a_session(self) -> "Script":
-        """A fragment that prints nothing and ends with an expression was typed where its value is shown."""
+        """A fragment with bare expressions was typed where their values are shown."""
         nodes = [] if self.cells else [node for tree in self._trees() for node in ast.walk(tree)]
-        is_a_program = any(
-            isinstance(node, ast.Name) and node.id in ("print", "__name__", "__file__") for node in nodes
-        )
-        match nodes[:1]:
-            case [ast.Module([*_, ast.Expr()])] if not is_a_program:
-                return replace(self, cells=self._as_cells())
-        return self
+        is_a_program = any(isinstance(node, ast.Name) and node.id in ("__name__", "__file__") for node in nodes)
+        top = (node for module in nodes[:1] for node in ast.iter_child_nodes(module))
+        has_values = any(isinstance(node, ast.Expr) and not ast.unparse(node).startswith("print(") for node in top)
+        return replace(self, cells=self._as_cells()) if has_values and not is_a_program else self
 
     def _trees(self) -> Iterator[ast.AST]:
         files = [Path(self.file).read_bytes()] if self.file and not self.cells else []

@@ -76,8 +76,8 @@ class Program:
             self._rewrite(loop, self._follow_loop)
         for file, tree in self.trees.items():
             place, is_timed = partial(self.place, file), parts == "marked" and self.cells.get(file, {}).get("timed")
-            if self.hooks.keeps_values and file in self.cells and tree.body and isinstance(tree.body[-1], ast.Expr):
-                rewriting.show(tree.body[-1], file)
+            if self.hooks.keeps_values and file in self.cells:
+                rewriting.show_values(tree, file)
             # Nothing may come before an import from __future__.
             counts = [node in work and getattr(node, "module", "") != "__future__" for node in tree.body]
             start = counts.index(True) if any(counts) else len(counts)

@@ -93,8 +93,16 @@ def timed(statements: List[Any], place: Callable[[int], str]) -> Any:
     return part
 
 
-def show(expression: Any, name: str) -> None:
-    call = statement(f"{HOOKS}.show({name!r}, None)", expression).value
+def show_values(tree: Any, name: str) -> None:
+    """Of its bare expressions, as a prompt would."""
+    statements = tree.body if ast.get_docstring(tree) is None else tree.body[1:]
+    for node in (node for node in statements if isinstance(node, ast.Expr)):
+        is_last = node is tree.body[-1]
+        _show(node, name if is_last else f"{name}:{node.lineno}", is_last)
+
+
+def _show(expression: Any, name: str, is_last: bool) -> None:
+    call = statement(f"{HOOKS}.show({name!r}, None, {is_last})", expression).value
     if getattr(getattr(getattr(expression.value, "func", None), "value", None), "id", "") != HOOKS:
         call.args[1], expression.value = expression.value, call
 

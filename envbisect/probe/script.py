@@ -108,8 +108,10 @@ class Hooks(Runner):
         if self.looks < MOST_LOOKS or self.steps_taken:
             super().find_gpus()
 
-    def show(self, place: str, value: Any) -> None:
-        """That a cell ends with."""
+    def show(self, place: str, value: Any, is_last: bool) -> None:
+        """Before the end of a cell, a bare call is often made for its effect."""
+        if not (is_last or sibling("values").is_a_result(value)):
+            return
         if self.is_free:
             print(*sibling("values").lines_of(place, value), sep="\n")
             return

@@ -65,6 +65,14 @@ def lines_of(name: str, value: Any, within: Sequence[int] = ()) -> Iterator[str]
         yield f"{name}[{MOST_ITEMS}:{len(items)}] = {_checksum(rest)}"
 
 
+def is_a_result(value: Any) -> bool:
+    """Not what a call gives back in passing: a model, a part of a plot, a generator, a handle."""
+    if isinstance(value, (list, tuple, dict)):
+        return all(map(is_a_result, islice(value.values() if isinstance(value, dict) else value, FIRST)))
+    is_a_tool = any(hasattr(type(value), name) for name in ("fit", "parameters", "draw", "__next__"))
+    return hasattr(value, "__array__") or not (is_a_tool or type(value).__repr__ is object.__repr__)
+
+
 def _items(value: Any) -> Optional[List[Tuple[str, Any]]]:
     """Of a collection or a model."""
     if isinstance(value, Mapping):

@@ -226,6 +226,27 @@ def test_behind_a_printed_result_only_a_logged_figure_is_followed(site, before, 
     assert len(run.json["culprits"]) == culprits and "Something else changes standard error" in run.out
 
 
+FITTED = """
+import kit
+class Model:
+    def fit(self):
+        self.default = kit.VALUE
+        return self
+    def __repr__(self):
+        return "Model()"
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("script", "code"),
+    [("import kit\nkit.VALUE\n1 + 1", 0), ("import kit\n[kit.VALUE]\nprint(2)", 0), (f"{FITTED}Model().fit()\n2", 3)],
+)
+def test_each_bare_result_of_a_fragment_is_compared(site, script, code):
+    site.publish()
+    assert site.run("kit==1.2", "kit==1.3", script=script, find="difference").code == code
+
+
 @pytest.mark.slow
 def test_a_reworded_warning_is_no_other_result(site):
     site.publish(source="import warnings\nwarnings.warn(f\"{'odd' if VALUE == 1 else 'strange'} at a.cpp:{VALUE}\")")
