@@ -89,6 +89,7 @@ class Seen:
     # As the host sees them.
     device: str | None = None
     cores: int | None = None
+    busy_cores: float | None = None  # that its steps kept at work
     hardware: Mapping[str, object] | None = None
     stack: LoadedStack | None = None
     gpu_state: GpuState | None = None

@@ -84,8 +84,9 @@ class Timing(Comparer):
 
     def watch(self, locks: Sequence[Lock], is_full: bool = True) -> Steps[None]:
         plan = self.references(locks).plan(is_full)
-        block = Block(tuple(locks[::-1] if plan.matched else locks), plan, step_limit=self.calibration.step_limit)
-        yield from self.take(block, f": each runs alone for up to {plan.seconds:g} s")
+        order, limit = tuple(locks[::-1] if plan.matched else locks), self.calibration.step_limit
+        block = Block(order, plan, together=self.evidence.fit_together, step_limit=limit)
+        yield from self.take(block, f": each runs unpaused for up to {plan.seconds:g} s")
 
     def watched(self, locks: Sequence[Lock]) -> Watched | None:
         return self.references(locks).watched(self.protocol)
@@ -106,16 +107,20 @@ class Timing(Comparer):
             samples = (sample for lock in ends for sample in self.evidence.samples[lock.id])
             return all(s.seen.untouched and s.outcome == "ok" for s in samples)
 
+        threshold = self.criterion.log_threshold
         while is_untouched() and not (self.seems_worse(ends) or is_pointless(self, ends)):
             found = self.lenient(ends)
             if found.pairs >= 2 * FEW_PAIRS:
                 break
-            allowed = self.criterion.log_threshold + 2 * found.deviation / math.sqrt(found.pairs or 1)
-            if found.pairs >= FEW_PAIRS and found.mean < allowed:
-                if self.references(ends).apply:
-                    yield from self.watch(ends)
-                references = self.references(ends)
-                return is_untouched() and all(references.ratio_of(run) < RESOLUTION for run in references.all)
+            is_enough = found.pairs >= FEW_PAIRS and found.mean < threshold + 2 * found.deviation / math.sqrt(
+                found.pairs
+            )
+            if (is_enough or found.mean < threshold) and self.references(ends).apply and not self.references(ends).full:
+                yield from self.watch(ends)
+            references = self.references(ends)
+            ratios = list(map(references.ratio_of, references.all))
+            if is_enough or (ratios and max(found.mean, *ratios) < threshold):
+                return is_untouched() and all(ratio < RESOLUTION for ratio in ratios)
             yield from self.run(ends, repeats=True)
         return False
 

@@ -45,9 +45,11 @@ class Past:
     gpu_needs: Mapping[str, float] = field(default_factory=dict)  # bytes, of each lock that has run alone
     stepping: Stepping | None = None  # of a script
     untouched: bool = True  # all blocks have been
+    of_one_core: Mapping[str, bool] = field(default_factory=dict)  # by lock: whether each of its processes was
 
     def after(self, samples: Sequence[Sample]) -> "Past":
         needs = {s.lock: s.seen.gpu_need for s in samples if s.seen.gpu_need is not None}
+        ran = {s.lock: is_of_one_core(s.seen.busy_cores) and self.of_one_core.get(s.lock, True) for s in samples}
         return Past(
             self.blocks + 1,
             self.warm | {sample.lock for sample in samples},
@@ -57,4 +59,10 @@ class Past:
             {**self.gpu_needs, **{lock: max(need, self.gpu_needs.get(lock, 0)) for lock, need in needs.items()}},
             self.stepping or next(filter(None, (sample.seen.stepping for sample in samples)), None),
             self.untouched and all(sample.seen.untouched for sample in samples),
+            {**self.of_one_core, **ran},
         )
+
+
+def is_of_one_core(busy_cores: float | None) -> bool:
+    """It neither has threads at work, nor waits for something that another process could take from it."""
+    return 0.85 < (busy_cores or 0) < 1.15

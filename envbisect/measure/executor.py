@@ -7,6 +7,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
@@ -199,9 +200,12 @@ class Executor:
     def _build_all(self, block: Block, past: Past, names: Mapping[str, str]) -> tuple[dict[Lock, Prefix], list[Sample]]:
         """The prefixes, and a sample for each lock that has none."""
         prefixes, broken = {}, []
-        for lock in block.locks:
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            builds = {lock: pool.submit(self._build_prefix, lock, names[lock.id]) for lock in block.locks}
+        for lock, build in builds.items():
             try:
-                prefixes[lock] = self._build(lock, names[lock.id])
+                self.runtime.prepare(lock, build.result())
+                prefixes[lock] = build.result()
             except Unavailable:
                 raise
             except RunError as error:
@@ -212,15 +216,17 @@ class Executor:
         return prefixes, broken
 
     def _build(self, lock: Lock, name: str) -> Prefix:
+        self.runtime.prepare(lock, prefix := self._build_prefix(lock, name))
+        return prefix
+
+    def _build_prefix(self, lock: Lock, name: str) -> Prefix:
         for obstacle in preflight.obstacles({"it": lock}, self.conditions.device, self.conditions.gpu_checks):
             if obstacle.is_fatal:
                 raise preflight.Unfit(obstacle.problem, obstacle.next_step)
         if not is_built(lock, self.cache):
             size = sum(downloads(lock, self.cache).values())
             self.progress.doing(f"Building {name}" + (f" ({size / 1e6:,.0f} MB to download)" if size >= 1e6 else ""))
-        prefix = build_prefix(lock, self.cache)
-        self.runtime.prepare(lock, prefix)
-        return prefix
+        return build_prefix(lock, self.cache)
 
     @cached_property
     def _views(self) -> Views:

@@ -63,6 +63,14 @@ def peak_memory(pids: Iterable[int]) -> int:
     return sum(int(line.split()[1]) * 1024 for line in lines if line.startswith("VmHWM"))
 
 
+def cpu_seconds(pids: Iterable[int]) -> float:
+    spent = 0.0
+    for pid in pids:
+        with suppress(psutil.Error):
+            spent += sum(psutil.Process(pid).cpu_times()[:4])
+    return spent
+
+
 def available_memory() -> float:
     """Bytes that more processes could use, within the limit of our control group if it has one."""
     available: float = psutil.virtual_memory().available
@@ -81,11 +89,14 @@ def available_memory() -> float:
 
 
 def core_ticks() -> dict[int, tuple[int, int]]:
-    """How long each core has worked, and idled. psutil's list does not tell their numbers where some are offline."""
+    """How long each core has worked, and idled or run what gives way.
+
+    psutil's list does not tell their numbers where some are offline.
+    """
     ticks = {}
     for core, row in re.findall(r"^cpu(\d+) (.*)", _read("/proc/stat"), re.MULTILINE):
         user, nice, system, idle, waiting, *interrupts_and_stolen = map(int, row.split()[:8])
-        ticks[int(core)] = (user + nice + system + sum(interrupts_and_stolen), idle + waiting)
+        ticks[int(core)] = (user + system + sum(interrupts_and_stolen), nice + idle + waiting)
     return ticks
 
 

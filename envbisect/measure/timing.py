@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from envbisect.experiment.protocol import Block, Whole, is_matched, takes_turns
+from envbisect.experiment.protocol import Block, Reference, Whole, is_matched, takes_turns
 from envbisect.experiment.sample import losses_agree
 from envbisect.experiment.stepping import Stepping
 from envbisect.measure import checks, procfs
 from envbisect.measure.command import run_command
-from envbisect.measure.conditions import Conditions, Past
+from envbisect.measure.conditions import Conditions, Past, is_of_one_core
 from envbisect.measure.failures import note_failures
 from envbisect.measure.gpu_memory import GpuUse, groups_that_fit
 from envbisect.measure.running import run_plainly
@@ -46,7 +46,7 @@ def time_block(
     makers = {lock.id: partial(new_trial, lock, prefix) for lock, prefix in built}
 
     def measure(workload: Workload, past: Past) -> list[Trial]:
-        own = _as_it_can_run(block, workload, conditions)
+        own = _as_it_can_run(block, workload, past, conditions)
         at_once = _starting_at_once(len(built), own, past, conditions)
         if conditions.symptom:
             trials = [new_trial(own) for new_trial in makers.values()]
@@ -63,15 +63,25 @@ def time_block(
     return measure(workload, past)
 
 
-def _as_it_can_run(block: Block, workload: Workload, conditions: Conditions) -> Block:
-    """What has no steps is timed whole. Only processes that take turns are alive at once."""
+def _as_it_can_run(block: Block, workload: Workload, past: Past, conditions: Conditions) -> Block:
+    """What has no steps is timed whole."""
     if conditions.symptom:
         return block
     stepping = workload.stepping if isinstance(workload, Script) else None
     protocol = Whole() if isinstance(workload, Command) or (stepping and stepping.is_whole) else block.protocol
-    # torch's watchdog for NCCL takes a rank that was stopped for long for one that hangs.
-    may_be_stopped = not (workload.ranks and conditions.device.gpus)
-    return replace(block, protocol=protocol, together=block.together and takes_turns(protocol) and may_be_stopped)
+    block = replace(block, protocol=protocol)
+    return replace(block, together=block.together and _may_be_alive_at_once(block, workload, past, conditions))
+
+
+def _may_be_alive_at_once(block: Block, workload: Workload, past: Past, conditions: Conditions) -> bool:
+    if takes_turns(block.protocol):
+        # torch's watchdog for NCCL takes a rank that was stopped for long for one that hangs.
+        return not (workload.ranks and conditions.device.gpus)
+    # References run side by side, if each has a core of its own and nothing else to share.
+    shares = past.gpus or workload.ranks or conditions.runtime.real_writes
+    is_full = isinstance(block.protocol, Reference) and not block.protocol.matched
+    has_cores = 1 < len(block.locks) <= len(os.sched_getaffinity(0))
+    return is_full and has_cores and not shares and all(past.of_one_core.get(lock.id) for lock in block.locks)
 
 
 def _starting_at_once(count: int, block: Block, past: Past, conditions: Conditions) -> int:
@@ -131,6 +141,9 @@ def _time_benchmark(
 
     try:
         trials = run(block)
+        is_abreast = block.together and isinstance(block.protocol, Reference)
+        if is_abreast and not all(is_of_one_core(trial.seen.busy_cores) for trial in trials.values()):
+            trials = {k: replace(own, processes=2) for k, own in run(replace(block, together=False)).items()}
     except NoRoom:
         progress.say("The processes do not fit in memory together, so they now run one after the other.")
         trials = {key: replace(trial, fits=False) for key, trial in run(replace(block, together=False)).items()}

@@ -7,9 +7,11 @@ all meet the same drift, so it cancels in their ratio.
 import math
 import statistics
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 
+from envbisect.experiment.criterion import WIDE
 from envbisect.experiment.protocol import FEW_TURNS, Counted, Protocol, Reference, Turns
 from envbisect.measure import procfs
 from envbisect.measure.trial import Trial
@@ -17,7 +19,7 @@ from envbisect.measure.worker import Worker, WorkerFailed
 from envbisect.measure.workload import Stepped
 
 SECONDS_EACH = 1.5  # with long steps, the rounds end when the processes have been timed this long on average
-CLEAR_GAP = 25  # standard errors of the least steady process
+CLEAR_GAP, CLEAR_WIDE_GAP = 25, 8  # standard errors of the least steady process
 MEMORY_HEADROOM = 1.5
 
 
@@ -55,8 +57,14 @@ def take_turns(trials: Sequence[Trial], benchmark: Stepped, device: str, at_once
             for worker in group if len(group) > 1 else ():
                 worker.trial.metrics.pop("startup", None)
         if isinstance(protocol, Reference):
-            for worker in list(live):
-                attempt(worker, partial(worker.run_alone, protocol.seconds, most_steps))
+            runs = [partial(attempt, own, partial(own.run_unpaused, protocol.seconds, most_steps)) for own in live]
+            pool = ThreadPoolExecutor(len(trials))
+            cleanup.callback(pool.shutdown, wait=False)  # after Ctrl-C, they end with their processes
+            others = list(map(pool.submit, runs[1:]))
+            for run in runs[:1]:
+                run()
+            for other in others:
+                other.result()
         for done in range(protocol.rounds if isinstance(protocol, Turns | Counted) else 0):
             for worker in _wanting_a_turn(live, protocol)[:: -1 if done % 2 else 1]:
                 attempt(worker, worker.take_turn)
@@ -83,4 +91,5 @@ def _gap_is_clear(workers: Sequence[Worker]) -> bool:
     if min(map(len, paces), default=0) < FEW_TURNS:
         return False
     means = list(map(statistics.fmean, paces))
-    return max(means) - min(means) > CLEAR_GAP * max(statistics.stdev(own) / math.sqrt(len(own)) for own in paces)
+    gap, error = max(means) - min(means), max(statistics.stdev(own) / math.sqrt(len(own)) for own in paces)
+    return gap > error * (CLEAR_WIDE_GAP if gap > WIDE else CLEAR_GAP)

@@ -63,7 +63,7 @@ class Worker:
         launcher = [str(_PROBE.with_name("ranks.py")), str(benchmark.ranks)] * bool(benchmark.ranks)
         self.process: Process = trial.start([str(trial.prefix.python), *launcher, str(_PROBE)])
         self.cycle = 1
-        self._loading_since = 0.0
+        self._loading_since = self._spent_on_warming = 0.0
         self.windows: list[Turn] = []  # of the warm-up, after the first step
         self.first: list[Turn] = []
         self.aside = 0.0  # seconds of a script's that were no steps, since its warm-up
@@ -163,8 +163,8 @@ class Worker:
                 self.trial.note(settled=len(paces) < 2 or has_settled(paces) or self.has_ended)
             case Counted(skip=skip, warm_up=seconds):
                 self._warm(seconds, skip)
-        self._note_memory()
-        self.aside = 0.0
+        family = self._note_memory()
+        self.aside, self._spent_on_warming = 0.0, procfs.cpu_seconds(family)
 
     def _is_warm(self) -> bool:
         windows, spent = self.windows, sum(window.seconds for window in self.windows)
@@ -187,7 +187,7 @@ class Worker:
             turn = self._burst(BURST_SECONDS, least, at_most=WARM_UP_SECONDS)
         self.trial.turns += [turn] if turn.steps else []
 
-    def run_alone(self, seconds: float, steps: int = 0) -> None:
+    def run_unpaused(self, seconds: float, steps: int = 0) -> None:
         """As a reference: for so long, or with `steps` no further than those. What came before a crash is kept."""
         stretch, room = max(BURST_SECONDS, seconds / 300), procfs.available_memory() / 3  # it may leak
         least, at_most = (0.0, seconds) if steps else (seconds, 0.0)
@@ -213,8 +213,9 @@ class Worker:
             if not told["more"]:
                 return stretches
 
-    def _note_memory(self) -> None:
-        self.trial.metrics["memory"] = procfs.peak_memory(self.process.family())
+    def _note_memory(self) -> list[int]:
+        self.trial.metrics["memory"] = procfs.peak_memory(family := self.process.family())
+        return family
 
     def finish(self) -> None:
         """A script that ended before its turns is timed by the last steps that it took."""
@@ -223,6 +224,9 @@ class Worker:
         trial.metrics["step"] = whole.step
         if isinstance(self.benchmark, Script):
             trial.metrics |= {"aside": self.aside} | ({BETWEEN: whole.step} if self.benchmark.times_between else {})
+        if trial.turns:
+            spent = procfs.cpu_seconds(self.process.family()) - self._spent_on_warming
+            trial.note(busy_cores=round(spent / max(self.seconds, 1e-9), 2))
         self._observe()
         trial.note(steps=whole.steps)
         if self.has_queue and self.first[0].phases and isinstance(self.protocol, Turns | Counted):

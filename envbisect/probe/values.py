@@ -70,7 +70,7 @@ def is_a_result(value: Any) -> bool:
     if isinstance(value, (list, tuple, dict)):
         return all(map(is_a_result, islice(value.values() if isinstance(value, dict) else value, FIRST)))
     is_a_tool = any(hasattr(type(value), name) for name in ("fit", "parameters", "draw", "__next__"))
-    return hasattr(value, "__array__") or not (is_a_tool or type(value).__repr__ is object.__repr__)
+    return hasattr(value, "__array__") or not (is_a_tool or " at 0x" in repr(value))
 
 
 def _items(value: Any) -> Optional[List[Tuple[str, Any]]]:

@@ -136,7 +136,7 @@ class Text(Causes):
             ran = "that part" if verdict.covered.part else "the workload"
             changes = listing(sorted(key.name for key in self.result.ends.graph.keys), 4)
             yield Line("", f"No slowdown{scope}: {ran} opens no file of the packages that differ ({changes}).")
-            yield Line("Proof", f"As a check, {measured}")
+            yield Line("Proof", f"As a check, {new} {of_old} {old}: {figures}")
         else:
             yield Line("", f"No slowdown of {options.threshold:g}x or more{scope}: {measured}")
         if verdict.covered.unreached:

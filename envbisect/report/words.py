@@ -120,7 +120,7 @@ def estimate_json(estimate: Estimate) -> dict[str, Any]:
 
 def watched_text(watched: Watched) -> str:
     runs = f", {watched.runs} times" * (watched.runs > 1)
-    span = f"Each ran alone and uninterrupted for {Metric().show(watched.seconds)} or more"
+    span = f"Each ran uninterrupted for {Metric().show(watched.seconds)} or more"
     if watched.has_ended:
         return f"{span}, to its end."
     return f"{span} ({watched.steps:,} steps){runs}. For what only shows later, raise --watch."

@@ -4,10 +4,11 @@ import html
 import json
 import os
 import re
-from collections.abc import Iterable
+import threading
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import cache, cached_property, lru_cache, partial
 from itertools import pairwise
@@ -79,15 +80,25 @@ class File:
         return any(tag in tag_ranks(python) for tag in self.tags) and self.allows(python)
 
 
+@dataclass
+class _Read:
+    """From one set of locations."""
+
+    files: dict[str, list[File]] = field(default_factory=dict)
+    flat_pages: dict[str, _Page] = field(default_factory=dict)
+    unreachable: dict[str, str] = field(default_factory=dict)
+    mutexes: dict[str, threading.Lock] = field(default_factory=dict)  # by name
+
+
+Shared = dict[tuple[tuple[str, str], ...], _Read]  # between the inputs of one command, by their options
+
+
 class Index:
-    def __init__(self, spec: EnvironmentSpec, progress: Progress | None = None) -> None:
+    def __init__(self, spec: EnvironmentSpec, progress: Progress | None = None, shared: Shared | None = None) -> None:
         self.spec, self.progress = spec, progress or Progress()
         self.undated: set[str] = set()  # packages that the date could not be applied to
-        self.unreachable: dict[str, str] = {}  # why, by location. pip goes on without these, and so do we.
         self.yanked: dict[str, str] = {}  # releases that were taken all the same, since another pins them
         self._announced: set[str] = set()
-        self._files: dict[str, list[File]] = {}
-        self._pages: dict[str, _Page] = {}
         own = [(_KINDS.get(kind, kind), value) for kind, _, value in (line.partition(" ") for line in spec.pip_options)]
         settings, kinds = pip_settings(), {kind for kind, _ in own}
         configured = [("--no-index", "")] if is_true(settings.get("no-index")) else []
@@ -95,6 +106,9 @@ class Index:
             if kind != "--index-url" or kind not in kinds:
                 configured += [(kind, value) for value in settings.get(kind[2:], "").split()]
         self._options = list(dict.fromkeys((kind, self._located(kind, value)) for kind, value in own + configured))
+        read = _Read() if shared is None else shared.setdefault(tuple(self._options), _Read())
+        self._files, self._pages, self._mutexes = read.files, read.flat_pages, read.mutexes
+        self.unreachable = read.unreachable  # why, by location. pip goes on without these, and so do we.
 
     def _located(self, kind: str, value: str) -> str:
         if kind not in _LOCATIONS:
@@ -171,14 +185,16 @@ class Index:
 
     def files(self, name: str, ever: bool = False) -> list[File]:
         """Oldest version first, up to the input's date unless `ever`."""
-        if name not in self._files:
-            found = []
-            for url, entries in (self._page(kind, location, name) for kind, location in self._locations()):
-                own = list(filter(None, (_file(name, entry, url) for entry in entries)))
-                found += _with_release_dates(own) if any(_OF_HTML in entry for entry in entries[:1]) else own
-            self._files[name] = sorted(found, key=lambda file: file.version)
+        with self._mutexes.setdefault(name, threading.Lock()):
+            if name not in self._files:
+                self._files[name] = sorted(self._listed(name), key=lambda file: file.version)
         date = None if ever else self.spec.date
         return [file for file in self._files[name] if not (date and file.uploaded and file.uploaded > date)]
+
+    def _listed(self, name: str) -> Iterator[File]:
+        for url, entries in (self._page(kind, location, name) for kind, location in self._locations()):
+            own = list(filter(None, (_file(name, entry, url) for entry in entries)))
+            yield from _with_release_dates(own) if any(_OF_HTML in entry for entry in entries[:1]) else own
 
     def _locations(self) -> list[tuple[str, str]]:
         found = [(kind, value) for kind, value in self.options if kind in _LOCATIONS]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property, partial
@@ -19,6 +20,7 @@ from envbisect.model.cuda_stack import numbers, series, written
 from envbisect.model.lock import PYTHON, Lock, Package
 from envbisect.progress import Progress
 from envbisect.resolve.conda_solver import CondaSolver, host_platform
+from envbisect.resolve.index import Shared
 from envbisect.resolve.memory import Unknown, remembered
 from envbisect.resolve.options import Resolving
 from envbisect.resolve.pip_solver import OLDEST_PYTHON
@@ -64,6 +66,7 @@ class Resolved:
 class Resolver:
     def __init__(self, cache: Cache, progress: Progress, options: Resolving | None = None) -> None:
         self.cache, self.progress, self.options = cache, progress, options or Resolving()
+        self._pages: Shared = {}
 
     @cached_property
     def solver(self) -> CondaSolver:
@@ -102,7 +105,7 @@ class Resolver:
         sides = []
         for spec in specs:
             self.progress.doing(f"Resolving {spec.label}")
-            sides.append(Side(spec, self.options, self.solver, self.cache, self.progress))
+            sides.append(Side(spec, self.options, self.solver, self.cache, self.progress, self._pages))
             if not (sides[-1].needs_python or sides[-1].is_list_without_python):
                 sides[-1].solve_conda()
         if bare := [side for side in sides if side.needs_python or side.is_list_without_python]:
@@ -111,7 +114,9 @@ class Resolver:
                 side.python = python
                 side.solve_conda()
         # If one has wheels, all learn which distributions conda provides.
-        return [self._finish(side, any(other.spec.has_pip for other in sides)) for side in sides]
+        finish = partial(self._finish, beside_pip=any(side.spec.has_pip for side in sides))
+        with ThreadPoolExecutor() as pool:
+            return list(pool.map(finish, sides))
 
     def _pythons(self, sides: Sequence[Side], others: Sequence[Package]) -> list[str]:
         if self.options.python:

@@ -21,7 +21,7 @@ from envbisect.resolve.conda_pins import TORCH, NoSuchTorch, Problem, explain, r
 from envbisect.resolve.conda_solver import CondaSolver, Unsolvable, host_platform
 from envbisect.resolve.dates import taken_back
 from envbisect.resolve.dispensable import only_selects
-from envbisect.resolve.index import Index
+from envbisect.resolve.index import Index, Shared
 from envbisect.resolve.locked import channel_of, refill
 from envbisect.resolve.options import Resolving
 from envbisect.resolve.pip_layer import PipLayer
@@ -36,13 +36,19 @@ from envbisect.store.overlay import interpreter_base, wrap
 
 class Side:
     def __init__(
-        self, spec: EnvironmentSpec, options: Resolving, solver: CondaSolver, cache: Cache, progress: Progress
+        self,
+        spec: EnvironmentSpec,
+        options: Resolving,
+        solver: CondaSolver,
+        cache: Cache,
+        progress: Progress,
+        shared: Shared,
     ) -> None:
         if spec.python and not any(pin.name == PYTHON.name for pin in pins_of(spec)):
             spec = replace(spec, conda=(*spec.conda, f"python={spec.python}"))
         spec = without_repeats(spec)
         self.options, self.solver, self.cache, self.progress = options, solver, cache, progress
-        self.index, self.sources = Index(spec, progress), Sources(spec, options, solver)
+        self.index, self.sources = Index(spec, progress, shared), Sources(spec, options, solver)
         named = [text.rpartition("::")[0] for text in spec.conda if "::" in text]
         origins = list(dict.fromkeys(channel_of(file) for file in spec.locked if file.manager == "conda"))
         self.channels = [] if spec.interpreter else self.sources.all_urls(named + origins)

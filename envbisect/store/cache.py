@@ -3,6 +3,7 @@
 import fcntl
 import os
 import shutil
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ _FINISHED = ".finished"
 
 def write_atomically(path: Path, content: bytes) -> None:
     """A reader sees the old content or the new, never a part."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    partial = path.with_name(f".{path.name}.{threading.get_native_id()}")
     try:
         partial.write_bytes(content)
         partial.replace(path)

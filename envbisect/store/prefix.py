@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -32,6 +33,7 @@ _CONTESTED_FILE = ".contested.json"
 _SWAP_FILE = ".swap.json"
 OWN_PREFIX = "${PREFIX}"  # in a variable of an installed environment
 LONGEST_PATH = 255
+CONCURRENT_WHEELS = 4
 _EDITABLE_BYTES = 2**20
 
 
@@ -239,8 +241,10 @@ class _Builder:
             over = overlay.Overlay(self.path, getattr(self.lock.packages.get(PYTHON), "version", ""), self.cache)
         for package in self.lock.managed_by("conda"):
             self._run_post_link(package)
-        for package in self.lock.managed_by("pip"):
-            self._link_wheel(package)
+        with ThreadPoolExecutor(CONCURRENT_WHEELS) as pool:
+            entries = list(pool.map(self._unpack, pip := self.lock.managed_by("pip")))
+        for package, entry in zip(pip, entries, strict=True):
+            self._link_wheel(package, entry)
         for package in self.lock.managed_by("system"):
             linked = over.link_wrapped(package)
             self.owners.update(dict.fromkeys(linked, package))
@@ -271,7 +275,7 @@ class _Builder:
                 (self.path / path).write_bytes(contents[blobs[path]])
         else:
             wheel = built_wheel(source, build_interpreter(self.lock, self.cache), self.cache)
-            entry = wheels.unpack(wheel, self.path / "bin" / "python", self.lock.packages[PYTHON].version, self.cache)
+            entry = self._unpack(wheel)
             self._remove([path for path in self._files_of(release) if "/site-packages/" in path])
             wheels.link(entry, self.path, sources := wheels.files(entry))
             placed = list(sources)
@@ -320,12 +324,13 @@ class _Builder:
                 "Check that the environment installs with conda, or pin another build of that package.",
             )
 
-    def _link_wheel(self, wheel: Package) -> None:
+    def _unpack(self, wheel: Package) -> Path:
+        return wheels.unpack(wheel, self.path / "bin" / "python", self.lock.packages[PYTHON].version, self.cache)
+
+    def _link_wheel(self, wheel: Package, entry: Path) -> None:
         for package in self.lock.managed_by("conda"):
             if wheel.name in dict(package.provides):
                 self._uninstall(package, wheel.name)
-        python = self.lock.packages[PYTHON]
-        entry = wheels.unpack(wheel, self.path / "bin" / "python", python.version, self.cache)
         sources = wheels.files(entry)
         for path in sorted(sources.keys() & self.owners.keys()):
             other, module = self.owners[path], path.partition("/site-packages/")[2]

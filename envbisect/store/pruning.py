@@ -6,15 +6,18 @@ import os
 import re
 import shutil
 import stat
+import subprocess
+import uuid
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
+
+from envbisect import strays
 from envbisect.errors import BadInput, Unavailable
 from envbisect.model.lock import Lock
 from envbisect.store.cache import Cache, mark_used, write_atomically
@@ -30,7 +33,8 @@ _NAMED_SECTIONS = ("sif", "jobs", "uv", "captured", "downloads", "layers")  # ha
 _GROWING_SECTIONS = ("jit", "downloads", "uv", "sif", "clones", "builds")
 _HASHED = re.compile(r"[0-9a-f]{16}(\.(sif|partial|json))?")
 _TRASH, _CAP, _HYBRID, _MEASURED = ".envbisect-trash", "cap", ".hybrid", ".measured"
-DEFAULT_CAP = 50 * 10**9
+DEFAULT_CAP, PRUNED_TO = 50 * 10**9, 0.9
+_REMOVERS = 4
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,11 @@ class _Entry:
     def state(self) -> str:
         """It is another whenever the size may be."""
         return f"{self.section}/{self.path.name}" + (f" {self.used}" if self.section in _GROWING_SECTIONS else "")
+
+    @property
+    def size(self) -> int:
+        """Of a prefix, only what it adds to the packages."""
+        return sum(dict(_files(self.path, skips_shared=self.section == "envs")).values())
 
 
 class Pruned(NamedTuple):
@@ -86,20 +95,19 @@ def spare_if_large(cache: Cache) -> bool:
     return is_large
 
 
-def keep_under(cache: Cache, limit: int) -> None:
-    """Measuring all of it takes seconds. So what is new is added to the last total, until that passes the limit."""
-    at_most, known = 0, []
-    with suppress(FileNotFoundError, ValueError, TypeError):
-        at_most, known = json.loads((cache.root / _MEASURED).read_text())
+def keep_under(cache: Cache, limit: int, on_pruning: Callable[[], None] = lambda: None) -> None:
+    """Measuring all of it takes many seconds. So each entry is measured once, and a pruning leaves room for a while."""
+    known: dict[str, int] = {}
+    with suppress(FileNotFoundError, ValueError, TypeError, KeyError):
+        known = json.loads((cache.root / _MEASURED).read_text())["sizes"]
     with cache.in_use(alone=True) as is_ours:
         if not is_ours:  # its entries may be half made
             return
-        entries = {entry.state: entry.path for entry in _entries(cache)}
-        at_most += sum(dict(file for state in entries.keys() - set(known) for file in _files(entries[state])).values())
-    if at_most > limit:
-        at_most = prune(cache, limit).left
-    known = [state for state, path in entries.items() if path.exists()]
-    write_atomically(cache.root / _MEASURED, json.dumps([at_most, known]).encode())
+        known = {entry.state: known.get(entry.state) or entry.size for entry in _entries(cache)}
+    write_atomically(cache.root / _MEASURED, json.dumps({"sizes": known}).encode())
+    if sum(known.values()) > limit:
+        on_pruning()
+        prune(cache, PRUNED_TO * limit)
 
 
 def prune(cache: Cache, keep_bytes: float = float("inf"), unused_since: float = 0.0) -> Pruned:
@@ -137,7 +145,7 @@ def mark_hybrids(cache: Cache, measured: Iterable[Lock], given: Iterable[Lock]) 
 
 
 def remove_hybrids(cache: Cache) -> None:
-    """Their packages stay, so each is built again in a second, and offline too."""
+    """Into the trash. Their packages stay, so each is built again in a second, and offline too."""
     with cache.in_use(alone=True) as is_ours:
         if not is_ours:
             return
@@ -145,7 +153,8 @@ def remove_hybrids(cache: Cache) -> None:
         for package in {record.stem for hybrid in hybrids for record in hybrid.glob("conda-meta/*.json")}:
             for name in (package, f"{package}.lock"):
                 mark_used(cache.root / "pkgs" / name)
-        _remove(cache, *hybrids)
+        for hybrid in hybrids:
+            _discard(cache, hybrid)
 
 
 def _entries(cache: Cache) -> Iterator[_Entry]:
@@ -180,23 +189,45 @@ def _oldest_first(cache: Cache) -> list[_Entry]:
     return sorted(entries, key=lambda entry: (entry.used, entry.section != "envs"))
 
 
-def _files(path: Path) -> Iterator[tuple[int, int]]:
+def _files(path: Path, skips_shared: bool = False) -> Iterator[tuple[int, int]]:
     """The inode and the size on disk of everything at or under `path`. Links are not followed."""
     todo = [str(path)]
     while todo:
         with suppress(OSError):
             status = os.lstat(place := todo.pop())
-            yield status.st_ino, status.st_blocks * 512
             if stat.S_ISDIR(status.st_mode):
                 todo += (f"{place}/{name}" for name in os.listdir(place))
+            elif skips_shared and status.st_nlink > 1:
+                continue
+            yield status.st_ino, status.st_blocks * 512
 
 
-def _remove(cache: Cache, *paths: Path) -> None:
-    """Each is moved away first, so that half of it is never taken for the whole."""
-    shutil.rmtree(trash := cache.root / _TRASH, ignore_errors=True)
-    for number, path in enumerate(paths):
-        with suppress(FileNotFoundError):
-            path.rename(cache.folder(_TRASH) / str(number))
-    with ThreadPoolExecutor() as pool:
-        pool.map(partial(shutil.rmtree, ignore_errors=True), list(trash.glob("*")))
-    shutil.rmtree(trash, ignore_errors=True)
+def _discard(cache: Cache, path: Path) -> None:
+    """It is moved away first, so that half of it is never taken for the whole."""
+    with suppress(FileNotFoundError):
+        path.rename(cache.folder(_TRASH) / uuid.uuid4().hex)
+
+
+def _remove(cache: Cache, path: Path) -> None:
+    _discard(cache, path)
+    shutil.rmtree(cache.root / _TRASH, ignore_errors=True)
+
+
+@contextmanager
+def emptying_the_trash(cache: Cache) -> Iterator[Callable[[float], None]]:
+    """On cores that have nothing else to do. It ends on leaving, and gives a way to wait some seconds before."""
+    left = list((cache.root / _TRASH).glob("*"))
+    parts = filter(None, (left[start::_REMOVERS] for start in range(_REMOVERS)))
+    command, quiet = ["nice", "-n", "19", "rm", "-rf", "--one-file-system", "--"], subprocess.DEVNULL
+    removers = [psutil.Popen([*command, *part], env=strays.marked(os.environ), stderr=quiet) for part in parts]
+
+    def wait(seconds: float) -> None:
+        psutil.wait_procs(removers, seconds)
+
+    try:
+        yield wait
+    finally:
+        for remover in removers:
+            with suppress(psutil.Error):
+                remover.kill()
+                remover.wait()

@@ -66,31 +66,27 @@ def distribution(unpacked: Path) -> PathDistribution:
     return PathDistribution(next((unpacked / "files").glob("lib/*/site-packages/*.dist-info")))
 
 
-def files(unpacked: Path) -> dict[str, Path]:
-    """By their paths in a prefix."""
-    return {str(source.relative_to(unpacked / "files")): source for source in _files(unpacked)}
+def files(unpacked: Path) -> dict[str, str]:
+    """By their paths in a prefix. As text: pathlib would take longer than the linking."""
+    installed, top = distribution(unpacked), f"{unpacked}/files/"
+    site, rows = str(installed.locate_file("")), csv.reader((installed.read_text("RECORD") or "").splitlines())
+    paths = (os.path.normpath(os.path.join(site, row[0])) for row in rows if row)
+    return {path.removeprefix(top): path for path in paths if path.startswith(top) and os.path.isfile(path)}
 
 
-def link(unpacked: Path, prefix: Path, sources: Mapping[str, Path]) -> None:
+def link(unpacked: Path, prefix: Path, sources: Mapping[str, str]) -> None:
     """`sources` are some of its `files`."""
     unpacked_with = (unpacked / "python").read_bytes()
+    for folder in {os.path.dirname(relative) for relative in sources}:
+        os.makedirs(f"{prefix}/{folder}", exist_ok=True)
     for relative, source in sources.items():
-        target = prefix / relative
-        target.parent.mkdir(parents=True, exist_ok=True)
-        remove(target)
-        if relative.startswith("bin/") and unpacked_with in (script := source.read_bytes()):
-            target.write_bytes(script.replace(unpacked_with, os.fsencode(prefix / "bin" / "python")))
+        if os.path.lexists(target := f"{prefix}/{relative}"):
+            remove(Path(target))
+        if relative.startswith("bin/") and unpacked_with in (script := Path(source).read_bytes()):
+            Path(target).write_bytes(script.replace(unpacked_with, os.fsencode(prefix / "bin" / "python")))
             shutil.copymode(source, target)
         else:
             link_or_copy(source, target)
-
-
-def _files(unpacked: Path) -> Iterator[Path]:
-    installed = distribution(unpacked)
-    for row in csv.reader((installed.read_text("RECORD") or "").splitlines()):
-        path = Path(os.path.normpath(str(installed.locate_file(row[0]))))
-        if path.is_file():
-            yield path
 
 
 def remove(path: Path) -> None:
