@@ -50,8 +50,11 @@ class _Entry:
 
     @property
     def size(self) -> int:
-        """Of a prefix, only what it adds to the packages."""
-        return sum(dict(_files(self.path, skips_shared=self.section == "envs")).values())
+        """Of a prefix, only what it adds to the packages. The archives of uv are the files of the wheels."""
+        paths = (
+            [own for own in self.path.glob("*") if not own.match("archive-*")] if self.section == "uv" else [self.path]
+        )
+        return sum(dict(file for path in paths for file in _files(path, self.section == "envs")).values())
 
 
 class Pruned(NamedTuple):
@@ -125,7 +128,7 @@ def prune(cache: Cache, keep_bytes: float = float("inf"), unused_since: float = 
         tools = [entry.path for entry in entries if entry.section == "tools"]
         for entry in entries:
             if left <= keep_bytes and entry.used >= unused_since:
-                break
+                continue
             for inode, size in _files(entry.path):
                 links[inode] -= 1
                 left -= size * (links[inode] == 0)
@@ -173,7 +176,8 @@ def _is_ours(section: str, path: Path) -> bool:
 
 
 def _oldest_first(cache: Cache) -> list[_Entry]:
-    """A package is used whenever a prefix is that has it. Of the two, the prefix goes first: it needs no download."""
+    """A package is used whenever a prefix is that has it. Of the two, the prefix goes first: it needs no download.
+    uv's cache goes before all, since it holds on to the files of each wheel."""
     entries = list(_entries(cache))
     used_through: dict[str, float] = {}
     for prefix in (entry for entry in entries if entry.section == "envs"):
@@ -186,7 +190,7 @@ def _oldest_first(cache: Cache) -> list[_Entry]:
         )
 
     entries = [_Entry(entry.section, entry.path, last_use(entry)) for entry in entries]
-    return sorted(entries, key=lambda entry: (entry.used, entry.section != "envs"))
+    return sorted(entries, key=lambda entry: (entry.section != "uv", entry.used, entry.section != "envs"))
 
 
 def _files(path: Path, skips_shared: bool = False) -> Iterator[tuple[int, int]]:
