@@ -15,8 +15,8 @@ class Progress:
     def measured(self, line: str) -> None:
         """The figures of one block."""
 
-    def outlook(self, stage: str, standing: str = "") -> None:
-        """What is being asked, and what is known so far."""
+    def outlook(self, stage: str, standing: str = "", seconds_left: float = 0.0) -> None:
+        """What is being asked, what is known so far, and how long that stage should still take, if it can be told."""
 
     def paused(self) -> AbstractContextManager[None]:
         """For writing to standard output."""

@@ -1,6 +1,6 @@
 """Progress on stderr: a few live lines on a terminal, plain lines elsewhere.
 
-It never guesses at the time left. That depends on what the next samples show, and any guess can be out tenfold.
+It gives the time left of a stage whose length is known. That of the whole run depends on what the samples show.
 """
 
 import time
@@ -17,17 +17,24 @@ from envbisect.masking import masked
 from envbisect.progress import Progress
 
 _REDRAWS_A_SECOND = 2  # drawing takes time from the benchmark
+LEAST_TOLD = 10  # seconds
+
+
+def _clock(seconds: float) -> str:
+    return "{}:{:02}".format(*divmod(int(seconds), 60))
 
 
 class _Lines(Progress):
     def __init__(self, console: Console) -> None:
         self.console, self._started = console, time.monotonic()
         self.stage = self.standing = ""
+        self._ends_at = 0.0
 
     @property
     def so_far(self) -> str:
-        minutes, seconds = divmod(int(time.monotonic() - self._started), 60)
-        return ", ".join(filter(None, [f"{minutes}:{seconds:02} spent", self.standing]))
+        now = time.monotonic()
+        left = f"about {_clock(self._ends_at - now)} more for this stage" if self._ends_at - now >= LEAST_TOLD else ""
+        return ", ".join(filter(None, [f"{_clock(now - self._started)} spent", left, self.standing]))
 
     def say(self, line: str) -> None:
         self.console.print(Text(printable(masked(line))), soft_wrap=True)
@@ -40,10 +47,14 @@ class _Lines(Progress):
     def measured(self, line: str) -> None:
         self.say(f"  {line}")
 
-    def outlook(self, stage: str, standing: str = "") -> None:
+    def outlook(self, stage: str, standing: str = "", seconds_left: float = 0.0) -> None:
         is_new, self.stage, self.standing = stage != self.stage, stage, standing
+        self._ends_at = time.monotonic() + seconds_left
         if is_new:
-            self.say(f"{stage} ({self.so_far})")
+            self._announce_stage()
+
+    def _announce_stage(self) -> None:
+        self.say(f"{self.stage} ({self.so_far})")
 
 
 class _Live(_Lines):
@@ -78,8 +89,8 @@ class _Live(_Lines):
     def measured(self, line: str) -> None:
         self.latest = line
 
-    def outlook(self, stage: str, standing: str = "") -> None:
-        self.stage, self.standing = stage, standing
+    def _announce_stage(self) -> None:
+        pass
 
     @contextmanager
     def paused(self) -> Iterator[None]:

@@ -26,7 +26,7 @@ class Comparer(ABC):
         self.learned: list[Implication] = []  # needs that the metadata lacks
         self.standing: Callable[[], str] = str  # what is known so far, for people
         self.stage: Stage = "ends"
-        self.status = ""
+        self.status, self.blocks_left = "", 0.0
         self.focus: Pair | None = None  # the closest pair that is believed to hold the step that is being sought
         self._name = name
         self._graphs: dict[tuple[Pair, int], ChangeGraph] = {}
@@ -123,11 +123,11 @@ class Comparer(ABC):
         return len(self.evidence.blocks)
 
     def begin(self, stage: Stage, status: str) -> None:
-        self.stage, self.status = stage, status
+        self.stage, self.status, self.blocks_left = stage, status, 0
 
-    def take(self, block: Block, detail: str = "") -> Steps[list[Sample]]:
-        self._name_all(block.locks)
-        terms = self.stage, self.status + detail, self.names, self.standing(), self.judge
+    def take(self, block: Block, detail: str = "", ahead: Sequence[Block] = ()) -> Steps[list[Sample]]:
+        self._name_all([lock for own in (block, *ahead) for lock in own.locks])
+        terms = self.stage, self.status + detail, self.names, self.standing(), self.judge, ahead, self.blocks_left
         samples: list[Sample] = yield Measure(block, *terms)
         order = [lock.id for lock in block.locks]
         self.evidence.add(sorted(samples, key=lambda sample: order.index(sample.lock)))

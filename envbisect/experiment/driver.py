@@ -8,13 +8,14 @@ import math
 import threading
 import time
 import typing
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 from envbisect import strays
-from envbisect.errors import OutOfTime
+from envbisect.errors import OutOfTime, RunError, Unavailable
 from envbisect.experiment.protocol import Block
 from envbisect.experiment.sample import Sample
 from envbisect.progress import Progress
@@ -34,6 +35,8 @@ class Measure:
     names: Mapping[str, str]  # of the locks, by id
     standing: str = ""  # what is known so far, likewise for people
     judge: Callable[[Sample], str] = lambda _: ""  # likewise, of one that has run
+    ahead: Sequence[Block] = ()  # that will be asked for next, whatever this one shows
+    blocks_left: float = 0  # of its stage, with this one, where that can be told
 
 
 @dataclass(frozen=True)
@@ -108,8 +111,39 @@ class Session(typing.Protocol):
         """Raises OutOfTime."""
 
 
+class Queue(Session, typing.Protocol):
+    def order(self, request: Measure) -> bool:
+        """Begins with it, without waiting. False if it cannot take more."""
+
+
 def drive(procedure: Steps[T], session: Session) -> T:
     """Raises OutOfTime. What the procedure has found by then stays valid."""
+    requests = _answered(procedure, session)
+    try:
+        while True:
+            next(requests)
+    except StopIteration as stop:
+        found: T = stop.value
+        return found
+
+
+def drive_together(procedures: Sequence[tuple[Steps[Any], Queue]]) -> None:
+    """Only for the samples. Each has a block under way while another's is waited for."""
+    going = deque((_answered(procedure, queue), queue) for procedure, queue in procedures)
+    while going:
+        requests, queue = going.popleft()
+        try:
+            if not queue.order(next(requests)):
+                return
+        except Unavailable:
+            raise
+        except (StopIteration, OutOfTime, RunError):
+            continue
+        going.append((requests, queue))
+
+
+def _answered(procedure: Steps[T], session: Session) -> Generator[Measure, None, T]:
+    """It shows each request for samples before it is answered."""
     result = None
     while True:
         try:
@@ -119,6 +153,7 @@ def drive(procedure: Steps[T], session: Session) -> T:
             return found
         match request:
             case Measure():
+                yield request
                 result = session.take(request)
             case Solve():
                 if session.is_out_of_time:

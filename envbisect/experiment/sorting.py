@@ -153,7 +153,7 @@ class Sorting(Comparer):
         self.symptom, self.ends, self.is_brief, self._at_once = symptom, ends, is_brief, False
         self.earlier, self._used = [] if earlier is None else earlier, set[int]()
 
-    def take(self, block: Block, detail: str = "") -> Steps[list[Sample]]:
+    def take(self, block: Block, detail: str = "", ahead: Sequence[Block] = ()) -> Steps[list[Sample]]:
         known = {lock: sample for lock in block.locks if (sample := self._inherit(lock, block))}
         if known:
             self._name_all(known)

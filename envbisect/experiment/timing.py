@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 
 from envbisect.experiment.calibration import Calibration
 from envbisect.experiment.comparer import Attempt, Comparer
@@ -64,8 +65,9 @@ class Timing(Comparer):
             if found == "more pairs":
                 yield from self.run(pair, repeats=True)
             elif found == "a full reference" or self.references(pair).full:
-                some = [pair, *(other for other in wanted if other != pair and are_rivals)][:PAIRS_A_BLOCK]
-                yield from self.watch(list(dict.fromkeys(lock for other in some for lock in other)))
+                row = [pair, *(other for other in wanted if other != pair and are_rivals)]
+                parts = (row[start : start + PAIRS_A_BLOCK] for start in range(0, len(row), PAIRS_A_BLOCK))
+                yield from self.watch(*(list(dict.fromkeys(chain(*part))) for part in parts))
             else:
                 yield from self.watch(pair, is_full=False)
         return True
@@ -82,11 +84,16 @@ class Timing(Comparer):
     def references(self, locks: Sequence[Lock]) -> References:
         return References(self.evidence, self.criterion, locks)
 
-    def watch(self, locks: Sequence[Lock], is_full: bool = True) -> Steps[None]:
-        plan = self.references(locks).plan(is_full)
-        order, limit = tuple(locks[::-1] if plan.matched else locks), self.calibration.step_limit
-        block = Block(order, plan, together=self.evidence.fit_together, step_limit=limit)
-        yield from self.take(block, f": each runs unpaused for up to {plan.seconds:g} s")
+    def watch(self, *groups: Sequence[Lock], is_full: bool = True) -> Steps[None]:
+        """A block of references for each."""
+        plans, together = [self.references(locks).plan(is_full) for locks in groups], self.evidence.fit_together
+        blocks = [
+            Block(tuple(own[::-1] if plan.matched else own), plan, False, together, True, self.calibration.step_limit)
+            for own, plan in zip(groups, plans, strict=True)
+        ]
+        for index, plan in enumerate(plans):
+            detail = f": each runs unpaused for up to {plan.seconds:g} s"
+            yield from self.take(blocks[index], detail, blocks[index + 1 :])
 
     def watched(self, locks: Sequence[Lock]) -> Watched | None:
         return self.references(locks).watched(self.protocol)
@@ -135,7 +142,14 @@ class Timing(Comparer):
             yield from self.run(ends, repeats=True)
         return Comparison(ends, self.strict(ends).estimate, "undecided")
 
-    def run(self, locks: Iterable[Lock], inspect: bool = False, detail: str = "", repeats: bool = False) -> Steps[None]:
+    def run(
+        self,
+        locks: Iterable[Lock],
+        inspect: bool = False,
+        detail: str = "",
+        repeats: bool = False,
+        ahead: Sequence[Sequence[Lock]] = (),
+    ) -> Steps[None]:
         """One block. A lock that fails is tried again alone; one that has never worked, until that cannot be chance."""
         evidence, is_of_the_ends = self.evidence, self.stage == "ends"
 
@@ -143,7 +157,7 @@ class Timing(Comparer):
             terms = inspect, evidence.fit_together, is_of_the_ends, self.calibration.step_limit, repeats
             return Block(tuple(dict.fromkeys(locks)), self.protocol, *terms)
 
-        samples = yield from self.take(first := block(locks, repeats), detail)
+        samples = yield from self.take(first := block(locks, repeats), detail, [block(own, repeats) for own in ahead])
         doubtful = {sample.lock for sample in samples if evidence.fails_only_in_company(sample)}
         for lock in first.locks:
             if lock.id in doubtful:

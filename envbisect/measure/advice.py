@@ -47,6 +47,12 @@ def on_imports(problem: str) -> Iterator[str]:
         yield f"{what} add: {shlex.join(words)}"
 
 
+def less_that_on_imports(problem: str) -> str:
+    """Where a whole command follows."""
+    hints = list(on_imports(problem))
+    return "\n".join(line for line in problem.splitlines() if line not in hints)
+
+
 def on_a_slow_command(text: str) -> Iterator[str]:
     first, _, rest = text.strip().partition(" ")
     if INTERPRETER.fullmatch(first) and re.fullmatch(

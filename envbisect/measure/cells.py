@@ -9,7 +9,7 @@ import shlex
 import textwrap
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from envbisect.errors import BadInput, quoted
@@ -114,7 +114,10 @@ def _is_code(cells: Sequence[Cell]) -> bool:
 def _without_prompts(block: Text) -> list[str]:
     if not block.find(r">>> |In ?\[\d*\]:") or is_python("\n".join(block.lines)):
         return ["" if _TIMING.match(line) else line for line in block.lines]
-    return [line[prompt.end() :] if (prompt := _PROMPT.match(line)) else "" for line in block.lines]
+    typed = [line[prompt.end() :] if (prompt := _PROMPT.match(line)) else "" for line in block.lines]
+    before = list(takewhile(lambda line: not _PROMPT.match(line), block.lines))  # a script, or else a banner
+    script = Cell("", "\n".join(before), "")
+    return [*before, *typed[len(before) :]] if _is_code([script]) else typed
 
 
 def _split(name: str, lines: Sequence[str], text: Text, skipped: list[str]) -> list[Cell]:

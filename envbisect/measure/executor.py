@@ -100,6 +100,10 @@ class Executor:
             if len(busy := self._telemetry.occupations(offered)) == len(offered):
                 disturbances.refuse_busy(self.conditions.device, busy)
 
+    def order(self, block: Block, past: Past, names: Mapping[str, str]) -> bool:
+        """Begins with a block that `batch` will be asked for, if it can do that beside others."""
+        return False
+
     def batch(self, block: Block, past: Past, names: Mapping[str, str]) -> Iterator[list[Sample]]:
         """The block's samples. Where waiting is dear, also those of repeats that have not been asked for yet."""
         yield self.run(block, past, names)

@@ -2,6 +2,8 @@
 
 import os
 import platform
+import statistics
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -13,7 +15,7 @@ from envbisect import __version__
 from envbisect.errors import EnvbisectError, OutOfTime, RunError, Unavailable, listing
 from envbisect.experiment.doubts import Doubt, notes
 from envbisect.experiment.driver import Budget, Measure
-from envbisect.experiment.protocol import Block, Turns, Untimed, Whole
+from envbisect.experiment.protocol import Block, Reference, Turns, Untimed, Whole
 from envbisect.experiment.sample import Sample
 from envbisect.measure import advice, preflight
 from envbisect.measure.conditions import Conditions, Past
@@ -33,6 +35,7 @@ from envbisect.store.prefix import contested
 from envbisect.store.pruning import mark_hybrids
 
 NOTABLE_WAIT = 1.0
+RECENT_BLOCKS = 3
 
 
 class Session:
@@ -49,8 +52,13 @@ class Session:
         self._resumed_at = len(journal.blocks)
         # The machine's caches have not lasted.
         self._past = replace(reduce(Past.after, journal.blocks, Past()), warm=frozenset())
+        self._seconds: list[float] = []  # of each block that was waited for, over its processes
+        self.rewind()
+
+    def rewind(self) -> None:
+        """All samples so far will answer requests once more."""
         self._recorded: defaultdict[tuple[str, ...], list[list[Sample]]] = defaultdict(list)
-        for samples in journal.blocks:
+        for samples in self.journal.blocks:
             self._recorded[tuple(sorted(sample.lock for sample in samples))].append(samples)
 
     @property
@@ -84,26 +92,35 @@ class Session:
             )
         return notes(found, "without a culprit")
 
-    def take(self, request: Measure) -> list[Sample]:
-        block = request.block
-        self.locks.update(block.locks)
-        for lock in (lock for lock in block.locks if lock.id not in self.names):
+    def order(self, request: Measure) -> bool:
+        blocks = (request.block, *request.ahead)
+        self.locks.update(locks := [lock for block in blocks for lock in block.locks])
+        for lock in (lock for lock in locks if lock.id not in self.names):
             name = request.names[lock.id]  # a lock keeps its first name, and no two share one
             namesakes = sum(taken.partition(" #")[0] == name for taken in self.names.values())
             self.names[lock.id] = f"{name} #{namesakes + 1}" if namesakes else name
+        wanted = (own for own in blocks if not any(_can_serve(taken, own) for taken in self._recorded[own.signature]))
+        return self.executor.budget.left > 0 and all(self.executor.order(own, self._past, self.names) for own in wanted)
+
+    def take(self, request: Measure) -> list[Sample]:
+        block = request.block
+        self.order(request)
         waiting = self._recorded[block.signature]
         if (samples := next((s for s in waiting if _can_serve(s, block)), None)) is not None:
             waiting.remove(samples)
             self.replayed_seconds += sum(sample.seconds for sample in samples if sample.block < self._resumed_at)
             return samples
+        began = time.monotonic()
         if not (taken := list(self._measure(request)) if self.executor.budget.left > 0 else []):
             raise OutOfTime
+        if not isinstance(block.protocol, Reference):
+            self._seconds.append((time.monotonic() - began) / len(block.locks) / len(taken))
         waiting += taken[1:]
         return taken[0]
 
     def _measure(self, request: Measure) -> Iterator[list[Sample]]:
         block = request.block
-        self.progress.outlook(request.status, request.standing)
+        self.progress.outlook(request.status, request.standing, self._time_left(request))
         for samples in self.executor.batch(block, self._past, self.names):
             written = self.executor.conditions.runtime.real_writes  # where the workload may generate modules
             is_edited = any(not any(map(Path(file).is_relative_to, written)) for file in self.journal.edited())
@@ -118,6 +135,12 @@ class Session:
             self.progress.measured(" | ".join(self._shown(by_lock[lock.id], request) for lock in block.locks))
             self._advise(samples)
             yield samples
+
+    def _time_left(self, request: Measure) -> float:
+        """Of the stage, by the latest blocks with their builds. The first has the downloads. A queue has no pace."""
+        if not self._seconds[1:] or self.executor.conditions.slurm:
+            return 0.0
+        return request.blocks_left * len(request.block.locks) * statistics.fmean(self._seconds[1:][-RECENT_BLOCKS:])
 
     def _advise(self, samples: list[Sample]) -> None:
         workload = self.executor.conditions.workload

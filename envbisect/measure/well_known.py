@@ -23,7 +23,7 @@ PROJECTS = {
     "attr": "attrs",
     "hydra": "hydra-core",
     "dotenv": "python-dotenv",
-    "pkg_resources": "setuptools",
+    "pkg_resources": "setuptools<81",  # later ones lack it
     "mpl_toolkits": "matplotlib",
     "pytorch_lightning": "pytorch-lightning",
     "huggingface_hub": "huggingface-hub",

@@ -95,7 +95,9 @@ def locate(comparer: Comparer, path: Path, wide: bool = False) -> Steps[Step | N
         assert lock is not None
         detail = f", {end - start} {path.unit} left" if end - start > 1 and path.unit else ""
         beside = (yield from _quartiles(path, cumulative, start, end, broken)) if wide and doubtful is None else []
+        comparer.blocks_left = math.log2(end - start) / (2 if beside else 1) if detail else 0
         yield from comparer.steer(path.ends, [lock, *beside], detail)
+        comparer.blocks_left = 0
     return None
 
 

@@ -79,6 +79,14 @@ def test_an_extra_is_added_and_a_guessed_name_is_not(site, desk):
 
 
 @pytest.mark.slow
+def test_pkg_resources_comes_with_a_setuptools_that_has_it(site):
+    site.add("setuptools", versions=["82.0"])
+    add_wheel(site.folder, "setuptools", "80.0", contents={"pkg_resources.py": ""})
+    site.publish(source="import pkg_resources", days=DAYS | {"80.0": "2019-01-01", "82.0": "2019-02-01"})
+    assert boundary(site.run("kit==1.2", "kit==1.3")) == ("kit", "1.2", "1.3")
+
+
+@pytest.mark.slow
 def test_a_dependency_that_new_has_dropped_is_not_added_back(site):
     site.add("tabulate")
     site.publish(lambda version: ["tabulate"] if version < "1.3" else [])

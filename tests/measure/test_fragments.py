@@ -74,3 +74,10 @@ def test_a_name_is_imported_from_the_one_public_module_nearest_to_the_top(tmp_pa
     files = {f"lib/python3.9/site-packages/{path}": text for path, text in files.items()}
     offered = offered_by(write_tree(tmp_path, files), public_modules(files), [name])
     assert import_of(name, [offered]) == (expected and f"from {expected} import {name}")
+
+
+@pytest.mark.parametrize(("before", "kept"), [("a = 1", "a = 1"), ("Python 3.11.4 (main) on linux", "")])
+def test_a_script_before_the_first_prompt_is_kept(tmp_path, before, kept):
+    (tmp_path / "issue.md").write_text(f"```python\n{before}\n>>> print(a)\n1\n```\n")
+    (cell,) = Script.given("issue.md", folder=tmp_path).cells
+    assert cell.source.split() == [*kept.split(), "print(a)"]

@@ -11,8 +11,9 @@ import pytest
 import yaml
 from junitparser import JUnitXml
 
+from envbisect.measure.journal import read_blocks
 from tests.support.desk import wait_until
-from tests.support.pairs import engines, pair
+from tests.support.pairs import FILLERS, engines, pair
 from tests.support.paths import ROOT
 from tests.support.slurm_cluster import private_cluster
 from tests.support.workloads import ENGINE, IN_ONE_RANK
@@ -134,6 +135,43 @@ def test_a_check_and_a_profile_run_in_jobs(desk):
     run = desk.run("profile", new, *bench, *IN_JOBS, "--param", "absent=1")
     assert run.code == 2 and "has no parameter" in run.err
     assert not (desk.folder / "jobs").exists()  # a job's processes have views too
+
+
+# A process only goes on once two nodes have had one.
+MEETING = f"""
+import os
+open(f"met/{{os.uname().nodename}}", "w").close()
+while not (os.listdir("met")[1:] or os.environ.get("IS_FIRST")):
+    time.sleep(0.1)
+{ENGINE}
+"""
+ON_ALL_NODES = ["--executor", "slurm", "--slurm-partition", "wide", "--writable=met", "--timeout=30", "--watch=1"]
+
+
+def nodes_of_each_block(folder):
+    blocks = [block for journal in folder.rglob("*.jsonl") for block in read_blocks(journal)]
+    return [{sample.node for sample in block} for block in blocks]
+
+
+def test_the_benchmarks_of_a_check_run_on_several_nodes_at_once(desk):
+    (desk.folder / "met").mkdir()
+    old, new, _, bench = engines(desk, MEETING)
+    desk.write("other.py", (desk.folder / bench).read_text())
+    run = desk.run("check", new, "--baseline", old, "--bench", bench, "--bench", "other.py", *ON_ALL_NODES)
+    assert run.code == 5 and [own["ratio"]["ratio"] for own in run.json["benchmarks"]] == [3, 3], run.err
+    assert set(map(len, nodes_of_each_block(desk.folder))) == {1}
+
+
+def test_the_blocks_of_a_matrix_run_on_several_nodes_at_once(desk):
+    (desk.folder / "met").mkdir()
+    desk.bench(MEETING.replace('os.environ.get("IS_FIRST")', '__import__("left").VERSION == "1.0"'))
+    axes = ["--vary", "left=1.0,2.0", "--vary", "right=1.0,2.0", "--vary", "engine=1.0,1.3"]
+    axes += ["--vary", f"{FILLERS[0]}=1.0,2.0"]
+    base = desk.env("base.yml", "left", "right", "engine", FILLERS[0])
+    run = desk.run("matrix", base, *axes, "--bench", "bench.py", *ON_ALL_NODES)
+    assert run.code == 0 and all(cell["value"] for cell in run.json["cells"]), run.out + run.err
+    nodes = nodes_of_each_block(desk.folder)
+    assert set(map(len, nodes)) == {1} and len(set.union(*nodes)) == 3
 
 
 def test_the_guides_sbatch_script_works_as_written(desk):

@@ -56,8 +56,10 @@ class Completion:
                 if "NameError: " in error.cause and self._import_from([ends.old, ends.new]):
                     continue
                 certain, others = self._lacking(error.cause, failing)
-                if others or not certain:
-                    raise self._with_all_that_lack(error, others) from None
+                if others:
+                    raise RunError(advice.less_that_on_imports(error.cause), to_supply(others, self.options)) from None
+                if not certain:
+                    raise
                 self._add(certain)
 
     def read(self, old: Path, new: Path, in_place: bool = True) -> tuple[Ends, Inputs]:
@@ -144,13 +146,6 @@ class Completion:
             certain = [name for name in ranked if not _has(end.lock, name, name)][:1]
         others = [module for module, name in projects.items() if name not in certain]
         return [name for name in certain if name not in self.added], others
-
-    def _with_all_that_lack(self, error: EndFails, modules: Sequence[str]) -> RunError:
-        if not modules:
-            return error
-        hints = list(advice.on_imports(error.cause))
-        cause = "\n".join(line for line in error.cause.splitlines() if line not in hints)
-        return RunError(cause, to_supply(modules, self.options))
 
 
 def _has(lock: Lock, project: str, module: str) -> bool:

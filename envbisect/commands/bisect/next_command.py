@@ -32,7 +32,7 @@ A_WHILE_AGO = 180  # days
 
 def with_the_next_command(error: EnvbisectError, old: Path | None, new: Path, options: RunOptions) -> EnvbisectError:
     step = _next_step(error, old, new, options) if options.command_line else ""
-    return type(error)(error.cause, step) if step else error
+    return type(error)(advice.less_that_on_imports(error.cause), step) if step else error
 
 
 def to_supply(modules: Sequence[str], options: RunOptions) -> str:

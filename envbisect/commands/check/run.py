@@ -91,6 +91,12 @@ class _Checker:
         if self.agenda.timed:
             with self._within_the_budget():
                 self._sanity_pass()
+        if self.options.conditions.slurm and not self.saved:
+            # One whose workload has to pass first waits for that.
+            tested = {case.name for case in cases if case.symptom}
+            free = [case for case in self.agenda.timed if case.name not in tested and not self._hidden(case)]
+            if free[1:] and (pair := self.sides.pair()):
+                self.runs.time_together(free, pair)
         for index, case in enumerate(cases):
             judged = Judged(case, "inconclusive", remark="Out of time.")
             # An equal part of what is left, so that one close call does not keep the others from running.

@@ -6,12 +6,13 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
+from envbisect.commands.check import judge
 from envbisect.commands.check.baseline import Baseline, hardware_differences
 from envbisect.commands.check.result import Check
 from envbisect.commands.check.suite import Case
 from envbisect.commands.options import RunOptions
 from envbisect.errors import BadInput
-from envbisect.experiment.driver import Budget, Steps, T, drive
+from envbisect.experiment.driver import Budget, Steps, T, drive, drive_together
 from envbisect.experiment.evidence import Pair
 from envbisect.experiment.sample import Sample
 from envbisect.experiment.sorting import Sorting
@@ -52,6 +53,17 @@ class Runs:
         if len(locks) == 1:
             self._require_one_kind_of_node(comparer.evidence.samples[locks[0].id])
         return result, comparer
+
+    def time_together(self, cases: Sequence[Case], pair: Pair) -> None:
+        """Takes the samples that judging each will then ask for."""
+        procedures = []
+        for case in cases:
+            session, options = self._session(case, pair)
+            comparer = Timing(options.criterion, partial(self._name, pair))
+            procedures.append((judge.side_by_side(comparer, case, pair), session))
+        drive_together(procedures)
+        for _, session in procedures:
+            session.rewind()
 
     def sort(self, case: Case, pair: Pair, procedure: Callable[[Sorting, Case], Steps[T]]) -> T:
         """No process is run again that the case has had."""

@@ -1,5 +1,6 @@
 """Plans a matrix, and times its cells in rounds beside one reference."""
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -143,9 +144,11 @@ def _take_rounds(comparer: Timing, locks: Sequence[Lock], rounds: int) -> Steps[
         done = min(met.values(), default=len(evidence.timed(reference, comparer.protocol)))
         if done >= rounds:
             return [Pair(reference, lock) for lock in others]
-        chosen = [reference, *[lock for lock in others if met[lock] == done][:CELLS_A_BLOCK]]
+        due = [lock for lock in others if met[lock] == done]
+        chosen, *ahead = [[reference, *due[n : n + CELLS_A_BLOCK]] for n in range(0, len(due) or 1, CELLS_A_BLOCK)]
         comparer.begin("ends", f"Round {done + 1} of {rounds}")
-        yield from comparer.run(chosen, inspect=not all(map(evidence.is_measured, chosen)), repeats=True)
+        comparer.blocks_left = 1 + len(ahead) + (rounds - done - 1) * math.ceil(len(others) / CELLS_A_BLOCK)
+        yield from comparer.run(chosen, not all(map(evidence.is_measured, chosen)), repeats=True, ahead=ahead)
     return []
 
 

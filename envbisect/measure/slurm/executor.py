@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -29,8 +30,11 @@ from envbisect.runtimes.base import Runtime
 from envbisect.store.cache import Cache
 
 T = TypeVar("T")
+Work = Callable[[Executor], Iterator[Any]]
+Submitted = tuple[Job, Task]
 
 MOST_LOST = 4  # jobs in a row
+MOST_ORDERED = 8  # jobs at once
 LATE_FILE_SECONDS = 5.0  # a shared file system may show a result after its job is over
 _FILE_POLL_SECONDS = 0.2
 _QUEUE_POLL_SECONDS = (2.0, 30.0)  # at first, and at last
@@ -42,21 +46,41 @@ class SlurmExecutor(Executor):
         super().__init__(replace(conditions, runtime=runtime.as_chosen(conditions.runtime)), runtime, cache, progress)
         self.slurm = conditions.slurm
         self._taken: Counter[object] = Counter()
+        self._ordered: dict[object, Submitted] = {}
+
+    def close(self) -> None:
+        for job, task in self._ordered.values():
+            self._withdraw(job, task)
+        super().close()
+
+    def order(self, block: Block, past: Past, names: Mapping[str, str]) -> bool:
+        if (key := (block.signature, block.protocol, block.inspect)) not in self._ordered and len(
+            self._ordered
+        ) < MOST_ORDERED:
+            prefixes, _ = self._build_all(block, past, names)
+            with suppress(Unavailable):  # a cluster may take only so many jobs of one user
+                if prefixes:
+                    self._ordered[key] = self._submit(list(prefixes), self._work(block, list(prefixes), past, names))
+        return key in self._ordered
 
     def batch(self, block: Block, past: Past, names: Mapping[str, str]) -> Iterator[list[Sample]]:
-        """Each job for a block doubles its samples, so that a long comparison waits in the queue only a few times."""
         prefixes, broken = self._build_all(block, past, names)
         if not prefixes:
             yield broken
             return
-        repeats = max(FEW_PAIRS, self._taken[block.signature, block.protocol]) if block.repeats and not broken else 1
+        locks, key = list(prefixes), (block.signature, block.protocol)
+        ordered = self._ordered.pop((*key, block.inspect), None)
+        results = self._results(locks, self._work(block, locks, past, names), ordered)
+        for number, samples in enumerate(results, past.blocks):  # others may have come in since it was ordered
+            self._taken[key] += 1
+            yield [replace(sample, protocol=samples[0].protocol, block=number) for sample in (*samples, *broken)]
+
+    def _work(self, block: Block, built: list[Lock], past: Past, names: Mapping[str, str]) -> Work:
+        """Each job for a block doubles its samples, so that a long comparison waits in the queue only a few times."""
+        is_repeated = block.repeats and len(built) == len(block.locks)
+        repeats = max(FEW_PAIRS, self._taken[block.signature, block.protocol]) if is_repeated else 1
         past = replace(past, warm=frozenset())  # each job has a node of its own
-        work = partial(
-            _repeat, replace(block, locks=tuple(prefixes)), past, dict(names), repeats, self.slurm.minutes * 30
-        )
-        for samples in self._submit(list(prefixes), work):
-            self._taken[block.signature, block.protocol] += 1
-            yield [*samples, *(replace(sample, protocol=samples[0].protocol) for sample in broken)]
+        return partial(_repeat, replace(block, locks=tuple(built)), past, dict(names), repeats, self.slurm.minutes * 30)
 
     def profile(self, lock: Lock, name: str, stepping: Stepping | None = None, rank: int | None = None) -> Recording:
         return self._in_a_job(lock, name, partial(Executor.profile, lock=lock, name=name, stepping=stepping, rank=rank))
@@ -66,31 +90,40 @@ class SlurmExecutor(Executor):
 
     def _in_a_job(self, lock: Lock, name: str, work: Callable[[Executor], T]) -> T:
         self._build(lock, name)
-        results: list[T] = list(self._submit([lock], partial(_once, work)))
+        results: list[T] = list(self._results([lock], partial(_once, work)))
         if not results:
             raise Unavailable("The budget ran out in the queue.", "Give it more.")
         return results[0]
 
-    def _submit(self, locks: list[Lock], work: Callable[[Executor], Iterator[Any]]) -> Iterator[Any]:
-        """At least one result, unless the budget runs out in the queue."""
+    def _submit(self, locks: list[Lock], work: Work) -> Submitted:
+        folder = Path(tempfile.mkdtemp(prefix="envbisect-", dir=self.cache.folder("jobs")))
+        task = Task(self.conditions, locks, self.cache, partial(_then_done, work), folder)
+        try:
+            return Job(self.slurm, folder, task), task
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+
+    def _withdraw(self, job: Job, task: Task) -> None:
+        job.cancel()
+        shutil.rmtree(task.folder, ignore_errors=True)
+
+    def _results(self, locks: list[Lock], work: Work, ordered: Submitted | None = None) -> Iterator[Any]:
+        """At least one, unless the budget runs out in the queue."""
         for _ in range(MOST_LOST):
-            folder = Path(tempfile.mkdtemp(prefix="envbisect-", dir=self.cache.folder("jobs")))
-            task = Task(self.conditions, locks, self.cache, partial(_then_done, work), folder)
-            job = None
+            (job, task), ordered = ordered or self._submit(locks, work), None
             try:
-                job = Job(self.slurm, folder, task)
-                if (yield from self._follow(job, task)):
-                    return
-                job.cancel()
-                if self.budget.left <= 0:
-                    return
+                has_results = yield from self._follow(job, task)
                 output = job.output()
             except BaseException:
-                if job:
-                    job.cancel()
+                self._withdraw(job, task)
                 raise
-            finally:
-                shutil.rmtree(folder, ignore_errors=True)
+            if has_results:  # it ends by itself, and would else count as cancelled
+                shutil.rmtree(task.folder, ignore_errors=True)
+                return
+            self._withdraw(job, task)
+            if self.budget.left <= 0:
+                return
             self.progress.say(f"  Job {job.id} ended without a result.")
         raise Unavailable(
             f"{MOST_LOST} jobs in a row ended without a result. The last one printed:\n{excerpt(output, 6)}",
@@ -123,7 +156,7 @@ class SlurmExecutor(Executor):
         return index
 
 
-def _then_done(work: Callable[[Executor], Iterator[Any]], executor: Executor) -> Iterator[Any]:
+def _then_done(work: Work, executor: Executor) -> Iterator[Any]:
     yield from work(executor)
     yield None
 
