@@ -152,7 +152,8 @@ class CondaSolver:
 
     def _package(self, record: RepoDataRecord) -> Package:
         if (url := record.url) not in self._packages:
-            self._packages[url], self._records[url] = from_record(record), record
+            self._records[url] = record  # first, since another thread may already see the package
+            self._packages[url] = from_record(record)
         return self._packages[url]
 
 

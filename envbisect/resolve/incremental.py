@@ -3,6 +3,7 @@ to count, in order."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from envbisect import strays
 from envbisect.model.lock import Package
 from envbisect.model.records import spec_allows, spec_name
 from envbisect.resolve.conda_solver import Unsolvable
@@ -24,7 +25,8 @@ class Incremental:
     def accept(self, more: Specs) -> bool:
         if not (self.solution and all(meets(self.solution, spec) for spec in more)):
             try:
-                self.solution = {package.name: package for package in self._solve([*self.specs, *more])}
+                with strays.helping():  # so that Ctrl-C reaches a thread
+                    self.solution = {package.name: package for package in self._solve([*self.specs, *more])}
             except Unsolvable:
                 return False
         self.specs += more
@@ -36,13 +38,16 @@ class Incremental:
         failed = self._take_first([choices[index] for index in offered], range(len(offered)))
         return sorted({*range(len(choices))} - {*offered} | {offered[index] for index in failed})
 
-    def _take_first(self, choices: Sequence[Sequence[Specs]], some: range) -> Iterable[int]:
+    def _take_first(self, choices: Sequence[Sequence[Specs]], some: range, must_fail: bool = False) -> Iterable[int]:
+        """It `must_fail` if their first options together are known not to fit."""
         if len(some) == 1:
-            return [] if any(map(self.accept, choices[some[0]])) else some
-        if self.accept([s for index in some for s in choices[index][0]]):
+            return [] if any(map(self.accept, choices[some[0]][1 if must_fail else 0 :])) else some
+        if not some or (not must_fail and self.accept(_firsts(choices, some))):
             return []
-        return (
-            [*self._take_first(choices, some[: len(some) // 2]), *self._take_first(choices, some[len(some) // 2 :])]
-            if some
-            else []
-        )
+        before, (early, late) = len(self.specs), (some[: len(some) // 2], some[len(some) // 2 :])
+        failed = list(self._take_first(choices, early))
+        return [*failed, *self._take_first(choices, late, self.specs[before:] == _firsts(choices, early))]
+
+
+def _firsts(choices: Sequence[Sequence[Specs]], some: range) -> list[str]:
+    return [spec for index in some for spec in choices[index][0]]

@@ -1,12 +1,13 @@
 """Resolves the inputs that will be compared. They share a Python if they name none, and the user's own project."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property, partial
 from pathlib import Path
+from typing import TypeVar
 
 from envbisect.errors import BadInput, Unavailable
 from envbisect.inputs.manifests import name_of
@@ -29,6 +30,8 @@ from envbisect.resolve.relaxations import Relaxation, relaxations
 from envbisect.resolve.release_days import pythons_of_the_day
 from envbisect.resolve.side import Side
 from envbisect.store.cache import Cache
+
+T = TypeVar("T")
 
 _NEWEST_BY_CHOICE = (3, 13)  # a later one is taken only if it has more wheels
 
@@ -106,17 +109,15 @@ class Resolver:
         for spec in specs:
             self.progress.doing(f"Resolving {spec.label}")
             sides.append(Side(spec, self.options, self.solver, self.cache, self.progress, self._pages))
-            if not (sides[-1].needs_python or sides[-1].is_list_without_python):
-                sides[-1].solve_conda()
-        if bare := [side for side in sides if side.needs_python or side.is_list_without_python]:
+        bare = [side for side in sides if side.needs_python or side.is_list_without_python]
+        _at_once(Side.solve_conda, [side for side in sides if side not in bare])
+        if bare:
             others = [package for side in sides for package in side.conda]
             for side, python in zip(bare, self._pythons(bare, others), strict=True):
                 side.python = python
                 side.solve_conda()
         # If one has wheels, all learn which distributions conda provides.
-        finish = partial(self._finish, beside_pip=any(side.spec.has_pip for side in sides))
-        with ThreadPoolExecutor() as pool:
-            return list(pool.map(finish, sides))
+        return _at_once(partial(self._finish, beside_pip=any(side.spec.has_pip for side in sides)), sides)
 
     def _pythons(self, sides: Sequence[Side], others: Sequence[Package]) -> list[str]:
         if self.options.python:
@@ -166,6 +167,12 @@ class Resolver:
             side.missing(lock),
             side.sources.is_mapped and not side.is_exact(lock),
         )
+
+
+def _at_once(work: Callable[[Side], T], sides: Sequence[Side]) -> list[T]:
+    """The solver and uv work outside Python's lock."""
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(work, sides))
 
 
 def _as_given(resolved: Resolved, spec: EnvironmentSpec) -> Resolved:
