@@ -51,6 +51,8 @@ class Run(NamedTuple):
     to_answer: float
     is_right: bool
     processes: int
+    own: float = 0.0  # the share of the wall time outside the workload's processes
+    tail: float = 0.0  # seconds after the last line
 
 
 def with_envbisect(case: Case, folder: Path) -> Run:
@@ -60,11 +62,14 @@ def with_envbisect(case: Case, folder: Path) -> Run:
     started, moments = time.monotonic(), {}
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
         for line in process.stdout or ():
-            moments["group" if line.startswith("The timing holds") else "answer"] = time.monotonic() - started
+            moments["group" if line.startswith("The cause is in") else "answer"] = time.monotonic() - started
+    seconds = time.monotonic() - started
     found = json.loads((folder / "result.json").read_text())
     named = [culprit["packages"][0]["name"] for culprit in found["culprits"]]
     is_right = named[:1] == [case.culprit] if case.culprit else found["verdict"] == "no-slowdown"
-    return Run(moments.get("group", moments["answer"]), moments["answer"], is_right, found["cost"]["processes"])
+    answer, cost = moments["answer"], found["cost"]
+    own = 1 - cost["benchmark_seconds"] / answer
+    return Run(moments.get("group", answer), answer, is_right, cost["processes"], own, seconds - answer)
 
 
 def compare(case: Case, folder: Path, runs: int, ways: list[str]) -> dict[str, list[Run]]:
@@ -100,10 +105,12 @@ def main() -> None:
         with tempfile.TemporaryDirectory(dir=Cache.default().folder()) as folder:
             found = compare(CASES[name], Path(folder), options.runs, options.way or ["envbisect", "git bisect"])
         for way, runs in found.items():
-            *seconds, right, processes = zip(*runs, strict=True)
+            *seconds, right, processes, shares, tails = zip(*runs, strict=True)
             shown = (f"{statistics.median(own):.1f} ({min(own):.0f}-{max(own):.0f})" for own in seconds)
             rows.append([name, way, *shown, statistics.median(processes), f"{sum(right)} of {len(right)}"])
-    print(tabulate(rows, ["pair", "way", "seconds to the group", "to the answer", "processes", "right"], "github"))
+            rows[-1] += [f"{statistics.median(shares):.0%}", f"{max(tails):.1f}"]
+    titles = ["pair", "way", "seconds to the group", "to the answer", "processes", "right", "our share", "longest tail"]
+    print(tabulate(rows, titles, "github"))
 
 
 if __name__ == "__main__":

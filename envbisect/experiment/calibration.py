@@ -36,7 +36,7 @@ class Calibration:
         if not (waits and finished):
             return cls(protocol)
         # If an end times out, many hybrids will. Far less patience tells them from the ones that finish.
-        longest = max(sample.metrics.get("first-step") or sample.metrics["step"] for sample in finished)
+        longest = max((s.metrics.get("first-step") or s.metrics["step"]) + sum(s.seen.between[:1]) for s in finished)
         limit = math.ceil(max(SHORTEST_WAIT, WAIT_FACTOR * longest))
         return cls(protocol, limit if limit < min(waits) else None)
 

@@ -320,7 +320,9 @@ class Worker:
         return reply
 
     def _receive(self, stage: str, grace: float = 0.0) -> bytes:
-        is_limited = stage == "step" and not isinstance(self.benchmark, Script)  # which may evaluate between two
+        stepping = self.benchmark.stepping if isinstance(self.benchmark, Script) else None
+        may_evaluate = isinstance(self.benchmark, Script) and not (stepping and stepping.kind in ("run", "statement"))
+        is_limited = stage == "step" and not (may_evaluate or (stepping and not self.trial.is_timed))
         limit = min(self.benchmark.timeout, (is_limited and self.trial.block.step_limit) or math.inf)
         try:
             return self.process.receive(limit * self.cycle + grace)
