@@ -14,8 +14,8 @@ from envbisect.measure.well_known import PROJECTS
 SLOW_COMMAND = 5.0  # seconds
 
 _NO_PACKAGES = {*sys.stdlib_module_names, "google"}
-_ASKS = re.compile(r"(?i)\binstall|optional dependenc")
-_RAISED = re.compile(r"\w(?:Error|Exception|NotAvailable):")
+_ASKS = re.compile(r"(?is)\binstall|optional dependenc|^(Import|ModuleNotFound)Error.*\b(requires?|required|needs)\b")
+_RAISED = re.compile(r"\b(?=\w+(?:Error|Exception|NotAvailable):)")
 
 
 def lacking_modules(problem: str) -> list[str]:

@@ -1,5 +1,6 @@
 """The whole search, from the two ends to a verdict."""
 
+import re
 from dataclasses import replace
 
 from envbisect.errors import BadInput, BothFail, NewFails, OldFails, OnlyOldFails, RunError, listing
@@ -29,7 +30,8 @@ from envbisect.search.verdict import Verdict
 
 
 def _gist(sample: Sample) -> list[str]:
-    return sample.problem.strip().splitlines()[-1:]
+    """Its last line, less the place, which moves with each release."""
+    return [re.sub(r", line \d+\)$", "", line) for line in sample.problem.strip().splitlines()[-1:]]
 
 
 class Search:

@@ -79,6 +79,14 @@ def test_an_extra_is_added_and_a_guessed_name_is_not(site, desk):
 
 
 @pytest.mark.slow
+def test_an_extra_that_an_import_error_requires_is_added(site):
+    site.add("plugin")
+    asks = "try:\n    import plugin\nexcept ImportError:\n    raise ImportError('That requires plugin.') from None"
+    site.publish(lambda _: ["plugin; extra == 'more'"], asks)
+    assert boundary(site.run("kit==1.2", "kit==1.3")) == ("kit", "1.2", "1.3")
+
+
+@pytest.mark.slow
 def test_pkg_resources_comes_with_a_setuptools_that_has_it(site):
     site.add("setuptools", versions=["82.0"])
     add_wheel(site.folder, "setuptools", "80.0", contents={"pkg_resources.py": ""})
