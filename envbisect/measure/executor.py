@@ -44,6 +44,7 @@ from envbisect.runtimes.choose import open_runtime
 from envbisect.runtimes.host import JIT_CACHES, what_was_withheld
 from envbisect.store.cache import Cache
 from envbisect.store.prefix import Prefix, build_prefix, downloads, is_built
+from envbisect.store.pruning import trash_of
 
 T = TypeVar("T")
 
@@ -118,7 +119,7 @@ class Executor:
         is_timed = self.conditions.symptom is None
         order = order[first:] + order[:first]
         with self._device_to_ourselves(), self._scratch:
-            if is_timed and not self._has_timed:
+            if is_timed and not (self._has_timed or trash_of(self.cache)):  # emptying that is our own work
                 disturbances.warn_of_busy_cores(self.progress)
                 self._has_timed = True
             self.progress.doing(

@@ -89,14 +89,11 @@ def available_memory() -> float:
 
 
 def core_ticks() -> dict[int, tuple[int, int]]:
-    """How long each core has worked, and idled or run what gives way.
-
-    psutil's list does not tell their numbers where some are offline.
-    """
+    """How long each core has worked, and idled. psutil's list does not tell their numbers where some are offline."""
     ticks = {}
     for core, row in re.findall(r"^cpu(\d+) (.*)", _read("/proc/stat"), re.MULTILINE):
         user, nice, system, idle, waiting, *interrupts_and_stolen = map(int, row.split()[:8])
-        ticks[int(core)] = (user + system + sum(interrupts_and_stolen), nice + idle + waiting)
+        ticks[int(core)] = (user + nice + system + sum(interrupts_and_stolen), idle + waiting)
     return ticks
 
 

@@ -217,10 +217,14 @@ def _remove(cache: Cache, path: Path) -> None:
     shutil.rmtree(cache.root / _TRASH, ignore_errors=True)
 
 
+def trash_of(cache: Cache) -> list[Path]:
+    return list((cache.root / _TRASH).glob("*"))
+
+
 @contextmanager
 def emptying_the_trash(cache: Cache) -> Iterator[Callable[[float], None]]:
     """On cores that have nothing else to do. It ends on leaving, and gives a way to wait some seconds before."""
-    left = list((cache.root / _TRASH).glob("*"))
+    left = trash_of(cache)
     parts = filter(None, (left[start::_REMOVERS] for start in range(_REMOVERS)))
     command, quiet = ["nice", "-n", "19", "rm", "-rf", "--one-file-system", "--"], subprocess.DEVNULL
     removers = [psutil.Popen([*command, *part], env=strays.marked(os.environ), stderr=quiet) for part in parts]

@@ -99,7 +99,7 @@ def test_a_new_cache_has_a_cap_and_one_that_outgrew_it_before_stays_whole(desk, 
 
 def test_only_what_is_new_is_measured_until_the_cap_may_be_passed(own_cache, monkeypatch):
     walked, files = [], pruning._files
-    monkeypatch.setattr(pruning, "_files", lambda path: walked.append(path.name[0]) or files(path))
+    monkeypatch.setattr(pruning, "_files", lambda path, *more: walked.append(path.name[0]) or files(path, *more))
 
     def after_adding(section, sign, size):
         folder = own_cache.entry(section, sign * 16, lambda _: None)
@@ -113,6 +113,23 @@ def test_only_what_is_new_is_measured_until_the_cap_may_be_passed(own_cache, mon
     assert after_adding("wheels", "c", 100_000) == {"c"}
     assert after_adding("clones", "b", 500_000) == {"a", "b", "c"}
     assert not own_cache.has("wheels", "a" * 16) and own_cache.has("wheels", "c" * 16)
+
+
+def test_files_that_are_shared_count_once_towards_the_cap(own_cache):
+    wheel = own_cache.entry("wheels", "a" * 16, lambda folder: (folder / "file").write_bytes(b"x" * 600_000))
+    for folder in (own_cache.folder("envs", "b" * 16), own_cache.folder("uv", "envbisect-uv", "archive-v0")):
+        (folder / "file").hardlink_to(wheel / "file")
+    pruning.keep_under(own_cache, 1_000_000, pytest.fail)
+    assert own_cache.has("wheels", "a" * 16)
+
+
+def test_the_next_run_empties_the_trash_that_one_has_left(own_cache):
+    (own_cache.folder("envs", "a" * 16) / ".hybrid").touch()
+    pruning.remove_hybrids(own_cache)
+    assert len(pruning.trash_of(own_cache)) == 1 and not list(own_cache.folder("envs").iterdir())
+    with pruning.emptying_the_trash(own_cache) as wait:
+        wait(60)
+    assert not pruning.trash_of(own_cache)
 
 
 @pytest.mark.slow
