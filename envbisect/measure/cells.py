@@ -1,13 +1,14 @@
 """Notebooks and pasted sessions, as plain Python with the same line numbers. Of IPython, only timing is followed."""
 
 import ast
+import builtins
 import getopt
 import json
 import os
 import re
 import shlex
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import pairwise, takewhile
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from typing import NamedTuple
 from envbisect.errors import BadInput, quoted
 from envbisect.inputs.text import Text
 from envbisect.masking import without_secrets
+from envbisect.measure.well_known import ALIASES, PROJECTS
 from envbisect.probe.rewriting import HOOKS
 
 _MAGIC = re.compile(r"(\s*)([\w, ]+=\s*)?(?:%(\w+)\s*(.*)|!.*|\?.*|[\w.]+\?+)")
@@ -88,14 +90,29 @@ def of_pasted(text: Text, skipped: list[str]) -> list[Cell]:
     """Code with fences, prompts, magics or an indent, or within a command. Empty if that does not make it Python."""
     blocks, name = text.between_fences(), text.path.name
     lines = [""] * len(text.lines)
-    for block in blocks[1::2] or blocks:
-        own = _without_prompts(block)
-        # Beside the code, a post has blocks with its output, or with the commands that install things.
-        if not blocks[3:] or _is_code(_split(name, own, block, [])):
-            lines[: len(own)] = map(str.__add__, lines, own)
+    parts = [(block, _without_prompts(block)) for block in blocks[1::2] or blocks]
+    # Beside the code, a post has blocks with its output, or with the commands that install things.
+    codes = [own for block, own in parts if not blocks[3:] or _is_code(_split(name, own, block, []))]
+    for own in _without_quotations(codes, skipped):
+        lines[: len(own)] = map(str.__add__, lines, own)
     cells = _split(name, lines, text, skipped)
     is_code = all(is_python(cell.source) for cell in cells) and any(cell.source.strip() for cell in cells)
     return cells if is_code else _of_first_command(text.lines)
+
+
+def _without_quotations(codes: Sequence[list[str]], skipped: list[str]) -> Iterator[list[str]]:
+    """A post may quote a library's line before its own code. That has names which nothing else in the post has."""
+    sources = ["\n".join(own) for own in codes]
+    first = next((n for n, source in enumerate(sources) if re.search(r"(?m)^\s*(import|from) ", source)), 0)
+    known = {*re.findall(r"\w+", "\n".join(sources[first:])), *dir(builtins), *ALIASES, *PROJECTS}
+    for number, source in enumerate(sources):
+        nodes = list(ast.walk(ast.parse(source))) if number < first and is_python(source) else []
+        known |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+        known |= {node.arg for node in nodes if isinstance(node, ast.arg)}
+        if any(isinstance(node, ast.Name) and node.id not in known for node in nodes):
+            skipped.append(source.strip())
+        else:
+            yield codes[number]
 
 
 def _is_code(cells: Sequence[Cell]) -> bool:

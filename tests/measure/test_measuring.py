@@ -17,8 +17,9 @@ from envbisect.errors import BadInput
 from envbisect.experiment.metric import Metric
 from envbisect.experiment.protocol import Counted, Reference, Turns
 from envbisect.measure import disturbances, procfs
+from envbisect.measure.conditions import Past
 from envbisect.measure.device import Device
-from envbisect.measure.workload import Command
+from envbisect.measure.workload import Benchmark, Command
 from envbisect.model.lock import Key
 from envbisect.runtimes.host import inherited_variables
 from tests.support.measuring import logs, measure
@@ -95,6 +96,19 @@ def test_the_fast_side_still_runs_if_the_slow_one_fails_to_start(desk):
     source = "import left\nassert left.VERSION == '1.0'\ndef step(_): spend(0.125)"
     slow, fast = measure(desk, source, *map(desk.lock, ("left=2.0", "left=1.0")), protocol=Reference(2, matched=True))
     assert (slow.outcome, fast.outcome, fast.steps) == ("broken", "ok", 16)
+
+
+@pytest.mark.timed
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+@pytest.mark.parametrize(("work", "processes"), [("sum(range(100_000))", 1), ("time.sleep(0.002)", 2)])
+def test_references_of_one_core_run_side_by_side_unless_they_then_do_otherwise(desk, work, processes):
+    locks = [desk.lock(f"left={version}") for version in ("1.0", "2.0")]
+    desk.write("b.py", f"import time\nbegan = time.time()\ndef step(_):\n    {work}\n    return began % 1e4")
+    benchmark, past = Benchmark.named(str(desk.folder / "b.py"), {}), Past(of_one_core={own.id: True for own in locks})
+    samples = measure(desk, benchmark, *locks, protocol=Reference(3), past=past)
+    assert [sample.processes for sample in samples] == [processes] * 2
+    assert (abs(samples[1].seen.loss - samples[0].seen.loss) < 3) == (processes == 1)
+    assert set(Past().after(samples).of_one_core.values()) == {processes == 1}
 
 
 def test_a_reference_is_never_paused(desk):

@@ -24,7 +24,9 @@ def logs(desk):
     return folder
 
 
-def measure(desk, workload, *locks, inspect=False, device=None, variables=None, timeout=60, protocol=None, **params):
+def measure(
+    desk, workload, *locks, inspect=False, device=None, variables=None, timeout=60, protocol=None, past=None, **params
+):
     if isinstance(workload, str):
         workload = Benchmark.named(str(desk.folder / desk.bench(workload)), params)
     conditions = Conditions(
@@ -33,7 +35,7 @@ def measure(desk, workload, *locks, inspect=False, device=None, variables=None, 
     conditions = replace(conditions, runtime=RuntimeChoice(writable=tuple(desk.folder.glob("logs"))))
     block = Block(locks or (desk.lock(),), protocol or Turns(), inspect)
     with executor_of(desk, conditions) as executor:
-        samples = executor.run(block, Past(), dict.fromkeys(block.signature, "env"))
+        samples = executor.run(block, past or Past(), dict.fromkeys(block.signature, "env"))
     return samples if len(locks) > 1 else samples[0]
 
 
