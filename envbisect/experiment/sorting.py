@@ -21,9 +21,10 @@ from envbisect.experiment.rates import Tally, chance_if_alike, log_odds
 from envbisect.experiment.reach import choose_reach
 from envbisect.experiment.sample import Sample
 from envbisect.experiment.statistics import Estimate
-from envbisect.experiment.symptom import Failure, Symptom
+from envbisect.experiment.symptom import Failure, Output, Symptom
 from envbisect.model.changes import changes_between
 from envbisect.model.lock import Lock
+from envbisect.probe.clock.sitecustomize import ANNOUNCEMENT
 
 TO_STEER, TO_STEER_BY_CHANCE = 3.5, 4.5  # log odds
 CLAIMS = 20  # share the error rate: a boundary rests on one good lock, and a search meets many
@@ -41,6 +42,10 @@ LEAST_STEP = 0.5  # that two unlike locks are apart; the two ends are 1
 
 def _is_no_chance(failure: Sample) -> bool:
     return failure.seen.built is False or any(own.name in OF_THE_CODE for own in failure.seen.failures)
+
+
+def _results(output: Output) -> Output:
+    return {name: kept for name, lines in output.items() if (kept := [own for own in lines if ANNOUNCEMENT not in own])}
 
 
 class Sorted(Evidence):
@@ -224,7 +229,7 @@ class Sorting(Comparer):
             return "undecided", []
         old, new = map(evidence.tally, self.ends)
         varies = isinstance(evidence.reading, Outputs) and evidence.reading.varying
-        least = WHERE_OUTPUT_VARIES if varies else LEAST_RUNS
+        least = WHERE_OUTPUT_VARIES if varies else (LEAST_RUNS[0] - self._repeats_with_a_jump(), LEAST_RUNS[1])
         least = (least[0], AMONG_OTHER_FAILURES) if evidence.failures(self.ends.slow) else least
         least = (FOR_A_RATE, FOR_A_RATE) if evidence.is_by_chance else least
         is_long = sum(sample.seconds for sample in evidence.attempts(self.ends.slow)) > TRYING_SECONDS
@@ -289,8 +294,19 @@ class Sorting(Comparer):
     def _next_jump(self) -> float:
         """Of old's clock, if something that differs may be a time. What varies anyway shows in old's repeats first."""
         reading, skewed = self.evidence.reading, self.evidence.skewed
-        is_due = JUMPS[len(skewed) :] and self.evidence.tally(self.ends.fast).runs >= LEAST_RUNS[0]
+        is_due = JUMPS[len(skewed) :] and self.evidence.tally(self.ends.fast).runs + 1 >= LEAST_RUNS[0]
         return JUMPS[len(skewed)] if is_due and isinstance(reading, Outputs) and reading.needs_a_skewed_run else 0.0
+
+    def _repeats_with_a_jump(self) -> int:
+        """One that puts out all that old does is a repeat like any other."""
+        first = self.evidence.first(self.ends.fast).seen.output
+        return len(
+            [
+                own
+                for own in self.evidence.skewed[:1]
+                if own.outcome == "ok" and _results(own.seen.output) == _results(first)
+            ]
+        )
 
     def _take(self, locks: Iterable[Lock], detail: str = "", inspect: bool = False) -> Steps[None]:
         yield from self.take(Block(tuple(locks), self.protocol, inspect, self._at_once), detail)

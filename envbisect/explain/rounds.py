@@ -115,6 +115,7 @@ class Rounds:
             if not (yield from first.comparer.screen(Pair(self.old, lock), left)):
                 return Outcome(candidate, passes=not first.comparer.evidence.is_broken(lock))
         else:
+            yield from first.comparer.run([lock], inspect=True)  # so that it also serves as the next round's first
             for known in self.all:
                 yield from known.comparer.decide([Pair(lock, known.search.ends.slow)], 0.0)
         # One clean run says little if a symptom that was found before comes only at times, and is still there.

@@ -155,7 +155,7 @@ class Executor:
 
     def profile(self, lock: Lock, name: str, stepping: Stepping | None = None, rank: int | None = None) -> Recording:
         """Of several ranks, by default the busiest."""
-        prefix = self._build(lock, name)
+        prefix = self._ready(lock, name)
 
         def new_trial() -> Trial:
             return replace(self._trial(lock, prefix, Block((lock,), inspect=True), 0), seen=Seen(rank=rank))
@@ -168,7 +168,7 @@ class Executor:
 
     def attend(self, lock: Lock, name: str, work: Callable[[Trial], T]) -> T:
         """Gives `work` a trial whose process yields no sample."""
-        prefix, block = self._build(lock, name), Block((lock,), Untimed())
+        prefix, block = self._ready(lock, name), Block((lock,), Untimed())
         with self._device_to_ourselves(), self._scratch:
             starter = partial(self._views.start, self._variables(lock, 0))
             self.progress.doing(f"Running {name}")
@@ -206,7 +206,7 @@ class Executor:
         """The prefixes, and a sample for each lock that has none."""
         prefixes, broken = {}, []
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            builds = {lock: pool.submit(self._build_prefix, lock, names[lock.id]) for lock in block.locks}
+            builds = {lock: pool.submit(self._build, lock, names[lock.id]) for lock in block.locks}
         for lock, build in builds.items():
             try:
                 self.runtime.prepare(lock, build.result())
@@ -220,11 +220,11 @@ class Executor:
                 broken.append(Sample(*where, "broken", problem=error.cause, seen=seen, protocol=block.protocol))
         return prefixes, broken
 
-    def _build(self, lock: Lock, name: str) -> Prefix:
-        self.runtime.prepare(lock, prefix := self._build_prefix(lock, name))
+    def _ready(self, lock: Lock, name: str) -> Prefix:
+        self.runtime.prepare(lock, prefix := self._build(lock, name))
         return prefix
 
-    def _build_prefix(self, lock: Lock, name: str) -> Prefix:
+    def _build(self, lock: Lock, name: str) -> Prefix:
         for obstacle in preflight.obstacles({"it": lock}, self.conditions.device, self.conditions.gpu_checks):
             if obstacle.is_fatal:
                 raise preflight.Unfit(obstacle.problem, obstacle.next_step)

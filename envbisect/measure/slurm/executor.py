@@ -89,7 +89,7 @@ class SlurmExecutor(Executor):
         return self._in_a_job(lock, name, partial(Executor.attend, lock=lock, name=name, work=work))
 
     def _in_a_job(self, lock: Lock, name: str, work: Callable[[Executor], T]) -> T:
-        self._build(lock, name)
+        self._ready(lock, name)
         results: list[T] = list(self._results([lock], partial(_once, work)))
         if not results:
             raise Unavailable("The budget ran out in the queue.", "Give it more.")
