@@ -81,6 +81,8 @@ def run(words: list[str], folder: Path) -> tuple[float, float, float]:
     """The wall seconds, our own, and the peak megabytes."""
     command = [sys.executable, *(words if words[0] == "-c" else ["-m", "envbisect", *words, "--python=3.12"])]
     variables = os.environ | ({"ENVBISECT_CACHE": str(folder / "cache")} if (folder / "own").exists() else {})
+    for exported in folder.glob("envbisect-*.yml"):
+        exported.unlink()
     started, journals = time.monotonic(), set(folder.rglob("*.jsonl"))
     with (folder / "log").open("w") as log:
         process = subprocess.Popen(command, cwd=folder, env=variables, stdout=log, stderr=log)
