@@ -16,6 +16,7 @@ Weight = Literal["result", "doubt", "mention"]
 
 _WARNING = re.compile(r"\w*Warning: ")  # of Python's, as measure/outputs.py leaves it
 _FIGURE = re.compile(r"(?<![\w./-])-?\d[\d.e+-]*\b")
+_DECIMAL = re.compile(r"(?<![\d.])\d+\.\d+(?!\d|\.\d)")  # and no version
 _ALARM = re.compile(r"ERROR|CRITICAL|FATAL|Error\b|(?i:\bfail)")
 _COUNTED = re.compile(r"(\d+) lines ")
 _OF_ORDER = re.compile(r"o[0-9a-f]{8}")
@@ -103,7 +104,7 @@ class Source:
             return "mention"
         if not self.is_log or self._table.shapes[place.line] in new.table.rows:
             return "result"
-        return "doubt" if self.name == FILES or re.search(r"\d\.\d", expected) else "mention"
+        return "doubt" if self.name == FILES or _DECIMAL.search(expected) else "mention"
 
     def _weight_of_a_change(self, place: Place, line: str) -> Weight:
         expected, shapes = self.reference[place.line], (self._table.shapes[place.line], table_of((line,)).shapes[0])

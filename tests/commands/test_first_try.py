@@ -264,6 +264,13 @@ def test_each_bare_result_of_a_fragment_is_compared(site, script, code):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("number", "code"), [("v4.22.0", 3), ("0.25", 4)])
+def test_a_version_in_a_line_that_only_old_logs_is_no_result(site, number, code):
+    site.publish(source=f"import sys\nif VALUE == 1:\n    print('It has moved since {number} came', file=sys.stderr)")
+    assert site.run("kit==1.2", "kit==1.3", script="import kit\nprint(1)", find="difference").code == code
+
+
+@pytest.mark.slow
 def test_a_reworded_warning_is_no_other_result(site):
     site.publish(source="import warnings\nwarnings.warn(f\"{'odd' if VALUE == 1 else 'strange'} at a.cpp:{VALUE}\")")
     assert site.run("kit==1.2", "kit==1.3", script="import kit\nprint(1)", find="difference").code == 3
