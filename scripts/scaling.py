@@ -1,6 +1,6 @@
 """Times each command on a small input and on one ten times as large, with packages that cost nothing to run.
 
-Prints the second table of docs/speed.md. Our own time is the wall time less that within the workload's processes.
+docs/speed.md has some of its rows. Our own time is the wall time less that within the workload's processes.
 """
 
 import json
