@@ -44,7 +44,8 @@ def _is_no_chance(failure: Sample) -> bool:
     return failure.seen.built is False or any(own.name in OF_THE_CODE for own in failure.seen.failures)
 
 
-def _results(output: Output) -> Output:
+def _results(sample: Sample) -> Output:
+    output = sample.seen.output
     return {name: kept for name, lines in output.items() if (kept := [own for own in lines if ANNOUNCEMENT not in own])}
 
 
@@ -299,14 +300,9 @@ class Sorting(Comparer):
 
     def _repeats_with_a_jump(self) -> int:
         """One that puts out all that old does is a repeat like any other."""
-        first = self.evidence.first(self.ends.fast).seen.output
-        return len(
-            [
-                own
-                for own in self.evidence.skewed[:1]
-                if own.outcome == "ok" and _results(own.seen.output) == _results(first)
-            ]
-        )
+        first = self.evidence.first(self.ends.fast)
+        alike = [own for own in self.evidence.skewed[:1] if own.outcome == "ok" and _results(own) == _results(first)]
+        return len(alike)
 
     def _take(self, locks: Iterable[Lock], detail: str = "", inspect: bool = False) -> Steps[None]:
         yield from self.take(Block(tuple(locks), self.protocol, inspect, self._at_once), detail)

@@ -119,12 +119,11 @@ class Timing(Comparer):
             found = self.lenient(ends)
             if found.pairs >= 2 * FEW_PAIRS:
                 break
-            is_enough = found.pairs >= FEW_PAIRS and found.mean < threshold + 2 * found.deviation / math.sqrt(
-                found.pairs
-            )
-            if (is_enough or found.mean < threshold) and self.references(ends).apply and not self.references(ends).full:
+            allowed = threshold + 2 * found.deviation / math.sqrt(found.pairs or 1)
+            is_enough, references = found.pairs >= FEW_PAIRS and found.mean < allowed, self.references(ends)
+            if (is_enough or found.mean < threshold) and references.apply and not references.full:
                 yield from self.watch(ends)
-            references = self.references(ends)
+                references = self.references(ends)
             ratios = list(map(references.ratio_of, references.all))
             if is_enough or (ratios and max(found.mean, *ratios) < threshold):
                 return is_untouched() and all(ratio < RESOLUTION for ratio in ratios)

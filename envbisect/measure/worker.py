@@ -320,9 +320,10 @@ class Worker:
         return reply
 
     def _receive(self, stage: str, grace: float = 0.0) -> bytes:
-        stepping = self.benchmark.stepping if isinstance(self.benchmark, Script) else None
-        may_evaluate = isinstance(self.benchmark, Script) and not (stepping and stepping.kind in ("run", "statement"))
-        is_limited = stage == "step" and not (may_evaluate or (stepping and not self.trial.is_timed))
+        is_limited = stage == "step"
+        if is_limited and isinstance(self.benchmark, Script):  # one that loops may evaluate between two steps
+            stepping = self.benchmark.stepping
+            is_limited = self.trial.is_timed and stepping is not None and stepping.kind in ("run", "statement")
         limit = min(self.benchmark.timeout, (is_limited and self.trial.block.step_limit) or math.inf)
         try:
             return self.process.receive(limit * self.cycle + grace)

@@ -54,9 +54,8 @@ class SlurmExecutor(Executor):
         super().close()
 
     def order(self, block: Block, past: Past, names: Mapping[str, str]) -> bool:
-        if (key := (block.signature, block.protocol, block.inspect)) not in self._ordered and len(
-            self._ordered
-        ) < MOST_ORDERED:
+        key = block.signature, block.protocol, block.inspect
+        if key not in self._ordered and len(self._ordered) < MOST_ORDERED:
             prefixes, _ = self._build_all(block, past, names)
             with suppress(Unavailable):  # a cluster may take only so many jobs of one user
                 if prefixes:

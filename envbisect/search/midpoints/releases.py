@@ -25,8 +25,8 @@ def releases(between: Between, catalog: Catalog, change: Change) -> Iterator[Off
     def builds_of(version: str) -> list[Package]:
         return [build for build in listed.of_release(version) if holds_variant(change, build)]
 
-    if stops := list(map(builds_of, listed.between(old, new))):
-        versions = [old.version, *listed.between(old, new), new.version]
+    if stops := list(map(builds_of, inner_versions := listed.between(old, new))):
+        versions = [old.version, *inner_versions, new.version]
         odds = [SERIES_ODDS if series(a) != series(b) else 1.0 for a, b in pairwise(versions)]
         yield Offer("release", change.key, _path_through(between, catalog, stops, odds, "releases"))
     if change.changes_variant and change.same_version:
