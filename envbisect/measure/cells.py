@@ -8,7 +8,7 @@ import os
 import re
 import shlex
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import pairwise, takewhile
 from typing import NamedTuple
@@ -42,6 +42,19 @@ def is_python(source: str | bytes) -> bool:
     except (RecursionError, SyntaxError, ValueError):
         return False
     return True
+
+
+def bound_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
+    for node in nodes:
+        match node:
+            case ast.Name(name, ast.Store() | ast.Del()) | ast.arg(name):
+                yield name
+            case ast.alias(name, alias):
+                yield alias or name.partition(".")[0]
+            case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
+                yield name
+            case ast.ExceptHandler(name=str(name)) | ast.MatchAs(name=str(name)):
+                yield name
 
 
 def of_statement(statement: str, setup: str, is_timed: bool) -> list[Cell]:
@@ -107,8 +120,7 @@ def _without_quotations(codes: Sequence[list[str]], skipped: list[str]) -> Itera
     known = {*re.findall(r"\w+", "\n".join(sources[first:])), *dir(builtins), *ALIASES, *PROJECTS}
     for number, source in enumerate(sources):
         nodes = list(ast.walk(ast.parse(source))) if number < first and is_python(source) else []
-        known |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-        known |= {node.arg for node in nodes if isinstance(node, ast.arg)}
+        known.update(bound_names(nodes))
         if any(isinstance(node, ast.Name) and node.id not in known for node in nodes):
             skipped.append(source.strip())
         else:

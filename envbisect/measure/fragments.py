@@ -8,7 +8,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from envbisect.measure.cells import is_python
+from envbisect.measure.cells import bound_names, is_python
 from envbisect.measure.well_known import ALIASES, OF_THE_STANDARD_LIBRARY, PROJECTS
 from envbisect.probe.rewriting import HOOKS
 
@@ -31,7 +31,7 @@ def lacking_imports(trees: Iterable[ast.AST]) -> list[str]:
     """A statement for each usual name that is used as a module, and bound nowhere. A timer of the poster's own is
     stood in for."""
     nodes, taken = _nodes(trees), defaultdict[str, set[str]](set)
-    bound, timers = set(_bound(nodes)), set()
+    bound, timers = set(bound_names(nodes)), set()
     for node in nodes:
         match node:
             case ast.Attribute(ast.Name(name), attribute):
@@ -55,7 +55,7 @@ def unbound_names(trees: Iterable[ast.AST]) -> list[str]:
                 used.add(name)
             case ast.Name(name) if name[0].isupper() and not name.isupper():
                 used.add(name)
-    return sorted(used.difference(_bound(nodes), dir(builtins)))
+    return sorted(used.difference(bound_names(nodes), dir(builtins)))
 
 
 def uncalled_tests(trees: Iterable[ast.AST]) -> list[ast.FunctionDef | ast.ClassDef]:
@@ -71,19 +71,6 @@ def uncalled_tests(trees: Iterable[ast.AST]) -> list[ast.FunctionDef | ast.Class
 
 def _nodes(trees: Iterable[ast.AST]) -> list[ast.AST]:
     return [node for tree in trees for node in ast.walk(tree)]
-
-
-def _bound(nodes: Iterable[ast.AST]) -> Iterator[str]:
-    for node in nodes:
-        match node:
-            case ast.Name(name, ast.Store() | ast.Del()) | ast.arg(name):
-                yield name
-            case ast.alias(name, alias):
-                yield alias or name.partition(".")[0]
-            case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
-                yield name
-            case ast.ExceptHandler(name=str(name)) | ast.MatchAs(name=str(name)):
-                yield name
 
 
 def _module_of(name: str, attributes: set[str]) -> str:

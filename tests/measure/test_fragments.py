@@ -83,7 +83,9 @@ def test_a_script_before_the_first_prompt_is_kept(tmp_path, before, kept):
     assert cell.source.split() == [*kept.split(), "print(a)"]
 
 
-@pytest.mark.parametrize(("first", "is_run"), [("image.mode = wanted", False), ("a = np.ones(3)", True)])
+@pytest.mark.parametrize(
+    ("first", "is_run"), [("image.mode = wanted", False), ("a = np.ones(3)", True), ("def f(): pass\nf()", True)]
+)
 def test_a_line_that_is_quoted_before_the_code_is_not_run(tmp_path, first, is_run):
     (tmp_path / "issue.md").write_text(f"```\n{first}\n```\nSo:\n```\nimport os\nprint(missing)\n```\n")
     script = Script.given("issue.md", folder=tmp_path)
