@@ -1,5 +1,6 @@
 """The command line. Each command imports the library only when it runs, so that --help is instant."""
 
+import gc
 import os
 import signal
 import sys
@@ -107,6 +108,7 @@ for command in (bisect, diff, inspect, profile, matrix, check, report, export, b
 def run() -> None:
     """The program. It ends without Python's own shutdown, which one of rattler's threads can turn into an abort, and
     so into a wrong exit code. All that needs cleaning up has been by then."""
+    gc.set_threshold(50_000)  # imports and index pages make many objects, and few cycles
     warnings.simplefilter("ignore")  # PYTHONWARNINGS=error is meant for the workload, and not for our libraries
     for number, name in enumerate(("stdin", "stdout", "stderr")):
         if getattr(sys, name) is None:  # it was closed, and the next file that we open would take its place

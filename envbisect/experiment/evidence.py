@@ -171,6 +171,9 @@ class Evidence:
 def interval_of(differences: list[Difference], error_rate: float, pooled: Noise) -> Estimate:
     values = [difference.value for difference in differences]
     found = (early_estimate if 0 < len(values) < FEW_PAIRS else estimate)(values, error_rate, pooled)
+    if len(values) == FEW_PAIRS:  # with their own two degrees alone, three pairs would say less than two did
+        early = early_estimate(values, error_rate, pooled)
+        found = replace(found, low=max(found.low, early.low), high=min(found.high, early.high))
     # A timeout is only a bound, so it can support one end of the interval.
     if any(difference.slow_timed_out for difference in differences):
         found = replace(found, high=math.inf, at_least=True)

@@ -83,9 +83,9 @@ def estimate(differences: Sequence[float], error_rate: float, pooled: Noise) -> 
 
 
 def early_estimate(differences: Sequence[float], error_rate: float, pooled: Noise) -> Estimate:
-    """From one or two pairs, which settle only a wide gap."""
+    """With an assumption in place of the run's noise, which settles only a wide gap."""
     pairs, mean = len(differences), math.fsum(differences) / len(differences)
-    own = math.fsum((value - mean) ** 2 for value in differences)
+    own = math.fsum((value - mean) ** 2 for value in differences) / max(1, pairs - 1)
     deviation = math.sqrt(max(own, pooled.variance, LEAST_UNKNOWN_NOISE**2))
     margin = t_quantile(BORROWED_DEGREES + pairs - 1, error_rate) * deviation / math.sqrt(pairs)
     return Estimate(mean, mean - margin, mean + margin, pairs, deviation)

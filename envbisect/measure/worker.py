@@ -13,7 +13,7 @@ from envbisect.errors import BadInput, excerpt
 from envbisect.experiment.metric import BETWEEN, PHASE
 from envbisect.experiment.protocol import Counted, Reference, Turns, Untimed, takes_turns
 from envbisect.experiment.reach import TO_FINISH
-from envbisect.experiment.references import LEAST_SECONDS
+from envbisect.experiment.references import LEAST_SECONDS, SHORT_JOB
 from envbisect.experiment.sample import Turn
 from envbisect.masking import remember
 from envbisect.measure import procfs
@@ -161,10 +161,23 @@ class Worker:
                     self._warm(BURST_SECONDS)
                 paces = [window.step for window in self.windows]
                 self.trial.note(settled=len(paces) < 2 or has_settled(paces) or self.has_ended)
+                if self._may_end_in_its_turns and self._is_worth_profiling(min(paces, default=math.inf)):
+                    self.find_hot_packages()
+                    if not self._is_waiting:
+                        self._reply("profile")
             case Counted(skip=skip, warm_up=seconds):
                 self._warm(seconds, skip)
         family = self._note_memory()
         self.aside, self._spent_on_warming = 0.0, procfs.cpu_seconds(family)
+
+    @property
+    def _may_end_in_its_turns(self) -> bool:
+        stepping = self.benchmark.stepping if isinstance(self.benchmark, Script) else None
+        return bool(stepping and 0 < stepping.lasts < SHORT_JOB)
+
+    def _is_worth_profiling(self, step: float) -> bool:
+        is_wanted = self.trial.block.inspect and not self.trial.hot
+        return is_wanted and not self.has_ended and step * self.cycle < WARM_UP_SECONDS
 
     def _is_warm(self) -> bool:
         windows, spent = self.windows, sum(window.seconds for window in self.windows)
@@ -233,7 +246,7 @@ class Worker:
             told = self._ask("step", do="phases", seconds=BURST_SECONDS)  # they take waits, and so a pass of their own
             phased = Turn(told["steps"], told["seconds"], told["phases"]) if told["steps"] else whole
         trial.metrics |= {PHASE + name: seconds / phased.steps for name, seconds in phased.phases.items()}
-        if trial.block.inspect and trial.metrics["step"] * self.cycle < WARM_UP_SECONDS:
+        if self._is_worth_profiling(trial.metrics["step"]):
             self.find_hot_packages()
 
     def _observe(self) -> None:

@@ -15,6 +15,7 @@ from itertools import pairwise
 from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
 
+from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.tags import Tag, compatible_tags, cpython_tags, parse_tag
 from packaging.utils import canonicalize_name, parse_sdist_filename
@@ -145,17 +146,14 @@ class Index:
 
     def announce_downloads(self, lines: Iterable[str], python: str) -> None:
         """uv downloads a whole wheel to read its metadata, if the index serves neither that nor ranges."""
-        asked = {pin.name: r for line in lines if (pin := pip_pin(line)) and (r := requirement(line)) and not r.url}
-        self.fetch(asked)
-        usable = (
-            [f for f in self.files(name) if f.is_wheel_for(python) and r.specifier.contains(f.version, True)]
-            for name, r in asked.items()
-        )
-        for name, wanted in asked.items():  # uv may compile it to read its metadata
-            newest = max(wanted.specifier.filter({file.version for file in self.files(name)}), default=None)
-            if newest and not any(f.version == newest and f.is_wheel_for(python) for f in self.files(name)):
+        asked, urls = self.fetch_named(lines), []
+        for name, wanted in asked.items():
+            allowed = set(wanted.specifier.filter(versions := {file.version for file in self.files(name)}, True))
+            usable = [file for file in self.files(name) if file.version in allowed and file.is_wheel_for(python)]
+            urls += [file.url for file in usable[-1:] if file.url.startswith("http") and not file.has_metadata]
+            newest = max(wanted.specifier.filter(versions), default=None)
+            if newest and newest not in (file.version for file in usable):  # uv may compile it to read its metadata
                 self.announce_build(name, str(newest), python)
-        urls = [f.url for files in usable for f in files[-1:] if f.url.startswith("http") and not f.has_metadata]
         ask = partial(size_and_ranges, session=self.session)
         closed = {host for host, url in {urlsplit(url).netloc: url for url in urls}.items() if not ask(url)[1]}
         with ThreadPoolExecutor(CONCURRENT_READS) as pool:
@@ -175,6 +173,12 @@ class Index:
         if line not in self._announced:
             self._announced.add(line)
             self.progress.say(line)
+
+    def fetch_named(self, lines: Iterable[str]) -> dict[str, Requirement]:
+        """The pages of those that come from an index. Returns them by name."""
+        asked = {pin.name: r for line in lines if (pin := pip_pin(line)) and (r := requirement(line)) and not r.url}
+        self.fetch(asked)
+        return asked
 
     def fetch(self, names: Iterable[str]) -> None:
         names = [name for name in names if name not in self._files]

@@ -179,6 +179,8 @@ class PipPins:
             for file in self.index.files(pin.name)
             if "cpu" not in (file.version.local or "") or wanted.local == "cpu"
         ]
+        if any(file.version == wanted and file.is_wheel_for(self.python) for file in files):
+            return next(file.version for file in files if file.version == wanted)
         # A source archive that needs a compiler takes minutes and mostly fails. Any other is as good as a wheel.
         is_compiled = any(tag.platform != "any" for file in files for tag in file.tags)
         builds = not (is_compiled and may_go_far)

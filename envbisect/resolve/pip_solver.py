@@ -10,18 +10,20 @@ import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from envbisect.errors import BadInput, EnvbisectError, excerpt
+from envbisect.errors import BadInput, EnvbisectError, Unavailable, excerpt
 from envbisect.inputs.pins import markers_of, pip_pin, requirement
 from envbisect.inputs.spec import EnvironmentSpec, LockedFile
 from envbisect.model.cuda_stack import numbers
 from envbisect.model.lock import PYTHON, Lock, Package
 from envbisect.model.needs import requirement_allows
+from envbisect.model.records import spec_allows
 from envbisect.resolve.dates import Dating
 from envbisect.resolve.index import CONCURRENT_READS, Index
 from envbisect.resolve.pip_files import PipFiles
@@ -61,20 +63,17 @@ class PipSolver:
         with ThreadPoolExecutor(CONCURRENT_READS) as pool:
             packages = {package.name: package for package in pool.map(self.files.package, entries)}
         self.provided = {name: found for name, found in self._of_conda.items() if name not in packages}
-        depends, _ = self._walk([], packages)
-        return [replace(package, depends=tuple(sorted(depends[name]))) for name, package in packages.items()]
+        return _with_depends(packages, self._walk([], packages)[0])
 
     def can_fetch(self, location: str) -> bool:
         try:
-            return bool(self._compile([location], alone=True))
+            return bool(self._compile([location]))
         except EnvbisectError:
             return False
 
     def requirements_of(self, pin: str) -> list[str]:
-        (package,) = self._compile([pin], alone=True)
-        return [
-            f"{canonicalize_name(r.name)}{r.specifier}" for r in self.active(self.files.requires[package.id], set())
-        ]
+        (package,) = self._compile([pin])
+        return list(map(_written, self.active(self.files.requires[package.id], set())))
 
     def solve(self, asked: Sequence[str], overrides: Sequence[str] = (), excluded: Sequence[str] = ()) -> list[Package]:
         """`overrides` hold whatever other packages require. `excluded` ones are not installed even if they do."""
@@ -82,10 +81,17 @@ class PipSolver:
         fixed = {canonicalize_name(Requirement(line).name): Requirement(line) for line in overrides}
         if locations := [line for line in lines if not requirement(line)]:
             # A file or a URL always replaces what conda provides, and only uv can tell which distribution it is.
-            for package in self._compile(locations, alone=True):
+            for package in self._compile(locations):
                 self.provided.pop(package.name, None)
+        for wanted in self.active(lines, set()):
+            name = canonicalize_name(wanted.name)
+            if name in self.provided and not self._conda_meets(name, fixed.get(name, wanted)):
+                del self.provided[name]
+        own = [pin.name for pin in map(pip_pin, self.spec.editable) if pin]
         while lines:
-            packages = {package.name: package for package in self._compile(lines, False, overrides, excluded)}
+            absent = [*self.provided, *own, *excluded]
+            found = self._if_complete(lines, overrides, absent) or self._compile(lines, overrides, absent, follows=True)
+            packages = {package.name: package for package in found}
             depends, asked_of_conda = self._walk(lines, packages)
             unfit = {
                 name
@@ -94,11 +100,34 @@ class PipSolver:
             }
             extras = [line for name, wanted in asked_of_conda for line in self._extra_requirements(name, wanted)]
             if not unfit and set(extras) <= set(lines):
-                return [replace(package, depends=tuple(sorted(depends[name]))) for name, package in packages.items()]
+                return _with_depends(packages, depends)
             lines = list(dict.fromkeys(lines + extras))
             for name in unfit:
                 del self.provided[name]
         return []
+
+    def _if_complete(self, lines: list[str], overrides: Sequence[str], absent: Sequence[str]) -> list[Package]:
+        """Exact pins that meet all their own needs leave nothing to solve. To find that out, uv would fetch each one's
+        metadata again, and from many mirrors that means the whole wheel."""
+        if not all((pin := pip_pin(line)) and pin.is_exact and "://" not in line for line in lines):
+            return []
+        try:
+            packages = {package.name: package for package in self._compile(lines, overrides, absent)}
+        except Unavailable:
+            raise
+        except EnvbisectError:
+            return []
+        overridden = {canonicalize_name(Requirement(line).name) for line in overrides}
+
+        def is_met(need: Requirement) -> bool:
+            if (name := canonicalize_name(need.name)) not in packages:
+                return name in absent
+            return not need.url and (name in overridden or requirement_allows(need, packages[name].version))
+
+        python = self.files.python_version
+        fit = all(spec_allows(spec, python, None) for package in packages.values() for spec in package.constrains)
+        needs = chain.from_iterable(self._walk(lines, packages)[0].values())
+        return list(packages.values()) if fit and all(map(is_met, needs)) else []
 
     def _conda_meets(self, name: str, wanted: Requirement) -> bool:
         limits = [r for r in self.active(self.spec.pip_constraints, set()) if canonicalize_name(r.name) == name]
@@ -114,9 +143,9 @@ class PipSolver:
 
     def _walk(
         self, lines: list[str], packages: Mapping[str, Package]
-    ) -> tuple[dict[str, set[str]], list[tuple[str, Requirement]]]:
+    ) -> tuple[dict[str, list[Requirement]], list[tuple[str, Requirement]]]:
         """Follows requirements and extras from the top. Returns what each wheel needs, and what conda is asked for."""
-        depends: dict[str, set[str]] = {name: set() for name in packages}
+        depends: dict[str, list[Requirement]] = {name: [] for name in packages}
         asked_of_conda = []
         todo = [*self.active(lines, set()), *map(Requirement, packages)]
         seen = set()
@@ -127,9 +156,9 @@ class PipSolver:
                 asked_of_conda.append((str(name), wanted))
             elif name in packages and (visit := (name, frozenset(wanted.extras))) not in seen:
                 seen.add(visit)
-                for needed in self.active(self.files.requires[packages[name].id], wanted.extras):
-                    depends[name].add(f"{canonicalize_name(needed.name)}{needed.specifier}")
-                    todo.append(needed)
+                needs = list(self.active(self.files.requires[packages[name].id], wanted.extras))
+                depends[name] += needs
+                todo += needs
         return depends, asked_of_conda
 
     def active(self, lines: Iterable[str], extras: set[str]) -> Iterator[Requirement]:
@@ -140,19 +169,18 @@ class PipSolver:
                 yield parsed
 
     def _compile(
-        self, lines: list[str], alone: bool = False, overrides: Sequence[str] = (), excluded: Sequence[str] = ()
+        self, lines: list[str], overrides: Sequence[str] = (), absent: Sequence[str] = (), follows: bool = False
     ) -> list[Package]:
-        """`alone` resolves just these lines, whatever they need and whatever conda provides."""
+        """Just these lines, unless it `follows` what they need."""
         options = self.index.options
         arguments = ["-", "--format", "pylock.toml", "--python", str(self.python)]
         arguments += INDEXES_AS_FOR_PIP
         arguments += ["--prerelease", "allow"] if ("--pre", "") in options else []
-        arguments += ["--no-deps"] if alone or ("--no-deps", "") in options else []
+        arguments += ["--no-deps"] if not follows or ("--no-deps", "") in options else []
         arguments += [f"--allow-insecure-host={value}" for kind, value in options if kind == "--trusted-host"]
         # On standard input, where other users of the machine cannot see an index's password.
         text = "\n".join([*self.index.lines, *lines])
-        own = (pin.name for pin in map(pip_pin, self.spec.editable) if pin)
-        lists = {"excludes": [*(() if alone else (*self.provided, *own)), *excluded], "overrides": overrides}
+        lists = {"excludes": absent, "overrides": overrides}
         dating, yanked = Dating(self.index, lines), dict[str, str]()
         while True:
             try:
@@ -180,6 +208,14 @@ class PipSolver:
                 arguments += [f"--{name}", str(file)] if listed else []
             output = run_uv(self.cache, "pip", "compile", *arguments, stdin=text, folder=self.spec.folder)
         return list(tomllib.loads(output).get("packages", []))
+
+
+def _written(need: Requirement) -> str:
+    return f"{canonicalize_name(need.name)}{need.specifier}"
+
+
+def _with_depends(packages: Mapping[str, Package], needs: Mapping[str, Sequence[Requirement]]) -> list[Package]:
+    return [replace(own, depends=tuple(sorted(set(map(_written, needs[name]))))) for name, own in packages.items()]
 
 
 def _pinned_and_yanked(printed: str) -> dict[str, str]:

@@ -21,9 +21,10 @@ from envbisect.model.cuda_stack import numbers, series, written
 from envbisect.model.lock import PYTHON, Lock, Package
 from envbisect.progress import Progress
 from envbisect.resolve.conda_solver import CondaSolver, host_platform
-from envbisect.resolve.index import Shared
+from envbisect.resolve.index import Index, Shared
 from envbisect.resolve.memory import Unknown, remembered
 from envbisect.resolve.options import Resolving
+from envbisect.resolve.pip_pins import without_repeats
 from envbisect.resolve.pip_solver import OLDEST_PYTHON
 from envbisect.resolve.pythons import choose_pythons
 from envbisect.resolve.relaxations import Relaxation, relaxations
@@ -105,10 +106,13 @@ class Resolver:
         return [_as_given(resolved, spec) for resolved, spec in zip(found, specs, strict=True)]
 
     def _resolve(self, specs: Sequence[EnvironmentSpec]) -> list[Resolved]:
-        sides = []
-        for spec in specs:
-            self.progress.doing(f"Resolving {spec.label}")
-            sides.append(Side(spec, self.options, self.solver, self.cache, self.progress, self._pages))
+        sides, solver = [], self.solver  # which applies the user's proxies and certificates
+        with ThreadPoolExecutor() as pool:
+            for spec in specs:  # while the channels are read. What goes wrong here shows when a page is needed.
+                pool.submit(Index(spec, self.progress, self._pages).fetch_named, without_repeats(spec).pip)
+            for spec in specs:
+                self.progress.doing(f"Resolving {spec.label}")
+                sides.append(Side(spec, self.options, solver, self.cache, self.progress, self._pages))
         bare = [side for side in sides if side.needs_python or side.is_list_without_python]
         _at_once(Side.solve_conda, [side for side in sides if side not in bare])
         if bare:

@@ -38,6 +38,8 @@ def run_uv(
     environment |= {"UV_PYTHON_DOWNLOADS": "never", "UV_CACHE_DIR": str(own), "NO_COLOR": "1"}
     environment |= {"GIT_TERMINAL_PROMPT": "0", "UV_INSECURE_HOST": pip_settings().get("trusted-host", "")}
     environment = {"UV_HTTP_TIMEOUT": str(math.ceil(patience())), **environment}  # uv tries again by itself
+    # uv would open 50 connections at once. A name server drops some of such a burst, and each loss costs 5 s.
+    environment = {"UV_CONCURRENT_DOWNLOADS": "16", **environment}
     environment = {name: value for name, value in environment.items() if value}
     # Project settings are off: a pyproject.toml beside the user's file says nothing about their conda environment.
     command, view = [find_uv_bin(), "--no-config", *map(str, arguments)], view or View(Places())
