@@ -1,19 +1,22 @@
 """Times each command on a small input and on one ten times as large, with packages that cost nothing to run.
 
-docs/speed.md has some of its rows. Our own time is the wall time less that within the workload's processes.
+It gives rows of the table in docs/speed.md. Our own time is the wall time less that within the journal's processes.
 """
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
+import venv
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
 from tabulate import tabulate
+from uv import find_uv_bin
 
 from envbisect.store.cache import Cache
 
@@ -22,8 +25,11 @@ TESTS = (
     "import part0, pytest\n@pytest.mark.parametrize('n', range({}))\ndef test(n):\n    assert n or part0.VALUE == 1\n"
 )
 PAIR, BENCH, QUICK = ["old.txt", "new.txt"], ["--bench=work.py"], ["--watch=3", "--threshold=1.2"]
-FAILURE = [*PAIR, "--command=python -c 'import part0; assert part0.VALUE == 1'", "--find=failure"]
-IN_PYTHON = "from envbisect import api; api.bisect(*{}, bench='work.py', options={})"
+BARE = ["--no-explain"]  # the processes of an explanation would count as our own time
+FAILING = ["--command=python -c 'import part0; assert part0.VALUE == 1'", "--find=failure"]
+FAILURE = [*PAIR, *FAILING, *BARE]
+OPTIONS = [*QUICK, *BARE, "--python=3.12"]
+IN_PYTHON = f"from envbisect import api; api.bisect(*{PAIR}, bench='work.py', options={OPTIONS})"
 
 
 def publish(folder: Path, changes: int = 20, releases: int = 2, more: str = "") -> None:
@@ -36,8 +42,8 @@ def publish(folder: Path, changes: int = 20, releases: int = 2, more: str = "") 
                 f"part{part}.py": f"VALUE = {value}  # {folder}\n",  # so that no cache has it from an earlier run
                 f"{info}/METADATA": f"Metadata-Version: 2.1\nName: part{part}\nVersion: {release + 1}.0\n",
                 f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-                f"{info}/RECORD": "",
             }
+            files[f"{info}/RECORD"] = "".join(f"{name},,\n" for name in (*files, f"{info}/RECORD"))
             with zipfile.ZipFile(wheels / f"part{part}-{release + 1}.0-py3-none-any.whl", "w") as wheel:
                 for name, text in files.items():
                     wheel.writestr(name, text)
@@ -52,6 +58,26 @@ def with_tests(folder: Path, count: int) -> None:
     (folder / "test_all.py").write_text(TESTS.format(count))
 
 
+def with_idle_script(folder: Path, count: int) -> None:
+    publish(folder, count)
+    (folder / "job.py").write_text("import part0, time\nfor _ in range(10**6):\n    time.sleep(0.01 * part0.VALUE)\n")
+
+
+def all_alike(folder: Path, count: int) -> None:
+    publish(folder, count)
+    (folder / "work.py").write_text(WORK.replace("part0.VALUE", "1"))
+
+
+def installed(folder: Path, count: int) -> None:
+    """Two virtualenvs, of wheels that are then gone."""
+    publish(folder, count)
+    for name in PAIR:
+        venv.create(place := folder / Path(name).stem, symlinks=True)
+        command = [find_uv_bin(), "pip", "install", "--quiet", "--no-cache", f"--python={place}", "-r", name]
+        subprocess.run(command, cwd=folder, check=True)
+    shutil.rmtree(folder / "wheels")
+
+
 def with_entries(folder: Path, count: int) -> None:
     publish(folder)
     (folder / "own").touch()
@@ -63,12 +89,16 @@ def with_entries(folder: Path, count: int) -> None:
 
 Prepare = Callable[[Path, int], None]
 CASES: dict[str, tuple[str, int, Prepare, list[str]]] = {
-    "a slowdown": ("changes", 20, publish, [*PAIR, *BENCH, *QUICK]),
-    "the same from Python": ("changes", 20, publish, ["-c", IN_PYTHON.format(PAIR, [*QUICK, "--python=3.12"])]),
-    "a difference": ("changes", 20, publish, [*PAIR, *BENCH, "--find=difference"]),
+    "a slowdown": ("changes", 20, publish, [*PAIR, *BENCH, *QUICK, *BARE]),
+    "the same from Python": ("changes", 20, publish, ["-c", IN_PYTHON]),
+    "a slowdown of a script": ("changes", 20, with_idle_script, [*PAIR, "--script=job.py", *QUICK, *BARE]),
+    "an all-clear": ("changes", 20, all_alike, [*PAIR, *BENCH, *QUICK, *BARE]),
+    "a difference": ("changes", 20, publish, [*PAIR, *BENCH, "--find=difference", *BARE]),
     "a failure": ("releases", 30, lambda folder, count: publish(folder, releases=count), FAILURE),
-    "a failing test": ("tests", 500, with_tests, [*PAIR, "--command=pytest -q", "--find=failure"]),
+    "a failing test": ("tests", 500, with_tests, [*PAIR, "--command=pytest -q", "--find=failure", *BARE]),
     "a failure, beside": ("cache entries", 1000, with_entries, FAILURE),
+    "a failure and its fix": ("changes", 20, publish, [*PAIR, *FAILING]),
+    "two virtualenvs": ("changes", 20, installed, ["old", "new", *FAILING, *BARE]),
     "check": ("changes", 20, publish, ["check", "new.txt", "--baseline=old.txt", *BENCH, *QUICK]),
     "matrix": ("changes", 20, publish, ["matrix", "old.txt", "--vary=pip:part0=1.0,2.0", *BENCH, *QUICK]),
     "profile": ("changes", 20, publish, ["profile", "new.txt", *BENCH]),
@@ -88,7 +118,7 @@ def run(words: list[str], folder: Path) -> tuple[float, float, float]:
         process = subprocess.Popen(command, cwd=folder, env=variables, stdout=log, stderr=log)
     _, status, usage = os.wait4(process.pid, 0)
     seconds = time.monotonic() - started
-    if os.waitstatus_to_exitcode(status) not in (0, 5):
+    if os.waitstatus_to_exitcode(status) not in (0, 3, 5):
         sys.exit((folder / "log").read_text())
     lines = (line for file in set(folder.rglob("*.jsonl")) - journals for line in file.read_text().splitlines())
     theirs = sum(sample["seconds"] for line in lines for sample in json.loads(line).get("samples", ()))

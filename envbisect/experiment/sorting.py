@@ -165,7 +165,7 @@ class Sorting(Comparer):
             self._name_all(known)
             self.evidence.add(list(known.values()))
         rest = tuple(lock for lock in block.locks if lock not in known)
-        fresh = (yield from super().take(replace(block, locks=rest), detail)) if rest else []
+        fresh = (yield from super().take(replace(block, locks=rest), detail, ahead)) if rest else []
         self.earlier += fresh
         self._used.update(map(id, (*known.values(), *fresh)))
         return [*known.values(), *fresh]

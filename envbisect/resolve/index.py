@@ -5,7 +5,7 @@ import json
 import os
 import re
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -144,13 +144,14 @@ class Index:
     def has_several_places(self) -> bool:
         return len(self._locations()) > 1
 
-    def announce_downloads(self, lines: Iterable[str], python: str) -> None:
-        """uv downloads a whole wheel to read its metadata, if the index serves neither that nor ranges."""
+    def announce_downloads(self, lines: Iterable[str], python: str, is_here: Callable[[str, File], bool]) -> None:
+        """A whole wheel is downloaded to read its metadata, if the index serves neither that nor ranges."""
         asked, urls = self.fetch_named(lines), []
         for name, wanted in asked.items():
             allowed = set(wanted.specifier.filter(versions := {file.version for file in self.files(name)}, True))
             usable = [file for file in self.files(name) if file.version in allowed and file.is_wheel_for(python)]
-            urls += [file.url for file in usable[-1:] if file.url.startswith("http") and not file.has_metadata]
+            if usable and not any(is_here(name, file) for file in usable if file.version == usable[-1].version):
+                urls += [file.url for file in usable[-1:] if file.url.startswith("http") and not file.has_metadata]
             newest = max(wanted.specifier.filter(versions), default=None)
             if newest and newest not in (file.version for file in usable):  # uv may compile it to read its metadata
                 self.announce_build(name, str(newest), python)

@@ -8,7 +8,7 @@ from packaging.utils import canonicalize_name
 from envbisect.inputs.pins import locked_pin
 from envbisect.inputs.spec import EnvironmentSpec, Project
 from envbisect.model.lock import PYTHON, Lock, Package
-from envbisect.resolve.index import Index
+from envbisect.resolve.index import File, Index
 from envbisect.resolve.locked import files_of_releases, relocate_wheels, without_lost_private
 from envbisect.resolve.pip_pins import PipPins
 from envbisect.resolve.pip_solver import PipSolver
@@ -39,10 +39,14 @@ class PipLayer:
         # A file of the user's own must not be mistaken for a public package of that name.
         lines = (f"{f.name} @ {f.url}" if f.url.startswith("file:") else locked_pin(f).text for f in files)
         spec = replace(spec, pip=(*without_lost_private(spec, index), *lines))
-        index.announce_downloads(spec.pip, self.python)
+        index.announce_downloads(spec.pip, self.python, self._is_unpacked)
         if strict:
             return PipSolver(spec, conda, index, cache).solve(spec.pip)
         return PipPins(spec, conda, index, cache).resolve(may_go_far)
+
+    def _is_unpacked(self, name: str, file: File) -> bool:
+        package = Package("pip", name, str(file.version), "", file.url, file.sha256)
+        return wheels.is_unpacked(package, self.python, self.cache)
 
     def _build(self, own: Sequence[Project]) -> Iterator[Package]:
         """Without dependencies: a project is the same on both sides, whichever of its commits an input is from."""

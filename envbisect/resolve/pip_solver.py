@@ -84,9 +84,9 @@ class PipSolver:
             for package in self._compile(locations):
                 self.provided.pop(package.name, None)
         for wanted in self.active(lines, set()):
-            name = canonicalize_name(wanted.name)
-            if name in self.provided and not self._conda_meets(name, fixed.get(name, wanted)):
-                del self.provided[name]
+            named = canonicalize_name(wanted.name)
+            if named in self.provided and not self._conda_meets(named, fixed.get(named, wanted)):
+                del self.provided[named]
         own = [pin.name for pin in map(pip_pin, self.spec.editable) if pin]
         while lines:
             absent = [*self.provided, *own, *excluded]

@@ -154,6 +154,7 @@ def test_the_metric_decides_the_culprit(desk, metric, named):
     assert "returned 0.01 in old.yml and 0.03 in new.yml: the two sides may not be doing the same work" in run.out
 
 
+@pytest.mark.slow
 def test_a_slower_warm_up_is_pointed_out_and_can_be_bisected(desk):
     source = "import engine\nfirst = iter([100 * engine.COST ** 2 * 100])\ndef step(_): spend(next(first, 0.05))"
     run = desk.run(*engines(desk, source))

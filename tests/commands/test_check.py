@@ -82,6 +82,7 @@ def test_what_is_not_settled_is_no_pass(desk):
     assert desk.run("check", old, "--save-baseline", "saved.json", *bench, "--budget", "0.001").code == 4
 
 
+@pytest.mark.slow
 def test_a_crash_or_another_loss_fails_the_candidate_and_a_crash_of_the_baseline_is_an_error(desk):
     old, new, *bench = engines(desk, "import engine\nassert engine.VERSION == '1.0', 'too new'\ndef step(_): spend(1)")
     run = desk.run("check", new, "--baseline", old, *bench)
@@ -102,6 +103,7 @@ def test_a_difference_that_relaxing_erased_is_no_pass(desk):
     assert "--budget" not in run.out
 
 
+@pytest.mark.slow
 def test_a_candidate_that_crashes_now_and_then_is_no_pass(desk):
     source = f"import os\n{ENGINE}\nassert engine.VERSION == '1.0' or os.environ['PYTHONHASHSEED'] != '3', 'flaky'"
     old, new = pair(desk, ["engine=1.0"], ["engine=1.2"])
@@ -137,6 +139,7 @@ def test_a_close_call_goes_on_from_its_samples(desk):
     assert run.code == 0 and "Resuming with" in run.err
 
 
+@pytest.mark.slow
 def test_unpaired_times_are_refused_when_any_job_lands_on_other_hardware(desk, monkeypatch):
     old, _, _, bench = engines(desk)
     cases = [Case.of(Benchmark.named(str(desk.folder / bench)), Metric(), 1.05)]

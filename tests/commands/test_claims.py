@@ -31,6 +31,7 @@ def culprit(run):
     return run.json["culprits"][0]["packages"][0]
 
 
+@pytest.mark.slow
 def test_a_row_says_that_a_hidden_failure_is_left(desk):
     desk.write("work.py", HIDDEN)
     files = desk.env("old.yml", "engine=1.0", "left=1.0"), desk.env("new.yml", "engine=2.0", "left=2.0")

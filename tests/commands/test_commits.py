@@ -43,6 +43,7 @@ def state_of(folder):
     return {file: file.stat().st_mtime_ns for file in folder.rglob("*")}
 
 
+@pytest.mark.slow
 def test_a_failure_is_traced_from_the_metadata_alone_after_a_finished_run(project, github):
     project.begin().fill(4)
     culprit = project.add(python=5, subject="Scale it (#77)", author="B. Model", **{"docs/guide.md": "more"})

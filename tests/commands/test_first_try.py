@@ -373,3 +373,12 @@ def test_memory_that_is_held_counts_where_the_peak_is_equal(site, desk):
         "kit==1.2", "kit==1.3", "--bench", desk.bench(source), "--metric=memory", "--channel", desk.channel.url
     )
     assert run.named == [["kit"]] and run.json["metric"] == "held-memory"
+
+
+@pytest.mark.slow
+def test_a_setuptools_that_has_pkg_resources_may_be_what_is_compared(site):
+    for version, value in (("79.0", 1), ("80.0", 5)):
+        add_wheel(site.folder, "setuptools", version, contents={"pkg_resources.py": f"VALUE = {value}"})
+    site.publish(days=DAYS | {"79.0": "2019-01-01", "80.0": "2019-02-01"})
+    run = site.run("setuptools==79.0", "setuptools==80.0", script=FAILS.replace("kit", "pkg_resources"))
+    assert boundary(run) == ("setuptools", "79.0", "80.0")

@@ -68,6 +68,7 @@ def test_a_cell_whose_package_pip_would_replace_is_impossible(desk):
     assert by_values(run, "reason") == {"1.0": "with pyflame 1.0, pip installs flame 3.0 over it", "2.0": None}
 
 
+@pytest.mark.slow
 def test_an_effect_that_leaves_out_a_timeout_is_not_called_absent(desk):
     bench = desk.bench(
         "import left, right\ndef step(_): spend(0.01); time.sleep(9 * (left.VERSION == right.VERSION == '2.0'))"
@@ -85,6 +86,7 @@ def test_a_dry_run_needs_no_gpu_and_no_benchmark(cuda_desk, tmp_path, monkeypatc
     assert not (tmp_path / "empty" / "envs").exists()
 
 
+@pytest.mark.slow
 def test_varies_a_wheel_and_swaps_its_cudnn(cuda_desk):
     axes = ["--vary", "pytorch=2.4,2.7", "--vary", "cudnn=9.1,9.5,8.9"]
     run = matrix(
@@ -111,6 +113,7 @@ def test_a_cell_that_crashes_is_reported_and_is_not_the_reference(cuda_desk):
     assert (run.json["reference"], effects(run)) == ({"pytorch": "2.4.1"}, {"pytorch": 3})
 
 
+@pytest.mark.slow
 def test_resumes_when_the_budget_ran_out(cuda_desk):
     arguments = ["--vary", "cudnn=9.1,9.3", *planted("cudnn", "9.3")]
     cuda_desk.bench(BENCH + "time.sleep(0.6)")

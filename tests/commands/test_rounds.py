@@ -47,6 +47,7 @@ def pinned(desk):
     return {package.name: package.version for package in lock.managed_by("pip")}
 
 
+@pytest.mark.slow
 def test_failures_that_hide_each_other_are_all_named_and_held(desk, upgrade):
     source = "assert b < 3, 'no sting'\nif a > 3: raise KeyError('hill')"
     run = upgrade(source, "--find=failure", "--apply")

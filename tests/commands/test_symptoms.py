@@ -41,6 +41,7 @@ def test_a_failure_is_named_with_its_error_in_few_processes(desk):
     )
 
 
+@pytest.mark.slow
 def test_a_difference_is_shown_where_the_two_part_and_versions_and_paths_are_none(desk):
     source = """
         import engine, filler0, random, sys, time

@@ -45,6 +45,21 @@ def test_one_pair_settles_only_a_wide_gap():
     assert low(4, Noise()) > 0 > max(low(2, Noise()), low(4, Noise(0.3**2, 1)))
 
 
+def test_a_third_pair_does_not_unsettle_what_two_have_settled():
+    differences = [Difference(0, math.log(ratio), False, False) for ratio in (4.0, 3.0, 3.2)]
+    two, three = (interval_of(differences[:pairs], 0.05 * look_at(pairs)[1], Noise()) for pairs in (2, 3))
+    assert 0 < two.low < three.low
+
+
+def test_the_early_looks_hold_with_twice_the_assumed_noise():
+    rng, feigned = random.Random(0), 0
+    for _ in range(4000):
+        values = [Difference(0, rng.gauss(0, 2 * LEAST_UNKNOWN_NOISE), False, False) for _ in range(4)]
+        found = (interval_of(values[:pairs], 0.05 * share, Noise()) for pairs, share in islice(looks(), 4))
+        feigned += any(one.low > 0 for one in found)
+    assert feigned < 0.025 * 4000
+
+
 def test_more_noise_needs_more_pairs():
     assert [pairs_needed(deviation, 0.05, 0.95) for deviation in (0.02, 0.1, 50)] == [6, 48, None]
 

@@ -33,6 +33,7 @@ def test_one_pin_restores_the_speed_and_the_rest_stays_new(desk):
     assert not (desk.folder / "envbisect-out" / "fixed.yml").exists(), "it was another run's"
 
 
+@pytest.mark.slow
 def test_a_periodic_stall_has_a_remedy_too(desk):
     source = """
         import itertools, engine
@@ -44,6 +45,7 @@ def test_a_periodic_stall_has_a_remedy_too(desk):
     assert outcomes(desk.run(*engines(desk, source), explain=True)) == {("pin", "engine=1.2=h0000000_0"): "restores"}
 
 
+@pytest.mark.slow
 def test_a_wheel_that_was_removed_is_put_back_although_the_loss_differs(desk):
     source = """
     import importlib.util
@@ -86,6 +88,7 @@ def test_a_fast_release_with_another_result_is_no_remedy(desk):
     assert outcomes(run)["release", "healed=5.0=h0000000_0"] == "changes the result"
 
 
+@pytest.mark.slow
 def test_two_culprits_take_two_pins(desk):
     files = pair(desk, ["engine=1.0", "tensor=1.0=fastblas*"], ["engine=2.0", "tensor=3.0=slowblas*"])
     run = desk.run(
@@ -135,6 +138,7 @@ def test_the_bundle_is_minimal_and_reproduces_the_slowdown(desk):
 
 
 @needs_micromamba
+@pytest.mark.slow
 def test_a_bundle_keeps_what_a_command_needs_unseen(desk):
     (desk.folder / "tools").mkdir()
     desk.write("tools/train.py", "import engine, filler0\nprint('rate', 1 / engine.COST)")

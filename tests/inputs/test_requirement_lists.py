@@ -81,6 +81,7 @@ def test_the_other_packages_are_those_of_the_day(desk, index):
     assert changes(run) == {("conda", "patched"): ("1.0.1", "1.1.0")} and "are today's" in run.out
 
 
+@pytest.mark.slow
 def test_with_adds_to_any_input_and_leaves_the_rest(desk):
     old = desk.env("old.yml", "engine=1.0", pip=["motor==1.0"])
     assert desk.run("export", old, "--format", "conda-lock", "--to", "old.lock.yml").code == 0

@@ -197,6 +197,7 @@ def test_a_workload_that_leaves_the_gpu_unused_is_told_so(cuda_desk, gpu):
     assert cuda_desk.run(*arguments, "--skip-gpu-check", "device").code == 0
 
 
+@pytest.mark.slow
 def test_a_command_on_the_cpu_is_an_error_too(cuda_desk, gpu):
     cuda_desk.write("train.py", "import torch, time; time.sleep(0.5)")
     run = cuda_desk.run(*files(cuda_desk), "--command", "python train.py")

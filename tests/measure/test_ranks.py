@@ -34,6 +34,7 @@ def running_in(desk):
     ]
 
 
+@pytest.mark.slow
 def test_a_slowdown_in_one_rank_is_traced(desk):
     run = desk.run(*pair(desk, ["engine=1.0"], ["engine=2.0"]), "--bench", desk.bench(IN_ONE_RANK), "--ranks", 3)
     assert run.named == [["engine"]] and "10.0 ms -> 30.0 ms a step of bench.py in 3 ranks" in run.out, (

@@ -17,6 +17,7 @@ from envbisect.measure import cells
 from envbisect.measure.script import Script
 from envbisect.probe.script import Hooks
 from tests.support.bundles import needs_micromamba, reproduce
+from tests.support.channel import add_wheel
 from tests.support.pairs import pair
 from tests.support.user_scripts import HEAD, clock, script, timed  # noqa: F401
 
@@ -404,3 +405,11 @@ def test_a_function_with_a_timer_can_be_sent_to_another_process():
     with pytest.raises(KeyError), hooks.part("post.py:3"):
         assert not any([hooks.read("post.py:3"), hooks.enter_loop(), hooks.next_pass()])
         raise KeyError
+
+
+def test_a_script_that_would_end_in_its_turns_shows_its_hot_package_before(desk):
+    (wheels := desk.folder / "wheels").mkdir()
+    source = "import time\ndef work():\n end = time.monotonic() + 0.03\n while time.monotonic() < end: pass"
+    lock = desk.lock(pip=[f"busy @ {add_wheel(wheels, 'busy', '1.0', source).as_uri()}"])
+    sample = timed(desk, desk.write("post.py", "import busy\nfor _ in range(35):\n    busy.work()"), lock, inspect=True)
+    assert sample.seen.has_ended and max(sample.hot, key=sample.hot.get).name == "busy"

@@ -70,6 +70,7 @@ def test_hostile_names_stay_text(desk, browser):
     assert not any("@" in child.content for child in inline if child.type == "text")
 
 
+@pytest.mark.slow
 def test_the_matrix_is_a_heat_map(desk, browser):
     arguments = [
         "--vary",

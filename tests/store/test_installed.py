@@ -34,6 +34,7 @@ def apart(desk, *names):
     return ChangeGraph(*taken_apart(*inputs.pair, set(), Progress()))
 
 
+@pytest.mark.slow
 def test_names_a_private_extension_offline_and_its_fix_works(desk):
     ends = venv(desk, "a"), venv(desk, "b", attention=25, others="2.0")
     before = state(desk, *ends)

@@ -79,6 +79,7 @@ open(os.path.join(os.path.dirname(os.path.abspath(__file__)), "best.ckpt"), "w")
 
 
 @on("namespaces", "")
+@pytest.mark.slow
 def test_data_that_is_staged_and_removed_stays(site):
     write_tree(site.folder, {"data/a.csv": "1", "outputs/old/log": "", **{f"data/more/{n}": "" for n in range(400)}})
     source = "import pathlib, shutil, engine\nshutil.rmtree('outputs')\n"

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from envbisect.commands.bisect.ends import Ends
@@ -21,6 +22,7 @@ from envbisect.measure import advice, exports
 from envbisect.measure.script import Script
 from envbisect.measure.well_known import PROJECTS
 from envbisect.model.lock import Lock
+from envbisect.model.needs import requirement_allows
 from envbisect.progress import Progress
 from envbisect.resolve.pip_pins import TORCH, pypi_name
 from envbisect.resolve.resolver import Resolved, Resolver
@@ -150,6 +152,9 @@ class Completion:
 
 def _has(lock: Lock, project: str, module: str) -> bool:
     """Under any of its names, such as opencv-python for opencv-python-headless."""
-    names = {name for package in lock.packages.values() for name in (pypi_name(package.name), *dict(package.provides))}
+    wanted, versions = Requirement(project), dict[str, str]()
+    for package in lock.packages.values():
+        versions |= {pypi_name(package.name): package.version, **dict(package.provides)}
     kin = (project.removesuffix("-headless"), "opencv", "opencv-contrib-python") if module == "cv2" else ()
-    return not names.isdisjoint((project, f"{project}-cpu", f"{project}-base", *kin))
+    names = versions.keys() & {wanted.name, f"{wanted.name}-cpu", f"{wanted.name}-base", *kin}
+    return any(not wanted.specifier or requirement_allows(wanted, versions[name]) for name in names)
