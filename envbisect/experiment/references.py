@@ -20,7 +20,7 @@ from envbisect.experiment.statistics import BORROWED_DEGREES, FEW_PAIRS, NOISE_F
 from envbisect.experiment.traces import Watch, long_runs, watches
 from envbisect.model.lock import Lock
 
-MOST_RUNS, MOST_FAILED = 24, 3
+FEW_RUNS, MOST_RUNS, MOST_FAILED = 2, 24, 3
 RESOLUTION = math.log(1.5)  # a disagreement of this size is to be noticed, however noisy the machine
 ERROR_RATE = 0.002  # of believing a shortcut that misses so much, and of rejecting a true one
 TOLERATED_SHARE = 0.15  # of a gap, as logarithms
@@ -186,7 +186,9 @@ class References:
         if not is_worse and max(plain, short) + 3 * error < 0:
             return "agrees"
         feared = min(0, short - RESOLUTION) if is_worse else max(0, short) + RESOLUTION
-        log_odds, is_last = ((plain - feared) ** 2 - miss**2) / (2 * error**2), len(self.runs) >= MOST_RUNS
+        log_odds = ((plain - feared) ** 2 - miss**2) / (2 * error**2)
+        # If both show a wide gap and the shortcut misses none of it, further runs could only refine the ratio.
+        is_last = len(self.runs) >= (FEW_RUNS if WIDE <= plain <= short else MOST_RUNS)
         is_off = miss > tolerance + t_quantile(BORROWED_DEGREES + len(self.runs) - 1, ERROR_RATE) * error
         if is_off or (is_last and (log_odds < 0 or miss > tolerance + 3 * error)):
             return "differs" if self.full else "a full reference"
