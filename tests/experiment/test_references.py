@@ -17,6 +17,7 @@ LOCKS = [Lock.of([Package("pip", "kit", version)], "linux-64") for version in ("
 
 def finding(in_turns, plain):
     evidence = Evidence((criterion := Criterion()).metric)
+    evidence.add([Sample(own.id, "", 0, "ok", {"step": s}) for own, s in zip(LOCKS, (1, in_turns), strict=True)])
     for ratio in plain:
         courses = ((Turn(1, step),) * 40 for step in (0.1, 0.1 * ratio))
         evidence.add(
