@@ -19,6 +19,7 @@ from envbisect.measure.script import Script
 from envbisect.measure.workload import Command, Workload
 from envbisect.progress import Progress
 from envbisect.resolve.resolver import Resolver
+from envbisect.runtimes.base import RuntimeChoice
 from envbisect.store.cache import Cache
 
 STEPS = 300
@@ -47,9 +48,8 @@ def main() -> None:
 
     def seconds(workload: Workload) -> float:
         block, past = Block((end.lock,), Counted(STEPS + 10)), Past(warm=frozenset([end.lock.id]))
-        with closing(
-            Executor.open([end.lock], Conditions(workload, choose_device("cpu")), cache, progress)
-        ) as executor:
+        conditions = Conditions(workload, choose_device("cpu"), runtime=RuntimeChoice(writable=(Path.cwd(),)))
+        with closing(Executor.open([end.lock], conditions, cache, progress)) as executor:
             executor.run(block, past, {end.lock.id: ""})
         found = float(Path("seconds").read_text())
         os.remove("seconds")
