@@ -15,6 +15,7 @@ from envbisect.experiment.protocol import Counted, Reference, Turns, Untimed, ta
 from envbisect.experiment.reach import TO_FINISH
 from envbisect.experiment.references import LEAST_SECONDS, SHORT_JOB
 from envbisect.experiment.sample import Turn
+from envbisect.experiment.stepping import Stepping
 from envbisect.masking import remember
 from envbisect.measure import procfs
 from envbisect.measure.script import Script
@@ -78,6 +79,10 @@ class Worker:
     def steps(self) -> int:
         return sum(turn.steps for turn in self.trial.turns)
 
+    @property
+    def _stepping(self) -> Stepping | None:
+        return self.benchmark.stepping if isinstance(self.benchmark, Script) else None
+
     def begin_loading(self, **more: bool | str) -> None:
         self._receive("startup")
         self._loading_since = time.perf_counter()
@@ -111,8 +116,7 @@ class Worker:
 
     def _patience(self, seconds: float) -> float:
         """A script gets longer, unless its loops show that it would not end then either."""
-        stepping = self.benchmark.stepping if isinstance(self.benchmark, Script) else None
-        return TO_FINISH * seconds if stepping and stepping.lasts <= TO_FINISH * seconds else seconds
+        return TO_FINISH * seconds if self._stepping and self._stepping.lasts <= TO_FINISH * seconds else seconds
 
     def _await_exit(self) -> None:
         """Through exit handlers, threads and destructors, and whatever a script has left to do."""
@@ -172,8 +176,7 @@ class Worker:
 
     @property
     def _may_end_in_its_turns(self) -> bool:
-        stepping = self.benchmark.stepping if isinstance(self.benchmark, Script) else None
-        return bool(stepping and 0 < stepping.lasts < SHORT_JOB)
+        return bool(self._stepping and 0 < self._stepping.lasts < SHORT_JOB)
 
     def _is_worth_profiling(self, step: float) -> bool:
         is_wanted = self.trial.block.inspect and not self.trial.hot

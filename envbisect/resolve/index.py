@@ -146,12 +146,16 @@ class Index:
 
     def announce_downloads(self, lines: Iterable[str], python: str, is_here: Callable[[str, File], bool]) -> None:
         """A whole wheel is downloaded to read its metadata, if the index serves neither that nor ranges."""
-        asked, urls = self.fetch_named(lines), []
-        for name, wanted in asked.items():
-            allowed = set(wanted.specifier.filter(versions := {file.version for file in self.files(name)}, True))
-            usable = [file for file in self.files(name) if file.version in allowed and file.is_wheel_for(python)]
-            if usable and not any(is_here(name, file) for file in usable if file.version == usable[-1].version):
-                urls += [file.url for file in usable[-1:] if file.url.startswith("http") and not file.has_metadata]
+        urls = []
+        for name, wanted in self.fetch_named(lines).items():
+            files = self.files(name)
+            versions = {file.version for file in files}
+            allowed = set(wanted.specifier.filter(versions, prereleases=True))
+            usable = [file for file in files if file.version in allowed and file.is_wheel_for(python)]
+            if usable and (last := usable[-1]).url.startswith("http") and not last.has_metadata:
+                of_its_release = (file for file in usable if file.version == last.version)
+                if not any(is_here(name, file) for file in of_its_release):
+                    urls.append(last.url)
             newest = max(wanted.specifier.filter(versions), default=None)
             if newest and newest not in (file.version for file in usable):  # uv may compile it to read its metadata
                 self.announce_build(name, str(newest), python)
